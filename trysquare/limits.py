@@ -1,0 +1,26 @@
+"""The ceilings past which trysquare refuses. The manual's page on limits quotes them."""
+
+MIB = 1024 * 1024
+
+CELLS = 500
+GRID = 10_000
+TASKS = 1_000
+REPETITIONS = 10_000
+RUNS = 100_000
+CONCURRENCY = 512
+ATTEMPTS = 100
+TIMEOUT = 7 * 24 * 3600
+FEWEST_DRAWS = 100
+DRAWS = 1_000_000
+
+INPUT = 16 * MIB
+STREAM = 512 * MIB
+LINE = 16 * MIB
+# Both stay under the 100 MB that git hosts accept for one file.
+SESSION = 64 * MIB
+PATCH = 64 * MIB
+VALIDATOR_OUTPUT = 8 * MIB
+
+
+def exceeded(what: str, limit: int) -> str:
+    return f"{what} is over the limit of {limit // MIB} MiB"

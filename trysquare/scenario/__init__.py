@@ -1,0 +1,1 @@
+"""Scenarios and configs, from TOML to checked values. Starts no process and uses no network."""

@@ -1,0 +1,238 @@
+"""A scenario, whole and checked: every refusal that needs no process happens here."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from trysquare import limits
+from trysquare.errors import Refusal, suggest
+from trysquare.scenario import arm as files
+from trysquare.scenario.arm import Arm, Blob, Settings
+from trysquare.scenario.bricks import Brick, add_files, load_brick
+from trysquare.scenario.cells import Cell, expand, reference_name, refuse_shared_folders
+from trysquare.scenario.config import Config, load_config
+from trysquare.scenario.materials import Materials, split_command
+from trysquare.scenario.schema import AgentTable, ProtocolTable, ScenarioFile, TaskTable, VerdictTable
+from trysquare.scenario.tables import at, read_table
+from trysquare.scenario.validators import Task, Validator, load_validators
+
+FEWEST_TASKS_TO_RESAMPLE = 10
+_TASK_MARK = b"{{task}}"
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    path: Path
+    config: Config
+    name: str
+    title: str
+    hypothesis: str
+    repo: str
+    etalon: str
+    agent: AgentTable
+    protocol: ProtocolTable
+    verdict: VerdictTable
+    reference: str
+    cells: dict[str, str]
+    """Each cell's description, in the order declared."""
+    tasks: dict[str | None, Task]
+    arms: tuple[Arm, ...]
+    validators: tuple[Validator, ...]
+    materials: frozenset[Path]
+    """Every file that was read to build it."""
+
+    def of_mode(self, *modes: str) -> list[Validator]:
+        return [validator for validator in self.validators if validator.mode in modes]
+
+
+def load_scenario(path: Path, config: Path | None = None) -> Scenario:
+    file = read_table(path, ScenarioFile)
+    machine = load_config(path, config)
+    materials = Materials(path.resolve().parent)
+    with at(path):
+        cells = expand(file)
+        tables = _task_tables(file)
+        validators = tuple(
+            replace(each, alias=file.agent.aliases.get(each.model))
+            for each in load_validators(file.validation, materials)
+        )
+        metrics = [metric for validator in validators for metric in validator.metrics]
+        _check_verdict(file, metrics)
+        refuse_too_many_runs(len(cells) * len(tables), file.protocol.repetitions)
+        bricks = {}
+        for name, table in file.harness.items():
+            with at(f"harness.{name}"):
+                bricks[name] = load_brick(name, table, materials)
+        arms = [_arm(file, cell, task, tables[task], bricks, materials) for cell in cells for task in tables]
+        _check_arms(cells, arms, tables)
+        if file.agent.command and not any(files.COMMAND in arm.files for arm in arms):
+            raise Refusal('agent.command: only the agent "command" runs it. Set agent.name = "command".')
+        with at("scenario.hypothesis"):
+            hypothesis = file.scenario.hypothesis and materials.text_file(
+                materials.path(file.scenario.hypothesis)
+            )
+        return Scenario(
+            path=path,
+            config=machine,
+            name=file.scenario.name or path.stem,
+            title=file.scenario.title,
+            hypothesis=hypothesis.data.decode() if hypothesis else "",
+            # With no shared value the name says so: it must not change when a task is added.
+            repo=file.task.repo or "tasks",
+            etalon=file.task.etalon or "tasks",
+            agent=file.agent,
+            protocol=file.protocol,
+            verdict=file.verdict,
+            reference=reference_name(file, [cell.name for cell in cells]),
+            cells={cell.name: cell.delta.description for cell in cells},
+            tasks={name: _task(file, name, table, "tests" in metrics) for name, table in tables.items()},
+            arms=tuple(arms),
+            validators=validators,
+            materials=frozenset(read for read, _ in materials.read),
+        )
+
+
+def refuse_too_many_runs(arms: int, repetitions: int) -> None:
+    if arms * repetitions > limits.RUNS:
+        raise Refusal(f"{arms * repetitions} runs are over the limit of {limits.RUNS} for one matrix.")
+
+
+def _task_tables(file: ScenarioFile) -> dict[str | None, TaskTable]:
+    refuse_shared_folders("tasks", list(file.tasks))
+    overridden: dict[str | None, TaskTable] = {
+        name: file.task.model_copy(update={key: getattr(table, key) for key in table.model_fields_set})
+        for name, table in file.tasks.items()
+    }
+    return overridden or {None: file.task}
+
+
+def _task_key(file: ScenarioFile, task: str | None, key: str) -> str:
+    """Where a task's key was written, or where it belongs if it was not."""
+    own = task and (key in file.tasks[task].model_fields_set or key not in file.task.model_fields_set)
+    return f"tasks.{task}.{key}" if own else f"task.{key}"
+
+
+def _task(file: ScenarioFile, name: str | None, table: TaskTable, needs_tests: bool) -> Task:
+    with at(_task_key(file, name, "test_command")):
+        if needs_tests and table.test_command is None:
+            raise Refusal('is missing. A "tests" metric needs it, and it is never guessed.')
+        test_command = () if table.test_command is None else split_command(table.test_command)
+    with at(_task_key(file, name, "prepare")):
+        steps = [table.prepare] if isinstance(table.prepare, str) else table.prepare
+        prepare = tuple(map(split_command, steps))
+    return Task(
+        name, test_command, prepare, tuple(table.artefacts), json.loads(json.dumps(table.data, default=str))
+    )
+
+
+def _check_verdict(file: ScenarioFile, metrics: Sequence[str]) -> None:
+    for key, names in (("criterion", [file.verdict.criterion]), ("validity", file.verdict.validity)):
+        for name in names:
+            if name not in metrics:
+                raise Refusal(f'verdict.{key}: no validator declares "{name}". {suggest(name, metrics)}')
+    if file.verdict.over == "tasks" and len(file.tasks) < FEWEST_TASKS_TO_RESAMPLE:
+        raise Refusal(
+            f'verdict.over: "tasks" needs at least {FEWEST_TASKS_TO_RESAMPLE} tasks, and there are '
+            f"{len(file.tasks) or 1}. Add tasks, or remove the key."
+        )
+
+
+def _arm(
+    file: ScenarioFile,
+    cell: Cell,
+    task: str | None,
+    table: TaskTable,
+    bricks: dict[str, Brick],
+    materials: Materials,
+) -> Arm:
+    delta, agent = cell.delta, cell.delta.agent or file.agent.name
+    provider = delta.provider or file.agent.provider
+    if not (table.repo and table.etalon):
+        key = _task_key(file, task, "etalon" if table.repo else "repo")
+        raise Refusal(f"{key}: is missing. Add it: nothing supplies it by default.")
+    found = {files.PROMPT: _prompt(file, cell, task, table, materials)}
+    for name, key, value in (
+        (files.CONTEXT, "context", delta.context),
+        (files.SYSTEM, "system", delta.system),
+    ):
+        if value is not None and not isinstance(value, bool):
+            with at(cell.origins[key]):
+                found[name] = materials.text(value)
+    if setup := delta.setup or table.setup:
+        with at(cell.origins.get("setup") or _task_key(file, task, "setup")):
+            found[files.SETUP] = materials.program(setup)
+    with at(cell.origins.get("command", "agent.command")):
+        if agent == "command":
+            if not (command := delta.command or file.agent.command):
+                raise Refusal(f'is missing, and the cell "{cell.name}" runs the agent "command".')
+            found[files.COMMAND] = materials.program(command)
+        elif delta.command:
+            raise Refusal('only the agent "command" runs it. Set agent = "command" in the cell.')
+    if file.agent.script and provider == files.SCRIPTED:
+        with at("agent.script"):
+            found[files.SCRIPT] = materials.text_file(materials.path(file.agent.script))
+    with at(f'harness, in the cell "{cell.name}"'):
+        for name in delta.harness:
+            if name not in bricks:
+                raise Refusal(f"there is no [harness.{name}] table. {suggest(name, bricks)}")
+            add_files(found, bricks[name].files)
+    settings = Settings(
+        repo=table.repo,
+        etalon=table.etalon,
+        agent=agent,
+        provider=provider,
+        model=delta.model or file.agent.model,
+        alias=file.agent.aliases.get(delta.model or file.agent.model),
+        thinking=delta.thinking or file.agent.thinking,
+        own_context=delta.context is True,
+        history=_first(delta.history, table.history),
+        setup_once=_first(delta.setup_once, table.setup_once),
+        extensions=tuple(each for name in delta.harness for each in bricks[name].extensions),
+        subagents={key: each for name in delta.harness for key, each in bricks[name].subagents.items()},
+    )
+    return Arm(cell.name, task, settings, found)
+
+
+def _first(own: _T | None, inherited: _T) -> _T:
+    return inherited if own is None else own
+
+
+def _prompt(file: ScenarioFile, cell: Cell, task: str | None, table: TaskTable, materials: Materials) -> Blob:
+    key = _task_key(file, task, "prompt")
+    with at(key):
+        prompt = None if table.prompt is None else materials.text(table.prompt)
+    if cell.delta.prompt is not None:
+        with at(key := cell.origins["prompt"]):
+            own = materials.text(cell.delta.prompt)
+            if _TASK_MARK in own.data:
+                if prompt is None:
+                    raise Refusal("it holds {{task}}, and the task has no prompt to put there.")
+                wrapped = own.data.replace(_TASK_MARK, prompt.data.strip())
+                own = Blob(wrapped, origin=own.origin or prompt.origin)
+            prompt = own
+    if prompt is None or not prompt.data.strip():
+        raise Refusal(
+            f'{key}: is {"empty" if prompt else "missing"}, so the cell "{cell.name}" has no prompt.'
+        )
+    return prompt
+
+
+def _check_arms(cells: Sequence[Cell], arms: Sequence[Arm], tasks: dict[str | None, TaskTable]) -> None:
+    seen: dict[tuple[str, ...], str] = {}
+    prompts_differ = len({str(table.prompt) for table in tasks.values()}) > 1
+    for index, cell in enumerate(cells):
+        own = arms[index * len(tasks) : (index + 1) * len(tasks)]
+        if prompts_differ and "prompt" in cell.origins and len({arm.files[files.PROMPT] for arm in own}) == 1:
+            raise Refusal(
+                f"{cell.origins['prompt']}: it would give every task the same prompt. "
+                "Put {{task}} where the task's own prompt goes."
+            )
+        twin = seen.setdefault(tuple(arm.digest for arm in own), cell.name)
+        if twin != cell.name and not cell.delta.description:
+            raise Refusal(
+                f'the cells "{twin}" and "{cell.name}" give the agent the same thing. Change one, or give '
+                f'"{cell.name}" a description if it is a deliberate A/A control.'
+            )

@@ -1,0 +1,101 @@
+"""Closed, typed TOML tables whose errors name the file, the key and the fix."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import tomli
+from pydantic import BaseModel, ConfigDict, Discriminator, ValidationError, model_validator
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from trysquare.errors import Refusal, suggest
+from trysquare.text import one_line, read_text
+
+_EXPECTED = {
+    "int_type": "a whole number, without quotes",
+    "float_type": "a number, without quotes",
+    "bool_type": "true or false, without quotes",
+    "string_type": "text in quotes",
+    "list_type": "a list in square brackets",
+    "dict_type": "a table",
+    "model_type": "a table",
+}
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _closed(cls, data: object) -> object:
+        if isinstance(data, dict) and cls.model_config["extra"] == "forbid":
+            for key in data:
+                if key not in cls.model_fields:
+                    context = {"key": key, "fix": cls.explain_unknown(key)}
+                    raise PydanticCustomError("unknown_key", "{fix}", context)
+        return data
+
+    @classmethod
+    def explain_unknown(cls, key: str) -> str:
+        return f"unknown key. {suggest(key, cls.model_fields)}"
+
+
+AnyTable = TypeVar("AnyTable", bound=Table)
+
+
+def by_shape(expected: str) -> Discriminator:
+    """Picks a union's member by its TOML type, tagged `<str>`, `<dict>`..., so a mistake gives one error."""
+    return Discriminator(
+        lambda value: "<dict>" if isinstance(value, Table) else f"<{type(value).__name__}>",
+        custom_error_type="shape",
+        custom_error_message=f"expected {expected}",
+    )
+
+
+def read_table(path: Path, table: type[AnyTable]) -> AnyTable:
+    return parse_table(read_text(path), path, table)
+
+
+def parse_table(text: str, file: object, table: type[AnyTable]) -> AnyTable:
+    try:
+        return table.model_validate(tomli.loads(text))
+    except ValidationError as error:
+        raise Refusal("\n".join(f"{file}: {_explain(each)}" for each in error.errors()[:10])) from None
+    except (ValueError, RecursionError) as error:
+        raise Refusal(f"{file}: not valid TOML: {error}") from None
+
+
+@contextmanager
+def at(place: object) -> Iterator[None]:
+    """Starts any refusal raised inside with the file or key that it is about."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise Refusal(f"{place}: {refusal}") from None
+
+
+def _explain(error: ErrorDetails) -> str:
+    kind, context = error["type"], error.get("ctx", {})
+    key = _key([*error["loc"], context["key"]] if kind == "unknown_key" else error["loc"])
+    given = one_line(json.dumps(error["input"], default=str, ensure_ascii=False), 80)
+    if kind == "unknown_key":
+        return f"{key}: {context['fix']}"
+    if kind == "missing":
+        return f"{key}: is missing. Add it: nothing supplies it by default."
+    if kind == "literal_error":
+        choices = re.findall(r"'([^']*)'", context["expected"])
+        return f"{key}: {given} is not valid. {suggest(str(error['input']), choices)}"
+    if kind == "less_than_equal":
+        return f"{key}: {given} is over the limit of {context['le']}."
+    if kind in _EXPECTED:
+        return f"{key}: expected {_EXPECTED[kind]}, got {given}."
+    message = error["msg"].removeprefix("Value error, ")
+    return f"{key}: {message[0].lower()}{message[1:]}, got {given}."
+
+
+def _key(location: Sequence[str | int]) -> str:
+    named = [part for part in location if not re.fullmatch(r"<(str|dict|list|bool)>|\[key\]", str(part))]
+    return "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in named).lstrip(".")

@@ -1,0 +1,167 @@
+"""`[[validation]]` tables, with everything that decides the scores they give."""
+
+import ast
+import glob
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trysquare.errors import Refusal
+from trysquare.scenario.arm import Blob, digest_of
+from trysquare.scenario.materials import Materials
+from trysquare.scenario.schema import Mode, Piece, Thinking, ValidationTable
+from trysquare.scenario.tables import at
+
+# For each mode: the keys it needs, then the others that it takes.
+_KEYS = {
+    "script": (("command",), ("depends",)),
+    "judge": (("provider", "model", "rubric"), ("thinking", "pieces")),
+    "form": ((), ("rubric", "pieces")),
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    """What validators are told about a task."""
+
+    name: str | None
+    test_command: tuple[str, ...] = ()
+    prepare: tuple[tuple[str, ...], ...] = ()
+    artefacts: tuple[str, ...] = ()
+    data: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Validator:
+    """`files` are a script, its modules and its `depends`, by their paths under `root`."""
+
+    name: str
+    mode: Mode
+    metrics: tuple[str, ...]
+    timeout: int | None = None
+    root: Path = Path()
+    command: str = ""
+    files: dict[str, Blob] = field(default_factory=dict)
+    provider: str = ""
+    model: str = ""
+    alias: str | None = None
+    thinking: Thinking = "off"
+    rubric: str = ""
+    pieces: tuple[Piece, ...] = ()
+
+    def digest(self, task: Task) -> str:
+        """Leaves out a script's metrics, since one that it already gives can be declared later."""
+        if self.mode == "script":
+            files = {name: blob.digest for name, blob in self.files.items()}
+            return digest_of(
+                [self.command, files, task.test_command, task.prepare, task.artefacts, task.data]
+            )
+        return digest_of([self.provider, self.model, self.thinking, self.rubric, self.pieces])
+
+
+def load_validators(tables: Sequence[ValidationTable], materials: Materials) -> tuple[Validator, ...]:
+    validators: list[Validator] = []
+    of_mode: Counter[str] = Counter()
+    owners: dict[str, int] = {}
+    for number, table in enumerate(tables, 1):
+        of_mode[table.mode] += 1
+        name = table.mode if of_mode[table.mode] == 1 else f"{table.mode}-{of_mode[table.mode]}"
+        for metric in table.metrics:
+            if metric in owners:
+                raise Refusal(
+                    f'validation[{number}].metrics: "{metric}" is already declared in '
+                    f"validation[{owners[metric]}]. Give each metric one validator."
+                )
+            owners[metric] = number
+        validators.append(_load(name, f"validation[{number}]", table, materials))
+    return tuple(validators)
+
+
+def _load(name: str, key: str, table: ValidationTable, materials: Materials) -> Validator:
+    needed, optional = _KEYS[table.mode]
+    if extra := sorted(table.model_fields_set - {"mode", "metrics", "timeout", *needed, *optional}):
+        raise Refusal(f"{key}.{extra[0]}: a {table.mode} validator does not take this key. Remove it.")
+    if missing := [each for each in needed if each not in table.model_fields_set]:
+        raise Refusal(f"{key}.{missing[0]}: is missing, and a {table.mode} validator needs it.")
+    common = (name, table.mode, tuple(table.metrics), table.timeout)
+    if table.command is None:
+        with at(f"{key}.rubric"):
+            rubric = materials.text(table.rubric or "").data.decode()
+        return Validator(
+            *common,
+            provider=table.provider or "",
+            model=table.model or "",
+            thinking=table.thinking,
+            rubric=rubric,
+            pieces=tuple(table.pieces),
+        )
+    with at(f"{key}.command"):
+        script = materials.path(table.command)
+        paths = _script_files(script, materials)
+    with at(f"{key}.depends"):
+        paths |= {path for pattern in table.depends for path in _matches(pattern, materials)}
+        root = Path(os.path.commonpath([path.parent for path in paths]))
+        files = {path.relative_to(root).as_posix(): materials.file(path) for path in sorted(paths)}
+    return Validator(*common, root=root, command=script.relative_to(root).as_posix(), files=files)
+
+
+def _matches(pattern: str, materials: Materials) -> Iterator[Path]:
+    names = glob.glob(pattern, root_dir=materials.root, recursive=True)
+    if not names:
+        raise Refusal(f'"{pattern}" matches no file in {materials.root}. Correct it or remove it.')
+    for path in (materials.path(name) for name in names if "__pycache__" not in name):
+        yield from (path / name for name in materials.folder(path)) if path.is_dir() else [path]
+
+
+def _script_files(script: Path, materials: Materials) -> set[Path]:
+    """The script and the local Python modules that it imports, at any depth."""
+    blob = materials.file(script)
+    first_line = blob.data.partition(b"\n")[0]
+    if script.suffix != ".py":
+        if not blob.executable:
+            raise Refusal(f"{script} is not executable. Run: chmod +x {script}")
+        if first_line.endswith(b"\r") or first_line.startswith(b"\xef\xbb\xbf"):
+            raise Refusal(f"{script} cannot start with a byte-order mark or CRLF. Save it with LF line ends.")
+        if not (first_line.startswith(b"#!") and b"python" in first_line):
+            return {script}
+    roots = [script.parent]
+    found, queue = {script}, [script]
+    while queue:
+        module = queue.pop()
+        source = materials.file(module).data
+        try:
+            tree = ast.parse(source)
+        except (SyntaxError, ValueError) as error:
+            raise Refusal(f"{module} is not valid Python: {error}") from None
+        if b"sys.path" in source:
+            roots += _named_folders(tree, module, materials.root)
+        fresh = {path for path in _imported(tree, module, roots) if path.is_file()} - found
+        found |= fresh
+        queue += fresh
+    return found
+
+
+def _named_folders(tree: ast.AST, module: Path, scenario: Path) -> list[Path]:
+    """Where a module that edits `sys.path` may point it: the folders around it, and those it names."""
+    around = [module.parent, *module.parents[1:3], scenario]
+    texts = {n.value for n in ast.walk(tree) if isinstance(n, ast.Constant) and isinstance(n.value, str)}
+    named = [Path(os.path.normpath(base / text)) for base in around for text in texts if text[:1] != "/"]
+    return [folder for folder in around + named if os.path.isdir(folder)]
+
+
+def _imported(tree: ast.AST, module: Path, roots: Sequence[Path]) -> Iterator[Path]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            bases, names = roots, [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            bases = module.parents[node.level - 1 : node.level] if node.level else roots
+            names = [f"{node.module or ''}.{alias.name}" for alias in node.names]
+        else:
+            continue
+        for base in bases:
+            for parts in (name.strip(".").split(".") for name in names if not name.startswith("trysquare")):
+                for path in (base.joinpath(*parts[:depth]) for depth in range(1, len(parts) + 1)):
+                    yield from (path.with_suffix(".py"), path / "__init__.py")

@@ -1,0 +1,49 @@
+"""Text at the product's edges: read from users' files, shown on terminals, used as folder names."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from pathlib import Path
+
+from trysquare import limits
+from trysquare.errors import Refusal
+
+Say = Callable[[str], None]
+"""Where a long operation sends what its user should read."""
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def read_text(path: Path, limit: int = limits.INPUT) -> str:
+    """A user's text file, the same whatever its line ends and byte-order mark."""
+    try:
+        if path.stat().st_size > limit:
+            raise Refusal(limits.exceeded(str(path), limit))
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise Refusal(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise Refusal(f"{path} is not UTF-8 (at byte {error.start}). Save it as UTF-8.") from None
+    if "\0" in text:
+        raise Refusal(f"{path} is not UTF-8 text (it holds NUL bytes). Save it as UTF-8.")
+    return text
+
+
+def printable(text: str) -> str:
+    """The text with its control characters spelled out, so that it cannot drive a terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def one_line(text: str, width: int = 400) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def slug(name: str) -> str:
+    """One path component that is safe on any file system."""
+    joined = unicodedata.normalize("NFC", name).replace(" / ", "_")
+    return re.sub(r"[^\w+.@-]|^\.|\.$", "-", joined).encode()[:120].decode(errors="ignore")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
