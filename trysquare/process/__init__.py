@@ -1,0 +1,1 @@
+"""Running other programs so that they end on time and leave nothing behind."""

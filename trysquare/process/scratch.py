@@ -1,0 +1,71 @@
+"""A launch's own folder in the workdir, and the clearing up after launches that were killed."""
+
+import os
+import shutil
+import tempfile
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from trysquare.errors import Stopped
+from trysquare.process.supervisor import end_marked
+
+
+@contextmanager
+def scratch(workdir: Path) -> Iterator[Path]:
+    """A private folder, whose name marks the launch's processes. Its lock tells that it is in use."""
+    launches = workdir / "launches"
+    launches.mkdir(parents=True, exist_ok=True)
+    for lock in launches.glob("*.lock"):
+        with suppress(Timeout, PermissionError), FileLock(lock, blocking=False):
+            end_marked(lock.stem)
+            _clear(lock)
+    lock = launches / f"{uuid.uuid4().hex[:10]}.lock"
+    with FileLock(lock, thread_local=False):
+        lock.with_suffix("").mkdir(mode=0o700)
+        patience = None
+        try:
+            yield lock.with_suffix("")
+        except Stopped:
+            patience = 0.7  # A stop must return quickly. The next launch removes what is left.
+            raise
+        finally:
+            clearing = threading.Thread(target=_clear, args=[lock], daemon=True)
+            clearing.start()
+            clearing.join(patience)
+
+
+@contextmanager
+def room(parent: Path) -> Iterator[Path]:
+    """A folder for one job, under a path that is never used again and tells nothing about the job."""
+    path = Path(tempfile.mkdtemp(prefix="r", dir=parent))
+    try:
+        yield path
+    finally:
+        remove(path)
+
+
+def _clear(lock: Path) -> None:
+    with suppress(OSError):
+        remove(lock.with_suffix(""))
+        lock.unlink()
+
+
+def remove(path: Path) -> None:
+    """Removes whatever is there, read-only folders included."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    try:
+        shutil.rmtree(path)
+    except PermissionError:
+        path.chmod(0o700)
+        for parent, folders, _ in os.walk(path):
+            for folder in (Path(parent, name) for name in folders):
+                if not folder.is_symlink():
+                    folder.chmod(0o700)
+        shutil.rmtree(path)
