@@ -1,0 +1,1 @@
+"""Sources, starting points, capture and rebuild: the only place that knows git."""

@@ -1,0 +1,163 @@
+"""A tree's difference from its starting point, as bytes, through a git directory that the harness owns."""
+
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from trysquare import limits
+from trysquare.errors import Refusal
+from trysquare.masking import Secrets
+from trysquare.workspace.git import git, init_byte_store, nul_joined, nul_split
+from trysquare.workspace.trees import Listing, Tree, scan
+
+
+@dataclass(frozen=True)
+class Capture:
+    patch: bytes
+    ignored: frozenset[str]
+    masked: bool
+
+
+class Baseline:
+    """What a starting point holds, and the ignore rules it had, which an agent's edits cannot change."""
+
+    def __init__(
+        self, home: Path, furnished: Tree, always: Collection[str], objects: Path, commit: str
+    ) -> None:
+        """`always` are the paths that count even where they are ignored."""
+        self._store, self._rules = home / "git", home / "rules"
+        init_byte_store(self._store, like=commit)
+        (self._store / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
+        self._rules.mkdir()
+        tree = furnished.path
+        files = _files(scan(tree))
+        for name in files:
+            if name.rpartition("/")[2] == ".gitignore" and stat.S_ISREG(files[name][0]):
+                (self._rules / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(tree / name, self._rules / name)
+        if (tree / ".git/info/exclude").is_file():
+            shutil.copyfile(tree / ".git/info/exclude", self._store / "info/exclude")
+        self.tracked = frozenset(files.keys() - self._ignored(files.keys() - set(always)))
+        self._ignored_at_start = files.keys() - self.tracked
+        self._furnished = _written(furnished, files) & self.tracked
+        env = _environment(self._store, tree)
+        git(tree, "update-index", "--add", "-z", "--stdin", stdin=nul_joined(sorted(self.tracked)), env=env)
+        self._start = git(tree, "write-tree", env=env).decode().strip()
+        # Read back with no file times, so that git never takes a file's content on trust.
+        git(tree, "read-tree", self._start, env=env)
+        self._folders = frozenset(folder for name in self.tracked for folder in _parents(name))
+
+    def capture(self, tree: Tree, secrets: Secrets) -> Capture:
+        """Secrets are masked in the files themselves, so that the patch still applies."""
+        if tree.path.is_symlink() or not tree.path.is_dir():
+            tree.path.unlink(missing_ok=True)
+            tree.path.mkdir()
+        files = _files(scan(tree.path))
+        written = _written(tree, files) | (self._furnished & files.keys())
+        new = files.keys() - self.tracked
+        # Ignored files that the template already had are neither new nor worth asking git about.
+        new -= self._ignored_at_start - written
+        ignored = self._ignored(new) | self._in_caches(tree.path, new)
+        changed, removed = sorted((written | new) - ignored), self.tracked - files.keys()
+        if sum(files[name][1] for name in changed) > 4 * limits.PATCH:
+            raise Refusal(_too_large(max(changed, key=lambda name: files[name][1])))
+        masked = [_mask(tree.path / name, secrets) for name in changed if stat.S_ISREG(files[name][0])]
+        patch = self._diff(tree.path, changed, removed) if changed or removed else b""
+        if len(patch) > limits.PATCH:
+            raise Refusal(_too_large(max(changed or removed, key=lambda name: files.get(name, (0, 0))[1])))
+        return Capture(patch, frozenset(ignored), any(masked))
+
+    def outermost(self, ignored: Collection[str]) -> list[str]:
+        """Each path cut to its first part that the starting point does not have: `build/`, `src/x.log`."""
+        return sorted(
+            {next((f for f in _parents(name) if f not in self._folders), name) for name in ignored}
+        )[:200]
+
+    def _diff(self, tree: Path, changed: Collection[str], removed: Collection[str]) -> bytes:
+        with tempfile.TemporaryDirectory(dir=self._store) as own:
+            env = _environment(self._store, tree) | {
+                "GIT_INDEX_FILE": shutil.copyfile(self._store / "index", f"{own}/index"),
+                "GIT_OBJECT_DIRECTORY": own,
+                "GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{self._store}/objects"',
+            }
+            for options, names in ((["--force-remove"], removed), (["--add", "--replace"], changed)):
+                if names:
+                    git(tree, "update-index", *options, "-z", "--stdin", stdin=nul_joined(names), env=env)
+            options = ["--cached", "--patch", "--binary", "--no-renames", "--no-ext-diff", "--no-textconv"]
+            return git(tree, "-c", "core.quotePath=false", "diff-index", *options, self._start, "--", env=env)
+
+    def _ignored(self, names: Collection[str]) -> set[str]:
+        if not names:
+            return set()
+        # The leading "./" keeps a name that starts with ":" from being read as a pattern.
+        asked, env = nul_joined(f"./{name}" for name in names), _environment(self._store, self._rules)
+        found = git(self._rules, "check-ignore", "--no-index", "-z", "--stdin", stdin=asked, env=env, ok=1)
+        return {name[2:] for name in nul_split(found)}
+
+    def _in_caches(self, tree: Path, new: Collection[str]) -> set[str]:
+        """Files in a new folder that ignores itself whole, as `.pytest_cache` and virtual environments do."""
+        caches = tuple(
+            folder
+            for name in new
+            if name.endswith("/.gitignore")
+            and (folder := name.removesuffix(".gitignore")) not in self._folders
+            and (tree / name).is_file()
+            and b"*" in (tree / name).read_bytes().splitlines()
+            and any((tree / folder / sign).exists() for sign in ("CACHEDIR.TAG", "pyvenv.cfg"))
+        )
+        return {name for name in new if name.startswith(caches)}
+
+
+def apply_patch(store: Path, tree: Path, patch: bytes) -> list[str]:
+    """Applies a patch as bytes, and gives the paths that it touches. `store` is any byte store."""
+    if not patch.strip():
+        return []
+    env = _environment(store, tree)
+    listed = git(tree, "apply", "--whitespace=nowarn", "--numstat", "-z", "--apply", stdin=patch, env=env)
+    if b"\nrename from " in patch:  # Only in format 0. Reversed, the patch lists the old names.
+        listed += git(tree, "apply", "--reverse", "--numstat", "-z", stdin=patch, env=env)
+    return sorted({line.split("\t", 2)[2] for line in nul_split(listed)})
+
+
+def _environment(store: Path, tree: Path) -> dict[str, str]:
+    return {"GIT_DIR": str(store), "GIT_WORK_TREE": str(tree)}
+
+
+def _files(listing: Listing) -> Listing:
+    """What git can hold: files and links that are in no repository's `.git`."""
+    return {
+        name: found
+        for name, found in listing.items()
+        if stat.S_IFMT(found[0]) in (stat.S_IFREG, stat.S_IFLNK) and "/.git/" not in f"/{name.lower()}/"
+    }
+
+
+def _written(tree: Tree, files: Listing) -> set[str]:
+    return {name for name, found in files.items() if tree.pristine.get(name) != found}
+
+
+def _parents(name: str) -> list[str]:
+    return [name[: index + 1] for index, character in enumerate(name) if character == "/"]
+
+
+def _mask(path: Path, secrets: Secrets) -> bool:
+    mode = path.stat().st_mode
+    if not mode & 0o400:
+        path.chmod(mode | 0o400)
+    data = path.read_bytes() if secrets.values else b""
+    if (masked := secrets.mask(data)) == data:
+        return False
+    path.unlink()  # It may be a hard link to a file of the operator's.
+    path.write_bytes(masked)
+    path.chmod(mode | 0o400)
+    return True
+
+
+def _too_large(largest: str) -> str:
+    return (
+        f"{limits.exceeded('the patch', limits.PATCH)}. Have the repository ignore files such as {largest}."
+    )

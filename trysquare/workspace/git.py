@@ -1,0 +1,110 @@
+"""Calling git so that nothing of the operator's set-up shapes a measurement."""
+
+import os
+import subprocess
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from trysquare.errors import Refusal
+from trysquare.text import one_line
+
+_ALWAYS = {
+    "core.hooksPath": os.devnull,
+    "core.fsmonitor": "false",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+}
+_NEUTRAL = {
+    "core.excludesFile": os.devnull,
+    "core.attributesFile": os.devnull,
+    "user.name": "Developer",
+    "user.email": "developer@example.invalid",
+    "init.defaultBranch": "main",
+}
+_DATE = "2000-01-01T00:00:00Z"
+_TRANSPORT = ("GIT_SSH", "GIT_SSL", "GIT_ASKPASS", "GIT_PROXY", "GIT_HTTP", "GIT_TERMINAL", "GIT_CONFIG_")
+_AS_BYTES = "* -text -eol -filter -ident -working-tree-encoding !diff\n"
+
+
+class GitError(Refusal):
+    pass
+
+
+def neutral_environment(ceiling: Path) -> dict[str, str]:
+    """Variables under which git reads no personal setting, and finds no repository at or above `ceiling`."""
+    env = {
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "GIT_ATTR_NOSYSTEM": "1",
+        "GIT_CEILING_DIRECTORIES": os.pathsep.join(map(str, (ceiling, *ceiling.parents))),
+        "GIT_CONFIG_COUNT": str(len(_NEUTRAL)),
+    }
+    for number, (key, value) in enumerate(_NEUTRAL.items()):
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return env
+
+
+def without_git_variables() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+
+
+def git(cwd: Path, *args: str, stdin: bytes = b"", env: Mapping[str, str] = {}, ok: int = 0) -> bytes:
+    """Git on the harness's own files. It has its own session, so Ctrl-C cannot cut a capture short."""
+    fixed = {"GIT_AUTHOR_DATE": _DATE, "GIT_COMMITTER_DATE": _DATE}
+    whole = without_git_variables() | neutral_environment(cwd.parent) | fixed | dict(env)
+    return _run(cwd, args, stdin, whole, ok, detached=True)
+
+
+def operator_git(
+    cwd: Path, *args: str, stdin: bytes = b"", env: Mapping[str, str] = {}, ok: int = 0
+) -> bytes:
+    """Git with the operator's configuration, for its credential helpers, URL rewrites and safe folders."""
+    transport = {name: value for name, value in os.environ.items() if name.startswith(_TRANSPORT)}
+    return _run(cwd, args, stdin, without_git_variables() | transport | dict(env), ok, detached=False)
+
+
+def _run(cwd: Path, args: Iterable[str], stdin: bytes, env: dict[str, str], ok: int, detached: bool) -> bytes:
+    options = (word for key, value in _ALWAYS.items() for word in ("-c", f"{key}={value}"))
+    try:
+        done = subprocess.run(
+            ["git", "-C", str(cwd), *options, *args],
+            input=stdin,
+            capture_output=True,
+            env=env | {"LC_ALL": "C"},
+            start_new_session=detached,
+        )
+    except FileNotFoundError:
+        raise Refusal("git is not installed, or not on PATH. Install git 2.32 or later.") from None
+    if done.returncode not in (0, ok):
+        raise GitError(f"git: {one_line(done.stderr.decode(errors='replace'))}")
+    return done.stdout
+
+
+def init(path: Path, *options: str, like: str = "") -> None:
+    """A repository with no sample hooks, whose object ids have the length of `like`."""
+    path.mkdir(parents=True, exist_ok=True)
+    git(
+        path,
+        "init",
+        "-q",
+        "--template=",
+        f"--object-format={'sha256' if len(like) == 64 else 'sha1'}",
+        *options,
+    )
+
+
+def init_byte_store(path: Path, like: str = "") -> None:
+    """A git directory that sees any work tree as plain bytes, whatever its `.gitattributes` ask."""
+    init(path, "--bare", like=like)
+    (path / "info").mkdir()
+    (path / "info/attributes").write_text(_AS_BYTES)
+    with (path / "config").open("a") as config:
+        config.write("[core]\nprotectNTFS = false\nprotectHFS = false\nlooseCompression = 1\n")
+
+
+def nul_joined(paths: Iterable[str]) -> bytes:
+    return b"".join(os.fsencode(path) + b"\0" for path in paths)
+
+
+def nul_split(output: bytes) -> list[str]:
+    return [os.fsdecode(name) for name in output.split(b"\0") if name]

@@ -1,0 +1,181 @@
+"""Where repositories come from, and which commit a name stands for."""
+
+import hashlib
+import os
+import re
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock
+
+from trysquare.errors import Refusal, suggest
+from trysquare.scenario.config import Source
+from trysquare.text import slug
+from trysquare.workspace.git import GitError, git, init, init_byte_store, nul_split, operator_git
+
+_COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+
+
+def is_commit_id(name: str) -> bool:
+    return bool(_COMMIT_ID.fullmatch(name))
+
+
+class Unreachable(Refusal):
+    """The repository is not at hand, which matters only if something must be built from it."""
+
+
+@dataclass
+class Sources:
+    """Finds commits. A URL is fetched into the workdir, and not again while what is needed is there."""
+
+    workdir: Path
+    _known: dict[tuple[Source, str], str] = field(default_factory=dict)
+
+    def etalon(self, source: Source, name: str, fetch: bool) -> str | None:
+        """The commit of a tag or full id. Without `fetch` nothing is written, and None means unknown."""
+        if (source, name) not in self._known:
+            if not (commit := self._etalon(source, name, fetch)):
+                return None
+            self._known[source, name] = commit
+        return self._known[source, name]
+
+    def any_ref(self, source: Source, name: str) -> str:
+        """The commit that a tag or a branch points at now."""
+        if is_commit_id(name):
+            return name
+        refs = self._refs(source)
+        for ref in (f"refs/tags/{name}", f"refs/heads/{name}"):
+            if ref in refs:
+                return refs[ref]
+        raise Refusal(f'{source.entry} has no ref "{name}". {suggest(name, _tags(refs))}')
+
+    def holding(self, source: Source, commit: str) -> Path:
+        """A repository on this machine that has the commit."""
+        place = self._place(source)
+        if not _commit_in(place, commit):
+            if source.kind == "folder":
+                self._keep_folder(source)
+            elif place != Path(source.location):
+                self._fetch(source, commit)
+            elif not place.exists():
+                raise Unreachable(f"{source.entry}: {place} does not exist. Correct the path.")
+            if not _commit_in(place, commit):
+                raise Refusal(f"{source.entry} no longer has the commit {commit}. Restore it.")
+        return place
+
+    def stamp(self, source: Source, name: str) -> object:
+        """Changes when the etalon may have, and costs far less than resolving it."""
+        if source.kind != "folder":
+            return _commit_in(self._place(source), name if is_commit_id(name) else f"refs/tags/{name}")
+        files = (path for path in Path(source.location).rglob("*") if "__pycache__" not in path.parts)
+        return sorted((str(path), path.lstat().st_ctime_ns) for path in files if not path.is_dir())
+
+    def top_level(self, source: Source, commit: str) -> list[str]:
+        """The names at the root of a commit, if it is at hand. It writes and fetches nothing."""
+        with suppress(GitError, OSError):
+            if source.kind == "folder":
+                return os.listdir(source.location)
+            return nul_split(operator_git(self._place(source), "ls-tree", "-z", "--name-only", commit))
+        return []
+
+    def _place(self, source: Source) -> Path:
+        """A local repository is read where it is. The others, bundles included, have a copy."""
+        if source.kind == "local" and not Path(source.location).is_file():
+            return Path(source.location)
+        mark = hashlib.sha256(source.location.encode(errors="replace")).hexdigest()[:8]
+        return self.workdir / "sources" / f"{slug(Path(source.location).stem)[:40]}-{mark}"
+
+    def _etalon(self, source: Source, name: str, fetch: bool) -> str | None:
+        if source.kind != "url" and not Path(source.location).exists():
+            raise Unreachable(f"{source.entry}: {source.location} does not exist. Correct the path.")
+        if source.kind == "folder":
+            if not Path(source.location).is_dir():
+                raise Refusal(f"{source.entry}: {source.location} is not a folder.")
+            with tempfile.TemporaryDirectory() as store:
+                return _commit_folder(Path(source.location), Path(store))
+        place, ref = self._place(source), name if is_commit_id(name) else f"refs/tags/{name}"
+        if commit := _commit_in(place, ref):
+            return commit
+        if place != Path(source.location) and not fetch:
+            return None
+        if is_commit_id(name):
+            if place == Path(source.location):
+                raise Refusal(f"{source.entry} has no commit {name}. Fetch it there, or correct the id.")
+            return _commit_in(self.holding(source, name), name)
+        refs = self._refs(source)
+        if ref in refs and place != Path(source.location):
+            self._fetch(source, refs[ref], ref)
+            return refs[ref]
+        if branch := refs.get("HEAD" if name == "HEAD" else f"refs/heads/{name}"):
+            raise Refusal(f'"{name}" is a branch, and a branch moves. Use a tag, or its commit: {branch}')
+        raise Refusal(
+            f'{source.entry} has no tag "{name}". {suggest(name, _tags(refs))} A full id works too.'
+        )
+
+    def _refs(self, source: Source) -> dict[str, str]:
+        try:
+            listed = operator_git(Path("/"), "ls-remote", "--", source.location).decode(errors="replace")
+        except GitError as error:
+            hint = ' For a plain folder write { folder = "path" }.' if source.kind == "local" else ""
+            raise Unreachable(f"{source.entry} cannot be read as a git repository.{hint} {error}") from None
+        # An annotated tag's commit comes on a later line, under the same name and `^{}`.
+        lines = (line.split("\t") for line in listed.split("\n") if line)
+        return {ref.removesuffix("^{}"): commit for commit, ref in lines}
+
+    def _fetch(self, source: Source, commit: str, tag: str | None = None) -> None:
+        place = self._place(source)
+        with FileLock(f"{place}.lock"):
+            init(place, "--bare", like=commit)
+            try:
+                try:
+                    fetch(place, source.location, f"+{tag or commit}:{tag or f'refs/kept/{commit}'}")
+                except GitError:  # Bundles and some servers give commits by name only.
+                    fetch(place, source.location, "+refs/*:refs/all/*")
+            except GitError as error:
+                raise Unreachable(f"{source.entry} cannot be fetched. {error}") from None
+
+    def _keep_folder(self, source: Source) -> None:
+        place = self._place(source)
+        if not Path(source.location).is_dir():
+            raise Unreachable(f"{source.entry}: {source.location} does not exist. Correct the path.")
+        with FileLock(f"{place}.lock"), tempfile.TemporaryDirectory() as store:
+            commit = _commit_folder(Path(source.location), Path(store))
+            init(place, "--bare")
+            fetch(place, store, f"{commit}:refs/kept/{commit}")
+
+
+def fetch(into: Path, location: str, refspec: str) -> None:
+    """Brings a commit and its ancestors, and nothing else: no later object, tag, remote or trace of one."""
+    operator_git(
+        into,
+        *("-c", "protocol.version=2", "-c", "protocol.file.allow=always", "-c", "fetch.unpackLimit=1"),
+        *("-c", "core.logAllRefUpdates=false", "-c", "safe.bareRepository=all"),
+        *("fetch", "-q", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--no-prune"),
+        *("--update-shallow", "--update-head-ok", "--", location, refspec),
+    )
+
+
+def _tags(refs: dict[str, str]) -> list[str]:
+    return [ref.removeprefix("refs/tags/") for ref in refs if ref.startswith("refs/tags/")][-12:]
+
+
+def _commit_in(repository: Path, ref: str) -> str | None:
+    # Without the ceiling, a plain folder would stand for the repository around it.
+    env = {"GIT_CEILING_DIRECTORIES": str(repository.parent)}
+    if not re.search(r"[~^:]|@\{", ref):
+        with suppress(GitError):
+            words = ("-c", "safe.bareRepository=all", "rev-parse", "-q", "--verify", f"{ref}^{{commit}}")
+            return operator_git(repository, *words, env=env).decode().strip()
+    return None
+
+
+def _commit_folder(folder: Path, store: Path) -> str:
+    """The same content gives the same commit on every machine."""
+    init_byte_store(store)
+    (store / "info/exclude").write_text("__pycache__/\n.DS_Store\n")
+    env = {"GIT_DIR": str(store), "GIT_WORK_TREE": str(folder)}
+    git(folder, "add", "-A", env=env)
+    tree = git(folder, "write-tree", env=env).decode().strip()
+    return git(folder, "commit-tree", "-m", "Initial commit", tree, env=env).decode().strip()

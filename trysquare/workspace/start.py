@@ -1,0 +1,180 @@
+"""Starting points: the etalon, then `setup`, `history` and what a cell injects."""
+
+import os
+import re
+import shutil
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trysquare.errors import Refusal
+from trysquare.masking import Secrets
+from trysquare.process.scratch import remove, room
+from trysquare.scenario.arm import Blob, digest_of
+from trysquare.workspace.capture import Baseline, Capture, apply_patch
+from trysquare.workspace.checkout import files_of
+from trysquare.workspace.git import git, init, init_byte_store, nul_joined, nul_split
+from trysquare.workspace.trees import Stock, Tree, scan
+
+RunSetup = Callable[[Blob, Path], None]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """In `injected`, None removes a file that would take the place of an injected one."""
+
+    checkout: Path
+    commit: str
+    setup: Blob | None = None
+    setup_once: bool = False
+    history: bool = True
+    injected: Mapping[str, Blob | None] = field(default_factory=dict)
+    given: Mapping[str, Blob] = field(default_factory=dict)
+
+    @property
+    def sets_up_each_tree(self) -> bool:
+        return self.setup is not None and not self.setup_once
+
+
+class StartingPoint:
+    """Lends trees that are ready for an agent or a validator."""
+
+    def __init__(self, recipe: Recipe, stock: Stock, home: Path, run_setup: RunSetup, known: Secrets) -> None:
+        self.recipe, self._stock, self._run_setup = recipe, stock, run_setup
+        self.files = files_of(recipe.checkout)
+        self._set_up_paths: frozenset[str] = frozenset()
+        self._store = home / "apply"
+        init_byte_store(self._store, like=recipe.commit)
+        with room(home) as folder, stock.lend(folder / "repo") as tree:
+            self._furnish(tree.path)
+            always = {*self.files, *recipe.injected, *recipe.given}
+            self._baseline = Baseline(home, tree, always, recipe.checkout / ".git/objects", recipe.commit)
+            self.public = _found(known, [tree.path / name for name in self._baseline.tracked])
+            if recipe.sets_up_each_tree:
+                self._set_up_paths = self._baseline.capture(tree, Secrets()).ignored
+
+    @contextmanager
+    def tree(self, path: Path, keep: bool = False) -> Iterator[Tree]:
+        with self._stock.lend(path, keep) as tree:
+            self._furnish(path)
+            if self.recipe.sets_up_each_tree and (patch := self._baseline.capture(tree, Secrets()).patch):
+                names = re.findall(r"^diff --git \"?a/(.*?)\"? \"?b/", patch.decode(errors="replace"), re.M)
+                raise Refusal(
+                    f"`setup` gave a different {', '.join(names[:5])} this time, so runs would not start alike. "
+                    "Make it deterministic, or have git ignore those files."
+                )
+            yield tree
+
+    def capture(self, tree: Tree, secrets: Secrets) -> tuple[Capture, list[str]]:
+        """The tree's changes, and the ignored paths that it gained."""
+        captured = self._baseline.capture(tree, secrets)
+        return captured, self._baseline.outermost(captured.ignored - self._set_up_paths)
+
+    def apply(self, tree: Tree, patch: bytes) -> list[str]:
+        return apply_patch(self._store, tree.path, patch)
+
+    def _furnish(self, tree: Path) -> None:
+        if self.recipe.sets_up_each_tree:
+            _set_up(self.recipe, tree, self._run_setup)
+        if self.recipe.given:
+            _give(tree, self.recipe.given)
+        if self.recipe.injected:
+            _inject(tree, self.recipe.injected, self.recipe.setup is not None, self.files)
+
+
+class StartingPoints:
+    """Prepares each distinct starting point once. Those that differ only by their bricks share trees."""
+
+    def __init__(self, home: Path, run_setup: RunSetup) -> None:
+        self._home, self._run_setup = home, run_setup
+        self._stocks: dict[str, Stock] = {}
+        self._points: dict[str, StartingPoint] = {}
+        self._lock = threading.Lock()
+
+    def get(self, recipe: Recipe, known: Secrets) -> StartingPoint:
+        base = digest_of(
+            [recipe.checkout, recipe.setup and recipe.setup.digest, recipe.setup_once, recipe.history]
+        )
+        bricks = [
+            {name: blob and blob.digest for name, blob in s.items()} for s in (recipe.injected, recipe.given)
+        ]
+        key = digest_of([base, bricks])
+        with self._lock:
+            if base not in self._stocks:
+                self._stocks[base] = Stock(self._template(recipe, self._home / base), self._home / "shelf")
+            if key not in self._points:
+                remove(self._home / key)
+                self._points[key] = StartingPoint(
+                    recipe, self._stocks[base], self._home / key, self._run_setup, known
+                )
+            return self._points[key]
+
+    def _template(self, recipe: Recipe, home: Path) -> Path:
+        if recipe.sets_up_each_tree or (recipe.history and recipe.setup is None):
+            return recipe.checkout
+        remove(home)
+        template = shutil.copytree(recipe.checkout, home / "repo", symlinks=True)
+        _set_up(recipe, template, self._run_setup)
+        return template
+
+
+def _set_up(recipe: Recipe, tree: Path, run_setup: RunSetup) -> None:
+    if recipe.setup:
+        run_setup(recipe.setup, tree)
+    if not recipe.history:
+        listing = scan(tree)
+        exclude = tree / ".git/info/exclude"
+        excluded = exclude.read_bytes() if exclude.is_file() else b""
+        submodules = {f"{folder}/.git" for name in files_of(recipe.checkout) for folder in Path(name).parents}
+        for name in (".git", *submodules & listing.keys()):
+            remove(tree / name)
+        init(tree, like=recipe.commit)
+        Blob(excluded).write(exclude)
+        tracked = nul_joined(name for name in files_of(recipe.checkout) if name in listing)
+        git(tree, "update-index", "--add", "-z", "--stdin", stdin=tracked)
+        git(tree, "add", "-A")
+        git(tree, "commit", "-q", "--allow-empty", "-m", "Initial commit")
+
+
+def _give(tree: Path, given: Mapping[str, Blob]) -> None:
+    for name, blob in given.items():
+        if os.path.lexists(tree / name):
+            raise Refusal(
+                f"the given file {name} would replace one of the repository's. Give it another name."
+            )
+        blob.write(_within(tree, name))
+    git(tree, "update-index", "--add", "-z", "--stdin", stdin=nul_joined(given))
+    git(tree, "commit", "-q", "-m", "Add the task's files")
+
+
+def _inject(tree: Path, injected: Mapping[str, Blob | None], was_set_up: bool, at_etalon: list[str]) -> None:
+    """Out of sight of the agent's `git status`, and safe from its `git checkout .` or `git clean`."""
+    for name, blob in injected.items():
+        remove(_within(tree, name))
+        if blob:
+            blob.write(tree / name)
+    (tree / ".git/info").mkdir(exist_ok=True)
+    with (tree / ".git/info/exclude").open("ab") as exclude:
+        patterns = (re.sub(r"([][*?\\ ])", r"\\\1", name) for name, blob in injected.items() if blob)
+        exclude.write(os.fsencode("".join(f"\n/{pattern}" for pattern in patterns) + "\n"))
+    indexed = nul_split(git(tree, "ls-files", "-z")) if was_set_up else at_etalon
+    if tracked := injected.keys() & indexed:
+        git(tree, "update-index", "--skip-worktree", "-z", "--stdin", stdin=nul_joined(tracked))
+
+
+def _within(tree: Path, name: str) -> Path:
+    for folder in Path(name).parents[:-1]:
+        if (tree / folder).is_symlink() or (tree / folder).is_file():
+            raise Refusal(f"{name} cannot be written: in the repository, {folder} is not a real folder.")
+    return tree / name
+
+
+def _found(known: Secrets, paths: list[Path]) -> Secrets:
+    """A value that the starting point already holds is no secret, and masking it would break patches."""
+    found = Secrets()
+    for path in paths if known.values else ():
+        if not path.is_symlink():
+            found |= known.found_in(path.read_bytes())
+    return found

@@ -1,0 +1,116 @@
+"""Copies of one folder, lent out and put back as they were: far cheaper than copying for each run."""
+
+import os
+import shutil
+import stat
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from trysquare.process.scratch import remove
+
+Listing = dict[str, tuple[int, int, int, int]]
+"""Each path's mode, size, change time and inode. No program can write a file and keep its change time."""
+
+
+def scan(root: Path) -> Listing:
+    """Parents come before their children. Links are not followed."""
+    listing: Listing = {}
+    folders = [""]
+    while folders:
+        prefix = folders.pop()
+        with os.scandir(f"{root}/{prefix}") as entries:
+            for entry in entries:
+                found = entry.stat(follow_symlinks=False)
+                if stat.S_ISDIR(mode := found.st_mode):
+                    listing[prefix + entry.name] = (mode, 0, 0, 0)
+                    folders.append(f"{prefix}{entry.name}/")
+                    if mode & 0o700 != 0o700:
+                        os.chmod(entry.path, mode | 0o700)
+                else:
+                    listing[prefix + entry.name] = (mode, found.st_size, found.st_ctime_ns, found.st_ino)
+    return listing
+
+
+@dataclass
+class Tree:
+    """A copy, and its listing when it was last equal to the template."""
+
+    path: Path
+    pristine: Listing
+
+    def move(self, path: Path) -> None:
+        self.path = self.path.rename(path)
+
+
+class Stock:
+    def __init__(self, template: Path, shelf: Path) -> None:
+        self.template = template
+        self._shelf = shelf
+        self._listing = scan(template)
+        self._idle: list[Tree] = []
+        shelf.mkdir(parents=True, exist_ok=True)
+
+    @contextmanager
+    def lend(self, path: Path, keep: bool = False) -> Iterator[Tree]:
+        """An exact copy of the template at `path`. It is taken back afterwards, unless it is to be kept."""
+        tree = self._take()
+        tree.move(path)
+        try:
+            yield tree
+        finally:
+            if not keep and path.is_dir() and not path.is_symlink():
+                with suppress(OSError):
+                    tree.move(self._shelf / uuid.uuid4().hex)
+                    self._idle.append(tree)
+
+    def _take(self) -> Tree:
+        with suppress(IndexError):
+            used = self._idle.pop()
+            try:
+                return self._restore(used)
+            except OSError:
+                remove(used.path)
+        path = self._shelf / uuid.uuid4().hex
+        path.mkdir()
+        return self._restore(Tree(path, {}))
+
+    def _restore(self, tree: Tree) -> Tree:
+        tree.path.chmod(0o755)
+        now = scan(tree.path)
+        gone = "\0"
+        for name in sorted((n for n, found in now.items() if tree.pristine.get(n) != found), key=_by_parts):
+            if not name.startswith(gone):
+                remove(tree.path / name)
+                gone = f"{name}/"
+                if stat.S_ISDIR(now[name][0]) and name in tree.pristine:
+                    now = {other: found for other, found in now.items() if not other.startswith(gone)}
+            now.pop(name, None)
+        newest = 0
+        for name in self._listing:
+            if name not in now:
+                tree.pristine[name] = self._copy(name, f"{tree.path}/{name}")
+                newest = max(newest, tree.pristine[name][2])
+        # A write in the same tick of the file system's clock would not show, so let that tick pass.
+        while tree.path.stat().st_ctime_ns <= newest:
+            time.sleep(0.001)
+            os.utime(tree.path)
+        return tree
+
+    def _copy(self, name: str, target: str) -> tuple[int, int, int, int]:
+        mode = self._listing[name][0]
+        if stat.S_ISDIR(mode):
+            os.mkdir(target, stat.S_IMODE(mode) | 0o700)
+            return (os.lstat(target).st_mode, 0, 0, 0)
+        if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+            shutil.copy2(f"{self.template}/{name}", target, follow_symlinks=False)
+            found = os.lstat(target)
+            return (found.st_mode, found.st_size, found.st_ctime_ns, found.st_ino)
+        return (0, 0, 0, 0)
+
+
+def _by_parts(name: str) -> list[str]:
+    return name.split("/")
