@@ -1,0 +1,73 @@
+"""An executable that gets the prompt on standard input, and reports its usage on its last line."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from trysquare import limits
+from trysquare.agents.protocol import Call, Invocation, Program, Start
+from trysquare.errors import Refusal
+from trysquare.process.supervisor import Finished, tail
+from trysquare.scenario.arm import COMMAND, CONTEXT, PROMPT, SKILLS, SYSTEM, Arm, Blob
+from trysquare.text import Say
+
+_KEPT_OUTPUT = limits.MIB
+
+
+class Command:
+    default_version = ""
+    steering: tuple[str, ...] = ()
+    context_files: tuple[str, ...] = ("AGENTS.md",)
+
+    def check_arm(self, arm: Arm) -> None:
+        if arm.settings.extensions or arm.settings.subagents:
+            raise Refusal("a command takes no extension and no subagents. Remove that brick from this cell.")
+
+    def injects(self, arm: Arm) -> dict[str, Blob | None]:
+        context = {"AGENTS.md": arm.files[CONTEXT]} if CONTEXT in arm.files else {}
+        return {**context, **{f".agents/{SKILLS}{name}": blob for name, blob in arm.under(SKILLS).items()}}
+
+    def locate(self, version: str | None, say: Say) -> Program:
+        """Its content is in the cell's digest, which is a stricter pin than any version."""
+        if version:
+            raise Refusal("agent.version: a command has no version to install. Remove the key.")
+        return Program("")
+
+    def probe(self, call: Call, start: Start) -> None:
+        return None
+
+    def invoke(self, call: Call) -> Invocation:
+        arm, context = call.arm, call.tree / "AGENTS.md"
+        settings = arm.settings.model_dump(include={"provider", "model", "thinking"}) | {
+            "context": str(context) if arm.loads_context and context.is_file() else None,
+            "system": arm.files[SYSTEM].data.decode() if SYSTEM in arm.files else None,
+            "skills": str(call.tree / ".agents/skills") if arm.under(SKILLS) else None,
+            "endpoint": call.endpoint and f"{call.endpoint}/v1",
+        }
+        (call.room / "settings.json").write_text(json.dumps(settings))
+        argv = arm.files[COMMAND].install(call.room / COMMAND)
+        return Invocation([*argv, str(call.room / "settings.json")], arm.files[PROMPT].data)
+
+    def session(self, call: Call, finished: Finished) -> Path:
+        """The prompt, the end of what it printed, and its report."""
+        printed = tail(finished.stdout, limits.LINE).rstrip()
+        before, newline, last = printed.rpartition(b"\n")
+        if not newline and finished.stdout.stat().st_size > limits.LINE:
+            raise Refusal(limits.exceeded("the last line of the agent's output", limits.LINE))
+        report = None
+        with suppress(ValueError, RecursionError):
+            report = json.loads(last.decode(errors="replace"))
+        output = (before if isinstance(report, dict) else printed)[-_KEPT_OUTPUT:].decode(errors="replace")
+        records = [
+            {"type": "command", "prompt": call.arm.files[PROMPT].data.decode()},
+            *([{"type": "output", "text": output}] if output else []),
+            *([{"type": "report", "report": report}] if isinstance(report, dict) else []),
+        ]
+        path = call.room / "session.jsonl"
+        path.unlink(missing_ok=True)
+        path.write_text("".join(f"{json.dumps(record)}\n" for record in records))
+        return path
+
+    def secrets(self) -> Iterable[str]:
+        return ()

@@ -1,0 +1,116 @@
+"""Pinned npm packages, and the Node they need, installed into the user's cache on first use."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from trysquare.errors import Refusal
+from trysquare.process.scratch import remove
+from trysquare.text import Say, one_line
+
+OLDEST_NODE = (22, 19)
+_FETCHED_NODE = "24"
+
+
+def cache() -> Path:
+    return user_cache_path("trysquare")
+
+
+def version_of(*argv: str) -> str | None:
+    with suppress(OSError, subprocess.SubprocessError):
+        done = subprocess.run([*argv, "--version"], capture_output=True, stdin=subprocess.DEVNULL, timeout=60)
+        if done.returncode == 0 and (
+            found := re.search(rb"\d+\.\d+\.\d+[\w.+-]*", done.stdout + done.stderr)
+        ):
+            return found[0].decode()
+    return None
+
+
+def node_at_hand() -> Path | None:
+    """A Node that is recent enough and has its npm: the cache's, or else the machine's."""
+    if _is_installed(own := cache() / f"node-{_FETCHED_NODE}"):
+        return own / "bin/node"
+    version = version_of("node") if shutil.which("npm") else None
+    if version and tuple(map(int, version.split(".")[:2])) >= OLDEST_NODE:
+        # Asked of Node itself, since what is on PATH may be a version manager's shim.
+        return Path(subprocess.check_output(["node", "-p", "process.execPath"], text=True).strip())
+    return None
+
+
+def node(say: Say) -> Path:
+    if found := node_at_hand():
+        return found
+
+    def fetch(prefix: Path) -> None:
+        import asyncio
+
+        import rattler
+
+        async def solve_and_install() -> None:
+            machine = rattler.VirtualPackage.detect()
+            found = await rattler.solve(
+                ["conda-forge"], [f"nodejs {_FETCHED_NODE}.*"], virtual_packages=machine
+            )
+            await rattler.install(found, prefix, show_progress=False)
+
+        oldest = ".".join(map(str, OLDEST_NODE))
+        say(
+            f"Installing Node {_FETCHED_NODE} from conda-forge into {prefix}: no Node {oldest} or later is here."
+        )
+        try:
+            asyncio.run(solve_and_install())
+        except Exception as error:  # noqa: BLE001 (rattler's errors share no narrower base)
+            raise Refusal(f"cannot install Node: {error}. Put Node {oldest} or later on PATH.") from None
+
+    return _once(cache() / f"node-{_FETCHED_NODE}", fetch) / "bin/node"
+
+
+def package_at_hand(name: str, version: str) -> Path | None:
+    prefix = _prefix(name, version)
+    return prefix / "node_modules" / name if _is_installed(prefix) else None
+
+
+def package(name: str, version: str, say: Say) -> Path:
+    """The folder of an npm package at an exact version."""
+
+    def fetch(prefix: Path) -> None:
+        runtime = node(say)
+        say(f"Installing {name} {version} with npm into {prefix}.")
+        prefix.mkdir()
+        npm(runtime, prefix, ["install", "--prefix", str(prefix), "--ignore-scripts", f"{name}@{version}"])
+
+    return _once(_prefix(name, version), fetch) / "node_modules" / name
+
+
+def npm(runtime: Path, folder: Path, words: Sequence[str]) -> None:
+    env = os.environ | {"PATH": f"{runtime.parent}{os.pathsep}{os.environ.get('PATH', '')}"}
+    quiet = ["--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error"]
+    done = subprocess.run(["npm", *words, *quiet], cwd=folder, env=env, capture_output=True, errors="replace")
+    if done.returncode:
+        raise Refusal(f"npm {words[0]} failed in {folder}: {one_line(done.stderr, 600)}")
+
+
+def _prefix(name: str, version: str) -> Path:
+    return cache() / f"{name.rpartition('/')[2]}-{version}"
+
+
+def _is_installed(prefix: Path) -> bool:
+    return (prefix / ".installed").exists()
+
+
+def _once(prefix: Path, install: Callable[[Path], None]) -> Path:
+    """An install that was cut short has no mark, and is done again."""
+    if not _is_installed(prefix):
+        with FileLock(f"{prefix}.lock"):
+            if not _is_installed(prefix):
+                remove(prefix)
+                install(prefix)
+                (prefix / ".installed").touch()
+    return prefix

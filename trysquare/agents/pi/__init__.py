@@ -1,0 +1,1 @@
+"""pi, the default agent and the judge."""

@@ -1,0 +1,161 @@
+"""Starting pi so that only the cell decides what it is given."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from trysquare.agents import install
+from trysquare.agents.pi import home
+from trysquare.agents.protocol import Call, Invocation, Program, Start
+from trysquare.agents.transcript import records
+from trysquare.errors import Refusal, suggest
+from trysquare.process.supervisor import Finished
+from trysquare.scenario.arm import CONTEXT, PROMPT, SKILLS, SUBAGENTS, SYSTEM, Arm, Blob
+from trysquare.text import Say, one_line
+
+PACKAGE = "@earendil-works/pi-coding-agent"
+
+
+class Pi:
+    default_version = "1.10.0"
+    steering: tuple[str, ...] = ("PI_",)
+    context_files: tuple[str, ...] = (
+        "AGENTS.override.md",
+        "AGENTS.md",
+        "AGENTS.MD",
+        "CLAUDE.md",
+        "CLAUDE.MD",
+    )
+
+    def check_arm(self, arm: Arm) -> None:
+        if arm.settings.subagents and not arm.settings.extensions:
+            raise Refusal("pi has no subagent tool of its own. Add the extension that gives one as a brick.")
+
+    def injects(self, arm: Arm) -> dict[str, Blob | None]:
+        files: dict[str, Blob | None] = {}
+        if CONTEXT in arm.files:
+            files |= {"AGENTS.override.md": None, "AGENTS.md": arm.files[CONTEXT]}
+        if SYSTEM in arm.files:
+            files[".pi/SYSTEM.md"] = arm.files[SYSTEM]
+        return files | {
+            f".pi/{name}": blob for name, blob in arm.files.items() if name.startswith((SKILLS, SUBAGENTS))
+        }
+
+    def locate(self, version: str | None, say: Say) -> Program:
+        if found := self.at_hand(version):
+            return found
+        version = version or self.default_version
+        return _cached(version, install.package(PACKAGE, version, say), install.node(say))
+
+    def at_hand(self, version: str | None) -> Program | None:
+        """The pi on PATH if it will do, or else the cache's. It installs nothing."""
+        if (path := shutil.which("pi")) and (found := install.version_of(path)) and version in (None, found):
+            real = Path(path).resolve()
+            root = next((p for p in reversed(real.parents) if p.name == "node_modules"), real.parent)
+            runtime = [Path(each).resolve().parents[1] for each in [shutil.which("node")] if each]
+            return Program(found, (str(real),), tuple(map(str, [root, *runtime])))
+        version = version or self.default_version
+        if (package := install.package_at_hand(PACKAGE, version)) and (node := install.node_at_hand()):
+            return _cached(version, package, node)
+        return None
+
+    def probe(self, call: Call, start: Start) -> str:
+        """Asks pi what it resolved. It would lower the thinking level and send an unknown name as typed."""
+        asked = b'{"type":"get_state"}\n{"type":"get_available_models"}\n'
+        finished = start(replace(self._invocation(call, "--mode", "rpc", "--no-session"), stdin=asked))
+        answers = _answers(finished)
+        settings, state = call.arm.settings, answers["get_state"]
+        offered = [(model["provider"], model["id"]) for model in answers["get_available_models"]["models"]]
+        provider, model = state["model"]["provider"], state["model"]["id"]
+        if not (models := [name for owner, name in offered if owner == provider]):
+            raise Refusal(
+                f'pi has no key or login for the provider "{settings.provider}". '
+                f"Run `pi auth login {settings.provider}`, or set its key."
+            )
+        if model not in models:
+            raise Refusal(
+                f'the provider "{provider}" has no model "{settings.model}". {suggest(settings.model, models[:40])}'
+            )
+        if state["thinkingLevel"] != settings.thinking:
+            raise Refusal(
+                f'pi would run {model} with thinking "{state["thinkingLevel"]}", not "{settings.thinking}". '
+                "Choose a level that the model has, or declare its reasoning in models.json."
+            )
+        for name, subagent in settings.subagents.items():
+            if not any(subagent.model.split(":")[0].lower() in "/".join(each).lower() for each in offered):
+                raise Refusal(f'no provider has the model "{subagent.model}" of the subagent "{name}".')
+        return str(model)
+
+    def invoke(self, call: Call) -> Invocation:
+        return self._invocation(call, "-p", "--mode", "json", "--session-dir", str(call.room / "session"))
+
+    def invoke_judge(self, call: Call, schemas: Mapping[str, object], verdict: Path) -> Invocation:
+        """A call whose only tool writes its arguments, one for each metric, to the file `verdict`."""
+        invocation = self.invoke(call)
+        tool = _bundled(call, "verdict", {"metrics": schemas, "file": str(verdict)})
+        own = ["-e", tool, "--tools", "verdict", "--system-prompt", call.arm.files[SYSTEM].data.decode()]
+        return replace(invocation, argv=[*invocation.argv, *own])
+
+    def session(self, call: Call, finished: Finished) -> Path | None:
+        return min((call.room / "session").glob("*.jsonl"), default=None)
+
+    def secrets(self) -> Iterable[str]:
+        return home.secrets()
+
+    def _invocation(self, call: Call, *mode: str) -> Invocation:
+        arm, settings = call.arm, call.arm.settings
+        own = [str(call.extensions[each.name]) for each in settings.extensions if not each.nested]
+        nested = [str(call.extensions[each.name]) for each in settings.extensions if each.nested]
+        if settings.subagents:
+            own.append(_bundled(call, "confine", {"names": sorted(settings.subagents)}))
+        if settings.provider == "llama.cpp":
+            own.append("builtin:llama.cpp")
+        if settings.extensions and not arm.loads_context:
+            nested.append(_bundled(call, "no-context", {}))
+        skills = sorted({name.partition("/")[0] for name in arm.under(SKILLS)})
+        argv = [
+            *call.program.argv,
+            *mode,
+            *("--provider", settings.provider, "--model", settings.model, "--thinking", settings.thinking),
+            *("-a", "-ns", "-np", "-ne", *([] if arm.loads_context else ["-nc"])),
+            *(word for path in own for word in ("-e", path)),
+            *(word for name in skills for word in ("--skill", str(call.tree / ".pi/skills" / name))),
+        ]
+        env = {
+            "PI_CODING_AGENT_DIR": str(call.room / "agent"),
+            "PI_OFFLINE": "1",
+            # Each call has its own temporary folder, where Node would compile pi afresh.
+            "NODE_COMPILE_CACHE": str(install.cache() / "compiled"),
+        }
+        writable = home.make_home(call.room / "agent", call, nested)
+        return Invocation(argv, arm.files[PROMPT].data, env, home.provider_variables(call), writable)
+
+
+def _cached(version: str, package: Path, node: Path) -> Program:
+    entry = package / json.loads((package / "package.json").read_bytes())["bin"]["pi"]
+    return Program(version, (str(node), str(entry)), (str(node.parents[1]), str(package.parents[1])))
+
+
+def _bundled(call: Call, name: str, settings: object) -> str:
+    """One of the extensions beside this file, copied into the room with its settings on its first line."""
+    source = Path(__file__).with_name(f"{name}.js").read_text("utf-8")
+    path = call.room / f"{name}.js"
+    path.write_text(f"const settings = {json.dumps(settings)};\n{source}", "utf-8")
+    return os.fspath(path)
+
+
+def _answers(finished: Finished) -> dict[str, Any]:
+    try:
+        answers = {each.get("command"): each.get("data") for each in records(finished.stdout)}
+    except Refusal:
+        answers = {}
+    if not (answers.get("get_available_models") and (answers.get("get_state") or {}).get("model")):
+        raise Refusal(
+            f"pi does not start: {one_line(finished.complaint())} "
+            f"(Providers of your own are declared in {home.operator_home() / 'models.json'}.)"
+        )
+    return {str(command): data for command, data in answers.items()}

@@ -1,0 +1,108 @@
+"""pi's private agent directory: the operator's providers and logins, and nothing else of theirs."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from trysquare.agents.protocol import Call
+from trysquare.masking import looks_secret
+from trysquare.scenario.arm import SCRIPTED
+
+_JSON_PAIR = re.compile(r'"([^"\\]*)"\s*:\s*("(?:[^"\\]|\\.)*")')
+_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
+_NOT_SECRET = {"type", "accountId", "enterpriseUrl", "projectId", "email"}
+# A built-in provider's variables start with its name, except for these.
+_PREFIXES = {
+    "amazon": ("AWS",),
+    "github": ("COPILOT",),
+    "google": ("GOOGLE", "GEMINI", "GCLOUD"),
+    "huggingface": ("HF",),
+    "moonshotai": ("MOONSHOT",),
+    "vercel": ("AI_GATEWAY",),
+}
+
+
+def operator_home() -> Path:
+    return Path(os.environ.get("PI_CODING_AGENT_DIR") or "~/.pi/agent").expanduser().absolute()
+
+
+def make_home(home: Path, call: Call, nested: list[str]) -> list[str]:
+    """Fills a call's agent directory, and gives the operator's files that pi may write through it."""
+    settings = call.arm.settings
+    home.mkdir(exist_ok=True)
+    own = {
+        "defaultProvider": settings.provider,
+        "defaultModel": settings.model,
+        "defaultThinkingLevel": settings.thinking,
+        # These two are for the sessions that the agent starts, which do not get its flags.
+        "extensions": nested,
+        "skills": ["!*"],
+    }
+    (home / "settings.json").write_text(json.dumps(own))
+    if call.endpoint:
+        (home / "models.json").write_text(json.dumps(_scripted_models(call)))
+        return []
+    for name in ("models.json", "models-store.json"):
+        with suppress(FileNotFoundError):
+            shutil.copyfile(operator_home() / name, home / name)
+    if not (logins := (operator_home() / "auth.json").resolve()).exists():
+        return []
+    # pi locks the link's target and writes it in place, so a renewed login reaches the operator's file.
+    (home / "auth.json").symlink_to(logins)
+    return [str(logins)]
+
+
+def _scripted_models(call: Call) -> object:
+    settings = call.arm.settings
+    names = {
+        settings.model,
+        *(each.model.removeprefix(f"{SCRIPTED}/") for each in settings.subagents.values()),
+    }
+    levels = {"xhigh": "xhigh", "max": "max"}
+    models = [{"id": name, "reasoning": True, "thinkingLevelMap": levels} for name in sorted(names)]
+    provider = {
+        "baseUrl": f"{call.endpoint}/v1",
+        "api": "openai-completions",
+        "apiKey": "none",
+        "models": models,
+    }
+    return {"providers": {SCRIPTED: provider}}
+
+
+def provider_variables(call: Call) -> list[str]:
+    """The variables that the operator's files name, and those of the built-in providers in use."""
+    if call.endpoint:
+        return []
+    settings = call.arm.settings
+    providers = [settings.provider, *(each.model.partition("/")[0] for each in settings.subagents.values())]
+    families = {re.split(r"\W", provider)[0] for provider in providers}
+    prefixes = (prefix for family in families for prefix in _PREFIXES.get(family, (family.upper(),)))
+    named = (name for _, _, value in _entries() for name in _VARIABLE.findall(value))
+    return [*(f"{prefix}_*" for prefix in prefixes if prefix != "PI"), *named]
+
+
+def secrets() -> Iterator[str]:
+    for file, key, value in _entries():
+        if key not in _NOT_SECRET if file == "auth.json" else looks_secret(key):
+            yield from (os.environ.get(name, "") for name in _VARIABLE.findall(value))
+            if not value.startswith("!") and not _VARIABLE.fullmatch(value.removesuffix("}")):
+                yield from (value, value.removeprefix("Bearer ").replace("$$", "$"))
+        yield from re.findall(r"://[^/:@]*:([^/@]+)@", value) + re.findall(
+            r"[?&]\w*(?:key|token)=([^&]+)", value
+        )
+
+
+def _entries() -> Iterator[tuple[str, str, str]]:
+    """Each text value of the operator's files. Found by pattern: pi allows comments there, and JSON does not."""
+    for file in ("models.json", "auth.json", "mcp.json"):
+        with suppress(OSError):
+            for key, quoted in _JSON_PAIR.findall(
+                (operator_home() / file).read_text("utf-8", errors="replace")
+            ):
+                with suppress(ValueError):
+                    if file != "mcp.json" or not _VARIABLE.search(quoted):
+                        yield file, key, json.loads(quoted)

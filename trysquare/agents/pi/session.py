@@ -1,0 +1,81 @@
+"""pi's session file. Validators load this, so it needs the standard library only."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from trysquare.agents.transcript import Message, ToolUse, Transcript, amount, text_of
+from trysquare.usage import Usage
+
+_READERS = {"read", "grep", "find", "ls"}
+
+
+def read(records: Iterable[dict[str, Any]]) -> Transcript:
+    transcript = Transcript()
+    uses: dict[str, ToolUse] = {}
+    for record in records:
+        kind, message = record.get("type"), record.get("message", {})
+        if kind == "session":
+            transcript.cwd = str(record.get("cwd", ""))
+        elif kind == "thinking_level_change":
+            transcript.thinking = str(record["thinkingLevel"])
+        elif kind != "message":  # Compaction and cache warming report what they spent apart from messages.
+            transcript.usage += _usage(record.get("usage"))
+        elif message["role"] == "user":
+            transcript.events.append(Message("user", text_of(message["content"])))
+        elif message["role"] == "assistant":
+            _read_reply(message, transcript, uses)
+        elif message["role"] == "toolResult":
+            transcript.usage += _nested_usage(message)
+            if use := uses.get(message.get("toolCallId")):
+                use.failed, use.result = bool(message.get("isError")), text_of(message.get("content"))
+    return transcript
+
+
+def _read_reply(message: dict[str, Any], transcript: Transcript, uses: dict[str, ToolUse]) -> None:
+    usage, stop = _usage(message.get("usage")), message.get("stopReason")
+    # A reply that follows an error is pi's retry. A reply with no tokens is not a turn.
+    transcript.usage += replace(usage, turns=int(usage.tokens > 0), retries=int(transcript.error is not None))
+    failed = stop in ("error", "aborted") or not (usage.tokens or message["content"])
+    transcript.error = str(message.get("errorMessage") or f"an empty reply ({stop})") if failed else None
+    transcript.cut = stop == "length"
+    if failed:
+        return
+    if model := message.get("responseModel") or message.get("model"):
+        transcript.provider, transcript.model = str(message.get("provider")), str(model)
+    transcript.response = text_of(message["content"]) or transcript.response
+    for block in message["content"]:
+        if block["type"] == "text":
+            transcript.events.append(Message("assistant", str(block["text"])))
+        elif block["type"] == "thinking":
+            transcript.events.append(Message("thinking", str(block["thinking"])))
+        elif block["type"] == "toolCall":
+            use = uses[block.get("id")] = tool_use(str(block["name"]), dict(block.get("arguments") or {}))
+            transcript.events.append(use)
+
+
+def tool_use(name: str, arguments: dict[str, Any]) -> ToolUse:
+    if name == "bash":
+        return ToolUse(name, arguments, shell=str(arguments.get("command", "")))
+    if name in ("write", "edit"):
+        return ToolUse(name, arguments, writes=(str(arguments.get("path", "")).removeprefix("@"),))
+    return ToolUse(name, arguments, writes=() if name in _READERS else None)
+
+
+def _usage(reported: Any) -> Usage:
+    if not reported:
+        return Usage()
+    cost = reported.get("cost")
+    tokens = (
+        int(amount(reported.get(key))) for key in ("input", "output", "cacheRead", "cacheWrite", "turns")
+    )
+    return replace(Usage(*tokens), cost=amount(cost.get("total") if isinstance(cost, dict) else cost))
+
+
+def _nested_usage(result: dict[str, Any]) -> Usage:
+    """What a tool spent on models: in pi's own field, or in its details, as the subagent example has it."""
+    details = result.get("details")
+    if result.get("usage") or not isinstance(details, dict) or not isinstance(details.get("results"), list):
+        return _usage(result.get("usage"))
+    reported = (each.get("usage") for each in details["results"] if isinstance(each, dict))
+    return sum((_usage(usage) for usage in reported if isinstance(usage, dict)), Usage())

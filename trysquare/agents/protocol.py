@@ -1,0 +1,84 @@
+"""What the harness needs from an agent."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Protocol
+
+from trysquare.process.supervisor import Finished
+from trysquare.scenario.arm import Arm, Blob
+from trysquare.text import Say
+
+
+@dataclass(frozen=True)
+class Program:
+    """An installed agent: the words that start it, and the folders that a sandbox must show for that."""
+
+    version: str
+    argv: tuple[str, ...] = ()
+    folders: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Call:
+    """One start of an agent. `room` is its own folder, which holds `tree` and is removed afterwards."""
+
+    arm: Arm
+    program: Program
+    room: Path
+    extensions: Mapping[str, Path] = field(default_factory=dict)
+    """The entry of each of the arm's extensions, by name."""
+    endpoint: str | None = None
+    """The scripted provider's base URL, when the arm uses it. The operator's logins are then left out."""
+
+    @property
+    def tree(self) -> Path:
+        return self.room / "repo"
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """How to start a call in its tree, and what it needs from outside its room."""
+
+    argv: Sequence[str]
+    stdin: bytes
+    env: Mapping[str, str] = field(default_factory=dict)
+    variables: Sequence[str] = ()
+    """Patterns for the operator's variables that reach the provider. They pass `steering` and a sandbox."""
+    writable: Sequence[str] = ()
+
+    def needs(self, variable: str) -> bool:
+        return any(fnmatchcase(variable, pattern) for pattern in self.variables)
+
+
+Start = Callable[[Invocation], Finished]
+
+
+class Agent(Protocol):
+    default_version: str
+    steering: tuple[str, ...]
+    """Prefixes of the variables that would let the operator's shell steer a run."""
+    context_files: tuple[str, ...]
+    """The files that it reads as context, in the tree and in the folders above."""
+
+    def check_arm(self, arm: Arm) -> None:
+        """Refuses what it cannot honour."""
+
+    def injects(self, arm: Arm) -> dict[str, Blob | None]:
+        """The files to put in the tree. None removes one that would take their place."""
+
+    def locate(self, version: str | None, say: Say) -> Program:
+        """The agent at that version, installed if need be."""
+
+    def probe(self, call: Call, start: Start) -> str | None:
+        """Refuses, for free, a provider, model or level that would not be honoured. Gives the model, if known."""
+
+    def invoke(self, call: Call) -> Invocation:
+        """Prepares the call's room and says how to start it."""
+
+    def session(self, call: Call, finished: Finished) -> Path | None:
+        """The file to archive once a call has ended, from which its outcome is read."""
+
+    def secrets(self) -> Iterable[str]:
+        """The operator's keys and logins for this agent."""

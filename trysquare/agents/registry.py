@@ -1,0 +1,18 @@
+"""The agents, by the names that scenarios use."""
+
+from typing import Final
+
+from trysquare import masking
+from trysquare.agents.command.agent import Command
+from trysquare.agents.pi.agent import Pi
+from trysquare.agents.protocol import Agent
+from trysquare.masking import Secrets
+
+JUDGE = Pi()
+JUDGE_NAME: Final = "pi"
+AGENTS: dict[str, Agent] = {"pi": JUDGE, "command": Command()}
+
+
+def known_secrets() -> Secrets:
+    """Every key on this machine that an agent could print: read again each time, since logins are renewed."""
+    return Secrets.of([*masking.in_environment(), *(key for a in AGENTS.values() for key in a.secrets())])

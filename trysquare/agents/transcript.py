@@ -1,0 +1,84 @@
+"""A session in terms common to all agents. Validators load this, so it needs the standard library only."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trysquare import limits
+from trysquare.errors import Refusal
+from trysquare.usage import Usage
+
+
+@dataclass(frozen=True)
+class Message:
+    """`role` is user, assistant or thinking; or raw, for a record that is shown as it is."""
+
+    role: str
+    text: str
+
+
+@dataclass
+class ToolUse:
+    """What it wrote is told by `writes` or by `shell`, the command line; with neither, it is unknown."""
+
+    name: str
+    arguments: dict[str, Any]
+    writes: tuple[str, ...] | None = None
+    shell: str | None = None
+    failed: bool = False
+    result: str = ""
+
+
+@dataclass
+class Transcript:
+    """`error` is the provider's, when the session ends on one. `cut` is an end for lack of tokens."""
+
+    usage: Usage = field(default_factory=Usage)
+    events: list[Message | ToolUse] = field(default_factory=list)
+    response: str = ""
+    error: str | None = None
+    cut: bool = False
+    lists_tools: bool = True
+    cwd: str = ""
+    provider: str | None = None
+    model: str | None = None
+    thinking: str | None = None
+
+    @property
+    def tool_uses(self) -> list[ToolUse]:
+        return [event for event in self.events if isinstance(event, ToolUse)]
+
+
+def records(path: Path) -> Iterator[dict[str, Any]]:
+    """The objects of a JSON Lines file, a line in memory at a time. Only the last line may be cut."""
+    with path.open("rb") as file:
+        for number, line in enumerate(iter(lambda: file.readline(limits.LINE + 1), b""), 1):
+            if len(line) > limits.LINE:
+                raise Refusal(limits.exceeded(f"line {number} of {path.name}", limits.LINE))
+            try:
+                record = json.loads(line.decode("utf-8-sig", errors="replace"))
+            except (ValueError, RecursionError):
+                record = None
+            if isinstance(record, dict):
+                yield record
+            elif line.strip() and line.endswith(b"\n"):
+                raise Refusal(f"{path.name} is damaged: line {number} is not a JSON object")
+
+
+def amount(value: object) -> float:
+    """A count or price as an agent reports it. Absent is zero; anything else that is no amount is damage."""
+    if value is None:
+        return 0
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise ValueError(f"{value!r} is not an amount")
+    return value
+
+
+def text_of(content: Any) -> str:
+    """The text of a message whose content is a string or a list of typed blocks."""
+    if isinstance(content, str):
+        return content
+    return "\n".join(block["text"] for block in content or () if isinstance(block.get("text"), str))

@@ -1,0 +1,149 @@
+"""Running the agent's code: its tests, and probes. In a sandboxed matrix it is confined here too."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from trysquare.assay.metric import CannotJudge, Metric, ProbeTimeout
+
+_KEPT_OUTPUT = 4 * 1024 * 1024
+_NO_TESTS = re.compile(
+    r"^Ran 0 tests|no tests ran|No test files? found|No tests found|^(?:#|\u2139) tests 0$|^\s*0 passing",
+    re.I | re.M,
+)
+_SOME_TESTS = re.compile(r"\b[1-9]\d* (?:passed|failed|passing|failing)\b|^Ran [1-9]|^(?:ok|FAIL)\s", re.M)
+_NONE_IN_PART = re.compile(r"\[no test files\]|^running 0 tests", re.M)
+_NO_SCRIPT = re.compile(
+    r"Missing script|: can't open file|^\S*python[\d.]*: No module named|No rule to make target", re.M
+)
+_SUMMARY = re.compile(
+    r"^.*(?:\b\d+ (?:passed|failed|errors?|passing|failing)\b|^Ran \d+|^OK\b|^FAILED \(|^\S (?:pass|fail) \d).*$",
+    re.M,
+)
+_ADVICE = "If an agent can cause this, catch CannotJudge and return Metric.unjudged(str(error)) or False."
+
+Command = str | Sequence[str]
+Sandbox = Mapping[str, Any] | None
+
+
+def run_tests(
+    tree: Path, prepare: Sequence[Command], command: Command, timeout: float, sandbox: Sandbox
+) -> Metric:
+    try:
+        for step in prepare:
+            status, out, err = _run(step, tree, timeout, sandbox)
+            if status:
+                raise CannotJudge(f"`{_shown(step)}` failed before the tests: {_last_line(out + err)}")
+        status, out, err = _run(command, tree, timeout, sandbox)
+        output = re.sub(r"\x1b\[[\d;]*m", "", f"{out}\n{err}")
+        if not _SOME_TESTS.search(output):
+            lost = [word for word in _words(command)[1:] if _is_missing_script(tree, word, output)]
+            if status and (status in (126, 127) or lost or _NO_SCRIPT.search(output)):
+                raise CannotJudge(f"`{_shown(command)}` could not start: {_last_line(output)}")
+            if _NO_TESTS.search(output) or (status == 0 and _NONE_IN_PART.search(output)):
+                raise CannotJudge(f"`{_shown(command)}` collected no test")
+    except CannotJudge as error:
+        raise CannotJudge(f"{str(error).rstrip('.')}. {_ADVICE}") from None
+    summary = "; ".join(line.strip("= ") for line in _SUMMARY.findall(output)[-2:]) or _last_line(output)
+    # Without the timing, scoring a run again gives the same row.
+    return Metric(status == 0, re.sub(r" in [\d.]+ ?m?s( \([\d:]+\))?| \(\d+m?s\)", "", summary))
+
+
+def run_probe(
+    tree: Path,
+    command: Command,
+    write: Mapping[str, str],
+    append: Mapping[str, str],
+    drop: str | None,
+    timeout: float,
+    sandbox: Sandbox,
+) -> Any:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        copy = shutil.copytree(tree, Path(folder).resolve() / "repo", symlinks=True)
+        for path in sorted(copy.glob(drop), reverse=True) if drop else ():
+            _inside(copy, path.parent)
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+        for name, text in write.items():
+            _inside(copy, copy / name).parent.mkdir(parents=True, exist_ok=True)
+            (copy / name).write_bytes(text.encode())
+        for name, text in append.items():
+            if not _inside(copy, copy / name).is_file():
+                raise CannotJudge(f"the probe appends to {name}, which the tree does not have")
+            with (copy / name).open("ab") as file:
+                file.write(text.encode())
+        _, out, err = _run(command, copy, timeout, sandbox)
+    # The agent's code may print too, so the last line is tried when the whole is not JSON.
+    for candidate in (out, out.strip().rpartition("\n")[2]):
+        with suppress(ValueError):
+            return json.loads(candidate)
+    raise CannotJudge(f"the probe printed no JSON: {_last_line(err or out)}")
+
+
+def _inside(tree: Path, path: Path) -> Path:
+    if not path.resolve().is_relative_to(tree):
+        raise CannotJudge(f"the probe's path {path.name} leads out of the tree")
+    return path
+
+
+def _run(command: Command, tree: Path, timeout: float, sandbox: Sandbox) -> tuple[int, str, str]:
+    argv, env = _words(command), None
+    if sandbox:
+        argv = [*sandbox["prefix"], "--bind", str(tree), str(tree), "--", "env", *argv]
+        env = {name: os.environ[name] for name in sandbox["variables"] if name in os.environ} | sandbox["env"]
+    # Files, not pipes: a child that outlives the command would hold a pipe open.
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        try:
+            process = subprocess.Popen(
+                argv,
+                cwd=tree,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise CannotJudge(f"`{argv[0]}` could not start: {error.strerror}") from None
+        try:
+            status = process.wait(timeout)
+        except subprocess.TimeoutExpired:
+            raise ProbeTimeout(f"`{_shown(command)}` did not finish in {timeout:g} s") from None
+        finally:
+            with suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        for file in (out, err):
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _KEPT_OUTPUT))
+        return status, out.read().decode(errors="replace"), err.read().decode(errors="replace")
+
+
+def _is_missing_script(tree: Path, word: str, output: str) -> bool:
+    return (
+        bool(re.fullmatch(r"[\w./-]+\.\w+", word))
+        and not (tree / word).exists()
+        and any(
+            word in line and re.search(r"No such file|not found|Cannot find|cannot open|Could not find", line)
+            for line in output.splitlines()
+        )
+    )
+
+
+def _words(command: Command) -> list[str]:
+    return shlex.split(command) if isinstance(command, str) else list(map(str, command))
+
+
+def _shown(command: Command) -> str:
+    return " ".join(shlex.join(_words(command)).split())[:200]
+
+
+def _last_line(output: str) -> str:
+    return output.strip().rpartition("\n")[2][-300:]

@@ -1,0 +1,40 @@
+"""What a validator answers, and how it says that it cannot."""
+
+from __future__ import annotations
+
+
+class CannotJudge(Exception):
+    """The run cannot be scored. It is then invalid, never false."""
+
+
+class ProbeTimeout(CannotJudge):
+    """A probe did not finish in time."""
+
+
+class Metric:
+    """A value with its reason. It is as true as its value."""
+
+    __slots__ = ("judged", "reason", "value")
+
+    def __init__(self, value: object, reason: str = "") -> None:
+        self.value, self.reason, self.judged = value, reason, True
+
+    @classmethod
+    def unjudged(cls, reason: str) -> Metric:
+        """No answer: the run leaves this metric's sample, and stays in the others."""
+        metric = cls(None, reason)
+        metric.judged = False
+        return metric
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Metric):
+            return NotImplemented
+        return (self.value, self.reason, self.judged) == (other.value, other.reason, other.judged)
+
+    def __repr__(self) -> str:
+        return (
+            f"Metric({self.value!r}, {self.reason!r})" if self.judged else f"Metric.unjudged({self.reason!r})"
+        )

@@ -1,0 +1,224 @@
+"""One run, as a validator sees it."""
+
+from __future__ import annotations
+
+import os
+
+from trysquare.assay.metric import CannotJudge, Metric
+from trysquare.assay.tools import ToolCall, tool_call
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+    from pathlib import Path
+    from typing import Any
+
+    from trysquare.agents.transcript import Transcript
+
+
+class Assay:
+    """Reads a context, given as a mapping or as its file. A part that is missing raises `CannotJudge`."""
+
+    def __init__(self, context: Mapping[str, Any] | str | os.PathLike[str]) -> None:
+        if isinstance(context, str | os.PathLike):
+            import json
+
+            with open(context, "rb") as file:
+                context = json.load(file)
+        self.context: Mapping[str, Any] = context
+        self._parts: dict[str, Any] = {}
+
+    @classmethod
+    def fake(cls, **parts: Any) -> Assay:
+        """For a validator's own tests: answers only the parts given, each under its member's name."""
+        if unknown := [name for name in parts if name.startswith("_") or not hasattr(cls, name)]:
+            raise TypeError(f"Assay has no part named {unknown[0]}")
+        run = cls({})
+        run._parts = parts
+        return run
+
+    @property
+    def repo(self) -> Path:
+        """This validator's own copy of the tree as the agent left it."""
+        return _path(self._part("repo"))
+
+    @property
+    def etalon(self) -> str:
+        """The etalon's tag or commit id."""
+        return str(self._part("etalon", lambda: self._key("etalon")["tag"]))
+
+    @property
+    def prompt(self) -> str:
+        """What the agent was asked."""
+        return str(self._part("prompt", lambda: self._text("prompt")))
+
+    @property
+    def response(self) -> str:
+        """The agent's last message."""
+        return str(self._part("response", lambda: self._text("response")))
+
+    @property
+    def declared(self) -> tuple[str, ...]:
+        """The metrics that this validator must give."""
+        return tuple(self._part("declared"))
+
+    @property
+    def files_at_etalon(self) -> list[str]:
+        """The paths that the etalon tracks."""
+        return list(self._part("files_at_etalon", lambda: self._key("files")))
+
+    @property
+    def touched(self) -> frozenset[str]:
+        """The paths that the agent added, changed or removed."""
+        return frozenset(self._part("touched"))
+
+    @property
+    def artefacts(self) -> frozenset[str]:
+        """The touched paths that match the task's `artefacts`."""
+        from fnmatch import fnmatchcase
+
+        def matching() -> list[str]:
+            patterns = [pattern.rstrip("/") for pattern in self.context.get("artefacts", ())]
+            return [
+                path
+                for path in self.touched
+                if any(
+                    fnmatchcase(part, pattern) for part in (path, *path.split("/")) for pattern in patterns
+                )
+            ]
+
+        return frozenset(self._part("artefacts", matching))
+
+    @property
+    def given(self) -> frozenset[str]:
+        """The paths that a `files` brick put in the tree."""
+        return frozenset(
+            self._part("given", lambda: self.context.get("given", ()) if self.context else self._key("given"))
+        )
+
+    @property
+    def task(self) -> str | None:
+        """The task's name, or None in a scenario with no `[tasks]`."""
+        name: str | None = self._part("task", lambda: self.context.get("task"))
+        return name
+
+    @property
+    def data(self) -> dict[str, Any]:
+        """The task's `data` table."""
+        return dict(self._part("data"))
+
+    @property
+    def skills(self) -> Path:
+        """The folder of the cell's skills. It does not exist when the cell has none."""
+        return _path(self._part("skills"))
+
+    @property
+    def skills_expanded(self) -> tuple[str, ...]:
+        """The skills that were expanded into a user message, in order."""
+        import re
+
+        def expanded() -> list[str]:
+            said = (
+                getattr(each, "text", "")
+                for each in self._session().events
+                if getattr(each, "role", "") == "user"
+            )
+            return [name for text in said for name in re.findall(r'<skill name="([^"]+)"', text)]
+
+        return tuple(self._part("skills_expanded", expanded))
+
+    def tests(self, timeout: float = 300) -> Metric:
+        """Runs `prepare`, then `test_command`: true or false, with the runner's summary as the reason."""
+        from trysquare.assay.commands import run_tests
+
+        def run() -> Metric:
+            command, prepare = self._key("test_command"), self.context.get("prepare", ())
+            return run_tests(self.repo, prepare, command, timeout, self.context.get("sandbox"))
+
+        result = self._part("tests", run)
+        return result if isinstance(result, Metric) else Metric(result)
+
+    def probe(
+        self,
+        command: Sequence[str],
+        write: Mapping[str, str] | None = None,
+        append: Mapping[str, str] | None = None,
+        drop: str | None = None,
+        timeout: float = 30,
+    ) -> Any:
+        """In a copy of the tree: deletes the glob `drop`, writes, appends, runs, and returns the JSON printed."""
+        from trysquare.assay.commands import run_probe
+
+        if "probe" in self._parts:
+            return self._parts["probe"]
+        return run_probe(
+            self.repo, command, write or {}, append or {}, drop, timeout, self.context.get("sandbox")
+        )
+
+    def sources_at_etalon(self, pattern: str, exclude: str | None = None) -> str:
+        """The text of the etalon's files that match, in order of their paths, joined by newlines."""
+        from fnmatch import fnmatchcase
+
+        def matches(path: str, glob: str) -> bool:
+            names = (path, path.rpartition("/")[2])
+            return any(fnmatchcase(name, each) for name in names for each in (glob, glob.replace("**/", "")))
+
+        if "sources_at_etalon" in self._parts:
+            return str(self._parts["sources_at_etalon"])
+        root = _path(self._key("etalon")["checkout"])
+        names = [
+            n for n in self.files_at_etalon if matches(n, pattern) and not (exclude and matches(n, exclude))
+        ]
+        paths = (root / name for name in sorted(names))
+        return "\n".join(path.read_text("utf-8", errors="replace") for path in paths if path.is_file())
+
+    def tool_calls(self) -> list[ToolCall]:
+        """The kept attempt's tool calls, in order."""
+
+        def read() -> list[ToolCall]:
+            session = self._session()
+            if not session.lists_tools:
+                raise CannotJudge("this agent does not report its tool calls")
+            return [tool_call(use, session.cwd) for use in session.tool_uses]
+
+        return list(self._part("tool_calls", read))
+
+    def first_write(self, path: str | os.PathLike[str]) -> int | None:
+        """The index in `tool_calls()` of the first call that wrote a file, or None."""
+        index: int | None = self._parts.get("first_write")
+        if "first_write" in self._parts:
+            return index
+        return next((index for index, call in enumerate(self.tool_calls()) if call.wrote(path)), None)
+
+    def _part(self, name: str, read: Callable[[], Any] | None = None) -> Any:
+        if name not in self._parts:
+            self._parts[name] = read() if read else self._key(name)
+        return self._parts[name]
+
+    def _key(self, key: str) -> Any:
+        if self.context.get(key) is None:
+            raise CannotJudge(f'the context has no "{key}"')
+        return self.context[key]
+
+    def _text(self, key: str) -> str:
+        try:
+            return _path(self._key(key)).read_bytes().decode(errors="replace")
+        except OSError as error:
+            raise CannotJudge(f'the context\'s "{key}" cannot be read: {error.strerror}') from None
+
+    def _session(self) -> Transcript:
+        from trysquare.agents.sessions import read_session
+        from trysquare.errors import Refusal
+
+        if not (sessions := sorted(_path(self._key("session")).glob("*.jsonl"))):
+            raise CannotJudge('the context\'s "session" holds no session')
+        try:
+            return read_session(sessions[-1])
+        except Refusal as error:
+            raise CannotJudge(str(error)) from None
+
+
+def _path(name: str) -> Path:
+    from pathlib import Path
+
+    return Path(name)
