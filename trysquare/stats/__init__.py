@@ -1,0 +1,1 @@
+"""Resampling, verdicts and power: arrays in, numbers out."""

@@ -1,0 +1,130 @@
+"""Gaps, their intervals, and the two states of a verdict."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+from typing import Literal
+
+import numpy as np
+
+from trysquare.stats.resample import Floats, Resampling, Statistic, bounds, summarise
+
+FEWEST_RUNS = 4
+FEWEST_RUNS_A_TASK = 2
+FEWEST_TASKS = 10
+Z = NormalDist().inv_cdf(0.975)
+
+ByTask = Sequence[Sequence[float]]
+"""A cell's values: for each task, those of its runs in repetition order."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Without an interval, `reason` says why there is none."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+    p: float | None = None
+    reason: str = ""
+
+    @property
+    def established(self) -> bool:
+        """An interval that touches zero does not exclude it."""
+        return self.low is not None and self.high is not None and not self.low <= 0 <= self.high
+
+
+def level(cell: ByTask, statistic: Statistic, resampling: Resampling) -> Estimate | None:
+    """The mean over tasks of a cell's statistic."""
+    samples = [np.asarray(values, dtype=float) for values in cell if len(values)]
+    if not samples:
+        return None
+    value = float(np.mean([summarise(sample, statistic) for sample in samples]))
+    if sum(map(len, samples)) < FEWEST_RUNS or min(map(len, samples)) < FEWEST_RUNS_A_TASK:
+        return Estimate(value)
+    draws = resampling.of(samples, statistic, fewer=int(len(samples) > 1))
+    return Estimate(value, *bounds(np.mean(draws, axis=0)))
+
+
+def gap(
+    reference: ByTask,
+    cell: ByTask,
+    statistic: Statistic,
+    resampling: Resampling,
+    over: Literal["runs", "tasks"] = "runs",
+) -> Estimate | None:
+    """The mean over tasks of the cell's statistic less the reference's. None when no task has both."""
+    pairs = [
+        (np.asarray(before, dtype=float), np.asarray(after, dtype=float))
+        for before, after in zip(reference, cell, strict=True)
+        if len(before) and len(after)
+    ]
+    if not pairs:
+        return None
+    samples = [sample for pair in pairs for sample in pair]
+    # Sums of floats that should cancel leave dust, and dust must not count as excluding zero.
+    dust = 1e-13 * max(float(np.abs(sample).max()) for sample in samples)
+    gaps = np.array([summarise(after, statistic) - summarise(before, statistic) for before, after in pairs])
+    value = float(gaps.mean()) if abs(gaps.mean()) > dust else 0.0
+    if reason := _too_few(reference, cell, len(pairs), over):
+        return Estimate(value, reason=reason)
+    if over == "tasks":
+        draws = _widened(resampling.of([gaps], "mean", fewer=1)[0], value, len(gaps) - 1)
+        orderings = 2 ** len(gaps)
+    else:
+        draws = _within_tasks(samples, statistic, resampling, value)
+        orderings = math.prod(math.comb(len(before) + len(after), len(after)) for before, after in pairs)
+    draws = np.where(np.abs(draws) > dust, draws, 0.0)
+    if statistic == "mean" and all(((sample == 0) | (sample == 1)).all() for sample in samples):
+        draws = draws.clip(-1, 1)
+    smaller_side = min(np.count_nonzero(draws <= 0), np.count_nonzero(draws >= 0)) / len(draws)
+    p = min(1.0, max(2 * smaller_side, 2 / orderings, 2 / (len(draws) + 1)))
+    return replace(Estimate(value, *bounds(draws)), p=float(p))
+
+
+def holm(raw: Sequence[float]) -> list[float]:
+    adjusted, highest = [0.0] * len(raw), 0.0
+    for rank, index in enumerate(sorted(range(len(raw)), key=raw.__getitem__)):
+        adjusted[index] = highest = min(1.0, max(highest, (len(raw) - rank) * raw[index]))
+    return adjusted
+
+
+def _too_few(reference: ByTask, cell: ByTask, paired: int, over: str) -> str:
+    if min(sum(map(len, reference)), sum(map(len, cell))) < FEWEST_RUNS:
+        return f"fewer than {FEWEST_RUNS} runs on a side"
+    if over == "tasks":
+        return f"fewer than {FEWEST_TASKS} tasks have runs on both sides" if paired < FEWEST_TASKS else ""
+    if min(len(values) for values in (*reference, *cell)) < FEWEST_RUNS_A_TASK:
+        return f"fewer than {FEWEST_RUNS_A_TASK} runs of a task on a side"
+    return ""
+
+
+def _within_tasks(
+    samples: Sequence[Floats], statistic: Statistic, resampling: Resampling, value: float
+) -> Floats:
+    """`samples` alternate between the reference and the cell."""
+    if len(samples) == 2:
+        before, after = resampling.of(samples, statistic)
+        return after - before
+    # Drawing n of n runs understates a small sample's spread by (n-1)/n. Drawing n-1 does not.
+    drawn = np.array(resampling.of(samples, statistic, fewer=1))
+    draws: Floats = (drawn[1::2] - drawn[::2]).mean(axis=0)
+    variances = drawn.var(axis=1)
+    if not variances.any():
+        return draws
+    shares = variances / variances.sum()
+    freedom = 1 / float((shares**2 / [len(sample) - 1 for sample in samples]).sum())
+    return _widened(draws, float(draws.mean()), freedom) + (value - float(draws.mean()))
+
+
+def _widened(draws: Floats, centre: float, freedom: float) -> Floats:
+    """Stretched as Student's t stretches a normal interval, since the spread is itself an estimate."""
+    terms = (
+        (Z**2 + 1) / 4,
+        (5 * Z**4 + 16 * Z**2 + 3) / 96,
+        (3 * Z**6 + 19 * Z**4 + 17 * Z**2 - 15) / 384,
+        (79 * Z**8 + 776 * Z**6 + 1482 * Z**4 - 1920 * Z**2 - 945) / 92160,
+    )
+    t_over_z = 1 + sum(term / freedom**power for power, term in enumerate(terms, 1))
+    return centre + (draws - centre) * t_over_z
