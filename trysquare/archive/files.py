@@ -1,0 +1,73 @@
+"""Whole files or none, and JSON as the archive spells it."""
+
+import json
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from trysquare.errors import Refusal
+from trysquare.text import read_text
+
+AnyRecord = TypeVar("AnyRecord", bound=BaseModel)
+PARTIAL = ".partial"
+_LARGEST = 2**31
+
+
+def write(path: Path, data: bytes) -> None:
+    """Through a neighbour that is renamed over the target. A file that is already right is left alone."""
+    with suppress(FileNotFoundError):
+        if path.stat().st_size == len(data) and path.read_bytes() == data:
+            return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    neighbour = path.with_name(f".{os.getpid()}-{threading.get_ident()}{PARTIAL}")
+    try:
+        with neighbour.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        neighbour.replace(path)
+    except BaseException:
+        neighbour.unlink(missing_ok=True)
+        raise
+
+
+def read_folder(folder: Path) -> dict[str, bytes]:
+    paths = (path for path in folder.rglob("*") if path.is_file() and path.suffix != PARTIAL)
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def encode(text: str) -> bytes:
+    """A lone surrogate, which agents and file names can hold, becomes its JSON escape."""
+    return text.encode(errors="backslashreplace")
+
+
+def to_json(value: object) -> bytes:
+    plain = value.model_dump() if isinstance(value, BaseModel) else value
+    return encode(json.dumps(plain, indent=2, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path, _LARGEST))
+    except (ValueError, RecursionError) as error:
+        raise damaged(path, f"not valid JSON: {error}") from None
+
+
+def read_record(path: Path, kind: type[AnyRecord]) -> AnyRecord:
+    return as_record(read_json(path), kind, path)
+
+
+def as_record(value: object, kind: type[AnyRecord], path: Path) -> AnyRecord:
+    try:
+        return kind.model_validate(value)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise damaged(path, f"{'.'.join(map(str, first['loc'])) or 'its content'}: {first['msg']}") from None
+
+
+def damaged(path: Path, how: str) -> Refusal:
+    return Refusal(f"{path} is damaged ({how}). Restore it from git.")

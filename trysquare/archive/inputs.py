@@ -1,0 +1,111 @@
+"""`inputs/`: the scenario and all that reached the agent, so that a matrix's folder stands alone."""
+
+from collections.abc import Iterable
+
+from trysquare.archive import layout
+from trysquare.archive.files import to_json
+from trysquare.archive.matrix import Matrix
+from trysquare.archive.records import ArmRecord, Design, Scorer
+from trysquare.archive.store import Store
+from trysquare.masking import Secrets
+from trysquare.scenario.arm import Arm
+from trysquare.scenario.load import Scenario
+from trysquare.text import read_text
+
+
+def design_of(scenario: Scenario) -> Design:
+    verdict, defaults = scenario.verdict, scenario.config.defaults
+    return Design(
+        title=scenario.title,
+        cells=scenario.cells,
+        validators=[
+            Scorer(
+                name=v.name,
+                mode=v.mode,
+                metrics=[*v.metrics],
+                pieces=[*v.pieces],
+                provider=v.provider,
+                model=v.model,
+            )
+            for v in scenario.validators
+        ],
+        criterion=verdict.criterion,
+        reference=scenario.reference,
+        validity=verdict.validity,
+        draws=verdict.draws or defaults.draws,
+        seed=defaults.seed if verdict.seed is None else verdict.seed,
+        over=verdict.over,
+    )
+
+
+def keep_design(store: Store, scenario: Scenario, secrets: Secrets) -> None:
+    """The scenario file is kept only while it describes the cells that were measured."""
+    matrix, design = store.matrix, design_of(scenario)
+    if matrix.design and design.reference not in matrix.cells:  # A smaller matrix, from before that cell.
+        design = design.but(reference=matrix.design.reference)
+    files = {
+        layout.DESIGN: to_json(design),
+        layout.HYPOTHESIS: scenario.hypothesis.encode() or None,
+    }
+    if not any(
+        changes(matrix, arm.pinned_like(matrix.arms[arm.key].settings))
+        for arm in scenario.arms
+        if arm.key in matrix.arms
+    ):
+        files[layout.SCENARIO] = read_text(scenario.path).encode()
+    if matrix.design and matrix.design != design:
+        store.unpublish()
+    store.write({name: data and secrets.mask(data) for name, data in files.items()})
+
+
+def keep_validators(store: Store, scenario: Scenario, secrets: Secrets, modes: Iterable[str]) -> None:
+    for validator in scenario.of_mode(*modes):
+        files = {name: blob.data for name, blob in validator.files.items()}
+        if validator.rubric:
+            files["rubric.md"] = validator.rubric.encode()
+        masked = {name: secrets.mask(data) for name, data in files.items()}
+        store.replace_folder(f"{layout.VALIDATORS}/{validator.name}", masked)
+
+
+def keep_arm(store: Store, arm: Arm, secrets: Secrets) -> None:
+    record = ArmRecord(
+        cell=arm.cell,
+        task=arm.task,
+        settings=arm.settings,
+        parts=arm.parts,
+        files=sorted(arm.files),
+        executable=sorted(name for name, blob in arm.files.items() if blob.executable),
+    )
+    files = {name: secrets.mask(blob.data) for name, blob in arm.files.items()}
+    store.replace_folder(layout.arm_folder(arm.cell, arm.task), files | {"arm.json": to_json(record)})
+
+
+def changes(matrix: Matrix, arm: Arm) -> list[str]:
+    """How an arm differs from what the matrix measured under its name. An absent digest is not a change."""
+    recorded = matrix.ledger.digest_of(arm.key)
+    if recorded is None:
+        before = {"etalon commit": matrix.commit(arm.cell, arm.task) or arm.settings.commit}
+        before = arm.parts | before | _as_run(matrix, arm)
+    elif recorded == arm.digest:
+        return []
+    else:
+        before = matrix.arms[arm.key].parts if arm.key in matrix.arms else arm.parts
+    found = []
+    for name in dict.fromkeys([*arm.parts, *before]):
+        old, new = before.get(name, ""), arm.parts.get(name, "")
+        if old != new and name in arm.files:
+            found.append(f"{arm.files[name].origin or f'its inline {name}'} {'changed' if old else 'is new'}")
+        elif old != new:
+            found.append(
+                f"its {name} was {old or 'unset'} and is {new or 'unset'}"
+                if name in arm.parts
+                else f"its {name} is gone"
+            )
+    return found or (["what it gives the agent changed"] if recorded else [])
+
+
+def _as_run(matrix: Matrix, arm: Arm) -> dict[str, str]:
+    """The little that a format-0 run recorded of its set-up."""
+    run = next((row.id for row in matrix.rows.values() if row.arm == arm.key and row.is_result), None)
+    recorded = matrix.configuration(run).model_dump() if run else {}
+    return {key: recorded[key] for key in ("provider", "model", "thinking") if recorded.get(key)}

@@ -1,0 +1,201 @@
+"""A matrix as it stands on disk. Reading it writes nothing and needs no lock."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from trysquare.archive import layout
+from trysquare.archive.files import as_record, damaged, read_json, read_record
+from trysquare.archive.records import (
+    FORMAT,
+    ArmRecord,
+    Configuration,
+    Design,
+    Layout,
+    Ledger,
+    Row,
+    Run,
+    State,
+)
+from trysquare.errors import Refusal
+from trysquare.scenario.arm import Arm, Blob, arm_key
+from trysquare.text import read_text, slug
+
+DONE = "done.json"
+HELD = "held.json"
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """`rows` are in plan order, and are the truth: the ledger's states are derived from them."""
+
+    path: Path
+    ledger: Ledger
+    rows: dict[str, Row]
+
+    @classmethod
+    def open(cls, path: Path) -> "Matrix":
+        if not (path / layout.LEDGER).exists():
+            if (path / layout.MEASURES).exists():
+                raise damaged(path, f"it has {layout.MEASURES} and no {layout.LEDGER}")
+            raise Refusal(f"{path} holds no matrix: it has no {layout.LEDGER}.")
+        raw = read_json(path / layout.LEDGER)
+        if isinstance(raw, dict) and isinstance(raw.get("format"), int) and raw["format"] > FORMAT:
+            raise Refusal(f"{path} is in format {raw['format']}, from a later trysquare. Upgrade to read it.")
+        ledger = as_record(raw, Ledger, path / layout.LEDGER)
+        # In the reverse of the order they are written in, so that a launch under way loses no row between.
+        journal = list(_journal(path, DONE))
+        found = {row.id: row for row in (*_measures(path), *journal) if _stands(row, ledger)}
+        for run, entry in ledger.runs.items():
+            if run not in found and entry.state in ("valid", "validator_failed"):
+                raise damaged(path / layout.MEASURES, f"the ledger has the run {run}, and it has no row")
+            if run in found and (found[run].arm, found[run].repetition) != (entry.arm, entry.repetition):
+                raise damaged(path / layout.MEASURES, f"it and the ledger disagree on which run {run} is")
+        return cls(path, ledger, {run: found[run] for run in ledger.runs if run in found})
+
+    @classmethod
+    def find(cls, path: Path) -> "Matrix | None":
+        exists = (path / layout.LEDGER).exists() or (path / layout.MEASURES).exists()
+        return cls.open(path) if exists else None
+
+    @property
+    def name(self) -> str:
+        return self.path.resolve().name
+
+    @cached_property
+    def design(self) -> Design | None:
+        """None in a format-0 archive that has not been rendered with its scenario."""
+        path = self.path / layout.DESIGN
+        return read_record(path, Design) if path.exists() else None
+
+    @cached_property
+    def hypothesis(self) -> str:
+        path = self.path / layout.HYPOTHESIS
+        return read_text(path) if path.exists() else ""
+
+    @cached_property
+    def held(self) -> dict[str, Row]:
+        """Runs under way when a launch ended: results still to score, and failed attempts."""
+        rows = (row for row in _journal(self.path, HELD) if _stands(row, self.ledger))
+        return {
+            row.id: row
+            for row in rows
+            if row.id not in self.rows or row.attempts > self.rows[row.id].attempts
+        }
+
+    @cached_property
+    def arms(self) -> dict[str, ArmRecord]:
+        """What reached the agent, by arm. Format 0 kept none of it."""
+        named = {entry.arm: layout.arm_folder(entry.cell, entry.task) for entry in self.ledger.runs.values()}
+        paths = {key: self.path / folder / "arm.json" for key, folder in named.items()}
+        return {key: read_record(path, ArmRecord) for key, path in paths.items() if path.exists()}
+
+    def arm(self, key: str) -> Arm:
+        record = self.arms[key]
+        folder = self.path / layout.arm_folder(record.cell, record.task)
+        files = {}
+        for name in record.files:
+            if ".." in Path(name).parts or Path(name).is_absolute() or not (folder / name).is_file():
+                raise damaged(folder, f"{name} is missing")
+            files[name] = Blob((folder / name).read_bytes(), name in record.executable)
+        return Arm(record.cell, record.task, record.settings, files)
+
+    @cached_property
+    def cells(self) -> list[str]:
+        """In the order the scenario declares them, then those it no longer does."""
+        present = dict.fromkeys(entry.cell for entry in self.ledger.runs.values())
+        return [
+            *dict.fromkeys(
+                cell for cell in (*(self.design.cells if self.design else ()), *present) if cell in present
+            )
+        ]
+
+    @cached_property
+    def tasks(self) -> list[str | None]:
+        return [*dict.fromkeys(entry.task for entry in self.ledger.runs.values())]
+
+    @cached_property
+    def states(self) -> Counter[State]:
+        """How many runs of the declared cells are in each state."""
+        stale = set(self.ledger.stale)
+        declared = (run for run, entry in self.ledger.runs.items() if entry.arm not in stale)
+        return Counter(self.rows[run].state if run in self.rows else "missing" for run in declared)
+
+    @property
+    def complete(self) -> bool:
+        return set(self.states) == {"valid"}
+
+    @cached_property
+    def awaiting_form(self) -> list[str]:
+        """The runs that a person has still to score."""
+        metrics = self.design.form_metrics if self.design else []
+        results = (row for row in self.rows.values() if row.is_result)
+        return [
+            row.id for row in results if any(m not in row.metrics and m not in row.unjudged for m in metrics)
+        ]
+
+    @cached_property
+    def layout(self) -> Layout:
+        flat = (
+            any((self.path / "runs" / run).is_dir() for run in self.rows) if not self.ledger.layout else False
+        )
+        return self.ledger.layout or ("blind" if flat else "by-cell")
+
+    def run_path(self, run: str) -> Path:
+        return self._cell_folder(self.ledger.runs[run]) / run
+
+    def configuration(self, run: str) -> Configuration:
+        path = self.run_path(run) / layout.CONFIGURATION
+        return read_record(path, Configuration) if path.exists() else Configuration()
+
+    def sessions(self, run: str) -> list[Path]:
+        """One for each attempt. The last is the kept one's."""
+        order = {each.session: number for number, each in enumerate(self.configuration(run).tries)}
+        found = (self.run_path(run) / layout.SESSIONS).glob("*.jsonl")
+        return sorted(found, key=lambda path: (order.get(path.name, -1), path.name))
+
+    def commit(self, cell: str, task: str | None) -> str | None:
+        """The commit that an arm's results were measured on."""
+        key = arm_key(cell, task)
+        if key in self.arms:
+            return self.arms[key].settings.commit
+        results = (row.id for row in self.rows.values() if row.arm == key and row.is_result)
+        return next(filter(None, (self.configuration(run).etalon_commit for run in results)), None)
+
+    def _cell_folder(self, run: Run) -> Path:
+        if self.layout == "blind":
+            return self.path / "runs"
+        return self._cell_folders.get(run.cell) or self.path / "runs" / slug(run.cell)
+
+    @cached_property
+    def _cell_folders(self) -> dict[str, Path]:
+        """The earlier tool spelled some cells' folders differently, so those are found by their runs."""
+        one_each = {row.cell: row.id for row in self.rows.values() if not row.ended}
+        found = {cell: next((self.path / "runs").glob(f"*/{run}"), None) for cell, run in one_each.items()}
+        return {cell: path.parent for cell, path in found.items() if path}
+
+
+def _stands(row: Row, ledger: Ledger) -> bool:
+    return row.id in ledger.runs and row.generation >= ledger.reset.get(row.arm, 0) and row.state != "missing"
+
+
+def _measures(path: Path) -> list[Row]:
+    file = path / layout.MEASURES
+    raw = read_json(file) if file.exists() else []
+    if not isinstance(raw, list):
+        raise damaged(file, "it is not a list of rows")
+    rows = [as_record(each, Row, file) for each in raw]
+    if twice := [run for run, seen in Counter(row.id for row in rows).items() if seen > 1]:
+        raise damaged(file, f"the run {twice[0]} has two rows")
+    return rows
+
+
+def _journal(path: Path, name: str) -> Iterator[Row]:
+    for file in (path / layout.PENDING).glob(f"*/{name}"):
+        try:
+            yield read_record(file, Row)
+        except Refusal:
+            if file.exists():  # Otherwise a launch has just moved it into the measures.
+                raise

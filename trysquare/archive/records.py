@@ -1,0 +1,217 @@
+"""What the archive's JSON files hold. Keys that a record does not know are kept as they are."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from trysquare.scenario.arm import Settings, arm_key
+from trysquare.scenario.schema import Draws, Mode, Over, Piece
+from trysquare.usage import Usage
+
+FORMAT = 1
+
+State = Literal["missing", "empty", "validator_failed", "valid"]
+Ended = Literal["finished", "timeout", "length", "provider_error", "harness_error"]
+Layout = Literal["by-cell", "blind"]
+RunId = Annotated[str, Field(pattern=r"^[\w-]+$")]
+
+
+def _sparse(default: object) -> Any:
+    """A key that is written only when it says something."""
+    return Field(default, exclude_if=lambda value: not value)
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="allow", allow_inf_nan=False, defer_build=True)
+
+    def but(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Run(Record):
+    """Which run this is."""
+
+    cell: str
+    repetition: int
+    task: str | None = _sparse(None)
+
+    @property
+    def arm(self) -> str:
+        return arm_key(self.cell, self.task)
+
+
+class Row(Run):
+    """A run's line in `measures.json`."""
+
+    id: RunId
+    usage: Usage = Usage()
+    duration: int | float = 0
+    metrics: dict[str, Any] = {}
+    reasons: dict[str, Any] = {}
+    unjudged: dict[str, str] = _sparse({})
+    state: State
+    detail: str = ""
+    attempts: int = 1
+    ended: Ended | None = _sparse(None)
+    model_id: str | None = _sparse(None)
+    worker: str | None = _sparse(None)
+    masked: bool = _sparse(False)
+    discarded_usage: Usage = _sparse(Usage())
+    judge_usage: Usage = _sparse(Usage())
+    scored_by: dict[str, str] = _sparse({})
+    """The digest of each validator that has seen the run."""
+    failures: dict[str, str] = _sparse({})
+    """Why each of those that failed did."""
+    generation: int = _sparse(0)
+    """How many relaunches came before it. A row older than its cell's last reset is void."""
+
+    @property
+    def is_result(self) -> bool:
+        """A result is never measured again, whatever its scores."""
+        return self.state in ("valid", "validator_failed")
+
+    @property
+    def spent(self) -> Usage:
+        return self.usage + self.discarded_usage + self.judge_usage
+
+
+class Entry(Run):
+    """A run's line in the ledger."""
+
+    state: State = "missing"
+    attempts: int = 0
+    carried: bool = _sparse(False)
+
+
+class Carry(Record):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    source: str = Field(alias="from")
+    repetitions: int
+    runs: int
+    concurrency: int | None = None
+    timeout: int | None = None
+    etalon_commit: str | None = None
+
+
+class Ledger(Record):
+    """`state.json`."""
+
+    format: int = _sparse(0)
+    scenario: str
+    repo: str = ""
+    etalon: str
+    provider: str
+    model: str
+    thinking: str = ""
+    repetitions: int
+    concurrency: int | None = None
+    timeout: int | None = None
+    layout: Layout | None = _sparse(None)
+    overrides: dict[str, Any] = {}
+    complete: bool = False
+    agents: dict[str, str] = _sparse({})
+    """The version of each agent that ran."""
+    isolation: str | None = _sparse(None)
+    earlier_timeouts: list[int] = _sparse([])
+    relaunches: int = _sparse(0)
+    reset: dict[str, int] = _sparse({})
+    """For each arm, the relaunch that last replaced its results."""
+    stale: list[str] = _sparse([])
+    """Arms that the scenario no longer declares."""
+    carried: list[Carry] = _sparse([])
+    cells: dict[str, str] = {}
+    """The digest of each arm."""
+    runs: dict[RunId, Entry]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _any_other_layout_is_blind(cls, data: Any) -> Any:
+        """The earlier tool's word for it is not on record, and there are only two."""
+        if isinstance(data, dict) and not data.get("format") and data.get("layout") not in (None, "by-cell"):
+            return data | {"layout": "blind"}
+        return data
+
+    def digest_of(self, arm: str) -> str | None:
+        """Format 0 digested declarations, not content, so its digests count as absent."""
+        return self.cells.get(arm) if self.format else None
+
+
+class Try(Record):
+    """One attempt at a run."""
+
+    session: str
+    ended: Ended
+    detail: str = ""
+    usage: Usage = Usage()
+    duration: float = 0
+    worker: str | None = _sparse(None)
+
+
+class Configuration(Record):
+    """`configuration.json`: what a run really ran."""
+
+    cell: str = ""
+    task: str | None = _sparse(None)
+    repo: str = ""
+    etalon: str = ""
+    etalon_commit: str | None = None
+    agent: str = "pi"
+    agent_version: str | None = None
+    provider: str = ""
+    model: str = ""
+    model_id: str | None = None
+    thinking: str = ""
+    isolation: str | None = None
+    injected: list[str] = []
+    given: list[str] = []
+    agents: dict[str, Any] = {}
+    extensions: list[Any] = _sparse([])
+    ignored: list[str] = []
+    masked: bool = _sparse(False)
+    not_secret: list[str] = _sparse([])
+    """Fingerprints of secret-looking values that the starting point already held."""
+    tries: list[Try] = []
+
+
+class ArmRecord(Record):
+    """`inputs/cells/<arm>/arm.json`, beside the files that it lists."""
+
+    cell: str
+    task: str | None = _sparse(None)
+    settings: Settings
+    parts: dict[str, str]
+    files: list[str]
+    executable: list[str] = _sparse([])
+
+
+class Scorer(Record):
+    name: str
+    mode: Mode
+    metrics: list[str]
+    pieces: list[Piece] = _sparse([])
+    provider: str = _sparse("")
+    model: str = _sparse("")
+
+
+class Design(Record):
+    """`inputs/design.json`: what the tables need from the scenario."""
+
+    title: str = ""
+    cells: dict[str, str]
+    """Each cell's description, in the order declared."""
+    validators: list[Scorer]
+    criterion: str
+    reference: str
+    validity: list[str] = []
+    draws: Draws
+    seed: int
+    over: Over = "runs"
+
+    @property
+    def metrics(self) -> list[str]:
+        return [metric for validator in self.validators for metric in validator.metrics]
+
+    @property
+    def form_metrics(self) -> list[str]:
+        return [metric for each in self.validators if each.mode == "form" for metric in each.metrics]

@@ -1,0 +1,181 @@
+"""Writing a matrix, run by run, so that a stop at any moment loses no result and mixes none.
+
+A run's files and row go first to `.pending/<id>/`, where they outlive the launch. A finished run's files
+then go to `runs/`, its row to the measures, and its state to the ledger, in that order.
+"""
+
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from trysquare.archive import layout
+from trysquare.archive.files import PARTIAL, read_folder, to_json, write
+from trysquare.archive.matrix import DONE, HELD, Matrix
+from trysquare.archive.records import Ledger, Row
+from trysquare.process.scratch import remove
+
+Files = Mapping[str, bytes | None]
+"""A run's files by their paths in its folder. None removes one."""
+
+_WRITTEN_AT_ONCE_UP_TO = 200
+
+
+class Store:
+    """Used while the matrix is locked, from any thread."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        self.path, self.ledger, self.rows = matrix.path, matrix.ledger, dict(matrix.rows)
+        self._paths = matrix
+        self._lock = threading.RLock()
+        self._spelled: dict[str, bytes] = {}
+        self._unwritten = {path.parent.name for path in (self.path / layout.PENDING).glob(f"*/{DONE}")}
+        self._unwritten |= {run for run, row in self.rows.items() if self.ledger.runs[run].state != row.state}
+        self._written_at = 0.0
+        self._published = True
+        self.was_published = {path.name for pattern in layout.PUBLISHED for path in self.path.glob(pattern)}
+
+    @property
+    def matrix(self) -> Matrix:
+        with self._lock:
+            return Matrix(
+                self.path, self.ledger, {run: self.rows[run] for run in self.ledger.runs if run in self.rows}
+            )
+
+    def begin(self, ledger: Ledger, aside: Path) -> Path | None:
+        """Starts a launch. Results that the new ledger voids are moved under `aside`, and it says where."""
+        self.flush()
+        void = {
+            run
+            for run, row in self.rows.items()
+            if run not in ledger.runs or row.generation < ledger.reset.get(row.arm, 0)
+        }
+        kept = self._keep_copies(aside) if void else None
+        if void or ledger.runs.keys() != self.ledger.runs.keys():
+            self.unpublish()
+        self.ledger, self.rows = ledger, {run: row for run, row in self.rows.items() if run not in void}
+        write(self.path / layout.LEDGER, to_json(self._derived_ledger()))
+        write(self.path / ".gitattributes", b"# Patches and sessions must keep their bytes.\n* -text\n")
+        self._paths = Matrix(self.path, ledger.but(layout=self._paths.layout), self.rows)
+        self._write()
+        return self._tidy(aside, kept)
+
+    def hold(self, row: Row, files: Files) -> None:
+        """Keeps a run that is under way: a failed attempt, or a result that is not yet scored."""
+        if row.id in self._unwritten:  # Its folder is about to be removed.
+            self.flush()
+        _write_files(self._pending(row.id), files)
+        write(self._pending(row.id) / HELD, to_json(row))
+
+    def held_files(self, run: str) -> dict[str, bytes]:
+        return {
+            name: data for name, data in read_folder(self._pending(run)).items() if name not in (HELD, DONE)
+        }
+
+    def record(self, row: Row, files: Files) -> None:
+        """Makes a run's row and files durable."""
+        if changed := row != self.rows.get(row.id):
+            self.unpublish()
+        _write_files(self._paths.run_path(row.id), files)
+        if changed:
+            with self._lock:
+                write(self._pending(row.id) / DONE, to_json(row))
+                self.rows[row.id] = row
+                self._spelled.pop(row.id, None)
+                self._unwritten.add(row.id)
+            self.flush(when_due=True)
+
+    def flush(self, when_due: bool = False) -> None:
+        """Writes the measures and the ledger. For a large matrix that is due once a second at most."""
+        with self._lock:
+            large = len(self.ledger.runs) > _WRITTEN_AT_ONCE_UP_TO
+            if self._unwritten and not (when_due and large and time.monotonic() - self._written_at < 0.8):
+                self._write()
+
+    def unpublish(self) -> None:
+        """A synthesis never outlives the rows it was made from."""
+        with self._lock:
+            if self._published:
+                for path in [path for pattern in layout.PUBLISHED for path in self.path.glob(pattern)]:
+                    path.unlink()
+                self._published = False
+
+    def publish(self, files: Mapping[str, bytes]) -> None:
+        self._published = True
+        _write_files(self.path, files)
+
+    def replace_folder(self, name: str, files: Mapping[str, bytes]) -> None:
+        folder = self.path / name
+        for path in [path for path in folder.rglob("*") if path.is_file()]:
+            if path.relative_to(folder).as_posix() not in files:
+                path.unlink()
+        _write_files(folder, files)
+
+    def write(self, files: Files) -> None:
+        _write_files(self.path, files)
+
+    def _pending(self, run: str) -> Path:
+        return self.path / layout.PENDING / run
+
+    def _write(self) -> None:
+        for run in self.rows.keys() - self._spelled.keys():
+            row = self.rows[run]
+            self._spelled[run] = to_json({"id": run} | row.model_dump()).strip().replace(b"\n", b"\n  ")
+        rows = b",\n  ".join(self._spelled[run] for run in self.ledger.runs if run in self.rows)
+        write(self.path / layout.MEASURES, b"[\n  " + rows + b"\n]\n" if rows else b"[]\n")
+        self.ledger = self._derived_ledger()
+        write(self.path / layout.LEDGER, to_json(self.ledger))
+        for run in self._unwritten:
+            (self._pending(run) / HELD).unlink(missing_ok=True)
+            remove(self._pending(run))
+        self._unwritten.clear()
+        self._written_at = time.monotonic()
+
+    def _derived_ledger(self) -> Ledger:
+        runs = dict(self.ledger.runs)
+        for run, row in self.rows.items():
+            if (runs[run].state, runs[run].attempts) != (row.state, row.attempts):
+                runs[run] = runs[run].but(state=row.state, attempts=row.attempts)
+        return self.ledger.but(runs=runs, complete=self.matrix.complete)
+
+    def _keep_copies(self, aside: Path) -> Path:
+        kept = _new_folder(aside, self.path.name)
+        for name in (layout.LEDGER, layout.MEASURES):
+            shutil.copyfile(self.path / name, kept / name)
+        if (self.path / "inputs").is_dir():
+            shutil.copytree(self.path / "inputs", kept / "inputs")
+        return kept
+
+    def _tidy(self, aside: Path, kept: Path | None) -> Path | None:
+        """Moves out the folders of runs that have no row, and drops what a killed launch left half done."""
+        held = self.matrix.held
+        for path in (self.path / layout.PENDING).iterdir():
+            if path.is_dir() and path.name not in held:
+                remove(path)
+        for path in list(self.path.rglob(f".*{PARTIAL}")):
+            path.unlink()
+        pattern = "runs/*/" if self._paths.layout == "blind" else "runs/*/*/"
+        for path in [
+            path for path in self.path.glob(pattern) if path.is_dir() and path.name not in self.rows
+        ]:
+            kept = kept or _new_folder(aside, self.path.name)
+            (target := kept / path.relative_to(self.path)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(path, target)
+            if not any(path.parent.iterdir()):
+                path.parent.rmdir()
+        return kept
+
+
+def _new_folder(parent: Path, name: str) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=f"{name[:150]}-", dir=parent))
+
+
+def _write_files(folder: Path, files: Files) -> None:
+    for name, data in files.items():
+        if data is None:
+            (folder / name).unlink(missing_ok=True)
+        else:
+            write(folder / name, data)

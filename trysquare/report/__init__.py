@@ -1,0 +1,1 @@
+"""One `Report` of a matrix, and its renderings: Markdown, HTML, JSON, CSV and plots."""

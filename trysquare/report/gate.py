@@ -1,0 +1,61 @@
+"""Whether a matrix may be published, and if not, what to do."""
+
+from trysquare.archive.matrix import Matrix
+from trysquare.text import count
+
+
+def withheld(matrix: Matrix) -> str | None:
+    """Why no synthesis is published, or None."""
+    if not matrix.complete:
+        return _incomplete(matrix)
+    if matrix.design is None:
+        return "This matrix has no verdict settings. `trysquare render` with its scenario gives it some."
+    valid = [row for row in matrix.rows.values() if row.state == "valid"]
+    for validator in (each for each in matrix.design.validators if each.mode != "form"):
+        fix = f"`trysquare replay --{'rejudge' if validator.mode == 'judge' else 'rescore'}`"
+        for task in matrix.tasks:
+            if len({row.scored_by.get(validator.name) for row in valid if row.task == task}) > 1:
+                return (
+                    f"The runs were scored by different versions of the validator {validator.name}. "
+                    f"No synthesis is published; {fix} scores them alike."
+                )
+        for metric in validator.metrics:
+            # Format 0 did not tell a metric that was left unjudged from one that was never asked for.
+            lacking = [row for row in valid if row.metrics.get(metric) is None and metric not in row.unjudged]
+            if len(lacking) == len(valid) or any(row.scored_by for row in lacking):
+                return (
+                    f'The run {lacking[0].id} has no value for the metric "{metric}". '
+                    f"No synthesis is published; {fix} scores it."
+                )
+    if matrix.awaiting_form:
+        return (
+            f"The form lacks answers for {count(len(matrix.awaiting_form), 'run')}. "
+            "No synthesis is published; fill form.toml, then run `trysquare form --ingest`."
+        )
+    return None
+
+
+def _incomplete(matrix: Matrix) -> str:
+    states = matrix.states
+    words = {
+        "missing": "never launched",
+        "empty": "produced nothing",
+        "validator_failed": "failed a validator",
+    }
+    found = ", ".join(
+        f"{number} {words[state]}" for state in words for s, number in states.items() if s == state
+    )
+    fixes = ["`--resume` completes it"] if states["missing"] or states["empty"] else []
+    failed = {
+        name
+        for row in matrix.rows.values()
+        if row.state == "validator_failed"
+        for name in row.failures or [""]
+    }
+    if any(not name.startswith("judge") for name in failed):
+        fixes.append(
+            "mend the validator, then `doit rescore` or `trysquare replay --rescore` scores again for free"
+        )
+    if any(name.startswith("judge") for name in failed):
+        fixes.append("`trysquare replay --rejudge` pays for the judge alone")
+    return f"This matrix is incomplete: {found}. No synthesis is published; {'; '.join(fixes)}."

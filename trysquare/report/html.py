@@ -1,0 +1,30 @@
+"""`synthesis.html`: one page with no script, which fetches nothing."""
+
+from urllib.parse import quote
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from trysquare.report import prose
+from trysquare.report.model import Report
+from trysquare.report.notices import notices
+from trysquare.report.tables import tables
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("trysquare.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def synthesis(report: Report) -> str:
+    matrix = report.matrix
+    pages = {
+        row.id: [quote(page.relative_to(matrix.path).as_posix()) for page in found]
+        for row in matrix.rows.values()
+        if (found := sorted((matrix.run_path(row.id) / "session").glob("*.html")))
+    }
+    return _TEMPLATES.get_template("synthesis.html").render(
+        report=report, prose=prose, notices=notices(report), tables=tables(report), pages=pages
+    )

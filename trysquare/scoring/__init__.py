@@ -1,0 +1,1 @@
+"""What validators answer, and how answers become a row."""

@@ -1,0 +1,46 @@
+"""What a run left, which is all that scoring it needs besides its starting point."""
+
+from dataclasses import dataclass
+
+from trysquare.agents.sessions import read_session
+from trysquare.agents.transcript import Message, Transcript
+from trysquare.archive import layout
+from trysquare.archive.files import damaged, encode, read_json
+from trysquare.archive.matrix import Matrix
+
+
+@dataclass(frozen=True)
+class Evidence:
+    prompt: bytes
+    response: bytes
+    diff: bytes
+    sessions: dict[str, bytes]
+    """The kept attempt's, by its file name."""
+
+
+def evidence_of(matrix: Matrix, run: str) -> Evidence:
+    folder, kept = matrix.run_path(run), matrix.sessions(run)[-1:]
+    if not (folder / layout.PATCH).exists() or (matrix.rows[run].ended and not kept):
+        raise damaged(folder, f"its {layout.PATCH} or its session is missing")
+    if (folder / layout.PROMPT).exists() and (folder / layout.RESPONSE).exists():
+        prompt, response = (folder / layout.PROMPT).read_bytes(), (folder / layout.RESPONSE).read_bytes()
+    else:  # Format 0 kept them in the session alone.
+        session = read_session(kept[0]) if kept else Transcript()
+        asked = (each.text for each in session.events if isinstance(each, Message) and each.role == "user")
+        prompt, response = encode(next(asked, "")), encode(session.response)
+    return Evidence(
+        prompt, response, (folder / layout.PATCH).read_bytes(), {p.name: p.read_bytes() for p in kept}
+    )
+
+
+def archived_metrics(matrix: Matrix, run: str, *modes: str) -> dict[str, dict[str, object]]:
+    """The metrics in each archived answer of the validators of these modes, by validator."""
+    paths = (
+        p for mode in modes for p in sorted((matrix.run_path(run) / layout.VALIDATION).glob(f"{mode}*.json"))
+    )
+    answers = {path.stem: read_json(path) for path in paths}
+    return {
+        name: answer["metrics"]
+        for name, answer in answers.items()
+        if isinstance(answer, dict) and isinstance(answer.get("metrics"), dict)
+    }

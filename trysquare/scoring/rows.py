@@ -1,0 +1,68 @@
+"""From answers to a row. Live scoring and re-scoring both come through here, so they cannot disagree."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from trysquare.archive.records import Row
+from trysquare.scenario.load import Scenario
+from trysquare.scenario.validators import Validator
+from trysquare.scoring.answer import Answer
+from trysquare.usage import Usage
+
+
+def is_outdated(row: Row, validator: Validator, scenario: Scenario) -> bool:
+    """Whether a result lacks this validator's answer as it now stands."""
+    if row.task not in scenario.tasks or not row.is_result:
+        return False
+    digest = row.scored_by.get(validator.name)
+    # A format-0 verdict has no digest. A script's is free to check; a judge's was paid for, and stands.
+    trusted = digest is None and validator.mode == "judge"
+    return not _has_answered(row.metrics, row.unjudged, validator) or not (
+        trusted or digest == validator.digest(scenario.tasks[row.task])
+    )
+
+
+def scored(row: Row, scenario: Scenario, answers: Mapping[str, Answer], paid: Sequence[str] = ()) -> Row:
+    """The row with these validators' answers in place of their earlier ones.
+
+    Scripts always run together. `paid` names metrics from judges and forms that are no longer declared.
+    """
+    ran = [each for each in scenario.validators if each.name in answers]
+    owner = {metric: each.name for each in scenario.validators for metric in each.metrics}
+    scripts_ran = any(each.mode == "script" for each in ran)
+
+    def merged(old: Mapping[str, Any], part: str) -> dict[str, Any]:
+        kept = {
+            name: value
+            for name, value in old.items()
+            if (owner[name] not in answers if name in owner else name in paid or not scripts_ran)
+        }
+        given = ((each.name, *item) for each in ran for item in getattr(answers[each.name], part).items())
+        # An undeclared metric is stored, and never takes the place of a declared one.
+        fresh = {name: value for by, name, value in given if owner.get(name, by) == by}
+        return dict(sorted((kept | fresh).items(), key=lambda item: item[0] not in owner))
+
+    metrics, unjudged = merged(row.metrics, "metrics"), merged(row.unjudged, "unjudged")
+    failures = {}
+    for each in scenario.of_mode("script", "judge"):
+        failure = answers[each.name].failure if each.name in answers else row.failures.get(each.name)
+        if not failure and not _has_answered(metrics, unjudged, each) and (row.ended or row.state != "valid"):
+            failure = "it has not scored this run"
+        if failure:
+            failures[each.name] = failure
+    task = scenario.tasks[row.task]
+    return row.but(
+        metrics=metrics,
+        reasons=merged(row.reasons, "reasons"),
+        unjudged=unjudged,
+        failures=failures,
+        scored_by=row.scored_by | {each.name: each.digest(task) for each in ran if each.mode != "form"},
+        judge_usage=sum((answer.usage for answer in answers.values()), Usage()) + row.judge_usage,
+        masked=row.masked or any(answer.masked for answer in answers.values()),
+        state="validator_failed" if failures else "valid",
+        detail="; ".join(f"validator {name}: {why}" for name, why in failures.items()),
+    )
+
+
+def _has_answered(metrics: Mapping[str, Any], unjudged: Mapping[str, str], validator: Validator) -> bool:
+    return all(metrics.get(name) is not None or name in unjudged for name in validator.metrics)
