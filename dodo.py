@@ -1,0 +1,3 @@
+from trysquare.tasks import tasks
+
+globals().update(tasks())

@@ -1,0 +1,71 @@
+"""A matrix for notebooks and scripts."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trysquare.archive.matrix import Matrix
+from trysquare.errors import Refusal
+from trysquare.report.build import build_report
+from trysquare.report.data import gap_record, run_records
+from trysquare.report.gate import withheld
+from trysquare.report.notices import matrix_notices, notices
+
+__all__ = ["Refusal", "Results", "Verdict", "load"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """One cell against the reference on one measure. A rate's gap is a fraction: 0.35 is 35 points."""
+
+    cell: str
+    reference: str
+    measure: str
+    gap: float | None
+    low: float | None
+    high: float | None
+    established: bool
+    p: float | None
+    adjusted_p: float | None
+    reason: str
+    """Why there is no interval, when there is none."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Results:
+    """A matrix as it stands."""
+
+    name: str
+    runs: list[dict[str, Any]]
+    """A flat record for each run, with the columns of `runs.csv`: ready for `pandas.DataFrame`."""
+    verdicts: tuple[Verdict, ...]
+    """Empty while the synthesis is withheld."""
+    warnings: tuple[str, ...]
+    withheld: str | None
+    """Why the matrix has no synthesis, or None when it has one."""
+
+
+def load(path: str | os.PathLike[str], *, reference: str | None = None) -> Results:
+    """Reads a matrix's folder, and writes nothing. Raises `Refusal` if it is no matrix, or is damaged."""
+    matrix = Matrix.open(Path(path))
+    reason = withheld(matrix)
+    report = None if reason else build_report(matrix, reference)
+    verdicts = (
+        tuple(
+            Verdict(
+                cell=gap.cell,
+                reference=report.reference,
+                measure=gap.measure.name,
+                established=gap.established,
+                **{key: gap_record(gap)[key] for key in ("gap", "low", "high", "p", "adjusted_p", "reason")},
+            )
+            for gap in report.gaps
+        )
+        if report
+        else ()
+    )
+    warnings = tuple(each.text for each in (notices(report) if report else matrix_notices(matrix)))
+    return Results(
+        name=matrix.name, runs=run_records(matrix), verdicts=verdicts, warnings=warnings, withheld=reason
+    )

@@ -1,0 +1,1 @@
+"""Reading archives to check them, compare them and size the next one. Nothing here writes."""

@@ -1,0 +1,24 @@
+"""A second look for secrets, before an archive or a site leaves the machine."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from trysquare.agents.registry import known_secrets
+from trysquare.archive import layout
+from trysquare.archive.files import read_record
+from trysquare.archive.records import Configuration
+from trysquare.errors import Refusal
+from trysquare.masking import Secrets, fingerprint
+
+
+def leaks(archive: Path, *others: Path) -> Iterator[str]:
+    """Names each file, in an archive or in what was made from it, that holds a secret known here."""
+    public = set()
+    for path in archive.rglob(layout.CONFIGURATION):
+        with suppress(Refusal):
+            public |= set(read_record(path, Configuration).not_secret)
+    secrets = Secrets(frozenset(each for each in known_secrets().values if fingerprint(each) not in public))
+    for path in (path for folder in (archive, *others) for path in sorted(folder.rglob("*"))):
+        if secrets.values and path.is_file() and secrets.found_in(path.read_bytes()).values:
+            yield f"{path} holds a secret known on this machine. Remove it, and replace that key."

@@ -1,0 +1,130 @@
+"""`validate` and `run`."""
+
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from trysquare import limits
+from trysquare.cli import options
+from trysquare.errors import Refusal
+
+if TYPE_CHECKING:
+    from trysquare.runner.request import Request
+    from trysquare.scenario.load import Scenario
+
+_EVERY_CELL = "\0"
+
+
+@click.command()
+@options.scenario
+@options.config
+@click.option("--ping", is_flag=True, help="Also send each model one tiny request.")
+def validate(scenario: Path, config: Path | None, ping: bool) -> None:
+    """Make every check that `run` makes, and spend nothing.
+
+    \b
+    Example:
+      trysquare validate experiments/scenarios/rule.toml --ping
+    """
+    from trysquare.runner import launch
+    from trysquare.runner.request import Request
+    from trysquare.scenario.load import load_scenario
+
+    with tempfile.TemporaryDirectory() as nowhere:
+        launch.validate(load_scenario(scenario, config), Request(Path(nowhere)), ping)
+
+
+@click.command()
+@options.scenario
+@options.output
+@options.config
+@click.option("--repetitions", type=options.REPETITIONS, help="Measure another size, in its own matrix.")
+@click.option("--concurrency", type=click.IntRange(1, limits.CONCURRENCY), help="Runs at once.")
+@click.option("--timeout", type=click.IntRange(1, limits.TIMEOUT), help="Seconds an attempt may take.")
+@click.option("--only", metavar="CELL", multiple=True, help="Launch this cell alone. Repeatable.")
+@click.option("--group-by-cell/--no-group-by-cell", default=None, help="Whether runs/ has a folder per cell.")
+@click.option("--resume", is_flag=True, help="Launch only the runs that have produced nothing.")
+@click.option("--extend", is_flag=True, help="Carry the runs of a smaller matrix, and measure the rest.")
+@click.option(
+    "--overwrite",
+    metavar="[CELL]",
+    multiple=True,
+    is_flag=False,
+    flag_value=_EVERY_CELL,
+    help="Replace the results of every cell, or of this one. Repeatable.",
+)
+@click.option(
+    "--until-complete",
+    "passes",
+    metavar="[N]",
+    type=click.IntRange(1, limits.ATTEMPTS),
+    is_flag=False,
+    flag_value=3,
+    help="Resume by itself, for at most N passes (3).",
+)
+@click.option("--dry-run", is_flag=True, help="Print the plan. No write and no network.")
+@click.option("--progress/--no-progress", default=True, help="Whether a terminal gets a progress bar.")
+def run(
+    scenario: Path,
+    config: Path | None,
+    resume: bool,
+    extend: bool,
+    overwrite: tuple[str, ...],
+    passes: int | None,
+    dry_run: bool,
+    **asked: Any,
+) -> None:
+    """Measure a scenario's matrix, and publish its synthesis once it is complete.
+
+    \b
+    Example:
+      trysquare run experiments/scenarios/rule.toml -o experiments --resume
+    """
+    from trysquare.runner import launch
+    from trysquare.runner.request import Request
+    from trysquare.scenario.load import load_scenario
+
+    if resume + extend + bool(overwrite) > 1:
+        raise click.UsageError("Give one of --resume, --extend and --overwrite.")
+    loaded, request = load_scenario(scenario, config), Request(passes=passes or 1, **asked)
+    if overwrite:
+        request = replace(request, mode="overwrite", overwrite=() if _EVERY_CELL in overwrite else overwrite)
+    elif extend:
+        request = replace(request, mode="extend")
+    elif not (resume or passes):
+        request = _settle(loaded, request, ask=not dry_run and sys.stdin.isatty() and sys.stdout.isatty())
+    (launch.rehearse if dry_run else launch.launch)(loaded, request)
+
+
+def _settle(scenario: "Scenario", request: "Request", ask: bool) -> "Request":
+    """With results present and no flag, a terminal is asked. Elsewhere the plan announces an overwrite."""
+    from trysquare.archive import layout
+    from trysquare.archive.matrix import Matrix
+    from trysquare.text import count, printable
+
+    path = layout.matrix_path(request.output, scenario, request.repetitions)
+    matrix = Matrix.find(path)
+    rows = (matrix.rows | matrix.held).values() if matrix else ()
+    results = sum(row.is_result and row.cell in (request.only or [row.cell]) for row in rows)
+    smaller = layout.smaller_than(request.output, scenario, request.repetitions)
+    if results:
+        question, choices = f"{path} holds {count(results, 'result')}.", ["resume", "overwrite", "quit"]
+    elif ask and smaller and not matrix:
+        question, choices = f"{smaller[-1]} holds runs of this experiment.", ["extend", "afresh", "quit"]
+    else:
+        return request
+    try:
+        answer = click.prompt(printable(question), type=click.Choice(choices)) if ask else "overwrite"
+    except click.Abort as abort:
+        raise (
+            abort.__context__ if isinstance(abort.__context__, KeyboardInterrupt) else Refusal("No answer.")
+        ) from None
+    if answer == "quit":
+        raise Refusal("Nothing was launched.")
+    return replace(
+        request, mode="extend" if answer == "extend" else "overwrite" if answer == "overwrite" else "resume"
+    )

@@ -1,0 +1,68 @@
+"""`init`, `doit`, `site` and `schema`: a project as a whole."""
+
+import json
+import sys
+from pathlib import Path
+
+import click
+
+from trysquare.cli import options
+from trysquare.console import say
+
+
+@click.command()
+@click.argument("directory", metavar="[DIR]", type=options.FOLDER, default=".")
+@click.option("--demo", is_flag=True, help="Write the demo, which needs no key.")
+def init(directory: Path, demo: bool) -> None:
+    """Write a project that runs. It overwrites nothing.
+
+    \b
+    Example:
+      trysquare init
+    """
+    from trysquare.project.init import write_project
+
+    write_project(directory, demo)
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("words", nargs=-1, type=click.UNPROCESSED)
+def doit(words: tuple[str, ...]) -> None:
+    """Run doit with trysquare's own Python, for installs such as pipx that expose one command.
+
+    \b
+    Example:
+      trysquare doit run
+    """
+    from doit.doit_cmd import DoitMain
+
+    sys.exit(DoitMain().run(list(words)))
+
+
+@click.command()
+@click.argument("directory", metavar="DIR", type=options.FOLDER)
+@click.option("--out", metavar="FOLDER", type=options.FOLDER, required=True, help="Where the pages go.")
+@click.option("--source", type=options.FOLDER, help="Your own Sphinx project. By default, a packaged one.")
+def site(directory: Path, out: Path, source: Path | None) -> None:
+    """Build the website of every matrix under DIR.
+
+    \b
+    Example:
+      trysquare site experiments --out public --source site
+    """
+    from trysquare.site.build import build_site
+
+    build_site(directory, out, source)
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of scenario files, for editors.
+
+    \b
+    Example:
+      trysquare schema > experiments/scenarios/scenario.schema.json
+    """
+    from trysquare.scenario.schema import ScenarioFile
+
+    say(json.dumps(ScenarioFile.model_json_schema(), indent=2))

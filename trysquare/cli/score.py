@@ -1,0 +1,85 @@
+"""`render`, `replay` and `form`: working on runs that are already paid for."""
+
+from pathlib import Path
+
+import click
+
+from trysquare.cli import options
+
+
+@click.command()
+@options.scenario
+@options.output
+@options.config
+@options.size
+@click.option("--reference", metavar="CELL", help="Also write the synthesis against this cell.")
+@click.option(
+    "--html", is_flag=True, help="Also write a page for each session. The matrix may be incomplete."
+)
+def render(
+    scenario: Path,
+    output: Path,
+    config: Path | None,
+    repetitions: int | None,
+    reference: str | None,
+    html: bool,
+) -> None:
+    """Write the synthesis again from the measures.
+
+    \b
+    Example:
+      trysquare render experiments/scenarios/rule.toml -o experiments --reference rule
+    """
+    from trysquare.archive.layout import matrix_path
+    from trysquare.runner import render
+    from trysquare.scenario.load import load_scenario
+
+    loaded = load_scenario(scenario, config)
+    render.render(loaded, matrix_path(output, loaded, repetitions), reference, html)
+
+
+@click.command()
+@click.argument("directory", metavar="DIR", type=options.FOLDER)
+@click.option("--scenario", type=options.FILE, required=True, help="The scenario that was measured.")
+@options.config
+@click.option("--rescore", is_flag=True, help="Run the script validators again. It costs no token.")
+@click.option("--rejudge", is_flag=True, help="Pay for the judge alone, where it failed or has changed.")
+def replay(directory: Path, scenario: Path, config: Path | None, rescore: bool, rejudge: bool) -> None:
+    """Rebuild the trees and contexts of a matrix or of one run, or score them again.
+
+    \b
+    Example:
+      trysquare replay experiments/rule_v1_openai_gpt-5_n10 --scenario experiments/scenarios/rule.toml --rescore
+    """
+    from trysquare.runner import rescore as again
+    from trysquare.scenario.load import load_scenario
+
+    loaded = load_scenario(scenario, config)
+    matrix, runs = again.find_runs(directory, loaded)
+    if rescore or rejudge:
+        again.rescore(loaded, matrix, runs, scripts="all" if rescore else None, judges=rejudge)
+    else:
+        again.rebuild(loaded, matrix, runs)
+
+
+@click.command()
+@options.scenario
+@options.output
+@options.config
+@options.size
+@click.option("--ingest", type=options.FILE, help="Take the answers of this filled form.")
+def form(
+    scenario: Path, output: Path, config: Path | None, repetitions: int | None, ingest: Path | None
+) -> None:
+    """Write the blind form that a person fills, or take its answers.
+
+    \b
+    Example:
+      trysquare form experiments/scenarios/rule.toml -o experiments --ingest filled.toml
+    """
+    from trysquare.archive.layout import matrix_path
+    from trysquare.runner.render import fill_form
+    from trysquare.scenario.load import load_scenario
+
+    loaded = load_scenario(scenario, config)
+    fill_form(loaded, matrix_path(output, loaded, repetitions), ingest)

@@ -1,0 +1,1 @@
+"""Jobs on dask.distributed workers, which share no file system with the launcher."""

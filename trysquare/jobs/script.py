@@ -1,0 +1,115 @@
+"""A script validator, on its own copy of the tree rebuilt from the starting point and the patch."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from trysquare import limits
+from trysquare.archive import layout
+from trysquare.archive.files import to_json
+from trysquare.errors import Refusal
+from trysquare.jobs.kit import ScoreJob
+from trysquare.jobs.machine import Machine
+from trysquare.process.sandbox import HOME
+from trysquare.process.supervisor import tail
+from trysquare.scenario.arm import SKILLS, Blob
+from trysquare.scenario.validators import Validator
+from trysquare.scoring.answer import Answer, parse_answer
+from trysquare.text import one_line
+
+_KEPT_STDERR = 64 * 1024
+
+
+def run_script(machine: Machine, job: ScoreJob, validator: Validator) -> Answer:
+    command = validator.root / validator.command
+    argv = [sys.executable, "-B", str(command)] if command.suffix == ".py" else [str(command)]
+    timeout = validator.timeout or machine.kit.timeout
+    with machine.room() as folder, laid_out(machine, job, validator, folder) as context:
+        env = machine.environment(folder) | {"TMPDIR": str(folder / "tmp")}
+        (folder / "tmp").mkdir()
+        done = machine.supervisor.run(
+            [*argv, str(folder / "context.json")],
+            cwd=folder,
+            env=env,
+            logs=folder / "logs",
+            timeout=timeout,
+            ceiling=limits.VALIDATOR_OUTPUT,
+        )
+        stderr = _placeless(tail(done.stderr, _KEPT_STDERR), machine, folder)
+        if done.flooded:
+            answer = Answer(failure=limits.exceeded("its output", limits.VALIDATOR_OUTPUT))
+        elif done.status is None:
+            answer = Answer(failure=f"it did not finish in {timeout} s")
+        elif done.status:
+            last = stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            answer = Answer(failure=f"it exited with {done.status}: {one_line(last)}")
+        elif edited := _edited(validator):
+            answer = Answer(failure=f"{edited} was edited while it scored")
+        else:
+            answer = parse_answer(_placeless(done.stdout.read_bytes(), machine, folder), validator.metrics)
+        handed = _placeless(
+            to_json({key: value for key, value in context.items() if key != "sandbox"}), machine, folder
+        )
+    stem = f"{layout.VALIDATION}/{validator.name}"
+    return replace(answer, files={f"{stem}/context.json": handed, f"{stem}.stderr": stderr or None})
+
+
+@contextmanager
+def laid_out(
+    machine: Machine, job: ScoreJob, validator: Validator, folder: Path, keep: bool = False
+) -> Iterator[dict[str, Any]]:
+    """Fills a folder with the run's tree, its texts, its session and the `context.json` that names them."""
+    arm, start, evidence = machine.kit.arms[job.arm], machine.starts[job.arm], job.evidence
+    task = machine.kit.tasks[arm.task]
+    files = {layout.PROMPT: Blob(evidence.prompt), layout.RESPONSE: Blob(evidence.response)}
+    files |= {f"session/{name}": Blob(data) for name, data in evidence.sessions.items()}
+    for name, blob in (files | {SKILLS + name: blob for name, blob in arm.under(SKILLS).items()}).items():
+        blob.write(folder / name)
+    with start.tree(folder / "repo", keep) as tree:
+        try:
+            touched = start.apply(tree, evidence.diff)
+        except Refusal as error:
+            raise Refusal(f"the run's patch does not apply to its starting point ({error})") from None
+        context: dict[str, Any] = {
+            "repo": str(tree.path),
+            "etalon": {"tag": arm.settings.etalon, "checkout": str(start.recipe.checkout)},
+            "prompt": str(folder / layout.PROMPT),
+            "response": str(folder / layout.RESPONSE),
+            "session": str(folder / "session"),
+            "skills": str(folder / "skills"),
+            "cell": arm.cell,
+            "task": arm.task,
+            "repetition": job.repetition,
+            "test_command": task.test_command or None,
+            "prepare": task.prepare,
+            "artefacts": task.artefacts,
+            "data": task.data,
+            "touched": touched,
+            "files": start.files,
+            "given": sorted(start.recipe.given),
+            "declared": validator.metrics,
+        }
+        if machine.sandbox:
+            variables = sorted(machine.sandbox.environment(os.environ))
+            context["sandbox"] = {
+                "prefix": machine.sandbox.prefix(),
+                "variables": variables,
+                "env": {"HOME": HOME},
+            }
+        (folder / "context.json").write_bytes(to_json(context))
+        yield context
+
+
+def _placeless(data: bytes, machine: Machine, folder: Path) -> bytes:
+    """Scratch paths differ each time, and would make an unchanged score look changed to git."""
+    return data.replace(os.fsencode(folder), b"$RUN").replace(os.fsencode(machine.home), b"$LAUNCH")
+
+
+def _edited(validator: Validator) -> str | None:
+    """It runs where it is, to find its neighbours, so an edit during a launch must not pass under the old digest."""
+    paths = {validator.root / name: blob for name, blob in validator.files.items()}
+    return next((p.name for p, blob in paths.items() if not p.is_file() or p.read_bytes() != blob.data), None)

@@ -1,0 +1,106 @@
+"""Runs jobs on this machine."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from trysquare.agents.registry import AGENTS, JUDGE_NAME, known_secrets
+from trysquare.agents.transcript import Transcript
+from trysquare.archive import layout
+from trysquare.archive.files import to_json
+from trysquare.errors import Refusal
+from trysquare.jobs.attempt import read_call, run_attempt
+from trysquare.jobs.judge import judge_arm, run_judge
+from trysquare.jobs.kit import Attempt, AttemptJob, Kit, ScoreJob
+from trysquare.jobs.machine import Machine
+from trysquare.jobs.outcome import mismatch, outcome_of
+from trysquare.jobs.script import run_script
+from trysquare.masking import Secrets
+from trysquare.process.supervisor import Supervisor
+from trysquare.scenario.arm import PROMPT, SKILLS, Arm, Blob
+from trysquare.scenario.tables import at
+from trysquare.scoring.answer import Answer, parse_answer
+from trysquare.text import Say, one_line
+
+
+class Workshop:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {name: program.version for name, program in self.machine.programs.items()}
+
+    def attempt(self, job: AttemptJob) -> Attempt:
+        return run_attempt(self.machine, job)
+
+    def score(self, job: ScoreJob) -> dict[str, Answer]:
+        answers = {}
+        # Judges go last: a stop between two validators then wastes nothing that was paid for.
+        for validator in sorted(
+            map(self.machine.kit.validators.__getitem__, job.validators), key=lambda v: v.mode == "judge"
+        ):
+            try:
+                answer = (run_judge if validator.mode == "judge" else run_script)(
+                    self.machine, job, validator
+                )
+            except Exception as error:  # noqa: BLE001 (the run is paid for: it stays, as not valid)
+                answer = Answer(failure=one_line(str(error) if isinstance(error, Refusal) else repr(error)))
+            secrets = known_secrets() - self.machine.starts[job.arm].public
+            answers[validator.name] = _for_the_archive(validator.name, answer, secrets)
+        return answers
+
+
+@contextmanager
+def workshop(kit: Kit, home: Path, supervisor: Supervisor, say: Say) -> Iterator[Workshop]:
+    """Makes every check that needs this machine before it yields, so that a refusal costs nothing."""
+    with closing(Machine(kit, home, supervisor, say)) as machine:
+        if machine.sandbox:
+            machine.sandbox.check()
+        measured = [arm for key, arm in kit.arms.items() if key in kit.measured]
+        judges = [each for each in kit.validators.values() if each.mode == "judge"]
+        for arm in (arm for arm in measured if arm.loads_context):
+            machine.refuse_context_above(arm)
+        machine.prepare_starting_points()
+        machine.locate({arm.settings.agent for arm in measured} | ({JUDGE_NAME} if judges else set()))
+        callers = {f'agent, in the cell "{arm.cell}"': arm for arm in measured}
+        callers |= {f"validation, the {each.name}": judge_arm(kit, each) for each in judges}
+        checked = set()
+        for name, arm in callers.items():
+            what = arm.settings.model_dump_json(
+                exclude={"repo", "etalon", "commit", "own_context", "history"}
+            )
+            if what not in checked:
+                checked.add(what)
+                with at(name):
+                    _check(machine, arm, say)
+        yield Workshop(machine)
+
+
+def _check(machine: Machine, arm: Arm, say: Say) -> None:
+    settings = arm.settings
+    files = {name: blob for name, blob in arm.files.items() if not name.startswith(SKILLS)}
+    bare = replace(arm, files=files | {PROMPT: Blob(b"Reply with the word ok, and use no tool.")})
+    if wrong := mismatch(Transcript(model=machine.probe(bare)), settings.model, settings.alias, ""):
+        raise Refusal(wrong)
+    if machine.kit.ping:
+        with machine.room() as folder:
+            call = machine.call(bare, folder, "ping")
+            call.tree.mkdir()
+            finished = machine.start(call, AGENTS[settings.agent].invoke(call), min(120, machine.kit.timeout))
+            _, transcript = read_call(call, finished)
+            wrong = mismatch(transcript, settings.model, settings.alias, settings.thinking)
+            if problem := wrong or outcome_of(finished, transcript).problem:
+                raise Refusal(f"the ping failed: {known_secrets().mask_text(problem)}")
+        say(f"ping: {settings.provider}/{transcript.model or settings.model} answered.")
+
+
+def _for_the_archive(name: str, answer: Answer, secrets: Secrets) -> Answer:
+    printed = None if answer.failure else to_json(answer.as_json())
+    files = answer.files | {f"{layout.VALIDATION}/{name}.json": printed}
+    masked = {path: data and secrets.mask(data) for path, data in files.items()}
+    failure = answer.failure and secrets.mask_text(answer.failure)
+    if printed and secrets.mask(printed) != printed:
+        answer = replace(parse_answer(secrets.mask(printed), ()), usage=answer.usage)
+    return replace(answer, failure=answer.failure and failure, files=masked, masked=masked != files)

@@ -1,0 +1,1 @@
+"""What `trysquare init` writes."""

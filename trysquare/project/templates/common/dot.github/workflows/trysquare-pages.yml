@@ -1,0 +1,44 @@
+# Builds the results website from the archive in git, and deploys it. It measures nothing and needs no key.
+# In the repository's settings, set Pages > Source to "GitHub Actions".
+name: Results website
+
+on:
+  push:
+    branches: [main, master]
+  workflow_dispatch:
+
+permissions:
+  contents: read
+  pages: write
+  id-token: write
+
+concurrency: pages
+
+env:
+  # What pip installs: a git+https URL of trysquare, or a wheel in this repository.
+  TRYSQUARE: "@REQUIREMENT@"
+
+jobs:
+  deploy:
+    runs-on: ubuntu-latest
+    environment:
+      name: github-pages
+      url: ${{ steps.deployment.outputs.page_url }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # Each matrix's page lists the history of its measures.
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 24
+      - run: pip install "${TRYSQUARE:?set TRYSQUARE at the top of this workflow}"
+      - run: npm install --global @earendil-works/pi-coding-agent@1.10.0 # It renders the session pages.
+      - run: doit site
+      - uses: actions/upload-pages-artifact@v3
+        with:
+          path: site/_build/html
+      - id: deployment
+        uses: actions/deploy-pages@v4

@@ -1,0 +1,117 @@
+"""The plan in words."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from statistics import fmean
+
+from trysquare.agents.registry import AGENTS
+from trysquare.archive import layout
+from trysquare.archive.matrix import Matrix
+from trysquare.console import spend
+from trysquare.errors import Refusal
+from trysquare.report.notices import varying_pieces
+from trysquare.runner.plan import Plan
+from trysquare.scenario.arm import PROMPT, SCRIPTED
+from trysquare.stats.power import smallest_likely_gap
+from trysquare.text import count
+from trysquare.usage import Usage
+from trysquare.workspace.sources import Sources
+
+
+def announce(plan: Plan) -> Iterator[str]:
+    scenario, ledger, runs = plan.scenario, plan.ledger, len(plan.to_measure)
+    yield f"matrix: {plan.path}"
+    yield f"cells: {', '.join(scenario.cells)} (reference: {scenario.reference})"
+    if None not in scenario.tasks:
+        yield f"tasks: {', '.join(map(str, scenario.tasks))}"
+    yield f"{count(runs, 'run')} to perform, of {len(plan.asked)}; {ledger.concurrency} at once"
+    if runs:
+        attempts = scenario.protocol.attempts or scenario.config.defaults.attempts
+        each = math.ceil(runs / (ledger.concurrency or 1)) * (ledger.timeout or 0)
+        yield f"time: at most {_span(each)} of agent time, or {_span(each * attempts)} if every attempt is used"
+        yield f"spend: {_spend(plan)}"
+        yield from _power(plan)
+    if rescored := len(plan.to_score) + len(plan.to_finish) - runs:
+        yield f"{count(rescored, 'result')} to score, with no new run of the agent"
+    prompts = [(arm.task, arm.files[PROMPT].digest) for arm in scenario.arms]
+    for judge in scenario.of_mode("judge"):
+        if varying_pieces(judge.pieces, prompts):
+            yield f"! {judge.name} is only partially blind: prompt varies between cells, and shows the treatment"
+        else:
+            yield f"{judge.name}: blind over {count(len(scenario.cells), 'cell')} (pieces: {', '.join(judge.pieces)})"
+    yield from _notes(plan)
+    yield from _departures(plan)
+
+
+def _span(seconds: float) -> str:
+    return f"{seconds / 3600:.1f} h" if seconds >= 5400 else f"{math.ceil(seconds / 60)} min"
+
+
+def _spend(plan: Plan) -> str:
+    if all(arm.settings.provider == SCRIPTED for arm in plan.arms.values()):
+        return "nothing on the agent: the provider is scripted, and its results are simulated"
+    spent: dict[str, list[Usage]] = {}
+    for path in layout.matrices_of(plan.request.output, plan.scenario).values():
+        with suppress(Refusal):
+            for row in (row for row in Matrix.open(path).rows.values() if row.is_result):
+                spent.setdefault(row.arm, []).append(row.spent)
+    if not spent:
+        return "unknown, since this experiment has no result yet"
+    every = [usage for found in spent.values() for usage in found]
+    means = {
+        key: (fmean(u.tokens for u in found), fmean(u.cost for u in found))
+        for key, found in (spent | {"": every}).items()
+    }
+    expected = [means.get(plan.ledger.runs[run].arm, means[""]) for run in plan.to_measure]
+    total = Usage(input=round(sum(tokens for tokens, _ in expected)), cost=sum(cost for _, cost in expected))
+    unpriced = "" if total.cost else "; the provider reports no price"
+    return f"about {spend(total)}, from the {count(len(every), 'result')} of this experiment{unpriced}"
+
+
+def _power(plan: Plan) -> Iterator[str]:
+    scenario, repetitions = plan.scenario, plan.ledger.repetitions
+    if len(scenario.cells) > 1:
+        tasks = len(scenario.tasks)
+        gap = smallest_likely_gap(repetitions * tasks) if repetitions > 1 else None
+        size = f"{repetitions} repetitions" + (f" of {tasks} tasks" if tasks > 1 else "")
+        if gap is None:
+            yield f"power: {size} can establish no gap; see `trysquare power`"
+        else:
+            hedge = ", if it is the same on every task" if tasks > 1 else ""
+            yield f"power: with {size}, a gap in a rate is likely (80%) to be established from {gap * 100:.0f} pts{hedge}"
+
+
+def _notes(plan: Plan) -> Iterator[str]:
+    scenario, sources = plan.scenario, Sources(plan.scenario.config.workdir)
+    if scenario.agent.image:
+        yield "note: agent.image is accepted, and no backend uses it"
+    unread: dict[tuple[str, str, str], dict[str, None]] = {}
+    for arm in (arm for arm in plan.arms.values() if not arm.loads_context):
+        unread.setdefault((arm.settings.repo, arm.settings.commit, arm.settings.agent), {})[arm.cell] = None
+    for (repo, commit, agent), cells in unread.items():
+        top = sources.top_level(scenario.config.source("repos", repo), commit)
+        if own := [name for name in AGENTS[agent].context_files if name in top]:
+            yield f"note: the repository's {own[0]} is not loaded in {', '.join(cells)}; `context = true` loads it"
+
+
+def _departures(plan: Plan) -> Iterator[str]:
+    scenario, ledger, defaults = plan.scenario, plan.ledger, plan.scenario.config.defaults
+    for name, value in plan.request.overrides.items():
+        yield f"OVERRIDE: {name} is {value}, not {getattr(scenario.protocol, name) or getattr(defaults, name)}"
+    known = {entry.arm for entry in plan.before.ledger.runs.values()} if plan.before else plan.arms
+    if added := [key for key in plan.arms if key not in known]:
+        yield f"ADDED: {', '.join(added)}"
+    if ledger.stale:
+        yield (
+            f"STALE: {', '.join(ledger.stale)}: no longer declared, so never launched, and kept in every table. "
+            "--overwrite with the cell's name drops it."
+        )
+    if plan.source and plan.to_carry:
+        yield f"CARRIED: {count(len(plan.to_carry), 'run')} from {plan.source.name}; the synthesis will say so"
+    if plan.replaced:
+        cells = ", ".join(dict.fromkeys(row.cell for row in plan.replaced))
+        yield f"OVERWRITE: {count(len(plan.replaced), 'result')} of {cells} will be replaced, and set aside in the workdir"
+    smaller = layout.smaller_than(plan.request.output, scenario, ledger.repetitions)
+    if smaller and not plan.before and not plan.source:
+        yield f"note: {smaller[-1]} holds runs of this experiment; --extend would carry them instead of paying again"

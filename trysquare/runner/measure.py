@@ -1,0 +1,139 @@
+"""Taking runs from nothing to a scored row, and knowing when to launch no more."""
+
+import json
+import threading
+from dataclasses import dataclass, field
+
+from trysquare.archive import layout
+from trysquare.archive.files import to_json
+from trysquare.archive.records import Configuration, Row
+from trysquare.archive.store import Store
+from trysquare.console import say, spend
+from trysquare.jobs.kit import Attempt, AttemptJob, ScoreJob
+from trysquare.runner.places import Crew
+from trysquare.runner.plan import Plan
+from trysquare.scenario.schema import ProtocolTable
+from trysquare.scoring.evidence import Evidence
+from trysquare.scoring.rows import scored
+from trysquare.usage import Usage
+
+_LONGEST_BACK_OFF = 60
+_FAILURES_IN_A_ROW = 8
+
+
+@dataclass
+class Brake:
+    """Counts what the matrix has spent, across launches. Once it has a `reason`, no attempt starts."""
+
+    protocol: ProtocolTable
+    spent: Usage
+    failure: str | None = None
+    _barren: int = 0
+    _said_unpriced: bool = False
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def reason(self) -> str | None:
+        for key, used in (("max_cost", self.spent.cost), ("max_tokens", self.spent.tokens)):
+            if (limit := getattr(self.protocol, key)) and used >= limit:
+                return f"the budget is spent ({spend(self.spent)}; {key} = {limit}). Raise protocol.{key} to go on"
+        return self.failure
+
+    def add(self, usage: Usage) -> None:
+        with self._lock:
+            self.spent += usage
+            if self.protocol.max_cost and usage.shows_work and not usage.cost and not self._said_unpriced:
+                self._said_unpriced = True
+                say("! a provider reports no price, so max_cost cannot count its runs. Set max_tokens too.")
+
+    def after_run(self, row: Row) -> None:
+        with self._lock:
+            self._barren = 0 if row.usage.shows_work else self._barren + 1
+            if self._barren >= _FAILURES_IN_A_ROW and not self.failure:
+                self.failure = f"{self._barren} runs in a row got no answer: {row.detail}"
+
+
+class Measurer:
+    def __init__(self, plan: Plan, store: Store, crew: Crew) -> None:
+        self._scenario, self._store, self._crew = plan.scenario, store, crew
+        self._attempts = plan.scenario.protocol.attempts or plan.scenario.config.defaults.attempts
+        matrix = store.matrix
+        self._matrix, self._held = matrix, dict(matrix.held)
+        spent = sum((row.spent for row in (matrix.rows | self._held).values()), Usage())
+        self.brake = Brake(plan.scenario.protocol, spent)
+
+    def finish(self, run: str) -> Row | None:
+        """Records the run, unless nothing could be started for it."""
+        held = self._held.pop(run, None)
+        row, files = held or self._store.rows.get(run), self._store.held_files(run) if held else {}
+        for number in range(self._attempts):
+            if (row and row.is_result) or self.brake.reason:
+                break
+            if number and row and row.ended == "provider_error":
+                self._crew.supervisor.pause(min(2 ** (number - 1), _LONGEST_BACK_OFF))
+                if self.brake.reason:
+                    break
+            arm = self._store.ledger.runs[run].arm
+            attempt = self._crew.place.attempt(AttemptJob(arm, run, row.attempts + 1 if row else 1))
+            self.brake.add(attempt.record.usage)
+            self.brake.failure = self.brake.failure or attempt.fatal
+            row, fresh = self._with_attempt(run, row, files, attempt)
+            self._store.hold(row, fresh)
+            files |= fresh
+        if row is None or not files:
+            return None
+        validation: dict[str, bytes | None] = {}
+        if row.is_result:
+            row, validation = self._score(row, files)
+        self._store.record(row, {**files, **validation})
+        self.brake.after_run(row)
+        return row
+
+    def _with_attempt(
+        self, run: str, earlier: Row | None, files: dict[str, bytes], attempt: Attempt
+    ) -> tuple[Row, dict[str, bytes]]:
+        entry, record = self._store.ledger.runs[run], attempt.record
+        before = (
+            _configuration(files)
+            if files
+            else self._matrix.configuration(run)
+            if earlier
+            else Configuration()
+        )
+        now = attempt.configuration or before
+        tries = [*before.tries[: earlier.attempts if earlier else 0], record]
+        now = now.but(tries=tries, masked=now.masked or before.masked)
+        row = Row(
+            id=run,
+            cell=entry.cell,
+            task=entry.task,
+            repetition=entry.repetition,
+            usage=record.usage,
+            duration=record.duration,
+            # A result is not valid until it is scored.
+            state="validator_failed" if attempt.is_result else "empty",
+            detail=record.detail,
+            attempts=earlier.attempts + 1 if earlier else 1,
+            ended=record.ended,
+            model_id=now.model_id,
+            worker=record.worker,
+            masked=now.masked,
+            discarded_usage=earlier.spent if earlier else Usage(),
+            generation=self._store.ledger.relaunches,
+        )
+        return row, attempt.files | {layout.CONFIGURATION: to_json(now)}
+
+    def _score(self, row: Row, files: dict[str, bytes]) -> tuple[Row, dict[str, bytes | None]]:
+        kept = _configuration(files).tries[-1].session
+        sessions = {kept: files[f"{layout.SESSIONS}/{kept}"]}
+        evidence = Evidence(files[layout.PROMPT], files[layout.RESPONSE], files[layout.PATCH], sessions)
+        names = tuple(each.name for each in self._scenario.of_mode("script", "judge"))
+        answers = self._crew.place.score(ScoreJob(row.arm, row.id, row.repetition, evidence, names))
+        for answer in answers.values():
+            self.brake.add(answer.usage)
+        validation = {name: data for answer in answers.values() for name, data in answer.files.items()}
+        return scored(row, self._scenario, answers), validation
+
+
+def _configuration(files: dict[str, bytes]) -> Configuration:
+    return Configuration.model_validate(json.loads(files[layout.CONFIGURATION]))

@@ -1,0 +1,88 @@
+"""Publishing a matrix from its measures. It costs no token and needs no repository."""
+
+from pathlib import Path
+
+from trysquare.agents.pages import export_sessions
+from trysquare.agents.registry import known_secrets
+from trysquare.archive import inputs, layout
+from trysquare.archive.lock import locked
+from trysquare.archive.matrix import Matrix
+from trysquare.archive.store import Store
+from trysquare.console import say
+from trysquare.errors import Refusal, suggest
+from trysquare.report import markdown, prose, tables
+from trysquare.report.build import build_report
+from trysquare.report.gate import withheld
+from trysquare.report.notices import notices
+from trysquare.report.publish import published_files
+from trysquare.scenario.load import Scenario
+from trysquare.scoring.form import ingest, write_form
+from trysquare.text import count, slug
+
+
+def render(scenario: Scenario, path: Path, reference: str | None = None, pages: bool = False) -> None:
+    with locked(path):
+        store = Store(matrix := Matrix.open(path))
+        if reference is not None and reference not in matrix.cells:
+            raise Refusal(f'--reference: "{reference}" is not a cell. {suggest(reference, matrix.cells)}')
+        store.flush()
+        if pages:
+            _write_session_pages(store)
+        if pages and not matrix.complete:
+            say(withheld(matrix) or "")
+            return
+        conclude(store, scenario, reference)
+        if store.matrix.awaiting_form and not pages:
+            raise Refusal("Nothing was rendered.")
+
+
+def fill_form(scenario: Scenario, path: Path, answers: Path | None) -> None:
+    if not scenario.of_mode("form"):
+        raise Refusal(f'{scenario.path} declares no validator with mode = "form". Add one.')
+    with locked(path):
+        store, left = Store(Matrix.open(path)), list[str]()
+        if answers:
+            filled, left = ingest(store, scenario, answers)
+            say(f"Ingested {count(filled, 'answer')}.")
+        write_form(store, scenario)
+        say(f"form: {path / layout.FORM}")
+        if answers and store.matrix.complete:
+            conclude(store, scenario)
+        if left:
+            raise Refusal("\n".join(["A form never overwrites a value.", *left]))
+
+
+def conclude(store: Store, scenario: Scenario, reference: str | None = None) -> None:
+    """Publishes the synthesis, or withdraws it and refuses. Answers still to come on a form are no failure."""
+    inputs.keep_design(store, scenario, known_secrets())
+    matrix = store.matrix
+    if matrix.complete and matrix.awaiting_form:
+        store.unpublish()
+        write_form(store, scenario)
+        say(f"{withheld(matrix)}\nform: {matrix.path / layout.FORM}")
+        return
+    others = [cell for cell in matrix.cells if f"synthesis_ref-{slug(cell)}.md" in store.was_published]
+    try:
+        reports = [build_report(matrix, cell) for cell in dict.fromkeys([None, *others, reference])]
+    except Refusal:
+        store.unpublish()
+        raise
+    written = [published_files(report) for report in reports]
+    for files in written:
+        store.publish(files)
+    shown = next(report for report in reports if reference in (None, report.reference))
+    table = tables.gap_table(shown) if shown.gaps else tables.score_table(shown)
+    say(f"\n{markdown.layout(table, str)}\n\n{prose.finding(shown)}")
+    for notice in notices(shown):
+        say(f"! {notice.text}")
+    say(f"synthesis: {matrix.path / list(written[reports.index(shown)])[-1]}")
+
+
+def _write_session_pages(store: Store) -> None:
+    matrix = store.matrix
+    sessions = [path for run in matrix.rows for path in matrix.sessions(run)]
+    written = 0
+    for session, page in export_sessions(sessions, matrix.ledger.agents, say):
+        store.write({session.with_suffix(".html").relative_to(matrix.path).as_posix(): page})
+        written += 1
+    say(f"{count(written, 'session page')} written, of {count(len(sessions), 'session')}.")

@@ -1,0 +1,46 @@
+"""What a command line or a doit task asks of a launch."""
+
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from trysquare.scenario.load import Scenario
+
+
+@dataclass(frozen=True)
+class Request:
+    output: Path
+    mode: Literal["resume", "extend", "overwrite"] = "resume"
+    overwrite: tuple[str, ...] = ()
+    """The cells to measure again. With none, an overwrite takes all that are asked for."""
+    only: tuple[str, ...] = ()
+    repetitions: int | None = None
+    concurrency: int | None = None
+    timeout: int | None = None
+    group_by_cell: bool | None = None
+    passes: int = 1
+    progress: bool = True
+    strict: bool = True
+    """Whether another timeout, sandbox or agent version is refused even with nothing left to measure."""
+
+    @property
+    def overrides(self) -> dict[str, int]:
+        asked = {"repetitions": self.repetitions, "concurrency": self.concurrency, "timeout": self.timeout}
+        return {name: value for name, value in asked.items() if value}
+
+    def command(self, scenario: Scenario, *flags: str, repetitions: int | None = None) -> str:
+        """The command line that a message tells the user to type."""
+        size = repetitions or self.repetitions
+        words = [
+            _short(scenario.path),
+            "-o",
+            _short(self.output),
+            *(["--repetitions", str(size)] if size else []),
+        ]
+        return shlex.join(["trysquare", "run", *words, *flags])
+
+
+def _short(path: Path) -> str:
+    return os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)
