@@ -1,0 +1,108 @@
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.lab import Lab
+from tests.provider import Provider
+from trysquare.agents import install
+from trysquare.agents.pi.agent import PACKAGE, Pi
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+REAL_ENVIRONMENT = dict(os.environ)
+CACHE = install.cache()
+SHARED = Path(__file__).parents[2] / "shared/data"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--downloads", action="store_true", help="also run the tests that install large agents")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("downloads") and not item.config.getoption("--downloads"):
+        pytest.skip("needs --downloads")
+
+
+def installing():
+    """The only time that the real environment is in force: installers need its registries and certificates."""
+    return mock.patch.dict(os.environ, REAL_ENVIRONMENT, clear=True)
+
+
+def program(name):
+    """A program that tests need. It may be missing on a developer's machine, and never in CI."""
+    path = shutil.which(name, path=REAL_ENVIRONMENT["PATH"])
+    if not path:
+        (pytest.fail if REAL_ENVIRONMENT.get("CI") else pytest.skip)(f"{name} is not installed")
+    return path
+
+
+@pytest.fixture(scope="session", autouse=True)
+def pinned_pi():
+    with installing():
+        node = install.node(print)
+        return node, install.package(PACKAGE, Pi.default_version, print)
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, pinned_pi, monkeypatch):
+    """Every test runs with a cleared environment and an empty home. Only the install cache is shared."""
+    home, temporary = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("tmp")
+    (home / ".cache").mkdir()
+    own_node = [] if pinned_pi[0].is_relative_to(CACHE) else [pinned_pi[0].parent]
+    folders = [Path(sys.executable).parent, *own_node, Path(program("git")).parent, "/usr/bin", "/bin"]
+    env = {
+        "HOME": str(home),
+        "TMPDIR": str(temporary),
+        "LANG": "C.UTF-8",
+        "PATH": ":".join(map(str, folders)),
+    }
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    with mock.patch.dict(os.environ, env, clear=True):
+        install.cache().parent.mkdir(parents=True, exist_ok=True)
+        install.cache().symlink_to(CACHE)
+        yield home
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch):
+    """A project whose agent is a shell script: quick, for all that does not depend on pi."""
+    monkeypatch.chdir(tmp_path)
+    return Lab(tmp_path)
+
+
+@pytest.fixture
+def provider(home):
+    """A loopback server, declared in the operator's pi directory as the provider `acme`."""
+    with Provider() as server:
+        server.declare(home / ".pi/agent")
+        yield server
+
+
+@pytest.fixture
+def pi(lab, provider):
+    """The same project, measured by the real pi on that provider."""
+    lab.scenario["agent"] = {
+        "provider": "acme",
+        "model": "m-1",
+        "thinking": "off",
+        "version": Pi.default_version,
+    }
+    # pi waits 14 s in all before giving up on a provider, unless the project says otherwise.
+    lab.commit({".pi/settings.json": '{"retry": {"baseDelayMs": 1}}'})
+    return lab
+
+
+@pytest.fixture
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the reference data is not at ../shared/data")
+    return SHARED
