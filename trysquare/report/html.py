@@ -4,7 +4,7 @@ from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from trysquare.report import prose
+from trysquare.report import plots, prose
 from trysquare.report.model import Report
 from trysquare.report.notices import notices
 from trysquare.report.tables import tables
@@ -26,5 +26,5 @@ def synthesis(report: Report) -> str:
         if (found := sorted((matrix.run_path(row.id) / "session").glob("*.html")))
     }
     return _TEMPLATES.get_template("synthesis.html").render(
-        report=report, prose=prose, notices=notices(report), tables=tables(report), pages=pages
+        report=report, prose=prose, plots=plots, notices=notices(report), tables=tables(report), pages=pages
     )

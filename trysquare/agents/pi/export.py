@@ -1,17 +1,33 @@
 """Sessions as pages, rendered by pi itself so that they never drift from its format."""
 
+import base64
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from trysquare.agents.protocol import Program
 from trysquare.agents.transcript import records
 from trysquare.errors import Refusal
+
+_SESSION = re.compile(rb'<script id="session-data"[^>]*>([^<]*)')
+_OPENING = re.compile(rb"<(script|style)>")
+# pi's script folds its blocks with inline handlers, so those are allowed. Nothing may leave the page.
+_POLICY = (
+    b'<meta http-equiv="Content-Security-Policy" content="'
+    b"default-src 'none'; img-src data:; base-uri 'none'; "
+    b"form-action 'none'; script-src 'self' file: 'unsafe-inline'; style-src 'self' file: 'unsafe-inline'\">"
+    b'<link rel="icon" href="data:,">'
+)
+_IMAGES_AS_TEXT = (
+    b'<script id="images-as-text">window.marked?.use({walkTokens(token) {'
+    b'if (token.type === "image") Object.assign(token, {type: "codespan", text: token.raw})}})</script>'
+)
 
 
 def is_exportable(session: Path) -> bool:
@@ -45,3 +61,42 @@ def export_pages(program: Program, pages: Mapping[Path, Path]) -> list[Path]:
             else:
                 failed.append(session)
         return failed
+
+
+def guarded(page: bytes) -> bytes:
+    """pi would fetch any image that an agent wrote in Markdown. On this page it stays text."""
+    if _POLICY in page[:2000]:
+        return page
+    before, tag, main_script = page.rpartition(b"\n  <script>")
+    return (before + _IMAGES_AS_TEXT + tag + main_script if tag else page).replace(
+        b"<head>", b"<head>" + _POLICY, 1
+    )
+
+
+def without_blocks(page: bytes, store: Callable[[bytes, str], str]) -> bytes:
+    """Links the script and style that all pages share. `store` gives the URL for a block and a suffix."""
+    parts, start = [], 0
+    while (found := _OPENING.search(page, start)) and (
+        end := page.find(b"</%s>" % found[1], found.end())
+    ) > 0:
+        is_script = found[1] == b"script"
+        url = store(page[found.end() : end], ".js" if is_script else ".css").encode()
+        tag = b'<script src="%s"></script>' if is_script else b'<link rel="stylesheet" href="%s">'
+        parts += [page[start : found.start()], tag % url]
+        start = end + len(found[1]) + 3
+    return b"".join([*parts, page[start:]])
+
+
+def headed(page: bytes, title: bytes, banner: bytes) -> bytes:
+    """The page under another title, with some HTML above the session."""
+    anchor = b'<main id="content">' if b'<main id="content">' in page else b"<body>"
+    titled = page.replace(b"<title>Session Export</title>", b"<title>%s</title>" % title, 1)
+    return titled.replace(anchor, anchor + banner, 1)
+
+
+def embedded_session(page: bytes) -> bytes:
+    """What a page holds in base64, where no search for text would see it."""
+    found = _SESSION.search(page)
+    with suppress(ValueError):
+        return base64.b64decode(found[1]) if found else b""
+    return b""

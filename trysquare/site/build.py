@@ -1,0 +1,44 @@
+"""Building the website from an archive."""
+
+import io
+from pathlib import Path
+
+from sphinx.application import Sphinx
+from sphinx.errors import SphinxError
+from sphinx.util.console import strip_colors
+from sphinx.util.docutils import docutils_namespace, patch_docutils
+
+from trysquare.console import say
+from trysquare.errors import Refusal
+from trysquare.site.extension import problems
+
+_DEFAULT = Path(__file__).with_name("default")
+
+
+def build_site(archive: Path, out: Path, source: Path | None) -> None:
+    """Builds all that can be built, then refuses if a matrix is damaged or a page misquotes one."""
+    project, out = (source or _DEFAULT).resolve(), out.resolve()
+    if not (project / "conf.py").is_file():
+        raise Refusal(f"{project} is not a Sphinx project: it has no conf.py. `trysquare init` writes one.")
+    cache = out.with_name(f".{out.name}-cache")
+    cache.mkdir(parents=True, exist_ok=True)
+    (cache / ".gitignore").write_text("*\n")
+    warnings, settings = io.StringIO(), {"trysquare_archive": str(archive.resolve())}
+    try:
+        with patch_docutils(project), docutils_namespace():
+            app = Sphinx(project, project, out, cache, "html", settings, status=None, warning=warnings)
+            if "trysquare.site" not in app.extensions:
+                raise Refusal(f'Add "trysquare.site" to the extensions in {project / "conf.py"}.')
+            app.build()
+    except SphinxError as error:
+        cause = getattr(error, "orig_exc", None)
+        if isinstance(cause, Refusal | OSError):
+            raise cause from None
+        raise Refusal(f"The site in {project} could not be built: {error}") from error
+    found = problems(app)
+    for line in strip_colors(warnings.getvalue()).splitlines():
+        if not any(problem in line for problem in found):
+            say(line, error=True)
+    say(f"site: {out / 'index.html'}")
+    if found:
+        raise Refusal("\n".join(found))

@@ -1,0 +1,149 @@
+"""The matrices of an archive, each with what the last build knew of it."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel
+
+import trysquare
+from trysquare.archive import layout
+from trysquare.archive.files import encode, read_json
+from trysquare.archive.matrix import DONE, HELD
+from trysquare.errors import Refusal
+from trysquare.scenario.arm import digest_of
+from trysquare.site.matrix_pages import Surroundings, damaged_page, matrix_pages
+from trysquare.site.summary import Summary, summarise
+from trysquare.site.templating import Page
+from trysquare.site.view import DAMAGE, View, without_paths
+from trysquare.workspace.log import commits_of
+
+MATRICES = "matrices"
+
+
+class Built(BaseModel):
+    """The record of a matrix's pages. `stamp` covers all they were made from, bar the theme's `frame`."""
+
+    stamp: str
+    summary: Summary
+    frame: str = ""
+    problems: list[str] = []
+    blocks: list[str] = []
+    """The shared files that its session pages link."""
+    awaits: dict[str, str] | None = None
+    """The agents' versions, if sessions were left without a page for lack of an exporter."""
+
+
+@dataclass
+class Listing:
+    """`view` and `pages` are there once the matrix has been read, and `view` only if it is not damaged."""
+
+    path: Path
+    scenario: str
+    folder: str
+    around: Surroundings
+    cache: Path
+    built: Built
+    view: View | None = None
+    pages: list[Page] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def summary(self) -> Summary:
+        return self.built.summary
+
+    def read(self) -> list[Page]:
+        if self.pages is None:
+            try:
+                view = View.open(self.path)
+                summary = summarise(view)
+                self.pages, self.view = list(matrix_pages(view, summary, self.around)), view
+                self.built = self.built.model_copy(update={"summary": summary})
+            except DAMAGE as error:
+                why = without_paths(error, self.path)
+                summary = Summary(title=self.name, state="damaged", finding=why)
+                self.pages, self.built = (
+                    [damaged_page(self.name, why)],
+                    Built(stamp=self.built.stamp, summary=summary),
+                )
+        return self.pages
+
+    def remember(self) -> None:
+        self.cache.mkdir(parents=True, exist_ok=True)
+        (self.cache / "built.json").write_text(json.dumps(self.built.model_dump()))
+
+    def forget(self) -> None:
+        (self.cache / "built.json").unlink(missing_ok=True)
+
+
+def survey(archive: Path, cache: Path) -> list[Listing]:
+    """Reads the matrices that changed since the last build, and only those."""
+    paths = sorted(layout.matrices_in(archive), key=_natural)
+    measures = {path: (path / layout.MEASURES).relative_to(archive).as_posix() for path in paths}
+    history = commits_of(archive, list(measures.values()))
+    scenarios, folders = (
+        {path: _scenario(path) for path in paths},
+        {path: _folder(path.name) for path in paths},
+    )
+    code, found = _stamp(Path(trysquare.__file__).parent), []
+    for path in paths:
+        siblings = {p.name: folders[p] for p in paths if p != path and scenarios[p] == scenarios[path]}
+        around = Surroundings(siblings, history[measures[path]])
+        # Taken before the matrix is read, so that what a launch writes meanwhile is seen next time.
+        stamp = digest_of([code, _stamp(path), siblings, around.history])
+        known = _remembered(cache / folders[path], stamp)
+        unread = Built(stamp=stamp, summary=Summary(title="", state="", finding=""))
+        found.append(
+            Listing(path, scenarios[path], folders[path], around, cache / folders[path], known or unread)
+        )
+        if not known:
+            found[-1].read()
+    return found
+
+
+def _remembered(cache: Path, stamp: str) -> Built | None:
+    with suppress(OSError, ValueError):
+        built = Built.model_validate(json.loads((cache / "built.json").read_bytes()))
+        return built if built.stamp == stamp else None
+    return None
+
+
+def _scenario(path: Path) -> str:
+    with suppress(Refusal, LookupError, TypeError):
+        return str(read_json(path / layout.LEDGER)["scenario"])
+    return path.name.partition("_")[0]
+
+
+def _folder(name: str) -> str:
+    """A name that needs no quoting in a URL, and that no other matrix has."""
+    plain = re.sub(r"[^A-Za-z0-9_.-]|^[._]", "-", name)[:150]
+    return plain if plain == name else f"{plain}-{digest_of(name)[:8]}"
+
+
+def _natural(path: Path) -> list[str]:
+    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]
+
+
+def _stamp(folder: Path) -> str:
+    return hashlib.sha256(encode("\n".join(sorted(_files(str(folder), pending=False))))).hexdigest()
+
+
+def _files(folder: str, pending: bool) -> Iterator[str]:
+    """A launch may remove a file between its listing and its reading."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                if entry.name != "__pycache__":
+                    yield from _files(entry.path, pending or entry.name == layout.PENDING)
+            elif not pending or entry.name in (DONE, HELD):
+                with suppress(OSError):
+                    found = entry.stat()
+                    yield f"{entry.path} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"

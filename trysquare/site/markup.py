@@ -1,0 +1,161 @@
+"""The directives and roles with which a user's own pages show live results."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import ClassVar
+from weakref import WeakKeyDictionary
+
+from docutils import nodes
+from docutils.parsers.rst import directives
+from markupsafe import Markup
+from sphinx.environment import BuildEnvironment
+from sphinx.util.docutils import SphinxDirective, SphinxRole
+
+from trysquare.errors import Refusal, suggest
+from trysquare.report import figures
+from trysquare.report.model import Gap, Report
+from trysquare.report.tables import tables
+from trysquare.site.catalogue import MATRICES, Listing
+from trysquare.site.templating import render
+from trysquare.site.view import View
+from trysquare.text import printable
+
+LISTINGS: WeakKeyDictionary[BuildEnvironment, list[Listing]] = WeakKeyDictionary()
+"""The matrices of the build under way. Sphinx pickles its environment, so they are kept beside it."""
+
+
+@dataclass
+class Uses:
+    """What a page took from the archive. One that lists it all, or has a problem, is read in every build."""
+
+    stamps: dict[str, str] = field(default_factory=dict)
+    everything: bool = False
+    problems: list[str] = field(default_factory=list)
+
+
+def uses(env: BuildEnvironment) -> dict[str, Uses]:
+    found: dict[str, Uses] = vars(env).setdefault("trysquare_uses", {})
+    return found
+
+
+def root_from(docname: str) -> str:
+    return "../" * docname.count("/")
+
+
+class Results(SphinxDirective):
+    """Every matrix, and the table of all verdicts."""
+
+    def run(self) -> list[nodes.Node]:
+        _used(self.env).everything = True
+        scenarios: dict[str, list[Listing]] = {}
+        for listing in LISTINGS[self.env]:
+            scenarios.setdefault(listing.scenario, []).append(listing)
+        html = render("front.html", scenarios=scenarios, base=f"{root_from(self.env.docname)}{MATRICES}/")
+        return [nodes.raw("", html, format="html")]
+
+
+class Embed(SphinxDirective):
+    """One table or plot of a matrix."""
+
+    required_arguments = 1
+    final_argument_whitespace = True
+    option_spec: ClassVar[dict[str, Callable[[str], str]]] = {
+        "show": directives.unchanged_required,
+        "measure": directives.unchanged_required,
+    }
+
+    def run(self) -> list[nodes.Node]:
+        try:
+            return [nodes.raw("", self._html(), format="html")]
+        except Refusal as error:
+            return [nodes.paragraph("", "", _failed(self.env, self.lineno, error))]
+
+    def _html(self) -> Markup:
+        view, report, base = _open(self.env, self.arguments[0])
+        by_name = {table.name: table for table in tables(report)}
+        plots = {"finding": True, "forest": report.gaps, "dots": True, "heatmap": report.tasks}
+        choices = [*(name for name, possible in plots.items() if possible), *by_name]
+        if (show := self.options.get("show", "forest")) not in choices:
+            raise Refusal(f'{view.matrix.name} has no "{show}" to show. {suggest(show, choices)}')
+        measures = {measure.name: measure for measure in report.measures}
+        name = self.options.get("measure", "in" if show == "dots" else report.criterion.name)
+        if name not in measures:
+            raise Refusal(f'{view.matrix.name} has no measure "{name}". {suggest(name, measures)}')
+        return render(
+            "embed.html",
+            view=view,
+            report=report,
+            show=show,
+            tables=by_name,
+            measure=measures[name],
+            base=base,
+        )
+
+
+class Quote(SphinxRole):
+    """`matrix: cell` or `matrix: cell: measure`, which must be in the state that the sentence assumes."""
+
+    def __init__(self, established: bool) -> None:
+        super().__init__()
+        self._established = established
+
+    def run(self) -> tuple[list[nodes.Node], list[nodes.system_message]]:
+        try:
+            return [self._link()], []
+        except Refusal as error:
+            return [_failed(self.env, self.lineno, error)], []
+
+    def _link(self) -> nodes.Node:
+        name, _, wanted = " ".join(self.text.split()).partition(": ")
+        view, report, base = _open(self.env, name)
+        gaps = {f"{gap.cell}: {gap.measure.name}": gap for gap in report.gaps}
+        gaps |= {gap.cell: gap for gap in report.gaps_on(report.criterion)}
+        if (gap := gaps.get(wanted)) is None:
+            raise Refusal(f'{view.matrix.name} has no gap "{wanted}". {suggest(wanted, gaps)}')
+        about = f'The gap of "{gap.cell}" on {gap.measure.name} in {view.matrix.name}'
+        if gap.established != self._established:
+            fix = (
+                "Quote it with {gap}."
+                if gap.established
+                else "No sentence may rest on it; {inconclusive} says so."
+            )
+            raise Refusal(f"{about} is {figures.state(gap)}. {fix}")
+        text = _quoted(gap) + (" (simulated)" if view.simulated else "")
+        title = printable(f"{about}, against {report.reference}")
+        return nodes.reference("", text, refuri=f"{base}index.html#gaps", reftitle=title, internal=True)
+
+
+def _quoted(gap: Gap) -> str:
+    estimate, unit = gap.estimate, gap.measure.unit
+    value = (
+        figures.number(estimate.value, unit, signed=True) if estimate and gap.established else "inconclusive"
+    )
+    return f"{value} {figures.interval(estimate, unit, signed=True) if estimate else ''}".strip()
+
+
+def _open(env: BuildEnvironment, name: str) -> tuple[View, Report, str]:
+    """A matrix by its folder's name, or by its scenario's if that has only one; and the URL of its folder."""
+    listings = LISTINGS[env]
+    found = [each for each in listings if each.name == name] or [e for e in listings if e.scenario == name]
+    if not found:
+        raise Refusal(f'There is no matrix "{name}". {suggest(name, (each.name for each in listings))}')
+    if len(found) > 1:
+        raise Refusal(
+            f'"{name}" has several matrices. Name one of: {", ".join(each.name for each in found)}.'
+        )
+    listing = found[0]
+    _used(env).stamps[listing.name] = listing.built.stamp
+    listing.read()
+    if listing.view is None or listing.view.report is None:
+        raise Refusal(f"{listing.name} has no verdict to quote. {listing.summary.finding}")
+    return listing.view, listing.view.report, f"{root_from(env.docname)}{MATRICES}/{listing.folder}/"
+
+
+def _used(env: BuildEnvironment) -> Uses:
+    return uses(env).setdefault(env.docname, Uses())
+
+
+def _failed(env: BuildEnvironment, line: int, error: Refusal) -> nodes.Node:
+    """The page shows the problem in place of the figure."""
+    _used(env).problems.append(printable(f"{env.doc2path(env.docname, base=False)}:{line}: {error}"))
+    return nodes.strong("", printable(f"[{error}]"), classes=["ts-misquoted"])

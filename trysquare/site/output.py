@@ -1,0 +1,80 @@
+"""Folders of the site that list what was written in them, so that nothing else is ever deleted."""
+
+import filecmp
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TextIO
+
+from trysquare.archive.files import encode
+
+LISTING = ".trysquare-files"
+
+
+class Output:
+    """Names are relative to the folder. A file that is already right is left alone."""
+
+    def __init__(self, folder: Path, journal: TextIO) -> None:
+        self._folder, self._journal = folder, journal
+        self.names: set[str] = set()
+
+    def claim(self, name: str) -> Path:
+        """Lists a file before it exists, so that a killed build leaves none that the next would not know."""
+        self.names.add(name)
+        self._journal.write(f"{name}\n")
+        if "/" in name:
+            (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+        return self._folder / name
+
+    def write(self, name: str, content: str | bytes) -> None:
+        path, data = self.claim(name), encode(content) if isinstance(content, str) else content
+        with suppress(FileNotFoundError):
+            if path.stat().st_size == len(data) and path.read_bytes() == data:
+                return
+        path.write_bytes(data)
+
+    def copy(self, name: str, source: Path) -> None:
+        path = self.claim(name)
+        if not (path.exists() and filecmp.cmp(source, path, shallow=False)):
+            shutil.copyfile(source, path)
+
+
+@contextmanager
+def rewriting(folder: Path) -> Iterator[Output]:
+    """What an earlier build wrote in the folder, and this one does not, is deleted."""
+    folder.mkdir(parents=True, exist_ok=True)
+    before = listed(folder)
+    with (folder / LISTING).open("a", encoding="utf-8", buffering=1) as journal:
+        output = Output(folder, journal)
+        yield output
+    for name in before - output.names:
+        (folder / name).unlink(missing_ok=True)
+        for parent in Path(name).parents[:-1]:
+            with suppress(OSError):
+                (folder / parent).rmdir()
+    (folder / LISTING).write_bytes(encode("".join(f"{name}\n" for name in sorted(output.names))))
+    if not output.names:
+        (folder / LISTING).unlink()
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def empty(folder: Path) -> None:
+    """Deletes what builds wrote in a folder."""
+    if (folder / LISTING).is_file():
+        with rewriting(folder):
+            pass
+
+
+def listed(folder: Path) -> set[str]:
+    with suppress(FileNotFoundError):
+        names = (folder / LISTING).read_text("utf-8", errors="replace").split("\n")
+        return {name for name in names if name and not os.path.isabs(name) and ".." not in name.split("/")}
+    return set()
+
+
+def is_whole(folder: Path) -> bool:
+    """Whether a flat folder still holds all that was written in it."""
+    return bool(names := listed(folder)) and names <= set(os.listdir(folder))

@@ -1,0 +1,53 @@
+"""Committing a built site to the `gh-pages` branch."""
+
+import tempfile
+from pathlib import Path
+
+from trysquare.agents.pages import embedded_session
+from trysquare.audit.leaks import leaks
+from trysquare.console import say
+from trysquare.errors import Refusal
+from trysquare.site.output import LISTING
+from trysquare.workspace.branch import Branch
+
+BRANCH = "gh-pages"
+_NOT_PAGES = {".git", ".doctrees", ".buildinfo", ".buildinfo.bak"}
+
+
+def publish(built: Path, archive: Path, push: bool) -> None:
+    if not (built / "index.html").is_file():
+        raise Refusal(f"{built} holds no site. Build it first, with `doit site`.")
+    if found := _leaks(built, archive):
+        raise Refusal("\n".join([*found, "Nothing was published."]))
+    branch = Branch.around(archive if archive.is_dir() else built, BRANCH)
+    remote = branch.remote
+    if push:
+        if remote is None:
+            raise Refusal("There is no remote to push to. Add one with `git remote add origin URL`.")
+        branch.fetch(remote)
+    held = [branch.top_level(parent) for parent in branch.parents()]
+    if any("index.html" in names and LISTING not in names for names in held):
+        raise Refusal(
+            f"The branch {BRANCH} holds another website, which this would replace. Rename it first."
+        )
+    named = ((path.relative_to(built), path) for path in sorted(built.rglob("*")) if path.is_file())
+    files = {name.as_posix(): path for name, path in named if name.parts[0] not in _NOT_PAGES}
+    # GitHub keeps a site's own domain in this file.
+    domain = [names["CNAME"] for names in held if "CNAME" in names]
+    commit = branch.commit(files, domain, "Publish the results website")
+    say(
+        f"Committed the site to {BRANCH} ({commit[:12]})." if commit else f"{BRANCH} already holds this site."
+    )
+    if push and remote:
+        branch.push(remote)
+    say(f"Pushed to {remote}." if push else "Nothing was pushed. `doit publish push=yes` pushes it.")
+
+
+def _leaks(built: Path, archive: Path) -> list[str]:
+    """Session pages hold their session encoded, so each is also searched as a decoded copy."""
+    with tempfile.TemporaryDirectory() as folder:
+        for page in (page.absolute() for each in (built, archive) for page in each.rglob("*.html")):
+            if page.is_file() and (session := embedded_session(page.read_bytes())):
+                (copy := Path(folder, *page.resolve().parts[1:])).parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(session)
+        return [*dict.fromkeys(line.removeprefix(folder) for line in leaks(archive, built, Path(folder)))]

@@ -1,0 +1,123 @@
+"""A page for each session: its agent's own where there is one, with the blocks they all share stored once."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from markupsafe import escape
+
+from trysquare.agents import pages
+from trysquare.archive.files import encode, write
+from trysquare.site.excerpts import is_archived
+from trysquare.site.frame import Frame
+from trysquare.site.matrix_pages import menu
+from trysquare.site.output import Output
+from trysquare.site.run_pages import Attempt, describe, transcript_of
+from trysquare.site.templating import Page, render
+from trysquare.site.view import View
+
+SHARED = "_shared"
+_LINKED = re.compile(rb'="\.\./%s/(\w+\.(?:js|css))"' % SHARED.encode())
+
+
+@dataclass
+class Exports:
+    """What all the matrices of a build share. Blocks are kept in `folder`, named by their content."""
+
+    folder: Path
+    exporters: pages.Exporters = field(default_factory=pages.Exporters)
+    _names: dict[bytes, str] = field(default_factory=dict)
+
+    def slim(self, page: bytes) -> bytes:
+        return pages.without_blocks(pages.guarded(page), self._store)
+
+    def holds(self, blocks: Sequence[str]) -> bool:
+        return all((self.folder / name).is_file() for name in blocks)
+
+    def _store(self, block: bytes, suffix: str) -> str:
+        if block not in self._names:
+            self._names[block] = hashlib.sha256(block).hexdigest()[:16] + suffix
+            write(self.folder / self._names[block], block)
+        return f"../{SHARED}/{self._names[block]}"
+
+
+@dataclass
+class Sessions:
+    """Writes a matrix's sessions. `unrendered` then says why, for each that has no page of its agent's."""
+
+    view: View
+    exports: Exports
+    cache: Path
+    output: Output
+    frame: Frame
+    unrendered: dict[Path, str] = field(default_factory=dict)
+    blocks: set[str] = field(default_factory=set)
+    lacked_exporter: bool = False
+
+    def write(self, attempts: Sequence[Attempt]) -> None:
+        left = {attempt.session: attempt for attempt in attempts}
+        for attempt in attempts:
+            self.output.copy(f"{attempt.stem}.jsonl", attempt.session)
+        for session, page in self._own_pages(list(left)):
+            attempt = left.pop(session)
+            self.blocks.update(_blocks_of(page))
+            banner = render("banner.html", view=self.view, attempt=attempt)
+            page = pages.headed(page, encode(escape(_title(attempt))), encode(banner))
+            self.output.write(f"{attempt.stem}.html", page)
+        for attempt in left.values():
+            self.output.write(f"{attempt.stem}.html", self.frame.around(self._plain_page(attempt)))
+
+    def _own_pages(self, sessions: Sequence[Path]) -> Iterator[tuple[Path, bytes]]:
+        """The archived page, or else the cache's, or else a new export."""
+        wanted: dict[Path, Path] = {}
+        kept: set[Path] = set()
+        self.cache.mkdir(parents=True, exist_ok=True)
+        for session in filter(pages.is_exportable, sessions):
+            if is_archived(archived := session.with_suffix(".html")):
+                yield session, self.exports.slim(archived.read_bytes())
+                continue
+            kept.add(cached := self.cache / hashlib.sha256(session.read_bytes()).hexdigest()[:32])
+            if page := self._cached(cached):
+                yield session, page
+            else:
+                wanted[session] = cached
+        for path in set(self.cache.iterdir()) - kept:
+            path.unlink()
+        program = self.exports.exporters.at_hand(self.view.matrix.ledger.agents) if wanted else None
+        for session, whole in pages.exported(program, list(wanted)) if program else ():
+            wanted.pop(session).write_bytes(page := self.exports.slim(whole))
+            yield session, page
+        self.lacked_exporter = bool(wanted) and program is None
+        why = "Its agent could not export this session." if program else pages.NO_EXPORTER
+        self.unrendered = dict.fromkeys(wanted, why)
+
+    def _cached(self, path: Path) -> bytes | None:
+        """A killed build may have left it cut."""
+        with suppress(FileNotFoundError):
+            page = path.read_bytes()
+            if page.rstrip().endswith(b"</html>") and self.exports.holds(_blocks_of(page)):
+                return page
+        return None
+
+    def _plain_page(self, attempt: Attempt) -> Page:
+        transcript, unreadable = transcript_of(attempt.session)
+        body = render(
+            "session.html",
+            view=self.view,
+            attempt=attempt,
+            transcript=transcript,
+            why=unreadable or self.unrendered.get(attempt.session, ""),
+            describe=describe,
+        )
+        return Page(f"{attempt.stem}.html", _title(attempt), body, menu(self.view))
+
+
+def _title(attempt: Attempt) -> str:
+    return f"Session of run {attempt.run.id}, attempt {attempt.number}"
+
+
+def _blocks_of(page: bytes) -> list[str]:
+    return [name.decode() for name in _LINKED.findall(page)]

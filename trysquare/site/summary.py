@@ -1,0 +1,72 @@
+"""What the front page and the search need of a matrix. It is cached, so an unchanged one is not opened."""
+
+from pydantic import BaseModel
+
+from trysquare.report import figures, prose
+from trysquare.report.model import Gap
+from trysquare.site.view import View
+
+
+class Verdict(BaseModel):
+    """A gap on the criterion, as it is printed."""
+
+    cell: str
+    value: float | None
+    gap: str
+    interval: str
+    p: str
+    established: bool
+
+
+class Summary(BaseModel):
+    title: str
+    state: str
+    finding: str
+    model: str = ""
+    size: str = ""
+    simulated: bool = False
+    criterion: str = ""
+    reference: str = ""
+    warnings: int = 0
+    verdicts: list[Verdict] = []
+    runs: list[str] = []
+    words: str = ""
+
+
+def summarise(view: View) -> Summary:
+    matrix, report = view.matrix, view.report
+    finding = prose.finding(report) if report else view.reason
+    if not matrix.complete:
+        finding = f"No verdict yet: {matrix.states['valid']} of {matrix.states.total()} runs are valid."
+    design = [*matrix.design.metrics, *matrix.design.cells.values()] if matrix.design else []
+    tasks = filter(None, matrix.tasks)
+    models = dict.fromkeys(f"{arm.settings.provider}/{arm.settings.model}" for arm in matrix.arms.values())
+    model = ", ".join(models) or f"{matrix.ledger.provider}/{matrix.ledger.model}"
+    return Summary(
+        title=view.title,
+        state=view.state,
+        finding=finding,
+        model=model,
+        size=view.facts["size"].replace(" x ", " \N{MULTIPLICATION SIGN} "),
+        simulated=view.simulated,
+        criterion=report.criterion.name if report else "",
+        reference=report.reference if report else "",
+        warnings=sum(notice.kind != "simulated" for notice in view.notices),
+        verdicts=[_verdict(gap) for gap in report.gaps_on(report.criterion)] if report else [],
+        runs=sorted(matrix.rows),
+        words=" ".join(
+            [matrix.ledger.scenario, model, finding, matrix.hypothesis, *matrix.cells, *tasks, *design]
+        ),
+    )
+
+
+def _verdict(gap: Gap) -> Verdict:
+    estimate, unit = gap.estimate, gap.measure.unit
+    return Verdict(
+        cell=gap.cell,
+        value=estimate.value if estimate else None,
+        gap=figures.number(estimate.value, unit, signed=True) if estimate else "-",
+        interval=(estimate and figures.interval(estimate, unit, signed=True)) or figures.why_no_interval(gap),
+        p="-" if gap.adjusted_p is None else figures.p_value(gap.adjusted_p),
+        established=gap.established,
+    )

@@ -1,0 +1,71 @@
+"""The site's own templates. Unlike Sphinx's, they escape whatever they are given."""
+
+import json
+import re
+from dataclasses import dataclass
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markdown_it import MarkdownIt
+from markupsafe import Markup, escape
+
+from trysquare.report import figures, plots, prose
+from trysquare.site import excerpts
+from trysquare.site.view import STATES
+from trysquare.text import count, one_line, printable
+
+# An image would be fetched, and a link written for the repository would lead nowhere here.
+_MARKDOWN = MarkdownIt("js-default").disable(["image", "link", "reference"])
+
+
+@dataclass(frozen=True)
+class Page:
+    """`menu` gives the sidebar's links, by label."""
+
+    name: str
+    title: str
+    body: str
+    menu: dict[str, str]
+
+
+def render(template: str, **values: object) -> Markup:
+    return Markup(_TEMPLATES.get_template(template).render(values))
+
+
+def run_page(run: str) -> str:
+    return f"run-{run}.html"
+
+
+def _markdown(text: str) -> Markup:
+    """Headings are demoted, to sit under the page's own."""
+    return Markup(re.sub(r"<(/?)h[1-6]>", r"<\1h4>", _MARKDOWN.render(printable(text))))
+
+
+def _sentence(text: str) -> Markup:
+    """One of the product's messages, with its commands set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(text)))))
+
+
+def _plain(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("trysquare.site"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+    finalize=lambda value: printable(value) if type(value) is str else value,
+)
+_TEMPLATES.globals |= {"figures": figures, "plots": plots, "prose": prose, "count": count, "STATES": STATES}
+_TEMPLATES.globals["run_link"] = lambda base: lambda run: base + run_page(run)
+_TEMPLATES.filters |= {
+    "markdown": _markdown,
+    "sentence": _sentence,
+    "plain": _plain,
+    "one_line": one_line,
+    "cut": excerpts.cut,
+    "diff": excerpts.coloured,
+    "run_page": run_page,
+}

@@ -1,0 +1,197 @@
+"""A matrix as the site may show it: with its verdict, with scores alone, with neither, or blind."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from trysquare.archive import layout
+from trysquare.archive.matrix import Matrix
+from trysquare.archive.records import Row
+from trysquare.errors import Refusal
+from trysquare.report import prose
+from trysquare.report.build import build_report, kind_of, score_of
+from trysquare.report.gate import withheld
+from trysquare.report.model import Notice, Report
+from trysquare.report.notices import is_simulated, matrix_notices, notices
+from trysquare.report.tables import Entry, Table
+from trysquare.site.excerpts import is_archived
+from trysquare.text import one_line, slug
+
+STATES = {
+    "valid": "valid",
+    "validator_failed": "validator failed",
+    "empty": "produced nothing",
+    "missing": "not finished",
+}
+
+
+@dataclass(frozen=True)
+class View:
+    """Without a `report`, `reason` says why there is no verdict."""
+
+    matrix: Matrix
+    report: Report | None
+    reason: str
+
+    @classmethod
+    def open(cls, path: Path) -> "View":
+        """Refuses a damaged matrix."""
+        matrix = Matrix.open(path)
+        if reason := withheld(matrix):
+            return cls(matrix, None, reason)
+        try:
+            return cls(matrix, build_report(matrix), "")
+        except Refusal as error:
+            if str(path) in str(error):  # A refusal that names a file is about damage, not about the figures.
+                raise
+            return cls(matrix, None, f"There is no verdict: {error}")
+
+    @property
+    def title(self) -> str:
+        return (self.matrix.design and self.matrix.design.title) or self.matrix.ledger.scenario
+
+    @cached_property
+    def blind(self) -> bool:
+        """A person has runs to score, or will have, so nothing may tie a run to its cell."""
+        matrix = self.matrix
+        if matrix.design is None:
+            return (matrix.path / layout.FORM).exists()
+        return bool(matrix.design.form_metrics and (matrix.awaiting_form or not matrix.complete))
+
+    @cached_property
+    def scored(self) -> bool:
+        """Whether scores may be shown by cell."""
+        return bool(self.report) or (self.matrix.complete and self.matrix.design is None and not self.blind)
+
+    @cached_property
+    def simulated(self) -> bool:
+        return is_simulated(self.matrix)
+
+    @property
+    def state(self) -> str:
+        if not self.matrix.complete:
+            return "incomplete"
+        return "complete" if self.report else "awaiting a form" if self.blind else "no verdict"
+
+    @cached_property
+    def facts(self) -> dict[str, str]:
+        return prose.facts(self.matrix)
+
+    @cached_property
+    def notices(self) -> list[Notice]:
+        return notices(self.report) if self.report else list(matrix_notices(self.matrix))
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        """In the order they are shown in. Ids are hashes, so their order tells nothing."""
+        if self.blind:
+            return sorted(self.matrix.rows.values(), key=lambda row: row.id)
+        cells, tasks = self._cells, self._tasks
+        return sorted(
+            self.matrix.rows.values(), key=lambda row: (cells[row.cell], tasks[row.task], row.repetition)
+        )
+
+    @cached_property
+    def groups(self) -> dict[str, dict[str | None, list[Row]]]:
+        found: dict[str, dict[str | None, list[Row]]] = {}
+        for row in self.rows:
+            found.setdefault(row.cell, {}).setdefault(row.task, []).append(row)
+        return found
+
+    @cached_property
+    def kinds(self) -> dict[str, str]:
+        """The metrics that runs are listed with, each with its type. With no design, all recorded ones."""
+        if not self.scored:
+            return {}
+        design, valid = self.matrix.design, [row for row in self.rows if row.state == "valid"]
+        names = [design.criterion, *design.metrics] if design else [m for row in valid for m in row.metrics]
+        kinds = {name: kind_of(name, valid) for name in dict.fromkeys(names)}
+        return {name: kind for name, kind in kinds.items() if kind in ("a boolean", "a number")}
+
+    @cached_property
+    def counted(self) -> set[str]:
+        return {row.id for cell in (self.report.cells if self.report else ()) for row in cell.counted}
+
+    @cached_property
+    def bare_scores(self) -> Table:
+        """The score table of a matrix that has no verdict settings."""
+        rates = [name for name, kind in self.kinds.items() if kind == "a boolean"]
+
+        def line(cell: str) -> tuple[Entry, ...]:
+            valid = [row for row in self.rows if row.cell == cell and row.state == "valid"]
+            scores = ((len(s.true), s.judged) for s in (score_of(name, valid) for name in rates))
+            return Entry(cell), *(Entry(f"{x}/{len(n)}", x / len(n) if n else None, n) for x, n in scores)
+
+        note = "Runs where the metric was true, of those that could be judged on it."
+        return Table("scores", "Scores", ("cell", *rates), tuple(map(line, self.matrix.cells)), (note,))
+
+    @cached_property
+    def progress(self) -> dict[str, Counter[str]]:
+        """How many runs of each declared cell are in each state."""
+        matrix = self.matrix
+        found: dict[str, Counter[str]] = {}
+        for run, entry in matrix.ledger.runs.items():
+            if entry.arm not in matrix.ledger.stale:
+                state = matrix.rows[run].state if run in matrix.rows else "missing"
+                found.setdefault(entry.cell, Counter())[state] += 1
+        return found
+
+    @cached_property
+    def failures(self) -> dict[tuple[str, str], list[Row]]:
+        """The runs that are not valid, by state and cause."""
+        found: dict[tuple[str, str], list[Row]] = {}
+        names = sorted({name for cell in self.matrix.cells for name in (cell, slug(cell))}, key=len)
+        cell_names = re.compile("|".join(map(re.escape, reversed(names))))
+        for row in (row for row in self.rows if row.state != "valid"):
+            cause = row.detail or "; ".join(row.failures.values()) or "no cause was recorded"
+            cause = cell_names.sub("…", cause).replace(row.id, "…") if self.blind else cause
+            found.setdefault((STATES[row.state], one_line(cause)), []).append(row)
+        return found
+
+    @cached_property
+    def sessions(self) -> dict[str, list[Path]]:
+        """Listed once, so that every page links the same ones while a launch adds others."""
+        found = {}
+        for run in () if self.blind else self.matrix.rows:
+            paths = (self.matrix.run_path(run) / layout.SESSIONS).glob("*.jsonl")
+            found[run] = sorted(filter(is_archived, paths))
+        return found
+
+    @property
+    def runs_page(self) -> str:
+        return "runs.html" if self.report else "index.html"
+
+    def anchor(self, cell: str, task: str | None = None) -> str:
+        """By number, since a name can hold anything."""
+        return f"cell-{self._cells[cell]}" + ("" if task is None else f"-task-{self._tasks[task]}")
+
+    def arm_link(self, base: str) -> Callable[[str, str], str]:
+        return lambda cell, task: f"{base}{self.runs_page}#{self.anchor(cell, task)}"
+
+    def behind(self, table: Table, entry: Entry) -> str:
+        """Where the runs behind a figure are listed."""
+        row = self.matrix.rows[entry.runs[0]]
+        return f"{self.runs_page}#{self.anchor(row.cell, row.task if table.name == 'tasks' else None)}"
+
+    @cached_property
+    def _cells(self) -> dict[str, int]:
+        return {cell: number for number, cell in enumerate(self.matrix.cells, 1)}
+
+    @cached_property
+    def _tasks(self) -> dict[str | None, int]:
+        return {task: number for number, task in enumerate(self.matrix.tasks, 1)}
+
+
+def without_paths(error: Exception, matrix: Path) -> str:
+    """An error as a published page may show it, without the archive's place on the builder's machine."""
+    text = (
+        str(error) if isinstance(error, Refusal | OSError) else f"A record has an unexpected shape: {error!r}"
+    )
+    return one_line(text.replace(str(matrix), matrix.name), 1000)
+
+
+DAMAGE = (Refusal, OSError, ArithmeticError, LookupError, TypeError, ValueError)
+"""What reading a matrix that was cut or edited can raise."""

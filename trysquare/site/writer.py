@@ -1,0 +1,64 @@
+"""Writing the pages of the matrices that need it, and removing those of matrices that are gone."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from trysquare.site.catalogue import Built, Listing
+from trysquare.site.frame import Frame
+from trysquare.site.matrix_pages import downloads
+from trysquare.site.output import Output, empty, is_whole, rewriting
+from trysquare.site.run_pages import page_of, read_run
+from trysquare.site.session_pages import SHARED, Exports, Sessions
+from trysquare.site.view import View
+
+
+def write_matrices(listings: Sequence[Listing], out: Path, cache: Path, frame: Frame) -> None:
+    exports, folders = Exports(cache / SHARED), {SHARED, *(listing.folder for listing in listings)}
+    for folder in (path for path in out.glob("*/") if path.name not in folders):
+        empty(folder)
+    for folder in (path for path in cache.glob("*/") if path.name not in folders):
+        shutil.rmtree(folder)
+    for listing in listings:
+        if not _is_current(listing, out / listing.folder, frame, exports):
+            listing.forget()
+            with rewriting(out / listing.folder) as output:
+                _write(listing, output, replace(frame, folder=listing.folder), exports)
+            listing.remember()
+        listing.view = listing.pages = None
+    with rewriting(out / SHARED) as output:
+        for name in {name for listing in listings for name in listing.built.blocks}:
+            output.copy(name, exports.folder / name)
+
+
+def _is_current(listing: Listing, folder: Path, frame: Frame, exports: Exports) -> bool:
+    built = listing.built
+    if built.frame != frame.digest or not is_whole(folder) or not exports.holds(built.blocks):
+        return False
+    return built.awaits is None or exports.exporters.at_hand(built.awaits) is None
+
+
+def _write(listing: Listing, output: Output, frame: Frame, exports: Exports) -> None:
+    for page in listing.read():
+        output.write(page.name, frame.around(page))
+    built = listing.built = Built(stamp=listing.built.stamp, summary=listing.summary, frame=frame.digest)
+    if listing.view is None:
+        built.problems.append(listing.summary.finding)
+    else:
+        sessions = Sessions(listing.view, exports, listing.cache / "sessions", output, frame)
+        built.problems = _write_runs(listing.view, sessions, output, frame)
+        built.blocks = sorted(sessions.blocks)
+        built.awaits = listing.view.matrix.ledger.agents if sessions.lacked_exporter else None
+
+
+def _write_runs(view: View, sessions: Sessions, output: Output, frame: Frame) -> list[str]:
+    """Gives what is damaged in the runs' own folders."""
+    for name, content in downloads(view):
+        output.write(name, content)
+    runs = [read_run(view, row) for row in view.rows]
+    sessions.write([attempt for run in runs for attempt in run.attempts])
+    for index in range(len(runs)):
+        page = page_of(view, runs, index, sessions.unrendered, output)
+        output.write(page.name, frame.around(page))
+    return [run.damage for run in runs if run.damage]
