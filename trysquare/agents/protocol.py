@@ -72,7 +72,7 @@ class Agent(Protocol):
         """The agent at that version, installed if need be."""
 
     def probe(self, call: Call, start: Start) -> str | None:
-        """Refuses, for free, a provider, model or level that would not be honoured. Gives the model, if known."""
+        """Refuses, for free, a provider, model or level it would not honour. Gives the model, if known."""
 
     def invoke(self, call: Call) -> Invocation:
         """Prepares the call's room and says how to start it."""

@@ -3,6 +3,8 @@
 from typing import Final
 
 from trysquare import masking
+from trysquare.agents.claude.agent import ClaudeCode
+from trysquare.agents.codex.agent import Codex
 from trysquare.agents.command.agent import Command
 from trysquare.agents.pi.agent import Pi
 from trysquare.agents.protocol import Agent
@@ -10,7 +12,7 @@ from trysquare.masking import Secrets
 
 JUDGE = Pi()
 JUDGE_NAME: Final = "pi"
-AGENTS: dict[str, Agent] = {"pi": JUDGE, "command": Command()}
+AGENTS: dict[str, Agent] = {"pi": JUDGE, "claude-code": ClaudeCode(), "codex": Codex(), "command": Command()}
 
 
 def known_secrets() -> Secrets:

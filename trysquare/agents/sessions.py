@@ -5,6 +5,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from trysquare.agents.claude import session as claude
+from trysquare.agents.codex import session as codex
+from trysquare.agents.codex import tools as codex_tools
 from trysquare.agents.command import session as command
 from trysquare.agents.pi import session as pi
 from trysquare.agents.transcript import ToolUse, Transcript, records
@@ -24,9 +27,11 @@ def read_session(path: Path) -> Transcript:
 
 def _reader(first: dict[str, Any]) -> Reader:
     """A session's first record tells whose it is."""
-    return command.read if first.get("type") == "command" else pi.read
+    readers = {"command": command.read, claude.HEADER: claude.read, codex.HEADER: codex.read}
+    return readers.get(str(first.get("type")), pi.read)
 
 
 def tool_use(name: str, arguments: dict[str, Any]) -> ToolUse:
     """What a call made up by a validator's own test would have written."""
-    return pi.tool_use(name, arguments)
+    uses = [agent(name, arguments) for agent in (pi.tool_use, claude.tool_use, codex_tools.tool_use)]
+    return next((use for use in uses if use.shell is not None or use.writes is not None), uses[0])

@@ -54,6 +54,11 @@ class Transcript:
 
 def records(path: Path) -> Iterator[dict[str, Any]]:
     """The objects of a JSON Lines file, a line in memory at a time. Only the last line may be cut."""
+    return (record for _, record in lines(path))
+
+
+def lines(path: Path) -> Iterator[tuple[bytes, dict[str, Any]]]:
+    """Each of those objects, after the bytes that it was read from."""
     with path.open("rb") as file:
         for number, line in enumerate(iter(lambda: file.readline(limits.LINE + 1), b""), 1):
             if len(line) > limits.LINE:
@@ -63,9 +68,14 @@ def records(path: Path) -> Iterator[dict[str, Any]]:
             except (ValueError, RecursionError):
                 record = None
             if isinstance(record, dict):
-                yield record
+                yield line, record
             elif line.strip() and line.endswith(b"\n"):
                 raise Refusal(f"{path.name} is damaged: line {number} is not a JSON object")
+
+
+def raw(record: dict[str, Any]) -> Message:
+    """A record that its reader does not know, which is shown and never dropped."""
+    return Message("raw", json.dumps(record, ensure_ascii=False))
 
 
 def amount(value: object) -> float:

@@ -42,9 +42,12 @@ class Command:
         settings = arm.settings.model_dump(include={"provider", "model", "thinking"}) | {
             "context": str(context) if arm.loads_context and context.is_file() else None,
             "system": arm.files[SYSTEM].data.decode() if SYSTEM in arm.files else None,
-            "skills": str(call.tree / ".agents/skills") if arm.under(SKILLS) else None,
+            "skills": str(call.room / SKILLS) if arm.under(SKILLS) else None,
             "endpoint": call.endpoint and f"{call.endpoint}/v1",
         }
+        # In the tree, the cell's skills lie among the repository's own.
+        for name, blob in arm.under(SKILLS).items():
+            blob.write(call.room / SKILLS / name)
         (call.room / "settings.json").write_text(json.dumps(settings))
         argv = arm.files[COMMAND].install(call.room / COMMAND)
         return Invocation([*argv, str(call.room / "settings.json")], arm.files[PROMPT].data)

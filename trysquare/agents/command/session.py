@@ -19,7 +19,7 @@ def read(records: Iterable[dict[str, Any]]) -> Transcript:
             report = record["report"]
             given = {each.name: amount((report.get("usage") or {}).get(each.name)) for each in fields(Usage)}
             counts = {name: int(value) for name, value in given.items()}
-            transcript.usage = replace(Usage(**counts), cost=given["cost"])
+            transcript.usage = replace(Usage(**counts), cost=float(given["cost"]))
             transcript.response = str(report.get("response") or "")
             transcript.error = str(report["error"]) if report.get("error") else None
             transcript.model = str(report["model"]) if report.get("model") else None

@@ -31,5 +31,6 @@ def stream(request: Request, step: Step, tokens_in: int, tokens_out: int) -> Ite
         ]
     choice = {"index": 0, "delta": delta, "finish_reason": "tool_calls" if name else "stop"}
     usage = {"prompt_tokens": tokens_in, "completion_tokens": tokens_out}
-    yield f"data: {json.dumps({'id': 'scripted', 'model': request.model, 'choices': [choice], 'usage': usage})}\n\n"
+    chunk = {"id": "scripted", "model": request.model, "choices": [choice], "usage": usage}
+    yield f"data: {json.dumps(chunk)}\n\n"
     yield "data: [DONE]\n\n"

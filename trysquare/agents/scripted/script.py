@@ -41,6 +41,8 @@ class Request:
     replies: int
     tools: dict[str, Any]
     """The schema of each tool's arguments, by name."""
+    wait: Step | None = None
+    """The step that waits for the last command, if the agent came back while it was still running."""
 
 
 class Script(Table):
@@ -49,6 +51,8 @@ class Script(Table):
 
     def next_step(self, request: Request, run: str) -> Step:
         """The same run takes the same steps, so the server keeps no state."""
+        if request.wait:
+            return request.wait
         draws = random.Random(f"{self.seed}/{run}")
         taken = [
             step

@@ -5,11 +5,15 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from trysquare.agents.scripted import chat
+from trysquare.agents.scripted import chat, messages, responses
 from trysquare.agents.scripted.script import Script, load_script
 from trysquare.scenario.arm import Blob
 
-_PROTOCOLS = {"v1/chat/completions": (chat.read, chat.stream)}
+_PROTOCOLS = {
+    "v1/chat/completions": (chat.read, chat.stream),
+    "v1/messages": (messages.read, messages.stream),
+    "v1/responses": (responses.read, responses.stream),
+}
 _BYTES_PER_TOKEN = 4
 
 

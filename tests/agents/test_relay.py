@@ -1,0 +1,44 @@
+"""The copy of a login that sandboxed calls share."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from tests.lab import wait_until
+from trysquare.agents.protocol import Invocation
+from trysquare.agents.relay import hand_back, lending
+
+
+@pytest.fixture
+def files(tmp_path, home):
+    (theirs := home / "auth.json").write_text('{"token": 1}')
+    lent = lending(SimpleNamespace(room=tmp_path / "room"), theirs, Invocation(["agent"], b""))
+    return theirs, Path(lent.writable[0], "auth.json")
+
+
+def test_a_renewal_reaches_the_operator_before_the_run_ends(files):
+    theirs, copy = files
+    copy.write_text('{"token": 2}')
+    wait_until(lambda: "2" in theirs.read_text())
+    assert theirs.stat().st_mode & 0o077 == copy.parent.stat().st_mode & 0o077 == 0
+
+
+def test_the_operators_own_renewal_reaches_the_copy(files):
+    theirs, copy = files
+    theirs.write_text('{"token": 3}')
+    hand_back()
+    assert copy.read_text() == '{"token": 3}'
+
+
+@pytest.mark.parametrize("left", ["", '{"tok', "{}", None])
+def test_a_copy_that_is_damaged_or_a_link_leaves_the_operators_login_alone(files, home, left):
+    theirs, copy = files
+    if left is None:
+        (home / "other.json").write_text('{"token": 4}')
+        copy.unlink()
+        copy.symlink_to(home / "other.json")
+    else:
+        copy.write_text(left)
+    hand_back()
+    assert theirs.read_text() == '{"token": 1}'

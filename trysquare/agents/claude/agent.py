@@ -1,0 +1,160 @@
+"""Starting Claude Code so that only the cell decides what it is given."""
+
+import json
+import re
+import uuid
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from trysquare.agents.assemble import assemble, own_files
+from trysquare.agents.claude import login
+from trysquare.agents.claude.session import BUDGETS, HEADER
+from trysquare.agents.native import native_program
+from trysquare.agents.protocol import Call, Invocation, Program, Start
+from trysquare.agents.rehearsal import rehearse
+from trysquare.agents.relay import hand_back
+from trysquare.errors import Refusal
+from trysquare.process.supervisor import Finished
+from trysquare.scenario.arm import CONTEXT, PROMPT, SCRIPTED, SKILLS, SYSTEM, Arm, Blob
+from trysquare.text import Say
+
+PACKAGE = "@anthropic-ai/claude-code"
+
+
+class ClaudeCode:
+    default_version = "2.1.358"
+    steering: tuple[str, ...] = (
+        *("CLAUDE", "ANTHROPIC_", "OTEL_", "MCP_", "DISABLE_", "ENABLE_", "API_TIMEOUT_MS", "FALLBACK_FOR_"),
+        *("MAX_THINKING_", "MAX_MCP_", "MAX_STRUCTURED_", "BASH_DEFAULT_", "BASH_MAX_", "TASK_MAX_"),
+        *("SLASH_COMMAND_", "FORCE_PROMPT_", "USE_BUILTIN_"),
+    )
+    context_files: tuple[str, ...] = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md")
+
+    def check_arm(self, arm: Arm) -> None:
+        settings = arm.settings
+        if settings.extensions or settings.subagents:
+            raise Refusal(
+                "claude-code takes no extension and no subagent brick: those are written for pi. "
+                "Remove that brick from this cell."
+            )
+        if settings.provider not in ("anthropic", SCRIPTED):
+            raise Refusal(
+                f'claude-code has no provider "{settings.provider}". Use "anthropic", with '
+                f'ANTHROPIC_BASE_URL for a gateway, or "{SCRIPTED}".'
+            )
+        if settings.thinking == "minimal":
+            raise Refusal('claude-code has no thinking level "minimal". Use "off" or "low".')
+
+    def injects(self, arm: Arm) -> dict[str, Blob | None]:
+        context = {"CLAUDE.md": arm.files[CONTEXT]} if CONTEXT in arm.files else {}
+        return {**context, **{f".claude/{SKILLS}{name}": blob for name, blob in arm.under(SKILLS).items()}}
+
+    def locate(self, version: str | None, say: Say) -> Program:
+        return native_program(PACKAGE, version or self.default_version, "claude", say)
+
+    def probe(self, call: Call, start: Start) -> str | None:
+        """Claude Code silently changes a thinking level that the model does not have."""
+        ran, thinking = rehearse(self, call, start), call.arm.settings.thinking
+        if ran.thinking != thinking:
+            raise Refusal(
+                f'claude-code would run {ran.model} with thinking "{ran.thinking}", not "{thinking}". '
+                "Choose a level that the model has."
+            )
+        if not call.endpoint and start(_invocation(call, ["auth", "status"], b"")).status != 0:
+            raise Refusal(
+                "claude-code has no key or login. Run `claude auth login`, or set ANTHROPIC_API_KEY."
+            )
+        return ran.model
+
+    def invoke(self, call: Call) -> Invocation:
+        arm = call.arm
+        # Given by flag, these settings outrank the repository's own, which could otherwise undo the cell.
+        settings = {
+            "env": _switches(call),
+            "alwaysThinkingEnabled": arm.settings.thinking != "off",
+            "claudeMdExcludes": list(_other_contexts(call)),
+            "skillOverrides": dict.fromkeys(_other_skills(call), "off"),
+        }
+        (call.room / "settings.json").write_text(json.dumps(settings))
+        argv = [
+            *("-p", "--output-format", "stream-json", "--verbose", "--dangerously-skip-permissions"),
+            *("--model", arm.settings.model, "--session-id", _session_id(call)),
+            *("--settings", str(call.room / "settings.json"), "--strict-mcp-config"),
+        ]
+        if (servers := call.tree / ".mcp.json").is_file():
+            argv += ["--mcp-config", str(servers)]
+        if SYSTEM in arm.files:
+            arm.files[SYSTEM].write(call.room / SYSTEM)
+            argv += ["--system-prompt-file", str(call.room / SYSTEM)]
+        return _invocation(call, argv, arm.files[PROMPT].data)
+
+    def session(self, call: Call, finished: Finished) -> Path | None:
+        """Its own file, with those of its subagents and of any session that it started."""
+        hand_back()
+        files = own_files(call, "agent/projects/**/*.jsonl")
+        if not (main := next((path for path in files if path.stem == _session_id(call)), None)):
+            return None
+        return assemble(call, main, [path for path in files if path != main], first=[{"type": HEADER}])
+
+    def secrets(self) -> Iterable[str]:
+        return login.secrets()
+
+
+def _invocation(call: Call, words: list[str], stdin: bytes) -> Invocation:
+    (home := call.room / "agent").mkdir(exist_ok=True)
+    # Root may skip permission prompts only with IS_SANDBOX. Everyone gets it, so that runs are alike.
+    env = _switches(call) | {"CLAUDE_CONFIG_DIR": str(home), "IS_SANDBOX": "1"}
+    if call.endpoint:
+        return Invocation([*call.program.argv, *words], stdin, env | {"ANTHROPIC_CONFIG_DIR": str(home)})
+    return login.lend(call, home, Invocation([*call.program.argv, *words], stdin, env))
+
+
+def _session_id(call: Call) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, str(call.room)))
+
+
+def _switches(call: Call) -> dict[str, str]:
+    thinking = call.arm.settings.thinking
+    switches = {
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "DISABLE_AUTOUPDATER": "1",
+        "ENABLE_CLAUDEAI_MCP_SERVERS": "false",
+        "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
+        "CLAUDE_CODE_TMPDIR": str(call.room / "tmp"),
+        "CLAUDE_CODE_DISABLE_CLAUDE_MDS": "" if call.arm.loads_context else "1",
+        # A model takes either an effort or a budget of tokens, and Claude Code leaves out the other.
+        "CLAUDE_CODE_EFFORT_LEVEL": "auto" if thinking == "off" else thinking,
+        "MAX_THINKING_TOKENS": str(BUDGETS.get(thinking, BUDGETS["high"])),
+    }
+    if call.endpoint:
+        # A scripted failure comes again at every try, and ten tries take minutes.
+        switches |= {
+            "ANTHROPIC_BASE_URL": call.endpoint,
+            "ANTHROPIC_API_KEY": "none",
+            "CLAUDE_CODE_MAX_RETRIES": "0",
+        }
+    return switches
+
+
+def _other_contexts(call: Call) -> Iterator[str]:
+    """Patterns for what it would read above the tree, such as ~/.claude, and beside an injected context."""
+    tree = call.tree.resolve()
+    for folder in tree.parents:
+        yield from (
+            f"{_literal(folder)}/{name}" for name in ("*.md", ".claude/CLAUDE.md", ".claude/rules/**")
+        )
+    if CONTEXT in call.arm.files:
+        yield from (f"{_literal(tree)}/{name}" for name in ("CLAUDE.local.md", "AGENTS.md", "*/**"))
+
+
+def _literal(folder: Path) -> str:
+    return re.sub(r"([][*?(){}!+@|])", r"[\1]", str(folder).rstrip("/"))
+
+
+def _other_skills(call: Call) -> list[str]:
+    """The repository's own skills and commands, which a cell gets only by naming them as a brick."""
+    folder = call.tree / ".claude"
+    commands = (path.relative_to(folder / "commands") for path in folder.glob("commands/**/*.md"))
+    names = {path.name for path in folder.glob("skills/*")}
+    names |= {":".join(path.with_suffix("").parts) for path in commands}
+    return sorted(names - {name.partition("/")[0] for name in call.arm.under(SKILLS)})

@@ -1,0 +1,163 @@
+"""Claude Code's session file. Validators load this, so it needs the standard library only."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from trysquare.agents.transcript import Message, ToolUse, Transcript, amount, raw, text_of
+from trysquare.usage import Usage
+
+HEADER = "claude-code"
+BUDGETS = {"off": 0, "low": 2048, "medium": 8192, "high": 16384}
+"""The thinking tokens that a level stands for, on the models that take no effort level."""
+
+_IN_A_MESSAGE = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_IN_A_TOTAL = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+_BOOKKEEPING = {
+    *(HEADER, "attachment", "queue-operation", "last-prompt", "call-started", "tools-used", "atis-latch"),
+    *("api-request-route", "api-request-shape", "api-request-blob", "file-history-snapshot"),
+}
+_WRITERS = {
+    "Write": "file_path",
+    "Edit": "file_path",
+    "MultiEdit": "file_path",
+    "NotebookEdit": "notebook_path",
+}
+# A subagent's own calls are listed, so the call that starts it writes nothing.
+_READERS = {
+    *("Read", "Grep", "Glob", "LSP", "WebFetch", "WebSearch", "Skill", "ToolSearch", "Agent", "Task"),
+    *("TodoWrite", "TaskCreate", "TaskUpdate", "TaskGet", "TaskList", "TaskOutput", "TaskStop"),
+    *("ListAgents", "SendMessage", "ReportFindings", "ScheduleWakeup", "EnterPlanMode", "ExitPlanMode"),
+}
+_SKILL = re.compile(r"Base directory for this skill: .*/(.+)")
+
+
+def read(records: Iterable[dict[str, Any]]) -> Transcript:
+    reader = _Reader()
+    for record in records:
+        side = record.get("type") == "side"
+        reader.take(record["record"] if side else record, side)
+    return reader.finish()
+
+
+class _Reader:
+    """Side records are subagents': their tokens and tool calls count, but they do not speak for the run."""
+
+    def __init__(self) -> None:
+        self.transcript = Transcript()
+        self.uses: dict[str, ToolUse] = {}
+        self.replies: dict[object, list[int]] = {}
+        self.totals: dict[object, dict[str, Any]] = {}
+        self.retries = 0
+        self.speaking: object = None
+        self.side_error: str | None = None
+
+    def take(self, record: dict[str, Any], side: bool) -> None:
+        transcript, kind = self.transcript, record.get("type")
+        transcript.cwd = transcript.cwd or str(record.get("cwd", ""))
+        if kind == "assistant" and record["message"].get("model") == "<synthetic>":
+            self._notice(record, side)
+        elif kind == "assistant":
+            self._reply(record, side)
+        elif kind == "user":
+            self._given(record["message"]["content"], side)
+        elif kind == "system" and record.get("subtype") == "api_error":
+            self.retries += 1
+            self._fail(str(record["error"].get("formatted") or record["error"]), side)
+        elif kind == "api-request":
+            if not side and transcript.thinking is None and record.get("querySource") == "sdk":
+                transcript.thinking = _level(record["params"])
+        elif kind == "cost-state":
+            self.totals[record.get("sessionId")] = record
+        elif kind not in _BOOKKEEPING:
+            transcript.events.append(raw(record))
+
+    def finish(self) -> Transcript:
+        """The totals, written on exit, also hold what has no message: compaction and the tools' own calls."""
+        counted = [sum(tokens[index] for tokens in self.replies.values()) for index in range(4)]
+        models = [model for total in self.totals.values() for model in total["modelUsage"].values()]
+        billed = [sum(int(amount(model.get(key))) for model in models) for key in _IN_A_TOTAL]
+        # For a model that it does not know, Claude Code makes up a price.
+        priced = not any(total.get("hasUnknownModelCost") for total in self.totals.values())
+        cost = math.fsum(amount(total["totalCostUSD"]) for total in self.totals.values())
+        self.transcript.usage = replace(
+            Usage(*map(max, counted, billed)),
+            turns=sum(map(any, self.replies.values())),
+            retries=self.retries,
+            cost=round(cost, 12) if priced else 0.0,
+        )
+        self.transcript.error = self.transcript.error or self.side_error
+        return self.transcript
+
+    def _fail(self, error: str, side: bool) -> None:
+        if side:
+            self.side_error = error
+        else:
+            self.transcript.error = error
+
+    def _notice(self, record: dict[str, Any], side: bool) -> None:
+        """What Claude Code itself says in the model's place."""
+        text = text_of(record["message"]["content"])
+        self.transcript.events.append(Message("raw", text))
+        if "max_output_tokens" in (record.get("apiError"), record.get("error")):
+            self.transcript.cut |= not side
+        elif record.get("isApiErrorMessage"):
+            # Its wording often leaves out the status, which tells whether trying again can help.
+            status = record.get("apiErrorStatus")
+            self._fail(f"{status} {text}" if status and str(status) not in text else text, side)
+
+    def _reply(self, record: dict[str, Any], side: bool) -> None:
+        """A reply has a record for each of its blocks, and each repeats its usage as known so far."""
+        transcript, message = self.transcript, record["message"]
+        reply = (record.get("requestRef"), message["id"])
+        tokens = [int(amount((message.get("usage") or {}).get(key))) for key in _IN_A_MESSAGE]
+        self.replies[reply] = list(map(max, tokens, self.replies.get(reply, tokens)))
+        self.side_error = None
+        for block in message["content"]:
+            if block["type"] == "tool_use":
+                use = self.uses[block["id"]] = tool_use(str(block["name"]), dict(block.get("input") or {}))
+                transcript.events.append(use)
+            elif block["type"] not in ("text", "thinking"):
+                transcript.events.append(raw(block))
+            elif not side and (text := str(block[block["type"]])):
+                transcript.events.append(
+                    Message("assistant" if block["type"] == "text" else "thinking", text)
+                )
+        if side:
+            return
+        transcript.error, transcript.cut = None, message.get("stop_reason") == "max_tokens"
+        transcript.model = str(message["model"])
+        if text := text_of(message["content"]):
+            transcript.response = f"{transcript.response}\n{text}" if reply == self.speaking else text
+            self.speaking = reply
+
+    def _given(self, content: Any, side: bool) -> None:
+        for block in () if isinstance(content, str) else content:
+            if use := self.uses.get(block.get("tool_use_id")):
+                use.failed, use.result = bool(block.get("is_error")), text_of(block.get("content"))
+        if not side and (text := text_of(content)):
+            skill = _SKILL.match(text)
+            text = f'<skill name="{skill[1]}">\n{text}\n</skill>' if skill else text
+            self.transcript.events.append(Message("user", text))
+
+
+def tool_use(name: str, arguments: dict[str, Any]) -> ToolUse:
+    if name == "Bash":
+        return ToolUse(name, arguments, shell=str(arguments.get("command", "")))
+    if name in _WRITERS:
+        return ToolUse(name, arguments, writes=(str(arguments.get(_WRITERS[name], "")),))
+    return ToolUse(name, arguments, writes=() if name in _READERS else None)
+
+
+def _level(request: dict[str, Any]) -> str:
+    """The thinking level that a request really asked for."""
+    thinking = request.get("thinking") or {"type": "disabled"}
+    if thinking["type"] == "disabled":
+        return "off"
+    if effort := (request.get("output_config") or {}).get("effort"):
+        return str(effort)
+    if not (budget := thinking.get("budget_tokens")):
+        return str(thinking["type"])
+    return next((level for level, tokens in BUDGETS.items() if tokens == budget), f"{budget} tokens")

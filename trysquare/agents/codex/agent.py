@@ -1,0 +1,146 @@
+"""Starting Codex so that only the cell decides what it is given."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import tomli_w
+
+from trysquare import limits
+from trysquare.agents.assemble import assemble, own_files
+from trysquare.agents.codex import login
+from trysquare.agents.codex.stream import notices
+from trysquare.agents.native import native_program
+from trysquare.agents.protocol import Call, Invocation, Program, Start
+from trysquare.agents.rehearsal import rehearse
+from trysquare.agents.relay import hand_back, lending, login_folder
+from trysquare.errors import Refusal
+from trysquare.process.supervisor import Finished
+from trysquare.scenario.arm import CONTEXT, PROMPT, SCRIPTED, SKILLS, SYSTEM, Arm, Blob
+from trysquare.text import Say
+
+PACKAGE = "@openai/codex"
+
+
+class Codex:
+    default_version = "0.177.3"
+    steering: tuple[str, ...] = ("CODEX_", "OPENAI_", "OTEL_")
+    context_files: tuple[str, ...] = ("AGENTS.override.md", "AGENTS.md")
+
+    def check_arm(self, arm: Arm) -> None:
+        if arm.settings.extensions or arm.settings.subagents:
+            raise Refusal(
+                "codex takes no extension and no subagent brick: those are written for pi. "
+                "Remove that brick from this cell."
+            )
+
+    def injects(self, arm: Arm) -> dict[str, Blob | None]:
+        context = (
+            {"AGENTS.override.md": None, "AGENTS.md": arm.files[CONTEXT]} if CONTEXT in arm.files else {}
+        )
+        return {**context, **{f".agents/{SKILLS}{name}": blob for name, blob in arm.under(SKILLS).items()}}
+
+    def locate(self, version: str | None, say: Say) -> Program:
+        return native_program(PACKAGE, version or self.default_version, "vendor/*/*/codex", say)
+
+    def probe(self, call: Call, start: Start) -> None:
+        """Codex sends any thinking level as typed, but its catalogue tells those of the models it knows."""
+        rehearse(self, call, start)
+        settings = call.arm.settings
+        argv = [*call.program.argv, "debug", "models", "--bundled"]
+        listed = start(replace(self.invoke(call), argv=argv, stdin=b""))
+        if (levels := _levels(listed, settings.model)) and _effort(settings.thinking) not in levels:
+            raise Refusal(
+                f'codex has no thinking level "{settings.thinking}" for {settings.model}. '
+                f"It has: {', '.join(levels)}."
+            )
+
+    def invoke(self, call: Call) -> Invocation:
+        arm, home = call.arm, call.room / "agent"
+        home.mkdir(exist_ok=True)
+        access = _scripted(call.endpoint) if call.endpoint else login.access_to(arm.settings.provider)
+        config = access.config | {
+            "projects": {str(call.tree.resolve()): {"trust_level": "trusted"}},
+            "skills": {"config": [{"path": path, "enabled": False} for path in _other_skills(call)]},
+            "check_for_update_on_startup": False,
+            "analytics": {"enabled": False},
+            # These would bring in what the operator's account has connected.
+            "features": {"apps": False, "plugins": False},
+        }
+        (home / "config.toml").write_text(tomli_w.dumps(config), "utf-8")
+        # Given by flag, these settings outrank the repository's own, which could otherwise undo the cell.
+        settings: dict[str, object] = {
+            "model_provider": SCRIPTED if call.endpoint else arm.settings.provider,
+            "model_reasoning_effort": _effort(arm.settings.thinking),
+            # By default a context is silently cut at 32 KiB.
+            "project_doc_max_bytes": limits.INPUT if arm.loads_context else 0,
+            # A login shell would run the operator's profile, and lose the PATH that the other agents get.
+            "allow_login_shell": False,
+        }
+        if SYSTEM in arm.files:
+            arm.files[SYSTEM].write(call.room / SYSTEM)
+            settings["model_instructions_file"] = str(call.room / SYSTEM)
+        flags = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items())
+        argv = [
+            *call.program.argv,
+            *("exec", "--json", "--dangerously-bypass-approvals-and-sandbox", "--skip-git-repo-check"),
+            *(word for flag in flags for word in ("-c", flag)),
+            *("--model", arm.settings.model, "-"),
+        ]
+        env = access.env | {"CODEX_HOME": str(home)}
+        invocation = Invocation(argv, arm.files[PROMPT].data, env, access.variables)
+        if not access.login:
+            return invocation
+        # Codex writes a renewed login at the link's target.
+        (home / "auth.json").symlink_to(login_folder(call) / access.login.name)
+        return lending(call, access.login, invocation)
+
+    def session(self, call: Call, finished: Finished) -> Path | None:
+        """Its own file, with those of its subagents, then what it only printed."""
+        hand_back()
+        thread, printed = notices(finished.stdout)
+        files = own_files(call, "agent/sessions/**/*.jsonl")
+        if not (main := next((path for path in files if thread and path.stem.endswith(thread)), None)):
+            return None
+        return assemble(call, main, [path for path in files if path != main], last=printed)
+
+    def secrets(self) -> Iterable[str]:
+        return login.secrets()
+
+
+def _effort(thinking: str) -> str:
+    return "none" if thinking == "off" else thinking
+
+
+def _scripted(endpoint: str) -> login.Access:
+    """A scripted failure comes again at every try, so there are no retries."""
+    table = {
+        "name": SCRIPTED,
+        "base_url": f"{endpoint}/v1",
+        "request_max_retries": 0,
+        "stream_max_retries": 0,
+    }
+    return login.Access({"model_providers": {SCRIPTED: table}})
+
+
+def _levels(catalogue: Finished, model: str) -> list[str]:
+    with suppress(ValueError, LookupError, TypeError):
+        known = {each["slug"]: each for each in json.loads(catalogue.stdout.read_bytes())["models"]}
+        return [level["effort"] for level in known[model]["supported_reasoning_levels"]]
+    return []
+
+
+def _other_skills(call: Call) -> Iterator[str]:
+    """Codex has no switch for the skills of the operator and of the repository, so each is named."""
+    own = {call.tree / ".agents" / name for name in call.arm.files if name.startswith(SKILLS)}
+    seen = {os.path.realpath(path.parent) for path in own if path.name == "SKILL.md"}
+    for root in (Path.home() / ".agents", Path("/etc/codex"), call.tree / ".agents", call.tree / ".codex"):
+        for folder, below, files in os.walk(root / "skills", followlinks=True):
+            if (real := os.path.realpath(folder)) in seen:
+                below.clear()
+            elif "SKILL.md" in files:
+                yield os.path.realpath(os.path.join(folder, "SKILL.md"))
+            seen.add(real)

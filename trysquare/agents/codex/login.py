@@ -1,0 +1,95 @@
+"""The operator's Codex login and providers, apart from everything else in their configuration."""
+
+import os
+import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trysquare.agents.logins import json_object, secrets_in
+from trysquare.errors import Refusal, suggest
+
+BUILT_IN = "openai"
+_KEYS = ("CODEX_API_KEY", "CODEX_ACCESS_TOKEN")
+_VARIABLES = (
+    *_KEYS,
+    *("CODEX_CA_CERTIFICATE", "CODEX_REFRESH_TOKEN_URL_OVERRIDE", "OPENAI_ORGANIZATION", "OPENAI_PROJECT"),
+)
+_ADDRESSES = ("openai_base_url", "chatgpt_base_url")
+
+
+@dataclass(frozen=True)
+class Access:
+    """What a call needs to reach its provider."""
+
+    config: dict[str, Any]
+    env: dict[str, str] = field(default_factory=dict)
+    variables: tuple[str, ...] = ()
+    login: Path | None = None
+
+
+def access_to(provider: str) -> Access:
+    """Refuses a provider that is not declared, or has no key."""
+    theirs = _config()
+    declared = theirs.get("model_providers", {})
+    config = {key: theirs[key] for key in _ADDRESSES if key in theirs}
+    if provider != BUILT_IN and provider not in declared:
+        raise Refusal(
+            f'codex has no provider "{provider}". {suggest(provider, [BUILT_IN, *declared])} '
+            f"(Providers of your own are declared in {_operator_home() / 'config.toml'}.)"
+        )
+    table = declared.get(provider, {})
+    config |= {"model_providers": {provider: table}} if table else {}
+    if (key := table.get("env_key")) and not os.environ.get(key):
+        raise Refusal(f'codex has no key for the provider "{provider}". Set {key}.')
+    if provider != BUILT_IN and not table.get("requires_openai_auth"):
+        return Access(config, variables=tuple(_named(table)))
+    variables = (*_VARIABLES, *_named(table))
+    if (logins := (_operator_home() / "auth.json").resolve()).exists():
+        return Access(config, variables=variables, login=logins)
+    if key or any(map(os.environ.get, _KEYS)):
+        return Access(config, variables=variables)
+    if key := os.environ.get("OPENAI_API_KEY"):
+        return Access(config, {"CODEX_API_KEY": key}, variables)
+    raise Refusal(
+        "codex has no key or login. Set CODEX_API_KEY, or run `codex login` "
+        'with cli_auth_credentials_store = "file".'
+    )
+
+
+def secrets() -> Iterator[str]:
+    yield from secrets_in(json_object(_operator_home() / "auth.json"))
+    with suppress(Refusal):
+        config = _config()
+        yield from secrets_in([config.get("model_providers"), config.get("mcp_servers")])
+        for table in config.get("model_providers", {}).values():
+            if key := table.get("env_key"):
+                yield os.environ.get(key, "")
+            yield from secrets_in(
+                {h: os.environ.get(v) for h, v in table.get("env_http_headers", {}).items()}
+            )
+
+
+def _operator_home() -> Path:
+    return Path(os.environ.get("CODEX_HOME") or "~/.codex").expanduser().absolute()
+
+
+def _config() -> dict[str, Any]:
+    path = _operator_home() / "config.toml"
+    try:
+        config = tomllib.loads(path.read_text("utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError) as error:
+        raise Refusal(f"{path} cannot be read: {error}") from None
+    providers = config.get("model_providers", {})
+    if not isinstance(providers, dict) or not all(isinstance(table, dict) for table in providers.values()):
+        raise Refusal(f"{path} cannot be read: each of model_providers must be a table")
+    return config
+
+
+def _named(provider: dict[str, Any]) -> Iterator[str]:
+    """The variables that a provider's table names."""
+    yield from filter(None, [provider.get("env_key"), *provider.get("env_http_headers", {}).values()])

@@ -1,0 +1,113 @@
+"""Codex's session file. Validators load this, so it needs the standard library only."""
+
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from trysquare.agents.codex.tools import nested_use, tool_use
+from trysquare.agents.transcript import Message, ToolUse, Transcript, amount, raw, text_of
+from trysquare.usage import Usage
+
+HEADER = "session_meta"
+_BOOKKEEPING = {
+    *(HEADER, "turn_context", "world_state", "task_started", "task_complete", "thread_settings_applied"),
+    *("token_count", "message", "reasoning"),
+}
+_SKILL = re.compile(r"^<skill>\s*<name>(.*?)</name>")
+_CUT = "reason: max_output_tokens"
+
+
+def read(records: Iterable[dict[str, Any]]) -> Transcript:
+    reader = _Reader()
+    for record in records:
+        side = record.get("type") == "side"
+        reader.take(record["record"] if side else record, side)
+    return reader.transcript
+
+
+class _Reader:
+    """Side records are subagents': their tokens and tool calls count, but they do not speak for the run."""
+
+    def __init__(self) -> None:
+        self.transcript = Transcript()
+        self.uses: dict[str, ToolUse] = {}
+        self.billed: set[str] = set()
+
+    def take(self, record: dict[str, Any], side: bool) -> None:
+        payload = record.get("payload", record)
+        kind = payload["type"] if record["type"] in ("response_item", "event_msg") else record["type"]
+        if kind == "token_usage_record":
+            self._bill(payload, side)
+        elif kind in ("function_call", "custom_tool_call"):
+            self._call(payload, side)
+        elif kind in ("function_call_output", "custom_tool_call_output"):
+            if use := self.uses.get(payload["call_id"]):
+                use.result = text_of(payload["output"])
+        elif kind == "item_completed":
+            self._effect(payload["item"])
+        elif not side and not self._tell(kind, payload) and kind not in _BOOKKEEPING:
+            self.transcript.events.append(raw(record))
+
+    def _tell(self, kind: str, payload: dict[str, Any]) -> bool:
+        """Takes what a record of the main thread says of the run. False if it says nothing."""
+        transcript = self.transcript
+        if kind == HEADER:
+            transcript.cwd, transcript.provider = str(payload["cwd"]), payload.get("model_provider")
+        elif kind == "turn_context" and (effort := payload.get("effort")):
+            transcript.thinking = "off" if effort == "none" else str(effort)
+        elif kind == "message" and payload["role"] == "assistant":
+            transcript.response = text_of(payload["content"]) or transcript.response
+            transcript.events.append(Message("assistant", text_of(payload["content"])))
+        elif kind == "message" and payload["role"] == "user":
+            text = _SKILL.sub(r'<skill name="\1">', text_of(payload["content"]))
+            transcript.events.append(Message("user", text))
+        elif kind == "reasoning" and (summary := text_of(payload.get("summary"))):
+            transcript.events.append(Message("thinking", summary))
+        elif kind in ("task_complete", "failing"):
+            error = (payload if kind == "failing" else payload.get("error") or {}).get("message")
+            transcript.cut = _CUT in str(error)
+            transcript.error = str(error) if error and not transcript.cut else None
+        elif kind == "retry":
+            transcript.usage += Usage(retries=1)
+        elif kind == "rerouted":
+            transcript.model = str(payload["model"])
+        else:
+            return False
+        return True
+
+    def _bill(self, payload: dict[str, Any], side: bool) -> None:
+        """A subagent's file may start with a copy of its parent's records, which are not paid twice."""
+        mark = json.dumps([payload.get(key) for key in ("thread_id", "response_id", "thread_token_usage")])
+        if mark in self.billed:
+            return
+        self.billed.add(mark)
+        given, written, read, stored = (
+            int(amount(payload["usage"].get(f"{key}_tokens")))
+            for key in ("input", "output", "cached_input", "cache_write_input")
+        )
+        # Codex counts the cached tokens inside its input figure.
+        fresh = max(0, given - read - stored)
+        self.transcript.usage += Usage(fresh, written, read, stored, turns=int(given + written > 0))
+        if not side and payload.get("model"):
+            self.transcript.model = str(payload["model"])
+
+    def _call(self, payload: dict[str, Any], side: bool) -> None:
+        if side and payload["call_id"] in self.uses:
+            return
+        arguments = {"input": payload.get("input", payload.get("arguments"))}
+        with suppress(KeyError, ValueError):
+            arguments = parsed if isinstance(parsed := json.loads(payload["arguments"]), dict) else arguments
+        use = self.uses[payload["call_id"]] = tool_use(str(payload["name"]), arguments)
+        # A patch that does not apply leaves no effect, and only an effect tells that it did.
+        use.failed = use.name == "apply_patch"
+        self.transcript.events.append(use)
+
+    def _effect(self, item: dict[str, Any]) -> None:
+        use = self.uses.get(item.get("id", ""))
+        if not use and (use := nested_use(item)):
+            self.uses[item["id"]] = use
+            self.transcript.events.append(use)
+        if use:
+            use.failed = item.get("status") in ("failed", "declined")
