@@ -17,6 +17,7 @@ from trysquare.agents.protocol import Program
 from trysquare.text import Say
 
 __all__ = [
+    "LEGIBLE",
     "NO_EXPORTER",
     "Exporters",
     "embedded_session",
@@ -28,6 +29,8 @@ __all__ = [
     "without_blocks",
 ]
 
+LEGIBLE = "dark"
+"""pi's default theme follows the terminal, and with none it is dim grey and purple on black."""
 NO_EXPORTER = (
     "pi renders this session, and it was not installed where the site was built. "
     "Install pi, or run `trysquare render --html`, then build again."
@@ -58,12 +61,12 @@ def export_sessions(
             yield session, guarded(page) if b"![" in embedded_session(page) else page
 
 
-def exported(program: Program, sessions: Sequence[Path]) -> Iterator[tuple[Path, bytes]]:
+def exported(program: Program, sessions: Sequence[Path], theme: str = "") -> Iterator[tuple[Path, bytes]]:
     """The page of each session that the program could export."""
     for first in range(0, len(sessions), _AT_ONCE):
         with tempfile.TemporaryDirectory() as folder:
             pages = {path: Path(folder, str(n)) for n, path in enumerate(sessions[first : first + _AT_ONCE])}
-            failed = export_pages(program, pages)
+            failed = export_pages(program, pages, theme)
             yield from (
                 (session, page.read_bytes()) for session, page in pages.items() if session not in failed
             )

@@ -68,7 +68,9 @@ def forest(report: Report, measure: Measure) -> Markup:
     caption = Markup("<b>{}</b> gap to {}{}").format(
         _name(measure), printable(report.reference), ", in points" if measure.unit == "rate" else ""
     )
-    return _figure("forest", caption, [*(_gap(gap, axis) for gap in gaps), axis.labels(measure, signed=True)])
+    return _figure(
+        report, "forest", caption, [*(_gap(gap, axis) for gap in gaps), axis.labels(measure, signed=True)]
+    )
 
 
 def dots(report: Report, measure: Measure, link: Callable[[str], str]) -> Markup:
@@ -80,7 +82,7 @@ def dots(report: Report, measure: Measure, link: Callable[[str], str]) -> Markup
     axis = _Axis.around(value for values in runs.values() for value in values.values())
     lines = [_runs(cell, measure, runs[cell.name], axis, link) for cell in report.cells]
     caption = Markup("<b>{}</b> by run").format(_name(measure))
-    return _figure("dots", caption, [*lines, axis.labels(measure, signed=False)])
+    return _figure(report, "dots", caption, [*lines, axis.labels(measure, signed=False)])
 
 
 def heat_map(report: Report, link: Callable[[str, str], str] | None = None) -> Markup:
@@ -109,7 +111,9 @@ def heat_map(report: Report, link: Callable[[str, str], str] | None = None) -> M
         for task in report.tasks
     )
     caption = Markup("<b>{}</b> by task and cell; a stronger shade is higher").format(_name(report.criterion))
-    return _figure("heat", caption, [Markup("<table><tr><td></td>{}</tr>{}</table>").format(head, rows)])
+    return _figure(
+        report, "heat", caption, [Markup("<table><tr><td></td>{}</tr>{}</table>").format(head, rows)]
+    )
 
 
 def _gap(gap: Gap, axis: _Axis) -> Markup:
@@ -152,10 +156,10 @@ def _line(kind: str, name: str, svg: str, value: str, detail: str) -> Markup:
     ).format(kind, printable(name), Markup(svg), value, detail)
 
 
-def _figure(kind: str, caption: Markup, parts: Iterable[Markup]) -> Markup:
-    return Markup('<figure class="plot {}"><figcaption>{}</figcaption>\n{}\n</figure>').format(
-        kind, caption, Markup("\n").join(parts)
-    )
+def _figure(report: Report, kind: str, caption: Markup, parts: Iterable[Markup]) -> Markup:
+    names = f"min({max(len(cell.name) for cell in report.cells) + 1}ch, 36%)"
+    figure = Markup('<figure class="plot {}" style="--names: {}"><figcaption>{}</figcaption>\n{}\n</figure>')
+    return figure.format(kind, names, caption, Markup("\n").join(parts))
 
 
 def _name(measure: Measure) -> str:

@@ -68,12 +68,15 @@ class Listing:
                 self.pages, self.view = list(matrix_pages(view, summary, self.around)), view
                 self.built = self.built.model_copy(update={"summary": summary})
             except DAMAGE as error:
-                why = without_paths(error, self.path)
-                summary = Summary(title=self.name, state="damaged", finding=why)
-                self.pages, self.built = (
-                    [damaged_page(self.name, why)],
-                    Built(stamp=self.built.stamp, summary=summary),
-                )
+                return self.mark_damaged(error)
+        return self.pages
+
+    def mark_damaged(self, error: Exception) -> list[Page]:
+        why = without_paths(error, self.path)
+        self.built = Built(
+            stamp=self.built.stamp, summary=Summary(title=self.name, state="damaged", finding=why)
+        )
+        self.view, self.pages = None, [damaged_page(self.name, why)]
         return self.pages
 
     def remember(self) -> None:

@@ -37,7 +37,7 @@ def register(app: Sphinx) -> ExtensionMetadata:
     app.connect("env-purge-doc", lambda app, env, docname: uses(env).pop(docname, None))
     app.connect("html-page-context", _add_navigation, priority=600)  # After the theme has made its own.
     app.connect("html-collect-pages", _write)
-    app.connect("build-finished", _report)
+    app.connect("build-finished", _finish)
     return {
         "version": __version__,
         "env_version": 1,
@@ -101,13 +101,14 @@ def _write(app: Sphinx) -> Iterable[tuple[str, dict[str, Any], str]]:
         output.write(".nojekyll", "")  # Otherwise GitHub Pages drops the folders whose names start with _.
         for docname in app.env.found_docs:  # Sphinx leaves the page of a source that is gone.
             output.claim(f"{docname}{builder.out_suffix}")
-    if builder.indexer:
-        search.feed(builder.indexer, listings)
     return ()
 
 
-def _report(app: Sphinx, error: Exception | None) -> None:
-    for problem in [] if error else problems(app):
+def _finish(app: Sphinx, error: Exception | None) -> None:
+    if error or not isinstance(app.builder, StandaloneHTMLBuilder):
+        return
+    search.extend_index(app.builder, LISTINGS[app.env])
+    for problem in problems(app):
         _LOGGER.error("%s", problem)
         app.statuscode = 1
 

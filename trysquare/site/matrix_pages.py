@@ -16,6 +16,7 @@ from trysquare.site.templating import Page, render
 from trysquare.site.view import View
 from trysquare.workspace.log import Commit
 
+_SYNTHESIS = ("verdicts.json", "synthesis.md")
 _DATA = {
     "verdicts.json": "every figure of the synthesis",
     "synthesis.md": "the synthesis, to paste",
@@ -34,11 +35,11 @@ class Surroundings:
 
 
 def matrix_pages(view: View, summary: Summary, around: Surroundings) -> Iterator[Page]:
-    values = {"summary": summary, "around": around, "data": {name: _DATA[name] for name in _offered(view)}}
+    values, offered = {"summary": summary, "around": around}, {name: _DATA[name] for name in _offered(view)}
     if view.report is None:
         design = view.matrix.design
         changed = _changes(view, design.reference) if design and not view.blind else {}
-        body = render("progress.html", view=view, changes=changed, **values)
+        body = render("progress.html", view=view, changes=changed, data=offered, **values)
         yield Page("index.html", view.title, body, menu(view))
         return
     others = [cell for cell in other_references(view.matrix) if cell != view.report.reference]
@@ -52,6 +53,8 @@ def matrix_pages(view: View, summary: Summary, around: Surroundings) -> Iterator
             tables={table.name: table for table in tables(report)},
             changes=_changes(view, reference),
             references=references,
+            # The synthesis's files hold the scenario's own reference, and would pass for this one's.
+            data={k: v for k, v in offered.items() if name == "index.html" or k not in _SYNTHESIS},
             **values,
         )
         yield Page(name, view.title, body, menu(view, name))
@@ -94,7 +97,7 @@ def _offered(view: View) -> list[str]:
     if not view.scored:
         return []
     archived = [name for name in (layout.MEASURES, layout.LEDGER) if is_archived(view.matrix.path / name)]
-    return [*(["verdicts.json", "synthesis.md"] if view.report else []), "runs.csv", *archived]
+    return [*(_SYNTHESIS if view.report else ()), "runs.csv", *archived]
 
 
 def _changes(view: View, reference: str) -> dict[str, list[Change]]:

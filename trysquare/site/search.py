@@ -1,9 +1,10 @@
 """Putting the matrices and their runs in Sphinx's search, which knows only the pages it parsed."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from docutils import nodes
-from sphinx.search import IndexBuilder
+from sphinx.builders.html import StandaloneHTMLBuilder
 from sphinx.util.docutils import new_document
 
 from trysquare.site.catalogue import MATRICES, Listing
@@ -11,7 +12,10 @@ from trysquare.site.templating import run_page
 from trysquare.text import printable
 
 
-def feed(indexer: IndexBuilder, listings: Iterable[Listing]) -> None:
+def extend_index(builder: StandaloneHTMLBuilder, listings: Iterable[Listing]) -> None:
+    """Comes after Sphinx has written the index, since it first drops every page that it did not parse."""
+    if (indexer := builder.indexer) is None:
+        return
     document = new_document("")
 
     def add(page: str, title: str, words: str) -> None:
@@ -29,3 +33,5 @@ def feed(indexer: IndexBuilder, listings: Iterable[Listing]) -> None:
     for words in (indexer._mapping, indexer._title_mapping):
         for word in [word for word, pages in words.items() if not pages]:
             del words[word]
+    with Path(builder.outdir, builder.searchindex_filename).open("w", encoding="utf-8") as file:
+        indexer.dump(file, builder.indexer_format)

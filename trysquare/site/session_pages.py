@@ -9,6 +9,7 @@ from pathlib import Path
 
 from markupsafe import escape
 
+from trysquare import __version__
 from trysquare.agents import pages
 from trysquare.archive.files import encode, write
 from trysquare.site.excerpts import is_archived
@@ -79,7 +80,8 @@ class Sessions:
             if is_archived(archived := session.with_suffix(".html")):
                 yield session, self.exports.slim(archived.read_bytes())
                 continue
-            kept.add(cached := self.cache / hashlib.sha256(session.read_bytes()).hexdigest()[:32])
+            digest = hashlib.sha256(session.read_bytes()).hexdigest()[:32]
+            kept.add(cached := self.cache / f"{digest}-{__version__}")
             if page := self._cached(cached):
                 yield session, page
             else:
@@ -87,7 +89,7 @@ class Sessions:
         for path in set(self.cache.iterdir()) - kept:
             path.unlink()
         program = self.exports.exporters.at_hand(self.view.matrix.ledger.agents) if wanted else None
-        for session, whole in pages.exported(program, list(wanted)) if program else ():
+        for session, whole in pages.exported(program, list(wanted), pages.LEGIBLE) if program else ():
             wanted.pop(session).write_bytes(page := self.exports.slim(whole))
             yield session, page
         self.lacked_exporter = bool(wanted) and program is None

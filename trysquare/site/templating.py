@@ -45,6 +45,12 @@ def _sentence(text: str) -> Markup:
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(text)))))
 
 
+def _breakable(name: str) -> Markup:
+    """A long name may wrap after an underscore, which keeps a table of many metrics narrow."""
+    safe = escape(printable(name))
+    return safe.replace("_", Markup("_<wbr>")) if len(name) > 12 else safe
+
+
 def _plain(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
@@ -63,6 +69,7 @@ _TEMPLATES.globals["run_link"] = lambda base: lambda run: base + run_page(run)
 _TEMPLATES.filters |= {
     "markdown": _markdown,
     "sentence": _sentence,
+    "breakable": _breakable,
     "plain": _plain,
     "one_line": one_line,
     "cut": excerpts.cut,

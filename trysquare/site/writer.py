@@ -11,7 +11,7 @@ from trysquare.site.matrix_pages import downloads
 from trysquare.site.output import Output, empty, is_whole, rewriting
 from trysquare.site.run_pages import page_of, read_run
 from trysquare.site.session_pages import SHARED, Exports, Sessions
-from trysquare.site.view import View
+from trysquare.site.view import DAMAGE, View
 
 
 def write_matrices(listings: Sequence[Listing], out: Path, cache: Path, frame: Frame) -> None:
@@ -23,8 +23,7 @@ def write_matrices(listings: Sequence[Listing], out: Path, cache: Path, frame: F
     for listing in listings:
         if not _is_current(listing, out / listing.folder, frame, exports):
             listing.forget()
-            with rewriting(out / listing.folder) as output:
-                _write(listing, output, replace(frame, folder=listing.folder), exports)
+            _write_or_explain(listing, out / listing.folder, replace(frame, folder=listing.folder), exports)
             listing.remember()
         listing.view = listing.pages = None
     with rewriting(out / SHARED) as output:
@@ -37,6 +36,29 @@ def _is_current(listing: Listing, folder: Path, frame: Frame, exports: Exports) 
     if built.frame != frame.digest or not is_whole(folder) or not exports.holds(built.blocks):
         return False
     return built.awaits is None or exports.exporters.at_hand(built.awaits) is None
+
+
+def _write_or_explain(listing: Listing, folder: Path, frame: Frame, exports: Exports) -> None:
+    for last_try in (False, True, True):
+        try:
+            with rewriting(folder) as output:
+                _write(listing, output, frame, exports)
+            return
+        except DAMAGE as error:
+            if listing.view is None or _is_the_sites(error, listing):
+                raise
+            # A relaunch may have set runs aside since the matrix was read, so it is read once more.
+            listing.view = listing.pages = None
+            if last_try:
+                listing.mark_damaged(error)
+
+
+def _is_the_sites(error: Exception, listing: Listing) -> bool:
+    """A full disk, say, which is no fault of the matrix."""
+    gone_or_locked = isinstance(error, FileNotFoundError | PermissionError) and str(listing.path) in str(
+        error
+    )
+    return isinstance(error, OSError) and not gone_or_locked
 
 
 def _write(listing: Listing, output: Output, frame: Frame, exports: Exports) -> None:

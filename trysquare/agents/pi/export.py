@@ -36,7 +36,7 @@ def is_exportable(session: Path) -> bool:
     return False
 
 
-def export_pages(program: Program, pages: Mapping[Path, Path]) -> list[Path]:
+def export_pages(program: Program, pages: Mapping[Path, Path], theme: str = "") -> list[Path]:
     """Writes each session's page, and gives the sessions that pi could not export."""
     with tempfile.TemporaryDirectory() as folder:
         env = {"PATH": os.environ.get("PATH", ""), "HOME": folder, "PI_OFFLINE": "1"}
@@ -48,7 +48,7 @@ def export_pages(program: Program, pages: Mapping[Path, Path]) -> list[Path]:
         exporters = (parent / "core/export-html/index.js" for parent in entry.parents[:2])
         node = program.argv[0] if len(program.argv) > 1 else shutil.which("node")
         if node and (exporter := next((each for each in exporters if each.exists()), None)):
-            batch = [node, str(Path(__file__).with_name("export.cjs")), str(exporter)]
+            batch = [node, str(Path(__file__).with_name("export.cjs")), str(exporter), theme]
             subprocess.run(batch, input=json.dumps(pairs).encode(), env=env, cwd=folder, capture_output=True)
         failed = []
         for session, (copy, page) in zip(pages, pairs, strict=True):

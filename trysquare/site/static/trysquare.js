@@ -21,7 +21,7 @@ document.addEventListener("DOMContentLoaded", () => {
     for (const [, row] of keyed) table.tBodies[0].append(row);
   };
 
-  const addFilter = (table) => {
+  const addFilter = (tables, before) => {
     const input = Object.assign(document.createElement("input"), {
       type: "search",
       className: "filter",
@@ -30,12 +30,12 @@ document.addEventListener("DOMContentLoaded", () => {
     });
     input.addEventListener("input", () => {
       const wanted = input.value.toLowerCase().split(/\s+/);
-      for (const row of table.tBodies[0].rows) {
+      for (const row of tables.flatMap((table) => [...table.tBodies[0].rows])) {
         const text = [...row.cells].map((cell) => cell.textContent.toLowerCase()).join(" ");
         row.hidden = !wanted.every((word) => text.includes(word));
       }
     });
-    table.parentNode.before(input);
+    before.before(input);
   };
 
   for (const table of document.querySelectorAll(".ts table.data")) {
@@ -45,6 +45,9 @@ document.addEventListener("DOMContentLoaded", () => {
       button.addEventListener("click", () => sort(table, header));
       header.append(button);
     }
-    if (table.tBodies[0].rows.length >= FILTER_FROM) addFilter(table);
+    const isLong = table.tBodies[0].rows.length >= FILTER_FROM;
+    if (isLong && !table.matches(".runs")) addFilter([table], table.parentNode);
   }
+  // The runs have a table for each cell, and one filter for them all.
+  for (const list of document.querySelectorAll(".ts .all-runs")) addFilter([...list.querySelectorAll("table")], list);
 });
