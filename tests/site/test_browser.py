@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.site.pages import AGENT_TEXT, ODD_CELLS
+from trysquare.agents.pages import export_sessions
 
 SHOWN = AGENT_TEXT.replace("\x1b", "\\x1b")
 
@@ -115,6 +116,13 @@ def test_agent_text_stays_text_on_pis_own_page(page, site):
     expect(reply).to_contain_text("</script><script>alert(1)</script>")
     expect(reply).to_contain_text("![picture](http://127.0.0.1:9/picture.png)")
     assert page.locator("#messages script, #messages img").count() == 0
+
+
+def test_a_session_page_written_for_the_archive_fetches_no_image(page, site, tmp_path):
+    [(_, exported)] = export_sessions([*site.archive.glob("oddpi_*/runs/*/*/session/*.jsonl")], {}, print)
+    (tmp_path / "page.html").write_bytes(exported)
+    page.goto((tmp_path / "page.html").as_uri())
+    expect(page.locator("#messages .assistant-text").last).to_contain_text("![picture](")
 
 
 def test_no_page_is_wider_than_a_phone(page, site):
