@@ -65,6 +65,15 @@ def test_a_subagents_tokens_and_writes_count(agent, lab, wire):
     assert transcript(lab).response == "Done."
 
 
+def test_compaction_is_counted(agent, lab, wire):
+    lab.commit({".claude/settings.json": json.dumps({"env": {"CLAUDE_AUTOCOMPACT_PCT_OVERRIDE": "0.5"}})})
+    wire.reply = lambda asked: {"bash": "ls"} if len(wire.asked) < 3 else {"say": "<summary>Done.</summary>"}
+    lab.run()
+    usage = lab.row()["usage"]
+    assert (usage["input"], usage["output"]) == (wire.billed["input"], wire.billed["output"])
+    assert usage["turns"] < wire.billed["turns"]
+
+
 @pytest.mark.parametrize("backend", ["none", "bwrap"])
 def test_a_subscription_login_is_used_and_a_change_to_it_reaches_the_operator(
     agent, lab, wire, home, backend

@@ -39,6 +39,21 @@ def test_a_provider_error_after_good_turns_is_empty(agent, lab, wire):
 
 
 @among(BUILT_IN)
+@pytest.mark.parametrize("last", [{"void": True}, {"drop": True, "say": "I will now"}], ids=["void", "drop"])
+def test_a_void_or_dropped_reply_after_good_turns_is_empty(agent, lab, wire, last):
+    wire.reply = lambda asked: last if asked.turn else EDIT
+    lab.run(status=1)
+    assert (lab.row()["state"], lab.row()["ended"]) == ("empty", "provider_error")
+
+
+@among(BUILT_IN)
+def test_a_model_that_is_billed_for_ending_without_a_word_has_finished(agent, lab, wire):
+    wire.reply = lambda asked: {} if asked.turn else EDIT
+    lab.run()
+    assert (lab.row()["ended"], lab.row()["usage"]["output"]) == ("finished", wire.billed["output"])
+
+
+@among(BUILT_IN)
 def test_an_error_that_the_agent_recovers_from_is_a_retry(agent, lab, wire):
     wire.reply = lambda asked: (
         {"status": 503, "say": "Busy"} if len(wire.asked) == 2 else in_turn(EDIT)(asked)

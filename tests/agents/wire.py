@@ -32,7 +32,7 @@ def in_turn(*replies):
 
 
 class Wire(ThreadingHTTPServer):
-    """`reply(asked)` gives a dict with: say, bash, tool and arguments, status, hang, cut or model."""
+    """`reply(asked)` gives a dict with: say, bash, tool and arguments, status, model, cut, void or drop."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -40,11 +40,10 @@ class Wire(ThreadingHTTPServer):
         self.renewal = {}
         self.reply = in_turn({"bash": "echo 'a = 2' > app.py"})
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.closing, self.lock = threading.Event(), threading.Lock()
+        self.lock = threading.Lock()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def __exit__(self, *_):
-        self.closing.set()
         self.shutdown()
         self.server_close()
 
@@ -70,12 +69,14 @@ class Handler(BaseHTTPRequestHandler):
         self.server.asked.append(asked := Asked(route, body, key))
         refused = {"status": 401, "say": "Who is this?"}
         reply = self.server.reply(asked) if key in self.server.keys else refused
-        if "hang" in reply:
-            return self.server.closing.wait()
         if "status" in reply:
             error = {"type": "error", "error": {"type": "api_error", "message": reply["say"]}}
             return self.send(reply["status"], "application/json", json.dumps(error))
-        events = PROTOCOLS[route]({"model": body["model"]} | reply, *self.server.bill(route))
+        free = len(self.server.asked), Counter()
+        bill = free if "void" in reply or "drop" in reply else self.server.bill(route)
+        events = list(PROTOCOLS[route]({"model": body["model"]} | reply, *bill))
+        if "drop" in reply:
+            del events[-2:]
         lines = (
             f"event: {e['type']}\n" * (route != "completions") + f"data: {json.dumps(e)}\n\n" for e in events
         )
@@ -123,7 +124,7 @@ def messages(reply, number, usage):
         "input_tokens": usage["input"],
         "cache_read_input_tokens": usage["cacheRead"],
         "cache_creation_input_tokens": usage["cacheWrite"],
-        "output_tokens": 1,
+        "output_tokens": min(1, usage["output"]),
     }
     message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": reply["model"]}
     yield {"type": "message_start", "message": message | {"content": [], "usage": counted}}
@@ -168,7 +169,7 @@ def responses(reply, number, usage):
         "input_tokens": usage["input"] + usage["cacheRead"],
         "input_tokens_details": {"cached_tokens": usage["cacheRead"]},
         "output_tokens": usage["output"],
-        "output_tokens_details": {"reasoning_tokens": 7},
+        "output_tokens_details": {"reasoning_tokens": usage["output"] // 7},
         "total_tokens": sum(usage.values()),
     }
     if "cut" in reply:

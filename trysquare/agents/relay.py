@@ -61,7 +61,7 @@ class _Relay:
                 self.agreed = renewed
 
     def _watch(self, key: tuple[Path, Path]) -> None:
-        """A renewal ends the old login at once, so it cannot wait for the end of a run that may be stopped."""
+        """A renewal ends the old login at once, and the run may be stopped before its end."""
         while self.copy.parent.exists():
             time.sleep(_TICK)
             with _lock:

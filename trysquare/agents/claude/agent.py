@@ -120,6 +120,7 @@ def _switches(call: Call) -> dict[str, str]:
         "DISABLE_AUTOUPDATER": "1",
         "ENABLE_CLAUDEAI_MCP_SERVERS": "false",
         "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
+        **{f"CLAUDE_CODE_USE_{cloud}": "" for cloud in ("BEDROCK", "VERTEX", "FOUNDRY", "ANTHROPIC_AWS")},
         "CLAUDE_CODE_TMPDIR": str(call.room / "tmp"),
         "CLAUDE_CODE_DISABLE_CLAUDE_MDS": "" if call.arm.loads_context else "1",
         # A model takes either an effort or a budget of tokens, and Claude Code leaves out the other.

@@ -51,6 +51,7 @@ class _Reader:
         self.replies: dict[object, list[int]] = {}
         self.totals: dict[object, dict[str, Any]] = {}
         self.retries = 0
+        self.unanswered = False
         self.speaking: object = None
         self.side_error: str | None = None
 
@@ -67,8 +68,9 @@ class _Reader:
             self.retries += 1
             self._fail(str(record["error"].get("formatted") or record["error"]), side)
         elif kind == "api-request":
-            if not side and transcript.thinking is None and record.get("querySource") == "sdk":
-                transcript.thinking = _level(record["params"])
+            if not side and record.get("querySource") == "sdk":
+                transcript.thinking = transcript.thinking or _level(record["params"])
+                self.unanswered = True
         elif kind == "cost-state":
             self.totals[record.get("sessionId")] = record
         elif kind not in _BOOKKEEPING:
@@ -88,7 +90,9 @@ class _Reader:
             retries=self.retries,
             cost=round(cost, 12) if priced else 0.0,
         )
-        self.transcript.error = self.transcript.error or self.side_error
+        # A reply with no content has no record. If it was not billed either, the provider gave nothing.
+        void = "an empty reply" if self.unanswered and self.totals and billed[1] <= counted[1] else None
+        self.transcript.error = self.transcript.error or self.side_error or void
         return self.transcript
 
     def _fail(self, error: str, side: bool) -> None:
@@ -128,7 +132,7 @@ class _Reader:
         if side:
             return
         transcript.error, transcript.cut = None, message.get("stop_reason") == "max_tokens"
-        transcript.model = str(message["model"])
+        transcript.model, self.unanswered = str(message["model"]), False
         if text := text_of(message["content"]):
             transcript.response = f"{transcript.response}\n{text}" if reply == self.speaking else text
             self.speaking = reply

@@ -34,10 +34,12 @@ class _Reader:
         self.transcript = Transcript()
         self.uses: dict[str, ToolUse] = {}
         self.billed: set[str] = set()
+        self.spoke = self.void = False
 
     def take(self, record: dict[str, Any], side: bool) -> None:
         payload = record.get("payload", record)
         kind = payload["type"] if record["type"] in ("response_item", "event_msg") else record["type"]
+        self.spoke |= not side and (payload.get("role") == "assistant" or kind.endswith("_call"))
         if kind == "token_usage_record":
             self._bill(payload, side)
         elif kind in ("function_call", "custom_tool_call"):
@@ -67,6 +69,7 @@ class _Reader:
             transcript.events.append(Message("thinking", summary))
         elif kind in ("task_complete", "failing"):
             error = (payload if kind == "failing" else payload.get("error") or {}).get("message")
+            error = error or ("an empty reply" if self.void else None)
             transcript.cut = _CUT in str(error)
             transcript.error = str(error) if error and not transcript.cut else None
         elif kind == "retry":
@@ -90,8 +93,9 @@ class _Reader:
         # Codex counts the cached tokens inside its input figure.
         fresh = max(0, given - read - stored)
         self.transcript.usage += Usage(fresh, written, read, stored, turns=int(given + written > 0))
-        if not side and payload.get("model"):
-            self.transcript.model = str(payload["model"])
+        if not side:
+            self.void, self.spoke = not (given or written or self.spoke), False
+            self.transcript.model = str(payload.get("model") or "") or self.transcript.model
 
     def _call(self, payload: dict[str, Any], side: bool) -> None:
         if side and payload["call_id"] in self.uses:
