@@ -154,6 +154,13 @@ def test_a_users_page_embeds_and_quotes_live_results_until_they_stop_holding(tmp
     assert not notes.exists()
 
 
+def test_an_archive_or_an_output_inside_the_source_is_not_parsed(source):
+    make_matrix(source / "experiments", repetitions=1)
+    put(source / "public/left.md", "{gap}`s: nothing`")
+    site = build(source / "experiments", source / "public", "--source", source)
+    assert site.output.startswith("site: ") and not (site.out / "experiments").exists()
+
+
 def test_plain_sphinx_build_works_and_fails_on_a_gap_that_does_not_exist(tmp_path, archive, source):
     make_matrix(archive)
     with (source / "index.md").open("a") as page:

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-import trysquare
 from trysquare.archive import layout
 from trysquare.archive.files import encode, read_json
 from trysquare.archive.matrix import DONE, HELD
@@ -96,7 +95,7 @@ def survey(archive: Path, cache: Path) -> list[Listing]:
         {path: _scenario(path) for path in paths},
         {path: _folder(path.name) for path in paths},
     )
-    code, found = _stamp(Path(trysquare.__file__).parent), []
+    code, found = _stamp(Path(__file__).parents[1]), []
     for path in paths:
         siblings = {p.name: folders[p] for p in paths if p != path and scenarios[p] == scenarios[path]}
         around = Surroundings(siblings, history[measures[path]])

@@ -6,12 +6,12 @@ from typing import Any
 
 from sphinx.application import Sphinx
 from sphinx.builders.html import StandaloneHTMLBuilder
+from sphinx.config import Config
 from sphinx.environment import BuildEnvironment
 from sphinx.errors import ConfigError
 from sphinx.util import logging
 from sphinx.util.typing import ExtensionMetadata
 
-from trysquare import __version__
 from trysquare.report import plots
 from trysquare.site import frame, search
 from trysquare.site.catalogue import MATRICES, survey
@@ -32,6 +32,7 @@ def register(app: Sphinx) -> ExtensionMetadata:
     app.add_role("inconclusive", Quote(established=False))
     app.add_css_file("trysquare.css")
     app.add_js_file("trysquare.js")
+    app.connect("config-inited", _exclude_results)
     app.connect("builder-inited", _survey)
     app.connect("env-get-outdated", _outdated)
     app.connect("env-purge-doc", lambda app, env, docname: uses(env).pop(docname, None))
@@ -39,7 +40,6 @@ def register(app: Sphinx) -> ExtensionMetadata:
     app.connect("html-collect-pages", _write)
     app.connect("build-finished", _finish)
     return {
-        "version": __version__,
         "env_version": 1,
         "parallel_read_safe": False,
         "parallel_write_safe": True,
@@ -52,10 +52,18 @@ def problems(app: Sphinx) -> list[str]:
     return damage + [problem for _, used in sorted(uses(app.env).items()) for problem in used.problems]
 
 
+def _exclude_results(app: Sphinx, config: Config) -> None:
+    """The archive and the output hold Markdown, some of it written by agents, that must never be parsed."""
+    source = Path(app.srcdir).resolve()
+    folders = (Path(app.outdir).resolve(), _archive(app))
+    inside = [folder.relative_to(source).as_posix() for folder in folders if source in folder.parents]
+    config.exclude_patterns = [*config.exclude_patterns, *inside]
+
+
 def _survey(app: Sphinx) -> None:
     if app.builder.name != "html":
         raise ConfigError(f'trysquare.site needs the "html" builder, not "{app.builder.name}".')
-    LISTINGS[app.env] = survey(Path(app.confdir, app.config.trysquare_archive).resolve(), _cache(app))
+    LISTINGS[app.env] = survey(_archive(app), _cache(app))
     # Before any page is written, since each links these by their checksum.
     with rewriting(Path(app.outdir, "_static")) as output:
         output.write(
@@ -111,6 +119,10 @@ def _finish(app: Sphinx, error: Exception | None) -> None:
     for problem in problems(app):
         _LOGGER.error("%s", problem)
         app.statuscode = 1
+
+
+def _archive(app: Sphinx) -> Path:
+    return Path(app.confdir, app.config.trysquare_archive).resolve()
 
 
 def _cache(app: Sphinx) -> Path:

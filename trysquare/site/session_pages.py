@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from pathlib import Path
 
 from markupsafe import escape
 
-from trysquare import __version__
 from trysquare.agents import pages
 from trysquare.archive.files import encode, write
 from trysquare.site.excerpts import is_archived
@@ -21,6 +21,7 @@ from trysquare.site.templating import Page, render
 from trysquare.site.view import View
 
 SHARED = "_shared"
+_VERSION = version("trysquare")
 _LINKED = re.compile(rb'="\.\./%s/(\w+\.(?:js|css))"' % SHARED.encode())
 
 
@@ -81,7 +82,7 @@ class Sessions:
                 yield session, self.exports.slim(archived.read_bytes())
                 continue
             digest = hashlib.sha256(session.read_bytes()).hexdigest()[:32]
-            kept.add(cached := self.cache / f"{digest}-{__version__}")
+            kept.add(cached := self.cache / f"{digest}-{_VERSION}")
             if page := self._cached(cached):
                 yield session, page
             else:

@@ -187,9 +187,7 @@ class View:
 
 def without_paths(error: Exception, matrix: Path) -> str:
     """An error as a published page may show it, without the archive's place on the builder's machine."""
-    text = (
-        str(error) if isinstance(error, Refusal | OSError) else f"A record has an unexpected shape: {error!r}"
-    )
+    text = str(error) if isinstance(error, Refusal | OSError) else f"{matrix} is damaged ({error!r})."
     return one_line(text.replace(str(matrix), matrix.name), 1000)
 
 
