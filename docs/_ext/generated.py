@@ -1,0 +1,143 @@
+"""Replaces each `{generated} KIND NAME` block of a page with Markdown made from the code."""
+
+import inspect
+import json
+import pkgutil
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import click
+from sphinx.application import Sphinx
+
+from trysquare import limits
+from trysquare.cli import main
+from trysquare.tasks import tasks
+
+_BLOCK = re.compile(r"^```\{generated\} (.+)\n```$", re.MULTILINE)
+_TYPES = {"string": "text", "object": "table", "array": "list"}
+_LIMITS = {
+    "CELLS": "Cells in a scenario",
+    "GRID": "Cells in a grid, before `exclude`",
+    "TASKS": "Tasks in a scenario",
+    "REPETITIONS": "Repetitions",
+    "RUNS": "Runs in a matrix",
+    "CONCURRENCY": "Runs at once",
+    "ATTEMPTS": "Attempts at a run in one pass, and passes of `--until-complete`",
+    "TIMEOUT": "A timeout, in seconds",
+    "FEWEST_DRAWS": "Resampling draws, at least",
+    "DRAWS": "Resampling draws, at most",
+    "INPUT": "A scenario, a config, or a file that one names",
+    "STREAM": "What an agent prints in one attempt",
+    "LINE": "One line of a session",
+    "SESSION": "The session of one attempt",
+    "PATCH": "The patch of one run",
+    "VALIDATOR_OUTPUT": "What a validator prints for one run",
+}
+
+
+def keys(model: str) -> str:
+    """The keys of one TOML table, from its pydantic model."""
+    table = pkgutil.resolve_name(model)
+    schema = table.model_json_schema()
+    rows = []
+    for key, described in schema["properties"].items():
+        field = table.model_fields[key]
+        default = "" if field.default in (None, "", [], {}) else f"`{json.dumps(field.default, default=str)}`"
+        rows.append([f"`{key}`", _type(described), "required" if field.is_required() else default])
+        rows[-1].append(described["description"])
+    return _table(["Key", "Type", "Default", "Meaning"], rows)
+
+
+def commands() -> str:
+    root = click.Context(main, info_name="trysquare")
+    return "\n\n".join(
+        part for name, each in main.commands.items() for part in _command(click.Context(each, root, name))
+    )
+
+
+def doit_tasks() -> str:
+    made = {name.removeprefix("task_"): each for name, each in tasks().items() if name.startswith("task_")}
+    rows = (
+        [f"`{name}:<scenario>`" if inspect.isgeneratorfunction(each) else f"`{name}`", _summary(each)]
+        for name, each in made.items()
+    )
+    return _table(["Task", "Does"], rows)
+
+
+def ceilings() -> str:
+    values = {name: value for name, value in vars(limits).items() if name.isupper() and name != "MIB"}
+    rows = (
+        [_LIMITS[name], f"{value:,}" if value % limits.MIB else f"{value // limits.MIB} MiB"]
+        for name, value in values.items()
+    )
+    return _table(["What", "Limit"], rows)
+
+
+def members(name: str) -> str:
+    """The public properties and methods of a class."""
+    owner = pkgutil.resolve_name(name)
+    found = {key: getattr(owner, key) for key in vars(owner) if not key.startswith("_")}
+    rows = (
+        [f"`{key}{_parameters(each) if callable(each) else ''}`", _summary(each)]
+        for key, each in found.items()
+    )
+    return _table(["Member", "Gives"], rows)
+
+
+def _type(schema: dict[str, Any]) -> str:
+    if "enum" in schema:
+        return ", ".join(f"`{each}`" for each in schema["enum"])
+    if choices := schema.get("anyOf") or schema.get("oneOf"):
+        return " or ".join(_type(each) for each in choices if each.get("type") != "null")
+    kind: str = schema.get("type", "object")
+    return _TYPES.get(kind, kind)
+
+
+def _command(context: click.Context) -> Iterator[str]:
+    command = context.command
+    summary, _, example = inspect.cleandoc(command.help or "").partition("\b\nExample:")
+    yield f"### {context.info_name}"
+    yield f"`{' '.join([context.command_path, *command.collect_usage_pieces(context)])}`"
+    yield summary.strip()
+    options = (each.get_help_record(context) for each in command.params if isinstance(each, click.Option))
+    if rows := [[f"`{flags}`", meaning] for flags, meaning in filter(None, options)]:
+        yield _table(["Option", "Meaning"], rows)
+    yield f"```sh\n{example.strip()}\n```"
+
+
+def _parameters(function: Callable[..., object]) -> str:
+    given = inspect.signature(function).parameters.values()
+    return str(inspect.Signature([p.replace(annotation=p.empty) for p in given if p.name != "self"]))
+
+
+def _summary(documented: object) -> str:
+    return " ".join((inspect.getdoc(documented) or "").split())
+
+
+def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = (head, ["---"] * len(head), *rows)
+    return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
+
+
+_KINDS: dict[str, Callable[..., str]] = {
+    "keys": keys,
+    "commands": commands,
+    "tasks": doit_tasks,
+    "limits": ceilings,
+    "members": members,
+}
+
+
+def _expand(app: Sphinx, page: str, source: list[str]) -> None:
+    def made(block: re.Match[str]) -> str:
+        kind, *names = block[1].split()
+        app.env.note_reread()  # Sphinx cannot tell when the code has changed.
+        return _KINDS[kind](*names)
+
+    source[0] = _BLOCK.sub(made, source[0])
+
+
+def setup(app: Sphinx) -> dict[str, bool]:
+    app.connect("source-read", _expand)
+    return {"parallel_read_safe": True}
