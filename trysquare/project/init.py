@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from trysquare.console import say
 from trysquare.errors import Refusal
 from trysquare.scenario.schema import ScenarioFile
-from trysquare.workspace.history import head_of
+from trysquare.workspace.history import head_of, left_out
 
 _PACKAGE = Path(__file__).parents[1]
 _TEMPLATES = _PACKAGE / "project/templates"
@@ -41,6 +41,8 @@ def write_project(folder: Path, demo: bool) -> None:
         values = _about_the_repository(folder, files)
     values["REQUIREMENT"] = _requirement()
     kept = [name for name in files if os.path.lexists(folder / name)]
+    if len(kept) == len(files):
+        raise Refusal(f"{folder.resolve()} already has every file of a project, and none was overwritten.")
     for name, text in files.items():
         if name not in kept:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -54,13 +56,11 @@ def write_project(folder: Path, demo: bool) -> None:
         say(f"Its [repos] table needs: {values['REPOSITORY']}")
     if ".gitignore" in kept:
         say("Add .doit.db* to .gitignore.")
-    if len(kept) == len(files):
-        raise Refusal("Every file is already there, and none was overwritten.")
+    if ignored := sorted(files.keys() & set(left_out(folder))):
+        say(f"git ignores {', '.join(ignored)}. Remove the rule that `git check-ignore -v FILE` names.")
     if not demo:
         say(f"Write your task in {_SCENARIOS}/rule/, and check test_command in {_SCENARIOS}/rule.toml.")
-    say(
-        "Then, in that folder, `doit run` (or `trysquare doit run`) measures on the scripted provider, for free."
-    )
+    say("In that folder, `doit run` (or `trysquare doit run`) measures on the scripted provider, for free.")
 
 
 def _read(folder: Path, prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -73,14 +73,19 @@ def _read(folder: Path, prefix: str = "") -> Iterator[tuple[str, str]]:
 
 def _about_the_repository(folder: Path, files: dict[str, str]) -> dict[str, str]:
     """The repository around the folder, at its current commit. Without one, a small one to start from."""
-    existing = next(each for each in (folder.absolute(), *folder.absolute().parents) if each.is_dir())
+    existing = next(each for each in (folder.resolve(), *folder.resolve().parents) if each.is_dir())
     if not (found := head_of(existing)):
+        if unread := [each for each in (existing, *existing.parents) if (each / ".git").exists()]:
+            raise Refusal(
+                f"git finds no commit in {unread[0]}, so there is nothing to measure. "
+                "Commit your code, or mend what `git log` reports there."
+            )
         files[f"{_SCENARIOS}/rule/repo/test_example.py"] = (_TEMPLATES / "example.py").read_text("utf-8")
         say("No git repository is around this folder, so the scenario starts on an example one.")
         entry = f'{{ folder = "{_SCENARIOS}/rule/repo" }}'
         return {"REPOSITORY": f"project = {entry}", "ETALON": "start", "TEST_COMMAND": "python3 -m unittest"}
     root, commit = found
-    say(f"The scenario measures {root} at its current commit, {commit[:12]}.")
+    say(f"The scenario measures {root} at its current commit, {commit[:12]}, without uncommitted work.")
     command = next((each for name, each in _TEST_COMMANDS.items() if (root / name).exists()), None)
     # With a src layout, a bare pytest would test an installed copy instead of the agent's.
     command = command or f"{'env PYTHONPATH=src ' * (root / 'src').is_dir()}python3 -m pytest -q"
