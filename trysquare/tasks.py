@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from doit import get_var
-from doit.exceptions import TaskFailed
+from doit.exceptions import TaskFailed, UnmetDependency
+from doit.reporter import ConsoleReporter
 
 from trysquare import __version__, limits
 from trysquare.archive import layout
@@ -22,6 +23,7 @@ from trysquare.runner.request import Request
 from trysquare.scenario.arm import digest_of
 from trysquare.scenario.config import FILE_NAME
 from trysquare.scenario.load import Scenario, load_scenario
+from trysquare.workspace.history import last_commit
 from trysquare.workspace.sources import Sources
 
 __all__ = ["tasks"]
@@ -36,14 +38,32 @@ def tasks(
     """What `dodo.py` must define. Paths are relative to its folder."""
     project = _Project(scenarios, Path(output), Path(site))
     config = {
-        "default_tasks": ["measure", "rescore", "site"],
+        "default_tasks": ["measure:*", "rescore:*", "site"],
         "continue": True,  # So that the site is built when a measure failed.
         "backend": "sqlite3",  # So that `doit site` works while a measure holds the database.
         "verbosity": 2,
-        "failure_verbosity": 0,
+        "reporter": _Reporter,
     }
     names = ("measure", "rescore", "site", "plan", "verify", "publish")
     return {"DOIT_CONFIG": config} | {f"task_{name}": getattr(project, name) for name in names}
+
+
+class _Reporter(ConsoleReporter):  # type: ignore[misc]
+    """A failed task has already said why, so it is only named, once, at the end."""
+
+    runtime_errors: list[str]
+
+    def add_failure(self, task: Any, fail: Any) -> None:
+        if isinstance(fail, TaskFailed):
+            self.runtime_errors.append(f"{task.name} failed: see its message above.")
+        elif not isinstance(fail, UnmetDependency):
+            super().add_failure(task, fail)
+
+    def complete_run(self) -> None:
+        failed, self.runtime_errors = self.runtime_errors, list[str]()
+        super().complete_run()
+        for line in failed:
+            say(line, error=True)
 
 
 class _Unchanged:
@@ -100,9 +120,7 @@ class _Project:
         return _task(None, None, self._build_site) | {
             "file_dep": _names(own),
             "targets": _names([self._built / "index.html"]),
-            "uptodate": [
-                _Unchanged("the matrices", lambda: [_names(own), _state(layout.matrices_in(self._output))])
-            ],
+            "uptodate": [_Unchanged("the matrices", partial(self._site_sources, own))],
             "clean": [partial(remove, self._site / "_build")],
         }
 
@@ -164,6 +182,9 @@ class _Project:
         sources, repos = Sources(scenario.config.workdir), scenario.config.repos
         return [self._size, [sources.stamp(repos[repo], etalon) for repo, etalon in names if repo in repos]]
 
+    def _site_sources(self, own: list[Path]) -> object:
+        return [_names(own), _state(layout.matrices_in(self._output)), last_commit(self._output)]
+
     def _state_of(self, scenario: Scenario) -> object:
         return [_names(scenario.materials), _state(layout.matrices_of(self._output, scenario).values())]
 
@@ -217,7 +238,7 @@ def _task(name: str | None, scenario: Scenario | Refusal | None, work: Callable[
     def action() -> TaskFailed | None:
         if (status := status_of(call)) > 128:
             sys.exit(status)
-        return TaskFailed("see the message above", report=False) if status else None
+        return TaskFailed(name) if status else None
 
     return ({"name": name} if name else {}) | {"actions": [action], "io": {"capture": False}}
 

@@ -10,6 +10,7 @@ from trysquare.archive.store import Store
 from trysquare.masking import Secrets
 from trysquare.scenario.arm import Arm
 from trysquare.scenario.load import Scenario
+from trysquare.scenario.validators import Task
 from trysquare.text import read_text
 
 
@@ -43,6 +44,15 @@ def keep_design(store: Store, scenario: Scenario, secrets: Secrets) -> None:
     matrix, design = store.matrix, design_of(scenario)
     if matrix.design and design.reference not in matrix.cells:  # A smaller matrix, from before that cell.
         design = design.but(reference=matrix.design.reference)
+    # Until `--rejudge`, the scores are the earlier judge's, and the matrix must go on naming that one.
+    earlier = {each.name: each for each in (matrix.design.validators if matrix.design else ())}
+    changed = changed_judges(matrix, scenario)
+    design = design.but(
+        validators=[
+            earlier.get(each.name, each).but(metrics=each.metrics) if each.name in changed else each
+            for each in design.validators
+        ]
+    )
     files = {
         layout.DESIGN: to_json(design),
         layout.HYPOTHESIS: scenario.hypothesis.encode() or None,
@@ -58,8 +68,17 @@ def keep_design(store: Store, scenario: Scenario, secrets: Secrets) -> None:
     store.write({name: data and secrets.mask(data) for name, data in files.items()})
 
 
+def changed_judges(matrix: Matrix, scenario: Scenario) -> list[str]:
+    """The judges that are no longer the ones that scored the matrix."""
+    digests = {each.name: each.digest(Task(None)) for each in scenario.of_mode("judge")}
+    judged = [row.scored_by for row in matrix.rows.values() if row.state == "valid"]
+    return [name for name, digest in digests.items() if any(by.get(name, digest) != digest for by in judged)]
+
+
 def keep_validators(store: Store, scenario: Scenario, secrets: Secrets, modes: Iterable[str]) -> None:
-    for validator in scenario.of_mode(*modes):
+    """A judge's archived rubric stays the one that judged."""
+    changed = changed_judges(store.matrix, scenario)
+    for validator in (each for each in scenario.of_mode(*modes) if each.name not in changed):
         files = {name: blob.data for name, blob in validator.files.items()}
         if validator.rubric:
             files["rubric.md"] = validator.rubric.encode()

@@ -53,7 +53,7 @@ class Matrix:
                 raise damaged(path / layout.MEASURES, f"the ledger has the run {run}, and it has no row")
             if run in found and (found[run].arm, found[run].repetition) != (entry.arm, entry.repetition):
                 raise damaged(path / layout.MEASURES, f"it and the ledger disagree on which run {run} is")
-        return cls(path, ledger, {run: found[run] for run in ledger.runs if run in found})
+        return cls(path, ledger, {run: found[run] for run in ledger.plan_order if run in found})
 
     @classmethod
     def find(cls, path: Path) -> "Matrix | None":

@@ -132,6 +132,11 @@ class Ledger(Record):
             return data | {"layout": "blind"}
         return data
 
+    @property
+    def plan_order(self) -> list[str]:
+        """Format 0 listed its runs cell by cell."""
+        return sorted(self.runs, key=lambda run: self.runs[run].repetition)
+
     def digest_of(self, arm: str) -> str | None:
         """Format 0 digested declarations, not content, so its digests count as absent."""
         return self.cells.get(arm) if self.format else None

@@ -41,7 +41,9 @@ class Store:
     def matrix(self) -> Matrix:
         with self._lock:
             return Matrix(
-                self.path, self.ledger, {run: self.rows[run] for run in self.ledger.runs if run in self.rows}
+                self.path,
+                self.ledger,
+                {run: self.rows[run] for run in self.ledger.plan_order if run in self.rows},
             )
 
     def begin(self, ledger: Ledger, aside: Path) -> Path | None:
@@ -123,7 +125,7 @@ class Store:
         for run in self.rows.keys() - self._spelled.keys():
             row = self.rows[run]
             self._spelled[run] = to_json({"id": run} | row.model_dump()).strip().replace(b"\n", b"\n  ")
-        rows = b",\n  ".join(self._spelled[run] for run in self.ledger.runs if run in self.rows)
+        rows = b",\n  ".join(self._spelled[run] for run in self.ledger.plan_order if run in self.rows)
         write(self.path / layout.MEASURES, b"[\n  " + rows + b"\n]\n" if rows else b"[]\n")
         self.ledger = self._derived_ledger()
         write(self.path / layout.LEDGER, to_json(self.ledger))

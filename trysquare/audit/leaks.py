@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from trysquare.agents.pages import embedded_session
 from trysquare.agents.registry import known_secrets
 from trysquare.archive import layout
 from trysquare.archive.files import read_record
@@ -20,5 +21,11 @@ def leaks(archive: Path, *others: Path) -> Iterator[str]:
             public |= set(read_record(path, Configuration).not_secret)
     secrets = Secrets(frozenset(each for each in known_secrets().values if fingerprint(each) not in public))
     for path in (path for folder in (archive, *others) for path in sorted(folder.rglob("*"))):
-        if secrets.values and path.is_file() and secrets.found_in(path.read_bytes()).values:
+        if secrets.values and path.is_file() and secrets.found_in(_content(path)).values:
             yield f"{path} holds a secret known on this machine. Remove it, and replace that key."
+
+
+def _content(path: Path) -> bytes:
+    """A session's page holds the session encoded."""
+    data = path.read_bytes()
+    return data + embedded_session(data) if path.suffix == ".html" else data

@@ -149,7 +149,8 @@ def _tables(matrix: Matrix) -> Iterator[str]:
                 _figures((matrix.path / name).read_bytes()), _figures(expected), fillvalue="nothing"
             )
             if differing := next((pair for pair in lines if pair[0] != pair[1]), None):
-                yield f"{name} has: {one_line(differing[0], 300)}\n      the measures give: {one_line(differing[1], 300)}"
+                found, given = (one_line(line, 300) for line in differing)
+                yield f"{name} has: {found}\n      the measures give: {given}"
 
 
 def _figures(data: bytes) -> list[str]:

@@ -42,7 +42,8 @@ def from_pilot(matrix: Matrix, effect: float | None, repetitions: int | None) ->
             f"; the matrix would cost about {spend(usage)}{'' if total.cost else ', with no price reported'}"
         )
 
-    yield f"From {matrix.name}{' (simulated)' * is_simulated(matrix)}. A small pilot's gaps are rough, and often too large."
+    yield f"From {matrix.name}{' (simulated)' * is_simulated(matrix)}."
+    yield "A small pilot's gaps are rough, and often too large."
     by_cell = {cell.name: samples(matrix, cell.counted, measure) for cell in report.cells}
     reference = by_cell[report.reference]
     pooled = [value for task in reference for value in task]

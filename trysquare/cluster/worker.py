@@ -41,7 +41,11 @@ _CHANGED = threading.Condition()
 def pack(supplies: Path) -> bytes:
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1) as archive:
-        archive.add(supplies, "supplies")
+        # A local extension borrows its node_modules through a link, which would lead nowhere on a worker.
+        links = {f"supplies/{p.relative_to(supplies)}": p for p in supplies.glob("extensions/*/node_modules")}
+        archive.add(supplies, "supplies", filter=lambda entry: None if entry.name in links else entry)
+        for name, path in links.items():
+            archive.add(path.resolve(), name)
     return packed.getvalue()
 
 

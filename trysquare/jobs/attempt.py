@@ -1,9 +1,9 @@
 """One attempt: a fresh tree, the agent, then what it left."""
 
 import shutil
-import time
 import uuid
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 from trysquare import limits
@@ -24,22 +24,23 @@ from trysquare.scenario.arm import PROMPT, Arm
 from trysquare.text import one_line
 
 
+def session_name() -> str:
+    """Starts with the time, so that a run's sessions list in order."""
+    return f"{datetime.now(UTC):%Y-%m-%dT%H-%M-%S-%f}Z_{uuid.uuid4().hex[:8]}.jsonl"
+
+
 @dataclass
 class _Findings:
     """Filled as the attempt goes, so that what it spent is known whatever fails afterwards."""
 
     secrets: Secrets
-    session_name: str = field(default_factory=lambda: session_name())
+    session_name: str = field(default_factory=session_name)
     session: bytes = b""
     transcript: Transcript = field(default_factory=Transcript)
     duration: float = 0
     patch: bytes | None = None
     ignored: list[str] = field(default_factory=list)
     masked: bool = False
-
-
-def session_name() -> str:
-    return f"{time.strftime('%Y-%m-%dT%H-%M-%S', time.gmtime())}-{time.time_ns() // 10**6 % 1000:03}Z_{uuid.uuid4().hex[:8]}.jsonl"
 
 
 def run_attempt(machine: Machine, job: AttemptJob) -> Attempt:

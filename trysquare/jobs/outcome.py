@@ -35,7 +35,7 @@ def outcome_of(finished: Finished, transcript: Transcript) -> Outcome:
         return Outcome("provider_error", one_line(error), fatal=bool(hopeless))
     if finished.timed_out:
         return Outcome("timeout", "" if worked else "the timeout came before any answer from the provider")
-    if finished.status != 0:
+    if finished.status != 0 and not transcript.cut:  # Some agents exit 1 after a length cut.
         return Outcome(
             "harness_error", f"the agent exited with {finished.status}: {one_line(finished.complaint())}"
         )

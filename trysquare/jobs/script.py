@@ -1,6 +1,7 @@
 """A script validator, on its own copy of the tree rebuilt from the starting point and the patch."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,8 +46,7 @@ def run_script(machine: Machine, job: ScoreJob, validator: Validator) -> Answer:
         elif done.status is None:
             answer = Answer(failure=f"it did not finish in {timeout} s")
         elif done.status:
-            last = stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            answer = Answer(failure=f"it exited with {done.status}: {one_line(last)}")
+            answer = Answer(failure=f"it exited with {done.status}: {_cause(stderr, validator)}")
         elif edited := _edited(validator):
             answer = Answer(failure=f"{edited} was edited while it scored")
         else:
@@ -102,6 +102,14 @@ def laid_out(
             }
         (folder / "context.json").write_bytes(to_json(context))
         yield context
+
+
+def _cause(stderr: bytes, validator: Validator) -> str:
+    """Its last line and, after a traceback, the last place in the validator's own files."""
+    text = stderr.decode(errors="replace").strip()
+    frames = re.findall(rf'File "{re.escape(str(validator.root))}/(.*)", line (\d+)', text)
+    own = [f" ({name}, line {line})" for name, line in frames if name in validator.files]
+    return one_line(text.rpartition("\n")[2]) + "".join(own[-1:])
 
 
 def _placeless(data: bytes, machine: Machine, folder: Path) -> bytes:

@@ -13,12 +13,13 @@ def withheld(matrix: Matrix) -> str | None:
     valid = [row for row in matrix.rows.values() if row.state == "valid"]
     for validator in (each for each in matrix.design.validators if each.mode != "form"):
         fix = f"`trysquare replay --{'rejudge' if validator.mode == 'judge' else 'rescore'}`"
-        for task in matrix.tasks:
-            if len({row.scored_by.get(validator.name) for row in valid if row.task == task}) > 1:
-                return (
-                    f"The runs were scored by different versions of the validator {validator.name}. "
-                    f"No synthesis is published; {fix} scores them alike."
-                )
+        digests = {(row.task, row.scored_by.get(validator.name, "")) for row in valid}
+        if len(digests) > len(dict(digests)) or len({digest.partition(".")[0] for _, digest in digests}) > 1:
+            dropped = " A task that the scenario dropped must be restored first, or removed with --overwrite."
+            return (
+                f"The runs were scored by different versions of the validator {validator.name}. "
+                f"No synthesis is published; {fix} scores them alike."
+            ) + (dropped if matrix.ledger.stale and matrix.tasks != [None] else "")
         for metric in validator.metrics:
             # Format 0 did not tell a metric that was left unjudged from one that was never asked for.
             lacking = [row for row in valid if row.metrics.get(metric) is None and metric not in row.unjudged]

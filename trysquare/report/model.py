@@ -24,12 +24,12 @@ class Measure:
         return "mean" if self.unit == "rate" else "median"
 
     def of(self, row: Row) -> float | None:
-        """None where the run was not judged on it."""
+        """None where the run was not judged on it, or has no price: zero there would not mean free."""
         if self.metric is not None:
             return None if row.metrics.get(self.metric) is None else float(row.metrics[self.metric])
         usage = row.usage
         costs = {"in": usage.input, "cached": usage.cached, "out": usage.output, "turns": usage.turns}
-        return (costs | {"duration": row.duration, "price": usage.cost})[self.name]
+        return (costs | {"duration": row.duration, "price": usage.cost or None})[self.name]
 
 
 @dataclass(frozen=True)

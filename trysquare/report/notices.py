@@ -100,12 +100,8 @@ def _about_figures(report: Report) -> Iterator[Notice]:
     answered = Counter(cell for cell, _ in {(row.cell, row.model_id) for row in rows if row.model_id})
     if mixed := [cell for cell in report.matrix.cells if answered[cell] > 1]:
         yield Notice("models", f"More than one model answered to the declared name in: {', '.join(mixed)}.")
-    priced = {cell.name: any(row.usage.cost for row in cell.counted) for cell in report.cells if cell.counted}
-    if any(priced.values()) and not all(priced.values()):
-        unpriced = ", ".join(cell for cell, has_price in priced.items() if not has_price)
-        yield Notice(
-            "price", f"No price was reported for {unpriced}, so a price of zero there may not mean free."
-        )
+    if 0 < len(unpriced := [row for row in rows if not row.usage.cost]) < len(rows):
+        yield Notice("price", f"The price leaves out the runs that reported none: {_by_cell(unpriced)}.")
 
 
 def _by_cell(rows: Iterable[Row]) -> str:

@@ -8,15 +8,23 @@ from trysquare.text import slug
 
 
 def published_files(report: Report) -> dict[str, bytes]:
-    """A reference other than the scenario's is a way of reading, so its files sit beside the others."""
-    design = report.matrix.design
-    suffix = "" if design and design.reference == report.reference else f"_ref-{slug(report.reference)}"
+    suffix = _suffix(report)
     return {
         "runs.csv": encode(data.runs_csv(report.matrix)),
         f"verdicts{suffix}.json": to_json(data.verdicts(report)),
         f"synthesis{suffix}.html": encode(html.synthesis(report)),
-        f"synthesis{suffix}.md": encode(markdown.synthesis(report)),
+        synthesis_name(report): encode(markdown.synthesis(report)),
     }
+
+
+def synthesis_name(report: Report) -> str:
+    return f"synthesis{_suffix(report)}.md"
+
+
+def _suffix(report: Report) -> str:
+    """A reference other than the scenario's is a way of reading, so its files sit beside the others."""
+    design = report.matrix.design
+    return "" if design and design.reference == report.reference else f"_ref-{slug(report.reference)}"
 
 
 def other_references(matrix: Matrix) -> list[str]:

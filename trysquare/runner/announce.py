@@ -74,12 +74,13 @@ def _power(plan: Plan) -> Iterator[str]:
     if len(scenario.cells) > 1:
         tasks = len(scenario.tasks)
         gap = smallest_likely_gap(repetitions * tasks) if repetitions > 1 else None
-        size = f"{repetitions} repetitions" + (f" of {tasks} tasks" if tasks > 1 else "")
+        size = count(repetitions, "repetition") + (f" of {tasks} tasks" if tasks > 1 else "")
         if gap is None:
-            yield f"power: {size} can establish no gap; see `trysquare power`"
+            yield f"power: no gap can be established at {size}; see `trysquare power`"
         else:
-            hedge = ", if it is the same on every task" if tasks > 1 else ""
-            yield f"power: with {size}, a gap in a rate is likely (80%) to be established from {gap * 100:.0f} pts{hedge}"
+            hedge = " at best, if it is the same on every task" if tasks > 1 else ""
+            smallest = f"{gap * 100:.0f} pts{hedge}"
+            yield f"power: the smallest gap in a rate that {size} are likely (80%) to establish is {smallest}"
 
 
 def _notes(plan: Plan) -> Iterator[str]:
@@ -111,7 +112,8 @@ def _departures(plan: Plan) -> Iterator[str]:
         yield f"CARRIED: {count(len(plan.to_carry), 'run')} from {plan.source.name}; the synthesis will say so"
     if plan.replaced:
         cells = ", ".join(dict.fromkeys(row.cell for row in plan.replaced))
-        yield f"OVERWRITE: {count(len(plan.replaced), 'result')} of {cells} will be replaced, and set aside in the workdir"
+        results = count(len(plan.replaced), "result")
+        yield f"OVERWRITE: {results} of {cells} will be replaced, and set aside in the workdir"
     smaller = layout.smaller_than(plan.request.output, scenario, ledger.repetitions)
     if smaller and not plan.before and not plan.source:
         yield f"note: {smaller[-1]} holds runs of this experiment; --extend would carry them instead of paying again"

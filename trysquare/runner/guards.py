@@ -24,11 +24,10 @@ def refuse_changed(
     named = [*request.overwrite, *changed]
     every = len(changed) == len(measured) and not request.overwrite
     flags = ["--overwrite"] if every else [word for key in named for word in ("--overwrite", key)]
-    size = None if matrix.ledger.repetitions == scenario.protocol.repetitions else matrix.ledger.repetitions
     lines = [f"{matrix.name} holds results that the scenario no longer describes."]
     lines += [f"  {', '.join(keys)}: {cause}" for cause, keys in causes.items()]
-    lines.append("Undo the change, or measure again, which is paid for and replaces those results:")
-    raise Refusal("\n".join([*lines, f"  {request.command(scenario, *flags, repetitions=size)}"]))
+    lines.append("Undo the change, or measure again, which replaces those results:")
+    raise Refusal("\n".join([*lines, f"  {request.command(scenario, matrix.ledger.repetitions, *flags)}"]))
 
 
 def refuse_other_conditions(

@@ -96,10 +96,7 @@ def _begin(plan: Plan, crew: Crew | None) -> Store:
             inputs.keep_arm(store, arm, secrets)
     if plan.changes_ledger or crew:
         inputs.keep_design(store, scenario, secrets)
-        # A judge's archived rubric stays the one that judged, until `--rejudge` or new runs use another.
-        inputs.keep_validators(
-            store, scenario, secrets, ["script", *(["judge", "form"] if plan.changes_ledger else [])]
-        )
+        inputs.keep_validators(store, scenario, secrets, ["script", "judge", "form"])
     if plan.source:
         for run in plan.to_carry:
             store.record(

@@ -153,18 +153,17 @@ def _to_reset(scenario: Scenario, request: Request, before: Matrix | None) -> se
 
 def _source(scenario: Scenario, request: Request, before: Matrix | None, repetitions: int) -> Matrix | None:
     if request.mode == "extend":
-        smaller = layout.smaller_than(request.output, scenario, repetitions)
-        found = [
-            matrix for matrix in map(Matrix.open, smaller) if any(r.is_result for r in matrix.rows.values())
-        ]
-        if not found:
-            raise Refusal(
-                f"--extend: {request.output} has no results of this experiment at fewer than {repetitions} "
-                "repetitions. Ask for more with --repetitions."
-            )
-        return max(
-            found,
-            key=lambda matrix: (sum(r.is_result for r in matrix.rows.values()), matrix.ledger.repetitions),
+        for smaller in map(Matrix.open, reversed(layout.smaller_than(request.output, scenario, repetitions))):
+            if any(row.is_result for row in smaller.held.values()):
+                resume = request.command(scenario, smaller.ledger.repetitions, "--resume")
+                raise Refusal(
+                    f"--extend: {smaller.name} holds a paid run that is not scored yet. First: {resume}"
+                )
+            if any(row.is_result for row in smaller.rows.values()):
+                return smaller
+        raise Refusal(
+            f"--extend: {request.output} has no results of this experiment at fewer than {repetitions} "
+            "repetitions. Ask for more with --repetitions."
         )
     # A carry that was cut short is finished, not paid for.
     if before and any(entry.carried and run not in before.rows for run, entry in before.ledger.runs.items()):

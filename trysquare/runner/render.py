@@ -14,7 +14,7 @@ from trysquare.report import markdown, prose, tables
 from trysquare.report.build import build_report
 from trysquare.report.gate import withheld
 from trysquare.report.notices import notices
-from trysquare.report.publish import published_files
+from trysquare.report.publish import published_files, synthesis_name
 from trysquare.scenario.load import Scenario
 from trysquare.scoring.form import ingest, write_form
 from trysquare.text import count, slug
@@ -52,7 +52,7 @@ def fill_form(scenario: Scenario, path: Path, answers: Path | None) -> None:
             raise Refusal("\n".join(["A form never overwrites a value.", *left]))
 
 
-def conclude(store: Store, scenario: Scenario, reference: str | None = None) -> None:
+def conclude(store: Store, scenario: Scenario, reference: str | None = None, quiet: bool = False) -> None:
     """Publishes the synthesis, or withdraws it and refuses. Answers still to come on a form are no failure."""
     inputs.keep_design(store, scenario, known_secrets())
     matrix = store.matrix
@@ -67,15 +67,17 @@ def conclude(store: Store, scenario: Scenario, reference: str | None = None) -> 
     except Refusal:
         store.unpublish()
         raise
-    written = [published_files(report) for report in reports]
-    for files in written:
-        store.publish(files)
     shown = next(report for report in reports if reference in (None, report.reference))
-    table = tables.gap_table(shown) if shown.gaps else tables.score_table(shown)
-    say(f"\n{markdown.layout(table, str)}\n\n{prose.finding(shown)}")
-    for notice in notices(shown):
-        say(f"! {notice.text}")
-    say(f"synthesis: {matrix.path / list(written[reports.index(shown)])[-1]}")
+    path = matrix.path / synthesis_name(shown)
+    before = path.read_bytes() if path.exists() else None
+    for report in reports:
+        store.publish(published_files(report))
+    for name in inputs.changed_judges(matrix, scenario):
+        say(f"! The {name} has changed since it scored. `trysquare replay --rejudge` pays for the new one.")
+    if not (quiet and before == path.read_bytes()):
+        table = tables.gap_table(shown) if shown.gaps else tables.score_table(shown)
+        warnings = "".join(f"\n! {notice.text}" for notice in notices(shown))
+        say(f"\n{markdown.layout(table, str)}\n\n{prose.finding(shown)}{warnings}\nsynthesis: {path}")
 
 
 def _write_session_pages(store: Store) -> None:

@@ -30,9 +30,9 @@ class Request:
         asked = {"repetitions": self.repetitions, "concurrency": self.concurrency, "timeout": self.timeout}
         return {name: value for name, value in asked.items() if value}
 
-    def command(self, scenario: Scenario, *flags: str, repetitions: int | None = None) -> str:
+    def command(self, scenario: Scenario, repetitions: int, *flags: str) -> str:
         """The command line that a message tells the user to type."""
-        size = repetitions or self.repetitions
+        size = repetitions if repetitions != scenario.protocol.repetitions else None
         words = [
             _short(scenario.path),
             "-o",

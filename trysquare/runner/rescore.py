@@ -70,8 +70,8 @@ def rescore(
         if wanted:
             with open_for(scenario, before, wanted) as crew:
                 modes = [*(["script"] if scripts else []), *(["judge"] if judges else [])]
-                inputs.keep_validators(store, scenario, known_secrets(), modes)
                 score_again(scenario, store, crew, wanted)
+                inputs.keep_validators(store, scenario, known_secrets(), modes)
         # A validator that the scenario dropped no longer holds a run back.
         for row in results_of(store.matrix, scenario, runs):
             if row.failures.keys() - {each.name for each in scenario.validators}:
@@ -80,14 +80,13 @@ def rescore(
         after = store.matrix
         try:
             if after.complete or after.states["validator_failed"]:
-                conclude(store, scenario)
+                conclude(store, scenario, quiet=not wanted)
             else:
                 inputs.keep_design(store, scenario, known_secrets())
                 say(withheld(after) or "")
         finally:
-            say(f"{after.name}: {count(len(wanted), 'run')} scored again.")
-            for line in list(what_changed(before, after)) or ["Nothing changed."]:
-                say(f"  {line}")
+            changes = "".join(f"\n  {line}" for line in what_changed(before, after))
+            say(f"{after.name}: {count(len(wanted), 'run')} scored again.{changes or ' Nothing changed.'}")
 
 
 def results_of(matrix: Matrix, scenario: Scenario, runs: Collection[str] | None) -> list[Row]:
@@ -119,6 +118,7 @@ def score_runs(
     at_once = scenario.protocol.concurrency or scenario.config.defaults.concurrency
     if not scenario.config.scheduler and not any(judges.intersection(names) for names in wanted.values()):
         at_once = min(at_once, 2 * (os.cpu_count() or 1))
+    failed: dict[str, list[str]] = {}
     with progress(len(wanted), bar) as advance:
 
         def job(run: str) -> None:
@@ -134,10 +134,12 @@ def score_runs(
             for answer in answers.values():
                 brake.add(answer.usage)
             if fresh.failures.keys() & answers.keys():
-                say(f"{run}: {fresh.detail}")
+                failed.setdefault(fresh.detail, []).append(run)
             advance(Usage())
 
         crew.work(list(wanted), job, at_once, lambda: None)
+    for detail, runs in failed.items():
+        say(f"{', '.join(sorted(runs)[:5])}{f' and {len(runs) - 5} more' * (len(runs) > 5)}: {detail}")
 
 
 def rebuild(scenario: Scenario, path: Path, runs: Collection[str] | None) -> None:

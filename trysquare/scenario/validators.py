@@ -53,13 +53,11 @@ class Validator:
     pieces: tuple[Piece, ...] = ()
 
     def digest(self, task: Task) -> str:
-        """Leaves out a script's metrics, since one that it already gives can be declared later."""
-        if self.mode == "script":
-            files = {name: blob.digest for name, blob in self.files.items()}
-            return digest_of(
-                [self.command, files, task.test_command, task.prepare, task.artefacts, task.data]
-            )
-        return digest_of([self.provider, self.model, self.thinking, self.rubric, self.pieces])
+        """A script's has two parts, `own.task`. It leaves out the metrics, which can be declared later."""
+        if self.mode != "script":
+            return digest_of([self.provider, self.model, self.thinking, self.rubric, self.pieces])
+        own = digest_of([self.command, {name: blob.digest for name, blob in self.files.items()}])
+        return f"{own}.{digest_of([task.test_command, task.prepare, task.artefacts, task.data])[:8]}"
 
 
 def load_validators(tables: Sequence[ValidationTable], materials: Materials) -> tuple[Validator, ...]:

@@ -1,9 +1,7 @@
 """Committing a built site to the `gh-pages` branch."""
 
-import tempfile
 from pathlib import Path
 
-from trysquare.agents.pages import embedded_session
 from trysquare.audit.leaks import leaks
 from trysquare.console import say
 from trysquare.errors import Refusal
@@ -17,7 +15,7 @@ _NOT_PAGES = {".git", ".doctrees", ".buildinfo", ".buildinfo.bak"}
 def publish(built: Path, archive: Path, push: bool) -> None:
     if not (built / "index.html").is_file():
         raise Refusal(f"{built} holds no site. Build it first, with `doit site`.")
-    if found := _leaks(built, archive):
+    if found := list(leaks(archive, built)):
         raise Refusal("\n".join([*found, "Nothing was published."]))
     branch = Branch.around(archive if archive.is_dir() else built, BRANCH)
     remote = branch.remote
@@ -41,13 +39,3 @@ def publish(built: Path, archive: Path, push: bool) -> None:
     if push and remote:
         branch.push(remote)
     say(f"Pushed to {remote}." if push else "Nothing was pushed. `doit publish push=yes` pushes it.")
-
-
-def _leaks(built: Path, archive: Path) -> list[str]:
-    """Session pages hold their session encoded, so each is also searched as a decoded copy."""
-    with tempfile.TemporaryDirectory() as folder:
-        for page in (page.absolute() for each in (built, archive) for page in each.rglob("*.html")):
-            if page.is_file() and (session := embedded_session(page.read_bytes())):
-                (copy := Path(folder, *page.resolve().parts[1:])).parent.mkdir(parents=True, exist_ok=True)
-                copy.write_bytes(session)
-        return [*dict.fromkeys(line.removeprefix(folder) for line in leaks(archive, built, Path(folder)))]

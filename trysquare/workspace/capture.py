@@ -1,6 +1,7 @@
 """A tree's difference from its starting point, as bytes, through a git directory that the harness owns."""
 
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -88,7 +89,11 @@ class Baseline:
                 if names:
                     git(tree, "update-index", *options, "-z", "--stdin", stdin=nul_joined(names), env=env)
             options = ["--cached", "--patch", "--binary", "--no-renames", "--no-ext-diff", "--no-textconv"]
-            return git(tree, "-c", "core.quotePath=false", "diff-index", *options, self._start, "--", env=env)
+            patch = git(
+                tree, "-c", "core.quotePath=false", "diff-index", *options, self._start, "--", env=env
+            )
+        # `git apply` cannot read git's own header for a folder whose name ends in a space, unless it is quoted.
+        return re.sub(rb"^diff --git a/(.* /.*) b/\1$", rb'diff --git "a/\1" "b/\1"', patch, flags=re.M)
 
     def _ignored(self, names: Collection[str]) -> set[str]:
         if not names:

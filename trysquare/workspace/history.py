@@ -22,3 +22,10 @@ def head_of(folder: Path) -> tuple[Path, str] | None:
         root, commit = operator_git(folder, "rev-parse", "--show-toplevel", "HEAD").decode().splitlines()
         return Path(root), commit
     return None
+
+
+def last_commit(folder: Path) -> str | None:
+    """The latest commit that changed anything under a folder."""
+    with suppress(Refusal):
+        return operator_git(folder, "rev-list", "-1", "HEAD", "--", ".").decode().strip()
+    return None

@@ -67,7 +67,7 @@ class Pi:
         """Asks pi what it resolved. It would lower the thinking level and send an unknown name as typed."""
         asked = b'{"type":"get_state"}\n{"type":"get_available_models"}\n'
         finished = start(replace(self._invocation(call, "--mode", "rpc", "--no-session"), stdin=asked))
-        answers = _answers(finished)
+        answers = _answers(finished, call.arm.settings.provider)
         settings, state = call.arm.settings, answers["get_state"]
         offered = [(model["provider"], model["id"]) for model in answers["get_available_models"]["models"]]
         provider, model = state["model"]["provider"], state["model"]["id"]
@@ -115,7 +115,7 @@ class Pi:
         if settings.provider == "llama.cpp":
             own.append("builtin:llama.cpp")
         if settings.extensions and not arm.loads_context:
-            nested.append(_bundled(call, "no-context", {}))
+            nested.insert(0, _bundled(call, "no-context", {}))
         skills = sorted({name.partition("/")[0] for name in arm.under(SKILLS)})
         argv = [
             *call.program.argv,
@@ -148,14 +148,14 @@ def _bundled(call: Call, name: str, settings: object) -> str:
     return os.fspath(path)
 
 
-def _answers(finished: Finished) -> dict[str, Any]:
+def _answers(finished: Finished, provider: str) -> dict[str, Any]:
     try:
         answers = {each.get("command"): each.get("data") for each in records(finished.stdout)}
     except Refusal:
         answers = {}
     if not (answers.get("get_available_models") and (answers.get("get_state") or {}).get("model")):
-        raise Refusal(
-            f"pi does not start: {one_line(finished.complaint())} "
-            f"(Providers of your own are declared in {home.operator_home() / 'models.json'}.)"
-        )
+        advice = f"Providers of your own are declared in {home.operator_home() / 'models.json'}."
+        if provider == "llama.cpp":
+            advice = "pi learns a llama.cpp server's models when you start it once and type /llama."
+        raise Refusal(f"pi does not start: {one_line(finished.complaint())} ({advice})")
     return {str(command): data for command, data in answers.items()}

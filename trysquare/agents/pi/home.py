@@ -12,7 +12,7 @@ from trysquare.agents.protocol import Call
 from trysquare.masking import looks_secret
 from trysquare.scenario.arm import SCRIPTED
 
-_JSON_PAIR = re.compile(r'"([^"\\]*)"\s*:\s*("(?:[^"\\]|\\.)*")')
+_TOKEN = re.compile(r'("(?:[^"\\\n]|\\.)*")(\s*:)?|([{}])')
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 _NOT_SECRET = {"type", "accountId", "enterpriseUrl", "projectId", "email"}
 # A built-in provider's variables start with its name, except for these.
@@ -74,20 +74,25 @@ def _scripted_models(call: Call) -> object:
 
 
 def provider_variables(call: Call) -> list[str]:
-    """The variables that the operator's files name, and those of the built-in providers in use."""
+    """The variables of the providers in use: a built-in one's own, and those that the operator's files name."""
     if call.endpoint:
         return []
     settings = call.arm.settings
     providers = [settings.provider, *(each.model.partition("/")[0] for each in settings.subagents.values())]
     families = {re.split(r"\W", provider)[0] for provider in providers}
     prefixes = (prefix for family in families for prefix in _PREFIXES.get(family, (family.upper(),)))
-    named = (name for _, _, value in _entries() for name in _VARIABLE.findall(value))
+    named = (
+        name
+        for _, keys, value in _entries()
+        if set(keys[:2]) & set(providers)
+        for name in _VARIABLE.findall(value)
+    )
     return [*(f"{prefix}_*" for prefix in prefixes if prefix != "PI"), *named]
 
 
 def secrets() -> Iterator[str]:
-    for file, key, value in _entries():
-        if key not in _NOT_SECRET if file == "auth.json" else looks_secret(key):
+    for file, keys, value in _entries():
+        if keys[-1] not in _NOT_SECRET if file == "auth.json" else looks_secret(keys[-1]):
             yield from (os.environ.get(name, "") for name in _VARIABLE.findall(value))
             if not value.startswith("!") and not _VARIABLE.fullmatch(value.removesuffix("}")):
                 yield from (value, value.removeprefix("Bearer ").replace("$$", "$"))
@@ -96,13 +101,21 @@ def secrets() -> Iterator[str]:
         )
 
 
-def _entries() -> Iterator[tuple[str, str, str]]:
-    """Each text value of the operator's files. Found by pattern: pi allows comments there, and JSON does not."""
+def _entries() -> Iterator[tuple[str, list[str], str]]:
+    """Each text value of the operator's files, with the keys that lead to it.
+
+    They are scanned, not parsed: pi allows comments there, and a file that is cut still holds keys to mask.
+    """
     for file in ("models.json", "auth.json", "mcp.json"):
         with suppress(OSError):
-            for key, quoted in _JSON_PAIR.findall(
-                (operator_home() / file).read_text("utf-8", errors="replace")
+            keys = [""]
+            for quoted, colon, brace in _TOKEN.findall(
+                (operator_home() / file).read_text("utf-8", "replace")
             ):
-                with suppress(ValueError):
-                    if file != "mcp.json" or not _VARIABLE.search(quoted):
-                        yield file, key, json.loads(quoted)
+                if brace:
+                    keys = [*keys, ""] if brace == "{" else keys[:-1] or [""]
+                elif colon:
+                    keys[-1] = quoted[1:-1]
+                elif quoted and len(keys) > 1:
+                    with suppress(ValueError):
+                        yield file, keys[1:], json.loads(quoted)
