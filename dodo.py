@@ -1,3 +1,10 @@
+import sys
+
 from trysquare.tasks import tasks
 
 globals().update(tasks())
+
+
+def task_bench() -> dict[str, object]:
+    """Time trysquare against its baselines. It needs the dev extra, and takes about ten minutes."""
+    return {"actions": [[sys.executable, "-m", "benchmarks"]]}

@@ -1,0 +1,1 @@
+"""Speed and calibration, measured. Nothing here is a test, and nothing ships."""
