@@ -24,6 +24,7 @@ SHARED = Path(__file__).parents[2] / "shared/data"
 
 
 def pytest_addoption(parser):
+    parser.addoption("--launches", type=int, default=8, help="how many faulty launches the fault test makes")
     parser.addoption("--downloads", action="store_true", help="also run the tests that install large agents")
 
 

@@ -43,7 +43,7 @@ def git(folder, *words):
     identity = ["-c", "user.name=T", "-c", "user.email=t@example.invalid", "-c", "protocol.file.allow=always"]
     env = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull}
     done = subprocess.run(
-        ["git", *identity, *map(str, words)], cwd=folder, env=env, capture_output=True, text=True
+        ["git", *identity, *map(str, words)], cwd=folder, env=env, capture_output=True, errors="replace"
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()

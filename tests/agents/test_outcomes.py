@@ -89,8 +89,6 @@ def test_a_reply_cut_for_length_is_no_provider_error(agent, lab, wire):
     lab.run(status=None)
     session = transcript(lab)
     assert (session.cut, session.error, session.usage.output) == (True, None, wire.billed["output"])
-    if agent != "pi" and lab.row()["ended"] == "harness_error":
-        pytest.xfail("this agent exits with 1 after a cut, and the outcome looks at the status first")
     assert (lab.row()["state"], lab.row()["ended"]) == ("valid", "length")
 
 

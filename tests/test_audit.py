@@ -1,0 +1,116 @@
+"""`parity`, `compare`, and the earlier tool's archives."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.lab import git, snapshot, trysquare, write
+
+
+def tamper(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new, 1))
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "named"),
+    [
+        (
+            "measures.json",
+            '"input": 100',
+            '"input": 101',
+            "usage.input is 101 in the measures, 100 in its session",
+        ),
+        ("measures.json", '"ruled": false', '"ruled": true', "ruled is true in the measures"),
+        ("synthesis.md", "+100 pts", "+90 pts", "+90 pts"),
+        ("synthesis.md", "+100 pts o", "+100 pts *", "+100 pts *"),
+        ("synthesis.html", "0/1", "1/1", "synthesis.html"),
+        ("verdicts.json", '"gap": 1.0', '"gap": 0.9', "verdicts.json"),
+    ],
+)
+def test_parity_names_what_was_changed(lab, file, old, new, named):
+    lab.run()
+    trysquare("parity", lab.matrix)
+    tamper(lab.matrix / file, old, new)
+    assert named in trysquare("parity", lab.matrix, status=1)
+
+
+def test_parity_scores_patches_again_and_writes_nothing(lab):
+    lab.run()
+    tamper(lab.run_folder("rule") / "diff.patch", "ruled.txt\n@@", "other.txt\n@@")
+    before = snapshot(lab.matrix)
+    assert "FAILED: layer 2, scores from patches" in trysquare(
+        "parity", lab.matrix, "--scenario", lab.path, status=1
+    )
+    assert snapshot(lab.matrix) == before
+
+
+def test_parity_names_missing_files_and_what_git_would_leave_out(lab):
+    lab.run()
+    (lab.run_folder() / "response.txt").unlink()
+    git(lab.root, "init", "-q")
+    write(lab.root, {".gitignore": "*.patch\n"})
+    done = trysquare("parity", lab.matrix, "--smoke", status=1)
+    assert "response.txt is missing" in done and f"git ignores runs/base/{lab.row()['id']}/diff.patch" in done
+
+
+def test_compare_names_differences_gives_no_verdict_and_refuses_other_commits(lab):
+    lab.run()
+    first = lab.matrix
+    lab.write({"rule.md": "no longer"})
+    lab.run("--repetitions", 2)
+    done = trysquare("compare", first, lab.matrix)
+    assert "repetitions: A 1, B 2" in done and "rule, context.md" in done and "median tokens" in done
+    assert "| rule | ruled     | 1/1 | 0/2 |" in done and "established" not in done
+    tamper(first / "measures.json", '"retries": 0', '"retries": 9')
+    assert "Costs are set aside" in trysquare("compare", first, lab.matrix)
+    lab.commit({"app.py": "moved"})
+    lab.run("--repetitions", 3)
+    assert "different etalon commits" in trysquare("compare", first, lab.matrix, status=1)
+
+
+@pytest.fixture
+def earlier(shared, tmp_path, monkeypatch):
+    folder = shutil.copytree(shared / "format-0", tmp_path / "earlier", copy_function=shutil.copyfile)
+    for path in [folder, *folder.rglob("*")]:
+        path.chmod(0o755)
+    write(folder, {"trysquare.toml": '[repos]\ndemo = "repo.bundle"\n'})
+    monkeypatch.chdir(folder)
+    return folder / "experiments/bar_v1_bar_bar-1_n2"
+
+
+def test_a_format_0_archive_resumes_renders_rescores_and_passes_parity(earlier):
+    before = snapshot(earlier)
+    trysquare("parity", earlier, "--smoke", "--scenario", "s.toml")
+    assert "0 runs to perform" in trysquare("run", "s.toml", "-o", "experiments", "--resume")
+    trysquare("render", "s.toml", "-o", "experiments", "--html")
+    assert before.items() <= snapshot(earlier).items(), "it is read as it is"
+    assert "+100 pts o" in (earlier / "synthesis.md").read_text()
+    assert "Nothing changed" in trysquare("replay", earlier, "--scenario", "s.toml", "--rescore")
+    for old, new in zip(
+        json.loads(before["measures.json"]), json.loads((earlier / "measures.json").read_text()), strict=True
+    ):
+        assert (old["metrics"], old["reasons"], old["duration"]) == (
+            new["metrics"],
+            new["reasons"],
+            new["duration"],
+        )
+        assert old["usage"].items() <= new["usage"].items()
+    trysquare("parity", earlier, "--smoke", "--scenario", "s.toml")
+    tamper(earlier / "measures.json", '"first_write": 0', '"first_write": 1')
+    assert "first_write is 1" in trysquare("parity", earlier, status=1)
+
+
+def test_a_format_0_archive_can_be_extended(earlier, provider, home):
+    models = home / ".pi/agent/models.json"
+    models.write_text(models.read_text().replace("acme", "bar").replace("m-1", "bar-1"))
+    trysquare("run", "s.toml", "-o", "experiments", "--repetitions", 3, "--extend")
+    assert len(provider.conversations) == 2
+    trysquare("parity", earlier.with_name("bar_v1_bar_bar-1_n3"), "--smoke")
+
+
+def test_an_archive_from_a_later_release_is_refused_by_name(lab):
+    lab.run()
+    tamper(lab.matrix / "state.json", '"format": 1', '"format": 2')
+    assert "format 2, from a later trysquare" in lab.render(status=1)

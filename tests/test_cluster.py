@@ -1,0 +1,127 @@
+"""A real Dask scheduler and workers on loopback, each with its own home and workdir."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from tests.lab import FOLLOW_THE_RULE, running_under, wait_until, write
+from tests.provider import KEY
+
+
+class Dask:
+    def __init__(self, folder):
+        self.folder, self.processes = folder, {}
+        file = folder / "scheduler.json"
+        self.start(
+            "scheduler",
+            "scheduler",
+            "--port",
+            "0",
+            "--scheduler-file",
+            file,
+            "--dashboard-address",
+            "127.0.0.1:0",
+        )
+        wait_until(lambda: file.exists() and file.read_text().endswith("}"))
+        self.address = json.loads(file.read_text())["address"]
+
+    def start(self, name, *words, **env):
+        home = self.folder / name
+        (home / "tmp").mkdir(parents=True, exist_ok=True)
+        env = (
+            os.environ
+            | {
+                "HOME": str(home),
+                "TMPDIR": str(home / "tmp"),
+                "XDG_CACHE_HOME": os.path.expanduser("~/.cache"),
+            }
+            | env
+        )
+        argv = [sys.executable, "-m", "dask", *words, "--host", "127.0.0.1", "--no-dashboard"]
+        with (home / "log").open("w") as log:
+            self.processes[name] = subprocess.Popen(argv, cwd=home, env=env, stdout=log, stderr=log)
+
+    def worker(self, name, **env):
+        words = ("--name", name, "--nthreads", "2", "--no-nanny", "--dashboard-address", "127.0.0.1:0")
+        self.start(name, "worker", self.address, *words, WORKER=name, **env)
+
+    def close(self):
+        for process in self.processes.values():
+            process.kill()
+            process.wait()
+
+
+@pytest.fixture
+def dask(lab, tmp_path_factory):
+    dask = Dask(tmp_path_factory.mktemp("dask"))
+    lab.config["cluster"] = {"scheduler": dask.address}
+    yield dask
+    dask.close()
+
+
+def test_a_worker_killed_midway_costs_an_attempt_and_the_matrix_completes(lab, dask):
+    doomed = f"if [ $WORKER = two ]; then touch {lab.root}/doomed; sleep 600; fi"
+    lab.agent(
+        f"touch {lab.root}/began; {doomed}; until [ -e {lab.root}/go ]; do sleep 0.05; done; {FOLLOW_THE_RULE}"
+    )
+    lab.scenario["protocol"] |= {"repetitions": 3, "concurrency": 3, "attempts": 2, "timeout": 300}
+    with lab.start() as launch:
+        while "Waiting for a worker" not in (line := launch.stdout.readline()):
+            assert line
+        dask.worker("one")
+        wait_until((lab.root / "began").exists)
+        dask.worker("two")
+        wait_until((lab.root / "doomed").exists)
+        assert lab.paid == 3, "the concurrency holds across the cluster"
+        dask.processes["two"].kill()
+        (lab.root / "go").touch()
+        output = launch.stdout.read()
+    assert launch.returncode == 0, output
+    assert sorted(row["attempts"] for row in lab.rows) == [1] * 5 + [2] and lab.paid == 7
+    assert {row["worker"] for row in lab.rows} == {"one"} and lab.row("rule")["metrics"]["ruled"]
+    lab.validator(
+        f'import os\nreturn {{"ruled": os.environ["WORKER"] == "one", "delivered": str(run.repo).startswith("{dask.folder}")}}'
+    )
+    lab.replay("--rescore")
+    assert lab.row()["metrics"] == {"ruled": True, "delivered": True}
+    wait_until(lambda: not list(dask.folder.glob("one/tmp/trysquare/launches/*")))
+
+
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
+def test_stopping_the_launcher_stops_remote_agents(lab, dask, sent):
+    lab.agent("sleep 600")
+    lab.scenario["protocol"]["timeout"] = 900
+    dask.worker("one")
+    with lab.start() as launch:
+        wait_until(lambda: lab.paid == 2)
+        launch.send_signal(sent)
+        launch.communicate()
+    wait_until(lambda: not running_under(dask.folder / "one/tmp"))
+    assert lab.rows == [] and psutil.pid_exists(dask.processes["one"].pid)
+
+
+def test_credentials_are_the_workers_own_and_another_version_is_refused(pi, provider, dask, home):
+    (home / ".pi/agent/models.json").unlink()
+    provider.declare(dask.folder / "good/.pi/agent", key=KEY)
+    write(dask.folder, {"old/lib/sitecustomize.py": "import trysquare; trysquare.__version__ = '0.9'"})
+    dask.worker("old", PYTHONPATH=str(dask.folder / "old/lib"))
+    assert "the worker old is refused: it has trysquare 0.9" in pi.run(status=1)
+    dask.worker("good")
+    wait_until(lambda: "Registered to" in (dask.folder / "good/log").read_text())
+    pi.run()
+    assert {row["worker"] for row in pi.rows} == {"good"} and pi.ledger["agents"] == {"pi": "1.10.0"}
+
+
+def test_an_unreachable_scheduler_is_a_clear_refusal(lab):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        lab.config["cluster"] = {"scheduler": f"tcp://127.0.0.1:{unused.getsockname()[1]}"}
+        with lab.start() as launch:
+            output = launch.communicate()[0]
+    assert launch.returncode == 1 and "no Dask scheduler answers" in output and "Traceback" not in output

@@ -1,0 +1,90 @@
+"""The judge, through the real pi."""
+
+import json
+
+import pytest
+
+from tests.provider import in_turn, text_of
+
+
+def verdict(**arguments):
+    return in_turn({"tool": "verdict", "arguments": arguments})
+
+
+@pytest.fixture
+def judged(lab, provider):
+    judge = {
+        "mode": "judge",
+        "metrics": ["clear"],
+        "provider": "acme",
+        "model": "m-1",
+        "rubric": "Is it CLEAR?",
+    }
+    lab.scenario["validation"].append(judge)
+    lab.scenario["variants"] = {"base": {}, "secret-cell": {"context": "rule.md"}}
+    provider.reply = verdict(clear=True, reasons={"clear": "plain enough"})
+    return lab
+
+
+def test_a_judge_is_blind_has_one_tool_and_takes_a_large_diff(judged, provider):
+    judged.agent("seq 100000 145000 > big.txt")
+    assert "judge: blind over 2 cells (pieces: prompt, response, diff)" in judged.run()
+    assert len(provider.requests) == 2
+    for request in provider.requests:
+        assert [tool["function"]["name"] for tool in request["tools"]] == ["verdict"]
+        assert (judged.run_folder() / "diff.patch").read_text() in text_of(request, "user")
+        assert "Is it CLEAR?" in text_of(request) and len(text_of(request)) > 300_000
+        assert "secret-cell" not in json.dumps(request) and "RULE" not in json.dumps(request)
+    row = judged.row("secret-cell")
+    assert (row["metrics"]["clear"], row["reasons"]["clear"]) == (True, "plain enough")
+    assert (row["usage"]["input"], row["judge_usage"]["input"]) == (100, 1000)
+    assert (
+        "secret-cell" not in (judged.run_folder("secret-cell") / "validation/judge/context.json").read_text()
+    )
+
+
+def test_a_prompt_that_varies_is_reported_at_launch_and_in_the_synthesis(judged, provider):
+    judged.scenario["variants"]["secret-cell"] = {"prompt": "Do it well."}
+    assert "judge is only partially blind: prompt varies" in judged.run()
+    assert "only partially blind" in judged.synthesis
+    judged.scenario["validation"][1]["pieces"] = ["diff"]
+    assert "blind over 2 cells (pieces: diff)" in judged.run("--dry-run")
+
+
+@pytest.mark.parametrize("value", [1, 0, 2.5, False])
+def test_a_judges_value_keeps_its_type(judged, provider, value):
+    provider.reply = verdict(clear=value)
+    judged.one_cell()
+    judged.run()
+    assert repr(judged.row()["metrics"]["clear"]) == repr(value)
+
+
+def test_only_rejudge_pays_for_the_judge_and_only_where_it_failed_or_changed(judged, provider):
+    good = provider.reply
+    provider.reply = lambda request: {"say": "Fine."} if "ruled.txt" in text_of(request) else good(request)
+    assert "never called its verdict tool" in judged.run(status=1)
+    provider.reply = good
+    assert "--rejudge" in judged.run("--resume", status=1)
+    judged.replay("--rescore", status=1)
+    assert len(provider.requests) == 2 and judged.row()["metrics"]["clear"] is True
+    judged.replay("--rejudge")
+    assert len(provider.requests) == 3 and judged.synthesis
+    assert judged.row("secret-cell")["judge_usage"]["turns"] == 2
+
+    judged.scenario["validation"][1]["rubric"] = "Is it SHORT?"
+    judged.cli("replay", judged.run_folder(), "--scenario", judged.path, "--rejudge", status=1)
+    assert judged.synthesis is None, "two rubrics must not be mixed"
+    judged.replay("--rejudge")
+    assert len(provider.requests) == 5 and judged.paid == 2 and judged.synthesis
+
+
+def test_a_judge_can_be_rehearsed_on_the_scripted_provider(judged):
+    judged.scenario["validation"][1]["provider"] = "scripted"
+    judged.one_cell()
+    judged.run()
+    assert isinstance(judged.row()["metrics"]["clear"], bool) and "Simulated" in judged.synthesis
+    judged.scenario["validation"][1]["provider"] = "acme"
+    assert "--rejudge" in judged.replay("--rescore")
+    assert "Simulated" in judged.synthesis, "the scores are still the scripted judge's"
+    judged.replay("--rejudge")
+    assert "Simulated" not in judged.synthesis
