@@ -77,7 +77,12 @@ class Store:
         }
 
     def record(self, row: Row, files: Files) -> None:
-        """Makes a run's row and files durable."""
+        """Makes a run's row and files durable, then brings the measures up to date if that is due."""
+        self.journal(row, files)
+        self.flush(when_due=True)
+
+    def journal(self, row: Row, files: Files) -> None:
+        """Makes a run's row and files durable. The measures follow at the next flush."""
         if changed := row != self.rows.get(row.id):
             self.unpublish()
         _write_files(self._paths.run_path(row.id), files)
@@ -87,7 +92,6 @@ class Store:
                 self.rows[row.id] = row
                 self._spelled.pop(row.id, None)
                 self._unwritten.add(row.id)
-            self.flush(when_due=True)
 
     def flush(self, when_due: bool = False) -> None:
         """Writes the measures and the ledger. For a large matrix that is due once a second at most."""

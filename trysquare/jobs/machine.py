@@ -117,6 +117,7 @@ class Machine:
             )
 
     def close(self) -> None:
+        self.supervisor.close()
         if self._server:
             self._server.close()
 

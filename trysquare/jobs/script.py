@@ -1,5 +1,6 @@
 """A script validator, on its own copy of the tree rebuilt from the starting point and the patch."""
 
+import json
 import os
 import re
 import sys
@@ -11,7 +12,7 @@ from typing import Any
 
 from trysquare import limits
 from trysquare.archive import layout
-from trysquare.archive.files import to_json
+from trysquare.archive.files import encode
 from trysquare.errors import Refusal
 from trysquare.jobs.kit import ScoreJob
 from trysquare.jobs.machine import Machine
@@ -51,9 +52,8 @@ def run_script(machine: Machine, job: ScoreJob, validator: Validator) -> Answer:
             answer = Answer(failure=f"{edited} was edited while it scored")
         else:
             answer = parse_answer(_placeless(done.stdout.read_bytes(), machine, folder), validator.metrics)
-        handed = _placeless(
-            to_json({key: value for key, value in context.items() if key != "sandbox"}), machine, folder
-        )
+        context.pop("sandbox", None)
+        handed = _placeless(_spelled(context), machine, folder)
     stem = f"{layout.VALIDATION}/{validator.name}"
     return replace(answer, files={f"{stem}/context.json": handed, f"{stem}.stderr": stderr or None})
 
@@ -100,8 +100,14 @@ def laid_out(
                 "variables": variables,
                 "env": {"HOME": HOME},
             }
-        (folder / "context.json").write_bytes(to_json(context))
+        (folder / "context.json").write_bytes(_spelled(context))
         yield context
+
+
+def _spelled(context: dict[str, Any]) -> bytes:
+    """A line for each key. Indenting every file of a large repository costs more than a small validator."""
+    lines = (f'  "{key}": {json.dumps(value, ensure_ascii=False)}' for key, value in context.items())
+    return encode("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def _cause(stderr: bytes, validator: Validator) -> str:

@@ -1,67 +1,99 @@
-"""Runs one command, then ends everything that it started: `python keeper.py FD COMMAND...`.
+"""Runs commands one after another, and after each ends everything that it started.
 
-As a subreaper it inherits every orphan, however it was detached. FD is a socket to the launcher: the
-command is killed when that closes, so even `kill -9` on the launcher leaves nothing running. It starts
-once per command, so it imports only what costs no time.
+As a subreaper it inherits every orphan, however it was detached. Its standard input is a socket to the
+launcher, which sends the commands. The one under way is killed when that closes, so even `kill -9` on the
+launcher leaves nothing running. It runs as `python -I -S keeper.py`, with the standard library alone.
 """
 
-import _thread
+import marshal
 import os
+import signal
 import sys
+import threading
+from contextlib import suppress
+from queue import SimpleQueue
 
-PR_SET_CHILD_SUBREAPER = 36
-SIGKILL, SIGPIPE, SIGXFSZ = 9, 13, 25
+Command = tuple[list[bytes], dict[bytes, bytes], bytes, list[bytes]]
+"""Its words, its environment, its folder, and the files that are its three standard streams."""
+
+_LAUNCHER = 0
+_PR_SET_CHILD_SUBREAPER = 36
 
 
-def kill(pid: int) -> None:
-    try:  # noqa: SIM105
-        os.kill(pid, SIGKILL)
-    except OSError:
-        pass
+class Keeper:
+    def __init__(self) -> None:
+        self._commands: SimpleQueue[Command | None] = SimpleQueue()
+        self._child: int | None = None
+        self._abandoned = False
 
+    def serve(self) -> None:
+        threading.Thread(target=self._listen, daemon=True).start()
+        while command := self._commands.get():
+            report = self._run(command)
+            with suppress(OSError):
+                os.write(_LAUNCHER, report.encode())
 
-def kill_children() -> None:
-    for name in filter(str.isdigit, os.listdir("/proc")):
+    def _listen(self) -> None:
+        with suppress(EOFError, OSError), open(_LAUNCHER, "rb", closefd=False) as stream:
+            while True:
+                self._commands.put(marshal.load(stream))
+        self._abandoned = True
+        self._commands.put(None)
+        if child := self._child:
+            _kill(child)
+
+    def _run(self, command: Command) -> str:
+        """The report to the launcher: `exit N`, or `error WHY` when the command could not start."""
         try:
-            with open(f"/proc/{name}/stat", "rb") as stat:
-                if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                    kill(int(name))
-        except (OSError, IndexError):
-            continue
-
-
-def keep(lifeline: int, argv: list[str]) -> str:
-    """The report to the launcher: `exit N`, or `error WHY` when the command could not start."""
-    if sys.platform == "linux":
-        import ctypes
-
-        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    try:
-        child = os.posix_spawnp(argv[0], argv, os.environ, setpgroup=0, setsigdef=(SIGPIPE, SIGXFSZ))
-    except OSError as error:
-        return f"error {error.strerror}"
-
-    def watch() -> None:
-        os.read(lifeline, 1)
-        kill(child)
-
-    _thread.start_new_thread(watch, ())
-    while (ended := os.wait())[0] != child:
-        pass
-    kill(-child)
-    try:
-        while True:
-            if os.waitpid(-1, os.WNOHANG)[0] == 0:
-                kill_children()
-                os.wait()
-    except ChildProcessError:
+            self._child = child = _spawn(command)
+        except (OSError, ValueError) as error:
+            return f"error {getattr(error, 'strerror', error)}"
+        if self._abandoned:
+            _kill(child)
+        while (ended := os.wait())[0] != child:
+            pass
+        self._child = None
+        _kill(-child)
+        _end_orphans()
         return f"exit {os.waitstatus_to_exitcode(ended[1])}"
 
 
-if __name__ == "__main__":
-    socket = int(sys.argv[1])
-    os.set_inheritable(socket, False)
+def _spawn(command: Command) -> int:
+    argv, env, folder, streams = command
+    modes = (os.O_RDONLY, os.O_WRONLY, os.O_WRONLY)
+    opens = [(os.POSIX_SPAWN_OPEN, number, path, modes[number], 0) for number, path in enumerate(streams)]
+    os.environb[b"PATH"] = env.get(b"PATH", os.defpath.encode())  # Where `posix_spawnp` looks.
+    os.chdir(folder)
     try:
-        os.write(socket, keep(socket, sys.argv[2:]).encode())
+        ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+        return os.posix_spawnp(
+            argv[0], argv, env, file_actions=opens, setpgroup=0, setsigdef=ignored_by_python
+        )
     finally:
-        os._exit(0)
+        os.chdir("/")
+
+
+def _end_orphans() -> None:
+    """Until no child is left: each one that dies hands its own children over."""
+    with suppress(ChildProcessError):
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                for name in filter(str.isdigit, os.listdir("/proc")):
+                    with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
+                        if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                            _kill(int(name))
+                os.wait()
+
+
+def _kill(pid: int) -> None:
+    with suppress(OSError):
+        os.kill(pid, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    Keeper().serve()
+    os._exit(0)

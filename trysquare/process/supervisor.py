@@ -1,5 +1,6 @@
 """Commands with a deadline and a ceiling on their output, which a stop interrupts."""
 
+import marshal
 import os
 import socket
 import subprocess
@@ -45,6 +46,49 @@ def tail(path: Path, size: int) -> bytes:
         return file.read(size)
 
 
+class _Keeper:
+    """The launcher's end of a `keeper.py` process."""
+
+    def __init__(self, owner: str) -> None:
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", str(_KEEPER)],
+                cwd="/",
+                env={**os.environ, OWNER: owner},
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def send(self, argv: Sequence[str], env: Mapping[str, str], cwd: Path, streams: Sequence[Path]) -> None:
+        variables = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+        command = ([*map(os.fsencode, argv)], variables, bytes(cwd), [*map(bytes, streams)])
+        self._socket.settimeout(None)
+        with suppress(ConnectionError):
+            self._socket.sendall(marshal.dumps(command))
+        self._socket.settimeout(_TICK)
+
+    def report(self) -> str | None:
+        """None if the command still runs a tick later, and empty if the keeper itself has died."""
+        try:
+            return self._socket.recv(1000).decode()
+        except TimeoutError:
+            return None
+        except ConnectionError:
+            return ""
+
+    def dismiss(self) -> int:
+        """Returns once all that it kept has ended, with the keeper's own exit status."""
+        self._socket.close()
+        return self._process.wait()
+
+
 class Supervisor:
     """Runs the commands of one launch. Output goes to files, so none of it is held in memory."""
 
@@ -52,6 +96,7 @@ class Supervisor:
         self.owner = owner
         self.signal = 2
         self.stopping = threading.Event()
+        self._idle: list[_Keeper] = []
 
     def stop(self, signal: int = 2) -> None:
         self.signal = signal
@@ -76,39 +121,41 @@ class Supervisor:
         self.pause()
         logs.mkdir(parents=True, exist_ok=True)
         source, out, err = logs / "stdin", logs / "stdout", logs / "stderr"
-        source.write_bytes(stdin)
+        for path, data in ((source, stdin), (out, b""), (err, b"")):
+            path.write_bytes(data)
         mark = f"{self.owner}/{uuid.uuid4().hex}"
-        ours, theirs = socket.socketpair()
-        started, report = time.monotonic(), None
-        with ours:
-            with theirs, source.open("rb") as given, out.open("wb") as stdout, err.open("wb") as stderr:
-                keeper = subprocess.Popen(
-                    [sys.executable, "-I", "-S", str(_KEEPER), str(theirs.fileno()), *argv],
-                    cwd=cwd,
-                    env={**env, OWNER: mark, "PWD": str(cwd)},
-                    stdin=given,
-                    stdout=stdout,
-                    stderr=stderr,
-                    pass_fds=[theirs.fileno()],
-                    start_new_session=True,
-                )
-            ours.settimeout(_TICK)
-            try:
-                while report is None and time.monotonic() - started < timeout and _size(out, err) <= ceiling:
-                    try:
-                        report = ours.recv(1000).decode()
-                    except TimeoutError:
-                        self.pause()
-                duration = time.monotonic() - started
-            finally:
-                ours.close()
-                if keeper.wait() != 0 or sys.platform != "linux":
-                    end_marked(mark)
-        if report and report.startswith("error"):
-            raise Refusal(f"cannot run {argv[0]}: {report.removeprefix('error ')}")
+        keeper, report = self._free_keeper(), None
+        started = time.monotonic()
+        try:
+            keeper.send(argv, {**env, OWNER: mark, "PWD": str(cwd)}, cwd, [source, out, err])
+            while report is None and time.monotonic() - started < timeout and _size(out, err) <= ceiling:
+                if (report := keeper.report()) is None:
+                    self.pause()
+            duration = time.monotonic() - started
+        finally:
+            status = 0 if report else keeper.dismiss()
+            if status or sys.platform != "linux":
+                end_marked(mark)
+        if report:
+            self._idle.append(keeper)
+            kind, _, detail = report.partition(" ")
+            if kind == "error":
+                raise Refusal(f"cannot run {argv[0]}: {detail}")
+            status = int(detail)
         flooded = _size(out, err) > ceiling
-        status = int(report.removeprefix("exit ")) if report else keeper.returncode
         return Finished(None if report is None or flooded else status, flooded, duration, out, err)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().dismiss()
+
+    def _free_keeper(self) -> _Keeper:
+        """Keepers are used again, since starting one costs as much as a small validator does."""
+        with suppress(IndexError):
+            while not (keeper := self._idle.pop()).alive:
+                keeper.dismiss()
+            return keeper
+        return _Keeper(self.owner)
 
 
 def _size(*files: Path) -> int:

@@ -100,7 +100,7 @@ def open_for(scenario: Scenario, matrix: Matrix, wanted: Wanted) -> AbstractCont
 
 def score_again(scenario: Scenario, store: Store, crew: Crew, wanted: Wanted, bar: bool = True) -> None:
     try:
-        score_runs(scenario, store.matrix, crew, wanted, store.record, bar)
+        score_runs(scenario, store.matrix, crew, wanted, store.journal, bar)
     finally:
         store.flush()
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import subprocess
 import time
 import uuid
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trysquare.process.scratch import remove
+from trysquare.text import one_line
 
 Listing = dict[str, tuple[int, int, int, int]]
 """Each path's mode, size, change time and inode. No program can write a file and keep its change time."""
@@ -22,16 +24,20 @@ def scan(root: Path) -> Listing:
     folders = [""]
     while folders:
         prefix = folders.pop()
-        with os.scandir(f"{root}/{prefix}") as entries:
-            for entry in entries:
-                found = entry.stat(follow_symlinks=False)
+        # Through the open folder, so that the system does not walk the whole path again for each file.
+        folder = os.open(f"{root}/{prefix}", os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            for name in os.listdir(folder):
+                found = os.lstat(name, dir_fd=folder)
                 if stat.S_ISDIR(mode := found.st_mode):
-                    listing[prefix + entry.name] = (mode, 0, 0, 0)
-                    folders.append(f"{prefix}{entry.name}/")
+                    listing[prefix + name] = (mode, 0, 0, 0)
+                    folders.append(f"{prefix}{name}/")
                     if mode & 0o700 != 0o700:
-                        os.chmod(entry.path, mode | 0o700)
+                        os.chmod(name, mode | 0o700, dir_fd=folder)
                 else:
-                    listing[prefix + entry.name] = (mode, found.st_size, found.st_ctime_ns, found.st_ino)
+                    listing[prefix + name] = (mode, found.st_size, found.st_ctime_ns, found.st_ino)
+        finally:
+            os.close(folder)
     return listing
 
 
@@ -74,9 +80,19 @@ class Stock:
                 return self._restore(used)
             except OSError:
                 remove(used.path)
-        path = self._shelf / uuid.uuid4().hex
-        path.mkdir()
-        return self._restore(Tree(path, {}))
+        return self._fresh(self._shelf / uuid.uuid4().hex)
+
+    def _fresh(self, path: Path) -> Tree:
+        """`cp` takes a third of the time of `shutil`, and leaves the interpreter to the other runs."""
+        argv = ["cp", "-pPR", str(self.template), str(path)]
+        done = subprocess.run(
+            argv, capture_output=True, env=os.environ | {"LC_ALL": "C"}, start_new_session=True
+        )
+        if done.returncode:
+            raise OSError(one_line(done.stderr.decode(errors="replace")))
+        tree = Tree(path, scan(path))
+        _let_the_clock_tick(path, max((found[2] for found in tree.pristine.values()), default=0))
+        return tree
 
     def _restore(self, tree: Tree) -> Tree:
         tree.path.chmod(0o755)
@@ -94,10 +110,7 @@ class Stock:
             if name not in now:
                 tree.pristine[name] = self._copy(name, f"{tree.path}/{name}")
                 newest = max(newest, tree.pristine[name][2])
-        # A write in the same tick of the file system's clock would not show, so let that tick pass.
-        while tree.path.stat().st_ctime_ns <= newest:
-            time.sleep(0.001)
-            os.utime(tree.path)
+        _let_the_clock_tick(tree.path, newest)
         return tree
 
     def _copy(self, name: str, target: str) -> tuple[int, int, int, int]:
@@ -110,6 +123,13 @@ class Stock:
             found = os.lstat(target)
             return (found.st_mode, found.st_size, found.st_ctime_ns, found.st_ino)
         return (0, 0, 0, 0)
+
+
+def _let_the_clock_tick(tree: Path, newest: int) -> None:
+    """A write in the same tick of the file system's clock as the copy would not show."""
+    while tree.stat().st_ctime_ns <= newest:
+        time.sleep(0.001)
+        os.utime(tree)
 
 
 def _by_parts(name: str) -> list[str]:
