@@ -179,6 +179,7 @@ def test_doit_refuses_an_edited_prompt_says_what_to_type_and_still_builds_the_si
     lab.doit("measure")
     lab.write({"prompt.md": "Do more."})
     assert "prompt.md" in lab.doit("info", "measure:s", status=1)
+    assert "measure:s failed" in lab.doit("measure", status=1)
     done = lab.doit("run", status=1)
     assert "trysquare run experiments/scenarios/s.toml -o experiments --overwrite" in done
     assert "Traceback" not in done and lab.paid == 2 and (lab.root / "site/_build/html/index.html").exists()

@@ -51,19 +51,23 @@ def tasks(
 class _Reporter(ConsoleReporter):  # type: ignore[misc]
     """A failed task has already said why, so it is only named, once, at the end."""
 
-    runtime_errors: list[str]
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._failed: list[str] = []
 
     def add_failure(self, task: Any, fail: Any) -> None:
         if isinstance(fail, TaskFailed):
-            self.runtime_errors.append(f"{task.name} failed: see its message above.")
+            self._failed.append(task.name)
         elif not isinstance(fail, UnmetDependency):
             super().add_failure(task, fail)
 
     def complete_run(self) -> None:
-        failed, self.runtime_errors = self.runtime_errors, list[str]()
         super().complete_run()
-        for line in failed:
-            say(line, error=True)
+        for name in self._failed:
+            say(f"{name} failed: see its message above.", error=True)
+        # doit exits with 2, its code for a broken task, when the task that failed belongs to a group.
+        if self._failed and not (self.failures or self.runtime_errors or sys.exc_info()[1]):
+            sys.exit(1)
 
 
 class _Unchanged:
