@@ -10,6 +10,7 @@ from trysquare.errors import Refusal
 from trysquare.report.build import build_report
 from trysquare.report.data import gap_record, run_records
 from trysquare.report.gate import withheld
+from trysquare.report.model import Gap
 from trysquare.report.notices import matrix_notices, notices
 
 __all__ = ["Refusal", "Results", "Verdict", "load"]
@@ -51,21 +52,16 @@ def load(path: str | os.PathLike[str], *, reference: str | None = None) -> Resul
     matrix = Matrix.open(Path(path))
     reason = withheld(matrix)
     report = None if reason else build_report(matrix, reference)
-    verdicts = (
-        tuple(
-            Verdict(
-                cell=gap.cell,
-                reference=report.reference,
-                measure=gap.measure.name,
-                established=gap.established,
-                **{key: gap_record(gap)[key] for key in ("gap", "low", "high", "p", "adjusted_p", "reason")},
-            )
-            for gap in report.gaps
-        )
-        if report
-        else ()
-    )
+    verdicts = tuple(_verdict(gap, report.reference) for gap in report.gaps) if report else ()
     warnings = tuple(each.text for each in (notices(report) if report else matrix_notices(matrix)))
     return Results(
         name=matrix.name, runs=run_records(matrix), verdicts=verdicts, warnings=warnings, withheld=reason
+    )
+
+
+def _verdict(gap: Gap, reference: str) -> Verdict:
+    record = gap_record(gap)
+    figures = {key: record[key] for key in ("gap", "low", "high", "p", "adjusted_p", "reason")}
+    return Verdict(
+        cell=gap.cell, reference=reference, measure=gap.measure.name, established=gap.established, **figures
     )

@@ -19,6 +19,7 @@ _TYPES = {"string": "text", "object": "table", "array": "list"}
 _LIMITS = {
     "CELLS": "Cells in a scenario",
     "GRID": "Cells in a grid, before `exclude`",
+    "FEWEST_TASKS": 'Tasks for `over = "tasks"`, at least',
     "TASKS": "Tasks in a scenario",
     "REPETITIONS": "Repetitions",
     "RUNS": "Runs in a matrix",

@@ -47,7 +47,7 @@ class Matrix:
         ledger = as_record(raw, Ledger, path / layout.LEDGER)
         # In the reverse of the order they are written in, so that a launch under way loses no row between.
         journal = list(_journal(path, DONE))
-        found = {row.id: row for row in (*_measures(path), *journal) if _stands(row, ledger)}
+        found = {row.id: row for row in (*_measures(path), *journal) if ledger.admits(row)}
         for run, entry in ledger.runs.items():
             if run not in found and entry.state in ("valid", "validator_failed"):
                 raise damaged(path / layout.MEASURES, f"the ledger has the run {run}, and it has no row")
@@ -78,7 +78,7 @@ class Matrix:
     @cached_property
     def held(self) -> dict[str, Row]:
         """Runs under way when a launch ended: results still to score, and failed attempts."""
-        rows = (row for row in _journal(self.path, HELD) if _stands(row, self.ledger))
+        rows = (row for row in _journal(self.path, HELD) if self.ledger.admits(row))
         return {
             row.id: row
             for row in rows
@@ -106,11 +106,8 @@ class Matrix:
     def cells(self) -> list[str]:
         """In the order the scenario declares them, then those it no longer does."""
         present = dict.fromkeys(entry.cell for entry in self.ledger.runs.values())
-        return [
-            *dict.fromkeys(
-                cell for cell in (*(self.design.cells if self.design else ()), *present) if cell in present
-            )
-        ]
+        declared = self.design.cells if self.design else {}
+        return [cell for cell in declared | present if cell in present]
 
     @cached_property
     def tasks(self) -> list[str | None]:
@@ -138,10 +135,9 @@ class Matrix:
 
     @cached_property
     def layout(self) -> Layout:
-        flat = (
-            any((self.path / "runs" / run).is_dir() for run in self.rows) if not self.ledger.layout else False
-        )
-        return self.ledger.layout or ("blind" if flat else "by-cell")
+        if self.ledger.layout:
+            return self.ledger.layout
+        return "blind" if any((self.path / "runs" / run).is_dir() for run in self.rows) else "by-cell"
 
     def run_path(self, run: str) -> Path:
         return self._cell_folder(self.ledger.runs[run]) / run
@@ -175,10 +171,6 @@ class Matrix:
         one_each = {row.cell: row.id for row in self.rows.values() if not row.ended}
         found = {cell: next((self.path / "runs").glob(f"*/{run}"), None) for cell, run in one_each.items()}
         return {cell: path.parent for cell, path in found.items() if path}
-
-
-def _stands(row: Row, ledger: Ledger) -> bool:
-    return row.id in ledger.runs and row.generation >= ledger.reset.get(row.arm, 0) and row.state != "missing"
 
 
 def _measures(path: Path) -> list[Row]:

@@ -137,6 +137,10 @@ class Ledger(Record):
         """Format 0 listed its runs cell by cell."""
         return sorted(self.runs, key=lambda run: self.runs[run].repetition)
 
+    def admits(self, row: Row) -> bool:
+        """Whether a row is of one of its runs, and not from before a relaunch that replaced it."""
+        return row.id in self.runs and row.generation >= self.reset.get(row.arm, 0) and row.state != "missing"
+
     def digest_of(self, arm: str) -> str | None:
         """Format 0 digested declarations, not content, so its digests count as absent."""
         return self.cells.get(arm) if self.format else None

@@ -40,20 +40,13 @@ class Store:
     @property
     def matrix(self) -> Matrix:
         with self._lock:
-            return Matrix(
-                self.path,
-                self.ledger,
-                {run: self.rows[run] for run in self.ledger.plan_order if run in self.rows},
-            )
+            rows = {run: self.rows[run] for run in self.ledger.plan_order if run in self.rows}
+            return Matrix(self.path, self.ledger, rows)
 
     def begin(self, ledger: Ledger, aside: Path) -> Path | None:
         """Starts a launch. Results that the new ledger voids are moved under `aside`, and it says where."""
         self.flush()
-        void = {
-            run
-            for run, row in self.rows.items()
-            if run not in ledger.runs or row.generation < ledger.reset.get(row.arm, 0)
-        }
+        void = {run for run, row in self.rows.items() if not ledger.admits(row)}
         kept = self._keep_copies(aside) if void else None
         if void or ledger.runs.keys() != self.ledger.runs.keys():
             self.unpublish()
@@ -163,9 +156,8 @@ class Store:
         for path in list(self.path.rglob(f".*{PARTIAL}")):
             path.unlink()
         pattern = "runs/*/" if self._paths.layout == "blind" else "runs/*/*/"
-        for path in [
-            path for path in self.path.glob(pattern) if path.is_dir() and path.name not in self.rows
-        ]:
+        strays = [path for path in self.path.glob(pattern) if path.is_dir() and path.name not in self.rows]
+        for path in strays:
             kept = kept or _new_folder(aside, self.path.name)
             (target := kept / path.relative_to(self.path)).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(path, target)

@@ -13,7 +13,7 @@ from trysquare.cli import options
 from trysquare.errors import Refusal
 
 if TYPE_CHECKING:
-    from trysquare.runner.request import Request
+    from trysquare.runner.request import Mode, Request
     from trysquare.scenario.load import Scenario
 
 _EVERY_CELL = "\0"
@@ -120,11 +120,10 @@ def _settle(scenario: "Scenario", request: "Request", ask: bool) -> "Request":
     try:
         answer = click.prompt(printable(question), type=click.Choice(choices)) if ask else "overwrite"
     except click.Abort as abort:
-        raise (
-            abort.__context__ if isinstance(abort.__context__, KeyboardInterrupt) else Refusal("No answer.")
-        ) from None
+        if isinstance(abort.__context__, KeyboardInterrupt):
+            raise abort.__context__ from None
+        raise Refusal("No answer.") from None
     if answer == "quit":
         raise Refusal("Nothing was launched.")
-    return replace(
-        request, mode="extend" if answer == "extend" else "overwrite" if answer == "overwrite" else "resume"
-    )
+    modes: dict[str, Mode] = {"extend": "extend", "overwrite": "overwrite"}
+    return replace(request, mode=modes.get(answer, "resume"))

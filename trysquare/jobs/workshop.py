@@ -38,13 +38,11 @@ class Workshop:
     def score(self, job: ScoreJob) -> dict[str, Answer]:
         answers = {}
         # Judges go last: a stop between two validators then wastes nothing that was paid for.
-        for validator in sorted(
-            map(self.machine.kit.validators.__getitem__, job.validators), key=lambda v: v.mode == "judge"
-        ):
+        validators = [self.machine.kit.validators[name] for name in job.validators]
+        for validator in sorted(validators, key=lambda each: each.mode == "judge"):
+            run = run_judge if validator.mode == "judge" else run_script
             try:
-                answer = (run_judge if validator.mode == "judge" else run_script)(
-                    self.machine, job, validator
-                )
+                answer = run(self.machine, job, validator)
             except Exception as error:  # noqa: BLE001 (the run is paid for: it stays, as not valid)
                 answer = Answer(failure=one_line(str(error) if isinstance(error, Refusal) else repr(error)))
             secrets = known_secrets() - self.machine.starts[job.arm].public

@@ -1,6 +1,5 @@
 """From a matrix's rows to its `Report`."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -81,11 +80,8 @@ def kind_of(metric: str, rows: Sequence[Row]) -> str:
 def kind_of_value(value: object) -> str:
     if isinstance(value, bool):
         return "a boolean"
-    return (
-        "a number"
-        if isinstance(value, int | float) and abs(value) < 1e150 and math.isfinite(value)
-        else "a diagnostic"
-    )
+    # NaN fails the comparison, and a larger number would overflow a variance.
+    return "a number" if isinstance(value, int | float) and abs(value) < 1e150 else "a diagnostic"
 
 
 def score_of(metric: str, rows: Sequence[Row]) -> Score:
@@ -106,10 +102,9 @@ def removals(removed: dict[str, int]) -> str:
 
 
 def _measures(design: Design, valid: Sequence[Row], kinds: dict[str, str]) -> tuple[Measure, ...]:
-    roles = [("criterion", design.criterion, ("a boolean", "a number"))]
-    for role, metric, allowed in roles + [
-        ("validity metric", each, ("a boolean",)) for each in design.validity
-    ]:
+    roles = [("criterion", design.criterion, ["a boolean", "a number"])]
+    roles += [("validity metric", each, ["a boolean"]) for each in design.validity]
+    for role, metric, allowed in roles:
         if (kind := kinds.get(metric, "not declared")) not in allowed:
             row = next((row for row in valid if metric in row.metrics), None)
             example = f" ({one_line(repr(row.metrics[metric]), 40)} in the run {row.id})" if row else ""

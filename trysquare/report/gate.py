@@ -1,6 +1,7 @@
 """Whether a matrix may be published, and if not, what to do."""
 
 from trysquare.archive.matrix import Matrix
+from trysquare.archive.records import State
 from trysquare.text import count
 
 
@@ -38,14 +39,12 @@ def withheld(matrix: Matrix) -> str | None:
 
 def _incomplete(matrix: Matrix) -> str:
     states = matrix.states
-    words = {
+    words: dict[State, str] = {
         "missing": "never launched",
         "empty": "produced nothing",
         "validator_failed": "failed a validator",
     }
-    found = ", ".join(
-        f"{number} {words[state]}" for state in words for s, number in states.items() if s == state
-    )
+    found = ", ".join(f"{states[state]} {word}" for state, word in words.items() if states[state])
     fixes = ["`--resume` completes it"] if states["missing"] or states["empty"] else []
     failed = {
         name

@@ -65,11 +65,8 @@ def facts(matrix: Matrix) -> dict[str, str]:
 
 
 def _ruled_out(gap: Gap) -> str:
-    start, estimate, unit = (
-        f"{gap.cell} is inconclusive on {gap.measure.name}",
-        gap.estimate,
-        gap.measure.unit,
-    )
+    start = f"{gap.cell} is inconclusive on {gap.measure.name}"
+    estimate, unit = gap.estimate, gap.measure.unit
     if estimate is None or estimate.low is None or estimate.high is None:
         return f"{start}: {figures.why_no_interval(gap)}."
     if estimate.low == estimate.high:

@@ -27,9 +27,9 @@ def announce(plan: Plan) -> Iterator[str]:
         yield f"tasks: {', '.join(map(str, scenario.tasks))}"
     yield f"{count(runs, 'run')} to perform, of {len(plan.asked)}; {ledger.concurrency} at once"
     if runs:
-        attempts = scenario.protocol.attempts or scenario.config.defaults.attempts
         each = math.ceil(runs / (ledger.concurrency or 1)) * (ledger.timeout or 0)
-        yield f"time: at most {_span(each)} of agent time, or {_span(each * attempts)} if every attempt is used"
+        worst = each * scenario.attempts
+        yield f"time: at most {_span(each)} of agent time, or {_span(worst)} if every attempt is used"
         yield f"spend: {_spend(plan)}"
         yield from _power(plan)
     if rescored := len(plan.to_score) + len(plan.to_finish) - runs:
@@ -100,7 +100,7 @@ def _departures(plan: Plan) -> Iterator[str]:
     scenario, ledger, defaults = plan.scenario, plan.ledger, plan.scenario.config.defaults
     for name, value in plan.request.overrides.items():
         yield f"OVERRIDE: {name} is {value}, not {getattr(scenario.protocol, name) or getattr(defaults, name)}"
-    known = {entry.arm for entry in plan.before.ledger.runs.values()} if plan.before else plan.arms
+    known = {entry.arm for entry in plan.past.matrix.ledger.runs.values()} if plan.past.matrix else plan.arms
     if added := [key for key in plan.arms if key not in known]:
         yield f"ADDED: {', '.join(added)}"
     if ledger.stale:
@@ -108,12 +108,12 @@ def _departures(plan: Plan) -> Iterator[str]:
             f"STALE: {', '.join(ledger.stale)}: no longer declared, so never launched, and kept in every table. "
             "--overwrite with the cell's name drops it."
         )
-    if plan.source and plan.to_carry:
-        yield f"CARRIED: {count(len(plan.to_carry), 'run')} from {plan.source.name}; the synthesis will say so"
-    if plan.replaced:
-        cells = ", ".join(dict.fromkeys(row.cell for row in plan.replaced))
-        results = count(len(plan.replaced), "result")
+    if plan.past.source and plan.to_carry:
+        yield f"CARRIED: {count(len(plan.to_carry), 'run')} from {plan.past.source.name}; the synthesis will say so"
+    if plan.past.replaced:
+        cells = ", ".join(dict.fromkeys(row.cell for row in plan.past.replaced))
+        results = count(len(plan.past.replaced), "result")
         yield f"OVERWRITE: {results} of {cells} will be replaced, and set aside in the workdir"
     smaller = layout.smaller_than(plan.request.output, scenario, ledger.repetitions)
-    if smaller and not plan.before and not plan.source:
+    if smaller and not plan.past.matrix and not plan.past.source:
         yield f"note: {smaller[-1]} holds runs of this experiment; --extend would carry them instead of paying again"

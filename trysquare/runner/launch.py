@@ -70,10 +70,9 @@ def _kit(plan: Plan) -> Kit:
     keys = {runs[run].arm for run in plan.to_finish}
     arms = {key: arm for key, arm in plan.arms.items() if key in keys}
     for run in plan.to_score:
-        if (entry := runs[run]).arm not in arms and (
-            holder := plan.source if run in plan.to_carry else plan.before
-        ):
-            arms[entry.arm] = as_measured(scenario, holder, entry)
+        holder = plan.past.source if run in plan.to_carry else plan.past.matrix
+        if holder and runs[run].arm not in arms:
+            arms[runs[run].arm] = as_measured(scenario, holder, runs[run])
     return make_kit(
         scenario,
         plan.path,
@@ -88,7 +87,7 @@ def _kit(plan: Plan) -> Kit:
 def _begin(plan: Plan, crew: Crew | None) -> Store:
     scenario, secrets = plan.scenario, known_secrets()
     ledger = plan.ledger.but(agents=plan.ledger.agents | (crew.place.versions if crew else {}))
-    store = Store(plan.before or Matrix(plan.path, ledger, {}))
+    store = Store(plan.past.matrix or Matrix(plan.path, ledger, {}))
     if plan.changes_ledger:
         if aside := store.begin(ledger, scenario.config.workdir / "replaced"):
             say(f"The replaced results are set aside in {aside}")
@@ -97,37 +96,30 @@ def _begin(plan: Plan, crew: Crew | None) -> Store:
     if plan.changes_ledger or crew:
         inputs.keep_design(store, scenario, secrets)
         inputs.keep_validators(store, scenario, secrets, ["script", "judge", "form"])
-    if plan.source:
+    if source := plan.past.source:
         for run in plan.to_carry:
-            store.record(
-                plan.kept[run].but(generation=ledger.relaunches), read_folder(plan.source.run_path(run))
-            )
+            store.journal(plan.kept[run].but(generation=ledger.relaunches), read_folder(source.run_path(run)))
     store.flush()
     return store
 
 
 def _work(plan: Plan, store: Store, crew: Crew) -> str | None:
     """Gives the reason why it launched no more, if it stopped early."""
-    at_once = plan.ledger.concurrency or 1
     scripts = [each.name for each in plan.scenario.of_mode("script")]
     if plan.to_score:
         score_again(plan.scenario, store, crew, dict.fromkeys(plan.to_score, scripts), plan.request.progress)
     measurer, runs = Measurer(plan, store, crew), plan.to_finish
     for number in range(1, plan.request.passes + 1):
         if runs and number > 1:
-            say(
-                f"pass {number} of {plan.request.passes}: {len(runs)} produced nothing, and are launched again"
-            )
-        _one_pass(plan, store, crew, measurer, runs, at_once)
+            say(f"pass {number} of {plan.request.passes}: launching the {len(runs)} that produced nothing")
+        _one_pass(plan, store, crew, measurer, runs)
         runs = [run for run in runs if run not in store.rows or not store.rows[run].is_result]
         if measurer.brake.reason:
             break
     return measurer.brake.reason if runs else None
 
 
-def _one_pass(
-    plan: Plan, store: Store, crew: Crew, measurer: Measurer, runs: Sequence[str], at_once: int
-) -> None:
+def _one_pass(plan: Plan, store: Store, crew: Crew, measurer: Measurer, runs: Sequence[str]) -> None:
     done, blind = counter(1), bool(plan.scenario.of_mode("form")) and plan.ledger.layout == "blind"
     with progress(len(runs), plan.request.progress) as advance:
 
@@ -137,7 +129,7 @@ def _one_pass(
                 advance(measurer.brake.spent)
 
         try:
-            crew.work(runs, job, at_once, lambda: store.flush(when_due=True))
+            crew.work(runs, job, plan.ledger.concurrency or 1, lambda: store.flush(when_due=True))
         finally:
             store.flush()
 
@@ -146,6 +138,5 @@ def _line(row: Row, blind: bool) -> str:
     """With no score: watching them come in invites stopping when they look right."""
     name = row.id if blind else f"{row.id} {row.arm} #{row.repetition}"
     ended = f" ({row.ended})" if row.ended in ("timeout", "length") else ""
-    return f"{name}: {row.state}{ended}, {row.duration:.0f} s, {spend(row.usage)}" + (
-        f": {row.detail}" if row.detail else ""
-    )
+    detail = f": {row.detail}" if row.detail else ""
+    return f"{name}: {row.state}{ended}, {row.duration:.0f} s, {spend(row.usage)}{detail}"

@@ -56,7 +56,6 @@ class Brake:
 class Measurer:
     def __init__(self, plan: Plan, store: Store, crew: Crew) -> None:
         self._scenario, self._store, self._crew = plan.scenario, store, crew
-        self._attempts = plan.scenario.protocol.attempts or plan.scenario.config.defaults.attempts
         matrix = store.matrix
         self._matrix, self._held = matrix, dict(matrix.held)
         spent = sum((row.spent for row in (matrix.rows | self._held).values()), Usage())
@@ -66,7 +65,7 @@ class Measurer:
         """Records the run, unless nothing could be started for it."""
         held = self._held.pop(run, None)
         row, files = held or self._store.rows.get(run), self._store.held_files(run) if held else {}
-        for number in range(self._attempts):
+        for number in range(self._scenario.attempts):
             if (row and row.is_result) or self.brake.reason:
                 break
             if number and row and row.ended == "provider_error":
@@ -93,13 +92,8 @@ class Measurer:
         self, run: str, earlier: Row | None, files: dict[str, bytes], attempt: Attempt
     ) -> tuple[Row, dict[str, bytes]]:
         entry, record = self._store.ledger.runs[run], attempt.record
-        before = (
-            _configuration(files)
-            if files
-            else self._matrix.configuration(run)
-            if earlier
-            else Configuration()
-        )
+        archived = self._matrix.configuration(run) if earlier and not files else Configuration()
+        before = _configuration(files) if files else archived
         now = attempt.configuration or before
         tries = [*before.tries[: earlier.attempts if earlier else 0], record]
         now = now.but(tries=tries, masked=now.masked or before.masked)

@@ -82,7 +82,7 @@ def make_kit(
         validators={each.name: each for each in validators},
         tasks=scenario.tasks,
         verdict=scenario.verdict,
-        timeout=timeout or scenario.protocol.timeout or config.defaults.timeout,
+        timeout=timeout or scenario.timeout,
         versions=dict(versions) | ({agent.name: agent.version} if agent.version else {}),
         sandbox=sandbox if isolation.backend == "bwrap" else None,
     )

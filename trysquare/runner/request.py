@@ -8,11 +8,13 @@ from typing import Literal
 
 from trysquare.scenario.load import Scenario
 
+Mode = Literal["resume", "extend", "overwrite"]
+
 
 @dataclass(frozen=True)
 class Request:
     output: Path
-    mode: Literal["resume", "extend", "overwrite"] = "resume"
+    mode: Mode = "resume"
     overwrite: tuple[str, ...] = ()
     """The cells to measure again. With none, an overwrite takes all that are asked for."""
     only: tuple[str, ...] = ()
@@ -30,16 +32,15 @@ class Request:
         asked = {"repetitions": self.repetitions, "concurrency": self.concurrency, "timeout": self.timeout}
         return {name: value for name, value in asked.items() if value}
 
+    def size(self, scenario: Scenario) -> int:
+        return self.repetitions or scenario.protocol.repetitions
+
     def command(self, scenario: Scenario, repetitions: int, *flags: str) -> str:
         """The command line that a message tells the user to type."""
-        size = repetitions if repetitions != scenario.protocol.repetitions else None
-        words = [
-            _short(scenario.path),
-            "-o",
-            _short(self.output),
-            *(["--repetitions", str(size)] if size else []),
-        ]
-        return shlex.join(["trysquare", "run", *words, *flags])
+        size = ["--repetitions", str(repetitions)] if repetitions != scenario.protocol.repetitions else []
+        return shlex.join(
+            ["trysquare", "run", _short(scenario.path), "-o", _short(self.output), *size, *flags]
+        )
 
 
 def _short(path: Path) -> str:

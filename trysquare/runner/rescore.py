@@ -115,7 +115,7 @@ def score_runs(
 ) -> None:
     judges = {each.name for each in scenario.of_mode("judge")}
     brake = Brake(scenario.protocol, sum((row.spent for row in matrix.rows.values()), Usage()))
-    at_once = scenario.protocol.concurrency or scenario.config.defaults.concurrency
+    at_once = scenario.concurrency
     if not scenario.config.scheduler and not any(judges.intersection(names) for names in wanted.values()):
         at_once = min(at_once, 2 * (os.cpu_count() or 1))
     failed: dict[str, list[str]] = {}

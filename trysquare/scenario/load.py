@@ -18,7 +18,6 @@ from trysquare.scenario.schema import AgentTable, ProtocolTable, ScenarioFile, T
 from trysquare.scenario.tables import at, read_table
 from trysquare.scenario.validators import Task, Validator, load_validators
 
-FEWEST_TASKS_TO_RESAMPLE = 10
 _TASK_MARK = b"{{task}}"
 _T = TypeVar("_T")
 
@@ -43,6 +42,18 @@ class Scenario:
     validators: tuple[Validator, ...]
     materials: frozenset[Path]
     """Every file that was read to build it."""
+
+    @property
+    def concurrency(self) -> int:
+        return self.protocol.concurrency or self.config.defaults.concurrency
+
+    @property
+    def timeout(self) -> int:
+        return self.protocol.timeout or self.config.defaults.timeout
+
+    @property
+    def attempts(self) -> int:
+        return self.protocol.attempts or self.config.defaults.attempts
 
     def of_mode(self, *modes: str) -> list[Validator]:
         return [validator for validator in self.validators if validator.mode in modes]
@@ -133,9 +144,9 @@ def _check_verdict(file: ScenarioFile, metrics: Sequence[str]) -> None:
         for name in names:
             if name not in metrics:
                 raise Refusal(f'verdict.{key}: no validator declares "{name}". {suggest(name, metrics)}')
-    if file.verdict.over == "tasks" and len(file.tasks) < FEWEST_TASKS_TO_RESAMPLE:
+    if file.verdict.over == "tasks" and len(file.tasks) < limits.FEWEST_TASKS:
         raise Refusal(
-            f'verdict.over: "tasks" needs at least {FEWEST_TASKS_TO_RESAMPLE} tasks, and there are '
+            f'verdict.over: "tasks" needs at least {limits.FEWEST_TASKS} tasks, and there are '
             f"{len(file.tasks) or 1}. Add tasks, or remove the key."
         )
 

@@ -47,19 +47,14 @@ def write_form(store: Store, scenario: Scenario) -> None:
         evidence = evidence_of(matrix, row.id)
         shown = {piece: f"{row.id}/{_PIECES[piece]}" for form in forms for piece in form.pieces}
         copies |= {name: getattr(evidence, piece) for piece, name in shown.items()}
-        table = {piece: f"{layout.FORM_COPIES}/{name}" for piece, name in shown.items()} | {
-            "seal": _seal(matrix, row)
-        }
+        table: dict[str, Any] = {piece: f"{layout.FORM_COPIES}/{name}" for piece, name in shown.items()}
+        table["seal"] = _seal(matrix, row)
         typed = earlier.get(row.id, {})
         if typed.get("seal", table["seal"]) == table["seal"]:
             table |= {key: value for key, value in typed.items() if key not in _POINTERS}
         table |= {name: row.metrics[name] for name in metrics if name in row.metrics}
         lines += ["", f"[run.{row.id}]", tomli_w.dumps(table).strip()]
-        lines += [
-            f"# {tomli_w.dumps({name: True}).removesuffix(' true' + chr(10))}"
-            for name in metrics
-            if name not in table
-        ]
+        lines += [_blank(name) for name in metrics if name not in table]
     store.replace_folder(layout.FORM_COPIES, copies)
     store.write({layout.FORM: ("\n".join(lines) + "\n").encode() if results else None})
 
@@ -81,9 +76,8 @@ def ingest(store: Store, scenario: Scenario, path: Path) -> tuple[int, list[str]
             raise Refusal(
                 f"{path}: run.{run}: it was measured again since this form was made. Score the new form."
             )
-        for name, value in (
-            (name, value) for name, value in table.items() if name in metrics or name not in _POINTERS
-        ):
+        typed = {name: value for name, value in table.items() if name in metrics or name not in _POINTERS}
+        for name, value in typed.items():
             place = f"{path}: run.{run}.{name}"
             if name in row.metrics or name in row.unjudged:
                 if json.dumps(row.metrics.get(name)) != json.dumps(value, default=str):
@@ -108,6 +102,11 @@ def ingest(store: Store, scenario: Scenario, path: Path) -> tuple[int, list[str]
     return sum(map(len, filled.values())), left
 
 
+def _blank(metric: str) -> str:
+    """A line to uncomment and complete, with the key quoted as TOML needs it."""
+    return "# " + tomli_w.dumps({metric: True}).removesuffix(" true\n")
+
+
 def _check_kind(place: str, name: str, value: object, kinds: dict[str, str], scenario: Scenario) -> None:
     """An ingested answer is final, so one that no verdict could use is refused now."""
     kind = kind_of_value(value)
@@ -125,6 +124,5 @@ def _check_kind(place: str, name: str, value: object, kinds: dict[str, str], sce
 
 def _seal(matrix: Matrix, row: Row) -> str:
     """Tells a result from a later one under the same id."""
-    return hashlib.sha256(f"{row.id}/{[path.name for path in matrix.sessions(row.id)]}".encode()).hexdigest()[
-        :8
-    ]
+    sessions = [path.name for path in matrix.sessions(row.id)]
+    return hashlib.sha256(f"{row.id}/{sessions}".encode()).hexdigest()[:8]

@@ -20,7 +20,7 @@ from trysquare.site.matrix_pages import Surroundings, damaged_page, matrix_pages
 from trysquare.site.summary import Summary, summarise
 from trysquare.site.templating import Page
 from trysquare.site.view import DAMAGE, View, without_paths
-from trysquare.workspace.log import commits_of
+from trysquare.workspace.history import commits_of
 
 MATRICES = "matrices"
 

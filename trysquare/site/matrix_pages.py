@@ -14,7 +14,7 @@ from trysquare.site.excerpts import is_archived
 from trysquare.site.summary import Summary
 from trysquare.site.templating import Page, render
 from trysquare.site.view import View
-from trysquare.workspace.log import Commit
+from trysquare.workspace.history import Commit
 
 _SYNTHESIS = ("verdicts.json", "synthesis.md")
 _DATA = {

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
 
+from trysquare.limits import FEWEST_TASKS
 from trysquare.stats.resample import Floats, Resampling, Statistic, bounds, summarise
 
 FEWEST_RUNS = 4
 FEWEST_RUNS_A_TASK = 2
-FEWEST_TASKS = 10
 Z = NormalDist().inv_cdf(0.975)
 
 ByTask = Sequence[Sequence[float]]
@@ -80,7 +80,7 @@ def gap(
         draws = draws.clip(-1, 1)
     smaller_side = min(np.count_nonzero(draws <= 0), np.count_nonzero(draws >= 0)) / len(draws)
     p = min(1.0, max(2 * smaller_side, 2 / orderings, 2 / (len(draws) + 1)))
-    return replace(Estimate(value, *bounds(draws)), p=float(p))
+    return Estimate(value, *bounds(draws), float(p))
 
 
 def holm(raw: Sequence[float]) -> list[float]:

@@ -1,10 +1,19 @@
 """What the user's own repository says about an archive or a project."""
 
+import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from trysquare.errors import Refusal
 from trysquare.workspace.git import nul_split, operator_git
+
+
+class Commit(NamedTuple):
+    id: str
+    date: str
+    subject: str
 
 
 def left_out(folder: Path) -> list[str]:
@@ -29,3 +38,18 @@ def last_commit(folder: Path) -> str | None:
     with suppress(Refusal):
         return operator_git(folder, "rev-list", "-1", "HEAD", "--", ".").decode().strip()
     return None
+
+
+def commits_of(folder: Path, names: Sequence[str]) -> dict[str, list[Commit]]:
+    """For each file named from `folder`, newest first. Outside a repository, none."""
+    found: dict[str, list[Commit]] = {name: [] for name in names}
+    options = ["-z", "--name-only", "--relative", "--no-renames", "--no-show-signature", "--no-color"]
+    with suppress(Refusal):
+        words = ["--literal-pathspecs", "-c", "log.follow=false", "-c", "log.showRoot=true", "log", *options]
+        log = operator_git(folder, *words, "--format=%x00%x00%H %cs %s", "--", *names) if names else b""
+        for record in filter(None, (each.strip(b"\0") for each in log.split(b"\0\0"))):
+            head, *changed = record.split(b"\0")
+            commit = Commit(*head.decode(errors="replace").split(" ", 2))
+            for name in found.keys() & {os.fsdecode(each.removeprefix(b"\n")) for each in changed}:
+                found[name].append(commit)
+    return found
