@@ -203,6 +203,14 @@ def test_a_file_that_is_not_utf8_is_refused_by_name(lab, name, encoding):
     assert f"{lab.root / name} is not UTF-8" in trysquare("validate", lab.path, status=1)
 
 
+@pytest.mark.parametrize(
+    ("line", "name"), [('repo =\xa0"app"', "no-break space"), ("repo = “app”", "left double quotation mark")]
+)
+def test_a_pasted_character_that_breaks_the_toml_is_named(lab, line, name):
+    lab.write({"s.toml": f"[task]\n{line}\n"})
+    assert f"There is a {name} there" in trysquare("validate", lab.path, status=1)
+
+
 def test_a_project_works_in_a_folder_with_spaces_and_accents_under_the_c_locale(tmp_path, monkeypatch):
     from tests.lab import Lab
 

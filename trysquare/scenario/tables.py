@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -64,6 +65,8 @@ def parse_table(text: str, file: object, table: type[AnyTable]) -> AnyTable:
         return table.model_validate(tomli.loads(text))
     except ValidationError as error:
         raise Refusal("\n".join(f"{file}: {_explain(each)}" for each in error.errors()[:10])) from None
+    except tomli.TOMLDecodeError as error:
+        raise Refusal(f"{file}: not valid TOML: {error}{_lookalike(error.doc[error.pos :][:1])}") from None
     except (ValueError, RecursionError) as error:
         raise Refusal(f"{file}: not valid TOML: {error}") from None
 
@@ -75,6 +78,12 @@ def at(place: object) -> Iterator[None]:
         yield
     except Refusal as refusal:
         raise Refusal(f"{place}: {refusal}") from None
+
+
+def _lookalike(character: str) -> str:
+    """Pasted text brings no-break spaces and curly quotes, which look right on the screen."""
+    name = "" if character.isascii() else unicodedata.name(character, "")
+    return name and f". There is a {name.lower()} there."
 
 
 def _explain(error: ErrorDetails) -> str:
