@@ -1,0 +1,33 @@
+"""What a release wrote keeps working. `released/` holds a project for each format, and is never edited."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.lab import snapshot
+from tests.lab import trysquare as command
+from trysquare import load
+
+PROJECTS = sorted(Path(__file__).with_name("released").iterdir())
+
+
+@pytest.fixture(params=PROJECTS, ids=lambda path: path.name)
+def matrix(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "project"))
+    return Path("s_v1_p_m_n2")
+
+
+def test_it_opens_whole_and_costs_nothing_to_resume_or_score_again(matrix):
+    results = load(matrix)
+    assert len(results.runs) == 4 and {each.measure: each.gap for each in results.verdicts}["noted"] == 1
+    before = snapshot(matrix / "runs")
+    command("parity", matrix, "--smoke", "--scenario", "s.toml")
+    assert "0 runs to perform" in command("run", "s.toml", "-o", ".", "--resume")
+    assert snapshot(matrix / "runs") == before
+    assert "Nothing changed" in command("replay", matrix, "--scenario", "s.toml", "--rescore")
+    assert load(matrix) == results
+
+
+def test_its_results_are_carried_into_a_larger_matrix(matrix):
+    assert "2 runs to perform, of 6" in command("run", "s.toml", "-o", ".", "--repetitions", 3, "--extend")
