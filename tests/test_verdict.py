@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import trysquare as package
-from benchmarks.calibration import false_rate
+from benchmarks.calibration import false_rate, false_tables
 from tests.archives import matrix_of, row, rows_of
 from tests.lab import trysquare
 from trysquare.report import data, figures, html, markdown
@@ -202,6 +202,10 @@ def test_resampling_tasks_doubts_an_effect_that_few_tasks_carry():
 @pytest.mark.parametrize(("over", "tasks"), [("runs", 3), ("runs", 10), ("tasks", 10)])
 def test_several_task_rules_keep_false_verdicts_under_seven_percent_at_two_runs(over, tasks):
     assert 0.005 < false_rate("mean", over, tasks, 2, trials=1500) < 0.07
+
+
+def test_adjusted_p_values_keep_false_tables_rare_with_few_runs_of_several_tasks():
+    assert false_tables("runs", 3, 3, trials=150) < 0.07
 
 
 @pytest.mark.parametrize(("runs", "percent"), [(5, 38), (10, 62), (20, 90)])

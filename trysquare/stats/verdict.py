@@ -14,6 +14,7 @@ from trysquare.stats.resample import Floats, Resampling, Statistic, bounds, summ
 FEWEST_RUNS = 4
 FEWEST_RUNS_A_TASK = 2
 Z = NormalDist().inv_cdf(0.975)
+_FARTHEST_T = 50
 
 ByTask = Sequence[Sequence[float]]
 """A cell's values: for each task, those of its runs in repetition order."""
@@ -70,16 +71,16 @@ def gap(
     if reason := _too_few(reference, cell, len(pairs), over):
         return Estimate(value, reason=reason)
     if over == "tasks":
-        draws = _widened(resampling.of([gaps], "mean", fewer=1)[0], value, len(gaps) - 1)
+        draws, least = _as_student(resampling.of([gaps], "mean", fewer=1)[0] - value, value, len(gaps) - 1)
         orderings = 2 ** len(gaps)
     else:
-        draws = _within_tasks(samples, statistic, resampling, value)
+        draws, least = _within_tasks(samples, statistic, resampling, value)
         orderings = math.prod(math.comb(len(before) + len(after), len(after)) for before, after in pairs)
     draws = np.where(np.abs(draws) > dust, draws, 0.0)
     if statistic == "mean" and all(((sample == 0) | (sample == 1)).all() for sample in samples):
         draws = draws.clip(-1, 1)
     smaller_side = min(np.count_nonzero(draws <= 0), np.count_nonzero(draws >= 0)) / len(draws)
-    p = min(1.0, max(2 * smaller_side, 2 / orderings, 2 / (len(draws) + 1)))
+    p = min(1.0, max(2 * smaller_side, least, 2 / orderings, 2 / (len(draws) + 1)))
     return Estimate(value, *bounds(draws), float(p))
 
 
@@ -102,29 +103,32 @@ def _too_few(reference: ByTask, cell: ByTask, paired: int, over: str) -> str:
 
 def _within_tasks(
     samples: Sequence[Floats], statistic: Statistic, resampling: Resampling, value: float
-) -> Floats:
-    """`samples` alternate between the reference and the cell."""
+) -> tuple[Floats, float]:
+    """The draws, and the least p that they support. `samples` alternate between the reference and the cell."""
     if len(samples) == 2:
         before, after = resampling.of(samples, statistic)
-        return after - before
+        return after - before, 0
     # Drawing n of n runs understates a small sample's spread by (n-1)/n. Drawing n-1 does not.
     drawn = np.array(resampling.of(samples, statistic, fewer=1))
     draws: Floats = (drawn[1::2] - drawn[::2]).mean(axis=0)
     variances = drawn.var(axis=1)
     if not variances.any():
-        return draws
+        return draws, 0
     shares = variances / variances.sum()
     freedom = 1 / float((shares**2 / [len(sample) - 1 for sample in samples]).sum())
-    return _widened(draws, float(draws.mean()), freedom) + (value - float(draws.mean()))
+    return _as_student(draws - draws.mean(), value, freedom)
 
 
-def _widened(draws: Floats, centre: float, freedom: float) -> Floats:
-    """Stretched as Student's t stretches a normal interval, since the spread is itself an estimate."""
-    terms = (
-        (Z**2 + 1) / 4,
-        (5 * Z**4 + 16 * Z**2 + 3) / 96,
-        (3 * Z**6 + 19 * Z**4 + 17 * Z**2 - 15) / 384,
-        (79 * Z**8 + 776 * Z**6 + 1482 * Z**4 - 1920 * Z**2 - 945) / 92160,
-    )
-    t_over_z = 1 + sum(term / freedom**power for power, term in enumerate(terms, 1))
-    return centre + (draws - centre) * t_over_z
+def _as_student(errors: Floats, value: float, freedom: float) -> tuple[Floats, float]:
+    """Draws around the value, stretched as Student's t stretches a normal interval, and the p of that t.
+
+    The spread is itself an estimate. Draws from a few runs also have no far tail, where Holm's method looks.
+    """
+    # With t = sqrt(freedom) tan(angle), the density is a power of the angle's cosine.
+    widest = math.atan(_FARTHEST_T / math.sqrt(freedom))
+    angles = np.append(np.linspace(0, widest, 2000), math.pi / 2)
+    masses = np.cos((angles[1:] + angles[:-1]) / 2) ** (freedom - 1) * np.diff(angles)
+    t, within = math.sqrt(freedom) * np.tan(angles[1:]), masses.cumsum() / masses.sum()
+    spread = float(errors.std())
+    p = 1 - float(np.interp(abs(value) / spread, t, within)) if spread else 0
+    return value + errors * float(np.interp(0.95, within, t)) / Z, p
