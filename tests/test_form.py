@@ -74,3 +74,25 @@ def test_answers_about_replaced_runs_are_not_taken_for_the_new_ones(formed):
     formed.run("--overwrite")
     assert "neat = true" not in formed.form.read_text()
     assert "measured again" in form(formed, "--ingest", old, status=1)
+
+
+def test_one_metric_is_never_scored_under_two_rubrics(formed):
+    fill(formed, count=2)
+    form(formed, "--ingest", formed.form)
+    formed.scenario["validation"][1]["rubric"] = "Be much stricter now."
+    assert "changed after some runs were scored" in form(formed, status=1)
+    fill(formed)
+    assert "Nothing was ingested" in form(formed, "--ingest", formed.form, status=1)
+    del formed.scenario["validation"][1]["rubric"]
+    assert "Ingested 4 answers" in form(formed, "--ingest", formed.form) and formed.synthesis
+
+
+def test_a_renamed_metric_is_scored_afresh_under_the_new_rubric(formed):
+    fill(formed, count=2)
+    form(formed, "--ingest", formed.form)
+    formed.scenario["validation"][1] |= {"rubric": "Be much stricter now.", "metrics": ["tidy"]}
+    formed.scenario["verdict"]["criterion"] = "tidy"
+    form(formed)
+    formed.form.write_text(formed.form.read_text().replace("# tidy =", "tidy = false"))
+    assert "Ingested 6 answers" in form(formed, "--ingest", formed.form)
+    assert "stricter" in (formed.matrix / "inputs/validators/form/rubric.md").read_text()

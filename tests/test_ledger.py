@@ -257,3 +257,54 @@ def test_concurrency_60_loses_no_row_within_a_small_number_of_open_files(lab):
         output = launch.communicate()[0]
     assert launch.returncode == 0, output
     assert lab.paid == len({row["id"] for row in lab.rows if row["state"] == "valid"}) == 70
+
+
+def test_extending_again_does_not_bring_back_what_an_overwrite_replaced(lab):
+    lab.run()
+    lab.run("--extend", "--repetitions", 2)
+    flaky(lab, f"[ -e {lab.root}/down ]")
+    (lab.root / "down").touch()
+    lab.run("--repetitions", 2, "--overwrite", status=1)
+    assert "was overwritten, and has no result" in lab.run("--extend", "--repetitions", 3, status=1)
+    (lab.root / "down").unlink()
+    assert "4 runs to perform" in (done := lab.run("--extend", "--repetitions", 2)) and "CARRIED" not in done
+
+
+def test_an_extension_keeps_the_count_of_overwrites(lab):
+    lab.run()
+    lab.run("--overwrite")
+    lab.run("--extend", "--repetitions", 2)
+    lab.run("--extend", "--repetitions", 3)
+    assert "overwritten 1 time" in lab.synthesis
+
+
+def test_a_result_is_carried_in_the_place_of_a_failed_run_and_keeps_none_of_its_files(lab):
+    flaky(lab, f"[ -e {lab.root}/down ]")
+    lab.run()
+    (lab.root / "down").touch()
+    assert "holds 2 results of the runs to perform; --extend" in lab.run("--repetitions", 2, status=1)
+    (lab.root / "down").unlink()
+    assert "2 runs to perform" in lab.run("--extend", "--repetitions", 2)
+    assert len(list(lab.run_folder().glob("session/*"))) == lab.row()["attempts"] == 1
+    lab.cli("parity", lab.output, "--smoke")
+
+
+def test_a_second_carry_from_one_source_is_counted(lab):
+    lab.run("--only", "base")
+    lab.run("--extend", "--repetitions", 2, "--only", "base")
+    lab.run("--resume")
+    assert "from the 3 results" in lab.run("--extend", "--repetitions", 2)
+    assert [each["runs"] for each in lab.ledger["carried"]] == [2] and lab.paid == 4
+
+
+def test_the_plan_says_when_a_larger_matrix_holds_its_runs(lab):
+    lab.run("--repetitions", 2)
+    assert "_n2 already holds 2 results of the runs to perform\n" in lab.run("--dry-run")
+
+
+def test_nothing_is_overwritten_when_the_budget_could_not_measure_it_again(lab):
+    lab.run()
+    before = snapshot(lab.matrix)
+    lab.scenario["protocol"]["max_tokens"] = 100
+    assert "Nothing was overwritten: the budget is spent" in lab.run("--overwrite", "rule", status=1)
+    assert snapshot(lab.matrix) == before

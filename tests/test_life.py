@@ -68,7 +68,6 @@ class Life(RuleBasedStateMachine):
         self.lab.scenario["protocol"]["concurrency"] = 1
         self.cells, self.size = self.lab.scenario["variants"], 1
         self.paid, self.serial, self.scorer, self.fates = {}, 0, 0, []
-        self.smaller = {}
 
     def teardown(self):
         self.folder.cleanup()
@@ -110,15 +109,8 @@ class Life(RuleBasedStateMachine):
     @precondition(lambda self: self.size < 3 and self.matrix)
     @rule(fates=FATES)
     def extend(self, fates):
-        before = self.paid
-        # A matrix that an overwrite emptied is passed over for the one before it.
-        source = before or self.smaller
-        self.paid = dict(source)
         self.command(self.lab.run, fates, "--extend", "--repetitions", self.size + 1)
-        if (self.lab.output / f"s_v1_p_m_n{self.size + 1}").exists():
-            self.size, self.smaller = self.size + 1, source
-        else:
-            self.paid = before
+        self.size += (self.lab.output / f"s_v1_p_m_n{self.size + 1}").exists()
 
     @precondition(lambda self: "new" not in self.cells)
     @rule()

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from trysquare.archive import layout
 from trysquare.archive.files import to_json
 from trysquare.archive.matrix import Matrix
-from trysquare.archive.records import ArmRecord, Design, Scorer
+from trysquare.archive.records import ArmRecord, Design, Row, Scorer
 from trysquare.archive.store import Store
 from trysquare.masking import Secrets
 from trysquare.scenario.arm import Arm
 from trysquare.scenario.load import Scenario
-from trysquare.scenario.validators import Task
+from trysquare.scenario.validators import Task, Validator
 from trysquare.text import read_text
 
 
@@ -70,14 +70,27 @@ def keep_design(store: Store, scenario: Scenario, secrets: Secrets) -> None:
 
 def changed_judges(matrix: Matrix, scenario: Scenario) -> list[str]:
     """The judges that are no longer the ones that scored the matrix."""
-    digests = {each.name: each.digest(Task(None)) for each in scenario.of_mode("judge")}
-    judged = [row.scored_by for row in matrix.rows.values() if row.state == "valid"]
-    return [name for name, digest in digests.items() if any(by.get(name, digest) != digest for by in judged)]
+    judged = [row for row in matrix.rows.values() if row.state == "valid"]
+    return [each.name for each in scenario.of_mode("judge") if _scored_otherwise(judged, each)]
+
+
+def changed_forms(matrix: Matrix, scenario: Scenario) -> list[str]:
+    """The forms whose rubric or pieces are no longer those that their metrics were answered under."""
+    return [
+        form.name
+        for form in scenario.of_mode("form")
+        if _scored_otherwise((row for row in matrix.rows.values() if row.metrics.keys() & form.metrics), form)
+    ]
+
+
+def _scored_otherwise(rows: Iterable[Row], validator: Validator) -> bool:
+    digest = validator.digest(Task(None))
+    return any(row.scored_by.get(validator.name, digest) != digest for row in rows)
 
 
 def keep_validators(store: Store, scenario: Scenario, secrets: Secrets, modes: Iterable[str]) -> None:
-    """A judge's archived rubric stays the one that judged."""
-    changed = changed_judges(store.matrix, scenario)
+    """The archived rubric of a judge or a form stays the one that was answered under."""
+    changed = changed_judges(matrix := store.matrix, scenario) + changed_forms(matrix, scenario)
     for validator in (each for each in scenario.of_mode(*modes) if each.name not in changed):
         files = {name: blob.data for name, blob in validator.files.items()}
         if validator.rubric:

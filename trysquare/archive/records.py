@@ -92,6 +92,8 @@ class Carry(Record):
     concurrency: int | None = None
     timeout: int | None = None
     etalon_commit: str | None = None
+    relaunches: int = _sparse(0)
+    """How many times the source's own results were overwritten."""
 
 
 class Ledger(Record):

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 
 from trysquare.archive import layout
@@ -43,10 +43,10 @@ class Store:
             rows = {run: self.rows[run] for run in self.ledger.plan_order if run in self.rows}
             return Matrix(self.path, self.ledger, rows)
 
-    def begin(self, ledger: Ledger, aside: Path) -> Path | None:
-        """Starts a launch. Results that the new ledger voids are moved under `aside`, and it says where."""
+    def begin(self, ledger: Ledger, aside: Path, vacate: Container[str] = ()) -> Path | None:
+        """Starts a launch. Runs that the ledger voids, or to `vacate`, move under `aside`, and it says where."""
         self.flush()
-        void = {run for run, row in self.rows.items() if not ledger.admits(row)}
+        void = {run for run, row in self.rows.items() if run in vacate or not ledger.admits(row)}
         kept = self._keep_copies(aside) if void else None
         if void or ledger.runs.keys() != self.ledger.runs.keys():
             self.unpublish()

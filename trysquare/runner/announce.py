@@ -30,7 +30,9 @@ def announce(plan: Plan) -> Iterator[str]:
         each = math.ceil(runs / (ledger.concurrency or 1)) * (ledger.timeout or 0)
         worst = each * scenario.attempts
         yield f"time: at most {_span(each)} of agent time, or {_span(worst)} if every attempt is used"
-        yield f"spend: {_spend(plan)}"
+        matrices = list(_matrices(plan))
+        yield f"spend: {_spend(plan, matrices)}"
+        yield from _paid_before(plan, matrices)
         yield from _power(plan)
     if rescored := len(plan.to_score) + len(plan.to_finish) - runs:
         yield f"{count(rescored, 'result')} to score, with no new run of the agent"
@@ -48,14 +50,21 @@ def _span(seconds: float) -> str:
     return f"{seconds / 3600:.1f} h" if seconds >= 5400 else f"{math.ceil(seconds / 60)} min"
 
 
-def _spend(plan: Plan) -> str:
+def _matrices(plan: Plan) -> Iterator[Matrix]:
+    """Those of the experiment that can be read, smallest first."""
+    for path in layout.matrices_of(plan.request.output, plan.scenario).values():
+        with suppress(Refusal):
+            yield Matrix.open(path)
+
+
+def _spend(plan: Plan, matrices: list[Matrix]) -> str:
     if all(arm.settings.provider == SCRIPTED for arm in plan.arms.values()):
         return "nothing on the agent: the provider is scripted, and its results are simulated"
     spent: dict[str, list[Usage]] = {}
-    for path in layout.matrices_of(plan.request.output, plan.scenario).values():
-        with suppress(Refusal):
-            for row in (row for row in Matrix.open(path).rows.values() if row.is_result):
-                spent.setdefault(row.arm, []).append(row.spent)
+    results = (row for matrix in matrices for row in matrix.rows.values() if row.is_result)
+    # A carried result is in two matrices, and counts once.
+    for row in {(row.id, row.usage, row.duration): row for row in results}.values():
+        spent.setdefault(row.arm, []).append(row.spent)
     if not spent:
         return "unknown, since this experiment has no result yet"
     every = [usage for found in spent.values() for usage in found]
@@ -67,6 +76,20 @@ def _spend(plan: Plan) -> str:
     total = Usage(input=round(sum(tokens for tokens, _ in expected)), cost=sum(cost for _, cost in expected))
     unpriced = "" if total.cost else "; the provider reports no price"
     return f"about {spend(total)}, from the {count(len(every), 'result')} of this experiment{unpriced}"
+
+
+def _paid_before(plan: Plan, matrices: list[Matrix]) -> Iterator[str]:
+    """The other matrices that hold results for the very runs that are about to be paid for."""
+    wanted, ledger = set(plan.to_measure), plan.ledger
+    fresh = {key for key in plan.arms if key not in ledger.reset}
+    smaller = [each for each in matrices if each.ledger.repetitions < ledger.repetitions]
+    for matrix in (each for each in matrices if each.ledger.repetitions != ledger.repetitions):
+        same = {key for key in fresh if matrix.ledger.digest_of(key) in (None, ledger.cells[key])}
+        if held := sum(
+            row.is_result and row.id in wanted and row.arm in same for row in matrix.rows.values()
+        ):
+            hint = "; --extend would carry them instead" if smaller and matrix is smaller[-1] else ""
+            yield f"note: {matrix.path} already holds {count(held, 'result')} of the runs to perform{hint}"
 
 
 def _power(plan: Plan) -> Iterator[str]:
@@ -114,6 +137,3 @@ def _departures(plan: Plan) -> Iterator[str]:
         cells = ", ".join(dict.fromkeys(row.cell for row in plan.past.replaced))
         results = count(len(plan.past.replaced), "result")
         yield f"OVERWRITE: {results} of {cells} will be replaced, and set aside in the workdir"
-    smaller = layout.smaller_than(plan.request.output, scenario, ledger.repetitions)
-    if smaller and not plan.past.matrix and not plan.past.source:
-        yield f"note: {smaller[-1]} holds runs of this experiment; --extend would carry them instead of paying again"

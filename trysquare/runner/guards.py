@@ -1,14 +1,17 @@
-"""The refusals that keep one matrix from mixing two experiments."""
+"""The refusals that keep one matrix from mixing two experiments, or from passing its budget."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from trysquare.archive.inputs import changes
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Ledger, Row
+from trysquare.console import spend
 from trysquare.errors import Refusal
 from trysquare.runner.request import Request
 from trysquare.scenario.arm import Arm
 from trysquare.scenario.load import Scenario
+from trysquare.scenario.schema import ProtocolTable
+from trysquare.usage import Usage
 
 
 def refuse_changed(
@@ -54,3 +57,16 @@ def refuse_other_conditions(
                     f"{matrix.name} was measured with {name} {version}, not {wanted[name]}. One matrix never mixes "
                     "two versions: restore agent.version, or measure again with --overwrite."
                 )
+
+
+def over_budget(protocol: ProtocolTable, spent: Usage) -> str | None:
+    for key, used in (("max_cost", spent.cost), ("max_tokens", spent.tokens)):
+        if (limit := getattr(protocol, key)) and used >= limit:
+            return f"the budget is spent ({spend(spent)}; {key} = {limit}). Raise protocol.{key} to go on"
+    return None
+
+
+def refuse_overwrite_in_vain(scenario: Scenario, remaining: Iterable[Row]) -> None:
+    """Results are not dropped when the runs that stay leave nothing to measure them again with."""
+    if reason := over_budget(scenario.protocol, sum((row.spent for row in remaining), Usage())):
+        raise Refusal(f"Nothing was overwritten: {reason}.")

@@ -89,8 +89,8 @@ def _begin(plan: Plan, crew: Crew | None) -> Store:
     ledger = plan.ledger.but(agents=plan.ledger.agents | (crew.place.versions if crew else {}))
     store = Store(plan.past.matrix or Matrix(plan.path, ledger, {}))
     if plan.changes_ledger:
-        if aside := store.begin(ledger, scenario.config.workdir / "replaced"):
-            say(f"The replaced results are set aside in {aside}")
+        if aside := store.begin(ledger, scenario.config.workdir / "replaced", vacate={*plan.to_carry}):
+            say(f"The replaced runs are set aside in {aside}")
         for arm in plan.arms.values():
             inputs.keep_arm(store, arm, secrets)
     if plan.changes_ledger or crew:

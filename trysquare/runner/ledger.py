@@ -47,7 +47,9 @@ def next_ledger(
     stale = [*dict.fromkeys(entry.arm for entry in runs.values() if entry.arm not in arms)]
     stale_digests = {key: digest for key in stale if old and (digest := old.digest_of(key))}
     entries = {
-        run: entry.but(carried=run in carried or (entry.carried and run in recorded))
+        run: entry.but(carried=True, state="missing", attempts=0)
+        if run in carried
+        else entry.but(carried=entry.carried and run in recorded)
         for run, entry in runs.items()
     }
     return Ledger(
@@ -99,12 +101,15 @@ def _carries(past: Past, entries: Mapping[str, Entry], fresh: list[Row]) -> list
         entry.carried and run in old.runs and old.runs[run].carried for run, entry in entries.items()
     )
     carries = old.carried if old and remain else []
-    if past.source and fresh and not (carries and carries[-1].source == past.source.name):
-        return [*(carries or past.source.ledger.carried), _carry(past.source, fresh)]
-    return carries
+    if not (past.source and fresh):
+        return carries
+    if old and carries and carries[-1].source == past.source.name:
+        more = sum(not (row.id in old.runs and old.runs[row.id].carried) for row in fresh)
+        return [*carries[:-1], _carry(past.source, fresh).but(runs=carries[-1].runs + more)]
+    return [*(carries or past.source.ledger.carried), _carry(past.source, fresh)]
 
 
 def _carry(source: Matrix, rows: list[Row]) -> Carry:
-    load = source.ledger.model_dump(include={"repetitions", "concurrency", "timeout"})
+    load = source.ledger.model_dump(include={"repetitions", "concurrency", "timeout", "relaunches"})
     commit = source.configuration(rows[0].id).etalon_commit
     return Carry(source=source.name, runs=len(rows), etalon_commit=commit, **load)

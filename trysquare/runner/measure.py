@@ -8,8 +8,9 @@ from trysquare.archive import layout
 from trysquare.archive.files import to_json
 from trysquare.archive.records import Configuration, Row
 from trysquare.archive.store import Store
-from trysquare.console import say, spend
+from trysquare.console import say
 from trysquare.jobs.kit import Attempt, AttemptJob, ScoreJob
+from trysquare.runner.guards import over_budget
 from trysquare.runner.places import Crew
 from trysquare.runner.plan import Plan
 from trysquare.scenario.schema import ProtocolTable
@@ -34,10 +35,7 @@ class Brake:
 
     @property
     def reason(self) -> str | None:
-        for key, used in (("max_cost", self.spent.cost), ("max_tokens", self.spent.tokens)):
-            if (limit := getattr(self.protocol, key)) and used >= limit:
-                return f"the budget is spent ({spend(self.spent)}; {key} = {limit}). Raise protocol.{key} to go on"
-        return self.failure
+        return over_budget(self.protocol, self.spent) or self.failure
 
     def add(self, usage: Usage) -> None:
         with self._lock:

@@ -45,11 +45,12 @@ class Past:
         return {row.id: row for row in rows if row.is_result and row.arm not in self.reset}
 
     def to_carry(self, runs: Mapping[str, Entry], arms: Container[str], extend: bool) -> dict[str, Row]:
-        """Without `extend`, only those of a carry that was cut short."""
+        """Without `extend`, only those of a carry that was cut short. Never what an overwrite replaced."""
         wanted = {run for run, entry in runs.items() if entry.arm in arms and (extend or entry.carried)}
         wanted -= {row.id for row in self.standing}
+        replaced = self.matrix.ledger.reset if self.matrix else {}
         rows = self.source.rows.values() if self.source else ()
-        return {row.id: row for row in rows if row.is_result and row.id in wanted}
+        return {row.id: row for row in rows if row.is_result and row.id in wanted and row.arm not in replaced}
 
 
 def find_past(scenario: Scenario, request: Request) -> Past:
@@ -81,13 +82,15 @@ def _to_extend(scenario: Scenario, request: Request) -> Matrix:
     for smaller in map(
         Matrix.open, reversed(layout.smaller_than(request.output, scenario, request.repetitions))
     ):
+        resume = request.command(scenario, smaller.ledger.repetitions, "--resume")
         if any(row.is_result for row in smaller.held.values()):
-            resume = request.command(scenario, smaller.ledger.repetitions, "--resume")
             raise Refusal(
                 f"--extend: {smaller.name} holds a paid run that is not scored yet. First: {resume}"
             )
         if any(row.is_result for row in smaller.rows.values()):
             return smaller
+        if smaller.ledger.reset:  # A still smaller matrix may hold the very results that were replaced.
+            raise Refusal(f"--extend: {smaller.name} was overwritten, and has no result yet. First: {resume}")
     raise Refusal(
         f"--extend: {request.output} has no results of this experiment at fewer than "
         f"{request.size(scenario)} repetitions. Ask for more with --repetitions."
@@ -96,6 +99,8 @@ def _to_extend(scenario: Scenario, request: Request) -> Matrix:
 
 def _half_carried(matrix: Matrix | None) -> Matrix | None:
     """The source of a carry that was cut short, which is finished and not paid for."""
-    if matrix and any(entry.carried and run not in matrix.rows for run, entry in matrix.ledger.runs.items()):
-        return Matrix.find(matrix.path.parent / matrix.ledger.carried[-1].source)
-    return None
+    if matrix is None:
+        return None
+    awaited = {run for run, entry in matrix.ledger.runs.items() if entry.carried}
+    awaited -= {row.id for row in matrix.rows.values() if row.is_result}
+    return Matrix.find(matrix.path.parent / matrix.ledger.carried[-1].source) if awaited else None

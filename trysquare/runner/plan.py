@@ -78,6 +78,8 @@ def make_plan(scenario: Scenario, request: Request, online: bool) -> Plan:
     measures = any(run not in kept for run in asked)
     if request.strict or measures:
         guards.refuse_other_conditions(scenario, request, past.binding, ledger)
+    if past.replaced and measures:
+        guards.refuse_overwrite_in_vain(scenario, (row for row in past.rows if row.arm not in past.reset))
     # A format-0 score has no digest. It is left alone until it would sit beside new ones.
     to_score = [
         run

@@ -16,7 +16,7 @@ from trysquare.report.gate import withheld
 from trysquare.report.notices import notices
 from trysquare.report.publish import published_files, synthesis_name
 from trysquare.scenario.load import Scenario
-from trysquare.scoring.form import ingest, write_form
+from trysquare.scoring.form import ingest, rubric_problem, write_form
 from trysquare.text import count, slug
 
 
@@ -44,8 +44,8 @@ def fill_form(scenario: Scenario, path: Path, answers: Path | None) -> None:
         if answers:
             filled, left = ingest(store, scenario, answers)
             say(f"Ingested {count(filled, 'answer')}.")
-        write_form(store, scenario)
-        say(f"form: {path / layout.FORM}")
+        inputs.keep_validators(store, scenario, known_secrets(), ["form"])
+        _offer_form(store, scenario)
         if answers and store.matrix.complete:
             conclude(store, scenario)
         if left:
@@ -58,8 +58,8 @@ def conclude(store: Store, scenario: Scenario, reference: str | None = None, qui
     matrix = store.matrix
     if matrix.complete and matrix.awaiting_form:
         store.unpublish()
-        write_form(store, scenario)
-        say(f"{withheld(matrix)}\nform: {matrix.path / layout.FORM}")
+        say(withheld(matrix) or "")
+        _offer_form(store, scenario)
         return
     others = [cell for cell in matrix.cells if f"synthesis_ref-{slug(cell)}.md" in store.was_published]
     try:
@@ -78,6 +78,13 @@ def conclude(store: Store, scenario: Scenario, reference: str | None = None, qui
         table = tables.gap_table(shown) if shown.gaps else tables.score_table(shown)
         warnings = "".join(f"\n! {notice.text}" for notice in notices(shown))
         say(f"\n{markdown.layout(table, str)}\n\n{prose.finding(shown)}{warnings}\nsynthesis: {path}")
+
+
+def _offer_form(store: Store, scenario: Scenario) -> None:
+    if problem := rubric_problem(store.matrix, scenario):
+        raise Refusal(problem)
+    write_form(store, scenario)
+    say(f"form: {store.path / layout.FORM}")
 
 
 def _write_session_pages(store: Store) -> None:

@@ -10,6 +10,7 @@ from pydantic import ConfigDict
 
 from trysquare.archive import layout
 from trysquare.archive.files import to_json
+from trysquare.archive.inputs import changed_forms
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
 from trysquare.archive.store import Store
@@ -91,15 +92,34 @@ def ingest(store: Store, scenario: Scenario, path: Path) -> tuple[int, list[str]
             else:
                 _check_kind(place, name, value, kinds, scenario)
                 filled.setdefault(run, {})[name] = value
+    if filled and (problem := rubric_problem(matrix, scenario)):
+        raise Refusal(f"{problem} Nothing was ingested.")
     for run, values in filled.items():
         known = matrix.rows[run].metrics | values
-        answers = {form.name: Answer({m: known[m] for m in form.metrics if m in known}) for form in forms}
+        answers = {
+            form.name: Answer({m: known[m] for m in form.metrics if m in known})
+            for form in forms
+            if values.keys() & form.metrics
+        }
         files = {
             f"{layout.VALIDATION}/{name}.json": to_json(answer.as_json()) for name, answer in answers.items()
         }
         store.record(scored(matrix.rows[run], scenario, answers), files)
     store.flush()
     return sum(map(len, filled.values())), left
+
+
+def rubric_problem(matrix: Matrix, scenario: Scenario) -> str | None:
+    """Why a form that is partly answered cannot be finished: one metric would mix two rubrics."""
+    results = [row for row in matrix.rows.values() if row.is_result]
+    changed = changed_forms(matrix, scenario)
+    for form in scenario.of_mode("form"):
+        if form.name in changed and any(set(form.metrics) - row.metrics.keys() for row in results):
+            return (
+                f"The rubric or pieces of the {form.name} changed after some runs were scored with it. "
+                "Undo the change, or rename its metrics to score every run afresh."
+            )
+    return None
 
 
 def _blank(metric: str) -> str:

@@ -56,7 +56,7 @@ def scored(row: Row, scenario: Scenario, answers: Mapping[str, Answer], paid: Se
         reasons=merged(row.reasons, "reasons"),
         unjudged=unjudged,
         failures=failures,
-        scored_by=row.scored_by | {each.name: each.digest(task) for each in ran if each.mode != "form"},
+        scored_by=row.scored_by | {each.name: each.digest(task) for each in ran},
         judge_usage=sum((answer.usage for answer in answers.values()), Usage()) + row.judge_usage,
         masked=row.masked or any(answer.masked for answer in answers.values()),
         state="validator_failed" if failures else "valid",
