@@ -34,13 +34,17 @@ class ToolUse:
 
 @dataclass
 class Transcript:
-    """`error` is the provider's, when the session ends on one. `cut` is an end for lack of tokens."""
+    """`error` is the provider's, when the session ends on one. `cut` is an end for lack of tokens.
+
+    `stale` is an agent that went on after its last report, so that its usage may fall short.
+    """
 
     usage: Usage = field(default_factory=Usage)
     events: list[Message | ToolUse] = field(default_factory=list)
     response: str = ""
     error: str | None = None
     cut: bool = False
+    stale: bool = False
     lists_tools: bool = True
     cwd: str = ""
     provider: str | None = None

@@ -39,6 +39,11 @@ def outcome_of(finished: Finished, transcript: Transcript) -> Outcome:
         return Outcome(
             "harness_error", f"the agent exited with {finished.status}: {one_line(finished.complaint())}"
         )
+    if transcript.stale:  # It would do so again, and every run would be paid for in vain.
+        problem = (
+            "the agent printed more after its report, which must be its last line. Log to standard error"
+        )
+        return Outcome("harness_error", problem, fatal=True)
     if not worked:
         return Outcome("provider_error", "the agent reported no turn with input and output tokens")
     return Outcome("length" if transcript.cut else "finished")

@@ -1,6 +1,7 @@
 """An executable that gets the prompt on standard input, and reports its usage on its last line."""
 
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -55,17 +56,16 @@ class Command:
     def session(self, call: Call, finished: Finished) -> Path:
         """The prompt, the end of what it printed, and its report."""
         printed = tail(finished.stdout, limits.LINE).rstrip()
-        before, newline, last = printed.rpartition(b"\n")
-        if not newline and finished.stdout.stat().st_size > limits.LINE:
+        if b"\n" not in printed and finished.stdout.stat().st_size > limits.LINE:
             raise Refusal(limits.exceeded("the last line of the agent's output", limits.LINE))
-        report = None
-        with suppress(ValueError, RecursionError):
-            report = json.loads(last.decode(errors="replace"))
-        output = (before if isinstance(report, dict) else printed)[-_KEPT_OUTPUT:].decode(errors="replace")
+        before, report, after = _around_the_report(printed)
+        output = (before + after)[-_KEPT_OUTPUT:].decode(errors="replace")
+        # One that was stopped, or that crashed, had no say in its last line.
+        stale = {"stale": True} if after and finished.status == 0 and not finished.timed_out else {}
         records = [
             {"type": "command", "prompt": call.arm.files[PROMPT].data.decode()},
             *([{"type": "output", "text": output}] if output else []),
-            *([{"type": "report", "report": report}] if isinstance(report, dict) else []),
+            *([{"type": "report", "report": report, **stale}] if report is not None else []),
         ]
         path = call.room / "session.jsonl"
         path.unlink(missing_ok=True)
@@ -74,3 +74,13 @@ class Command:
 
     def secrets(self) -> Iterable[str]:
         return ()
+
+
+def _around_the_report(printed: bytes) -> tuple[bytes, object, bytes]:
+    """The latest line that reports usage, or the last if it reports an error, with what comes before and after it."""
+    for line in reversed([*re.finditer(rb'(?m)^[^\S\n]*\{.*"(usage|error)".*', printed)]):
+        with suppress(ValueError, RecursionError):
+            report, after = json.loads(line[0].decode(errors="replace")), printed[line.end() :]
+            if "usage" in report or ("error" in report and not after):
+                return printed[: line.start()].removesuffix(b"\n"), report, after
+    return printed, None, b""

@@ -22,6 +22,7 @@ def read(records: Iterable[dict[str, Any]]) -> Transcript:
             transcript.usage = replace(Usage(**counts), cost=float(given["cost"]))
             transcript.response = str(report.get("response") or "")
             transcript.error = str(report["error"]) if report.get("error") else None
+            transcript.stale = bool(record.get("stale"))
             transcript.model = str(report["model"]) if report.get("model") else None
             transcript.events.append(Message("assistant", transcript.response))
     return transcript
