@@ -256,3 +256,11 @@ def test_a_notebook_gets_runs_as_records_and_verdicts_as_values(tmp_path):
     assert package.load(tmp_path, reference="cell").verdicts[-1].gap == -1.0
     with pytest.raises(package.Refusal):
         package.load(tmp_path / "nothing")
+
+
+def test_a_missing_interval_names_its_measure_and_a_missing_price_is_no_zero(tmp_path):
+    rows = rows_of({"base": [True] * 4, "other": [True, False, True, None]})
+    rows[-1]["unjudged"] = {"ok": "it could not be told"}
+    matrix = matrix_of(tmp_path, rows)
+    assert "No interval for other (on ok)" in markdown.synthesis(build_report(matrix))
+    assert {record["cost"] for record in data.run_records(matrix)} == {None}

@@ -72,7 +72,7 @@ def run_records(matrix: Matrix) -> list[dict[str, Any]]:
     for row in matrix.rows.values():
         record = {name: getattr(row, name) for name in ("id", "cell", "task", "repetition", "state", "ended")}
         record |= {"attempts": row.attempts, "model_id": row.model_id, "simulated": simulated}
-        record |= {**asdict(row.usage), "duration": row.duration}
+        record |= {**asdict(row.usage), "cost": row.usage.cost or None, "duration": row.duration}
         records.append(record | {f"metric.{m}" if m in record else m: row.metrics.get(m) for m in metrics})
     return records
 

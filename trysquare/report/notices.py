@@ -42,10 +42,10 @@ def matrix_notices(matrix: Matrix) -> Iterator[Notice]:
         yield Notice(
             "timeout", f"The timeout changed: runs were measured at {earlier}, then at {ledger.timeout} s."
         )
-    if ledger.relaunches:
-        yield Notice(
-            "relaunched", f"Results were overwritten {count(ledger.relaunches, 'time')} by a relaunch."
-        )
+    if relaunches := ledger.relaunches + sum(
+        {each.source: each.relaunches for each in ledger.carried}.values()
+    ):
+        yield Notice("relaunched", f"Results were overwritten {count(relaunches, 'time')} by a relaunch.")
     if ledger.stale:
         yield Notice(
             "stale", f"Kept, though the scenario no longer declares them: {', '.join(ledger.stale)}."
@@ -85,23 +85,37 @@ def _about_figures(report: Report) -> Iterator[Notice]:
             "attempts", f"Runs that produced nothing at first and were tried again: {_by_cell(again)}."
         )
     if weak := [gap for gap in report.gaps if gap.established and (gap.adjusted_p or 0) > 0.05]:
+        tested = sum(gap.adjusted_p is not None for gap in report.gaps)
         named = "; ".join(
             f"{gap.cell} on {gap.measure.name} (p={figures.p_value(gap.adjusted_p or 0)})" for gap in weak
         )
         yield Notice(
             "adjusted",
-            f"Established, but with an adjusted p over 0.05: {named}. Among {count(len(report.gaps), 'gap')}, "
+            f"Established, but with an adjusted p over 0.05: {named}. Among {count(tested, 'gap')}, "
             "a star can come by chance.",
         )
     if len(agents := sorted({arm.settings.agent for arm in report.matrix.arms.values()})) > 1:
         yield Notice(
             "agents", f"Turns are not comparable between agents, and this table mixes {', '.join(agents)}."
         )
-    answered = Counter(cell for cell, _ in {(row.cell, row.model_id) for row in rows if row.model_id})
-    if mixed := [cell for cell in report.matrix.cells if answered[cell] > 1]:
+    if mixed := _mixed_models(report.matrix, rows):
         yield Notice("models", f"More than one model answered to the declared name in: {', '.join(mixed)}.")
     if 0 < len(unpriced := [row for row in rows if not row.usage.cost]) < len(rows):
         yield Notice("price", f"The price leaves out the runs that reported none: {_by_cell(unpriced)}.")
+
+
+def _mixed_models(matrix: Matrix, rows: Iterable[Row]) -> list[str]:
+    """The cells, if they declare one model of one agent and provider, and more than one answered for them."""
+    answered: dict[object, set[tuple[str, str]]] = {}
+    for row in rows:
+        arm = matrix.arms.get(row.arm)
+        declared = (arm.settings.agent, arm.settings.provider, arm.settings.model) if arm else row.cell
+        if row.model_id:
+            answered.setdefault(declared, set()).add((row.cell, row.model_id))
+    mixed = {
+        cell for pairs in answered.values() if len({model for _, model in pairs}) > 1 for cell, _ in pairs
+    }
+    return [cell for cell in matrix.cells if cell in mixed]
 
 
 def _by_cell(rows: Iterable[Row]) -> str:

@@ -80,11 +80,16 @@ def gap_table(report: Report) -> Table:
         f"Each cell less {report.reference}. * established: the 95% interval excludes zero. o inconclusive: no "
         "sentence may rest on it. p is Holm-adjusted over this table, and never changes a mark."
     ]
-    reasons: dict[str, dict[str, None]] = {}
+    reasons: dict[str, dict[str, list[str]]] = {}
     for gap in report.gaps:
         if reason := figures.why_no_interval(gap):
-            reasons.setdefault(reason, {})[gap.cell] = None
-    notes += [f"No interval for {', '.join(cells)}: {reason}." for reason, cells in reasons.items()]
+            reasons.setdefault(reason, {}).setdefault(gap.cell, []).append(gap.measure.name)
+    for reason, cells in reasons.items():
+        named = (
+            cell if len(measures) == len(report.measures) else f"{cell} (on {', '.join(measures)})"
+            for cell, measures in cells.items()
+        )
+        notes.append(f"No interval for {', '.join(named)}: {reason}.")
     columns = ("cell", *(measure.name for measure in report.measures))
     return Table("gaps", "Gaps", columns, tuple(map(tuple, rows.values())), tuple(notes))
 
