@@ -186,7 +186,8 @@ def test_doit_refuses_an_edited_prompt_says_what_to_type_and_still_builds_the_si
 
 
 def test_doit_asks_before_paying_again_for_a_smaller_matrix(lab):
-    assert "2 runs to perform" in lab.doit("plan") and lab.paid == 0
+    assert "Did you mean repetitions=6?" in lab.doit("run", "repetition=6", status=1)
+    assert "2 runs to perform" in lab.doit("plan", "colour=red") and lab.paid == 0
     lab.doit("measure")
     refusal = lab.doit("run", "repetitions=2", status=1)
     assert "extend=yes" in refusal and "extend=no" in refusal

@@ -5,6 +5,7 @@ The archive is the truth and doit's database a cache: an action that finds nothi
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from difflib import get_close_matches
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ __all__ = ["tasks"]
 
 Task = dict[str, Any]
 _PASSES = 3
+_VARIABLES = ("repetitions", "extend", "concurrency", "timeout")
 
 
 def tasks(
@@ -163,6 +165,7 @@ class _Project:
         return _number("repetitions", limits.REPETITIONS)
 
     def _request(self, scenario: Scenario) -> Request:
+        _refuse_misspelt_variables()
         exists = (layout.matrix_path(self._output, scenario, self._size) / layout.LEDGER).exists()
         smaller = layout.smaller_than(self._output, scenario, self._size)
         extend = _yes_or_no("extend")
@@ -279,6 +282,13 @@ def _is_complete(matrix: Path) -> object:
     """Changes when the matrix stops being complete, and not when its scores do."""
     ledger = (matrix / layout.LEDGER).read_bytes() if (matrix / layout.LEDGER).exists() else b""
     return [b'"complete": true' in ledger, ledger.count(b'"state": "valid"')]
+
+
+def _refuse_misspelt_variables() -> None:
+    """doit takes any `name=value`, and a project may have its own, so only a near miss is refused."""
+    for name, value in (word.split("=", 1) for word in sys.argv[1:] if "=" in word and word[0] != "-"):
+        if name not in _VARIABLES and (near := get_close_matches(name.lower(), _VARIABLES, 1, cutoff=0.8)):
+            raise Refusal(f"{name}={value}: no task reads this variable. Did you mean {near[0]}={value}?")
 
 
 def _number(name: str, most: int) -> int | None:

@@ -187,3 +187,11 @@ def test_a_source_that_is_no_site_project_is_refused(tmp_path, archive, conf, me
 def test_this_repositorys_site_is_the_packaged_one():
     for name in ("conf.py", "index.md"):
         assert (Path(__file__).parents[2] / "site" / name).read_bytes() == (DEFAULT / name).read_bytes()
+
+
+def test_a_folder_that_holds_another_site_is_refused(archive, tmp_path):
+    archive.mkdir()
+    (out := tmp_path / "www").mkdir()
+    (out / "index.html").write_text("Our home page")
+    assert "holds another site" in build(archive, out, status=1).output
+    assert snapshot(out) == {"index.html": b"Our home page"}

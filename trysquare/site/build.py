@@ -11,6 +11,7 @@ from sphinx.util.docutils import docutils_namespace, patch_docutils
 from trysquare.console import say
 from trysquare.errors import Refusal
 from trysquare.site.extension import problems
+from trysquare.site.output import LISTING
 
 _DEFAULT = Path(__file__).with_name("default")
 
@@ -21,6 +22,8 @@ def build_site(archive: Path, out: Path, source: Path | None) -> None:
     if not (project / "conf.py").is_file():
         raise Refusal(f"{project} is not a Sphinx project: it has no conf.py. `trysquare init` writes one.")
     cache = out.with_name(f".{out.name}-cache")
+    if (out / "index.html").exists() and not (cache.exists() or (out / LISTING).exists()):
+        raise Refusal(f"{out} holds another site, whose index.html would be replaced. Choose another folder.")
     cache.mkdir(parents=True, exist_ok=True)
     (cache / ".gitignore").write_text("*\n")
     warnings, settings = io.StringIO(), {"trysquare_archive": str(archive.resolve())}
