@@ -31,10 +31,6 @@ from trysquare.tasks import tasks
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *(path for path in sorted(DOCS.rglob("*.md")) if "_build" not in path.parts)]
-# Pages that the manual lists, and may lack. No warning about them counts.
-AWAITED = [
-    name for name in ("how-to/local-models", "reference/figures") if not (DOCS / f"{name}.md").exists()
-]
 SCENARIO = "experiments/scenarios/fix.toml"
 SHOP = {
     ".gitignore": "__pycache__/\n.doit.db*\n",
@@ -122,8 +118,7 @@ def examples(shop):
 def test_the_manual_builds_with_no_warning(tmp_path):
     argv = [sys.executable, "-m", "sphinx", "-q", "-n", DOCS, tmp_path]
     done = subprocess.run(argv, capture_output=True, text=True)
-    warnings = [line for line in done.stderr.splitlines() if not any(name in line for name in AWAITED)]
-    assert (done.returncode, warnings) == (0, [])
+    assert (done.returncode, done.stderr) == (0, "")
     for page, text in {
         "scenario": "Runs of each cell on each task.",
         "config": "What confines the agent.",
@@ -139,7 +134,7 @@ def test_the_manual_builds_with_no_warning(tmp_path):
 def test_the_readme_links_every_page_and_the_workflow_runs_its_test_command():
     linked = set(re.findall(r"\]\((docs/[^)#]+\.md)", PAGES[0].read_text("utf-8")))
     written = {page.relative_to(ROOT).as_posix() for page in PAGES[1:]} - {"docs/index.md"}
-    assert linked == written | {f"docs/{name}.md" for name in AWAITED}
+    assert linked == written
     (command,) = (line for block in blocks("README") for line in block.commands if "pytest" in line)
     assert f"run: {command}\n" in (ROOT / ".github/workflows/tests.yml").read_text()
 
