@@ -37,7 +37,10 @@ def launch_with(lab, fault, draws):
     room = draws.randint(2000, 6000) if fault == "disk" else resource.RLIM_INFINITY
     paid = lab.paid
     with lab.start(
-        "--resume", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+        "--resume",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+        # Under that limit Python would cache truncated bytecode, and fail every later import of it.
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
     ) as launch:
         if fault in ("kill", "signal"):
             after = paid + draws.randint(0, 5)
