@@ -12,7 +12,9 @@ import click
 import pytest
 
 from tests.lab import git, make_repository, snapshot, trysquare, write
-from trysquare import load
+from trysquare import __version__, load
+from trysquare.agents.pi.agent import PACKAGE as PI
+from trysquare.agents.pi.agent import Pi
 from trysquare.cli import main
 
 SCENARIO = "experiments/scenarios/rule.toml"
@@ -93,6 +95,21 @@ def test_it_overwrites_nothing(tmp_path, flags):
     assert not [name for name, content in written.items() if re.search(rb"@[A-Z_]+@", content)]
     assert "none was overwritten" in trysquare("init", tmp_path, *flags, status=1)
     assert snapshot(tmp_path) == written
+
+
+def test_the_pages_workflow_uploads_the_site_and_measures_nothing(tmp_path):
+    trysquare("init", tmp_path)
+    workflow = (tmp_path / ".github/workflows/trysquare-pages.yml").read_text("utf-8")
+    assert re.findall(r"run: doit (.*)", workflow) == ["site"]
+    assert f"{PI}@{Pi.default_version} " in workflow
+
+    doit(tmp_path, "site")
+
+    assert (tmp_path / re.search(r" path: (.*)", workflow)[1] / "index.html").is_file()
+
+
+def test_the_version_is_printed():
+    assert trysquare("--version").output == f"trysquare, version {__version__}\n"
 
 
 def test_the_demo_tells_the_rule_that_works_from_the_one_that_does_not(tmp_path):

@@ -146,6 +146,8 @@ def test_doit_rescore_follows_a_validator_its_modules_and_its_depends_and_no_oth
         ({"expected.txt": "yes"}, "delivered"),
     ):
         lab.write(edit)
+        listed = lab.doit("list", "--all", "--status")
+        assert "R rescore:s" in listed and "U rescore:t" in listed
         done = lab.doit("rescore")
         assert ".  rescore:s" in done and "-- rescore:t" in done and "measure" not in done
         assert (

@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from tests.lab import git, snapshot, trysquare
+from tests.lab import git, snapshot, trysquare, write
 from trysquare.scenario.load import load_scenario
 
 
@@ -165,6 +165,13 @@ def test_a_mistake_gets_one_message_with_the_file_the_key_and_the_fix(lab, mista
 def test_a_config_may_not_decide_what_is_measured(lab, key):
     lab.config["defaults"][key] = "x"
     assert f"trysquare.toml: defaults.{key}: a config may not set this" in lab.run(status=1)
+
+
+def test_a_config_given_by_flag_is_used_and_its_paths_are_its_own(lab):
+    lab.config["repos"]["app"] = "nowhere"
+    write(lab.root, {"other/machine.toml": '[repos]\napp = "../repo"\n[defaults]\nworkdir = "scratch"\n'})
+    lab.run("--config", "other/machine.toml")
+    assert lab.paid == 2 and (lab.root / "other/scratch").is_dir() and not lab.workdir.exists()
 
 
 def test_a_folder_inside_a_repository_is_not_taken_for_that_repository(lab):

@@ -233,6 +233,14 @@ def test_power_agrees_with_enumerating_the_real_rule(runs, percent):
     )
 
 
+def test_the_plan_states_the_smallest_gap_that_its_size_is_likely_to_establish(lab):
+    plan = lab.run("--dry-run", "--repetitions", 20).output
+    points = int(re.search(r"20 repetitions are likely \(80%\) to establish is (\d+) pts", plan)[1])
+    under, stated = (power.of_rates((1 - each / 100) / 2, each / 100, 20) for each in (points - 1, points))
+    assert under < 0.8 <= stated
+    assert "no gap can be established at 3 repetitions" in lab.run("--dry-run", "--repetitions", 3)
+
+
 def test_power_from_a_pilot_gives_the_size_and_its_cost(tmp_path):
     rows = rows_of({"base": [n < 3 for n in range(10)], "cell": [n < 8 for n in range(10)]})
     for each in rows:
