@@ -6,12 +6,14 @@ import signal
 import socket
 import subprocess
 import sys
+import tarfile
 
 import psutil
 import pytest
 
 from tests.lab import FOLLOW_THE_RULE, running_under, wait_until, write
 from tests.provider import KEY
+from trysquare.cluster.worker import pack, unpack
 
 
 class Dask:
@@ -125,3 +127,15 @@ def test_an_unreachable_scheduler_is_a_clear_refusal(lab):
         with lab.start() as launch:
             output = launch.communicate()[0]
     assert launch.returncode == 1 and "no Dask scheduler answers" in output and "Traceback" not in output
+
+
+def test_supplies_arrive_whole_on_a_python_whose_tarfile_takes_no_filter(tmp_path, monkeypatch):
+    extractall = tarfile.TarFile.extractall
+    monkeypatch.setattr(tarfile.TarFile, "extractall", lambda archive, path: extractall(archive, path))
+    write(tmp_path, {"sent/agent.sh": "#!/bin/sh\n"})
+    (tmp_path / "sent/shell").symlink_to("/bin/sh")
+
+    unpack(pack(tmp_path / "sent"), tmp_path)
+
+    assert (tmp_path / "supplies/agent.sh").stat().st_mode & 0o777 == 0o755
+    assert str((tmp_path / "supplies/shell").readlink()) == "/bin/sh"

@@ -49,6 +49,14 @@ def pack(supplies: Path) -> bytes:
     return packed.getvalue()
 
 
+def unpack(supplies: bytes, home: Path) -> None:
+    """Keeps modes and links as they were packed: a worker runs whatever its launcher sends."""
+    with tarfile.open(fileobj=io.BytesIO(supplies)) as archive:
+        # `extractall` takes no `filter` before Python 3.11.4, and Debian 12 has 3.11.2.
+        archive.extraction_filter = lambda entry, _: entry
+        archive.extractall(home)
+
+
 def join(launch: str, kit: Kit, supplies: bytes) -> dict[str, str]:
     """Makes this worker ready for a launch, and gives the versions of its agents."""
     for abandoned in [key for key, each in _LAUNCHES.items() if each.supervisor.stopping.is_set()]:
@@ -57,8 +65,7 @@ def join(launch: str, kit: Kit, supplies: bytes) -> dict[str, str]:
     home = stack.enter_context(scratch(default_workdir()))
     state = _LAUNCHES[launch, get_worker().address] = _Launch(Supervisor(home.name), stack)
     with _working(launch):
-        with tarfile.open(fileobj=io.BytesIO(supplies)) as archive:
-            archive.extractall(home, filter="fully_trusted")
+        unpack(supplies, home)
         validators = {
             name: replace(each, root=home / "validators" / name) for name, each in kit.validators.items()
         }
