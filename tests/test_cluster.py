@@ -1,5 +1,6 @@
 """A real Dask scheduler and workers on loopback, each with its own home and workdir."""
 
+import asyncio
 import json
 import os
 import signal
@@ -10,6 +11,7 @@ import tarfile
 
 import psutil
 import pytest
+from distributed import Client
 
 from tests.lab import FOLLOW_THE_RULE, running_under, wait_until, write
 from tests.provider import KEY
@@ -93,6 +95,20 @@ def test_a_worker_killed_midway_costs_an_attempt_and_the_matrix_completes(lab, d
     lab.replay("--rescore")
     assert lab.row()["metrics"] == {"ruled": True, "delivered": True}
     wait_until(lambda: not list(dask.folder.glob("one/tmp/trysquare/launches/*")))
+
+
+def test_results_that_are_slow_to_come_back_are_all_kept(lab, dask, monkeypatch):
+    gather = Client._gather_remote
+
+    async def slowly(*arguments):
+        await asyncio.sleep(0.5)
+        return await gather(*arguments)
+
+    monkeypatch.setattr(Client, "_gather_remote", slowly)
+    lab.scenario["protocol"]["repetitions"] = 2
+    dask.worker("one")
+    lab.run()
+    assert [row["state"] for row in lab.rows] == ["valid"] * 4 and lab.paid == 4
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])

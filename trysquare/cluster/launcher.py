@@ -3,13 +3,13 @@
 import threading
 import uuid
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future, InvalidStateError, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, Future, KilledWorker
+from distributed import Client, KilledWorker
 
 from trysquare import __version__
 from trysquare.archive import layout
@@ -31,12 +31,31 @@ _SCORING_TRIES = 3
 class _Member:
     name: str
     free: int
-    joining: "Future[dict[str, str]] | None" = None
+    joining: Future[dict[str, str]] | None = None
     refusal: str | None = None
 
     @property
     def ready(self) -> bool:
         return not (self.joining or self.refusal)
+
+
+def _fetched(task: Any) -> Future[Any]:
+    """A Dask task's outcome, which can be polled. Cancelling it drops the task.
+
+    Dask fetches several results in one request, and a timeout on one of them would cancel it for all.
+    """
+    outcome = Future[Any]()
+    outcome.add_done_callback(lambda _: task.release())
+
+    def fetch() -> None:
+        with suppress(InvalidStateError):  # It was cancelled meanwhile.
+            try:
+                outcome.set_result(task.result())
+            except BaseException as error:  # noqa: BLE001 (raised in the thread that waits for it)
+                outcome.set_exception(error)
+
+    threading.Thread(target=fetch, daemon=True).start()
+    return outcome
 
 
 class Cluster:
@@ -103,23 +122,24 @@ class Cluster:
                 member.free += 1
                 self._changed.notify()
 
-    def _submit(self, address: str, function: Callable[..., object], *arguments: object) -> Any:
+    def _submit(self, address: str, function: Callable[..., object], *arguments: object) -> Future[Any]:
         key = f"trysquare-{function.__name__}-{uuid.uuid4().hex}"
         # One closure, so that Dask does not search the arguments for tasks of its own.
         launch = self._supervisor.owner
-        return self._client.submit(lambda: function(launch, *arguments), key=key, workers=[address])
+        return _fetched(self._client.submit(lambda: function(launch, *arguments), key=key, workers=[address]))
 
     def _call(self, address: str, function: Callable[..., object], job: object) -> Any:
         future = self._submit(address, function, job)
         try:
-            while address in self._members and not self._broken:
-                with suppress(TimeoutError):
-                    return future.result(timeout=30 if future.done() else _TICK)
+            while not wait([future], _TICK).done:
                 self._supervisor.pause()
+                if address not in self._members or self._broken:
+                    raise worker.Lost
+            return future.result()
         except (KilledWorker, CancelledError, worker.Lost):
             self._supervisor.pause()
         finally:
-            future.release()
+            future.cancel()
         with self._changed:  # If it is still there, it joins again.
             self._members.pop(address, None)
         raise worker.Lost
@@ -139,9 +159,9 @@ class Cluster:
                 self._broken = f"the cluster's scheduler no longer answers: {error!r}"
                 return
             with self._changed:
-                self._members = {
-                    address: each for address, each in self._members.items() if address in present
-                }
+                for address in self._members.keys() - present.keys():
+                    if joining := self._members.pop(address).joining:
+                        joining.cancel()
                 for member in self._members.values():
                     if member.joining and member.joining.done():
                         self._admit(member, member.joining)
@@ -169,10 +189,10 @@ class Cluster:
         with self._changed:
             self._members[address] = member
 
-    def _admit(self, member: _Member, joining: Any) -> None:
+    def _admit(self, member: _Member, joining: Future[dict[str, str]]) -> None:
         member.joining = None
         try:
-            versions = joining.result(timeout=30)
+            versions = joining.result()
         except Exception as error:  # noqa: BLE001 (any failure on that machine refuses that machine alone)
             return self._refuse(member, str(error) if isinstance(error, Refusal) else repr(error))
         for agent, version in versions.items():
