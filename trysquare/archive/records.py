@@ -8,7 +8,7 @@ from trysquare.scenario.arm import Settings, arm_key
 from trysquare.scenario.schema import Draws, Mode, Over, Piece
 from trysquare.usage import Usage
 
-FORMAT = 1
+FORMAT = 2
 
 State = Literal["missing", "empty", "validator_failed", "valid"]
 Ended = Literal["finished", "timeout", "length", "provider_error", "harness_error"]
