@@ -32,7 +32,11 @@ def in_turn(*replies):
 
 
 class Wire(ThreadingHTTPServer):
-    """`reply(asked)` gives a dict with: say, bash, tool and arguments, status, model, cut, void or drop."""
+    """`reply(asked)` gives a dict with: say, bash, tool and arguments, status, model, cut, void or drop.
+
+    `error` adds to the error that comes with a `status`, and `headers` to its headers. `stop` is the
+    protocol's own word for why a reply ends, which on `responses` is the code of a failed one.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -70,8 +74,9 @@ class Handler(BaseHTTPRequestHandler):
         refused = {"status": 401, "say": "Who is this?"}
         reply = self.server.reply(asked) if key in self.server.keys else refused
         if "status" in reply:
-            error = {"type": "error", "error": {"type": "api_error", "message": reply["say"]}}
-            return self.send(reply["status"], "application/json", json.dumps(error))
+            error = {"type": "api_error", "message": reply["say"]} | reply.get("error", {})
+            text = json.dumps({"type": "error", "error": error})
+            return self.send(reply["status"], "application/json", text, headers=reply.get("headers"))
         free = len(self.server.asked), Counter()
         bill = free if "void" in reply or "drop" in reply else self.server.bill(route)
         events = list(PROTOCOLS[route]({"model": body["model"]} | reply, *bill))
@@ -83,9 +88,11 @@ class Handler(BaseHTTPRequestHandler):
         text = "".join(lines) + "data: [DONE]\n\n" * (route == "completions")
         return self.send(200, "text/event-stream", text, reply.get("model"))
 
-    def send(self, status, kind, body, model=None):
+    def send(self, status, kind, body, model=None, headers=None):
         self.send_response(status)
         self.send_header("Content-Type", kind)
+        for header in (headers or {}).items():
+            self.send_header(*header)
         if model:
             self.send_header("OpenAI-Model", model)
         self.send_header("Content-Length", str(len(body.encode())))
@@ -114,7 +121,7 @@ def completions(reply, number, usage):
         "prompt_tokens_details": {"cached_tokens": usage["cacheRead"]},
         "completion_tokens": usage["output"],
     }
-    choice = {"index": 0, "delta": delta, "finish_reason": finish}
+    choice = {"index": 0, "delta": delta, "finish_reason": reply.get("stop", finish)}
     yield {"type": "chunk", "id": "x", "model": reply["model"], "choices": [choice], "usage": counted}
 
 
@@ -141,7 +148,7 @@ def messages(reply, number, usage):
     stop = "max_tokens" if "cut" in reply else "tool_use" if name else "end_turn"
     yield {
         "type": "message_delta",
-        "delta": {"stop_reason": stop},
+        "delta": {"stop_reason": reply.get("stop", stop)},
         "usage": {"output_tokens": usage["output"]},
     }
     yield {"type": "message_stop"}
@@ -151,6 +158,10 @@ def responses(reply, number, usage):
     name, arguments = call_in(reply, "exec_command", "cmd")
     response = {"id": f"resp_{number}", "model": reply["model"]}
     yield {"type": "response.created", "response": response}
+    if "stop" in reply:
+        error = {"code": reply["stop"], "message": reply["say"]}
+        yield {"type": "response.failed", "response": response | {"error": error}}
+        return
     items = []
     if "say" in reply:
         content = [{"type": "output_text", "text": reply["say"]}]
