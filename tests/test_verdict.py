@@ -227,7 +227,7 @@ def test_power_agrees_with_enumerating_the_real_rule(runs, percent):
         for a, b in pairs
         if gap(sample(a), sample(b), "mean", DEFAULT).established
     )
-    assert power.of_rates(0.3, 0.5, runs) == pytest.approx(exact, abs=0.02)
+    assert power.of_rates(0.3, 0.5, power.Size(runs)) == pytest.approx(exact, abs=0.02)
     assert f"a {percent}% chance" in trysquare(
         "power", "--baseline", 0.3, "--effect", 0.5, "--repetitions", runs
     )
@@ -236,7 +236,9 @@ def test_power_agrees_with_enumerating_the_real_rule(runs, percent):
 def test_the_plan_states_the_smallest_gap_that_its_size_is_likely_to_establish(lab):
     plan = lab.run("--dry-run", "--repetitions", 20).output
     points = int(re.search(r"20 repetitions are likely \(80%\) to establish is (\d+) pts", plan)[1])
-    under, stated = (power.of_rates((1 - each / 100) / 2, each / 100, 20) for each in (points - 1, points))
+    under, stated = (
+        power.of_rates((1 - each / 100) / 2, each / 100, power.Size(20)) for each in (points - 1, points)
+    )
     assert under < 0.8 <= stated
     assert "no gap can be established at 3 repetitions" in lab.run("--dry-run", "--repetitions", 3)
 

@@ -7,9 +7,8 @@ from typing import Any
 
 from trysquare.archive.matrix import Matrix
 from trysquare.errors import Refusal
-from trysquare.report.build import build_report
+from trysquare.report.build import Withheld, build_report
 from trysquare.report.data import gap_record, run_records
-from trysquare.report.gate import withheld
 from trysquare.report.model import Gap
 from trysquare.report.notices import matrix_notices, notices
 
@@ -50,8 +49,10 @@ class Results:
 def load(path: str | os.PathLike[str], *, reference: str | None = None) -> Results:
     """Reads a matrix's folder, and writes nothing. Raises `Refusal` if it is no matrix, or is damaged."""
     matrix = Matrix.open(Path(path))
-    reason = withheld(matrix)
-    report = None if reason else build_report(matrix, reference)
+    try:
+        report, reason = build_report(matrix, reference), None
+    except Withheld as withheld:
+        report, reason = None, str(withheld)
     verdicts = tuple(_verdict(gap, report.reference) for gap in report.gaps) if report else ()
     warnings = tuple(each.text for each in (notices(report) if report else matrix_notices(matrix)))
     return Results(

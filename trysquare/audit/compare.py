@@ -1,25 +1,28 @@
 """Two matrices side by side. They were not interleaved, so there is no verdict."""
 
 from collections.abc import Iterator
-from statistics import median
 
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
 from trysquare.errors import Refusal
 from trysquare.report import figures
-from trysquare.report.build import score_of
+from trysquare.report.build import counted_runs, samples, score_of
 from trysquare.report.gate import withheld
 from trysquare.report.markdown import layout
+from trysquare.report.model import Measure
 from trysquare.report.notices import is_simulated
 from trysquare.report.tables import Entry, Table
+from trysquare.stats.verdict import mean_over_tasks
 
 _NEAR_ZERO_RETRIES = 0.05
+_COSTS = {"input": Measure("in", "count"), "output": Measure("out", "count")}
 
 
 def compare(a: Matrix, b: Matrix) -> Iterator[str]:
     for matrix in (a, b):
-        if not matrix.complete or matrix.awaiting_form:
-            raise Refusal(f"{matrix.path}: {withheld(matrix)}")
+        # A matrix of the earlier tool has no verdict settings, and a comparison needs none.
+        if (matrix.design or not matrix.complete) and (reason := withheld(matrix)):
+            raise Refusal(f"{matrix.path}: {reason}")
     commits = [{matrix.commit(e.cell, e.task) or "unrecorded" for e in _arms(matrix)} for matrix in (a, b)]
     if commits[0] != commits[1]:
         one, other = (", ".join(sorted(commit[:12] for commit in each)) for each in commits)
@@ -48,11 +51,12 @@ def compare(a: Matrix, b: Matrix) -> Iterator[str]:
     ):
         yield f"\nCosts are set aside: retries inflate them, and there were {retries[0]} in A and {retries[1]} in B."
     else:
-        costs = ("input", "output")
         yield _table(
             "median tokens",
-            [[cell, key, *(_cost(m, cell, key) for m in (a, b))] for cell in cells for key in costs],
+            [[cell, key, *(_cost(m, cell, key) for m in (a, b))] for cell in cells for key in _COSTS],
         )
+        if len(a.tasks) > 1 or len(b.tasks) > 1:
+            yield "As in the synthesis, each figure is the mean of the tasks' medians."
     yield "\nNo verdict, and no durations: only the cells of one matrix share the provider's load."
 
 
@@ -102,10 +106,9 @@ def _rate(matrix: Matrix, cell: str, metric: str) -> str:
 
 def _cost(matrix: Matrix, cell: str, key: str) -> str:
     validity = matrix.design.validity if matrix.design else []
-    values = [
-        getattr(r.usage, key) for r in _valid(matrix, cell) if all(r.metrics.get(m) is True for m in validity)
-    ]
-    return figures.number(median(values), "count") if values else "-"
+    by_task = samples(matrix, counted_runs(_valid(matrix, cell), validity), _COSTS[key])
+    level = mean_over_tasks(by_task, "median")
+    return "-" if level is None else figures.number(level, "count")
 
 
 def _table(what: str, rows: list[list[str]]) -> str:

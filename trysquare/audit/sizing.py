@@ -11,6 +11,8 @@ from trysquare.report import figures
 from trysquare.report.build import build_report, samples
 from trysquare.report.notices import is_simulated
 from trysquare.stats import power
+from trysquare.stats.verdict import FEWEST_RUNS_A_TASK, Over, mean_over_tasks
+from trysquare.text import count
 from trysquare.usage import Usage
 
 _MOST_SIMULATED = 200
@@ -22,7 +24,7 @@ def from_rates(baseline: float, effect: float, repetitions: int | None) -> Itera
             f"A baseline of {baseline:g} with an effect of {effect:g} is not a change of rate. "
             "For 30% against 80%, give --baseline 0.3 --effect 0.5."
         )
-    chance = partial(power.of_rates, baseline, effect)
+    chance = partial(_of_rates, baseline, effect, 1, "runs")
     yield f"A true rate of {figures.number(baseline + effect, 'rate')} against {figures.number(baseline, 'rate')}:"
     needed = power.runs_needed(chance, limits.REPETITIONS, exact_up_to=200)
     yield from _lines(
@@ -45,9 +47,11 @@ def from_pilot(matrix: Matrix, effect: float | None, repetitions: int | None) ->
     yield f"From {matrix.name}{' (simulated)' * is_simulated(matrix)}."
     yield "A small pilot's gaps are rough, and often too large."
     by_cell = {cell.name: samples(matrix, cell.counted, measure) for cell in report.cells}
-    reference = by_cell[report.reference]
-    pooled = [value for task in reference for value in task]
-    if not pooled or not (report.gaps or effect):
+    reference, over = by_cell[report.reference], report.design.over
+    baseline = mean_over_tasks(reference, measure.statistic)
+    # One run of a task shows nothing of how its runs vary, so drawing from it would promise a certain verdict.
+    shows_spread = over == "tasks" or matrix.ledger.repetitions >= FEWEST_RUNS_A_TASK
+    if baseline is None or not (report.gaps or effect):
         raise Refusal(
             "This pilot has no gap to size for. It needs a reference with runs, and a cell or --effect."
         )
@@ -60,24 +64,30 @@ def from_pilot(matrix: Matrix, effect: float | None, repetitions: int | None) ->
         # Runs that validity removes are paid for and do not count.
         counted = [len(cell.counted) for cell in report.cells if cell.name in (report.reference, name)]
         share = min(counted) / (matrix.ledger.repetitions * len(matrix.tasks))
-        exact = measure.unit == "rate" and (len(reference) == 1 or effect is not None)
-        if exact:
-            baseline, tasks = sum(pooled) / len(pooled), len(reference)
+        by_formula = measure.unit == "rate" and (
+            len(reference) == 1 or effect is not None or not shows_spread
+        )
+        if by_formula:
             if not -1e-9 <= baseline + gap <= 1 + 1e-9:
                 raise Refusal(f"The reference's rate is {baseline:.0%}, so it cannot move by {gap:+.0%}.")
-            rule: Callable[[int], float] = partial(_of_rates, baseline, gap, tasks)
+            rule: Callable[[int], float] = partial(_of_rates, baseline, gap, len(reference), over)
+        elif not shows_spread:
+            raise Refusal(
+                f"One repetition does not show how {measure.name} varies from run to run. "
+                f"Extend the pilot to at least {FEWEST_RUNS_A_TASK} repetitions."
+            )
         else:
             cell = [[value + gap for value in task] for task in reference] if effect else by_cell[name]
-            over_tasks = report.design.over == "tasks"
-            rule = partial(power.of_pilot, reference, cell, measure.statistic, over_tasks=over_tasks)
+            rule = partial(power.of_pilot, reference, cell, measure.statistic, over=over)
         chance = cache(partial(_with_losses, rule, share))
-        most = limits.REPETITIONS if exact else _MOST_SIMULATED
+        exact = by_formula and len(reference) == 1
+        most = limits.REPETITIONS if by_formula else _MOST_SIMULATED
         needed = power.runs_needed(chance, most, exact_up_to=200 if exact else 0)
         yield from _lines(chance, [repetitions or matrix.ledger.repetitions], needed, most, cost)
 
 
-def _of_rates(baseline: float, effect: float, tasks: int, runs: int) -> float:
-    return power.of_rates(baseline, effect, runs * tasks) if runs > 1 else 0.0
+def _of_rates(baseline: float, effect: float, tasks: int, over: Over, repetitions: int) -> float:
+    return power.of_rates(baseline, effect, power.Size(repetitions, tasks, over))
 
 
 def _with_losses(rule: Callable[[int], float], share: float, size: int) -> float:
@@ -92,8 +102,9 @@ def _lines(
     cost: Callable[[int], str],
 ) -> Iterator[str]:
     for size in sizes:
-        yield f"  at {size} repetitions, a {chance(size):.0%} chance that it is established{cost(size)}"
+        yield f"  at {count(size, 'repetition')}, a {chance(size):.0%} chance that it is established{cost(size)}"
     if needed:
-        yield f"  {needed} repetitions are needed for a chance of 80%{cost(needed)}"
+        subject = "1 repetition is" if needed == 1 else f"{needed} repetitions are"
+        yield f"  {subject} needed for a chance of 80%{cost(needed)}"
     else:
         yield f"  no number of repetitions up to {most} gives a chance of 80%"

@@ -17,10 +17,14 @@ from trysquare.text import count, one_line
 _COST_NAMES = ("in", "cached", "out", "turns", "duration", "price")
 
 
+class Withheld(Refusal):
+    """The matrix can be read, and it may not be published as it stands."""
+
+
 def build_report(matrix: Matrix, reference: str | None = None) -> Report:
     """Refuses a matrix that may not be published."""
     if (reason := withheld(matrix)) or matrix.design is None:
-        raise Refusal(reason)
+        raise Withheld(reason)
     design = matrix.design.but(reference=reference or matrix.design.reference)
     if design.reference not in matrix.cells:
         raise Refusal(
@@ -34,9 +38,9 @@ def build_report(matrix: Matrix, reference: str | None = None) -> Report:
     by_cell: dict[str, list[Row]] = {cell: [] for cell in matrix.cells}
     for row in valid:
         by_cell[row.cell].append(row)
-    counted = {cell: [row for row in rows if not _failed(row, design)] for cell, rows in by_cell.items()}
+    counted = {cell: counted_runs(rows, design.validity) for cell, rows in by_cell.items()}
     if not any(counted.values()):
-        raise Refusal(
+        raise Withheld(
             f"no run is left for a verdict: of {count(len(valid), 'valid run')}, "
             f"{removals(_removed(valid, design))}. Check that verdict.validity suits this task."
         )
@@ -84,6 +88,11 @@ def kind_of_value(value: object) -> str:
     return "a number" if isinstance(value, int | float) and abs(value) < 1e150 else "a diagnostic"
 
 
+def counted_runs(rows: Sequence[Row], validity: Sequence[str]) -> list[Row]:
+    """The runs that gaps and costs rest on."""
+    return [row for row in rows if not _failed(row, validity)]
+
+
 def score_of(metric: str, rows: Sequence[Row]) -> Score:
     judged = [row for row in rows if isinstance(row.metrics.get(metric), bool)]
     return Score(tuple(row.id for row in judged if row.metrics[metric]), tuple(row.id for row in judged))
@@ -108,7 +117,7 @@ def _measures(design: Design, valid: Sequence[Row], kinds: dict[str, str]) -> tu
         if (kind := kinds.get(metric, "not declared")) not in allowed:
             row = next((row for row in valid if metric in row.metrics), None)
             example = f" ({one_line(repr(row.metrics[metric]), 40)} in the run {row.id})" if row else ""
-            raise Refusal(
+            raise Withheld(
                 f'the {role} "{metric}" must be {" or ".join(allowed)} in every run, and it is {kind}'
                 f"{'' if '(' in kind else example}. Mend the validator, then re-score."
             )
@@ -124,12 +133,12 @@ def _measures(design: Design, valid: Sequence[Row], kinds: dict[str, str]) -> tu
     )
 
 
-def _failed(row: Row, design: Design) -> list[str]:
-    return [metric for metric in design.validity if row.metrics.get(metric) is not True]
+def _failed(row: Row, validity: Sequence[str]) -> list[str]:
+    return [metric for metric in validity if row.metrics.get(metric) is not True]
 
 
 def _removed(rows: Sequence[Row], design: Design) -> dict[str, int]:
-    return dict(Counter(metric for row in rows for metric in _failed(row, design)))
+    return dict(Counter(metric for row in rows for metric in _failed(row, design.validity)))
 
 
 def _setup(matrix: Matrix, rows: Sequence[Row]) -> str:

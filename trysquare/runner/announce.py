@@ -13,7 +13,7 @@ from trysquare.errors import Refusal
 from trysquare.report.notices import varying_pieces
 from trysquare.runner.plan import Plan
 from trysquare.scenario.arm import PROMPT, SCRIPTED
-from trysquare.stats.power import smallest_likely_gap
+from trysquare.stats.power import Size, smallest_likely_gap
 from trysquare.text import count
 from trysquare.usage import Usage
 from trysquare.workspace.sources import Sources
@@ -96,7 +96,7 @@ def _power(plan: Plan) -> Iterator[str]:
     scenario, repetitions = plan.scenario, plan.ledger.repetitions
     if len(scenario.cells) > 1:
         tasks = len(scenario.tasks)
-        gap = smallest_likely_gap(repetitions * tasks) if repetitions > 1 else None
+        gap = smallest_likely_gap(Size(repetitions, tasks, scenario.verdict.over))
         size = count(repetitions, "repetition") + (f" of {tasks} tasks" if tasks > 1 else "")
         if gap is None:
             yield f"power: no gap can be established at {size}; see `trysquare power`"

@@ -9,13 +9,14 @@ from typing import Literal
 import numpy as np
 
 from trysquare.limits import FEWEST_TASKS
+from trysquare.stats import student
 from trysquare.stats.resample import Floats, Resampling, Statistic, bounds, summarise
 
 FEWEST_RUNS = 4
 FEWEST_RUNS_A_TASK = 2
 Z = NormalDist().inv_cdf(0.975)
-_FARTHEST_T = 50
 
+Over = Literal["runs", "tasks"]
 ByTask = Sequence[Sequence[float]]
 """A cell's values: for each task, those of its runs in repetition order."""
 
@@ -36,12 +37,17 @@ class Estimate:
         return self.low is not None and self.high is not None and not self.low <= 0 <= self.high
 
 
+def mean_over_tasks(cell: ByTask, statistic: Statistic) -> float | None:
+    """A cell's figure. Every task that has runs weighs the same, however many it has."""
+    figures = [summarise(np.asarray(values, dtype=float), statistic) for values in cell if len(values)]
+    return float(np.mean(figures)) if figures else None
+
+
 def level(cell: ByTask, statistic: Statistic, resampling: Resampling) -> Estimate | None:
-    """The mean over tasks of a cell's statistic."""
-    samples = [np.asarray(values, dtype=float) for values in cell if len(values)]
-    if not samples:
+    """A cell's figure, with its interval."""
+    if (value := mean_over_tasks(cell, statistic)) is None:
         return None
-    value = float(np.mean([summarise(sample, statistic) for sample in samples]))
+    samples = [np.asarray(values, dtype=float) for values in cell if len(values)]
     if sum(map(len, samples)) < FEWEST_RUNS or min(map(len, samples)) < FEWEST_RUNS_A_TASK:
         return Estimate(value)
     draws = resampling.of(samples, statistic, fewer=int(len(samples) > 1))
@@ -53,7 +59,7 @@ def gap(
     cell: ByTask,
     statistic: Statistic,
     resampling: Resampling,
-    over: Literal["runs", "tasks"] = "runs",
+    over: Over = "runs",
 ) -> Estimate | None:
     """The mean over tasks of the cell's statistic less the reference's. None when no task has both."""
     pairs = [
@@ -68,7 +74,7 @@ def gap(
     dust = 1e-13 * max(float(np.abs(sample).max()) for sample in samples)
     gaps = np.array([summarise(after, statistic) - summarise(before, statistic) for before, after in pairs])
     value = float(gaps.mean()) if abs(gaps.mean()) > dust else 0.0
-    if reason := _too_few(reference, cell, len(pairs), over):
+    if reason := too_few([*map(len, reference)], [*map(len, cell)], over):
         return Estimate(value, reason=reason)
     if over == "tasks":
         draws, least = _as_student(resampling.of([gaps], "mean", fewer=1)[0] - value, value, len(gaps) - 1)
@@ -91,12 +97,14 @@ def holm(raw: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def _too_few(reference: ByTask, cell: ByTask, paired: int, over: str) -> str:
-    if min(sum(map(len, reference)), sum(map(len, cell))) < FEWEST_RUNS:
+def too_few(reference: Sequence[int], cell: Sequence[int], over: Over) -> str:
+    """Why these numbers of runs, one for each task, give no interval. Empty when they give one."""
+    if min(sum(reference), sum(cell)) < FEWEST_RUNS:
         return f"fewer than {FEWEST_RUNS} runs on a side"
     if over == "tasks":
+        paired = sum(bool(before and after) for before, after in zip(reference, cell, strict=True))
         return f"fewer than {FEWEST_TASKS} tasks have runs on both sides" if paired < FEWEST_TASKS else ""
-    if min(len(values) for values in (*reference, *cell)) < FEWEST_RUNS_A_TASK:
+    if min(*reference, *cell) < FEWEST_RUNS_A_TASK:
         return f"fewer than {FEWEST_RUNS_A_TASK} runs of a task on a side"
     return ""
 
@@ -122,13 +130,8 @@ def _within_tasks(
 def _as_student(errors: Floats, value: float, freedom: float) -> tuple[Floats, float]:
     """Draws around the value, stretched as Student's t stretches a normal interval, and the p of that t.
 
-    The spread is itself an estimate. Draws from a few runs also have no far tail, where Holm's method looks.
+    The spread is itself an estimate. With few runs, resampling also gives p values that are too small.
     """
-    # With t = sqrt(freedom) tan(angle), the density is a power of the angle's cosine.
-    widest = math.atan(_FARTHEST_T / math.sqrt(freedom))
-    angles = np.append(np.linspace(0, widest, 2000), math.pi / 2)
-    masses = np.cos((angles[1:] + angles[:-1]) / 2) ** (freedom - 1) * np.diff(angles)
-    t, within = math.sqrt(freedom) * np.tan(angles[1:]), masses.cumsum() / masses.sum()
     spread = float(errors.std())
-    p = 1 - float(np.interp(abs(value) / spread, t, within)) if spread else 0
-    return value + errors * float(np.interp(0.95, within, t)) / Z, p
+    p = student.p_value(value / spread, freedom) if spread else 0
+    return value + errors * student.critical_value(freedom) / Z, p
