@@ -41,8 +41,18 @@ def one_line(text: str, width: int = 400) -> str:
 
 def slug(name: str) -> str:
     """One path component that is safe on any file system."""
+    # Many scripts write their vowels as combining marks, which are no word characters to `re`.
+    return _slug(name, lambda found: found[0] if unicodedata.category(found[0]) in ("Mn", "Mc") else "-")
+
+
+def slug_without_marks(name: str) -> str:
+    """As format 1 named its folders."""
+    return _slug(name, lambda _: "-")
+
+
+def _slug(name: str, respell: Callable[[re.Match[str]], str]) -> str:
     joined = unicodedata.normalize("NFC", name).replace(" / ", "_")
-    return re.sub(r"[^\w+.@-]|^\.|\.$", "-", joined).encode()[:120].decode(errors="ignore")
+    return re.sub(r"[^\w+.@-]|^\.|\.$", respell, joined).encode()[:120].decode(errors="ignore")
 
 
 def count(number: int, noun: str) -> str:

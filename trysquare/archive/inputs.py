@@ -109,7 +109,7 @@ def keep_arm(store: Store, arm: Arm, secrets: Secrets) -> None:
         executable=sorted(name for name, blob in arm.files.items() if blob.executable),
     )
     files = {name: secrets.mask(blob.data) for name, blob in arm.files.items()}
-    store.replace_folder(layout.arm_folder(arm.cell, arm.task), files | {"arm.json": to_json(record)})
+    store.replace_folder(store.matrix.arm_folder(arm.cell, arm.task), files | {"arm.json": to_json(record)})
 
 
 def changes(matrix: Matrix, arm: Arm) -> list[str]:

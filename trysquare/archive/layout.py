@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Container
+from collections.abc import Callable, Container
 from pathlib import Path
 
 from trysquare.scenario.load import Scenario
@@ -58,8 +58,8 @@ def run_id(scenario: str, cell: str, task: str | None, repetition: int, taken: C
     return next(candidate for candidate in candidates if candidate not in taken)
 
 
-def arm_folder(cell: str, task: str | None) -> str:
-    return f"{ARMS}/{slug(cell)}" + ("" if task is None else f"/@{slug(task)}")
+def arm_folder(cell: str, task: str | None, spell: Callable[[str], str] = slug) -> str:
+    return f"{ARMS}/{spell(cell)}" + ("" if task is None else f"/@{spell(task)}")
 
 
 def _experiment(scenario: Scenario) -> str:

@@ -21,7 +21,7 @@ from trysquare.archive.records import (
 )
 from trysquare.errors import Refusal
 from trysquare.scenario.arm import Arm, Blob, arm_key
-from trysquare.text import read_text, slug
+from trysquare.text import read_text, slug, slug_without_marks
 
 DONE = "done.json"
 HELD = "held.json"
@@ -88,13 +88,22 @@ class Matrix:
     @cached_property
     def arms(self) -> dict[str, ArmRecord]:
         """What reached the agent, by arm. Format 0 kept none of it."""
-        named = {entry.arm: layout.arm_folder(entry.cell, entry.task) for entry in self.ledger.runs.values()}
+        named = {entry.arm: self.arm_folder(entry.cell, entry.task) for entry in self.ledger.runs.values()}
         paths = {key: self.path / folder / "arm.json" for key, folder in named.items()}
         return {key: read_record(path, ArmRecord) for key, path in paths.items() if path.exists()}
 
+    def arm_folder(self, cell: str, task: str | None) -> str:
+        """An arm that format 1 stored under another spelling stays there."""
+        usual, earlier = layout.arm_folder(cell, task), layout.arm_folder(cell, task, slug_without_marks)
+        if earlier != usual and (path := self.path / earlier / "arm.json").exists():
+            record = read_record(path, ArmRecord)
+            if (record.cell, record.task) == (cell, task):
+                return earlier
+        return usual
+
     def arm(self, key: str) -> Arm:
         record = self.arms[key]
-        folder = self.path / layout.arm_folder(record.cell, record.task)
+        folder = self.path / self.arm_folder(record.cell, record.task)
         files = {}
         for name in record.files:
             if ".." in Path(name).parts or Path(name).is_absolute() or not (folder / name).is_file():
@@ -167,8 +176,13 @@ class Matrix:
 
     @cached_property
     def _cell_folders(self) -> dict[str, Path]:
-        """The earlier tool spelled some cells' folders differently, so those are found by their runs."""
-        one_each = {row.cell: row.id for row in self.rows.values() if not row.ended}
+        """Earlier formats spelled some cells' folders differently, so those are found by their runs."""
+        respelled = {
+            cell
+            for cell in {row.cell for row in self.rows.values()}
+            if slug(cell) != slug_without_marks(cell)
+        }
+        one_each = {row.cell: row.id for row in self.rows.values() if not row.ended or row.cell in respelled}
         found = {cell: next((self.path / "runs").glob(f"*/{run}"), None) for cell, run in one_each.items()}
         return {cell: path.parent for cell, path in found.items() if path}
 

@@ -13,7 +13,7 @@ from trysquare.workspace.sources import Sources
 
 
 def gather(kit: Kit, config: Config, supplies: Path, say: Say) -> None:
-    sources = Sources(config.workdir)
+    sources, installed = Sources(config.workdir), set[Path]()
     supplies.mkdir(exist_ok=True)
     for key, arm in kit.arms.items():
         settings = arm.settings
@@ -22,22 +22,28 @@ def gather(kit: Kit, config: Config, supplies: Path, say: Say) -> None:
                 sources, config.source("repos", settings.repo), settings.commit, settings.etalon, checkout
             )
         for extension in settings.extensions if key in kit.measured else ():
-            if (folder := extension_in(supplies, arm, extension.name)).exists():
-                continue
+            folder = extension_in(supplies, arm, extension.name)
             if extension.repo and extension.commit:
-                check_out(sources, config.source("harness", extension.repo), extension.commit, None, folder)
-                _install_dependencies(extension, folder, say)
-            else:
+                if not folder.exists():
+                    check_out(
+                        sources, config.source("harness", extension.repo), extension.commit, None, folder
+                    )
+                _install_dependencies(extension, folder, installed, say)
+            elif not folder.exists():
                 _copy_local(arm, extension, folder)
 
 
-def _install_dependencies(extension: Extension, folder: Path, say: Say) -> None:
+def _install_dependencies(extension: Extension, folder: Path, installed: set[Path], say: Say) -> None:
+    """The extensions of one commit share its folder, and may share packages, which `installed` remembers."""
     entry = folder / extension.load
     if not entry.exists():
         raise Refusal(
             f"harness.{extension.name}.load: {extension.repo} has no {extension.load} at {extension.tag}."
         )
     for package in (each for each in (entry, *entry.parents) if each.is_relative_to(folder)):
+        if package in installed:
+            continue
+        installed.add(package)
         if (package / "package.json").is_file() and b'"dependencies"' in (
             package / "package.json"
         ).read_bytes():

@@ -12,7 +12,7 @@ from trysquare.errors import Refusal
 from trysquare.scenario.arm import EXTENSIONS, GIVEN, SKILLS, SUBAGENTS, Blob, Extension, Subagent
 from trysquare.scenario.materials import Materials
 from trysquare.scenario.schema import BrickTable
-from trysquare.text import slug
+from trysquare.text import slug_without_marks
 
 # For each kind: the key it needs, then the others that it takes.
 _KEYS = {
@@ -37,10 +37,11 @@ def load_brick(name: str, table: BrickTable, materials: Materials) -> Brick:
     kind = table.kind or ("files" if table.files else with_paths if table.paths else "extension")
     if extra := sorted(table.model_fields_set - {"kind", *_KEYS[kind]}):
         raise Refusal(f"a brick of the kind {kind} takes no `{extra[0]}`. Remove it, or set `kind`.")
-    if not getattr(table, _KEYS[kind][0]):
+    if not (getattr(table, _KEYS[kind][0]) or table.repo or table.tag):
         raise Refusal(f"a brick of the kind {kind} needs `{_KEYS[kind][0]}`.")
     if kind == "extension":
-        return _extension(slug(name), table, materials)
+        # The name is in the digest of measured cells, so its spelling cannot change.
+        return _extension(slug_without_marks(name), table, materials)
     return {"skills": _skills, "agents": _subagents, "files": _given}[kind](table, materials)
 
 
@@ -51,7 +52,7 @@ def add_files(files: dict[str, Blob], more: dict[str, Blob]) -> None:
 
 
 def _extension(name: str, table: BrickTable, materials: Materials) -> Brick:
-    extension = Extension(name=name, load=table.load or "", nested=table.session == "nested")
+    extension = Extension(name=name, load=table.load or ".", nested=table.session == "nested")
     if table.repo or table.tag:
         if not (table.repo and table.tag):
             raise Refusal("a fetched extension needs both `repo` and `tag`.")

@@ -1,20 +1,33 @@
 """`trysquare.toml`: what describes a machine, and never what is measured."""
 
+import os
 import re
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, Tag
+from pydantic import Field, Tag, model_validator
+from pydantic_core import PydanticCustomError
 
 from trysquare.errors import Refusal, suggest
 from trysquare.scenario.schema import Attempts, Concurrency, Draws, Name, Seconds
-from trysquare.scenario.tables import Table, by_shape, read_table
+from trysquare.scenario.tables import Table, at, by_shape, read_table
 
 FILE_NAME = "trysquare.toml"
 _NEVER_INHERITED = {"provider", "model", "thinking", "etalon", "repetitions"}
 _URL = re.compile(r"[a-z][a-z+]*://|[^/:]+:")
+_VARIABLE = re.compile(r"\$([A-Za-z_]\w*)|\$\{([^}]*)\}")
+_NO_LIMITS = "no backend limits this. Remove it, and lower defaults.concurrency to spare the machine."
+# What takes the place of each key of the earlier trysquare's Docker backend.
+_INSTEAD_OF_DOCKER = {
+    "backend": 'write backend = "bwrap", and name the toolchain\'s folders in `bind`.',
+    "cpus": _NO_LIMITS,
+    "memory": _NO_LIMITS,
+    "models": "remove it. Runs get pi's own models.json, from ~/.pi/agent or PI_CODING_AGENT_DIR.",
+    "secrets": "remove it. The provider's key reaches the agent; name other variables in `env`.",
+}
 
 
 class _MachineTable(Table):
@@ -41,8 +54,24 @@ class Defaults(_MachineTable):
 
 class Isolation(_MachineTable):
     backend: Literal["none", "bwrap"] = Field("none", description="What confines the agent.")
+    home: Literal["shared", "private"] = Field(
+        "shared", description="`private` gives each attempt and each validator a new `$HOME`."
+    )
     env: list[Name] = Field([], description="Names of more variables to let into the sandbox.")
     bind: list[Name] = Field([], description="More paths that the sandbox may read.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_docker(cls, data: object) -> object:
+        given = data if isinstance(data, dict) else {}
+        keys = [
+            key for key in _INSTEAD_OF_DOCKER if key in given and (key != "backend" or given[key] == "docker")
+        ]
+        if keys:
+            advice = "".join(f"\n  {key}: {_INSTEAD_OF_DOCKER[key]}" for key in keys)
+            context = {"key": keys[0], "fix": f"there is no Docker backend here.{advice}"}
+            raise PydanticCustomError("unknown_key", "{fix}", context)
+        return data
 
 
 class Cluster(_MachineTable):
@@ -85,11 +114,15 @@ class Config:
     defaults: Defaults
     isolation: Isolation
     scheduler: str | None
+    unusable: dict[str, str] = field(default_factory=dict)
+    """Why each such entry, as `repos.<name>`, names no place. It stops only the work that needs it."""
 
     def source(self, table: Literal["repos", "harness"], name: str) -> Source:
         known = self.repos if table == "repos" else self.harness
         if name in known:
             return known[name]
+        if problem := self.unusable.get(f"{table}.{name}"):
+            raise Refusal(problem)
         if self.path is None:
             raise Refusal(
                 f'no {FILE_NAME} was found above the scenario. Write one with [{table}] {name} = "path or '
@@ -103,30 +136,64 @@ def load_config(scenario: Path, given: Path | None = None) -> Config:
     above = (folder / FILE_NAME for folder in scenario.resolve().parents)
     path = given or next((candidate for candidate in above if candidate.is_file()), None)
     file = read_table(path, ConfigFile) if path else ConfigFile()
+    root, unusable = (path or scenario).parent, dict[str, str]()
 
-    def locate(value: str) -> Path:
-        try:
-            return ((path or scenario).parent / Path(value).expanduser()).resolve()
-        except RuntimeError as error:
-            raise Refusal(f'{path}: "{value}" is not a usable path: {error}') from None
+    def sources(table: str, entries: Mapping[str, str | Folder]) -> dict[str, Source]:
+        found = {}
+        for name, value in entries.items():
+            try:
+                found[name] = _source(value, root, f"{path}: {table}.{name}")
+            except Refusal as refusal:
+                unusable[f"{table}.{name}"] = str(refusal)
+        return found
 
-    def source(key: str, value: str | Folder) -> Source:
-        entry = f"{path}: {key}"
-        if isinstance(value, Folder):
-            return Source("folder", str(locate(value.folder)), entry)
-        return (
-            Source("url", value, entry) if _URL.match(value) else Source("local", str(locate(value)), entry)
-        )
-
+    with at(f"{path}: defaults.workdir"):
+        workdir = _locate(file.defaults.workdir, root) if file.defaults.workdir else default_workdir()
+    with at(f"{path}: isolation.bind"):
+        bind = [str(_locate(each, root)) for each in file.isolation.bind]
     return Config(
         path=path,
-        repos={name: source(f"repos.{name}", value) for name, value in file.repos.items()},
-        harness={name: source(f"harness.{name}", value) for name, value in file.harness.items()},
-        workdir=locate(file.defaults.workdir) if file.defaults.workdir else default_workdir(),
+        repos=sources("repos", file.repos),
+        harness=sources("harness", file.harness),
+        workdir=workdir,
         defaults=file.defaults,
-        isolation=file.isolation.model_copy(update={"bind": [str(locate(p)) for p in file.isolation.bind]}),
+        isolation=file.isolation.model_copy(update={"bind": bind}),
         scheduler=file.cluster.scheduler,
+        unusable=unusable,
     )
+
+
+def _source(value: str | Folder, root: Path, entry: str) -> Source:
+    with at(entry):
+        if isinstance(value, Folder):
+            return Source("folder", str(_locate(value.folder, root)), entry)
+        # A URL is left as written: a variable in one is likely a password, and messages quote URLs.
+        if _URL.match(location := value) or _URL.match(location := _expand(value, root)):
+            return Source("url", location, entry)
+        return Source("local", str(_locate(value, root)), entry)
+
+
+def _locate(value: str, root: Path) -> Path:
+    try:
+        return (root / Path(_expand(value, root)).expanduser()).resolve()
+    except RuntimeError as error:
+        raise Refusal(f'"{value}" is not a usable path: {error}') from None
+
+
+def _expand(value: str, root: Path) -> str:
+    """Replaces `$NAME` and `${NAME}`. One that is unset may be part of the name of a folder that exists."""
+
+    def variable(found: re.Match[str]) -> str:
+        name = found[1] or found[2]
+        if held := os.environ.get(name):
+            return held
+        if name == "TMPDIR":
+            return tempfile.gettempdir()
+        if os.path.exists(root / os.path.expanduser(value)):
+            return found[0]
+        raise Refusal(f"{found[0]} is not set. Set it, or write the path in full.")
+
+    return _VARIABLE.sub(variable, value)
 
 
 def default_workdir() -> Path:
