@@ -1,5 +1,7 @@
 """Runs commands one after another, and after each ends everything that it started.
 
+It holds the clock, the deadline and the ceiling on output, since a launcher may be suspended or busy.
+
 As a subreaper it inherits every orphan, however it was detached. Its standard input is a socket to the
 launcher, which sends the commands. The one under way is killed when that closes, so even `kill -9` on the
 launcher leaves nothing running. It runs as `python -I -S keeper.py`, with the standard library alone.
@@ -10,13 +12,18 @@ import os
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from queue import SimpleQueue
 
-Command = tuple[list[bytes], dict[bytes, bytes], bytes, list[bytes]]
-"""Its words, its environment, its folder, and the files that are its three standard streams."""
+Command = tuple[list[bytes], dict[bytes, bytes], bytes, list[bytes], float, int]
+"""Its words, environment and folder, the files of its three streams, its timeout, and its output's ceiling."""
+
+Report = tuple[int | None, bool, float]
+"""Its exit status, or None if a limit ended it; whether it printed too much; and its duration."""
 
 _LAUNCHER = 0
+_TICK = 0.1
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -31,7 +38,7 @@ class Keeper:
         while command := self._commands.get():
             report = self._run(command)
             with suppress(OSError):
-                os.write(_LAUNCHER, report.encode())
+                os.write(_LAUNCHER, marshal.dumps(report))
 
     def _listen(self) -> None:
         with suppress(EOFError, OSError), open(_LAUNCHER, "rb", closefd=False) as stream:
@@ -42,24 +49,54 @@ class Keeper:
         if child := self._child:
             _kill(child)
 
-    def _run(self, command: Command) -> str:
-        """The report to the launcher: `exit N`, or `error WHY` when the command could not start."""
+    def _run(self, command: Command) -> Report | str:
+        """Text is why the command could not start."""
+        _, _, _, streams, timeout, ceiling = command
+        started = time.monotonic()
         try:
             self._child = child = _spawn(command)
         except (OSError, ValueError) as error:
-            return f"error {getattr(error, 'strerror', error)}"
+            return str(getattr(error, "strerror", error))
         if self._abandoned:
             _kill(child)
+        watchdog = _Watchdog(child, started + timeout, streams[1:], ceiling)
+        watchdog.start()
         while (ended := os.wait())[0] != child:
             pass
+        duration, status = time.monotonic() - started, os.waitstatus_to_exitcode(ended[1])
+        watchdog.dismissed.set()
         self._child = None
         _kill(-child)
         _end_orphans()
-        return f"exit {os.waitstatus_to_exitcode(ended[1])}"
+        flooded = watchdog.sees_a_flood()
+        was_ended = watchdog.struck and status == -signal.SIGKILL
+        return None if was_ended or flooded else status, flooded, duration
+
+
+class _Watchdog(threading.Thread):
+    """Kills a command at its deadline, or once it has printed too much."""
+
+    def __init__(self, child: int, deadline: float, outputs: list[bytes], ceiling: int) -> None:
+        super().__init__(daemon=True)
+        self._child, self._deadline, self._outputs, self._ceiling = child, deadline, outputs, ceiling
+        self.dismissed = threading.Event()
+        self.struck = False
+
+    def run(self) -> None:
+        while not self.dismissed.wait(min(_TICK, self._deadline - time.monotonic())):
+            if time.monotonic() >= self._deadline or self.sees_a_flood():
+                self.struck = True
+                _kill(self._child)
+                return
+
+    def sees_a_flood(self) -> bool:
+        with suppress(OSError):  # The command may have hidden the files from us.
+            return sum(map(os.path.getsize, self._outputs)) > self._ceiling
+        return False
 
 
 def _spawn(command: Command) -> int:
-    argv, env, folder, streams = command
+    argv, env, folder, streams, _, _ = command
     modes = (os.O_RDONLY, os.O_WRONLY, os.O_WRONLY)
     opens = [(os.POSIX_SPAWN_OPEN, number, path, modes[number], 0) for number, path in enumerate(streams)]
     os.environb[b"PATH"] = env.get(b"PATH", os.defpath.encode())  # Where `posix_spawnp` looks.

@@ -1,6 +1,5 @@
 """A launch's own folder in the workdir, and the clearing up after launches that were killed."""
 
-import os
 import shutil
 import tempfile
 import threading
@@ -56,16 +55,28 @@ def _clear(lock: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """Removes whatever is there, read-only folders included."""
+    """Removes whatever is there, however its folders are locked and however deep they go."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
     try:
         shutil.rmtree(path)
-    except PermissionError:
-        path.chmod(0o700)
-        for parent, folders, _ in os.walk(path):
-            for folder in (Path(parent, name) for name in folders):
-                if not folder.is_symlink():
-                    folder.chmod(0o700)
-        shutil.rmtree(path)
+    except (OSError, RecursionError):
+        _dismantle(path)
+
+
+def _dismantle(root: Path) -> None:
+    """Each folder is moved to the top before it is emptied, so that no path grows long."""
+    root.chmod(0o700)
+    folders = [root]
+    while folders:
+        folder = folders.pop()
+        for entry in list(folder.iterdir()):
+            if entry.is_symlink() or not entry.is_dir():
+                entry.unlink()
+            else:
+                entry.chmod(0o700)
+                folders.append(entry.rename(root / uuid.uuid4().hex))
+        if folder != root:
+            folder.rmdir()
+    root.rmdir()

@@ -2,6 +2,7 @@
 
 import marshal
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from pathlib import Path
 
 from trysquare import limits
 from trysquare.errors import Refusal, Stopped
+from trysquare.process.keeper import Command
 
 OWNER = "TRYSQUARE_OWNER"
 _KEEPER = Path(__file__).with_name("keeper.py")
@@ -66,27 +68,31 @@ class _Keeper:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def send(self, argv: Sequence[str], env: Mapping[str, str], cwd: Path, streams: Sequence[Path]) -> None:
-        variables = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
-        command = ([*map(os.fsencode, argv)], variables, bytes(cwd), [*map(bytes, streams)])
+    def send(self, command: Command) -> None:
         self._socket.settimeout(None)
         with suppress(ConnectionError):
             self._socket.sendall(marshal.dumps(command))
         self._socket.settimeout(_TICK)
 
-    def report(self) -> str | None:
+    def report(self) -> bytes | None:
         """None if the command still runs a tick later, and empty if the keeper itself has died."""
         try:
-            return self._socket.recv(1000).decode()
+            return self._socket.recv(1000)
         except TimeoutError:
+            self._wake()
             return None
         except ConnectionError:
-            return ""
+            return b""
 
     def dismiss(self) -> int:
         """Returns once all that it kept has ended, with the keeper's own exit status."""
         self._socket.close()
+        self._wake()
         return self._process.wait()
+
+    def _wake(self) -> None:
+        """A keeper that was suspended keeps no deadline."""
+        self._process.send_signal(signal.SIGCONT)
 
 
 class Supervisor:
@@ -124,26 +130,26 @@ class Supervisor:
         for path, data in ((source, stdin), (out, b""), (err, b"")):
             path.write_bytes(data)
         mark = f"{self.owner}/{uuid.uuid4().hex}"
+        words, streams = [*map(os.fsencode, argv)], [*map(bytes, (source, out, err))]
+        named = {**env, OWNER: mark, "PWD": str(cwd)}
+        variables = {os.fsencode(name): os.fsencode(value) for name, value in named.items()}
         keeper, report = self._free_keeper(), None
         started = time.monotonic()
         try:
-            keeper.send(argv, {**env, OWNER: mark, "PWD": str(cwd)}, cwd, [source, out, err])
-            while report is None and time.monotonic() - started < timeout and _size(out, err) <= ceiling:
-                if (report := keeper.report()) is None:
-                    self.pause()
-            duration = time.monotonic() - started
+            keeper.send((words, variables, bytes(cwd), streams, timeout, ceiling))
+            while (report := keeper.report()) is None:
+                self.pause()
         finally:
             status = 0 if report else keeper.dismiss()
             if status or sys.platform != "linux":
                 end_marked(mark)
-        if report:
-            self._idle.append(keeper)
-            kind, _, detail = report.partition(" ")
-            if kind == "error":
-                raise Refusal(f"cannot run {argv[0]}: {detail}")
-            status = int(detail)
-        flooded = _size(out, err) > ceiling
-        return Finished(None if report is None or flooded else status, flooded, duration, out, err)
+        if not report:  # The keeper was killed, and the command with it.
+            return Finished(status, False, time.monotonic() - started, out, err)
+        self._idle.append(keeper)
+        if isinstance(told := marshal.loads(report), str):
+            raise Refusal(f"cannot run {argv[0]}: {told}")
+        status, flooded, duration = told
+        return Finished(status, flooded, duration, out, err)
 
     def close(self) -> None:
         while self._idle:
@@ -156,10 +162,6 @@ class Supervisor:
                 keeper.dismiss()
             return keeper
         return _Keeper(self.owner)
-
-
-def _size(*files: Path) -> int:
-    return sum(file.stat().st_size for file in files)
 
 
 def end_marked(mark: str) -> None:
