@@ -21,7 +21,7 @@ def pin(scenario: Scenario, earlier: Iterable[Matrix], online: bool) -> list[Arm
     config, sources, matrices = scenario.config, Sources(scenario.config.workdir), list(earlier)
     recorded = [record.settings for matrix in matrices for record in matrix.arms.values()]
     bricks = {(each.repo, each.tag): each.commit for settings in recorded for each in settings.extensions}
-    pinned = []
+    commits, pinned = {settings.commit for settings in recorded}, []
     for arm in scenario.arms:
         settings, task = arm.settings, "task" if arm.task is None else f"tasks.{arm.task}"
         with at(f"{scenario.path}: {task}.repo"):
@@ -29,6 +29,7 @@ def pin(scenario: Scenario, earlier: Iterable[Matrix], online: bool) -> list[Arm
         with at(f"{scenario.path}: {task}.etalon"):
             try:
                 commit = sources.etalon(source, settings.etalon, fetch=online)
+                commit = commit and sources.as_recorded(source, commit, commits)
             except Unreachable:
                 if online or not any(matrix.rows for matrix in matrices):
                     raise

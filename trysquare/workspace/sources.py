@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import tempfile
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,9 @@ from filelock import FileLock
 from trysquare.errors import Refusal, suggest
 from trysquare.scenario.config import Source
 from trysquare.text import slug
-from trysquare.workspace.git import GitError, git, init, init_byte_store, nul_split, operator_git
+from trysquare.workspace.folder import commit_folder
+from trysquare.workspace.git import GitError, init, nul_split, operator_git
+from trysquare.workspace.partial import complete, promisor_of
 
 _COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
@@ -41,6 +44,14 @@ class Sources:
             self._known[source, name] = commit
         return self._known[source, name]
 
+    def as_recorded(self, source: Source, commit: str, recorded: Collection[str]) -> str:
+        """Format 1 committed a folder with its line ends as they were. Such a matrix goes on with that commit."""
+        if source.kind != "folder" or not recorded or commit in recorded:
+            return commit
+        with tempfile.TemporaryDirectory() as store:
+            verbatim = commit_folder(Path(source.location), Path(store), verbatim=True)
+        return verbatim if verbatim in recorded else commit
+
     def any_ref(self, source: Source, name: str) -> str:
         """The commit that a tag or a branch points at now."""
         if is_commit_id(name):
@@ -52,17 +63,21 @@ class Sources:
         raise Refusal(f'{source.entry} has no ref "{name}". {suggest(name, _tags(refs))}')
 
     def holding(self, source: Source, commit: str) -> Path:
-        """A repository on this machine that has the commit."""
+        """A repository on this machine that has the commit and its ancestors, whole."""
         place = self._place(source)
         if not _commit_in(place, commit):
             if source.kind == "folder":
                 self._keep_folder(source)
+                if not _commit_in(place, commit):
+                    self._keep_folder(source, verbatim=True)
             elif place != Path(source.location):
                 self._fetch(source, commit)
             elif not place.exists():
                 raise Unreachable(f"{source.entry}: {place} does not exist. Correct the path.")
             if not _commit_in(place, commit):
                 raise Refusal(f"{source.entry} no longer has the commit {commit}. Restore it.")
+        if place == Path(source.location) and (remote := promisor_of(place)):
+            return self._complete(source, remote, commit)
         return place
 
     def stamp(self, source: Source, name: str) -> object:
@@ -77,13 +92,17 @@ class Sources:
         with suppress(GitError, OSError):
             if source.kind == "folder":
                 return os.listdir(source.location)
-            return nul_split(operator_git(self._place(source), "ls-tree", "-z", "--name-only", commit))
+            words, offline = ("ls-tree", "-z", "--name-only", commit), {"GIT_NO_LAZY_FETCH": "1"}
+            return nul_split(operator_git(self._place(source), *words, env=offline))
         return []
 
     def _place(self, source: Source) -> Path:
         """A local repository is read where it is. The others, bundles included, have a copy."""
         if source.kind == "local" and not Path(source.location).is_file():
             return Path(source.location)
+        return self._copy_of(source)
+
+    def _copy_of(self, source: Source) -> Path:
         mark = hashlib.sha256(source.location.encode(errors="replace")).hexdigest()[:8]
         return self.workdir / "sources" / f"{slug(Path(source.location).stem)[:40]}-{mark}"
 
@@ -94,7 +113,7 @@ class Sources:
             if not Path(source.location).is_dir():
                 raise Refusal(f"{source.entry}: {source.location} is not a folder.")
             with tempfile.TemporaryDirectory() as store:
-                return _commit_folder(Path(source.location), Path(store))
+                return commit_folder(Path(source.location), Path(store))
         place, ref = self._place(source), name if is_commit_id(name) else f"refs/tags/{name}"
         if commit := _commit_in(place, ref):
             return commit
@@ -136,12 +155,24 @@ class Sources:
             except GitError as error:
                 raise Unreachable(f"{source.entry} cannot be fetched. {error}") from None
 
-    def _keep_folder(self, source: Source) -> None:
+    def _complete(self, source: Source, remote: str, commit: str) -> Path:
+        store = self._copy_of(source)
+        with FileLock(f"{store}.lock"):
+            try:
+                complete(Path(source.location), remote, commit, store)
+            except GitError as error:
+                raise Unreachable(
+                    f"{source.entry} is a partial clone, and the files that it lacks cannot be fetched from "
+                    f'"{remote}". Make that remote reachable, or name a whole clone. {error}'
+                ) from None
+        return store
+
+    def _keep_folder(self, source: Source, verbatim: bool = False) -> None:
         place = self._place(source)
         if not Path(source.location).is_dir():
             raise Unreachable(f"{source.entry}: {source.location} does not exist. Correct the path.")
         with FileLock(f"{place}.lock"), tempfile.TemporaryDirectory() as store:
-            commit = _commit_folder(Path(source.location), Path(store))
+            commit = commit_folder(Path(source.location), Path(store), verbatim)
             init(place, "--bare")
             fetch(place, store, f"{commit}:refs/kept/{commit}")
 
@@ -169,13 +200,3 @@ def _commit_in(repository: Path, ref: str) -> str | None:
             words = ("-c", "safe.bareRepository=all", "rev-parse", "-q", "--verify", f"{ref}^{{commit}}")
             return operator_git(repository, *words, env=env).decode().strip()
     return None
-
-
-def _commit_folder(folder: Path, store: Path) -> str:
-    """The same content gives the same commit on every machine."""
-    init_byte_store(store)
-    (store / "info/exclude").write_text("__pycache__/\n.DS_Store\n")
-    env = {"GIT_DIR": str(store), "GIT_WORK_TREE": str(folder)}
-    git(folder, "add", "-A", env=env)
-    tree = git(folder, "write-tree", env=env).decode().strip()
-    return git(folder, "commit-tree", "-m", "Initial commit", tree, env=env).decode().strip()
