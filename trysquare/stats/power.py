@@ -69,7 +69,7 @@ def _on_one_task(baseline: float, target: float, runs: int) -> float:
     if runs > _ENUMERATED_UP_TO:
         spread = math.sqrt((baseline * (1 - baseline) + target * (1 - target)) / runs)
         return NormalDist().cdf(abs(effect) / spread - Z) if spread else float(effect != 0)
-    before, after = _binomial(runs, np.array([baseline, target]))
+    before, after = binomial(runs, np.array([baseline, target]))
     rises = _rises(runs)
     return float(before @ (rises if effect >= 0 else rises.T) @ after)
 
@@ -116,12 +116,13 @@ def smallest_likely_gap(size: Size) -> float | None:
 @lru_cache(maxsize=4)
 def _rises(runs: int) -> Floats:
     """Whether a rise is established, for each count of the reference (rows) and of the cell (columns)."""
-    drawn = _binomial(runs, np.arange(runs + 1) / runs)
+    drawn = binomial(runs, np.arange(runs + 1) / runs)
     not_above: Floats = drawn @ drawn.cumsum(axis=1).T
     return (not_above <= 0.025).astype(float)
 
 
-def _binomial(runs: int, rates: Floats) -> Floats:
+def binomial(runs: int, rates: Floats) -> Floats:
+    """For each rate, the chance of each count from none to `runs`."""
     counts = np.arange(runs + 1)
     ways = np.array([float(math.comb(runs, count)) for count in range(runs + 1)])
     return np.asarray(ways * rates[:, None] ** counts * (1 - rates[:, None]) ** (runs - counts))

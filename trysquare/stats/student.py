@@ -1,6 +1,7 @@
 """Student's t law, integrated numerically, since NumPy has none."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -21,6 +22,7 @@ def p_value(observed: float, freedom: float) -> float:
     return 1 - float(np.interp(abs(observed), t, within))
 
 
+@lru_cache(maxsize=64)
 def _law(freedom: float) -> tuple[Floats, Floats]:
     """Rising values of t, and the chance of lying within each of zero."""
     # With t = sqrt(freedom) tan(angle), the density is a power of the angle's cosine.
