@@ -24,6 +24,7 @@ from trysquare.runner.request import Request
 from trysquare.scenario.arm import digest_of
 from trysquare.scenario.config import FILE_NAME
 from trysquare.scenario.load import Scenario, load_scenario
+from trysquare.site.stamps import Needs, cache_of, stamp_of
 from trysquare.workspace.history import last_commit
 from trysquare.workspace.sources import Sources
 
@@ -89,6 +90,15 @@ class _Unchanged:
         return digest_of([__version__, self._read()])
 
 
+class _UnchangedSinceStart(_Unchanged):
+    """For what the task only reads, and others may write while it runs: such a change is seen next time."""
+
+    def __call__(self, task: Any, values: dict[str, Any]) -> bool:
+        stamp = self._stamp()
+        task.value_savers.append(lambda: {self._what: stamp})
+        return bool(values.get(self._what) == stamp)
+
+
 class _Project:
     def __init__(self, pattern: str, output: Path, site: Path) -> None:
         self._pattern, self._output, self._site = pattern, output, site
@@ -126,7 +136,11 @@ class _Project:
         return _task(None, None, self._build_site) | {
             "file_dep": _names(own),
             "targets": _names([self._built / "index.html"]),
-            "uptodate": [_Unchanged("the matrices", partial(self._site_sources, own))],
+            "uptodate": [
+                _UnchangedSinceStart("the matrices and the pages", self._site_sources),
+                _Unchanged("the built site", partial(stamp_of, [self._built])),
+                not Needs.of_last_build(cache_of(self._built)).exporter,
+            ],
             "clean": [partial(remove, self._site / "_build")],
         }
 
@@ -189,8 +203,10 @@ class _Project:
         sources, repos = Sources(scenario.config.workdir), scenario.config.repos
         return [self._size, [sources.stamp(repos[repo], etalon) for repo, etalon in names if repo in repos]]
 
-    def _site_sources(self, own: list[Path]) -> object:
-        return [_names(own), _state(layout.matrices_in(self._output)), last_commit(self._output)]
+    def _site_sources(self) -> object:
+        included = map(Path, Needs.of_last_build(cache_of(self._built)).files)
+        pages = stamp_of([self._site, *included], without=["_build"])
+        return [pages, stamp_of(layout.matrices_in(self._output)), last_commit(self._output)]
 
     def _state_of(self, scenario: Scenario) -> object:
         return [_names(scenario.materials), _state(layout.matrices_of(self._output, scenario).values())]

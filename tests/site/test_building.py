@@ -44,7 +44,6 @@ def test_rebuilding_touches_only_what_changed_and_gives_the_bytes_of_a_cold_buil
     rewritten = {name for name, when in written_at(out).items() if when != before[name]}
     assert {name.rpartition("/")[0] or name for name in rewritten} == {
         "index.html",
-        "search.html",
         f"matrices/{changed.name}",
     }
     assert {path.name for path in (out / "matrices").iterdir()} == {"_shared", kept.name, changed.name}

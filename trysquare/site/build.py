@@ -12,16 +12,17 @@ from trysquare.console import say
 from trysquare.errors import Refusal
 from trysquare.site.extension import problems
 from trysquare.site.output import LISTING
+from trysquare.site.stamps import cache_of
 
 _DEFAULT = Path(__file__).with_name("default")
 
 
 def build_site(archive: Path, out: Path, source: Path | None) -> None:
-    """Builds all that can be built, then refuses if a matrix is damaged or a page misquotes one."""
+    """Builds all that can be built, then refuses if a matrix is damaged or a page has a mistake."""
     project, out = (source or _DEFAULT).resolve(), out.resolve()
     if not (project / "conf.py").is_file():
         raise Refusal(f"{project} is not a Sphinx project: it has no conf.py. `trysquare init` writes one.")
-    cache = out.with_name(f".{out.name}-cache")
+    cache = cache_of(out)
     if (out / "index.html").exists() and not (cache.exists() or (out / LISTING).exists()):
         raise Refusal(f"{out} holds another site, whose index.html would be replaced. Choose another folder.")
     cache.mkdir(parents=True, exist_ok=True)

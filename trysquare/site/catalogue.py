@@ -1,10 +1,7 @@
 """The matrices of an archive, each with what the last build knew of it."""
 
-import hashlib
 import json
-import os
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +9,11 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from trysquare.archive import layout
-from trysquare.archive.files import encode, read_json
-from trysquare.archive.matrix import DONE, HELD
+from trysquare.archive.files import read_json
 from trysquare.errors import Refusal
 from trysquare.scenario.arm import digest_of
 from trysquare.site.matrix_pages import Surroundings, damaged_page, matrix_pages
+from trysquare.site.stamps import stamp_of
 from trysquare.site.summary import Summary, summarise
 from trysquare.site.templating import Page
 from trysquare.site.view import DAMAGE, View, without_paths
@@ -95,12 +92,12 @@ def survey(archive: Path, cache: Path) -> list[Listing]:
         {path: _scenario(path) for path in paths},
         {path: _folder(path.name) for path in paths},
     )
-    code, found = _stamp(Path(__file__).parents[1]), []
+    code, found = stamp_of([Path(__file__).parents[1]]), []
     for path in paths:
         siblings = {p.name: folders[p] for p in paths if p != path and scenarios[p] == scenarios[path]}
         around = Surroundings(siblings, history[measures[path]])
         # Taken before the matrix is read, so that what a launch writes meanwhile is seen next time.
-        stamp = digest_of([code, _stamp(path), siblings, around.history])
+        stamp = digest_of([code, stamp_of([path]), siblings, around.history])
         known = _remembered(cache / folders[path], stamp)
         unread = Built(stamp=stamp, summary=Summary(title="", state="", finding=""))
         found.append(
@@ -132,20 +129,3 @@ def _folder(name: str) -> str:
 
 def _natural(path: Path) -> list[str]:
     return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]
-
-
-def _stamp(folder: Path) -> str:
-    return hashlib.sha256(encode("\n".join(sorted(_files(str(folder), pending=False))))).hexdigest()
-
-
-def _files(folder: str, pending: bool) -> Iterator[str]:
-    """A launch may remove a file between its listing and its reading."""
-    with suppress(OSError), os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                if entry.name != "__pycache__":
-                    yield from _files(entry.path, pending or entry.name == layout.PENDING)
-            elif not pending or entry.name in (DONE, HELD):
-                with suppress(OSError):
-                    found = entry.stat()
-                    yield f"{entry.path} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"

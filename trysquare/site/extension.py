@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from sphinx.application import Sphinx
 from sphinx.builders.html import StandaloneHTMLBuilder
 from sphinx.config import Config
-from sphinx.environment import BuildEnvironment
 from sphinx.errors import ConfigError
 from sphinx.util import logging
 from sphinx.util.typing import ExtensionMetadata
@@ -15,13 +15,16 @@ from sphinx.util.typing import ExtensionMetadata
 from trysquare.report import plots
 from trysquare.site import frame, search
 from trysquare.site.catalogue import MATRICES, survey
-from trysquare.site.markup import LISTINGS, Embed, Quote, Results, root_from, uses
-from trysquare.site.output import rewriting
+from trysquare.site.markup import LISTINGS, MISTAKES, Embed, Proofread, Quote, Results, root_from
+from trysquare.site.mistakes import Mistakes
+from trysquare.site.staging import Stage
+from trysquare.site.stamps import Needs
 from trysquare.site.templating import render
 from trysquare.site.writer import write_matrices
 
 _STATIC = Path(__file__).with_name("static")
 _LOGGER = logging.getLogger(__name__)
+_STAGES: WeakKeyDictionary[Sphinx, Stage] = WeakKeyDictionary()
 
 
 def register(app: Sphinx) -> ExtensionMetadata:
@@ -30,15 +33,15 @@ def register(app: Sphinx) -> ExtensionMetadata:
     app.add_directive("matrix", Embed)
     app.add_role("gap", Quote(established=True))
     app.add_role("inconclusive", Quote(established=False))
+    app.add_transform(Proofread)
     app.add_css_file("trysquare.css")
     app.add_js_file("trysquare.js")
     app.connect("config-inited", _exclude_results)
-    app.connect("builder-inited", _survey)
-    app.connect("env-get-outdated", _outdated)
-    app.connect("env-purge-doc", lambda app, env, docname: uses(env).pop(docname, None))
+    app.connect("config-inited", _set_stage)
+    app.connect("builder-inited", _start)
     app.connect("html-page-context", _add_navigation, priority=600)  # After the theme has made its own.
     app.connect("html-collect-pages", _write)
-    app.connect("build-finished", _finish)
+    app.connect("build-finished", _finish, priority=900)  # After the theme has written its last file.
     return {
         "env_version": 1,
         "parallel_read_safe": False,
@@ -47,9 +50,9 @@ def register(app: Sphinx) -> ExtensionMetadata:
 
 
 def problems(app: Sphinx) -> list[str]:
-    """Damaged matrices, and pages that quote what the archive does not support."""
+    """Damaged matrices, and mistakes in the user's pages."""
     damage = [problem for listing in LISTINGS[app.env] for problem in listing.built.problems]
-    return damage + [problem for _, used in sorted(uses(app.env).items()) for problem in used.problems]
+    return damage + MISTAKES[app.env].messages()
 
 
 def _exclude_results(app: Sphinx, config: Config) -> None:
@@ -60,27 +63,26 @@ def _exclude_results(app: Sphinx, config: Config) -> None:
     config.exclude_patterns = [*config.exclude_patterns, *inside]
 
 
-def _survey(app: Sphinx) -> None:
+def _set_stage(app: Sphinx, config: Config) -> None:
+    _STAGES[app] = Stage.set(app)
+
+
+def _start(app: Sphinx) -> None:
     if app.builder.name != "html":
         raise ConfigError(f'trysquare.site needs the "html" builder, not "{app.builder.name}".')
     LISTINGS[app.env] = survey(_archive(app), _cache(app))
-    # Before any page is written, since each links these by their checksum.
-    with rewriting(Path(app.outdir, "_static")) as output:
-        output.write(
-            "trysquare.css", str(plots.stylesheet()) + (_STATIC / "trysquare.css").read_text("utf-8")
-        )
-        output.copy("trysquare.js", _STATIC / "trysquare.js")
+    MISTAKES[app.env] = Mistakes(Path(app.srcdir))
+    MISTAKES[app.env].listen()
+    _add_own_files(Path(app.outdir))
 
 
-def _outdated(app: Sphinx, env: BuildEnvironment, *_: object) -> list[str]:
-    """The root is always among them: with no page to write, Sphinx would not ask for the matrices'."""
-    stamps = {listing.name: listing.built.stamp for listing in LISTINGS[env]}
-    stale = (
-        docname
-        for docname, used in uses(env).items()
-        if used.everything or used.problems or not used.stamps.items() <= stamps.items()
-    )
-    return sorted({app.config.root_doc, *stale} & env.found_docs)
+def _add_own_files(stage: Path) -> None:
+    """Comes before any page is written, since each links the style and the script by their checksum."""
+    (stage / "_static").mkdir(exist_ok=True)
+    style = str(plots.stylesheet()).encode() + (_STATIC / "trysquare.css").read_bytes()
+    (stage / "_static/trysquare.css").write_bytes(style)
+    (stage / "_static/trysquare.js").write_bytes((_STATIC / "trysquare.js").read_bytes())
+    (stage / ".nojekyll").touch()  # Otherwise GitHub Pages drops the folders whose names start with _.
 
 
 def _add_navigation(
@@ -102,23 +104,34 @@ def _add_navigation(
 
 
 def _write(app: Sphinx) -> Iterable[tuple[str, dict[str, Any], str]]:
-    builder, out, listings = app.builder, Path(app.outdir), LISTINGS[app.env]
+    builder, out, listings = app.builder, _STAGES[app].out, LISTINGS[app.env]
     assert isinstance(builder, StandaloneHTMLBuilder)
     write_matrices(listings, out / MATRICES, _cache(app), frame.Frame.of(builder, _cache(app) / "frame.html"))
-    with rewriting(out) as output:
-        output.write(".nojekyll", "")  # Otherwise GitHub Pages drops the folders whose names start with _.
-        for docname in app.env.found_docs:  # Sphinx leaves the page of a source that is gone.
-            output.claim(f"{docname}{builder.out_suffix}")
     return ()
 
 
 def _finish(app: Sphinx, error: Exception | None) -> None:
-    if error or not isinstance(app.builder, StandaloneHTMLBuilder):
-        return
-    search.extend_index(app.builder, LISTINGS[app.env])
+    try:
+        if error or not isinstance(app.builder, StandaloneHTMLBuilder):
+            return
+        search.extend_index(app.builder, LISTINGS[app.env])
+        _STAGES[app].deliver()
+    finally:
+        _STAGES[app].strike(app)
+    _needs(app).remember(Path(app.doctreedir))
     for problem in problems(app):
         _LOGGER.error("%s", problem)
         app.statuscode = 1
+
+
+def _needs(app: Sphinx) -> Needs:
+    config = app.config
+    read = [Path(app.srcdir, name) for names in app.env.dependencies.values() for name in names]
+    named = [*config.html_static_path, *config.html_extra_path, *config.templates_path]
+    copied = [Path(app.confdir, name) for name in (*named, config.html_logo, config.html_favicon) if name]
+    # The folder's own files are watched anyway, and naming them would cost each new one a second build.
+    outside = {str(path) for path in (*read, *copied) if not path.resolve().is_relative_to(app.srcdir)}
+    return Needs(sorted(outside), any(each.built.awaits is not None for each in LISTINGS[app.env]))
 
 
 def _archive(app: Sphinx) -> Path:

@@ -1,7 +1,6 @@
 """The directives and roles with which a user's own pages show live results."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import ClassVar
 from weakref import WeakKeyDictionary
 
@@ -9,6 +8,7 @@ from docutils import nodes
 from docutils.parsers.rst import directives
 from markupsafe import Markup
 from sphinx.environment import BuildEnvironment
+from sphinx.transforms import SphinxTransform
 from sphinx.util.docutils import SphinxDirective, SphinxRole
 
 from trysquare.errors import Refusal, suggest
@@ -16,26 +16,14 @@ from trysquare.report import figures
 from trysquare.report.model import Gap, Report
 from trysquare.report.tables import tables
 from trysquare.site.catalogue import MATRICES, Listing
+from trysquare.site.mistakes import Mistakes
 from trysquare.site.templating import render
 from trysquare.site.view import View
 from trysquare.text import printable
 
 LISTINGS: WeakKeyDictionary[BuildEnvironment, list[Listing]] = WeakKeyDictionary()
 """The matrices of the build under way. Sphinx pickles its environment, so they are kept beside it."""
-
-
-@dataclass
-class Uses:
-    """What a page took from the archive. One that lists it all, or has a problem, is read in every build."""
-
-    stamps: dict[str, str] = field(default_factory=dict)
-    everything: bool = False
-    problems: list[str] = field(default_factory=list)
-
-
-def uses(env: BuildEnvironment) -> dict[str, Uses]:
-    found: dict[str, Uses] = vars(env).setdefault("trysquare_uses", {})
-    return found
+MISTAKES: WeakKeyDictionary[BuildEnvironment, Mistakes] = WeakKeyDictionary()
 
 
 def root_from(docname: str) -> str:
@@ -46,7 +34,6 @@ class Results(SphinxDirective):
     """Every matrix, and the table of all verdicts."""
 
     def run(self) -> list[nodes.Node]:
-        _used(self.env).everything = True
         scenarios: dict[str, list[Listing]] = {}
         for listing in LISTINGS[self.env]:
             scenarios.setdefault(listing.scenario, []).append(listing)
@@ -68,7 +55,7 @@ class Embed(SphinxDirective):
         try:
             return [nodes.raw("", self._html(), format="html")]
         except Refusal as error:
-            return [nodes.paragraph("", "", _failed(self.env, self.lineno, error))]
+            return [nodes.paragraph("", "", _failed(self, error))]
 
     def _html(self) -> Markup:
         view, report, base = _open(self.env, self.arguments[0])
@@ -103,7 +90,7 @@ class Quote(SphinxRole):
         try:
             return [self._link()], []
         except Refusal as error:
-            return [_failed(self.env, self.lineno, error)], []
+            return [_failed(self, error, f"{{{self.name}}}`{self.text}`")], []
 
     def _link(self) -> nodes.Node:
         name, _, wanted = " ".join(self.text.split()).partition(": ")
@@ -125,6 +112,15 @@ class Quote(SphinxRole):
         return nodes.reference("", text, refuri=f"{base}index.html#gaps", reftitle=title, internal=True)
 
 
+class Proofread(SphinxTransform):
+    """Looks at each page as it was parsed, before quotes are curled in it and in its warnings."""
+
+    default_priority = 100
+
+    def apply(self, **_: object) -> None:
+        MISTAKES[self.env].inspect(self.document)
+
+
 def _quoted(gap: Gap) -> str:
     estimate, unit = gap.estimate, gap.measure.unit
     value = (
@@ -144,18 +140,14 @@ def _open(env: BuildEnvironment, name: str) -> tuple[View, Report, str]:
             f'"{name}" has several matrices. Name one of: {", ".join(each.name for each in found)}.'
         )
     listing = found[0]
-    _used(env).stamps[listing.name] = listing.built.stamp
     listing.read()
     if listing.view is None or listing.view.report is None:
         raise Refusal(f"{listing.name} has no verdict to quote. {listing.summary.finding}")
     return listing.view, listing.view.report, f"{root_from(env.docname)}{MATRICES}/{listing.folder}/"
 
 
-def _used(env: BuildEnvironment) -> Uses:
-    return uses(env).setdefault(env.docname, Uses())
-
-
-def _failed(env: BuildEnvironment, line: int, error: Refusal) -> nodes.Node:
+def _failed(source: SphinxDirective | SphinxRole, error: Refusal, markup: str = "") -> nodes.Node:
     """The page shows the problem in place of the figure."""
-    _used(env).problems.append(printable(f"{env.doc2path(env.docname, base=False)}:{line}: {error}"))
+    file, line = source.get_source_info()
+    MISTAKES[source.env].add(str(file), line or 0, str(error), markup)
     return nodes.strong("", printable(f"[{error}]"), classes=["ts-misquoted"])

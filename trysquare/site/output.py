@@ -49,16 +49,23 @@ def rewriting(folder: Path) -> Iterator[Output]:
     with (folder / LISTING).open("a", encoding="utf-8", buffering=1) as journal:
         output = Output(folder, journal)
         yield output
-    for name in before - output.names:
-        (folder / name).unlink(missing_ok=True)
-        for parent in Path(name).parents[:-1]:
-            with suppress(OSError):
-                (folder / parent).rmdir()
+    _delete(folder, before - output.names)
     (folder / LISTING).write_bytes(encode("".join(f"{name}\n" for name in sorted(output.names))))
     if not output.names:
         (folder / LISTING).unlink()
         with suppress(OSError):
             folder.rmdir()
+
+
+def mirror(source: Path, folder: Path) -> None:
+    """Makes a folder hold the source's files in place of those written before."""
+    files = {path.relative_to(source).as_posix(): path for path in source.rglob("*") if path.is_file()}
+    # First, since a new name may be an old one in another case, or a folder where a file was.
+    _delete(folder, listed(folder) - files.keys())
+    (folder / LISTING).write_bytes(encode("".join(f"{name}\n" for name in listed(folder) & files.keys())))
+    with rewriting(folder) as output:
+        for name, path in files.items():
+            output.copy(name, path)
 
 
 def empty(folder: Path) -> None:
@@ -78,3 +85,11 @@ def listed(folder: Path) -> set[str]:
 def is_whole(folder: Path) -> bool:
     """Whether a flat folder still holds all that was written in it."""
     return bool(names := listed(folder)) and names <= set(os.listdir(folder))
+
+
+def _delete(folder: Path, names: set[str]) -> None:
+    for name in names:
+        (folder / name).unlink(missing_ok=True)
+        for parent in Path(name).parents[:-1]:
+            with suppress(OSError):
+                (folder / parent).rmdir()

@@ -29,9 +29,5 @@ def extend_index(builder: StandaloneHTMLBuilder, listings: Iterable[Listing]) ->
         add(f"{folder}/index.html", f"{summary.title} ({listing.name})", summary.words)
         for run in summary.runs:
             add(f"{folder}/{run_page(run)}", f"Run {run}", "")
-    # Sphinx keeps the words of pages that are gone, and the site would then depend on earlier builds.
-    for words in (indexer._mapping, indexer._title_mapping):
-        for word in [word for word, pages in words.items() if not pages]:
-            del words[word]
     with Path(builder.outdir, builder.searchindex_filename).open("w", encoding="utf-8") as file:
         indexer.dump(file, builder.indexer_format)
