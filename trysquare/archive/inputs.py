@@ -8,6 +8,7 @@ from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import ArmRecord, Design, Row, Scorer
 from trysquare.archive.store import Store
 from trysquare.masking import Secrets
+from trysquare.masking.secrets import masked_as_before
 from trysquare.scenario.arm import Arm
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.validators import Task, Validator
@@ -65,7 +66,7 @@ def keep_design(store: Store, scenario: Scenario, secrets: Secrets) -> None:
         files[layout.SCENARIO] = read_text(scenario.path).encode()
     if matrix.design and matrix.design != design:
         store.unpublish()
-    store.write({name: data and secrets.mask(data) for name, data in files.items()})
+    store.write({name: data and _masked(store, name, data, secrets) for name, data in files.items()})
 
 
 def changed_judges(matrix: Matrix, scenario: Scenario) -> list[str]:
@@ -95,8 +96,9 @@ def keep_validators(store: Store, scenario: Scenario, secrets: Secrets, modes: I
         files = {name: blob.data for name, blob in validator.files.items()}
         if validator.rubric:
             files["rubric.md"] = validator.rubric.encode()
-        masked = {name: secrets.mask(data) for name, data in files.items()}
-        store.replace_folder(f"{layout.VALIDATORS}/{validator.name}", masked)
+        folder = f"{layout.VALIDATORS}/{validator.name}"
+        masked = {name: _masked(store, f"{folder}/{name}", data, secrets) for name, data in files.items()}
+        store.replace_folder(folder, masked)
 
 
 def keep_arm(store: Store, arm: Arm, secrets: Secrets) -> None:
@@ -108,8 +110,16 @@ def keep_arm(store: Store, arm: Arm, secrets: Secrets) -> None:
         files=sorted(arm.files),
         executable=sorted(name for name, blob in arm.files.items() if blob.executable),
     )
-    files = {name: secrets.mask(blob.data) for name, blob in arm.files.items()}
-    store.replace_folder(store.matrix.arm_folder(arm.cell, arm.task), files | {"arm.json": to_json(record)})
+    folder = store.matrix.arm_folder(arm.cell, arm.task)
+    files = {name: _masked(store, f"{folder}/{name}", blob.data, secrets) for name, blob in arm.files.items()}
+    store.replace_folder(folder, files | {"arm.json": to_json(record)})
+
+
+def _masked(store: Store, name: str, data: bytes, secrets: Secrets) -> bytes:
+    """Masked as the matrix, or the one that it extends, already has it: a teammate knows other secrets."""
+    matrices = [store.path, *(store.path.parent / carry.source for carry in reversed(store.ledger.carried))]
+    archived = next((matrix / name for matrix in matrices if (matrix / name).is_file()), None)
+    return masked_as_before(archived.read_bytes() if archived else b"", data, secrets)
 
 
 def changes(matrix: Matrix, arm: Arm) -> list[str]:

@@ -11,6 +11,7 @@ from trysquare.archive.files import read_record
 from trysquare.archive.records import Configuration
 from trysquare.errors import Refusal
 from trysquare.masking import Secrets, fingerprint
+from trysquare.masking.patches import binary_content
 
 
 def leaks(archive: Path, *others: Path) -> Iterator[str]:
@@ -26,6 +27,8 @@ def leaks(archive: Path, *others: Path) -> Iterator[str]:
 
 
 def _content(path: Path) -> bytes:
-    """A session's page holds the session encoded."""
+    """A session's page holds the session encoded, and a patch holds binary files compressed."""
     data = path.read_bytes()
+    if path.suffix == ".patch":
+        return data + binary_content(data)
     return data + embedded_session(data) if path.suffix == ".html" else data

@@ -1,10 +1,13 @@
 """Every figure of a synthesis. Each page and table is rendered from this, never from another rendering."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
+from trysquare.archive import layout
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design, Row
+from trysquare.masking.patches import adds_a_mask
 from trysquare.stats.resample import Statistic
 from trysquare.stats.verdict import Estimate
 
@@ -100,6 +103,13 @@ class Report:
     measures: tuple[Measure, ...]
     """The columns of the gap table. The criterion is the last."""
     gaps: tuple[Gap, ...]
+
+    @cached_property
+    def masked_patches(self) -> list[Row]:
+        """The runs that were scored on other bytes than their agent wrote."""
+        masked = (row for row in self.matrix.rows.values() if row.masked and row.state == "valid")
+        patches = ((row, self.matrix.run_path(row.id) / layout.PATCH) for row in masked)
+        return [row for row, patch in patches if patch.is_file() and adds_a_mask(patch.read_bytes())]
 
     @property
     def title(self) -> str:

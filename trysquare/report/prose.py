@@ -1,5 +1,7 @@
 """The report in sentences. A finding rests on established gaps only."""
 
+from collections import Counter
+
 from trysquare.archive.matrix import Matrix
 from trysquare.report import figures
 from trysquare.report.model import Gap, Report
@@ -7,6 +9,17 @@ from trysquare.text import count
 
 
 def finding(report: Report) -> str:
+    return _effects(report) + _masking(report)
+
+
+def _masking(report: Report) -> str:
+    if not (masked := Counter(row.cell for row in report.masked_patches)):
+        return ""
+    cells = ", ".join(f"{masked[cell]} in {cell}" for cell in report.matrix.cells if cell in masked)
+    return f" Masking changed the patch that was scored in {count(masked.total(), 'run')} ({cells})."
+
+
+def _effects(report: Report) -> str:
     name = report.criterion.name
     if not report.gaps:
         return "One cell was measured, so there is no gap."

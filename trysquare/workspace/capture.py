@@ -5,13 +5,14 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from trysquare import limits
 from trysquare.errors import Refusal
 from trysquare.masking import Secrets
+from trysquare.masking.patches import without_old_content
 from trysquare.workspace.git import git, init_byte_store, nul_joined, nul_split
 from trysquare.workspace.trees import Listing, Tree, scan
 
@@ -50,7 +51,14 @@ class Baseline:
         self._start = git(tree, "write-tree", env=env).decode().strip()
         # Read back with no file times, so that git never takes a file's content on trust.
         git(tree, "read-tree", self._start, env=env)
+        self._guarded: dict[str, bytes] = {}
         self._folders = frozenset(folder for name in self.tracked for folder in _parents(name))
+
+    def guard(self, tree: Path, names: Iterable[str]) -> None:
+        """These files hold a secret from the start, which a diff's context would show. Their changes are binary."""
+        self._guarded = {name: (tree / name).read_bytes() for name in names}
+        with (self._store / "info/attributes").open("a", encoding="ascii") as attributes:
+            attributes.writelines(f"{_as_pattern(name)} -diff\n" for name in self._guarded)
 
     def capture(self, tree: Tree, secrets: Secrets) -> Capture:
         """Secrets are masked in the files themselves, so that the patch still applies."""
@@ -66,8 +74,14 @@ class Baseline:
         changed, removed = sorted((written | new) - ignored), self.tracked - files.keys()
         if sum(files[name][1] for name in changed) > 4 * limits.PATCH:
             raise Refusal(_too_large(max(changed, key=lambda name: files[name][1])))
-        masked = [_mask(tree.path / name, secrets) for name in changed if stat.S_ISREG(files[name][0])]
+        masked = [
+            _mask(tree.path / name, secrets, self._guarded.get(name))
+            for name in changed
+            if stat.S_ISREG(files[name][0])
+        ]
         patch = self._diff(tree.path, changed, removed) if changed or removed else b""
+        if self._guarded:
+            patch = without_old_content(patch)
         if len(patch) > limits.PATCH:
             raise Refusal(_too_large(max(changed or removed, key=lambda name: files.get(name, (0, 0))[1])))
         return Capture(patch, frozenset(ignored), any(masked))
@@ -149,12 +163,18 @@ def _parents(name: str) -> list[str]:
     return [name[: index + 1] for index, character in enumerate(name) if character == "/"]
 
 
-def _mask(path: Path, secrets: Secrets) -> bool:
+def _as_pattern(name: str) -> str:
+    """Matches this path alone in an attributes file, whatever bytes it is made of."""
+    literal = re.sub(rb"([][*?\\])", rb"\\\1", os.fsencode(f"/{name}"))
+    return '"' + "".join(f"\\{byte:03o}" for byte in literal) + '"'
+
+
+def _mask(path: Path, secrets: Secrets, at_start: bytes | None) -> bool:
     mode = path.stat().st_mode
     if not mode & 0o400:
         path.chmod(mode | 0o400)
     data = path.read_bytes() if secrets.values else b""
-    if (masked := secrets.mask(data)) == data:
+    if data == at_start or (masked := secrets.mask(data)) == data:
         return False
     path.unlink()  # It may be a hard link to a file of the operator's.
     path.write_bytes(masked)

@@ -4,9 +4,11 @@ import os
 import re
 import shutil
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache, reduce
+from operator import or_
 from pathlib import Path
 
 from trysquare.errors import Refusal
@@ -44,6 +46,8 @@ class StartingPoint:
     def __init__(self, recipe: Recipe, stock: Stock, home: Path, run_setup: RunSetup, known: Secrets) -> None:
         self.recipe, self._stock, self._run_setup = recipe, stock, run_setup
         self.files = files_of(recipe.checkout)
+        # From the etalon alone: what one cell is given must not make a secret public for that cell only.
+        self.public = _in_etalon(known, recipe.checkout)
         self._set_up_paths: frozenset[str] = frozenset()
         self._store = home / "apply"
         init_byte_store(self._store, like=recipe.commit)
@@ -51,7 +55,8 @@ class StartingPoint:
             self._furnish(tree.path)
             always = {*self.files, *recipe.injected, *recipe.given}
             self._baseline = Baseline(home, tree, always, recipe.checkout / ".git/objects", recipe.commit)
-            self.public = _found(known, [tree.path / name for name in self._baseline.tracked])
+            furnished = self._baseline.tracked if recipe.setup else {*recipe.injected, *recipe.given}
+            self._baseline.guard(tree.path, _holding(known - self.public, tree.path, furnished))
             if recipe.sets_up_each_tree:
                 self._set_up_paths = self._baseline.capture(tree, Secrets()).ignored
 
@@ -171,10 +176,14 @@ def _within(tree: Path, name: str) -> Path:
     return tree / name
 
 
-def _found(known: Secrets, paths: list[Path]) -> Secrets:
-    """A value that the starting point already holds is no secret, and masking it would break patches."""
-    found = Secrets()
-    for path in paths if known.values else ():
-        if not path.is_symlink():
-            found |= known.found_in(path.read_bytes())
-    return found
+@lru_cache(maxsize=64)
+def _in_etalon(known: Secrets, checkout: Path) -> Secrets:
+    """A value that the repository already holds is no secret, and masking it would break patches."""
+    return reduce(or_, _holding(known, checkout, files_of(checkout)).values(), Secrets())
+
+
+def _holding(known: Secrets, tree: Path, names: Iterable[str]) -> dict[str, Secrets]:
+    """The files that hold secrets, each with those that it holds."""
+    paths = {name: tree / name for name in names if known.values}
+    files = ((name, path) for name, path in paths.items() if path.is_file() and not path.is_symlink())
+    return {name: found for name, path in files if (found := known.found_in(path.read_bytes())).values}

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -44,11 +44,15 @@ def lend(call: Call, home: Path, invocation: Invocation) -> Invocation:
 def secrets() -> Iterator[str]:
     settings, state = json_object(_operator_home() / "settings.json"), _state()
     yield from secrets_in([json_object(_credentials()), settings.get("env")])
-    yield from secrets_in(_only(state, "primaryApiKey", "mcpServers"))
+    yield from secrets_in({key: state.get(key) for key in ("primaryApiKey", "mcpServers")})
     for variables in (dict(os.environ), settings.get("env")):
         for headers in _only(variables, "ANTHROPIC_CUSTOM_HEADERS").values():
             for name, _, value in (line.partition(":") for line in headers.splitlines()):
                 yield from secrets_in(value.strip(), name)
+
+
+def account() -> Iterable[str]:
+    return _only(_state().get("oauthAccount"), "emailAddress", "accountUuid", "organizationUuid").values()
 
 
 def _operator_home() -> Path:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trysquare.agents.logins import json_object, secrets_in
+from trysquare.agents.logins import account_in, json_object, secrets_in
 from trysquare.errors import Refusal, suggest
 
 BUILT_IN = "openai"
@@ -70,6 +70,10 @@ def secrets() -> Iterator[str]:
             yield from secrets_in(
                 {h: os.environ.get(v) for h, v in table.get("env_http_headers", {}).items()}
             )
+
+
+def account() -> Iterator[str]:
+    return account_in(json_object(_operator_home() / "auth.json"))
 
 
 def _operator_home() -> Path:

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from trysquare.agents.logins import account_in, json_object
 from trysquare.agents.protocol import Call
-from trysquare.masking import looks_secret
+from trysquare.masking import credentials_in, looks_secret
 from trysquare.scenario.arm import SCRIPTED
 
 _TOKEN = re.compile(r'("(?:[^"\\\n]|\\.)*")(\s*:)?|([{}])')
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
-_NOT_SECRET = {"type", "accountId", "enterpriseUrl", "projectId", "email"}
+_CREDENTIAL_FIELDS = ("key", "access", "refresh")
 # A built-in provider's variables start with its name, except for these.
 _PREFIXES = {
     "amazon": ("AWS",),
@@ -92,13 +93,15 @@ def provider_variables(call: Call) -> list[str]:
 
 def secrets() -> Iterator[str]:
     for file, keys, value in _entries():
-        if keys[-1] not in _NOT_SECRET if file == "auth.json" else looks_secret(keys[-1]):
-            yield from (os.environ.get(name, "") for name in _VARIABLE.findall(value))
-            if not value.startswith("!") and not _VARIABLE.fullmatch(value.removesuffix("}")):
-                yield from (value, value.removeprefix("Bearer ").replace("$$", "$"))
-        yield from re.findall(r"://[^/:@]*:([^/@]+)@", value) + re.findall(
-            r"[?&]\w*(?:key|token)=([^&]+)", value
-        )
+        name = "API_KEY" if file == "auth.json" and keys[-1] in _CREDENTIAL_FIELDS else keys[-1]
+        texts = [os.environ.get(each, "") for each in _VARIABLE.findall(value) if looks_secret(name)]
+        is_literal = not value.startswith("!") and not _VARIABLE.fullmatch(value.removesuffix("}"))
+        for text in [*texts, *((value, value.replace("$$", "$")) if is_literal else ())]:
+            yield from credentials_in(name, text)
+
+
+def account() -> Iterator[str]:
+    return account_in(json_object(operator_home() / "auth.json"))
 
 
 def _entries() -> Iterator[tuple[str, list[str], str]]:
