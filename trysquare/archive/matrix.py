@@ -1,5 +1,6 @@
 """A matrix as it stands on disk. Reading it writes nothing and needs no lock."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -150,6 +151,14 @@ class Matrix:
 
     def run_path(self, run: str) -> Path:
         return self._cell_folder(self.ledger.runs[run]) / run
+
+    def label(self, run: str) -> str:
+        """A run's name for a blind scorer. Its id would not do: every matrix of a scenario has the same ids.
+
+        Sessions are named at random, so a run that is measured again has another label.
+        """
+        sessions = sorted(path.name for path in (self.run_path(run) / layout.SESSIONS).glob("*.jsonl"))
+        return hashlib.sha256(f"label/{run}/{sessions}".encode()).hexdigest()[:12]
 
     def configuration(self, run: str) -> Configuration:
         path = self.run_path(run) / layout.CONFIGURATION

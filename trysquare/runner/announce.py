@@ -37,11 +37,11 @@ def announce(plan: Plan) -> Iterator[str]:
     if rescored := len(plan.to_score) + len(plan.to_finish) - runs:
         yield f"{count(rescored, 'result')} to score, with no new run of the agent"
     prompts = [(arm.task, arm.files[PROMPT].digest) for arm in scenario.arms]
-    for judge in scenario.of_mode("judge"):
-        if varying_pieces(judge.pieces, prompts):
-            yield f"! {judge.name} is only partially blind: prompt varies between cells, and shows the treatment"
+    for scorer in scenario.of_mode("judge", "form"):
+        if varying_pieces(scorer.pieces, prompts):
+            yield f"! {scorer.name} is only partially blind: prompt varies between cells, and shows the treatment"
         else:
-            yield f"{judge.name}: blind over {count(len(scenario.cells), 'cell')} (pieces: {', '.join(judge.pieces)})"
+            yield f"{scorer.name}: blind over {count(len(scenario.cells), 'cell')} (pieces: {', '.join(scorer.pieces)})"
     yield from _notes(plan)
     yield from _departures(plan)
 

@@ -135,8 +135,11 @@ def _one_pass(plan: Plan, store: Store, crew: Crew, measurer: Measurer, runs: Se
 
 
 def _line(row: Row, blind: bool) -> str:
-    """With no score: watching them come in invites stopping when they look right."""
-    name = row.id if blind else f"{row.id} {row.arm} #{row.repetition}"
+    """With no score: watching them come in invites stopping when they look right.
+
+    A blind run is not named at all, since its place in the order tells its cell.
+    """
+    name = "a run" if blind else f"{row.id} {row.arm} #{row.repetition}"
     ended = f" ({row.ended})" if row.ended in ("timeout", "length") else ""
     detail = f": {row.detail}" if row.detail else ""
     return f"{name}: {row.state}{ended}, {row.duration:.0f} s, {spend(row.usage)}{detail}"

@@ -16,7 +16,8 @@ from trysquare.report.gate import withheld
 from trysquare.report.notices import notices
 from trysquare.report.publish import published_files, synthesis_name
 from trysquare.scenario.load import Scenario
-from trysquare.scoring.form import ingest, rubric_problem, write_form
+from trysquare.scoring.form import ingest, rubric_problem
+from trysquare.scoring.form_offer import UnreadableForm, write_form
 from trysquare.text import count, slug
 
 
@@ -45,11 +46,11 @@ def fill_form(scenario: Scenario, path: Path, answers: Path | None) -> None:
             filled, left = ingest(store, scenario, answers)
             say(f"Ingested {count(filled, 'answer')}.")
         inputs.keep_validators(store, scenario, known_secrets(), ["form"])
-        _offer_form(store, scenario)
+        _offer_form(store, scenario, needed=not answers)
         if answers and store.matrix.complete:
             conclude(store, scenario)
         if left:
-            raise Refusal("\n".join(["A form never overwrites a value.", *left]))
+            raise Refusal("\n".join(["These answers were not taken:", *left]))
 
 
 def conclude(store: Store, scenario: Scenario, reference: str | None = None, quiet: bool = False) -> None:
@@ -80,10 +81,18 @@ def conclude(store: Store, scenario: Scenario, reference: str | None = None, qui
         say(f"\n{markdown.layout(table, str)}\n\n{prose.finding(shown)}{warnings}\nsynthesis: {path}")
 
 
-def _offer_form(store: Store, scenario: Scenario) -> None:
+def _offer_form(store: Store, scenario: Scenario, needed: bool = False) -> None:
+    """Unless a form is what was asked for, one that a person is still editing stops no other work."""
     if problem := rubric_problem(store.matrix, scenario):
         raise Refusal(problem)
-    write_form(store, scenario)
+    try:
+        warnings = write_form(store, scenario)
+    except UnreadableForm as refusal:
+        if needed:
+            raise
+        warnings = [str(refusal)]
+    for warning in warnings:
+        say(f"! {warning}")
     say(f"form: {store.path / layout.FORM}")
 
 

@@ -1,12 +1,10 @@
-"""The form that a person fills, shuffled and with no cell named."""
+"""Taking a person's answers from a filled form."""
 
 import hashlib
 import json
+import re
 from pathlib import Path
 from typing import Any
-
-import tomli_w
-from pydantic import ConfigDict
 
 from trysquare.archive import layout
 from trysquare.archive.files import to_json
@@ -17,94 +15,78 @@ from trysquare.archive.store import Store
 from trysquare.errors import Refusal, suggest
 from trysquare.report.build import kind_of_value
 from trysquare.scenario.load import Scenario
-from trysquare.scenario.tables import Table, read_table
 from trysquare.scoring.answer import Answer
-from trysquare.scoring.evidence import evidence_of
+from trysquare.scoring.form_file import Entry, read_form
 from trysquare.scoring.rows import scored
-from trysquare.text import printable
 
-_PIECES = {"prompt": layout.PROMPT, "response": layout.RESPONSE, "diff": layout.PATCH}
-_POINTERS = (*_PIECES, "seal")
-
-
-class _FormFile(Table):
-    model_config = ConfigDict(extra="ignore")
-    run: dict[str, dict[str, Any]]
+_LIKE_A_BOOLEAN = re.compile(r"\s*(true|false|yes|no)?\s*", re.IGNORECASE)
+_LIKE_A_NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*(e[-+]?\d+|\s*%|\s*/\s*\d+)?\s*", re.IGNORECASE)
 
 
-def write_form(store: Store, scenario: Scenario) -> None:
-    """Writes `form.toml` and the copies it points at. Answers already given, ingested or not, are kept."""
-    matrix, forms = store.matrix, scenario.of_mode("form")
-    metrics = [metric for form in forms for metric in form.metrics]
-    path = matrix.path / layout.FORM
-    earlier = read_table(path, _FormFile).run if path.exists() else {}
-    rubric = [line for form in forms for line in form.rubric.strip().splitlines()]
-    lines = [
-        f"# {printable(line)}".rstrip() for line in ["Score each run, then: trysquare form --ingest", *rubric]
-    ]
-    copies: dict[str, bytes] = {}
-    results = [row for row in matrix.rows.values() if row.is_result]
-    for row in sorted(results, key=lambda row: hashlib.sha256(f"form/{row.id}".encode()).digest()):
-        evidence = evidence_of(matrix, row.id)
-        shown = {piece: f"{row.id}/{_PIECES[piece]}" for form in forms for piece in form.pieces}
-        copies |= {name: getattr(evidence, piece) for piece, name in shown.items()}
-        table: dict[str, Any] = {piece: f"{layout.FORM_COPIES}/{name}" for piece, name in shown.items()}
-        table["seal"] = _seal(matrix, row)
-        typed = earlier.get(row.id, {})
-        if typed.get("seal", table["seal"]) == table["seal"]:
-            table |= {key: value for key, value in typed.items() if key not in _POINTERS}
-        table |= {name: row.metrics[name] for name in metrics if name in row.metrics}
-        lines += ["", f"[run.{row.id}]", tomli_w.dumps(table).strip()]
-        lines += [_blank(name) for name in metrics if name not in table]
-    store.replace_folder(layout.FORM_COPIES, copies)
-    store.write({layout.FORM: ("\n".join(lines) + "\n").encode() if results else None})
+class Labels:
+    """A matrix's results by the names that a scorer sees, in the order of those names, which is a shuffle."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        self._matrix = matrix
+        results = (row for row in matrix.rows.values() if row.is_result)
+        self.rows = dict(sorted((matrix.label(row.id), row) for row in results))
+
+    def find(self, name: str, entry: Entry) -> str | None:
+        """The label of the result that a form's entry is about, if it still stands."""
+        if name in self.rows:
+            return name
+        row = self._matrix.rows.get(name)
+        if row and row.is_result and entry.seal in (None, _seal(self._matrix, row)):
+            return self._matrix.label(name)
+        return None
+
+
+def metrics_of(scenario: Scenario) -> list[str]:
+    return [metric for form in scenario.of_mode("form") for metric in form.metrics]
 
 
 def ingest(store: Store, scenario: Scenario, path: Path) -> tuple[int, list[str]]:
-    """Fills the form's metrics. Gives how many it filled, and the values that it would not overwrite."""
-    matrix, forms = store.matrix, scenario.of_mode("form")
-    metrics = [metric for form in forms for metric in form.metrics]
+    """Fills the form's metrics. Gives how many it filled, and why it left each answer that it left."""
+    matrix, metrics = store.matrix, metrics_of(scenario)
+    labels, filled, left = Labels(matrix), dict[str, dict[str, Any]](), []
     kinds = {
-        m: kind_of_value(row.metrics[m]) for row in matrix.rows.values() for m in metrics if m in row.metrics
+        name: kind_of_value(value)
+        for row in matrix.rows.values()
+        for name, value in _settled(row, metrics).items()
+        if name in metrics and value is not None
     }
-    filled: dict[str, dict[str, Any]] = {}
-    left = []
-    for run, table in read_table(path, _FormFile).run.items():
-        row = matrix.rows.get(run)
-        if row is None or not row.is_result:
-            raise Refusal(f"{path}: run.{run}: {matrix.name} has no such result. Nothing was ingested.")
-        if table.get("seal", _seal(matrix, row)) != _seal(matrix, row):
+    for run, entry in read_form(path, metrics).entries.items():
+        if not (label := labels.find(run, entry)):
+            if entry.answers or entry.unclear:
+                left.append(
+                    f"{path}: run.{run}: {matrix.name} has no such result. "
+                    "It was measured again since this form was made, or is another matrix's."
+                )
+            continue
+        row = labels.rows[label]
+        settled = _settled(row, metrics)
+        if unclear := [name for name in entry.unclear if name not in settled]:
             raise Refusal(
-                f"{path}: run.{run}: it was measured again since this form was made. Score the new form."
+                f"{path}: run.{run}.{unclear[0]}: expected one value (true, false, a number, or text in "
+                f"quotes), got {entry.unclear[unclear[0]]}. Nothing was ingested."
             )
-        typed = {name: value for name, value in table.items() if name in metrics or name not in _POINTERS}
-        for name, value in typed.items():
+        for name, value in entry.answers.items():
             place = f"{path}: run.{run}.{name}"
-            if name in row.metrics or name in row.unjudged:
-                if json.dumps(row.metrics.get(name)) != json.dumps(value, default=str):
-                    left.append(
-                        f"{place}: already has the value {json.dumps(row.metrics.get(name))}, which stays."
-                    )
+            if name in settled:
+                if (stays := json.dumps(settled[name])) != json.dumps(value, default=str):
+                    left.append(f"{place}: already has the value {stays}, and a form never overwrites one.")
             elif name not in metrics:
                 raise Refusal(
-                    f"{place}: not a metric of the form. {suggest(name, metrics)} Nothing was ingested."
+                    f"{place}: not a metric of the form. {suggest(name, metrics)} "
+                    "Start a note with #. Nothing was ingested."
                 )
             else:
                 _check_kind(place, name, value, kinds, scenario)
-                filled.setdefault(run, {})[name] = value
+                filled.setdefault(row.id, {})[name] = value
     if filled and (problem := rubric_problem(matrix, scenario)):
         raise Refusal(f"{problem} Nothing was ingested.")
     for run, values in filled.items():
-        known = matrix.rows[run].metrics | values
-        answers = {
-            form.name: Answer({m: known[m] for m in form.metrics if m in known})
-            for form in forms
-            if values.keys() & form.metrics
-        }
-        files = {
-            f"{layout.VALIDATION}/{name}.json": to_json(answer.as_json()) for name, answer in answers.items()
-        }
-        store.record(scored(matrix.rows[run], scenario, answers), files)
+        _record(store, scenario, matrix.rows[run], values)
     store.flush()
     return sum(map(len, filled.values())), left
 
@@ -122,27 +104,50 @@ def rubric_problem(matrix: Matrix, scenario: Scenario) -> str | None:
     return None
 
 
-def _blank(metric: str) -> str:
-    """A line to uncomment and complete, with the key quoted as TOML needs it."""
-    return "# " + tomli_w.dumps({metric: True}).removesuffix(" true\n")
+def _settled(row: Row, metrics: list[str]) -> dict[str, Any]:
+    """The values that no form may replace. Format 1 took "7" as text, and such an answer can be given again."""
+    return dict.fromkeys(row.unjudged) | {
+        name: value for name, value in row.metrics.items() if not (name in metrics and _meant_as(value))
+    }
+
+
+def _meant_as(value: object) -> str | None:
+    """The kind of value that a text spells, if its quotes are a slip."""
+    if not isinstance(value, str):
+        return None
+    if _LIKE_A_BOOLEAN.fullmatch(value):
+        return "a boolean"
+    return "a number" if _LIKE_A_NUMBER.fullmatch(value) else None
 
 
 def _check_kind(place: str, name: str, value: object, kinds: dict[str, str], scenario: Scenario) -> None:
     """An ingested answer is final, so one that no verdict could use is refused now."""
     kind = kind_of_value(value)
-    allowed = ["a boolean", "a number", *(["a diagnostic"] if isinstance(value, str) else [])]
-    if isinstance(value, str) and value.strip().lower() in ("", "true", "false", "yes", "no"):
-        allowed = ["a boolean"]
-    if name == scenario.verdict.criterion:
-        allowed = ["a boolean", "a number"]
     if name in scenario.verdict.validity:
         allowed = ["a boolean"]
+    elif meant := _meant_as(value):
+        allowed = [meant]
+    elif isinstance(value, str) and name != scenario.verdict.criterion:
+        allowed = ["a diagnostic"]
+    else:
+        allowed = ["a boolean", "a number"]
     if kind not in allowed or kinds.setdefault(name, kind) != kind:
         wanted = " or ".join(allowed) if kind not in allowed else f"{kinds[name]}, like the other answers"
         raise Refusal(f"{place}: expected {wanted}, with no quotes, got {value!r}. Nothing was ingested.")
 
 
+def _record(store: Store, scenario: Scenario, row: Row, values: dict[str, Any]) -> None:
+    known = row.metrics | values
+    answers = {
+        form.name: Answer({m: known[m] for m in form.metrics if m in known})
+        for form in scenario.of_mode("form")
+        if values.keys() & form.metrics
+    }
+    files = {f"{layout.VALIDATION}/{name}.json": to_json(each.as_json()) for name, each in answers.items()}
+    store.record(scored(row, scenario, answers), files)
+
+
 def _seal(matrix: Matrix, row: Row) -> str:
-    """Tells a result from a later one under the same id."""
+    """How a format-1 form told a result from a later one under the same id."""
     sessions = [path.name for path in matrix.sessions(row.id)]
     return hashlib.sha256(f"{row.id}/{sessions}".encode()).hexdigest()[:8]

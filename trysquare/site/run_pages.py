@@ -66,7 +66,7 @@ def page_of(
 ) -> Page:
     """`unrendered` says why, for each session that has no page."""
     run = runs[index]
-    row, folder = run.row, view.matrix.run_path(run.row.id)
+    row, folder = run.row, view.matrix.run_path(view.id_of(run.row))
     pieces: dict[str, Excerpt | None] = {}
     for piece in _shown_pieces(view):
         copy = f"{row.id}.patch" if piece == "diff" else f"{row.id}-{piece}.txt"

@@ -86,9 +86,9 @@ class View:
 
     @cached_property
     def rows(self) -> list[Row]:
-        """In the order they are shown in. Ids are hashes, so their order tells nothing."""
+        """In the order they are shown in. A blind row has its label for an id, and their order tells nothing."""
         if self.blind:
-            return sorted(self.matrix.rows.values(), key=lambda row: row.id)
+            return [self.matrix.rows[run].but(id=label) for label, run in sorted(self._labelled.items())]
         cells, tasks = self._cells, self._tasks
         return sorted(
             self.matrix.rows.values(), key=lambda row: (cells[row.cell], tasks[row.task], row.repetition)
@@ -147,7 +147,7 @@ class View:
         cell_names = re.compile("|".join(map(re.escape, reversed(names))))
         for row in (row for row in self.rows if row.state != "valid"):
             cause = row.detail or "; ".join(row.failures.values()) or "no cause was recorded"
-            cause = cell_names.sub("…", cause).replace(row.id, "…") if self.blind else cause
+            cause = cell_names.sub("…", cause).replace(self.id_of(row), "…") if self.blind else cause
             found.setdefault((STATES[row.state], one_line(cause)), []).append(row)
         return found
 
@@ -164,6 +164,10 @@ class View:
     def runs_page(self) -> str:
         return "runs.html" if self.report else "index.html"
 
+    def id_of(self, row: Row) -> str:
+        """What the archive calls one of `rows`."""
+        return self._labelled[row.id] if self.blind else row.id
+
     def anchor(self, cell: str, task: str | None = None) -> str:
         """By number, since a name can hold anything."""
         return f"cell-{self._cells[cell]}" + ("" if task is None else f"-task-{self._tasks[task]}")
@@ -175,6 +179,10 @@ class View:
         """Where the runs behind a figure are listed."""
         row = self.matrix.rows[entry.runs[0]]
         return f"{self.runs_page}#{self.anchor(row.cell, row.task if table.name == 'tasks' else None)}"
+
+    @cached_property
+    def _labelled(self) -> dict[str, str]:
+        return {self.matrix.label(run): run for run in self.matrix.rows}
 
     @cached_property
     def _cells(self) -> dict[str, int]:

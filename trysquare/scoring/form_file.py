@@ -1,0 +1,132 @@
+"""A form as text: which lines the harness wrote, and which a person typed.
+
+A TOML parser drops comments, and a form offers each answer as one, so the lines are read too.
+"""
+
+import re
+import tomllib
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from pydantic import ConfigDict
+
+from trysquare.archive import layout
+from trysquare.scenario.tables import Table, parse_table
+from trysquare.text import printable, read_text
+
+PIECES = {"prompt": layout.PROMPT, "response": layout.RESPONSE, "diff": layout.PATCH}
+INSTRUCTION = "#| "
+"""Starts each line that the harness writes above the runs."""
+
+_KEY = r"""(?:[\w-]+|"(?:[^"\\]|\\.)*"|'[^']*')"""
+_NOTE = r"\s*(?P<note>#.*)?"
+_HEADING = re.compile(rf"""\s*\[\s*run\s*\.\s*["']?(?P<run>[\w-]+)["']?\s*\]{_NOTE}""")
+_POINTER = re.compile(
+    rf"""\s*(?:prompt|response|diff|seal)\s*=\s*["'](?:form/[\w./-]+|[0-9a-f]{{8}})["']{_NOTE}"""
+)
+_OFFER = re.compile(rf"\s*#\s*(?P<key>{_KEY})\s*=\s*(?P<value>.*?)\s*")
+
+
+class _Tables(Table):
+    model_config = ConfigDict(extra="ignore")
+    run: dict[str, dict[str, Any]]
+
+
+@dataclass
+class Entry:
+    """What stands under one run's heading."""
+
+    answers: dict[str, Any] = field(default_factory=dict)
+    seal: object = None
+    """Format 1 named runs by their ids, and told a result from a later one by this."""
+    typed: list[str] = field(default_factory=list)
+    """A person's own lines, answers and notes alike."""
+    unclear: dict[str, str] = field(default_factory=dict)
+    """For each metric whose offered line was completed with no single value, what it says."""
+
+
+@dataclass(frozen=True)
+class FormFile:
+    preamble: list[str] = field(default_factory=list)
+    entries: dict[str, Entry] = field(default_factory=dict)
+    by_line: bool = True
+    """False if its runs are not each under a `[run.<label>]` heading, so that only their values are known."""
+
+
+def read_form(path: Path, metrics: Collection[str]) -> FormFile:
+    text = read_text(path)
+    entries = {
+        name: Entry(
+            {key: value for key, value in table.items() if key in metrics or key not in (*PIECES, "seal")},
+            table.get("seal"),
+        )
+        for name, table in parse_table(text, path, _Tables).run.items()
+    }
+    preamble, sections = _split(text)
+    if sections.keys() != entries.keys():
+        return FormFile([], entries, by_line=False)
+    for name, lines in sections.items():
+        entries[name].typed = list(_typed(lines))
+        _take_completed_offers(entries[name], metrics)
+    return FormFile(preamble, entries)
+
+
+def spell_entry(label: str, pointers: dict[str, str], entry: Entry, metrics: Collection[str]) -> list[str]:
+    """The typed lines as they are, then the answers that they do not give, then an offer for each of the rest."""
+    given = Entry(tomllib.loads("\n".join(entry.typed)), typed=entry.typed)
+    _take_completed_offers(given, metrics)
+    more = {key: value for key, value in entry.answers.items() if key not in given.answers}
+    blank = [metric for metric in metrics if metric not in entry.answers]
+    return [
+        f"[run.{label}]",
+        *tomli_w.dumps(pointers).splitlines(),
+        *entry.typed,
+        *(tomli_w.dumps({key: value}).strip() for key, value in more.items() if not isinstance(value, dict)),
+        *("# " + tomli_w.dumps({metric: True}).removesuffix(" true\n") for metric in blank),
+    ]
+
+
+def spell_instruction(line: str) -> str:
+    return (INSTRUCTION + printable(line)).rstrip()
+
+
+def _split(text: str) -> tuple[list[str], dict[str, list[str]]]:
+    preamble: list[str] = []
+    sections: dict[str, list[str]] = {}
+    lines = preamble
+    for line in text.split("\n"):
+        if heading := _HEADING.fullmatch(line):
+            lines = sections.setdefault(heading["run"], [])
+            lines += filter(None, [heading["note"]])
+        else:
+            lines.append(line)
+    return [line.strip() for line in preamble if line.strip()], sections
+
+
+def _typed(lines: list[str]) -> Iterator[str]:
+    kept: list[str] = []
+    for line in lines:
+        if pointer := _POINTER.fullmatch(line):
+            kept += filter(None, [pointer["note"]])
+        elif not (offer := _OFFER.fullmatch(line)) or offer["value"]:
+            kept.append(line)
+    if text := "\n".join(kept).strip():
+        yield from text.split("\n")
+
+
+def _take_completed_offers(entry: Entry, metrics: Collection[str]) -> None:
+    """`# neat = true` is an answer, unless a line with no `#` gives one too."""
+    for metric in (each for each in metrics if each not in entry.answers):
+        offers = filter(None, map(_OFFER.fullmatch, entry.typed))
+        spelled = (metric, f"'{metric}'", tomli_w.dumps({metric: True}).removesuffix(" = true\n"))
+        values = list(dict.fromkeys(offer["value"] for offer in offers if offer["key"] in spelled))
+        if len(values) > 1:
+            entry.unclear[metric] = " and ".join(values)
+        elif values:
+            try:
+                entry.answers[metric] = tomllib.loads(f"value = {values[0]}")["value"]
+            except ValueError:
+                entry.unclear[metric] = values[0]
