@@ -53,7 +53,7 @@ def summarise(view: View) -> Summary:
         reference=report.reference if report else "",
         warnings=sum(notice.kind != "simulated" for notice in view.notices),
         verdicts=[_verdict(gap) for gap in report.gaps_on(report.criterion)] if report else [],
-        runs=sorted(matrix.rows),
+        runs=sorted(row.id for row in view.rows),
         words=" ".join(
             [matrix.ledger.scenario, model, finding, matrix.hypothesis, *matrix.cells, *tasks, *design]
         ),
