@@ -141,3 +141,34 @@ def test_a_failed_edit_wrote_nothing_and_an_unknown_tool_cannot_be_judged():
     ).wrote("a")
     with pytest.raises(CannotJudge, match="mystery"):
         ToolCall("mystery", {}).wrote("a")
+
+
+@pytest.mark.parametrize(
+    ("drop", "left"),
+    [
+        ("*.test.js", ["game/sub/b.js"]),
+        ("b.test.js", ["a.test.js", "game/a.test.js", "game/sub/b.js"]),
+        ("sub", ["a.test.js", "game/a.test.js"]),
+        ("game/*.test.js", ["a.test.js", "game/sub/b.js", "game/sub/b.test.js"]),
+    ],
+)
+def test_a_probe_drops_a_bare_name_at_any_depth(tmp_path, drop, left):
+    write(tmp_path, dict.fromkeys(["a.test.js", "game/a.test.js", "game/sub/b.js", "game/sub/b.test.js"], ""))
+    code = "import glob, json; print(json.dumps(sorted(glob.glob('**/*.js', recursive=True))))"
+    assert Assay({"repo": tmp_path}).probe(["python3", "-c", code], drop=drop) == left
+
+
+@pytest.mark.parametrize(
+    ("pattern", "exclude", "text"),
+    [
+        ("game/*.js", None, "A"),
+        ("game/**/*.js", None, "A\nB"),
+        ("game/**", None, "A\nB"),
+        ("*/sub/?.js", None, "B"),
+        ("*.js", "game/*", "B\nC"),
+    ],
+)
+def test_a_star_in_the_sources_pattern_stays_inside_one_folder(tmp_path, pattern, exclude, text):
+    write(tmp_path, files := {"game/a.js": "A", "game/sub/b.js": "B", "top.js": "C"})
+    run = Assay({"etalon": {"tag": "v1", "checkout": tmp_path}, "files": list(files)})
+    assert run.sources_at_etalon(pattern, exclude) == text

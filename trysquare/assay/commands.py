@@ -1,5 +1,6 @@
 """Running the agent's code: its tests, and probes. In a sandboxed matrix it is confined here too."""
 
+import errno
 import json
 import os
 import re
@@ -8,11 +9,14 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from trysquare.assay import runners, summaries
+from trysquare.assay.faults import MachineFault, fault_in, lacks_room
 from trysquare.assay.metric import CannotJudge, Metric, ProbeTimeout
 
 _KEPT_OUTPUT = 4 * 1024 * 1024
@@ -20,15 +24,15 @@ _NO_TESTS = re.compile(
     r"^Ran 0 tests|no tests ran|No test files? found|No tests found|^(?:#|\u2139) tests 0$|^\s*0 passing",
     re.I | re.M,
 )
-_SOME_TESTS = re.compile(r"\b[1-9]\d* (?:passed|failed|passing|failing)\b|^Ran [1-9]|^(?:ok|FAIL)\s", re.M)
+_SOME_TESTS = re.compile(
+    r"^.*\b[1-9]\d* (?:passed|failed|passing|failing)\b.*|^Ran [1-9].*|^(?:ok|FAIL)\s.*", re.M
+)
+_MOCHA_PASSED = re.compile(r"^ *[1-9]\d* passing\b", re.M)
 _NONE_IN_PART = re.compile(r"\[no test files\]|^running 0 tests", re.M)
 _NO_SCRIPT = re.compile(
     r"Missing script|: can't open file|^\S*python[\d.]*: No module named|No rule to make target", re.M
 )
-_SUMMARY = re.compile(
-    r"^.*(?:\b\d+ (?:passed|failed|errors?|passing|failing)\b|^Ran \d+|^OK\b|^FAILED \(|^\S (?:pass|fail) \d).*$",
-    re.M,
-)
+_DISK_CHECK_EVERY = 0.1
 _ADVICE = "If an agent can cause this, catch CannotJudge and return Metric.unjudged(str(error)) or False."
 
 Command = str | Sequence[str]
@@ -44,18 +48,30 @@ def run_tests(
             if status:
                 raise CannotJudge(f"`{_shown(step)}` failed before the tests: {_last_line(out + err)}")
         status, out, err = _run(command, tree, timeout, sandbox)
-        output = re.sub(r"\x1b\[[\d;]*m", "", f"{out}\n{err}")
-        if not _SOME_TESTS.search(output):
-            lost = [word for word in _words(command)[1:] if _is_missing_script(tree, word, output)]
-            if status and (status in (126, 127) or lost or _NO_SCRIPT.search(output)):
-                raise CannotJudge(f"`{_shown(command)}` could not start: {_last_line(output)}")
-            if _NO_TESTS.search(output) or (status == 0 and _NONE_IN_PART.search(output)):
-                raise CannotJudge(f"`{_shown(command)}` collected no test")
+        output = summaries.plain(out, err)
+        found = runners.read_summaries(_words(command), tree, output)
+        if not (_SOME_TESTS.search(output) or any(each.passed or each.failed for each in found)):
+            _refuse_if_none_ran(command, tree, status, output)
+    except MachineFault:
+        raise
     except CannotJudge as error:
         raise CannotJudge(f"{str(error).rstrip('.')}. {_ADVICE}") from None
-    summary = "; ".join(line.strip("= ") for line in _SUMMARY.findall(output)[-2:]) or _last_line(output)
-    # Without the timing, scoring a run again gives the same row.
-    return Metric(status == 0, re.sub(r" in [\d.]+ ?m?s( \([\d:]+\))?| \(\d+m?s\)", "", summary))
+    # Beside a known runner that has no test, another may have run them all.
+    if found and (any(each.failed for each in found) or not _MOCHA_PASSED.search(output)):
+        return runners.judge(status, found, summaries.timeless(_last_line(output)))
+    said = summaries.timeless(
+        "; ".join(map(str.strip, _SOME_TESTS.findall(output)[-2:])) or _last_line(output)
+    )
+    decided = f"no known runner's summary, so the exit status {status} decides"
+    return Metric(status == 0, f"{decided}: {said[-300:]}" if said else decided)
+
+
+def _refuse_if_none_ran(command: Command, tree: Path, status: int, output: str) -> None:
+    lost = [word for word in _words(command)[1:] if _is_missing_script(tree, word, output)]
+    if status and (status in (126, 127) or lost or _NO_SCRIPT.search(output)):
+        raise CannotJudge(f"`{_shown(command)}` could not start: {_last_line(output)}")
+    if _NO_TESTS.search(output) or (status == 0 and _NONE_IN_PART.search(output)):
+        raise CannotJudge(f"`{_shown(command)}` collected no test")
 
 
 def run_probe(
@@ -69,7 +85,7 @@ def run_probe(
 ) -> Any:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         copy = shutil.copytree(tree, Path(folder).resolve() / "repo", symlinks=True)
-        for path in sorted(copy.glob(drop), reverse=True) if drop else ():
+        for path in _to_drop(copy, drop) if drop else ():
             _inside(copy, path.parent)
             shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
         for name, text in write.items():
@@ -86,6 +102,12 @@ def run_probe(
         with suppress(ValueError):
             return json.loads(candidate)
     raise CannotJudge(f"the probe printed no JSON: {_last_line(err or out)}")
+
+
+def _to_drop(tree: Path, pattern: str) -> list[Path]:
+    """Children first. As in `.gitignore`, a pattern with no folder in it matches at any depth."""
+    found = tree.glob(pattern) if "/" in pattern.rstrip("/") else tree.rglob(pattern)
+    return sorted(found, reverse=True)
 
 
 def _inside(tree: Path, path: Path) -> Path:
@@ -112,18 +134,35 @@ def _run(command: Command, tree: Path, timeout: float, sandbox: Sandbox) -> tupl
                 start_new_session=True,
             )
         except OSError as error:
+            if error.errno in (errno.ENOMEM, errno.EAGAIN):
+                raise MachineFault(f"`{argv[0]}` could not start: {error.strerror}") from None
             raise CannotJudge(f"`{argv[0]}` could not start: {error.strerror}") from None
         try:
-            status = process.wait(timeout)
-        except subprocess.TimeoutExpired:
-            raise ProbeTimeout(f"`{_shown(command)}` did not finish in {timeout:g} s") from None
+            status = _wait(process, command, tree, timeout)
         finally:
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
         for file in (out, err):
             file.seek(max(0, file.seek(0, os.SEEK_END) - _KEPT_OUTPUT))
-        return status, out.read().decode(errors="replace"), err.read().decode(errors="replace")
+        stdout, stderr = (file.read().decode(errors="replace") for file in (out, err))
+    if fault := fault_in(status, summaries.plain(stdout, stderr), tree):
+        raise MachineFault(f"`{_shown(command)}` {fault}")
+    return status, stdout, stderr
+
+
+def _wait(process: "subprocess.Popen[bytes]", command: Command, tree: Path, timeout: float) -> int:
+    """It watches the disk meanwhile, which may have room again by the time that the command ends."""
+    deadline = time.monotonic() + timeout
+    while True:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_DISK_CHECK_EVERY)
+        if lacks_room(tree):
+            raise MachineFault(f"the disk was full while `{_shown(command)}` ran")
+        if process.returncode is not None:
+            return process.returncode
+        if time.monotonic() > deadline:
+            raise ProbeTimeout(f"`{_shown(command)}` did not finish in {timeout:g} s")
 
 
 def _is_missing_script(tree: Path, word: str, output: str) -> bool:

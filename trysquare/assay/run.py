@@ -128,12 +128,14 @@ class Assay:
         return tuple(self._part("skills_expanded", expanded))
 
     def tests(self, timeout: float = 300) -> Metric:
-        """Runs `prepare`, then `test_command`: true or false, with the runner's summary as the reason."""
+        """Runs `prepare`, then `test_command`: true if the runner's summary, which is the reason, shows a pass."""
         from trysquare.assay.commands import run_tests
+        from trysquare.assay.faults import reported
 
         def run() -> Metric:
             command, prepare = self._key("test_command"), self.context.get("prepare", ())
-            return run_tests(self.repo, prepare, command, timeout, self.context.get("sandbox"))
+            with reported(self.context.get("fault")):
+                return run_tests(self.repo, prepare, command, timeout, self.context.get("sandbox"))
 
         result = self._part("tests", run)
         return result if isinstance(result, Metric) else Metric(result)
@@ -148,20 +150,17 @@ class Assay:
     ) -> Any:
         """In a copy of the tree: deletes the glob `drop`, writes, appends, runs, and returns the JSON printed."""
         from trysquare.assay.commands import run_probe
+        from trysquare.assay.faults import reported
 
         if "probe" in self._parts:
             return self._parts["probe"]
-        return run_probe(
-            self.repo, command, write or {}, append or {}, drop, timeout, self.context.get("sandbox")
-        )
+        sandbox = self.context.get("sandbox")
+        with reported(self.context.get("fault")):
+            return run_probe(self.repo, command, write or {}, append or {}, drop, timeout, sandbox)
 
     def sources_at_etalon(self, pattern: str, exclude: str | None = None) -> str:
         """The text of the etalon's files that match, in order of their paths, joined by newlines."""
-        from fnmatch import fnmatchcase
-
-        def matches(path: str, glob: str) -> bool:
-            names = (path, path.rpartition("/")[2])
-            return any(fnmatchcase(name, each) for name in names for each in (glob, glob.replace("**/", "")))
+        from trysquare.assay.globs import matches
 
         if "sources_at_etalon" in self._parts:
             return str(self._parts["sources_at_etalon"])
