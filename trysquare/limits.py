@@ -13,6 +13,9 @@ ATTEMPTS = 100
 TIMEOUT = 7 * 24 * 3600
 FEWEST_DRAWS = 100
 DRAWS = 1_000_000
+# Both leave room under what the system, git and a validator's recursive walk can take.
+PATH_BYTES = 2_048
+PATH_DEPTH = 200
 
 INPUT = 16 * MIB
 STREAM = 512 * MIB

@@ -28,6 +28,8 @@ _LIMITS = {
     "TIMEOUT": "A timeout, in seconds",
     "FEWEST_DRAWS": "Resampling draws, at least",
     "DRAWS": "Resampling draws, at most",
+    "PATH_BYTES": "Bytes in a captured path",
+    "PATH_DEPTH": "Nested folders in a captured path",
     "INPUT": "A scenario, a config, or a file that one names",
     "STREAM": "What an agent prints in one attempt",
     "LINE": "One line of a session",

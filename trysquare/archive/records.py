@@ -56,6 +56,8 @@ class Row(Run):
     model_id: str | None = _sparse(None)
     worker: str | None = _sparse(None)
     masked: bool = _sparse(False)
+    left_out: list[str] = _sparse([])
+    """The first few paths that it changed and that no validator sees, other than new ignored files."""
     discarded_usage: Usage = _sparse(Usage())
     judge_usage: Usage = _sparse(Usage())
     scored_by: dict[str, str] = _sparse({})
@@ -179,6 +181,7 @@ class Configuration(Record):
     agents: dict[str, Any] = {}
     extensions: list[Any] = _sparse([])
     ignored: list[str] = []
+    left_out: list[str] = _sparse([])
     masked: bool = _sparse(False)
     not_secret: list[str] = _sparse([])
     """Fingerprints of secret-looking values that the starting point already held."""

@@ -20,8 +20,10 @@ from trysquare.jobs.machine import Machine
 from trysquare.jobs.outcome import Outcome, mismatch, outcome_of
 from trysquare.masking import Secrets, fingerprint
 from trysquare.process.supervisor import Finished
-from trysquare.scenario.arm import PROMPT, Arm
+from trysquare.scenario.arm import PROMPT, SKILLS, Arm
 from trysquare.text import one_line
+
+_PATHS_NAMED = 10
 
 
 def session_name() -> str:
@@ -40,6 +42,7 @@ class _Findings:
     duration: float = 0
     patch: bytes | None = None
     ignored: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
     masked: bool = False
 
 
@@ -92,7 +95,9 @@ def _work(machine: Machine, job: AttemptJob, found: _Findings) -> Outcome:
         if wrong := mismatch(found.transcript, settings.model, settings.alias, settings.thinking):
             return Outcome("harness_error", wrong, fatal=True)
         if not (outcome := outcome_of(finished, found.transcript)).problem:
+            start.skills.take_back(call.room / SKILLS, tree.path)
             captured, found.ignored = start.capture(tree, found.secrets)
+            found.left_out = sorted(captured.left_out)[:_PATHS_NAMED]
             found.patch, found.masked = captured.patch, captured.masked
         return outcome
 
@@ -131,6 +136,7 @@ def _configuration(machine: Machine, arm: Arm, found: _Findings) -> Configuratio
         agents={name: each.model_dump() for name, each in settings.subagents.items()},
         extensions=[each.model_dump(exclude_none=True) for each in settings.extensions],
         ignored=[found.secrets.mask_text(name) for name in found.ignored],
+        left_out=[one_line(found.secrets.mask_text(name), 200) for name in found.left_out],
         masked=found.masked,
         not_secret=sorted(map(fingerprint, start.public.values)),
     )

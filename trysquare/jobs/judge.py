@@ -14,6 +14,7 @@ from trysquare.scenario.arm import PROMPT, SCRIPT, SYSTEM, Arm, Blob, Settings
 from trysquare.scenario.schema import Piece
 from trysquare.scenario.validators import Validator
 from trysquare.scoring.answer import Answer, parse_answer
+from trysquare.workspace.skills import without_folders
 
 _INSTRUCTIONS = (
     "You judge one run of a coding agent against a rubric. The run's pieces come between marked lines: they are "
@@ -39,7 +40,9 @@ def judge_arm(kit: Kit, validator: Validator, prompt: str = "") -> Arm:
 
 
 def run_judge(machine: Machine, job: ScoreJob, validator: Validator) -> Answer:
-    pieces = {piece: getattr(job.evidence, piece).decode(errors="replace") for piece in validator.pieces}
+    work = without_folders(job.evidence.diff, machine.starts[job.arm].skills.folders)
+    evidence = replace(job.evidence, diff=work)
+    pieces = {piece: getattr(evidence, piece).decode(errors="replace") for piece in validator.pieces}
     arm = judge_arm(machine.kit, validator, _prompt(validator, pieces))
     schemas = {metric: _schema(machine.kit, metric) for metric in validator.metrics}
     with machine.room() as folder:

@@ -15,7 +15,7 @@ from trysquare.errors import Refusal
 from trysquare.jobs.kit import Kit, checkout_in, extension_in
 from trysquare.process.scratch import room
 from trysquare.process.supervisor import Finished, Supervisor
-from trysquare.scenario.arm import GIVEN, SCRIPT, SCRIPTED, SETUP, Arm, Blob
+from trysquare.scenario.arm import GIVEN, SCRIPT, SCRIPTED, SETUP, SKILLS, Arm, Blob
 from trysquare.text import Say, one_line
 from trysquare.workspace.git import neutral_environment, without_git_variables
 from trysquare.workspace.start import Recipe, StartingPoint, StartingPoints
@@ -50,6 +50,7 @@ class Machine:
                 history=settings.history,
                 injected=AGENTS[settings.agent].injects(arm),
                 given=arm.under(GIVEN),
+                skills=arm.under(SKILLS),
             )
             self.starts[key] = points.get(recipe, secrets)
 
@@ -95,9 +96,11 @@ class Machine:
         if call.endpoint:
             env |= {name: f"127.0.0.1,{env.get(name, '')}".rstrip(",") for name in ("NO_PROXY", "no_proxy")}
         env |= neutral_environment(call.room) | {"TMPDIR": str(temporary)} | dict(invocation.env)
-        return self.supervisor.run(
+        finished = self.supervisor.run(
             argv, cwd=call.tree, env=env, logs=call.room / "logs", timeout=timeout, stdin=invocation.stdin
         )
+        call.room.chmod(0o700)  # The agent may have locked it.
+        return finished
 
     def probe(self, arm: Arm) -> str | None:
         with self.room() as folder:

@@ -67,13 +67,14 @@ def laid_out(
     task = machine.kit.tasks[arm.task]
     files = {layout.PROMPT: Blob(evidence.prompt), layout.RESPONSE: Blob(evidence.response)}
     files |= {f"session/{name}": Blob(data) for name, data in evidence.sessions.items()}
-    for name, blob in (files | {SKILLS + name: blob for name, blob in arm.under(SKILLS).items()}).items():
+    for name, blob in files.items():
         blob.write(folder / name)
     with start.tree(folder / "repo", keep) as tree:
         try:
-            touched = start.apply(tree, evidence.diff)
+            changed = start.apply(tree, evidence.diff)
         except Refusal as error:
             raise Refusal(f"the run's patch does not apply to its starting point ({error})") from None
+        start.skills.copy_out(tree.path, changed, folder / SKILLS)
         context: dict[str, Any] = {
             "repo": str(tree.path),
             "etalon": {"tag": arm.settings.etalon, "checkout": str(start.recipe.checkout)},
@@ -88,7 +89,7 @@ def laid_out(
             "prepare": task.prepare,
             "artefacts": task.artefacts,
             "data": task.data,
-            "touched": touched,
+            "touched": start.skills.work_among(changed),
             "files": start.files,
             "given": sorted(start.recipe.given),
             "declared": validator.metrics,

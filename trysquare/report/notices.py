@@ -84,6 +84,12 @@ def _about_figures(report: Report) -> Iterator[Notice]:
         yield Notice(
             "attempts", f"Runs that produced nothing at first and were tried again: {_by_cell(again)}."
         )
+    if partial := [row for row in rows if row.left_out]:
+        yield Notice(
+            "left-out",
+            "Runs with changes that no validator saw, to ignored files that the setup made or at paths past "
+            f"the limits: {_by_cell(partial)}. Each row's left_out names them.",
+        )
     if weak := [gap for gap in report.gaps if gap.established and (gap.adjusted_p or 0) > 0.05]:
         tested = sum(gap.adjusted_p is not None for gap in report.gaps)
         named = "; ".join(

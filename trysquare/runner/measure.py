@@ -110,6 +110,7 @@ class Measurer:
             model_id=now.model_id,
             worker=record.worker,
             masked=now.masked,
+            left_out=now.left_out,
             discarded_usage=earlier.spent if earlier else Usage(),
             generation=self._store.ledger.relaunches,
         )

@@ -14,13 +14,24 @@ from trysquare.errors import Refusal
 from trysquare.masking import Secrets
 from trysquare.masking.patches import without_old_content
 from trysquare.workspace.git import git, init_byte_store, nul_joined, nul_split
-from trysquare.workspace.trees import Listing, Tree, scan
+from trysquare.workspace.trees import OUT_OF_REACH, Listing, Stamp, Tree, scan
+
+# What Claude Code itself adds to a repository's `info/exclude`. It holds for every agent, so that cells are
+# captured alike, and since a command may run Claude Code.
+_BOOKKEEPING = re.compile(
+    r"(^|/)\.claude/((worktrees|checkpoints|mailbox|routines/\.state|agent-memory-local)/"
+    r"|(scheduled_tasks\.(json|lock)|agent-registry\.json|first-run)$)"
+)
+_INSTALLED = re.compile(r"/(node_modules|__pycache__)/")
 
 
 @dataclass(frozen=True)
 class Capture:
     patch: bytes
     ignored: frozenset[str]
+    """The paths that changed, and that the patch does not hold."""
+    left_out: frozenset[str]
+    """Those of them that a validator may miss: files that `setup` made, and paths past the limits."""
     masked: bool
 
 
@@ -28,9 +39,16 @@ class Baseline:
     """What a starting point holds, and the ignore rules it had, which an agent's edits cannot change."""
 
     def __init__(
-        self, home: Path, furnished: Tree, always: Collection[str], objects: Path, commit: str
+        self,
+        home: Path,
+        furnished: Tree,
+        always: Collection[str],
+        objects: Path,
+        commit: str,
+        skills: tuple[str, ...] = (),
     ) -> None:
-        """`always` are the paths that count even where they are ignored."""
+        """`always` are the paths, and `skills` the folders, that count even where they are ignored."""
+        self._skills = skills
         self._store, self._rules = home / "git", home / "rules"
         init_byte_store(self._store, like=commit)
         (self._store / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
@@ -65,12 +83,13 @@ class Baseline:
         if tree.path.is_symlink() or not tree.path.is_dir():
             tree.path.unlink(missing_ok=True)
             tree.path.mkdir()
-        files = _files(scan(tree.path))
+        listing = scan(tree.path)
+        files = _files(listing)
         written = _written(tree, files) | (self._furnished & files.keys())
         new = files.keys() - self.tracked
         # Ignored files that the template already had are neither new nor worth asking git about.
         new -= self._ignored_at_start - written
-        ignored = self._ignored(new) | self._in_caches(tree.path, new)
+        ignored = self._ignored(new) | self._in_caches(tree.path, new) | {*filter(_BOOKKEEPING.search, new)}
         changed, removed = sorted((written | new) - ignored), self.tracked - files.keys()
         if sum(files[name][1] for name in changed) > 4 * limits.PATCH:
             raise Refusal(_too_large(max(changed, key=lambda name: files[name][1])))
@@ -84,7 +103,13 @@ class Baseline:
             patch = without_old_content(patch)
         if len(patch) > limits.PATCH:
             raise Refusal(_too_large(max(changed or removed, key=lambda name: files.get(name, (0, 0))[1])))
-        return Capture(patch, frozenset(ignored), any(masked))
+        set_up = {name: found for name, found in _files(tree.ready).items() if name not in self.tracked}
+        edited = {name for name, found in set_up.items() if _was_edited(found, files.get(name))}
+        unreached = {name for name, found in listing.items() if found == OUT_OF_REACH and _outside_git(name)}
+        left_out = unreached | {name for name in edited if "/__pycache__/" not in f"/{name}"}
+        return Capture(
+            patch, frozenset((ignored - set_up.keys()) | left_out), frozenset(left_out), any(masked)
+        )
 
     def outermost(self, ignored: Collection[str]) -> list[str]:
         """Each path cut to its first part that the starting point does not have: `build/`, `src/x.log`."""
@@ -110,6 +135,7 @@ class Baseline:
         return re.sub(rb"^diff --git a/(.* /.*) b/\1$", rb'diff --git "a/\1" "b/\1"', patch, flags=re.M)
 
     def _ignored(self, names: Collection[str]) -> set[str]:
+        names = [name for name in names if not name.startswith(self._skills) or _INSTALLED.search(name)]
         if not names:
             return set()
         # The leading "./" keeps a name that starts with ":" from being read as a pattern.
@@ -125,6 +151,7 @@ class Baseline:
             if name.endswith("/.gitignore")
             and (folder := name.removesuffix(".gitignore")) not in self._folders
             and (tree / name).is_file()
+            and os.access(tree / name, os.R_OK)
             and b"*" in (tree / name).read_bytes().splitlines()
             and any((tree / folder / sign).exists() for sign in ("CACHEDIR.TAG", "pyvenv.cfg"))
         )
@@ -151,8 +178,17 @@ def _files(listing: Listing) -> Listing:
     return {
         name: found
         for name, found in listing.items()
-        if stat.S_IFMT(found[0]) in (stat.S_IFREG, stat.S_IFLNK) and "/.git/" not in f"/{name.lower()}/"
+        if stat.S_IFMT(found[0]) in (stat.S_IFREG, stat.S_IFLNK) and _outside_git(name)
     }
+
+
+def _outside_git(name: str) -> bool:
+    return "/.git/" not in f"/{name.lower()}/"
+
+
+def _was_edited(before: Stamp, now: Stamp | None) -> bool:
+    """Not by the change time, which moves whenever a package manager links the same file into another tree."""
+    return now is None or (before[0], before[1], before[4]) != (now[0], now[1], now[4])
 
 
 def _written(tree: Tree, files: Listing) -> set[str]:

@@ -1,5 +1,6 @@
 """Starting points: the etalon, then `setup`, `history` and what a cell injects."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -18,6 +19,7 @@ from trysquare.scenario.arm import Blob, digest_of
 from trysquare.workspace.capture import Baseline, Capture, apply_patch
 from trysquare.workspace.checkout import files_of
 from trysquare.workspace.git import git, init, init_byte_store, nul_joined, nul_split
+from trysquare.workspace.skills import Skills
 from trysquare.workspace.trees import Stock, Tree, scan
 
 RunSetup = Callable[[Blob, Path], None]
@@ -34,6 +36,8 @@ class Recipe:
     history: bool = True
     injected: Mapping[str, Blob | None] = field(default_factory=dict)
     given: Mapping[str, Blob] = field(default_factory=dict)
+    skills: Mapping[str, Blob] = field(default_factory=dict)
+    """Those of the injected files that are the cell's skills, by their paths among skills."""
 
     @property
     def sets_up_each_tree(self) -> bool:
@@ -48,22 +52,22 @@ class StartingPoint:
         self.files = files_of(recipe.checkout)
         # From the etalon alone: what one cell is given must not make a secret public for that cell only.
         self.public = _in_etalon(known, recipe.checkout)
-        self._set_up_paths: frozenset[str] = frozenset()
+        self.skills = Skills.among(recipe.injected, recipe.skills)
         self._store = home / "apply"
         init_byte_store(self._store, like=recipe.commit)
         with room(home) as folder, stock.lend(folder / "repo") as tree:
             self._furnish(tree.path)
             always = {*self.files, *recipe.injected, *recipe.given}
-            self._baseline = Baseline(home, tree, always, recipe.checkout / ".git/objects", recipe.commit)
+            objects = recipe.checkout / ".git/objects"
+            self._baseline = Baseline(home, tree, always, objects, recipe.commit, self.skills.folders)
             furnished = self._baseline.tracked if recipe.setup else {*recipe.injected, *recipe.given}
             self._baseline.guard(tree.path, _holding(known - self.public, tree.path, furnished))
-            if recipe.sets_up_each_tree:
-                self._set_up_paths = self._baseline.capture(tree, Secrets()).ignored
 
     @contextmanager
     def tree(self, path: Path, keep: bool = False) -> Iterator[Tree]:
         with self._stock.lend(path, keep) as tree:
             self._furnish(path)
+            tree.ready = scan(path) if self.recipe.setup else {}
             if self.recipe.sets_up_each_tree and (patch := self._baseline.capture(tree, Secrets()).patch):
                 names = re.findall(r"^diff --git \"?a/(.*?)\"? \"?b/", patch.decode(errors="replace"), re.M)
                 raise Refusal(
@@ -73,9 +77,9 @@ class StartingPoint:
             yield tree
 
     def capture(self, tree: Tree, secrets: Secrets) -> tuple[Capture, list[str]]:
-        """The tree's changes, and the ignored paths that it gained."""
+        """The tree's changes, and the ignored paths that it gained or changed."""
         captured = self._baseline.capture(tree, secrets)
-        return captured, self._baseline.outermost(captured.ignored - self._set_up_paths)
+        return captured, self._baseline.outermost(captured.ignored)
 
     def apply(self, tree: Tree, patch: bytes) -> list[str]:
         return apply_patch(self._store, tree.path, patch)
@@ -103,9 +107,10 @@ class StartingPoints:
             [recipe.checkout, recipe.setup and recipe.setup.digest, recipe.setup_once, recipe.history]
         )
         bricks = [
-            {name: blob and blob.digest for name, blob in s.items()} for s in (recipe.injected, recipe.given)
+            {name: blob and _exactly(blob) for name, blob in s.items()}
+            for s in (recipe.injected, recipe.given)
         ]
-        key = digest_of([base, bricks])
+        key = digest_of([base, bricks, sorted(recipe.skills)])
         with self._lock:
             if base not in self._stocks:
                 self._stocks[base] = Stock(self._template(recipe, self._home / base), self._home / "shelf")
@@ -123,6 +128,11 @@ class StartingPoints:
         template = shutil.copytree(recipe.checkout, home / "repo", symlinks=True)
         _set_up(recipe, template, self._run_setup)
         return template
+
+
+def _exactly(blob: Blob) -> tuple[str, bool]:
+    """Two cells may differ by nothing but a file's line ends or run bit, which its digest does not see."""
+    return hashlib.sha256(blob.data).hexdigest(), blob.executable
 
 
 def _set_up(recipe: Recipe, tree: Path, run_setup: RunSetup) -> None:

@@ -8,34 +8,48 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from trysquare import limits
 from trysquare.process.scratch import remove
 from trysquare.text import one_line
 
-Listing = dict[str, tuple[int, int, int, int]]
-"""Each path's mode, size, change time and inode. No program can write a file and keep its change time."""
+Stamp = tuple[int, int, int, int, int]
+"""A path's mode, size, change time, inode and modification time. No write can keep the change time."""
+
+Listing = dict[str, Stamp]
+
+OUT_OF_REACH: Stamp = (0, 0, 0, 0, 0)
+"""Stands for a path that is too long or too deep, and for all that is under it."""
+
+_LONGEST_NAME = 255
 
 
 def scan(root: Path) -> Listing:
-    """Parents come before their children. Links are not followed."""
+    """Parents come before their children. Links are not followed, and locked folders are unlocked."""
+    if (mode := root.stat().st_mode) & 0o700 != 0o700:
+        root.chmod(mode | 0o700)
     listing: Listing = {}
     folders = [""]
     while folders:
         prefix = folders.pop()
+        room = limits.PATH_BYTES - len(os.fsencode(prefix)) if prefix.count("/") <= limits.PATH_DEPTH else 0
         # Through the open folder, so that the system does not walk the whole path again for each file.
         folder = os.open(f"{root}/{prefix}", os.O_RDONLY | os.O_DIRECTORY)
         try:
             for name in os.listdir(folder):
+                if room < _LONGEST_NAME and len(os.fsencode(name)) > room:
+                    listing[prefix + name] = OUT_OF_REACH
+                    continue
                 found = os.lstat(name, dir_fd=folder)
                 if stat.S_ISDIR(mode := found.st_mode):
-                    listing[prefix + name] = (mode, 0, 0, 0)
+                    listing[prefix + name] = (mode, 0, 0, 0, 0)
                     folders.append(f"{prefix}{name}/")
                     if mode & 0o700 != 0o700:
                         os.chmod(name, mode | 0o700, dir_fd=folder)
                 else:
-                    listing[prefix + name] = (mode, found.st_size, found.st_ctime_ns, found.st_ino)
+                    listing[prefix + name] = _stamp(found)
         finally:
             os.close(folder)
     return listing
@@ -47,6 +61,8 @@ class Tree:
 
     path: Path
     pristine: Listing
+    ready: Listing = field(default_factory=dict)
+    """Its listing after `setup`, when it was last handed over."""
 
     def move(self, path: Path) -> None:
         self.path = self.path.rename(path)
@@ -97,6 +113,8 @@ class Stock:
     def _restore(self, tree: Tree) -> Tree:
         tree.path.chmod(0o755)
         now = scan(tree.path)
+        if OUT_OF_REACH in now.values():
+            raise OSError("only a fresh copy can be trusted")
         gone = "\0"
         for name in sorted((n for n, found in now.items() if tree.pristine.get(n) != found), key=_by_parts):
             if not name.startswith(gone):
@@ -113,16 +131,19 @@ class Stock:
         _let_the_clock_tick(tree.path, newest)
         return tree
 
-    def _copy(self, name: str, target: str) -> tuple[int, int, int, int]:
+    def _copy(self, name: str, target: str) -> Stamp:
         mode = self._listing[name][0]
         if stat.S_ISDIR(mode):
             os.mkdir(target, stat.S_IMODE(mode) | 0o700)
-            return (os.lstat(target).st_mode, 0, 0, 0)
+            return (os.lstat(target).st_mode, 0, 0, 0, 0)
         if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
             shutil.copy2(f"{self.template}/{name}", target, follow_symlinks=False)
-            found = os.lstat(target)
-            return (found.st_mode, found.st_size, found.st_ctime_ns, found.st_ino)
-        return (0, 0, 0, 0)
+            return _stamp(os.lstat(target))
+        return OUT_OF_REACH
+
+
+def _stamp(found: os.stat_result) -> Stamp:
+    return (found.st_mode, found.st_size, found.st_ctime_ns, found.st_ino, found.st_mtime_ns)
 
 
 def _let_the_clock_tick(tree: Path, newest: int) -> None:
