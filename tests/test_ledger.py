@@ -19,7 +19,7 @@ def flaky(lab, condition):
 def test_the_archive_has_its_layout_and_stands_alone(lab):
     lab.scenario["protocol"]["repetitions"] = 2
     lab.run()
-    assert lab.matrix.name == "s_v1_p_m_n2" and (lab.ledger["format"], lab.ledger["complete"]) == (1, True)
+    assert lab.matrix.name == "s_v1_p_m_n2" and (lab.ledger["format"], lab.ledger["complete"]) == (2, True)
     assert [(row["cell"], row["repetition"]) for row in lab.rows] == [
         ("base", 0),
         ("rule", 0),

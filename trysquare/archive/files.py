@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from trysquare.archive.layout import is_matrix
 from trysquare.errors import Refusal
 from trysquare.text import read_text
 
@@ -70,4 +72,8 @@ def as_record(value: object, kind: type[AnyRecord], path: Path) -> AnyRecord:
 
 
 def damaged(path: Path, how: str) -> Refusal:
-    return Refusal(f"{path} is damaged ({how}). Restore it from git.")
+    matrix = next(filter(is_matrix, [path, *path.parents]), path.parent)
+    return Refusal(
+        f"{path} is damaged ({how}). To rebuild the ledger and the tables from the runs, for free: "
+        f"trysquare rebuild {shlex.quote(str(matrix))}"
+    )

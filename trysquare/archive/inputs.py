@@ -40,20 +40,25 @@ def design_of(scenario: Scenario) -> Design:
     )
 
 
-def keep_design(store: Store, scenario: Scenario, secrets: Secrets) -> None:
-    """The scenario file is kept only while it describes the cells that were measured."""
-    matrix, design = store.matrix, design_of(scenario)
+def design_for(matrix: Matrix, scenario: Scenario) -> Design:
+    """The scenario's design, as far as it holds for what this matrix has measured."""
+    design = design_of(scenario)
     if matrix.design and design.reference not in matrix.cells:  # A smaller matrix, from before that cell.
         design = design.but(reference=matrix.design.reference)
     # Until `--rejudge`, the scores are the earlier judge's, and the matrix must go on naming that one.
     earlier = {each.name: each for each in (matrix.design.validators if matrix.design else ())}
     changed = changed_judges(matrix, scenario)
-    design = design.but(
+    return design.but(
         validators=[
             earlier.get(each.name, each).but(metrics=each.metrics) if each.name in changed else each
             for each in design.validators
         ]
     )
+
+
+def keep_design(store: Store, scenario: Scenario, secrets: Secrets) -> None:
+    """The scenario file is kept only while it describes the cells that were measured."""
+    design = design_for(matrix := store.matrix, scenario)
     files = {
         layout.DESIGN: to_json(design),
         layout.HYPOTHESIS: scenario.hypothesis.encode() or None,

@@ -18,6 +18,7 @@ VALIDATORS = "inputs/validators"
 FORM = "form.toml"
 FORM_COPIES = "form"
 PENDING = ".pending"
+RUNS = "runs"
 PUBLISHED = ("synthesis*.md", "synthesis*.html", "verdicts*.json", "runs.csv")
 
 CONFIGURATION = "configuration.json"
@@ -26,6 +27,8 @@ PROMPT = "prompt.txt"
 RESPONSE = "response.txt"
 SESSIONS = "session"
 VALIDATION = "validation"
+ROW = "row.json"
+OF_A_RESULT = (CONFIGURATION, PATCH, PROMPT, RESPONSE)
 
 
 def matrix_path(output: Path, scenario: Scenario, repetitions: int | None = None) -> Path:
@@ -34,9 +37,37 @@ def matrix_path(output: Path, scenario: Scenario, repetitions: int | None = None
 
 def matrices_of(output: Path, scenario: Scenario) -> dict[int, Path]:
     """The experiment's matrices by their number of repetitions, smallest first."""
+    return {size: path for size, path in folders_of(output, scenario).items() if is_matrix(path)}
+
+
+def folders_of(output: Path, scenario: Scenario) -> dict[int, Path]:
+    """The same, with those that a launch has only just made."""
     pattern = re.compile(re.escape(_experiment(scenario)) + r"_n(\d+)")
     named = ((pattern.fullmatch(path.name), path) for path in output.glob("*"))
-    return dict(sorted((int(found[1]), path) for found, path in named if found and (path / LEDGER).exists()))
+    return dict(sorted((int(found[1]), path) for found, path in named if found and path.is_dir()))
+
+
+def is_matrix(path: Path) -> bool:
+    """Its runs make it one, whatever became of its ledger and measures."""
+    if (path / LEDGER).exists() or (path / MEASURES).exists():
+        return True
+    return size_of(path) is not None and (any(path.glob(f"{RUNS}/*/*")) or any(path.glob(f"{PENDING}/*/*")))
+
+
+def size_of(matrix: Path) -> int | None:
+    """The number of repetitions that a folder's name gives."""
+    found = re.search(r"_n(\d+)$", matrix.absolute().name)
+    return int(found[1]) if found else None
+
+
+def run_folders(matrix: Path) -> list[Path]:
+    """The folders of runs that are on disk, in either layout."""
+
+    def is_run(folder: Path) -> bool:
+        return any((folder / name).is_file() for name in (CONFIGURATION, PATCH, ROW))
+
+    tops = sorted(matrix.glob(f"{RUNS}/*/"))
+    return [run for top in tops for run in ([top] if is_run(top) else filter(is_run, sorted(top.glob("*/"))))]
 
 
 def smaller_than(output: Path, scenario: Scenario, repetitions: int | None = None) -> list[Path]:
@@ -46,9 +77,7 @@ def smaller_than(output: Path, scenario: Scenario, repetitions: int | None = Non
 
 def matrices_in(folder: Path) -> list[Path]:
     """The matrices directly under a folder, or the folder itself if it is one."""
-    if (folder / LEDGER).exists():
-        return [folder]
-    return sorted({path.parent for name in (LEDGER, MEASURES) for path in folder.glob(f"*/{name}")})
+    return [folder] if is_matrix(folder) else sorted(filter(is_matrix, folder.glob("*/")))
 
 
 def run_id(scenario: str, cell: str, task: str | None, repetition: int, taken: Container[str] = ()) -> str:

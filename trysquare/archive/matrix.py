@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from trysquare.archive import layout
+from trysquare.archive import integrity, layout
 from trysquare.archive.files import as_record, damaged, read_json, read_record
 from trysquare.archive.records import (
     FORMAT,
@@ -22,7 +22,7 @@ from trysquare.archive.records import (
 )
 from trysquare.errors import Refusal
 from trysquare.scenario.arm import Arm, Blob, arm_key
-from trysquare.text import read_text, slug, slug_without_marks
+from trysquare.text import count, read_text, slug, slug_without_marks
 
 DONE = "done.json"
 HELD = "held.json"
@@ -38,13 +38,23 @@ class Matrix:
 
     @classmethod
     def open(cls, path: Path) -> "Matrix":
+        """Refuses a matrix whose rows and runs' folders do not go together."""
+        matrix = cls.read(path)
+        if flaws := integrity.flaws(matrix):
+            # A launch under way may have moved a run between two reads. Damage is still there a moment later.
+            matrix = cls.read(path)
+            _refuse(path, {run: flaw for run, flaw in integrity.flaws(matrix).items() if run in flaws})
+        return matrix
+
+    @classmethod
+    def read(cls, path: Path) -> "Matrix":
+        """The ledger and the rows alone, with no look at the runs' folders."""
         if not (path / layout.LEDGER).exists():
-            if (path / layout.MEASURES).exists():
-                raise damaged(path, f"it has {layout.MEASURES} and no {layout.LEDGER}")
+            if layout.is_matrix(path):
+                raise damaged(path, f"it has no {layout.LEDGER}")
             raise Refusal(f"{path} holds no matrix: it has no {layout.LEDGER}.")
         raw = read_json(path / layout.LEDGER)
-        if isinstance(raw, dict) and isinstance(raw.get("format"), int) and raw["format"] > FORMAT:
-            raise Refusal(f"{path} is in format {raw['format']}, from a later trysquare. Upgrade to read it.")
+        refuse_later_format(path, raw)
         ledger = as_record(raw, Ledger, path / layout.LEDGER)
         # In the reverse of the order they are written in, so that a launch under way loses no row between.
         journal = list(_journal(path, DONE))
@@ -58,8 +68,16 @@ class Matrix:
 
     @classmethod
     def find(cls, path: Path) -> "Matrix | None":
-        exists = (path / layout.LEDGER).exists() or (path / layout.MEASURES).exists()
-        return cls.open(path) if exists else None
+        return cls.open(path) if layout.is_matrix(path) else None
+
+    def refuse_flaws(self) -> None:
+        _refuse(self.path, integrity.flaws(self))
+
+    def with_design(self, design: Design) -> "Matrix":
+        """As it would read with these settings, which are not written."""
+        other = Matrix(self.path, self.ledger, self.rows)
+        vars(other)["design"] = design
+        return other
 
     @property
     def name(self) -> str:
@@ -194,6 +212,17 @@ class Matrix:
         one_each = {row.cell: row.id for row in self.rows.values() if not row.ended or row.cell in respelled}
         found = {cell: next((self.path / "runs").glob(f"*/{run}"), None) for cell, run in one_each.items()}
         return {cell: path.parent for cell, path in found.items() if path}
+
+
+def refuse_later_format(path: Path, ledger: object) -> None:
+    if isinstance(ledger, dict) and isinstance(ledger.get("format"), int) and ledger["format"] > FORMAT:
+        raise Refusal(f"{path} is in format {ledger['format']}, from a later trysquare. Upgrade to read it.")
+
+
+def _refuse(path: Path, flaws: dict[str, str]) -> None:
+    for run, flaw in flaws.items():
+        others = f"; and {count(len(flaws) - 1, 'other run')}" if len(flaws) > 1 else ""
+        raise damaged(path, f"the run {run}: {flaw}{others}")
 
 
 def _measures(path: Path) -> list[Row]:

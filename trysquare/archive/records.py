@@ -41,7 +41,7 @@ class Run(Record):
 
 
 class Row(Run):
-    """A run's line in `measures.json`."""
+    """A run's `row.json`, and its line in `measures.json`."""
 
     id: RunId
     usage: Usage = Usage()
@@ -66,6 +66,9 @@ class Row(Run):
     """Why each of those that failed did."""
     generation: int = _sparse(0)
     """How many relaunches came before it. A row older than its cell's last reset is void."""
+    arm_digest: str | None = _sparse(None)
+    patch_digest: str | None = _sparse(None)
+    timeout: int | None = _sparse(None)
 
     @property
     def is_result(self) -> bool:

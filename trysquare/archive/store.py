@@ -1,7 +1,7 @@
 """Writing a matrix, run by run, so that a stop at any moment loses no result and mixes none.
 
 A run's files and row go first to `.pending/<id>/`, where they outlive the launch. A finished run's files
-then go to `runs/`, its row to the measures, and its state to the ledger, in that order.
+then go to `runs/`, its row beside them and to the measures, and its state to the ledger, in that order.
 """
 
 import shutil
@@ -12,15 +12,21 @@ from collections.abc import Container, Mapping
 from pathlib import Path
 
 from trysquare.archive import layout
-from trysquare.archive.files import PARTIAL, read_folder, to_json, write
+from trysquare.archive.files import PARTIAL, read_folder, read_record, to_json, write
 from trysquare.archive.matrix import DONE, HELD, Matrix
-from trysquare.archive.records import Ledger, Row
+from trysquare.archive.records import Configuration, Ledger, Row
 from trysquare.process.scratch import remove
 
 Files = Mapping[str, bytes | None]
 """A run's files by their paths in its folder. None removes one."""
 
 _WRITTEN_AT_ONCE_UP_TO = 200
+_GIT_ATTRIBUTES = b"""\
+# Patches and sessions must keep their bytes.
+* -text
+# Lines from two measurements of a run make no run.
+runs/** merge=binary
+"""
 
 
 class Store:
@@ -52,10 +58,17 @@ class Store:
             self.unpublish()
         self.ledger, self.rows = ledger, {run: row for run, row in self.rows.items() if run not in void}
         write(self.path / layout.LEDGER, to_json(self._derived_ledger()))
-        write(self.path / ".gitattributes", b"# Patches and sessions must keep their bytes.\n* -text\n")
+        write(self.path / ".gitattributes", _GIT_ATTRIBUTES)
         self._paths = Matrix(self.path, ledger.but(layout=self._paths.layout), self.rows)
         self._write()
         return self._tidy(aside, kept)
+
+    def rewrite(self) -> None:
+        """Writes the ledger and every row afresh, whatever their files hold."""
+        write(self.path / ".gitattributes", _GIT_ATTRIBUTES)
+        for run in self.rows:
+            write(self._paths.run_path(run) / layout.ROW, self._own_row(run))
+        self._write()
 
     def hold(self, row: Row, files: Files) -> None:
         """Keeps a run that is under way: a failed attempt, or a result that is not yet scored."""
@@ -64,9 +77,16 @@ class Store:
         _write_files(self._pending(row.id), files)
         write(self._pending(row.id) / HELD, to_json(row))
 
-    def held_files(self, run: str) -> dict[str, bytes]:
+    def held_files(self, row: Row) -> dict[str, bytes]:
+        """Without those of a later attempt, which a kill cut off from its row."""
+        folder = self._pending(row.id)
+        tries = read_record(folder / layout.CONFIGURATION, Configuration).tries
+        own = {f"{layout.SESSIONS}/{each.session}" for each in tries[: row.attempts]}
+        others = {HELD, DONE} if row.is_result else {HELD, DONE, layout.PATCH}
         return {
-            name: data for name, data in read_folder(self._pending(run)).items() if name not in (HELD, DONE)
+            name: data
+            for name, data in read_folder(folder).items()
+            if name not in others and (name in own or not name.startswith(f"{layout.SESSIONS}/"))
         }
 
     def record(self, row: Row, files: Files) -> None:
@@ -118,10 +138,15 @@ class Store:
     def _pending(self, run: str) -> Path:
         return self.path / layout.PENDING / run
 
+    def _own_row(self, run: str) -> bytes:
+        return to_json({"id": run} | self.rows[run].model_dump())
+
     def _write(self) -> None:
+        for run in self._unwritten & self.rows.keys():
+            if (folder := self._paths.run_path(run)).is_dir():
+                write(folder / layout.ROW, self._own_row(run))
         for run in self.rows.keys() - self._spelled.keys():
-            row = self.rows[run]
-            self._spelled[run] = to_json({"id": run} | row.model_dump()).strip().replace(b"\n", b"\n  ")
+            self._spelled[run] = self._own_row(run).strip().replace(b"\n", b"\n  ")
         rows = b",\n  ".join(self._spelled[run] for run in self.ledger.plan_order if run in self.rows)
         write(self.path / layout.MEASURES, b"[\n  " + rows + b"\n]\n" if rows else b"[]\n")
         self.ledger = self._derived_ledger()
@@ -140,7 +165,7 @@ class Store:
         return self.ledger.but(runs=runs, complete=self.matrix.complete)
 
     def _keep_copies(self, aside: Path) -> Path:
-        kept = _new_folder(aside, self.path.name)
+        kept = new_folder(aside, self.path.name)
         for name in (layout.LEDGER, layout.MEASURES):
             shutil.copyfile(self.path / name, kept / name)
         if (self.path / "inputs").is_dir():
@@ -158,7 +183,7 @@ class Store:
         pattern = "runs/*/" if self._paths.layout == "blind" else "runs/*/*/"
         strays = [path for path in self.path.glob(pattern) if path.is_dir() and path.name not in self.rows]
         for path in strays:
-            kept = kept or _new_folder(aside, self.path.name)
+            kept = kept or new_folder(aside, self.path.name)
             (target := kept / path.relative_to(self.path)).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(path, target)
             if not any(path.parent.iterdir()):
@@ -166,7 +191,7 @@ class Store:
         return kept
 
 
-def _new_folder(parent: Path, name: str) -> Path:
+def new_folder(parent: Path, name: str) -> Path:
     parent.mkdir(parents=True, exist_ok=True)
     return Path(tempfile.mkdtemp(prefix=f"{name[:150]}-", dir=parent))
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from trysquare.agents.sessions import read_session
 from trysquare.archive import layout
+from trysquare.archive.files import damaged
+from trysquare.archive.integrity import flaws
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
 from trysquare.audit.leaks import leaks
@@ -38,11 +40,12 @@ def audit(
     for each in paths:
         say(str(each))
         try:
-            matrix = Matrix.open(each)
+            matrix = Matrix.read(each)
         except Refusal as refusal:
             failed += _report("readable", iter([str(refusal)]))
             continue
         own = next((scenario for scenario in scenarios if scenario.name == matrix.ledger.scenario), None)
+        failed += _report("each row has its own files", _flaws(matrix))
         failed += _report("layer 1, usage from sessions", _usage(matrix))
         if own:
             failed += _report("layer 2, scores from patches", _scores_from_patches(matrix, own))
@@ -73,6 +76,10 @@ def _report(check: str, problems: Iterator[str]) -> int:
     for line in found[:_SHOWN] + [f"and {len(found) - _SHOWN} more"] * (len(found) > _SHOWN):
         say(f"    {line}")
     return len(found)
+
+
+def _flaws(matrix: Matrix) -> Iterator[str]:
+    yield from (str(damaged(matrix.path, f"run {run}: {flaw}")) for run, flaw in flaws(matrix).items())
 
 
 def _usage(matrix: Matrix) -> Iterator[str]:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from trysquare import __version__
-from trysquare.cli import audit, measure, project, score
+from trysquare.cli import audit, measure, project, rebuild, score
 from trysquare.failures import status_of
 
 
@@ -36,6 +36,7 @@ for _command in (
     score.render,
     score.replay,
     score.form,
+    rebuild.rebuild,
     audit.compare,
     audit.parity,
     audit.power,

@@ -1,5 +1,7 @@
 """Whether a matrix may be published, and if not, what to do."""
 
+from trysquare.archive import layout
+from trysquare.archive.files import read_json
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import State
 from trysquare.text import count
@@ -22,9 +24,9 @@ def withheld(matrix: Matrix) -> str | None:
                 f"No synthesis is published; {fix} scores them alike."
             ) + (dropped if matrix.ledger.stale and matrix.tasks != [None] else "")
         for metric in validator.metrics:
-            # Format 0 did not tell a metric that was left unjudged from one that was never asked for.
             lacking = [row for row in valid if row.metrics.get(metric) is None and metric not in row.unjudged]
-            if len(lacking) == len(valid) or any(row.scored_by for row in lacking):
+            never_asked = len(lacking) == len(valid) and not _left_unjudged(matrix, validator.name, metric)
+            if never_asked or any(row.scored_by for row in lacking):
                 return (
                     f'The run {lacking[0].id} has no value for the metric "{metric}". '
                     f"No synthesis is published; {fix} scores it."
@@ -35,6 +37,13 @@ def withheld(matrix: Matrix) -> str | None:
             "No synthesis is published; fill form.toml, then run `trysquare form --ingest`."
         )
     return None
+
+
+def _left_unjudged(matrix: Matrix, validator: str, metric: str) -> bool:
+    """A format-0 row does not say that a metric was left unjudged. Only its validator's answer does."""
+    paths = (matrix.run_path(run) / layout.VALIDATION / f"{validator}.json" for run in matrix.rows)
+    answers = (read_json(path) for path in paths if path.exists())
+    return any(isinstance(each, dict) and metric in (each.get("unjudged") or ()) for each in answers)
 
 
 def _incomplete(matrix: Matrix) -> str:

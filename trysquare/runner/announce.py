@@ -54,7 +54,7 @@ def _matrices(plan: Plan) -> Iterator[Matrix]:
     """Those of the experiment that can be read, smallest first."""
     for path in layout.matrices_of(plan.request.output, plan.scenario).values():
         with suppress(Refusal):
-            yield Matrix.open(path)
+            yield Matrix.read(path)
 
 
 def _spend(plan: Plan, matrices: list[Matrix]) -> str:

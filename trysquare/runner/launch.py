@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count as counter
+from pathlib import Path
 
 from trysquare.agents.registry import known_secrets
 from trysquare.archive import inputs, layout
@@ -11,6 +12,7 @@ from trysquare.archive.files import read_folder
 from trysquare.archive.lock import locked
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
+from trysquare.archive.refuge import Refuge
 from trysquare.archive.store import Store
 from trysquare.console import progress, say, spend
 from trysquare.errors import Refusal
@@ -29,7 +31,10 @@ from trysquare.scenario.load import Scenario
 
 def launch(scenario: Scenario, request: Request) -> None:
     """Refuses, in the end, if a run that was asked for is not valid."""
-    with locked(layout.matrix_path(request.output, scenario, request.repetitions)), ExitStack() as stack:
+    with ExitStack() as stack:
+        for path in _folders_in_use(scenario, request):
+            stack.enter_context(locked(path))
+            Refuge(scenario.config.workdir, path).hand_back()
         plan = make_plan(scenario, request, online=False)
         if plan.to_measure:
             plan = make_plan(scenario, request, online=True)
@@ -39,6 +44,8 @@ def launch(scenario: Scenario, request: Request) -> None:
         store = _begin(plan, crew)
         stopped = _work(plan, store, crew) if crew else None
         matrix = store.matrix
+        if not matrix.complete:
+            matrix.refuse_flaws()
         succeeded = all(run in matrix.rows and matrix.rows[run].state == "valid" for run in plan.asked)
         if matrix.complete:
             conclude(store, scenario)
@@ -63,6 +70,13 @@ def validate(scenario: Scenario, request: Request, ping: bool) -> None:
     with open_crew(scenario, replace(_kit(plan), ping=ping)) as crew:
         agents = ", ".join(f"{name} {version}".strip() for name, version in crew.place.versions.items())
     say(f"{scenario.path} is valid ({agents}).")
+
+
+def _folders_in_use(scenario: Scenario, request: Request) -> list[Path]:
+    """An extension holds the smaller matrices too: a launch on one would pay for the very same runs."""
+    folders = layout.folders_of(request.output, scenario) if request.mode == "extend" else {}
+    smaller = [path for size, path in folders.items() if size < request.size(scenario)]
+    return [layout.matrix_path(request.output, scenario, request.repetitions), *smaller]
 
 
 def _kit(plan: Plan) -> Kit:

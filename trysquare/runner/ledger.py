@@ -105,11 +105,11 @@ def _carries(past: Past, entries: Mapping[str, Entry], fresh: list[Row]) -> list
         return carries
     if old and carries and carries[-1].source == past.source.name:
         more = sum(not (row.id in old.runs and old.runs[row.id].carried) for row in fresh)
-        return [*carries[:-1], _carry(past.source, fresh).but(runs=carries[-1].runs + more)]
-    return [*(carries or past.source.ledger.carried), _carry(past.source, fresh)]
+        return [*carries[:-1], carry_of(past.source, fresh).but(runs=carries[-1].runs + more)]
+    return [*(carries or past.source.ledger.carried), carry_of(past.source, fresh)]
 
 
-def _carry(source: Matrix, rows: list[Row]) -> Carry:
+def carry_of(source: Matrix, rows: list[Row]) -> Carry:
     load = source.ledger.model_dump(include={"repetitions", "concurrency", "timeout", "relaunches"})
     commit = source.configuration(rows[0].id).etalon_commit
     return Carry(source=source.name, runs=len(rows), etalon_commit=commit, **load)

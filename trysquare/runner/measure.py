@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 
 from trysquare.archive import layout
 from trysquare.archive.files import to_json
+from trysquare.archive.integrity import patch_digest
 from trysquare.archive.records import Configuration, Row
+from trysquare.archive.refuge import Refuge
 from trysquare.archive.store import Store
 from trysquare.console import say
 from trysquare.jobs.kit import Attempt, AttemptJob, ScoreJob
@@ -54,6 +56,7 @@ class Brake:
 class Measurer:
     def __init__(self, plan: Plan, store: Store, crew: Crew) -> None:
         self._scenario, self._store, self._crew = plan.scenario, store, crew
+        self._refuge = Refuge(plan.scenario.config.workdir, store.path)
         matrix = store.matrix
         self._matrix, self._held = matrix, dict(matrix.held)
         spent = sum((row.spent for row in (matrix.rows | self._held).values()), Usage())
@@ -62,7 +65,7 @@ class Measurer:
     def finish(self, run: str) -> Row | None:
         """Records the run, unless nothing could be started for it."""
         held = self._held.pop(run, None)
-        row, files = held or self._store.rows.get(run), self._store.held_files(run) if held else {}
+        row, files = held or self._store.rows.get(run), self._store.held_files(held) if held else {}
         for number in range(self._scenario.attempts):
             if (row and row.is_result) or self.brake.reason:
                 break
@@ -75,14 +78,16 @@ class Measurer:
             self.brake.add(attempt.record.usage)
             self.brake.failure = self.brake.failure or attempt.fatal
             row, fresh = self._with_attempt(run, row, files, attempt)
-            self._store.hold(row, fresh)
             files |= fresh
+            with self._refuge.catching(row, files, scored=False):
+                self._store.hold(row, fresh)
         if row is None or not files:
             return None
         validation: dict[str, bytes | None] = {}
         if row.is_result:
             row, validation = self._score(row, files)
-        self._store.record(row, {**files, **validation})
+        with self._refuge.catching(row, whole := {**files, **validation}, scored=True):
+            self._store.record(row, whole)
         self.brake.after_run(row)
         return row
 
@@ -113,6 +118,9 @@ class Measurer:
             left_out=now.left_out,
             discarded_usage=earlier.spent if earlier else Usage(),
             generation=self._store.ledger.relaunches,
+            arm_digest=self._store.ledger.cells.get(entry.arm),
+            patch_digest=patch_digest(attempt.files[layout.PATCH]) if attempt.is_result else None,
+            timeout=self._store.ledger.timeout,
         )
         return row, attempt.files | {layout.CONFIGURATION: to_json(now)}
 

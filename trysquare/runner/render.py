@@ -54,10 +54,11 @@ def fill_form(scenario: Scenario, path: Path, answers: Path | None) -> None:
 
 
 def conclude(store: Store, scenario: Scenario, reference: str | None = None, quiet: bool = False) -> None:
-    """Publishes the synthesis, or withdraws it and refuses. Answers still to come on a form are no failure."""
-    inputs.keep_design(store, scenario, known_secrets())
-    matrix = store.matrix
+    """Publishes the synthesis, or refuses. Answers still to come on a form are no failure."""
+    store.matrix.refuse_flaws()
+    matrix = store.matrix.with_design(inputs.design_for(store.matrix, scenario))
     if matrix.complete and matrix.awaiting_form:
+        inputs.keep_design(store, scenario, known_secrets())
         store.unpublish()
         say(withheld(matrix) or "")
         _offer_form(store, scenario)
@@ -66,13 +67,17 @@ def conclude(store: Store, scenario: Scenario, reference: str | None = None, qui
     try:
         reports = [build_report(matrix, cell) for cell in dict.fromkeys([None, *others, reference])]
     except Refusal:
-        store.unpublish()
+        # A change of rows has withdrawn its synthesis. One that is still there stays, with its own settings.
+        if not (matrix.complete and (matrix.path / "synthesis.md").exists()):
+            inputs.keep_design(store, scenario, known_secrets())
+            store.unpublish()
         raise
+    files = {name: data for report in reports for name, data in published_files(report).items()}
+    inputs.keep_design(store, scenario, known_secrets())
     shown = next(report for report in reports if reference in (None, report.reference))
     path = matrix.path / synthesis_name(shown)
     before = path.read_bytes() if path.exists() else None
-    for report in reports:
-        store.publish(published_files(report))
+    store.publish(files)
     for name in inputs.changed_judges(matrix, scenario):
         say(f"! The {name} has changed since it scored. `trysquare replay --rejudge` pays for the new one.")
     if not (quiet and before == path.read_bytes()):

@@ -40,7 +40,7 @@ Wanted = Mapping[str, Sequence[str]]
 def find_runs(path: Path, scenario: Scenario) -> tuple[Path, list[str] | None]:
     """The matrix that a folder is or is a run of, and that run."""
     folders = [path, *path.resolve().parents[:3]]
-    matrix = Matrix.open(next((folder for folder in folders if (folder / layout.LEDGER).exists()), path))
+    matrix = Matrix.read(next(filter(layout.is_matrix, folders), path))
     if matrix.ledger.scenario != scenario.name:
         raise Refusal(
             f'{matrix.path} measured the scenario "{matrix.ledger.scenario}", not "{scenario.name}".'

@@ -1,0 +1,25 @@
+"""`rebuild`: making a matrix whole again from its runs."""
+
+from pathlib import Path
+
+import click
+
+from trysquare.cli import options
+
+
+@click.command()
+@click.argument("directory", metavar="DIR", type=options.FOLDER)
+@click.option(
+    "--scenario", type=options.FILE, help="The scenario that was measured, if it is not beside the matrix."
+)
+@options.config
+def rebuild(directory: Path, scenario: Path | None, config: Path | None) -> None:
+    """Rebuild a matrix's ledger and tables from its runs, after a merge or a loss. It costs no token.
+
+    \b
+    Example:
+      trysquare rebuild experiments/rule_v1_openai_gpt-5_n10
+    """
+    from trysquare.runner import rebuild
+
+    rebuild.rebuild(directory, rebuild.scenario_of(directory, scenario, config))

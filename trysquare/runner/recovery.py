@@ -1,0 +1,252 @@
+"""Finding one run again after a merge or a loss: its own files, and the row that goes with them."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+
+from trysquare.agents.sessions import read_session
+from trysquare.agents.transcript import Transcript
+from trysquare.archive import layout
+from trysquare.archive.files import read_folder
+from trysquare.archive.integrity import foreign_sessions, is_row_of, patch_digest
+from trysquare.archive.records import Configuration, Entry, Row
+from trysquare.archive.remains import Remains, records
+from trysquare.errors import Refusal
+from trysquare.scenario.arm import Arm, Extension
+from trysquare.scenario.load import Scenario
+from trysquare.scenario.validators import Validator
+from trysquare.scoring.answer import Answer, parse_answer
+from trysquare.scoring.rows import scored
+from trysquare.usage import Usage
+from trysquare.workspace.versions import folder_versions, sides
+
+_UNKNOWN = "unknown"
+"""In the place of the digest of a validator that is no longer at hand."""
+
+
+@dataclass(frozen=True)
+class Version:
+    """One measurement of a run. `note` tells the user what was done to get it, if anything."""
+
+    row: Row
+    configuration: Configuration
+    files: dict[str, bytes]
+    note: str = ""
+
+
+class Recovery:
+    def __init__(self, scenario: Scenario, remains: Remains) -> None:
+        self._scenario, self._remains = scenario, remains
+        self._arms = {arm.key: arm for arm in scenario.arms}
+
+    def best(self, run: str, entry: Entry, folder: Path) -> Version | None:
+        """The folder as it is if that is whole, else a whole version from git, else what it can be mended into."""
+        files = read_folder(folder)
+        own = self._version(run, entry, files)
+        if own and self._is_whole(own):
+            return own
+        if not files and entry.state == "missing":
+            return None
+        mended = self._mended(run, entry, files)
+        kept = _kept_session(files)
+        known = [row for row in self._remains.rows(run) if row.is_result]
+
+        def merit(version: Version) -> tuple[bool, ...]:
+            arm = self.as_declared(entry.arm, version.configuration)
+            declared = version.row.arm_digest in (None, arm and arm.digest)
+            return version.row.is_result, declared, _kept_session(version.files) == kept
+
+        # History also holds measurements that were replaced long ago, which nothing on disk tells of.
+        wanted = [
+            version
+            for version in self._in_git(run, entry, folder)
+            if _sessions(version.files) & _sessions(files)
+            or any(is_row_of(row, version.configuration) for row in known[:1])
+        ]
+        return max([*wanted, *filter(None, [mended])], key=merit, default=None)
+
+    def as_declared(self, key: str, ran: Configuration) -> Arm | None:
+        """The scenario's arm, on the commits that a run was measured on."""
+        if (arm := self._arms.get(key)) is None:
+            return None
+        extensions = tuple(Extension.model_validate(each) for each in ran.extensions)
+        return arm.pinned_like(
+            arm.with_settings(commit=ran.etalon_commit or "", extensions=extensions).settings
+        )
+
+    def _in_git(self, run: str, entry: Entry, folder: Path) -> Iterator[Version]:
+        top = self._remains.path
+        for revision, files in folder_versions(top, folder.relative_to(top).as_posix()):
+            if (version := self._version(run, entry, files, revision)) and self._is_whole(version):
+                yield replace(version, note="taken whole from git")
+
+    def _mended(self, run: str, entry: Entry, files: dict[str, bytes]) -> Version | None:
+        """Our side of each conflict, less the other's sessions. Its patch is scored again unless it is vouched for."""
+        configuration = _configuration(files)
+        foreign = foreign_sessions(_sessions(files), configuration) if configuration else set()
+        ours = {
+            name: sides(data)[0] if foreign or name.endswith(".json") else data
+            for name, data in files.items()
+            if name.removeprefix(f"{layout.SESSIONS}/") not in foreign
+        }
+        version = self._version(run, entry, ours)
+        if version is None or not version.row.is_result:
+            return version and replace(version, note="cleared of another measurement's files")
+        row, patch = version.row, ours[layout.PATCH]
+        if row.patch_digest == patch_digest(patch):
+            return replace(version, note="cleared of what a merge left")
+        if foreign and row.patch_digest == patch_digest(b""):  # Git takes an empty file for an unchanged one.
+            return replace(version, files=ours | {layout.PATCH: b""}, note="cleared of what a merge left")
+        if foreign and row.patch_digest:
+            return None
+        scripts = {each.name for each in self._scenario.of_mode("script")}
+        row = row.but(
+            patch_digest=patch_digest(patch),
+            scored_by={name: digest for name, digest in row.scored_by.items() if name not in scripts},
+        )
+        return replace(version, row=row, note=f"scored again, on its {layout.PATCH} as it stands")
+
+    def _is_whole(self, version: Version) -> bool:
+        row, files = version.row, version.files
+        if foreign_sessions(_sessions(files), version.configuration):
+            return False
+        if any(len(sides(data)) > 1 for name, data in files.items() if name.endswith(".json")):
+            return False
+        return not row.patch_digest or row.patch_digest == patch_digest(files[layout.PATCH])
+
+    def _version(
+        self, run: str, entry: Entry, files: dict[str, bytes], revision: str | None = None
+    ) -> Version | None:
+        """None if files are missing, or if an overwrite has replaced them."""
+        if (configuration := _configuration(files)) is None:
+            return None
+        own = records([files.get(layout.ROW, b"")], Row)
+        on_record = [*self._remains.journalled(run), *own, *self._remains.rows(run, revision)]
+        fitting = (
+            row
+            for row in on_record
+            if (row.id, row.arm, row.repetition) == (run, entry.arm, entry.repetition)
+            and row.state != "missing"
+            and is_row_of(row, configuration)
+        )
+        if (row := next(fitting, None)) is None:
+            if any(each.id != run for each in own) or configuration.cell not in ("", entry.cell):
+                return None
+            row = self._row_from(run, entry, configuration, files)
+        if row.generation < self._remains.reset.get(row.arm, 0):
+            return None
+        if row.is_result and row.ended:
+            needed = [*layout.OF_A_RESULT]
+            if self._remains.keeps_sessions:
+                needed.append(f"{layout.SESSIONS}/{_kept_session(files)}")
+            if not files.keys() >= set(needed):
+                return None
+        if not row.is_result and row.ended:
+            files = {name: data for name, data in files.items() if name != layout.PATCH}
+        return Version(self._with_answers(row, files), configuration, files)
+
+    def _row_from(self, run: str, entry: Entry, ran: Configuration, files: dict[str, bytes]) -> Row:
+        """For formats 0 and 1, whose folders do not hold their row. It is not scored yet."""
+        row = Row(
+            id=run,
+            cell=entry.cell,
+            task=entry.task,
+            repetition=entry.repetition,
+            state="empty",
+            model_id=ran.model_id,
+            masked=ran.masked,
+            generation=self._remains.reset.get(entry.arm, 0),
+        )
+        if ran.tries:
+            *discarded, kept = ran.tries
+            return row.but(
+                **kept.model_dump(include={"ended", "detail", "duration", "worker"}),
+                usage=kept.usage,
+                state="empty" if kept.detail else "validator_failed",
+                attempts=len(ran.tries),
+                discarded_usage=sum((each.usage for each in discarded), Usage()),
+            )
+        session = files.get(f"{layout.SESSIONS}/{_kept_session(files)}", b"")
+        read = _transcript(session)
+        is_result = read.usage.shows_work and not read.error and layout.PATCH in files
+        return row.but(
+            usage=read.usage,
+            state="validator_failed" if is_result else "empty",
+            duration=_span(session),
+            attempts=len(_sessions(files)) or 1,
+            model_id=None,
+        )
+
+    def _with_answers(self, row: Row, files: dict[str, bytes]) -> Row:
+        """The row with the archived answers that it lacks or contradicts, so that no judge is paid again."""
+        if not row.is_result or row.task not in self._scenario.tasks:
+            return row
+        answers, digests = {}, {}
+        for each in (each for each in self._scenario.validators if each.name not in row.failures):
+            answer = parse_answer(files.get(f"{layout.VALIDATION}/{each.name}.json", b""), ())
+            if not answer.failure and not _reflects(row, answer, each):
+                session = files.get(f"{layout.VALIDATION}/{each.name}/session.jsonl")
+                answers[each.name] = answer
+                if session and each.name not in row.scored_by:
+                    answers[each.name] = replace(answer, usage=_transcript(session).usage)
+                digests[each.name] = self._digest(each, row)
+        if not answers:
+            return row
+        scored_by = {
+            name: digest for name, digest in (row.scored_by | digests).items() if digest and row.ended
+        }
+        return scored(row, self._scenario, answers).but(scored_by=scored_by)
+
+    def _digest(self, validator: Validator, row: Row) -> str:
+        """A script gets none, and scores again. A judge or a form is known by what the archive kept of it."""
+        if validator.mode == "script":
+            return ""
+        rubric = self._remains.path / layout.VALIDATORS / validator.name / "rubric.md"
+        same = (rubric.read_text("utf-8") if rubric.exists() else "") == validator.rubric
+        design = self._remains.design
+        for each in design.validators if design else ():
+            if each.name == validator.name:
+                same &= (each.provider, each.model) == (validator.provider, validator.model)
+        return validator.digest(self._scenario.tasks[row.task]) if same else _UNKNOWN
+
+
+def _reflects(row: Row, answer: Answer, validator: Validator) -> bool:
+    given = [name for name in validator.metrics if name in answer.metrics]
+    if row.state != "valid" and validator.name not in row.scored_by:
+        return False
+    return all(row.metrics.get(name) == answer.metrics[name] for name in given)
+
+
+def _configuration(files: dict[str, bytes]) -> Configuration | None:
+    return next(iter(records([files.get(layout.CONFIGURATION, b"")], Configuration)), None)
+
+
+def _sessions(files: dict[str, bytes]) -> set[str]:
+    paths = map(Path, files)
+    return {path.name for path in paths if path.parent == Path(layout.SESSIONS) and path.suffix == ".jsonl"}
+
+
+def _kept_session(files: dict[str, bytes]) -> str:
+    configuration = _configuration(files)
+    if configuration and configuration.tries:
+        return configuration.tries[-1].session
+    return max(_sessions(files), default="")
+
+
+def _transcript(session: bytes) -> Transcript:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "session.jsonl")).write_bytes(session)
+        try:
+            return read_session(path)
+        except Refusal:
+            return Transcript()
+
+
+def _span(session: bytes) -> int:
+    """Format 0 kept a run's duration in its row alone. Its session's first and last times come closest."""
+    stamps = re.findall(rb'"timestamp": ?"(\d{4}-[-\d]+T[\d:.]+Z)"', session)
+    times = [datetime.fromisoformat(stamp.decode()) for stamp in stamps]
+    return round((max(times) - min(times)).total_seconds()) if times else 0
