@@ -10,14 +10,32 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.conftest import CACHE, program
-from tests.lab import trysquare
 from tests.site.archives import cut_short, edit, make_matrix, pi_session, put
-from tests.site.pages import AGENT_TEXT, ODD_CELLS, Site
+from tests.site.pages import AGENT_TEXT, ODD_CELLS, build
 from trysquare.agents import install
 
 
 @pytest.fixture(scope="session")
-def site(tmp_path_factory, pinned_pi):
+def build_with_pi(tmp_path_factory, pinned_pi):
+    """Builds a site that outlives a test, and so cannot use a test's cleared environment."""
+    folders = [Path(sys.executable).parent, pinned_pi[0].parent, Path(program("git")).parent]
+
+    def built(archive, out):
+        env = {
+            "HOME": str(tmp_path_factory.mktemp("home")),
+            "PATH": ":".join(map(str, folders)),
+            "LANG": "C.UTF-8",
+        }
+        with mock.patch.dict(os.environ, env, clear=True):
+            install.cache().parent.mkdir(parents=True)
+            install.cache().symlink_to(CACHE)
+            return build(archive, out)
+
+    return built
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory, build_with_pi):
     """One site with every kind of matrix, for the tests that only read it."""
     root = tmp_path_factory.mktemp("site")
     archive = root / "experiments"
@@ -37,13 +55,7 @@ def site(tmp_path_factory, pinned_pi):
     edit(half / "measures.json", lambda rows: [row["metrics"].update(good=True) for row in rows])
     large = make_matrix(archive, "large", cells=("base",), repetitions=1)
     put(next(large.rglob("diff.patch")), b"diff --git a/x b/x\n@@ -0,0 +1 @@\n" + b"+123456789\n" * 2_000_000)
-    folders = [Path(sys.executable).parent, pinned_pi[0].parent, Path(program("git")).parent]
-    env = {"HOME": str(root / "home"), "PATH": ":".join(map(str, folders)), "LANG": "C.UTF-8"}
-    with mock.patch.dict(os.environ, env, clear=True):
-        install.cache().parent.mkdir(parents=True)
-        install.cache().symlink_to(CACHE)
-        done = trysquare("site", archive, "--out", root / "www/team/results")
-    return Site(archive, root / "www/team/results", done.output)
+    return build_with_pi(archive, root / "www/team/results")
 
 
 @pytest.fixture(scope="module")

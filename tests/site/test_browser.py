@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from tests.site.pages import AGENT_TEXT, ODD_CELLS
 from trysquare.agents.pages import export_sessions
 
-SHOWN = AGENT_TEXT.replace("\x1b", "\\x1b")
+SHOWN = AGENT_TEXT.replace("\x1b[31m", "")
 
 
 @pytest.fixture(params=["file", "sub-path"])
@@ -71,7 +71,7 @@ def test_tables_sort_by_value_and_filter(page, site):
     page.goto(site.first("main", "runs.html").as_uri())
     table = page.locator("table.runs").first
     for descending in (False, True):
-        table.get_by_role("button", name=re.compile(r"^in\b")).click()
+        table.get_by_role("button", name=re.compile(r"^tokens in\b")).click()
         shown = [int(text.replace(" ", "")) for text in table.locator("td:nth-child(6)").all_text_contents()]
         assert len(set(shown)) == 4 and shown == sorted(shown, reverse=descending)
     page.get_by_placeholder("Filter rows").fill("false")

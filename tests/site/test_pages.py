@@ -86,7 +86,7 @@ def test_nothing_ties_a_run_to_its_cell_while_a_form_is_pending(site):
 
 def test_a_huge_diff_is_cut_on_the_page_and_linked_whole(site):
     page, patch = site.first("large", "run-*"), site.first("large", "*.patch")
-    assert page.stat().st_size < 500_000 and "Cut: this is the start of 22.0 MB" in text_of(page)
+    assert page.stat().st_size < 500_000 and "Cut: the patch has 22.0 MB" in text_of(page)
     assert f'href="{patch.name}" download' in page.read_text("utf-8")
     assert patch.read_bytes() == next(site.archive.glob("large_*/runs/*/*/diff.patch")).read_bytes()
 

@@ -8,11 +8,13 @@ from pathlib import Path
 from trysquare.agents.sessions import read_session
 from trysquare.agents.transcript import Message, ToolUse, Transcript
 from trysquare.archive import layout
-from trysquare.archive.records import Configuration, Row, Try
+from trysquare.archive.records import Configuration, Row
 from trysquare.errors import Refusal
 from trysquare.report.notices import varying_pieces
 from trysquare.scenario.arm import PROMPT
-from trysquare.site.excerpts import Excerpt, cut, excerpt
+from trysquare.site.attempts import Attempt
+from trysquare.site.diffs import read_patch
+from trysquare.site.excerpts import Excerpt, cut, excerpt, is_archived
 from trysquare.site.matrix_pages import menu
 from trysquare.site.output import Output
 from trysquare.site.templating import Page, render, run_page
@@ -20,20 +22,6 @@ from trysquare.site.view import DAMAGE, View, without_paths
 from trysquare.text import slug
 
 _FILES = {"prompt": layout.PROMPT, "response": layout.RESPONSE, "diff": layout.PATCH}
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """`stem` names its session's page and copy on the site."""
-
-    run: Row
-    number: int
-    session: Path
-    record: Try | None
-
-    @property
-    def stem(self) -> str:
-        return f"session-{self.run.id}-{self.number}"
 
 
 @dataclass
@@ -44,6 +32,7 @@ class Run:
     configuration: Configuration | None = None
     attempts: list[Attempt] = field(default_factory=list)
     damage: str = ""
+    judges: list[Attempt] = field(default_factory=list)
 
 
 def read_run(view: View, row: Row) -> Run:
@@ -57,8 +46,17 @@ def read_run(view: View, row: Row) -> Run:
     tries = {each.session: each for each in ran.tries}
     order = {name: number for number, name in enumerate(tries)}
     sessions = sorted(view.sessions[row.id], key=lambda path: order.get(path.name, -1))
-    attempts = [Attempt(row, number, path, tries.get(path.name)) for number, path in enumerate(sessions, 1)]
-    return Run(row, ran if ran.model_fields_set else None, attempts, damage)
+    attempts = [
+        Attempt(row, number, path, tries.get(path.name), total=len(sessions))
+        for number, path in enumerate(sessions, 1)
+    ]
+    judged = filter(
+        is_archived, sorted((matrix.run_path(row.id) / layout.VALIDATION).glob("*/session.jsonl"))
+    )
+    judges = [
+        Attempt(row, number, path, None, judge=path.parent.name) for number, path in enumerate(judged, 1)
+    ]
+    return Run(row, ran if ran.model_fields_set else None, attempts, damage, judges)
 
 
 def page_of(
@@ -83,6 +81,7 @@ def page_of(
         run=run,
         row=row,
         pieces=pieces,
+        patch=read_patch(folder / layout.PATCH) if "diff" in pieces else None,
         transcript=transcript,
         unreadable=unreadable,
         unrendered=unrendered,

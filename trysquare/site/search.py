@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from docutils import nodes
+from sphinx import addnodes
 from sphinx.builders.html import StandaloneHTMLBuilder
 from sphinx.util.docutils import new_document
 
@@ -18,16 +19,19 @@ def extend_index(builder: StandaloneHTMLBuilder, listings: Iterable[Listing]) ->
         return
     document = new_document("")
 
-    def add(page: str, title: str, words: str) -> None:
-        name = page.removesuffix(".html")
-        document.children = [nodes.title("", printable(title)), nodes.paragraph("", printable(words))]
-        document[0].parent = nodes.section(ids=[""])
-        indexer.feed(name, name, printable(title), document)
+    def add(page: str, title: str, words: str, names: Iterable[str]) -> None:
+        """Search skips numbers and words such as "with", except where they match an index entry."""
+        entries = [("single", printable(name), "", "main", None) for name in names]
+        document.children = [nodes.paragraph("", printable(words)), addnodes.index(entries=entries)]
+        docname = page.removesuffix(".html")
+        indexer.feed(docname, docname, printable(title), document)
 
     for listing in listings:
         folder, summary = f"{MATRICES}/{listing.folder}", listing.summary
-        add(f"{folder}/index.html", f"{summary.title} ({listing.name})", summary.words)
-        for run in summary.runs:
-            add(f"{folder}/{run_page(run)}", f"Run {run}", "")
+        title = f"{summary.title} ({listing.name})"
+        add(f"{folder}/index.html", title, f"{title} {summary.words}", summary.names)
+        for run, arm in summary.runs.items():
+            title = f"Run {run}: {arm} ({listing.name})" if arm else f"Run {run} ({listing.name})"
+            add(f"{folder}/{run_page(run)}", title, run, [run] if run.isdigit() else [])
     with Path(builder.outdir, builder.searchindex_filename).open("w", encoding="utf-8") as file:
         indexer.dump(file, builder.indexer_format)

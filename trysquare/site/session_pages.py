@@ -11,16 +11,20 @@ from pathlib import Path
 from markupsafe import escape
 
 from trysquare.agents import pages
+from trysquare.archive import layout
 from trysquare.archive.files import encode, write
+from trysquare.scenario.arm import CONTEXT, SYSTEM
+from trysquare.site.attempts import Attempt
 from trysquare.site.excerpts import is_archived
 from trysquare.site.frame import Frame
 from trysquare.site.matrix_pages import menu
 from trysquare.site.output import Output
-from trysquare.site.run_pages import Attempt, describe, transcript_of
+from trysquare.site.run_pages import describe, transcript_of
 from trysquare.site.templating import Page, render
 from trysquare.site.view import View
 
 SHARED = "_shared"
+_GIVEN = {SYSTEM: "system prompt of this cell", CONTEXT: "context file of this cell"}
 _VERSION = version("trysquare")
 _LINKED = re.compile(rb'="\.\./%s/(\w+\.(?:js|css))"' % SHARED.encode())
 
@@ -112,14 +116,21 @@ class Sessions:
             view=self.view,
             attempt=attempt,
             transcript=transcript,
+            given={} if attempt.judge else self._given(attempt),
             why=unreadable or self.unrendered.get(attempt.session, ""),
             describe=describe,
         )
         return Page(f"{attempt.stem}.html", _title(attempt), body, menu(self.view))
 
+    def _given(self, attempt: Attempt) -> dict[str, str]:
+        """What the cell told the agent outside the conversation, which a transcript does not hold."""
+        folder = self.view.matrix.path / layout.arm_folder(attempt.run.cell, attempt.run.task)
+        paths = {label: folder / name for name, label in _GIVEN.items() if is_archived(folder / name)}
+        return {label: path.read_text("utf-8", errors="replace") for label, path in paths.items()}
+
 
 def _title(attempt: Attempt) -> str:
-    return f"Session of run {attempt.run.id}, attempt {attempt.number}"
+    return f"Session of run {attempt.run.id}, {attempt.label}"
 
 
 def _blocks_of(page: bytes) -> list[str]:

@@ -12,6 +12,7 @@ class Verdict(BaseModel):
 
     cell: str
     value: float | None
+    unit: str
     gap: str
     interval: str
     p: str
@@ -29,7 +30,10 @@ class Summary(BaseModel):
     reference: str = ""
     warnings: int = 0
     verdicts: list[Verdict] = []
-    runs: list[str] = []
+    runs: dict[str, str] = {}
+    """Each run's cell and task, unless the matrix is blind."""
+    names: list[str] = []
+    """Those of the cells and tasks."""
     words: str = ""
 
 
@@ -39,7 +43,7 @@ def summarise(view: View) -> Summary:
     if not matrix.complete:
         finding = f"No verdict yet: {matrix.states['valid']} of {matrix.states.total()} runs are valid."
     design = [*matrix.design.metrics, *matrix.design.cells.values()] if matrix.design else []
-    tasks = filter(None, matrix.tasks)
+    tasks = [task for task in matrix.tasks if task]
     models = dict.fromkeys(f"{arm.settings.provider}/{arm.settings.model}" for arm in matrix.arms.values())
     model = ", ".join(models) or f"{matrix.ledger.provider}/{matrix.ledger.model}"
     return Summary(
@@ -53,7 +57,8 @@ def summarise(view: View) -> Summary:
         reference=report.reference if report else "",
         warnings=sum(notice.kind != "simulated" for notice in view.notices),
         verdicts=[_verdict(gap) for gap in report.gaps_on(report.criterion)] if report else [],
-        runs=sorted(row.id for row in view.rows),
+        runs={row.id: "" if view.blind else row.arm for row in view.rows},
+        names=[*matrix.cells, *tasks],
         words=" ".join(
             [matrix.ledger.scenario, model, finding, matrix.hypothesis, *matrix.cells, *tasks, *design]
         ),
@@ -65,6 +70,7 @@ def _verdict(gap: Gap) -> Verdict:
     return Verdict(
         cell=gap.cell,
         value=estimate.value if estimate else None,
+        unit=unit if unit == "rate" else gap.measure.name,
         gap=figures.number(estimate.value, unit, signed=True) if estimate else "-",
         interval=(estimate and figures.interval(estimate, unit, signed=True)) or figures.why_no_interval(gap),
         p="-" if gap.adjusted_p is None else figures.p_value(gap.adjusted_p),

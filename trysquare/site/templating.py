@@ -9,7 +9,8 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
 
 from trysquare.report import figures, plots, prose
-from trysquare.site import excerpts
+from trysquare.site import attempts, excerpts
+from trysquare.site.run_list import columns_for
 from trysquare.site.view import STATES
 from trysquare.text import count, one_line, printable
 
@@ -51,6 +52,10 @@ def _breakable(name: str) -> Markup:
     return safe.replace("_", Markup("_<wbr>")) if len(name) > 12 else safe
 
 
+def _clean_and_cut(text: str, limit: int = excerpts.BYTES) -> str:
+    return excerpts.cut(excerpts.plain_text(text), limit)
+
+
 def _plain(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
@@ -65,6 +70,7 @@ _TEMPLATES = Environment(
     finalize=lambda value: printable(value) if type(value) is str else value,
 )
 _TEMPLATES.globals |= {"figures": figures, "plots": plots, "prose": prose, "count": count, "STATES": STATES}
+_TEMPLATES.globals |= {"columns_for": columns_for, "ending": attempts.ending, "retried": attempts.retried}
 _TEMPLATES.globals["run_link"] = lambda base: lambda run: base + run_page(run)
 _TEMPLATES.filters |= {
     "markdown": _markdown,
@@ -72,7 +78,8 @@ _TEMPLATES.filters |= {
     "breakable": _breakable,
     "plain": _plain,
     "one_line": one_line,
-    "cut": excerpts.cut,
+    "clean": excerpts.plain_text,
+    "cut": _clean_and_cut,
     "diff": excerpts.coloured,
     "run_page": run_page,
 }

@@ -79,7 +79,7 @@ def _write_runs(view: View, sessions: Sessions, output: Output, frame: Frame) ->
     for name, content in downloads(view):
         output.write(name, content)
     runs = [read_run(view, row) for row in view.rows]
-    sessions.write([attempt for run in runs for attempt in run.attempts])
+    sessions.write([attempt for run in runs for attempt in (*run.attempts, *run.judges)])
     for index in range(len(runs)):
         page = page_of(view, runs, index, sessions.unrendered, output)
         output.write(page.name, frame.around(page))

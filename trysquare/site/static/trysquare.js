@@ -1,7 +1,8 @@
 // Sorting and filtering for the tables, which read the same without it.
 document.addEventListener("DOMContentLoaded", () => {
   const FILTER_FROM = 8;
-  const words = new Intl.Collator(undefined, { numeric: true });
+  const collator = new Intl.Collator(undefined, { numeric: true });
+  const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
 
   // A number where the cell has one, its text otherwise, and null where it has no value.
   const keyOf = (cell) => {
@@ -13,41 +14,124 @@ document.addEventListener("DOMContentLoaded", () => {
     const sign = header.getAttribute("aria-sort") === "ascending" ? -1 : 1;
     for (const other of header.parentNode.cells) other.removeAttribute("aria-sort");
     header.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
-    const keyed = [...table.tBodies[0].rows].map((row) => [keyOf(row.cells[header.cellIndex]), row]);
-    keyed.sort(([a], [b]) => {
+    const entries = [...table.tBodies[0].rows].map((row) => {
+      const cell = row.cells[header.cellIndex];
+      return { row, key: keyOf(cell), unit: cell.dataset.unit ?? "" };
+    });
+    entries.sort(({ key: a, unit: unitOfA }, { key: b, unit: unitOfB }) => {
       if (a === null || b === null) return (a === null) - (b === null);
-      return sign * (typeof a === "number" && typeof b === "number" ? a - b : words.compare(a, b));
+      // Points and seconds do not compare, so each unit is sorted apart.
+      if (unitOfA !== unitOfB) return collator.compare(unitOfA, unitOfB);
+      return sign * (typeof a === "number" && typeof b === "number" ? a - b : collator.compare(a, b));
     });
-    for (const [, row] of keyed) table.tBodies[0].append(row);
+    for (const { row } of entries) table.tBodies[0].append(row);
   };
 
-  const addFilter = (tables, before) => {
-    const input = Object.assign(document.createElement("input"), {
-      type: "search",
-      className: "filter",
-      placeholder: "Filter rows",
-      ariaLabel: "Filter rows",
+  // A number is found as it is printed, "11 541", and as it is typed, "11541".
+  const wordsOf = (cell) => `${cell.textContent} ${cell.textContent.replace(/(?<=\d) (?=\d)/g, "")}`;
+
+  // All that a filter reads of a table's rows. A table of runs names its cell, task and metrics in attributes.
+  const entriesOf = (table) => {
+    const { cell = "", task = "" } = table.dataset;
+    const metrics = [...table.tHead.rows[0].cells].filter((header) => header.dataset.metric);
+    return [...table.tBodies[0].rows].map((row) => {
+      const valueUnder = (header) => row.cells[header.cellIndex].textContent.replace(/[✓✗\s]/g, "");
+      const values = new Map(metrics.map((header) => [header.dataset.metric, valueUnder(header)]));
+      return { row, cell, task, values, text: [cell, task, ...[...row.cells].map(wordsOf)].join(" ").toLowerCase() };
     });
-    input.addEventListener("input", () => {
-      const wanted = input.value.toLowerCase().split(/\s+/);
-      for (const row of tables.flatMap((table) => [...table.tBodies[0].rows])) {
-        const text = [...row.cells].map((cell) => cell.textContent.toLowerCase()).join(" ");
-        row.hidden = !wanted.every((word) => text.includes(word));
+  };
+
+  // What is typed, as a test of an entry. A metric's name, then a value, asks for that value of that metric.
+  const typed = (query, entries) => {
+    const wanted = query.trim().toLowerCase();
+    // A whole name means that cell or task alone: "rule" is not "no rule".
+    const isNamed = (entry) => [entry.cell, entry.task].some((name) => name && name.toLowerCase() === wanted);
+    if (entries.some(isNamed)) return isNamed;
+    const metrics = new Map([...(entries[0]?.values.keys() ?? [])].map((name) => [name.toLowerCase(), name]));
+    const words = wanted.split(/[\s=:]+/).filter(Boolean);
+    const tests = [];
+    while (words.length) {
+      const word = words.shift();
+      if (!metrics.has(word)) {
+        tests.push((entry) => entry.text.includes(word));
+      } else if (/^(true|false|unjudged|-?[\d.]+)$/.test(words[0])) {
+        const value = words.shift();
+        tests.push((entry) => entry.values.get(metrics.get(word)) === value);
       }
-    });
-    before.before(input);
+    }
+    return (entry) => tests.every((test) => test(entry));
   };
 
-  for (const table of document.querySelectorAll(".ts table.data")) {
+  // A menu of the labels that entries have. It is left out where there is no choice to make.
+  const menu = (name, entries, labelsOf) => {
+    const labels = [...new Set(entries.flatMap(labelsOf))].filter(Boolean);
+    const control = element("select", { name, className: "filter", ariaLabel: `Filter by ${name}` });
+    control.append(new Option(`Any ${name}`, ""), ...labels.map((label) => new Option(label, label)));
+    const test = () => (entry) => !control.value || labelsOf(entry).includes(control.value);
+    return labels.length > 1 ? [{ control, test }] : [];
+  };
+
+  const outcomesOf = (entry) =>
+    [...entry.values].filter(([, value]) => isNaN(value)).map(([metric, value]) => `${metric} ${value}`);
+
+  // The filter is kept in the address, so that it can be shared and outlives Back.
+  const addFilter = (tables, before, name, noun) => {
+    const entries = tables.flatMap(entriesOf);
+    const label = "Filter rows";
+    const box = element("input", { type: "search", name, className: "filter", placeholder: label, ariaLabel: label });
+    const filters = [
+      { control: box, test: () => typed(box.value, entries) },
+      ...menu("cell", entries, (entry) => [entry.cell]),
+      ...menu("task", entries, (entry) => [entry.task]),
+      ...menu("metric", entries, outcomesOf),
+    ];
+    const count = element("output", { className: "note" });
+
+    const apply = () => {
+      const tests = filters.map((filter) => filter.test());
+      for (const entry of entries) entry.row.hidden = !tests.every((test) => test(entry));
+      const shown = entries.filter((entry) => !entry.row.hidden).length;
+      count.value = shown ? `${shown} of ${entries.length} ${noun}s` : `No ${noun} matches.`;
+      for (const group of before.querySelectorAll(".group")) group.hidden = !group.querySelector("tbody tr:not([hidden])");
+    };
+    const save = () => {
+      const address = new URL(location);
+      for (const { control } of filters) {
+        if (control.value) address.searchParams.set(control.name, control.value);
+        else address.searchParams.delete(control.name);
+      }
+      history.replaceState(history.state, "", address);
+    };
+    const restore = () => {
+      const saved = new URLSearchParams(location.search);
+      for (const { control } of filters) {
+        control.value = saved.get(control.name) ?? "";
+        if (control.selectedIndex === -1) control.value = "";
+      }
+      apply();
+    };
+
+    const bar = element("div", { className: "filters", role: "search" });
+    bar.append(...filters.map(({ control }) => Object.assign(control, { autocomplete: "off" })), count);
+    bar.addEventListener("input", apply);
+    bar.addEventListener("input", save);
+    before.before(bar);
+    addEventListener("popstate", restore);
+    restore();
+  };
+
+  for (const [number, table] of document.querySelectorAll(".ts table.data").entries()) {
     for (const header of table.tHead.rows[0].cells) {
-      const button = Object.assign(document.createElement("button"), { type: "button", title: "Sort" });
+      const button = element("button", { type: "button", title: "Sort" });
       button.append(...header.childNodes);
       button.addEventListener("click", () => sort(table, header));
       header.append(button);
     }
     const isLong = table.tBodies[0].rows.length >= FILTER_FROM;
-    if (isLong && !table.matches(".runs")) addFilter([table], table.parentNode);
+    if (isLong && !table.matches(".runs")) addFilter([table], table.parentNode, `filter-${number + 1}`, "row");
   }
-  // The runs have a table for each cell, and one filter for them all.
-  for (const list of document.querySelectorAll(".ts .all-runs")) addFilter([...list.querySelectorAll("table")], list);
+  // The runs have a table for each cell and task, and one filter for them all.
+  for (const list of document.querySelectorAll(".ts .all-runs")) {
+    addFilter([...list.querySelectorAll("table")], list, "filter", "run");
+  }
 });
