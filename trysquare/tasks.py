@@ -24,6 +24,7 @@ from trysquare.runner.request import Request
 from trysquare.scenario.arm import digest_of
 from trysquare.scenario.config import FILE_NAME
 from trysquare.scenario.load import Scenario, load_scenario
+from trysquare.scenario.validators import SCORING_REVISION
 from trysquare.site.stamps import Needs, cache_of, stamp_of
 from trysquare.workspace.history import last_commit
 from trysquare.workspace.sources import Sources
@@ -209,7 +210,8 @@ class _Project:
         return [pages, stamp_of(layout.matrices_in(self._output)), last_commit(self._output)]
 
     def _state_of(self, scenario: Scenario) -> object:
-        return [_names(scenario.materials), _state(layout.matrices_of(self._output, scenario).values())]
+        matrices = _state(layout.matrices_of(self._output, scenario).values())
+        return [_names(scenario.materials), matrices, SCORING_REVISION]
 
     def _measure(self, scenario: Scenario) -> None:
         from trysquare.runner.launch import launch

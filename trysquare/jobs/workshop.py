@@ -15,6 +15,7 @@ from trysquare.jobs.judge import judge_arm, run_judge
 from trysquare.jobs.kit import Attempt, AttemptJob, Kit, ScoreJob
 from trysquare.jobs.machine import Machine
 from trysquare.jobs.outcome import mismatch, outcome_of
+from trysquare.jobs.reach import refuse_hidden_test_programs
 from trysquare.jobs.script import run_script
 from trysquare.masking import Secrets
 from trysquare.process.supervisor import Supervisor
@@ -61,6 +62,7 @@ def workshop(kit: Kit, home: Path, supervisor: Supervisor, say: Say) -> Iterator
         for arm in (arm for arm in measured if arm.loads_context):
             machine.refuse_context_above(arm)
         machine.prepare_starting_points()
+        refuse_hidden_test_programs(machine)
         machine.locate({arm.settings.agent for arm in measured} | ({JUDGE_NAME} if judges else set()))
         callers = {f'agent, in the cell "{arm.cell}"': arm for arm in measured}
         callers |= {f"validation, the {each.name}": judge_arm(kit, each) for each in judges}

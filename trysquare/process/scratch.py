@@ -1,5 +1,6 @@
 """A launch's own folder in the workdir, and the clearing up after launches that were killed."""
 
+import os
 import shutil
 import tempfile
 import threading
@@ -12,6 +13,9 @@ from filelock import FileLock, Timeout
 
 from trysquare.errors import Stopped
 from trysquare.process.supervisor import end_marked
+
+# A Unix socket's path has about 100 characters, and programs need most of them for their own names.
+_LONGEST_TEMPORARY_ROOT = 12
 
 
 @contextmanager
@@ -48,9 +52,28 @@ def room(parent: Path) -> Iterator[Path]:
         remove(path)
 
 
+@contextmanager
+def private_temporary(launch: Path) -> Iterator[Path]:
+    """A command's `TMPDIR`, short enough for a socket. It is named after the launch's folder, and goes with it."""
+    parent = next((root for root in _temporary_roots() if os.access(root, os.W_OK)), launch)
+    path = Path(tempfile.mkdtemp(prefix=f"tsq{launch.name}-", dir=parent))
+    try:
+        yield path
+    finally:
+        remove(path)
+
+
+def _temporary_roots() -> list[Path]:
+    roots = (tempfile.gettempdir(), "/tmp")
+    return [Path(root).resolve() for root in roots if len(root) <= _LONGEST_TEMPORARY_ROOT]
+
+
 def _clear(lock: Path) -> None:
     with suppress(OSError):
         remove(lock.with_suffix(""))
+        for root in _temporary_roots():
+            for left in root.glob(f"tsq{lock.stem}-*"):
+                remove(left)
         lock.unlink()
 
 

@@ -3,9 +3,11 @@
 import ast
 import glob
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,10 @@ _KEYS = {
     "judge": (("provider", "model", "rubric"), ("thinking", "pieces")),
     "form": ((), ("rubric", "pieces")),
 }
+SCORING_REVISION = [2]
+"""Raised when a change to trysquare changes what a script would answer, which puts its scores out of date."""
+# What those changes reach: the helper, a run of the tests, and the etalon's checkout.
+_REVISED = re.compile(rb"assay|test|checkout")
 
 
 @dataclass(frozen=True)
@@ -56,8 +62,13 @@ class Validator:
         """A script's has two parts, `own.task`. It leaves out the metrics, which can be declared later."""
         if self.mode != "script":
             return digest_of([self.provider, self.model, self.thinking, self.rubric, self.pieces])
-        own = digest_of([self.command, {name: blob.digest for name, blob in self.files.items()}])
+        revision = SCORING_REVISION if self._is_revised else []
+        own = digest_of([self.command, {name: blob.digest for name, blob in self.files.items()}, *revision])
         return f"{own}.{digest_of([task.test_command, task.prepare, task.artefacts, task.data])[:8]}"
+
+    @cached_property
+    def _is_revised(self) -> bool:
+        return any(_REVISED.search(blob.data) for blob in self.files.values())
 
 
 def load_validators(tables: Sequence[ValidationTable], materials: Materials) -> tuple[Validator, ...]:
@@ -157,9 +168,14 @@ def _imported(tree: ast.AST, module: Path, roots: Sequence[Path]) -> Iterator[Pa
         elif isinstance(node, ast.ImportFrom):
             bases = module.parents[node.level - 1 : node.level] if node.level else roots
             names = [f"{node.module or ''}.{alias.name}" for alias in node.names]
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
+            bases, names = (
+                roots,
+                [str(each.value) for each in node.args[:1] if isinstance(each, ast.Constant)],
+            )
         else:
             continue
         for base in bases:
-            for parts in (name.strip(".").split(".") for name in names if not name.startswith("trysquare")):
+            for parts in (name.strip(".").split(".") for name in names if name.split(".")[0] != "trysquare"):
                 for path in (base.joinpath(*parts[:depth]) for depth in range(1, len(parts) + 1)):
                     yield from (path.with_suffix(".py"), path / "__init__.py")
