@@ -88,3 +88,21 @@ def test_a_judge_can_be_rehearsed_on_the_scripted_provider(judged):
     assert "Simulated" in judged.synthesis, "the scores are still the scripted judge's"
     judged.replay("--rejudge")
     assert "Simulated" not in judged.synthesis
+
+
+@pytest.mark.parametrize(("text", "value"), [("false", False), (" True", True), ("7", 7)])
+def test_a_value_in_quotes_is_asked_for_again(judged, provider, text, value):
+    provider.reply = in_turn(*({"tool": "verdict", "arguments": {"clear": each}} for each in (text, value)))
+    judged.one_cell()
+    judged.run()
+    assert repr(judged.row()["metrics"]["clear"]) == repr(value)
+
+
+def test_a_judge_that_keeps_to_text_is_refused_by_name_and_can_be_asked_again(judged, provider):
+    provider.reply = lambda request: {"tool": "verdict", "arguments": {"clear": "false"}}
+    judged.one_cell()
+    assert 'the metric "clear" as the text "false"' in judged.run(status=1)
+    assert len(provider.requests) == 3
+    provider.reply = verdict(clear="false in places")
+    judged.replay("--rejudge")
+    assert judged.row()["metrics"]["clear"] == "false in places"

@@ -13,12 +13,13 @@ from trysquare.agents.protocol import Call, Invocation, Program
 from trysquare.agents.registry import AGENTS, known_secrets
 from trysquare.errors import Refusal
 from trysquare.jobs.kit import Kit, checkout_in, extension_in
-from trysquare.process.scratch import room
+from trysquare.process.scratch import private_temporary, room
 from trysquare.process.supervisor import Finished, Supervisor
 from trysquare.scenario.arm import GIVEN, SCRIPT, SCRIPTED, SETUP, SKILLS, Arm, Blob
 from trysquare.text import Say, one_line
 from trysquare.workspace.git import neutral_environment, without_git_variables
 from trysquare.workspace.start import Recipe, StartingPoint, StartingPoints
+from trysquare.workspace.trees import Stock, Tree
 
 if TYPE_CHECKING:
     from trysquare.agents.scripted.server import ScriptedServer
@@ -34,6 +35,7 @@ class Machine:
         )
         self.programs: dict[str, Program] = {}
         self.starts: dict[str, StartingPoint] = {}
+        self._etalons: dict[Path, Stock] = {}
         self._say = say
         self._server: ScriptedServer | None = None
         self._lock = threading.Lock()
@@ -62,6 +64,14 @@ class Machine:
     def room(self) -> AbstractContextManager[Path]:
         return room(self.home)
 
+    def lend_etalon(self, arm: Arm, path: Path, keep: bool = False) -> AbstractContextManager[Tree]:
+        """A copy for a validator, which may write in it. The checkout itself is the template of every tree."""
+        checkout = checkout_in(self.supplies, arm)
+        with self._lock:
+            if checkout not in self._etalons:
+                self._etalons[checkout] = Stock(checkout, self.home / "etalons")
+        return self._etalons[checkout].lend(path, keep)
+
     def environment(self, folder: Path) -> dict[str, str]:
         """The operator's variables, with a git that is neutral and cannot see above `folder`."""
         return without_git_variables() | neutral_environment(folder)
@@ -78,8 +88,11 @@ class Machine:
         return Call(arm, self.programs[arm.settings.agent], folder, extensions, endpoint)
 
     def start(self, call: Call, invocation: Invocation, timeout: float) -> Finished:
+        with private_temporary(self.home) as temporary:
+            return self._start(call, invocation, timeout, temporary)
+
+    def _start(self, call: Call, invocation: Invocation, timeout: float, temporary: Path) -> Finished:
         steering = AGENTS[call.arm.settings.agent].steering
-        (temporary := call.room / "tmp").mkdir(exist_ok=True)
         env = {
             name: value
             for name, value in without_git_variables().items()
@@ -91,7 +104,7 @@ class Machine:
             bricks = (extension_in(self.supplies, call.arm, name) for name in call.extensions)
             shown = [str(p) for brick in bricks for p in (brick, (brick / "node_modules").resolve())]
             argv[:0] = self.sandbox.prefix(
-                [*call.program.folders, *shown], [str(call.room), *invocation.writable]
+                [*call.program.folders, *shown], [str(call.room), str(temporary), *invocation.writable]
             )
         if call.endpoint:
             env |= {name: f"127.0.0.1,{env.get(name, '')}".rstrip(",") for name in ("NO_PROXY", "no_proxy")}

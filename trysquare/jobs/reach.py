@@ -47,12 +47,12 @@ def _hidden(sandbox: Sandbox, command: Sequence[str], tree: Path) -> Iterator[Pa
     program, *arguments = command
     named = [tree / program] if "/" in program else []
     if not named and (found := shutil.which(program)):
-        if not is_hidden(Path(found)) or not succeeds("sh", "-c", 'command -v "$0"', program):
+        # Another program of that name may be in reach. It will do, unless it is a Python without the runner.
+        check = ["sh", "-c", 'command -v "$0"', program]
+        if program.startswith("python") and arguments[:1] == ["-m"] and arguments[1:]:
+            check = [program, "-c", _HAS_MODULE, arguments[1].partition(".")[0]]
+        if not (is_hidden(Path(found)) and succeeds(*check)):
             named = [Path(found)]
-        # Another program of that name is in reach. It will do, unless it is a Python without the runner.
-        elif arguments[:1] == ["-m"] and arguments[1:] and program.startswith("python"):
-            if not succeeds(program, "-c", _HAS_MODULE, arguments[1].partition(".")[0]):
-                named = [Path(found)]
     # Behind `env` or `sh -c`, a program is one of the arguments.
     paths = map(Path, re.findall(r"(?<![^\s'\";&(])/[^\s'\";&|)]+", " ".join(arguments)))
     named += [path for path in paths if path.parent.name == "bin"]

@@ -8,15 +8,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from signal import Signals
 from typing import Any
 
 from trysquare import limits
 from trysquare.archive import layout
 from trysquare.archive.files import encode
+from trysquare.assay.faults import NOTE_SIZE, is_full
 from trysquare.errors import Refusal
 from trysquare.jobs.kit import ScoreJob
 from trysquare.jobs.machine import Machine
 from trysquare.process.sandbox import HOME
+from trysquare.process.scratch import private_temporary
 from trysquare.process.supervisor import tail
 from trysquare.scenario.arm import SKILLS, Blob
 from trysquare.scenario.validators import Validator
@@ -24,36 +27,43 @@ from trysquare.scoring.answer import Answer, parse_answer
 from trysquare.text import one_line
 
 _KEPT_STDERR = 64 * 1024
+_FAULT_NOTE = "fault.txt"
 
 
 def run_script(machine: Machine, job: ScoreJob, validator: Validator) -> Answer:
     command = validator.root / validator.command
     argv = [sys.executable, "-B", str(command)] if command.suffix == ".py" else [str(command)]
     timeout = validator.timeout or machine.kit.timeout
-    with machine.room() as folder, laid_out(machine, job, validator, folder) as context:
-        env = machine.environment(folder) | {"TMPDIR": str(folder / "tmp")}
-        (folder / "tmp").mkdir()
+    with (
+        machine.room() as folder,
+        private_temporary(machine.home) as temporary,
+        laid_out(machine, job, validator, folder) as context,
+    ):
         done = machine.supervisor.run(
             [*argv, str(folder / "context.json")],
             cwd=folder,
-            env=env,
+            env=machine.environment(folder) | {"TMPDIR": str(temporary)},
             logs=folder / "logs",
             timeout=timeout,
             ceiling=limits.VALIDATOR_OUTPUT,
         )
-        stderr = _placeless(tail(done.stderr, _KEPT_STDERR), machine, folder)
-        if done.flooded:
+        places = {temporary: "$RUN/tmp", folder: "$RUN", machine.home: "$LAUNCH"}
+        stderr = _placeless(tail(done.stderr, _KEPT_STDERR), places)
+        if fault := _fault(done.status, folder, temporary):
+            answer = Answer(failure=fault)
+        elif done.flooded:
             answer = Answer(failure=limits.exceeded("its output", limits.VALIDATOR_OUTPUT))
         elif done.status is None:
             answer = Answer(failure=f"it did not finish in {timeout} s")
         elif done.status:
-            answer = Answer(failure=f"it exited with {done.status}: {_cause(stderr, validator)}")
+            cause = _cause(stderr, validator) or "it printed no error"
+            answer = Answer(failure=f"it exited with {done.status}: {cause}")
         elif edited := _edited(validator):
             answer = Answer(failure=f"{edited} was edited while it scored")
         else:
-            answer = parse_answer(_placeless(done.stdout.read_bytes(), machine, folder), validator.metrics)
-        context.pop("sandbox", None)
-        handed = _placeless(_spelled(context), machine, folder)
+            answer = parse_answer(_placeless(done.stdout.read_bytes(), places), validator.metrics)
+        archived = {key: value for key, value in context.items() if key not in ("sandbox", "fault")}
+        handed = _placeless(_spelled(archived), places)
     stem = f"{layout.VALIDATION}/{validator.name}"
     return replace(answer, files={f"{stem}/context.json": handed, f"{stem}.stderr": stderr or None})
 
@@ -67,9 +77,13 @@ def laid_out(
     task = machine.kit.tasks[arm.task]
     files = {layout.PROMPT: Blob(evidence.prompt), layout.RESPONSE: Blob(evidence.response)}
     files |= {f"session/{name}": Blob(data) for name, data in evidence.sessions.items()}
+    files[_FAULT_NOTE] = Blob(b" " * NOTE_SIZE)
     for name, blob in files.items():
         blob.write(folder / name)
-    with start.tree(folder / "repo", keep) as tree:
+    with (
+        start.tree(folder / "repo", keep) as tree,
+        machine.lend_etalon(arm, folder / "etalon", keep) as etalon,
+    ):
         try:
             changed = start.apply(tree, evidence.diff)
         except Refusal as error:
@@ -77,7 +91,7 @@ def laid_out(
         start.skills.copy_out(tree.path, changed, folder / SKILLS)
         context: dict[str, Any] = {
             "repo": str(tree.path),
-            "etalon": {"tag": arm.settings.etalon, "checkout": str(start.recipe.checkout)},
+            "etalon": {"tag": arm.settings.etalon, "checkout": str(etalon.path)},
             "prompt": str(folder / layout.PROMPT),
             "response": str(folder / layout.RESPONSE),
             "session": str(folder / "session"),
@@ -93,6 +107,7 @@ def laid_out(
             "files": start.files,
             "given": sorted(start.recipe.given),
             "declared": validator.metrics,
+            "fault": str(folder / _FAULT_NOTE),
         }
         if machine.sandbox:
             variables = sorted(machine.sandbox.environment(os.environ))
@@ -119,9 +134,23 @@ def _cause(stderr: bytes, validator: Validator) -> str:
     return one_line(text.rpartition("\n")[2]) + "".join(own[-1:])
 
 
-def _placeless(data: bytes, machine: Machine, folder: Path) -> bytes:
+def _fault(status: int | None, folder: Path, temporary: Path) -> str:
+    """What the machine did to the validator or to its commands, which voids whatever it answered."""
+    note = folder / _FAULT_NOTE
+    if noted := note.is_file() and one_line(note.read_text("utf-8", errors="replace")):
+        return noted
+    if is_full(folder, temporary):
+        return "the disk was full while it scored"
+    if status and status < 0:
+        return f"it was killed by {next((each.name for each in Signals if each == -status), -status)}"
+    return ""
+
+
+def _placeless(data: bytes, places: dict[Path, str]) -> bytes:
     """Scratch paths differ each time, and would make an unchanged score look changed to git."""
-    return data.replace(os.fsencode(folder), b"$RUN").replace(os.fsencode(machine.home), b"$LAUNCH")
+    for path, name in places.items():
+        data = data.replace(os.fsencode(path), name.encode())
+    return data
 
 
 def _edited(validator: Validator) -> str | None:
