@@ -187,7 +187,9 @@ class Configuration(Record):
     left_out: list[str] = _sparse([])
     masked: bool = _sparse(False)
     not_secret: list[str] = _sparse([])
-    """Fingerprints of secret-looking values that the starting point already held."""
+    """Fingerprints of secret-looking values that the etalon already held."""
+    places: dict[str, str] = _sparse({})
+    """The folders of the machine that the run's files name, each with what pages show in its place."""
     tries: list[Try] = []
 
 

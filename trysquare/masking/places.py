@@ -11,25 +11,24 @@ from pathlib import Path
 
 from trysquare.masking.spellings import any_spelling
 
-HOME, WORKDIR, CACHE = "$HOME", "$WORKDIR", "$CACHE"
+HOME, WORKDIR, CACHE, PROJECT = "$HOME", "$WORKDIR", "$CACHE", "$PROJECT"
 _EVERY_MACHINE_HAS = {"/", "/tmp", "/private/tmp", "/var/tmp", "/usr/local", "/opt/homebrew"}
-_START = rb"(?:(?<![\w<.~-])|(?<=\\[nt]))"
-_PATH = rb"(/[^\s\"'<>:=\\`]{1,300}?)"
+_ROOT = rb"/(?:(?<![\w<.~-]/)|(?<=\\[nt]/))"
+"""A slash that starts a path, unlike those of `</root>` and `src/root`."""
+_PATH = rb"(%s[^\s\"'<>:=\\`/][^\s\"'<>:=\\`]{0,200}?)" % _ROOT
 _SIGNS = {
-    WORKDIR: [
-        rb'"cwd": ?"(/[^"]{1,300}?)/(?:launches/|[^/"]+_n\d+/)',
-        _START + _PATH + rb"/launches/[0-9a-f]{10}",
-    ],
-    CACHE: [_START + _PATH + rb"/(?:pi-coding-agent|claude-code|codex)-\d[\d.]+/node_modules"],
-    HOME: [_START + rb"(/(?:home|Users)/[\w.-]*\w|/root(?=/))", rb"(?:\b|\\n)HOME=(/[^\s\"\\]+)"],
+    WORKDIR: [rb'"cwd": ?"(/[^"]{1,200}?)/(?:launches/|[^/"]+_n\d+/)', _PATH + rb"/launches/[0-9a-f]{10}"],
+    CACHE: [_PATH + rb"/(?:pi-coding-agent|claude-code|codex)-\d[\d.]+/node_modules"],
+    HOME: [rb"(%s(?:(?:home|Users)/[\w.-]*\w|root(?=/)))" % _ROOT, rb"HOME(?<![A-Z_]HOME)=(/[^\s\"\\]+)"],
 }
+_CUT_SHORT = re.compile(rb"/[\w./@+-]{6,200}?(?=\.\.\.|\xe2\x80\xa6|\n\[)")
 
 
 @dataclass(frozen=True)
 class Places:
     """`names` gives, for each path, what stands for it."""
 
-    names: Mapping[str, str]
+    names: dict[str, str]
 
     @classmethod
     def here(cls, others: Mapping[Path, str]) -> "Places":
@@ -56,16 +55,22 @@ class Places:
         """For a run that did not record its own."""
         return cls({path: name for path, name in _guesses(data) if path not in _EVERY_MACHINE_HAS})
 
-    def found_in(self, data: bytes) -> "Places":
-        return Places({path: self.names[path] for path, pattern in self._patterns if pattern.search(data)})
+    def found_in(self, *contents: bytes) -> "Places":
+        found = (path for path, pattern in self._patterns if any(map(pattern.search, contents)))
+        return Places({path: self.names[path] for path in sorted(found)})
 
     def hide(self, data: bytes) -> bytes:
         for path, pattern in self._patterns:
-            data = pattern.sub(self.names[path].replace("\\", "").encode(), data)
-        return data
+            data = pattern.sub(self._name(path), data)
+        return _CUT_SHORT.sub(self._cut_short, data) if self.names else data
 
-    def hide_text(self, text: str) -> str:
-        return self.hide(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+    def _name(self, path: str) -> bytes:
+        """An archive may come from anyone, and the name goes into HTML and JSON as it is."""
+        return re.sub(r"[^$A-Z]", "", self.names[path]).encode()
+
+    def _cut_short(self, start: re.Match[bytes]) -> bytes:
+        paths = (path for path in sorted(self.names) if os.fsencode(path).startswith(start[0]))
+        return next(map(self._name, paths), start[0])
 
     @cached_property
     def _patterns(self) -> list[tuple[str, re.Pattern[bytes]]]:
@@ -77,14 +82,14 @@ class Places:
 def _forms(path: str) -> Iterator[bytes]:
     """Each starts with plain characters, which a search skips to quickly."""
     rest = any_spelling(path[1:]) + rb"(?![\w-]|\.\w)"
-    if path.count("/") == 1:  # Not `</root>`, nor `src/root`.
-        yield rb"/(?:(?<![\w<.~-]/)|(?<=\\[nt]/))" + rest
+    if path.count("/") == 1:
+        yield _ROOT + rest
         return
     yield b"/" + rest
     yield b"%2[Ff]" + rest
     # Claude Code and pi name a project's folder after its path.
     for flat in sorted({re.sub("[^A-Za-z0-9]", "-", path), path.replace("/", "-")}):
-        yield re.escape(os.fsencode(flat)) + b"(?=-)"
+        yield re.escape(os.fsencode(flat)) + rb"(?![A-Za-z0-9])"
 
 
 def _guesses(data: bytes) -> Iterator[tuple[str, str]]:

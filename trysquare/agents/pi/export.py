@@ -100,3 +100,9 @@ def embedded_session(page: bytes) -> bytes:
     with suppress(ValueError):
         return base64.b64decode(found[1]) if found else b""
     return b""
+
+
+def with_session_edited(page: bytes, edit: Callable[[bytes], bytes]) -> bytes:
+    if not (found := _SESSION.search(page)) or not (session := embedded_session(page)):
+        return page
+    return page[: found.start(1)] + base64.b64encode(edit(session)) + page[found.end(1) :]
