@@ -2,7 +2,7 @@
 
 import shutil
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -113,7 +113,9 @@ def read_call(call: Call, finished: Finished) -> tuple[bytes, Transcript]:
     if path.stat().st_size > limits.SESSION:
         raise Refusal(limits.exceeded("the session", limits.SESSION))
     transcript = read_session(path)
-    return path.read_bytes(), transcript
+    # Messages cut the error, so it is masked first.
+    error = transcript.error and known_secrets().mask_text(transcript.error)
+    return path.read_bytes(), replace(transcript, error=error)
 
 
 def _configuration(machine: Machine, arm: Arm, found: _Findings) -> Configuration:

@@ -13,6 +13,7 @@ from trysquare.agents.protocol import Call, Invocation, Program
 from trysquare.agents.registry import AGENTS, known_secrets
 from trysquare.errors import Refusal
 from trysquare.jobs.kit import Kit, checkout_in, extension_in
+from trysquare.masking import Secrets
 from trysquare.process.scratch import private_temporary, room
 from trysquare.process.supervisor import Finished, Supervisor
 from trysquare.scenario.arm import GIVEN, SCRIPT, SCRIPTED, SETUP, SKILLS, Arm, Blob
@@ -113,7 +114,18 @@ class Machine:
             argv, cwd=call.tree, env=env, logs=call.room / "logs", timeout=timeout, stdin=invocation.stdin
         )
         call.room.chmod(0o700)  # The agent may have locked it.
+        self.mask_logs(finished, call.arm.key)
         return finished
+
+    def secrets(self, arm: str | None = None) -> Secrets:
+        """Read again each time, since a login may have been renewed. A judge and `setup` have no starting point."""
+        return known_secrets() - (self.starts[arm].public if arm in self.starts else Secrets())
+
+    def mask_logs(self, finished: Finished, arm: str | None = None) -> None:
+        """Before anything reads them, since every message made from a log cuts it."""
+        secrets = self.secrets(arm)
+        secrets.mask_log(finished.stdout)
+        secrets.mask_log(finished.stderr)
 
     def probe(self, arm: Arm) -> str | None:
         with self.room() as folder:
@@ -149,6 +161,7 @@ class Machine:
             argv, env = program.install(folder / "setup"), self.environment(tree.parent)
             done = self.supervisor.run(argv, cwd=tree, env=env, logs=folder, timeout=self.kit.timeout)
             if done.status != 0:
+                self.mask_logs(done)
                 how = (
                     f"exited with {done.status}" if done.status else f"was ended after {done.duration:.0f} s"
                 )

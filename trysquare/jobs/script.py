@@ -48,6 +48,7 @@ def run_script(machine: Machine, job: ScoreJob, validator: Validator) -> Answer:
             ceiling=limits.VALIDATOR_OUTPUT,
         )
         places = {temporary: "$RUN/tmp", folder: "$RUN", machine.home: "$LAUNCH"}
+        machine.mask_logs(done, job.arm)
         stderr = _placeless(tail(done.stderr, _KEPT_STDERR), places)
         if fault := _fault(done.status, folder, temporary):
             answer = Answer(failure=fault)

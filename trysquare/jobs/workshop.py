@@ -5,36 +5,36 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from trysquare.agents.registry import AGENTS, JUDGE_NAME, known_secrets
+from trysquare.agents.registry import AGENTS, JUDGE_NAME
 from trysquare.agents.transcript import Transcript
-from trysquare.archive import layout
-from trysquare.archive.files import to_json
 from trysquare.errors import Refusal
 from trysquare.jobs.attempt import read_call, run_attempt
+from trysquare.jobs.discretion import archived_answer, archived_attempt, places_of
 from trysquare.jobs.judge import judge_arm, run_judge
 from trysquare.jobs.kit import Attempt, AttemptJob, Kit, ScoreJob
 from trysquare.jobs.machine import Machine
 from trysquare.jobs.outcome import mismatch, outcome_of
 from trysquare.jobs.reach import refuse_hidden_test_programs
 from trysquare.jobs.script import run_script
-from trysquare.masking import Secrets
 from trysquare.process.supervisor import Supervisor
 from trysquare.scenario.arm import PROMPT, SKILLS, Arm, Blob
 from trysquare.scenario.tables import at
-from trysquare.scoring.answer import Answer, parse_answer
+from trysquare.scoring.answer import Answer
 from trysquare.text import Say, one_line
 
 
 class Workshop:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
+        self._places = places_of(machine)
 
     @property
     def versions(self) -> dict[str, str]:
         return {name: program.version for name, program in self.machine.programs.items()}
 
     def attempt(self, job: AttemptJob) -> Attempt:
-        return run_attempt(self.machine, job)
+        attempt = run_attempt(self.machine, job)
+        return archived_attempt(attempt, self.machine.secrets(job.arm), self._places)
 
     def score(self, job: ScoreJob) -> dict[str, Answer]:
         answers = {}
@@ -46,8 +46,8 @@ class Workshop:
                 answer = run(self.machine, job, validator)
             except Exception as error:  # noqa: BLE001 (the run is paid for: it stays, as not valid)
                 answer = Answer(failure=one_line(str(error) if isinstance(error, Refusal) else repr(error)))
-            secrets = known_secrets() - self.machine.starts[job.arm].public
-            answers[validator.name] = _for_the_archive(validator.name, answer, secrets)
+            secrets = self.machine.secrets(job.arm)
+            answers[validator.name] = archived_answer(validator.name, answer, secrets, self._places)
         return answers
 
 
@@ -92,15 +92,5 @@ def _check(machine: Machine, arm: Arm, say: Say) -> None:
             _, transcript = read_call(call, finished)
             wrong = mismatch(transcript, settings.model, settings.alias, settings.thinking)
             if problem := wrong or outcome_of(finished, transcript).problem:
-                raise Refusal(f"the ping failed: {known_secrets().mask_text(problem)}")
+                raise Refusal(f"the ping failed: {machine.secrets().mask_message(problem)}")
         say(f"ping: {settings.provider}/{transcript.model or settings.model} answered.")
-
-
-def _for_the_archive(name: str, answer: Answer, secrets: Secrets) -> Answer:
-    printed = None if answer.failure else to_json(answer.as_json())
-    files = answer.files | {f"{layout.VALIDATION}/{name}.json": printed}
-    masked = {path: data and secrets.mask(data) for path, data in files.items()}
-    failure = answer.failure and secrets.mask_text(answer.failure)
-    if printed and secrets.mask(printed) != printed:
-        answer = replace(parse_answer(secrets.mask(printed), ()), usage=answer.usage)
-    return replace(answer, failure=answer.failure and failure, files=masked, masked=masked != files)

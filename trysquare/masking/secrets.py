@@ -67,7 +67,7 @@ class Secrets:
             text = _without_start(text[::-1], secret[::-1], MASK[::-1])[::-1]
         return text
 
-    def mask_log(self, log: Path) -> bool:
+    def mask_log(self, log: Path) -> None:
         """Masks the end of a program's output in its file, so that no later cut can fall inside a secret."""
         # The program could reach the file, and may have left a link in its place.
         with suppress(OSError), open(os.open(log, os.O_RDWR | os.O_NOFOLLOW), "r+b") as file:
@@ -76,8 +76,6 @@ class Secrets:
                 file.seek(start)
                 file.write(masked)
                 file.truncate()
-                return True
-        return False
 
 
 def _without_start(text: str, secret: str, mask: str) -> str:
