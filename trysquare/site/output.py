@@ -3,7 +3,7 @@
 import filecmp
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
@@ -19,6 +19,8 @@ class Output:
     def __init__(self, folder: Path, journal: TextIO) -> None:
         self._folder, self._journal = folder, journal
         self.names: set[str] = set()
+        self.veil: Callable[[bytes], bytes] | None = None
+        """What every file goes through on its way out."""
 
     def claim(self, name: str) -> Path:
         """Lists a file before it exists, so that a killed build leaves none that the next would not know."""
@@ -30,12 +32,16 @@ class Output:
 
     def write(self, name: str, content: str | bytes) -> None:
         path, data = self.claim(name), encode(content) if isinstance(content, str) else content
+        data = self.veil(data) if self.veil else data
         with suppress(FileNotFoundError):
             if path.stat().st_size == len(data) and path.read_bytes() == data:
                 return
         path.write_bytes(data)
 
     def copy(self, name: str, source: Path) -> None:
+        if self.veil:
+            self.write(name, source.read_bytes())
+            return
         path = self.claim(name)
         if not (path.exists() and filecmp.cmp(source, path, shallow=False)):
             shutil.copyfile(source, path)

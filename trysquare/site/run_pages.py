@@ -124,7 +124,7 @@ def _shown_pieces(view: View) -> list[str]:
 
 
 def _settings(ran: Configuration | None) -> dict[str, object]:
-    values = ran.model_dump(exclude={"tries", "not_secret"}) if ran else {}
+    values = ran.model_dump(exclude={"tries", "not_secret", "places"}) if ran else {}
     return {
         name: ", ".join(value)
         if isinstance(value, list) and all(isinstance(v, str) for v in value)

@@ -11,6 +11,7 @@ from trysquare.site.matrix_pages import downloads
 from trysquare.site.output import Output, empty, is_whole, rewriting
 from trysquare.site.run_pages import page_of, read_run
 from trysquare.site.session_pages import SHARED, Exports, Sessions
+from trysquare.site.veil import Veil
 from trysquare.site.view import DAMAGE, View
 
 
@@ -62,7 +63,10 @@ def _is_the_sites(error: Exception, listing: Listing) -> bool:
 
 
 def _write(listing: Listing, output: Output, frame: Frame, exports: Exports) -> None:
-    for page in listing.read():
+    pages = listing.read()
+    if listing.view:
+        output.veil = Veil.over(listing.view.matrix)
+    for page in pages:
         output.write(page.name, frame.around(page))
     built = listing.built = Built(stamp=listing.built.stamp, summary=listing.summary, frame=frame.digest)
     if listing.view is None:
