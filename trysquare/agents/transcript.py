@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trysquare import limits
+from trysquare.agents.faults import Fault
 from trysquare.errors import Refusal
 from trysquare.usage import Usage
 
@@ -34,22 +35,40 @@ class ToolUse:
 
 @dataclass
 class Transcript:
-    """`error` is the provider's, when the session ends on one. `cut` is an end for lack of tokens.
+    """`fault` is the error that the session ends on, if it does. `cut` is an end for lack of tokens.
 
     `stale` is an agent that went on after its last report, so that its usage may fall short.
+    `misreport` says what in that report was not understood.
+    `models` are all those that answered the main agent, and `model` is the last.
     """
 
     usage: Usage = field(default_factory=Usage)
     events: list[Message | ToolUse] = field(default_factory=list)
     response: str = ""
-    error: str | None = None
+    fault: Fault | None = None
     cut: bool = False
     stale: bool = False
+    misreport: str | None = None
     lists_tools: bool = True
     cwd: str = ""
     provider: str | None = None
     model: str | None = None
+    models: list[str] = field(default_factory=list)
     thinking: str | None = None
+
+    def answered_by(self, model: str) -> None:
+        self.model = model
+        if model not in self.models:
+            self.models.append(model)
+
+    @property
+    def error(self) -> str | None:
+        return self.fault.message if self.fault else None
+
+    @property
+    def never_asked(self) -> bool:
+        """Whether a session that lists every reply has none, and no failed request either."""
+        return self.lists_tools and not (self.models or self.usage.turns or self.fault)
 
     @property
     def tool_uses(self) -> list[ToolUse]:

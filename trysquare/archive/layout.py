@@ -87,6 +87,10 @@ def run_id(scenario: str, cell: str, task: str | None, repetition: int, taken: C
     return next(candidate for candidate in candidates if candidate not in taken)
 
 
+def stderr_of(session: str) -> str:
+    return f"{SESSIONS}/{session.removesuffix('.jsonl')}.stderr"
+
+
 def arm_folder(cell: str, task: str | None, spell: Callable[[str], str] = slug) -> str:
     return f"{ARMS}/{spell(cell)}" + ("" if task is None else f"/@{spell(task)}")
 

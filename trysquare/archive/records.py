@@ -11,7 +11,9 @@ from trysquare.usage import Usage
 FORMAT = 2
 
 State = Literal["missing", "empty", "validator_failed", "valid"]
-Ended = Literal["finished", "timeout", "length", "provider_error", "harness_error"]
+Ended = Literal[
+    "finished", "timeout", "length", "overflow", "refusal", "limit", "provider_error", "harness_error"
+]
 Layout = Literal["by-cell", "blind"]
 RunId = Annotated[str, Field(pattern=r"^[\w-]+$")]
 
@@ -59,6 +61,8 @@ class Row(Run):
     left_out: list[str] = _sparse([])
     """The first few paths that it changed and that no validator sees, other than new ignored files."""
     discarded_usage: Usage = _sparse(Usage())
+    discarded_after_work: int = _sparse(0)
+    """How many of the earlier attempts had done real work."""
     judge_usage: Usage = _sparse(Usage())
     scored_by: dict[str, str] = _sparse({})
     """The digest of each validator that has seen the run."""

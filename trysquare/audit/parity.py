@@ -16,7 +16,7 @@ from trysquare.archive.records import Row
 from trysquare.audit.leaks import leaks
 from trysquare.console import say
 from trysquare.errors import Refusal
-from trysquare.jobs.outcome import mismatch
+from trysquare.jobs.identity import mismatch
 from trysquare.report.build import build_report
 from trysquare.report.gate import withheld
 from trysquare.report.publish import other_references, published_files
@@ -97,8 +97,10 @@ def _usage(matrix: Matrix) -> Iterator[str]:
                 yield f"run {row.id}: duration is {row.duration} in the measures, {tries[-1].duration} in its record"
         for name, (measured, found) in pairs.items():
             for key, value in asdict(measured).items():
-                # The earlier tool counted retries in a stream that it did not keep.
-                if abs(value - getattr(found, key)) > 1e-9 and (row.ended or key != "retries"):
+                excess = value - getattr(found, key)
+                # The earlier tool counted in a stream that it did not keep, and a failed request as a turn.
+                tolerated = not row.ended and (key == "retries" or (key == "turns" and excess > 0))
+                if abs(excess) > 1e-9 and not tolerated:
                     yield f"run {row.id}: {name}.{key} is {value} in the measures, {getattr(found, key)} in its session"
 
 

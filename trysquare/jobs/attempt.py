@@ -1,8 +1,8 @@
 """One attempt: a fresh tree, the agent, then what it left."""
 
-import shutil
+import os
 import uuid
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,14 +15,17 @@ from trysquare.archive import layout
 from trysquare.archive.files import encode
 from trysquare.archive.records import Configuration, Try
 from trysquare.errors import Refusal
+from trysquare.jobs.identity import mismatch
 from trysquare.jobs.kit import Attempt, AttemptJob
 from trysquare.jobs.machine import Machine
-from trysquare.jobs.outcome import Outcome, mismatch, outcome_of
+from trysquare.jobs.outcome import Course, Outcome, broken_by, full_disk, outcome_of
 from trysquare.masking import Secrets, fingerprint
-from trysquare.process.supervisor import Finished
+from trysquare.process.supervisor import Finished, tail
 from trysquare.scenario.arm import PROMPT, SKILLS, Arm
 from trysquare.text import one_line
 
+_KEPT_STDERR = limits.MIB
+_LONGEST_KEY = 16_384
 _PATHS_NAMED = 10
 
 
@@ -38,12 +41,14 @@ class _Findings:
     secrets: Secrets
     session_name: str = field(default_factory=session_name)
     session: bytes = b""
+    stderr: bytes = b""
     transcript: Transcript = field(default_factory=Transcript)
     duration: float = 0
     patch: bytes | None = None
     ignored: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     masked: bool = False
+    disk_was_full: bool = False
 
 
 def run_attempt(machine: Machine, job: AttemptJob) -> Attempt:
@@ -53,34 +58,29 @@ def run_attempt(machine: Machine, job: AttemptJob) -> Attempt:
         outcome = _work(machine, job, found)
     # One broken run must not cost the matrix, and must never pass for a result. A stop is no Exception.
     except Exception as error:  # noqa: BLE001
-        outcome = Outcome(
-            "harness_error", one_line(str(error) if isinstance(error, Refusal) else repr(error))
-        )
+        outcome = broken_by(error)
     # On a full disk the agent's own writes failed, so what it left is not what it meant.
-    if "No space left" in outcome.problem or shutil.disk_usage(machine.home).free < limits.MIB:
-        outcome = Outcome(
-            "harness_error", f"the disk of the workdir {machine.home.parents[1]} is full", fatal=True
-        )
+    if found.disk_was_full or _is_full(machine.home):
+        outcome = full_disk(machine.home.parents[1])
     files = {
         f"{layout.SESSIONS}/{found.session_name}": found.session,
         layout.PROMPT: arm.files[PROMPT].data,
         layout.RESPONSE: encode(found.transcript.response),
     }
-    if found.patch is not None and not outcome.problem:
+    if found.patch is not None and outcome.course is Course.RESULT:
         files[layout.PATCH] = found.patch
+    if found.stderr and outcome.ended != "finished":
+        files[layout.stderr_of(found.session_name)] = found.stderr
     clean = {name: found.secrets.mask(data) for name, data in files.items()}
-    detail = found.secrets.mask_text(outcome.problem)
-    found.masked |= clean != files or detail != outcome.problem
+    found.masked |= clean != files or found.secrets.mask_text(outcome.problem) != outcome.problem
     record = Try(
         session=found.session_name,
         ended=outcome.ended,
-        detail=detail,
+        detail=outcome.detail(found.secrets),
         usage=found.transcript.usage,
         duration=round(found.duration, 2),
     )
-    return Attempt(
-        record, clean, _configuration(machine, arm, found), not detail, detail if outcome.fatal else None
-    )
+    return Attempt(record, clean, _configuration(machine, arm, found), outcome.course)
 
 
 def _work(machine: Machine, job: AttemptJob, found: _Findings) -> Outcome:
@@ -91,15 +91,32 @@ def _work(machine: Machine, job: AttemptJob, found: _Findings) -> Outcome:
         finished = machine.start(call, agent.invoke(call), machine.kit.timeout)
         found.duration = finished.duration
         found.secrets |= known_secrets() - start.public  # A login may have been renewed meanwhile.
+        found.disk_was_full = _is_full(machine.home)  # Asked before the room is cleared, which frees some.
+        found.stderr = _stderr(call, finished, found.secrets)
         found.session, found.transcript = read_call(call, finished)
         if wrong := mismatch(found.transcript, settings.model, settings.alias, settings.thinking):
-            return Outcome("harness_error", wrong, fatal=True)
-        if not (outcome := outcome_of(finished, found.transcript)).problem:
+            return Outcome(Course.STOP, "harness_error", wrong)
+        if (outcome := outcome_of(finished, found.transcript)).course is Course.RESULT:
             start.skills.take_back(call.room / SKILLS, tree.path)
             captured, found.ignored = start.capture(tree, found.secrets)
             found.left_out = sorted(captured.left_out)[:_PATHS_NAMED]
             found.patch, found.masked = captured.patch, captured.masked
         return outcome
+
+
+def _is_full(folder: Path) -> bool:
+    disk = os.statvfs(folder)
+    return disk.f_bavail * disk.f_frsize < limits.MIB or bool(disk.f_files and not disk.f_favail)
+
+
+def _stderr(call: Call, finished: Finished, secrets: Secrets) -> bytes:
+    """All of it, or its end, less the first bytes of that, which may be part of a key."""
+    path = finished.stderr
+    if not path.resolve().is_relative_to(call.room) or not path.is_file():
+        return b""
+    if path.stat().st_size <= _KEPT_STDERR:
+        return path.read_bytes()
+    return secrets.mask(tail(path, _KEPT_STDERR))[_LONGEST_KEY:]
 
 
 def read_call(call: Call, finished: Finished) -> tuple[bytes, Transcript]:
@@ -113,9 +130,7 @@ def read_call(call: Call, finished: Finished) -> tuple[bytes, Transcript]:
     if path.stat().st_size > limits.SESSION:
         raise Refusal(limits.exceeded("the session", limits.SESSION))
     transcript = read_session(path)
-    # Messages cut the error, so it is masked first.
-    error = transcript.error and known_secrets().mask_text(transcript.error)
-    return path.read_bytes(), replace(transcript, error=error)
+    return path.read_bytes(), transcript
 
 
 def _configuration(machine: Machine, arm: Arm, found: _Findings) -> Configuration:

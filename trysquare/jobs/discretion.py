@@ -39,9 +39,7 @@ def archived_attempt(attempt: Attempt, secrets: Secrets, places: Places) -> Atte
         masked=attempt.configuration.masked or _shows_a_mask(encode(record.detail), *said.values()),
         places=places.found_in(encode(record.detail), *files.values()).names,
     )
-    return replace(
-        attempt, record=record, files=files, configuration=ran, fatal=attempt.fatal and message(attempt.fatal)
-    )
+    return replace(attempt, record=record, files=files, configuration=ran)
 
 
 def archived_answer(name: str, answer: Answer, secrets: Secrets, places: Places) -> Answer:

@@ -8,9 +8,10 @@ from trysquare.agents.registry import JUDGE, JUDGE_NAME
 from trysquare.archive import layout
 from trysquare.archive.files import to_json
 from trysquare.jobs.attempt import read_call
+from trysquare.jobs.identity import mismatch
 from trysquare.jobs.kit import Kit, ScoreJob
 from trysquare.jobs.machine import Machine
-from trysquare.jobs.outcome import mismatch, outcome_of
+from trysquare.jobs.outcome import outcome_of
 from trysquare.scenario.arm import PROMPT, SCRIPT, SYSTEM, Arm, Blob, Settings
 from trysquare.scenario.schema import Piece
 from trysquare.scenario.validators import Validator
@@ -59,7 +60,10 @@ def run_judge(machine: Machine, job: ScoreJob, validator: Validator) -> Answer:
             answer = _typed(parse_answer(verdict.read_bytes(), validator.metrics))
         else:
             outcome = outcome_of(finished, transcript)
-            answer = Answer(failure=outcome.problem or f"it never called its verdict tool ({outcome.ended})")
+            silent = f"it never called its verdict tool ({transcript.error or outcome.ended})"
+            answer = Answer(
+                failure=replace(outcome, problem=outcome.problem or silent).detail(machine.secrets())
+            )
         stderr = finished.complaint().encode() if answer.failure and finished.stderr.stat().st_size else None
     stem = f"{layout.VALIDATION}/{validator.name}"
     context = {"provider": validator.provider, "model": validator.model, "model_id": transcript.model}

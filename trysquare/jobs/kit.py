@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from trysquare.archive.records import Configuration, Try
+from trysquare.jobs.outcome import Course
 from trysquare.process.sandbox import Sandbox
 from trysquare.scenario.arm import Arm, digest_of
 from trysquare.scenario.schema import VerdictTable
@@ -46,13 +47,21 @@ class AttemptJob:
 
 @dataclass(frozen=True)
 class Attempt:
-    """`files` has the patch only for a result. `fatal` is why no other attempt should be made."""
+    """`files` has the patch only for a result."""
 
     record: Try
     files: dict[str, bytes]
     configuration: Configuration | None = None
-    is_result: bool = False
-    fatal: str | None = None
+    course: Course = Course.RETRY
+
+    @property
+    def is_result(self) -> bool:
+        return self.course is Course.RESULT
+
+    @property
+    def fatal(self) -> str | None:
+        """Why no other attempt should be made, of any run."""
+        return self.record.detail if self.course is Course.STOP else None
 
 
 @dataclass(frozen=True)

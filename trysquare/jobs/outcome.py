@@ -1,69 +1,127 @@
-"""Whether what an agent did is a result, and whether trying again could help."""
+"""Whose failure it is: the one place that chooses between a result, another attempt and a stop."""
 
-import re
+import errno
+import os
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import Enum, auto
+from pathlib import Path
 
 from trysquare import limits
+from trysquare.agents.faults import Cause, Fault
 from trysquare.agents.transcript import Transcript
 from trysquare.archive.records import Ended
+from trysquare.errors import Refusal
+from trysquare.masking import Secrets
 from trysquare.process.supervisor import Finished
-from trysquare.text import one_line
+from trysquare.workspace.git import GitError
 
-_LOST_CAUSE = re.compile(
-    r"^\W*40[12]\b|status:? 40[12]\b|API Error: 40[12]\b|(invalid|incorrect|no|missing).{0,12}api.?key|unauthori[sz]ed"
-    r"|authentication.(error|failed)|insufficient.(quota|credit|balance|funds)|credit balance|not logged in",
-    re.IGNORECASE,
-)
-_LOST_FROM_THE_START = re.compile(r"^\W*40[34]\b|status:? 40[34]\b|API Error: 40[34]\b|model.not.found", re.I)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_START, _END = 120, 400
+_OWN_DOING: dict[Cause, Ended] = {
+    Cause.OVERFLOW: "overflow",
+    Cause.REFUSAL: "refusal",
+    Cause.OWN_LIMIT: "limit",
+}
+
+
+class Course(Enum):
+    RESULT = auto()
+    """It is scored as it stands. Trying again would keep only the lucky attempts."""
+    RETRY = auto()
+    """The provider or the machine failed, and may not the next time."""
+    STOP = auto()
+    """Other attempts would fail alike, and be paid for in vain."""
 
 
 @dataclass(frozen=True)
 class Outcome:
+    course: Course
     ended: Ended
     problem: str = ""
-    """Why it is not a result, if it is not."""
-    fatal: bool = False
+    """Why it is not a result, whole and with no secret masked. It is for people: nothing is decided on it."""
+
+    def detail(self, secrets: Secrets) -> str:
+        """The problem on one line. Its end is kept, where a traceback names its exception."""
+        line = " ".join(secrets.mask_text(self.problem).split())
+        return line if len(line) <= _START + _END else f"{line[:_START]} ... {line[-_END:]}"
 
 
 def outcome_of(finished: Finished, transcript: Transcript) -> Outcome:
     worked = transcript.usage.shows_work
     if finished.flooded:
-        return Outcome("harness_error", limits.exceeded("the agent's output", limits.STREAM))
+        return Outcome(Course.RETRY, "harness_error", limits.exceeded("the agent's output", limits.STREAM))
     # An agent may exit 0 after giving up on its provider, so its last message decides, not its status.
-    if error := transcript.error:
-        hopeless = _LOST_CAUSE.search(error) or (not worked and _LOST_FROM_THE_START.search(error))
-        return Outcome("provider_error", one_line(error), fatal=bool(hopeless))
+    if fault := transcript.fault:
+        return _after(fault, worked)
+    if finished.timed_out and worked:
+        return Outcome(Course.RESULT, "timeout")
     if finished.timed_out:
-        return Outcome("timeout", "" if worked else "the timeout came before any answer from the provider")
-    if finished.status != 0 and not transcript.cut:  # Some agents exit 1 after a length cut.
-        return Outcome(
-            "harness_error", f"the agent exited with {finished.status}: {one_line(finished.complaint())}"
-        )
-    if transcript.stale:  # It would do so again, and every run would be paid for in vain.
+        return Outcome(Course.RETRY, "timeout", "the timeout came before any answer from the provider")
+    if finished.status and not transcript.cut:  # Some agents exit 1 after a length cut.
+        return _crash(finished.status, finished.complaint(), transcript)
+    if transcript.stale:
         problem = (
             "the agent printed more after its report, which must be its last line. Log to standard error"
         )
-        return Outcome("harness_error", problem, fatal=True)
-    if not worked:
-        return Outcome("provider_error", "the agent reported no turn with input and output tokens")
-    return Outcome("length" if transcript.cut else "finished")
-
-
-def mismatch(transcript: Transcript, model: str, alias: str | None, thinking: str) -> str | None:
-    """How what ran differs from what was declared. What a session does not say is no mismatch."""
-    if transcript.model and not any(
-        names(pattern, transcript.model) for pattern in (model, alias) if pattern
-    ):
-        return (
-            f'the model "{transcript.model}" answers, and "{model}" was declared. If they are one model, '
-            f'add aliases = {{ "{model}" = "{transcript.model}" }} to [agent].'
+        return Outcome(Course.STOP, "harness_error", problem)
+    if worked:
+        return Outcome(Course.RESULT, "length" if transcript.cut else "finished")
+    if transcript.never_asked:
+        problem = (
+            "the agent ended well without asking the model anything, as it does when the prompt is a slash "
+            "command that the agent or an extension carries out itself. A run with no turn is no result, "
+            "whatever it edits. Write a prompt that reaches the model, or have the command send it a message"
         )
-    if transcript.thinking and thinking and transcript.thinking != thinking:
-        return f'thinking was "{transcript.thinking}", and "{thinking}" was declared.'
-    return None
+        return Outcome(Course.STOP, "harness_error", problem)
+    return Outcome(Course.RETRY, "provider_error", "the agent reported no turn with input and output tokens")
 
 
-def names(pattern: str, model: str) -> bool:
-    """Whether a pattern names a model, whatever their case, punctuation and owner's prefix."""
-    wanted, found = (re.sub(r"[\W_]", "", text).lower() for text in (pattern.rpartition("/")[2], model))
-    return wanted in found
+def broken_by(error: Exception) -> Outcome:
+    """An attempt in which the harness itself raised."""
+    no_room = isinstance(error, OSError) and error.errno in _NO_ROOM
+    no_room |= isinstance(error, GitError) and _says_disk_is_full(str(error))
+    problem = str(error) if isinstance(error, Refusal) else repr(error)
+    return Outcome(Course.STOP if no_room else Course.RETRY, "harness_error", problem)
+
+
+def full_disk(workdir: Path) -> Outcome:
+    return Outcome(Course.STOP, "harness_error", f"the disk of the workdir {workdir} is full")
+
+
+def _says_disk_is_full(complaint: str) -> bool:
+    """Whether another program quotes the system's error for a full disk. Only its words cross a pipe."""
+    return any(os.strerror(code).lower() in complaint.lower() for code in _NO_ROOM)
+
+
+def _after(fault: Fault, worked: bool) -> Outcome:
+    if worked and fault.cause in _OWN_DOING:
+        return Outcome(Course.RESULT, _OWN_DOING[fault.cause])
+    match fault.cause:
+        case Cause.KEY:
+            return Outcome(Course.STOP, "provider_error", fault.message)
+        case Cause.QUOTA:
+            problem = f"the provider's quota or credit is spent{_until(fault.resets)}: {fault.message}"
+            return Outcome(Course.STOP, "provider_error", problem)
+        case Cause.NO_ACCESS if not worked:  # A model that has just answered exists, so a gateway stumbled.
+            return Outcome(Course.STOP, "provider_error", fault.message)
+        case Cause.OVERFLOW:
+            advice = "Shorten the prompt or the context, or choose a model with a larger window"
+            problem = f"the first request is already too long for the model: {fault.message} ({advice})"
+            return Outcome(Course.STOP, "provider_error", problem)
+        case Cause.REFUSAL:
+            return Outcome(Course.RETRY, "provider_error", f"refused before any work: {fault.message}")
+        case _:
+            return Outcome(Course.RETRY, "provider_error", fault.message)
+
+
+def _until(resets: float | None) -> str:
+    return f", and resets at {datetime.fromtimestamp(resets, UTC):%Y-%m-%d %H:%M} UTC" if resets else ""
+
+
+def _crash(status: int, complaint: str, transcript: Transcript) -> Outcome:
+    how = f"exited with {status}" if status > 0 else f"was killed by signal {-status}"
+    if transcript.misreport:
+        return Outcome(Course.STOP, "harness_error", f"the agent {how}, and {transcript.misreport}")
+    course = Course.STOP if _says_disk_is_full(complaint) else Course.RETRY
+    return Outcome(course, "harness_error", f"the agent {how}: {complaint}")

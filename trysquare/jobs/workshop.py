@@ -6,14 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from trysquare.agents.registry import AGENTS, JUDGE_NAME
-from trysquare.agents.transcript import Transcript
 from trysquare.errors import Refusal
 from trysquare.jobs.attempt import read_call, run_attempt
 from trysquare.jobs.discretion import archived_answer, archived_attempt, places_of
+from trysquare.jobs.identity import mismatch, other_model
 from trysquare.jobs.judge import judge_arm, run_judge
 from trysquare.jobs.kit import Attempt, AttemptJob, Kit, ScoreJob
 from trysquare.jobs.machine import Machine
-from trysquare.jobs.outcome import mismatch, outcome_of
+from trysquare.jobs.outcome import outcome_of
 from trysquare.jobs.reach import refuse_hidden_test_programs
 from trysquare.jobs.script import run_script
 from trysquare.process.supervisor import Supervisor
@@ -82,7 +82,7 @@ def _check(machine: Machine, arm: Arm, say: Say) -> None:
     settings = arm.settings
     files = {name: blob for name, blob in arm.files.items() if not name.startswith(SKILLS)}
     bare = replace(arm, files=files | {PROMPT: Blob(b"Reply with the word ok, and use no tool.")})
-    if wrong := mismatch(Transcript(model=machine.probe(bare)), settings.model, settings.alias, ""):
+    if wrong := other_model(machine.probe(bare), settings.model, settings.alias):
         raise Refusal(wrong)
     if machine.kit.ping:
         with machine.room() as folder:
@@ -91,6 +91,6 @@ def _check(machine: Machine, arm: Arm, say: Say) -> None:
             finished = machine.start(call, AGENTS[settings.agent].invoke(call), min(120, machine.kit.timeout))
             _, transcript = read_call(call, finished)
             wrong = mismatch(transcript, settings.model, settings.alias, settings.thinking)
-            if problem := wrong or outcome_of(finished, transcript).problem:
+            if problem := wrong or outcome_of(finished, transcript).detail(machine.secrets()):
                 raise Refusal(f"the ping failed: {machine.secrets().mask_message(problem)}")
         say(f"ping: {settings.provider}/{transcript.model or settings.model} answered.")

@@ -10,6 +10,14 @@ from trysquare.report.model import Notice, Report
 from trysquare.scenario.arm import PROMPT, SCRIPTED
 from trysquare.text import count
 
+_EARLY_ENDS = {
+    "timeout": "Ended by the timeout",
+    "length": "Cut at the model's length limit",
+    "overflow": "Ended by a context overflow",
+    "refusal": "Ended by the model's refusal",
+    "limit": "Ended by the agent's own limit",
+}
+
 
 def is_simulated(matrix: Matrix) -> bool:
     agents = {arm.settings.provider for arm in matrix.arms.values()} or {matrix.ledger.provider}
@@ -77,10 +85,16 @@ def _about_figures(report: Report) -> Iterator[Notice]:
             f"({_by_cell(retried)}). A retry sends the whole context again, so every cost column is inflated, "
             "even where a gap is marked established.",
         )
-    for ended, what in (("timeout", "Ended by the timeout"), ("length", "Cut at the model's length limit")):
+    for ended, what in _EARLY_ENDS.items():
         if cut := [row for row in rows if row.ended == ended]:
             yield Notice(ended, f"{what}, and scored as they stood: {_by_cell(cut)}.")
-    if again := [row for row in rows if row.attempts > 1]:
+    if discarded := [row for row in rows for _ in range(row.discarded_after_work)]:
+        yield Notice(
+            "discarded",
+            f"Attempts discarded after real work, and tried again: {_by_cell(discarded)}. "
+            "If a cell's set-up caused those failures, its figures show only the attempts that survived.",
+        )
+    if again := [row for row in rows if row.attempts > 1 + row.discarded_after_work]:
         yield Notice(
             "attempts", f"Runs that produced nothing at first and were tried again: {_by_cell(again)}."
         )

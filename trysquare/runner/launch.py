@@ -154,6 +154,6 @@ def _line(row: Row, blind: bool) -> str:
     A blind run is not named at all, since its place in the order tells its cell.
     """
     name = "a run" if blind else f"{row.id} {row.arm} #{row.repetition}"
-    ended = f" ({row.ended})" if row.ended in ("timeout", "length") else ""
+    ended = f" ({row.ended})" if row.ended != "finished" and (row.is_result or row.ended == "timeout") else ""
     detail = f": {row.detail}" if row.detail else ""
     return f"{name}: {row.state}{ended}, {row.duration:.0f} s, {spend(row.usage)}{detail}"

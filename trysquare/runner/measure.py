@@ -117,6 +117,7 @@ class Measurer:
             masked=now.masked,
             left_out=now.left_out,
             discarded_usage=earlier.spent if earlier else Usage(),
+            discarded_after_work=sum(each.usage.shows_work for each in tries[:-1]),
             generation=self._store.ledger.relaunches,
             arm_digest=self._store.ledger.cells.get(entry.arm),
             patch_digest=patch_digest(attempt.files[layout.PATCH]) if attempt.is_result else None,

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from trysquare.agents.claude import errors
+from trysquare.agents.faults import Cause, Fault
 from trysquare.agents.transcript import Message, ToolUse, Transcript, amount, raw, text_of
 from trysquare.usage import Usage
 
@@ -53,7 +55,7 @@ class _Reader:
         self.retries = 0
         self.unanswered = False
         self.speaking: object = None
-        self.side_error: str | None = None
+        self.side_fault: Fault | None = None
 
     def take(self, record: dict[str, Any], side: bool) -> None:
         transcript, kind = self.transcript, record.get("type")
@@ -66,11 +68,13 @@ class _Reader:
             self._given(record["message"]["content"], side)
         elif kind == "system" and record.get("subtype") == "api_error":
             self.retries += 1
-            self._fail(str(record["error"].get("formatted") or record["error"]), side)
+            self._fail(errors.of_request(record["error"]), side)
         elif kind == "api-request":
             if not side and record.get("querySource") == "sdk":
                 transcript.thinking = transcript.thinking or _level(record["params"])
                 self.unanswered = True
+        elif kind == "attachment" and record["attachment"].get("type") == "max_turns_reached" and not side:
+            transcript.fault = Fault(Cause.OWN_LIMIT, "it reached its limit of turns")
         elif kind == "cost-state":
             self.totals[record.get("sessionId")] = record
         elif kind not in _BOOKKEEPING:
@@ -91,15 +95,16 @@ class _Reader:
             cost=round(cost, 12) if priced else 0.0,
         )
         # A reply with no content has no record. If it was not billed either, the provider gave nothing.
-        void = "an empty reply" if self.unanswered and self.totals and billed[1] <= counted[1] else None
-        self.transcript.error = self.transcript.error or self.side_error or void
+        is_void = self.unanswered and self.totals and billed[1] <= counted[1]
+        void = Fault(Cause.OUTAGE, "an empty reply") if is_void else None
+        self.transcript.fault = self.transcript.fault or self.side_fault or void
         return self.transcript
 
-    def _fail(self, error: str, side: bool) -> None:
-        if side:
-            self.side_error = error
-        else:
-            self.transcript.error = error
+    def _fail(self, fault: Fault, side: bool) -> None:
+        if not side:
+            self.transcript.fault = fault
+        elif fault.cause not in (Cause.OVERFLOW, Cause.REFUSAL):  # The main agent goes on after those.
+            self.side_fault = fault
 
     def _notice(self, record: dict[str, Any], side: bool) -> None:
         """What Claude Code itself says in the model's place."""
@@ -108,9 +113,8 @@ class _Reader:
         if "max_output_tokens" in (record.get("apiError"), record.get("error")):
             self.transcript.cut |= not side
         elif record.get("isApiErrorMessage"):
-            # Its wording often leaves out the status, which tells whether trying again can help.
-            status = record.get("apiErrorStatus")
-            self._fail(f"{status} {text}" if status and str(status) not in text else text, side)
+            last_try = self.side_fault if side else self.transcript.fault
+            self._fail(errors.of_notice(record, text, last_try), side)
 
     def _reply(self, record: dict[str, Any], side: bool) -> None:
         """A reply has a record for each of its blocks, and each repeats its usage as known so far."""
@@ -118,7 +122,7 @@ class _Reader:
         reply = (record.get("requestRef"), message["id"])
         tokens = [int(amount((message.get("usage") or {}).get(key))) for key in _IN_A_MESSAGE]
         self.replies[reply] = list(map(max, tokens, self.replies.get(reply, tokens)))
-        self.side_error = None
+        self.side_fault = None
         for block in message["content"]:
             if block["type"] == "tool_use":
                 use = self.uses[block["id"]] = tool_use(str(block["name"]), dict(block.get("input") or {}))
@@ -131,8 +135,9 @@ class _Reader:
                 )
         if side:
             return
-        transcript.error, transcript.cut = None, message.get("stop_reason") == "max_tokens"
-        transcript.model, self.unanswered = str(message["model"]), False
+        transcript.fault, transcript.cut = None, message.get("stop_reason") == "max_tokens"
+        transcript.answered_by(str(message["model"]))
+        self.unanswered = False
         if text := text_of(message["content"]):
             transcript.response = f"{transcript.response}\n{text}" if reply == self.speaking else text
             self.speaking = reply

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from trysquare.agents.codex.tools import nested_use, tool_use
+from trysquare.agents.faults import Cause, fault_in
 from trysquare.agents.transcript import Message, ToolUse, Transcript, amount, raw, text_of
 from trysquare.usage import Usage
 
@@ -17,6 +18,17 @@ _BOOKKEEPING = {
 }
 _SKILL = re.compile(r"^<skill>\s*<name>(.*?)</name>")
 _CUT = "reason: max_output_tokens"
+_QUOTAS = ("usage", "api_key_spend", "project_spend", "organization_spend")
+_REFUSALS = ("cyber_policy", "bio_policy", "misalignment_policy_violation", "invalid_prompt")
+_CAUSES = {
+    **{f"{quota}_limit_exceeded": Cause.QUOTA for quota in _QUOTAS},
+    **dict.fromkeys(_REFUSALS, Cause.REFUSAL),
+    "context_window_exceeded": Cause.OVERFLOW,
+    "session_budget_exceeded": Cause.OWN_LIMIT,
+    "model_not_found": Cause.NO_ACCESS,
+    "unauthorized": Cause.KEY,
+}
+"""By the `codex_error_info` of a turn that failed."""
 
 
 def read(records: Iterable[dict[str, Any]]) -> Transcript:
@@ -67,18 +79,24 @@ class _Reader:
             transcript.events.append(Message("user", text))
         elif kind == "reasoning" and (summary := text_of(payload.get("summary"))):
             transcript.events.append(Message("thinking", summary))
-        elif kind in ("task_complete", "failing"):
-            error = (payload if kind == "failing" else payload.get("error") or {}).get("message")
-            error = error or ("an empty reply" if self.void else None)
-            transcript.cut = _CUT in str(error)
-            transcript.error = str(error) if error and not transcript.cut else None
+        elif kind == "task_complete":
+            self._end(payload.get("error") or {})
+        elif kind == "failing":
+            if payload["message"] != transcript.error:  # What it prints repeats the error, without its code.
+                self._end(payload)
         elif kind == "retry":
             transcript.usage += Usage(retries=1)
         elif kind == "rerouted":
-            transcript.model = str(payload["model"])
+            transcript.answered_by(str(payload["model"]))
         else:
             return False
         return True
+
+    def _end(self, error: dict[str, Any]) -> None:
+        message = str(error.get("message") or ("an empty reply" if self.void else ""))
+        self.transcript.cut = _CUT in message
+        cause = _CAUSES.get(str(error.get("codex_error_info")))
+        self.transcript.fault = fault_in(message, cause) if message and not self.transcript.cut else None
 
     def _bill(self, payload: dict[str, Any], side: bool) -> None:
         """A subagent's file may start with a copy of its parent's records, which are not paid twice."""
@@ -95,7 +113,8 @@ class _Reader:
         self.transcript.usage += Usage(fresh, written, read, stored, turns=int(given + written > 0))
         if not side:
             self.void, self.spoke = not (given or written or self.spoke), False
-            self.transcript.model = str(payload.get("model") or "") or self.transcript.model
+            if model := payload.get("model"):
+                self.transcript.answered_by(str(model))
 
     def _call(self, payload: dict[str, Any], side: bool) -> None:
         if side and payload["call_id"] in self.uses:

@@ -62,10 +62,11 @@ class Command:
         output = (before + after)[-_KEPT_OUTPUT:].decode(errors="replace")
         # One that was stopped, or that crashed, had no say in its last line.
         stale = {"stale": True} if after and finished.status == 0 and not finished.timed_out else {}
+        earlier = {"earlier_models": models} if (models := _models_reported(before)) else {}
         records = [
             {"type": "command", "prompt": call.arm.files[PROMPT].data.decode()},
             *([{"type": "output", "text": output}] if output else []),
-            *([{"type": "report", "report": report, **stale}] if report is not None else []),
+            *([{"type": "report", "report": report, **stale, **earlier}] if report is not None else []),
         ]
         path = call.room / "session.jsonl"
         path.unlink(missing_ok=True)
@@ -74,6 +75,17 @@ class Command:
 
     def secrets(self) -> Iterable[str]:
         return ()
+
+
+def _models_reported(printed: bytes) -> list[str]:
+    models = set()
+    for line in re.finditer(rb'(?m)^[^\S\n]*\{.*"model".*', printed):
+        with suppress(ValueError, RecursionError):
+            report = json.loads(line[0].decode(errors="replace"))
+            # A logged reply of a provider has these keys too, and may be a subagent's. It counts no turns.
+            if report.get("model") and isinstance(report.get("usage"), dict) and "turns" in report["usage"]:
+                models.add(str(report["model"]))
+    return sorted(models)
 
 
 def _around_the_report(printed: bytes) -> tuple[bytes, object, bytes]:

@@ -1,11 +1,16 @@
 """The session that is made up for a command. Validators load this, so it needs the standard library only."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import fields, replace
 from typing import Any
 
+from trysquare.agents.faults import Cause, Fault, fault_in
 from trysquare.agents.transcript import Message, Transcript, amount
 from trysquare.usage import Usage
+
+_CAUSES = {"limit": Cause.OWN_LIMIT, "overflow": Cause.OVERFLOW, "refusal": Cause.REFUSAL}
+_ENDINGS = ("finished", "length", *_CAUSES)
 
 
 def read(records: Iterable[dict[str, Any]]) -> Transcript:
@@ -21,8 +26,22 @@ def read(records: Iterable[dict[str, Any]]) -> Transcript:
             counts = {name: int(value) for name, value in given.items()}
             transcript.usage = replace(Usage(**counts), cost=float(given["cost"]))
             transcript.response = str(report.get("response") or "")
-            transcript.error = str(report["error"]) if report.get("error") else None
+            _read_ending(report, transcript)
             transcript.stale = bool(record.get("stale"))
-            transcript.model = str(report["model"]) if report.get("model") else None
+            for model in filter(None, [*record.get("earlier_models", ()), report.get("model")]):
+                transcript.answered_by(str(model))
             transcript.events.append(Message("assistant", transcript.response))
     return transcript
+
+
+def _read_ending(report: dict[str, Any], transcript: Transcript) -> None:
+    ended, error = report.get("ended") or "finished", str(report.get("error") or "")
+    if ended not in _ENDINGS:
+        transcript.misreport = (
+            f'its report has "ended": {json.dumps(ended)}. Use one of: {", ".join(_ENDINGS)}'
+        )
+    transcript.cut = ended == "length"
+    if cause := _CAUSES.get(str(ended)):
+        transcript.fault = Fault(cause, error or f'its report has "ended": "{ended}"')
+    elif error and not transcript.cut:
+        transcript.fault = fault_in(error)

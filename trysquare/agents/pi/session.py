@@ -4,10 +4,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from trysquare.agents.faults import Cause, fault_in
 from trysquare.agents.transcript import Message, ToolUse, Transcript, amount, text_of
 from trysquare.usage import Usage
 
 _READERS = {"read", "grep", "find", "ls"}
+# pi calls each of these an error, and keeps the provider's own word in `rawStopReason`.
+_REFUSALS = (
+    *("refusal", "sensitive", "content_filter", "incomplete.content_filter", "content_filtered"),
+    *("guardrail_intervened", "safety", "prohibited_content", "blocklist", "recitation", "spii"),
+)
+_CAUSES = dict.fromkeys(_REFUSALS, Cause.REFUSAL) | {"model_context_window_exceeded": Cause.OVERFLOW}
 
 
 def read(records: Iterable[dict[str, Any]]) -> Transcript:
@@ -37,12 +44,15 @@ def _read_reply(message: dict[str, Any], transcript: Transcript, uses: dict[str,
     # A reply that follows an error is pi's retry. A reply with no tokens is not a turn.
     transcript.usage += replace(usage, turns=int(usage.tokens > 0), retries=int(transcript.error is not None))
     failed = stop in ("error", "aborted") or not (usage.tokens or message["content"])
-    transcript.error = str(message.get("errorMessage") or f"an empty reply ({stop})") if failed else None
+    error = str(message.get("errorMessage") or f"an empty reply ({stop})")
+    cause = _CAUSES.get(str(message.get("rawStopReason")).lower())
+    transcript.fault = fault_in(error, cause) if failed else None
     transcript.cut = stop == "length"
+    if (model := message.get("responseModel") or message.get("model")) and (usage.output or not failed):
+        transcript.provider = str(message.get("provider"))
+        transcript.answered_by(str(model))
     if failed:
         return
-    if model := message.get("responseModel") or message.get("model"):
-        transcript.provider, transcript.model = str(message.get("provider")), str(model)
     transcript.response = text_of(message["content"]) or transcript.response
     for block in message["content"]:
         if block["type"] == "text":

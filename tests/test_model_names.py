@@ -1,0 +1,32 @@
+"""Which models a declared name stands for."""
+
+import pytest
+
+from trysquare.jobs.identity import names
+
+
+@pytest.mark.parametrize(
+    ("declared", "answers", "matches"),
+    [
+        ("gpt-5", "gpt-5-nano", False),
+        ("gpt-5", "gpt-5-mini-2025-08-07", False),
+        ("gpt-5", "gpt-5.1", False),
+        ("gpt-4", "gpt-4o", False),
+        ("o3", "o3-pro", False),
+        ("claude-sonnet-4", "claude-sonnet-4-5-20250929", False),
+        ("gemini-2.5-flash", "gemini-2.5-flash-lite", False),
+        ("deepseek-r1", "deepseek-r1-distill-qwen-7b", False),
+        ("qwen3-4b", "qwen3-14b", False),
+        ("gpt-5", "gpt-5-2025-08-07", True),
+        ("openai/gpt-5", "GPT-5", True),
+        ("gpt-4", "gpt-4-0613", True),
+        ("sonnet", "claude-sonnet-4-6", True),
+        ("sonnet-4.5", "us.anthropic.claude-sonnet-4-5-20250929-v1:0", True),
+        ("claude-opus-4-1", "claude-opus-4-1@20250805", True),
+        ("gemini-2.5-pro", "models/gemini-2.5-pro-preview-05-06", True),
+        ("qwen3", "qwen3-coder:30b", True),
+        ("llama-3.1-8b", "Meta-Llama-3.1-8B-Instruct-Q4_K_M.gguf", True),
+    ],
+)
+def test_a_full_name_matches_its_snapshots_and_a_family_its_members(declared, answers, matches):
+    assert names(declared, answers) is matches

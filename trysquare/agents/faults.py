@@ -1,0 +1,92 @@
+"""Why a session ended early. Validators load this, so it needs the standard library only."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Cause(Enum):
+    """Each agent's reader maps its own errors to these, and `jobs/outcome.py` decides what follows."""
+
+    OUTAGE = auto()
+    """The provider failed, and may not the next time. So does any error that is not recognised."""
+    KEY = auto()
+    QUOTA = auto()
+    """Credit or an allowance is spent, for longer than a launch would wait."""
+    NO_ACCESS = auto()
+    """The model is unknown or forbidden."""
+    OVERFLOW = auto()
+    REFUSAL = auto()
+    OWN_LIMIT = auto()
+    """The agent reached a cap of its own, such as a number of turns."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    cause: Cause
+    message: str
+    resets: float | None = None
+    """When a quota comes back, in seconds since the epoch."""
+
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+def _status(codes: str) -> str:
+    """An HTTP status, where the agents put it: never a number in the body."""
+    return rf"(?:^\W*|status:? |API Error:? \(?)(?:{codes})\b"
+
+
+_DAILY = _any_of(r"per.?day", r"\bdaily\b")
+_BY_THE_MINUTE = _any_of(r"per.?(?:min|second)", r"\b[TR]PM\b")
+_THROTTLED = _any_of(_status("429"), r"rate.?limit", "too many requests", "throttl")
+_QUOTA = _any_of(
+    _status("402"),
+    r"insufficient.(?:quota|credit|balance|funds)|credit balance|out of (?:budget|credits|usage|extra usage)",
+    r"quota.(?:exceeded|exhausted)|exceeded your (?:current )?quota|budget has been exceeded",
+    r"(?<!not your )(?:usage|spend|spending|billing.hard).?limit",
+    r"(?:hit|reached) (?:your|today's) (?!rate)[^.]{0,40}?(?:limit|allowance)",
+    r"(?:\d.hour|daily|weekly|monthly)[^.]{0,30}? (?:limit|allowance) (?:reached|exceeded)",
+)
+# Providers share no code for an overflow. These are the wordings that pi lists, and compacts on.
+_OVERFLOW = _any_of(
+    _status("413"),
+    r"(?:prompt|input) (?:is )?too long|request_too_large|prompt exceeds max length|decoded body exceeds",
+    r"context.?(?:length|window).?exceed|maximum (?:context|prompt|allowed input) length",
+    r"(?:exceeds|longer than|greater than) the (?:model's |available )?context|configured context size",
+    r"token count.{0,30} exceeds the (?:maximum|limit)|exceeded model token limit",
+    r"reduce the length of the messages|range of input length should be|too many tokens",
+)
+_REFUSAL = _any_of(
+    r"content_filter|content_policy_violation|content management policy|\b(?:cyber|bio)_policy",
+    r"invalid_prompt|flagged (?:as|for) (?:potentially violating|possible)",
+)
+_KEY = _any_of(
+    _status("401"),
+    r"(?:invalid|incorrect|no|missing).{0,12}api.?key|unauthori[sz]ed",
+    r"authentication.(?:error|failed)|not logged in",
+)
+_NO_ACCESS = _any_of(_status("40[34]"), "model.not.found")
+_RESETS = re.compile(r"resets_?at\W+(\d{10})\b", re.IGNORECASE)
+
+
+def fault_in(message: str, known: Cause | None = None) -> Fault:
+    """An error as a provider words it. The words decide only if the agent has not `known` the cause."""
+    resets = _RESETS.search(message)
+    return Fault(known or _cause_in(message), message, float(resets[1]) if resets else None)
+
+
+def _cause_in(message: str) -> Cause:
+    throttled, daily = _THROTTLED.search(message), _DAILY.search(message)
+    # A limit by the minute can be worded as a quota or as a request that is too large, and passes by itself.
+    if _BY_THE_MINUTE.search(message) and not daily:
+        return Cause.OUTAGE
+    if _QUOTA.search(message) or (throttled and daily):
+        return Cause.QUOTA
+    if _KEY.search(message):
+        return Cause.KEY
+    if throttled:
+        return Cause.OUTAGE
+    wordings = {Cause.OVERFLOW: _OVERFLOW, Cause.REFUSAL: _REFUSAL, Cause.NO_ACCESS: _NO_ACCESS}
+    return next((cause for cause, wording in wordings.items() if wording.search(message)), Cause.OUTAGE)

@@ -1,0 +1,53 @@
+"""Whether the model that answered is the one that was declared."""
+
+import re
+
+from trysquare.agents.transcript import Transcript
+
+_WEIGHTS = re.compile(r"(?<![a-z\d])\d+(?:x\d+)?[bm](?![a-z\d\]])")
+_SAME_MODEL = re.compile(
+    r"""(?:[\W_]+(?:
+        \d{8} | \d{4}-\d\d-\d\d | \d\d-\d{4} | \d\d-\d\d | \d{4} | 0\d\d  # a snapshot
+        | latest | preview | exp | v1(?::\d)? | v\d:\d | free | 1m\]       # a channel, or a host's own suffix
+        | instruct | it | a\d+b | ud | i?q\d\w* | b?fp?\d+ | mxfp4 | awq | mlx | gguf  # the same weights, packaged
+    ))*""",
+    re.VERBOSE,
+)
+
+
+def mismatch(transcript: Transcript, model: str, alias: str | None, thinking: str) -> str | None:
+    """How what ran differs from what was declared. What a session does not say is no mismatch."""
+    for answered in transcript.models:
+        if wrong := other_model(answered, model, alias):
+            return wrong
+    if transcript.thinking and thinking and transcript.thinking != thinking:
+        return f'thinking was "{transcript.thinking}", and "{thinking}" was declared.'
+    return None
+
+
+def other_model(answered: str | None, model: str, alias: str | None) -> str | None:
+    if not answered or names(model, answered) or (alias and names(alias, answered)):
+        return None
+    return (
+        f'the model "{answered}" answers, and "{model}" was declared. If they are one model, '
+        f'add aliases = {{ "{model}" = "{answered}" }} to [agent].'
+    )
+
+
+def names(pattern: str, model: str) -> bool:
+    """Whether a pattern names a model, whatever their case, punctuation and owner's prefix.
+
+    With no digit it is a family, and any name that holds it will do. With one it is a full name, which
+    only a snapshot's date or the like may follow. Open weights have their size in their full name.
+    """
+    wanted, model = re.findall(r"[^\W_]", pattern.rpartition("/")[2].lower()), model.lower()
+    spelled = r"[\W_]*".join(wanted)
+    if not any(map(str.isdigit, wanted)):
+        return bool(re.search(spelled, model))
+    rests = (model[found.end() :] for found in re.finditer(rf"(?<![^\W_]){spelled}(?![^\W_])", model))
+    return any(_SAME_MODEL.fullmatch(rest) or _is_member(rest) for rest in rests)
+
+
+def _is_member(rest: str) -> bool:
+    """Whether what follows a name picks one size of its family. A distillation is another model."""
+    return bool(_WEIGHTS.search(rest)) and "distill" not in rest
