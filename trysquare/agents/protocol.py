@@ -18,6 +18,8 @@ class Program:
     version: str
     argv: tuple[str, ...] = ()
     folders: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
+    """What its launcher adds to the operator's variables."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Call:
     """The entry of each of the arm's extensions, by name."""
     endpoint: str | None = None
     """The scripted provider's base URL, when the arm uses it. The operator's logins are then left out."""
+    timeout: float = 0
+    """The seconds that it may last, for which its login must hold."""
 
     @property
     def tree(self) -> Path:
@@ -47,6 +51,7 @@ class Invocation:
     variables: Sequence[str] = ()
     """Patterns for the operator's variables that reach the provider. They pass `steering` and a sandbox."""
     writable: Sequence[str] = ()
+    readable: Sequence[str] = ()
 
     def needs(self, variable: str) -> bool:
         return any(fnmatchcase(variable, pattern) for pattern in self.variables)
@@ -79,6 +84,9 @@ class Agent(Protocol):
 
     def session(self, call: Call, finished: Finished) -> Path | None:
         """The file to archive once a call has ended, from which its outcome is read."""
+
+    def credentials(self, provider: str) -> list[str]:
+        """The operator's keys and logins for a provider, in words. The first is the one that it uses."""
 
     def secrets(self) -> Iterable[str]:
         """The operator's keys and logins for this agent."""

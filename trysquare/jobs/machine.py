@@ -19,6 +19,7 @@ from trysquare.process.supervisor import Finished, Supervisor
 from trysquare.scenario.arm import GIVEN, SCRIPT, SCRIPTED, SETUP, SKILLS, Arm, Blob
 from trysquare.text import Say, one_line
 from trysquare.workspace.git import neutral_environment, without_git_variables
+from trysquare.workspace.links import through_links
 from trysquare.workspace.start import Recipe, StartingPoint, StartingPoints
 from trysquare.workspace.trees import Stock, Tree
 
@@ -51,7 +52,7 @@ class Machine:
                 setup=arm.files.get(SETUP),
                 setup_once=settings.setup_once,
                 history=settings.history,
-                injected=AGENTS[settings.agent].injects(arm),
+                injected=through_links(checkout_in(self.supplies, arm), AGENTS[settings.agent].injects(arm)),
                 given=arm.under(GIVEN),
                 skills=arm.under(SKILLS),
             )
@@ -86,7 +87,7 @@ class Machine:
             if arm.settings.provider == SCRIPTED
             else None
         )
-        return Call(arm, self.programs[arm.settings.agent], folder, extensions, endpoint)
+        return Call(arm, self.programs[arm.settings.agent], folder, extensions, endpoint, self.kit.timeout)
 
     def start(self, call: Call, invocation: Invocation, timeout: float) -> Finished:
         with private_temporary(self.home) as temporary:
@@ -96,7 +97,7 @@ class Machine:
         steering = AGENTS[call.arm.settings.agent].steering
         env = {
             name: value
-            for name, value in without_git_variables().items()
+            for name, value in (without_git_variables() | dict(call.program.env)).items()
             if not name.startswith(steering) or invocation.needs(name)
         }
         argv = list(invocation.argv)
@@ -105,7 +106,8 @@ class Machine:
             bricks = (extension_in(self.supplies, call.arm, name) for name in call.extensions)
             shown = [str(p) for brick in bricks for p in (brick, (brick / "node_modules").resolve())]
             argv[:0] = self.sandbox.prefix(
-                [*call.program.folders, *shown], [str(call.room), str(temporary), *invocation.writable]
+                [*call.program.folders, *shown, *invocation.readable],
+                [str(call.room), str(temporary), *invocation.writable],
             )
         if call.endpoint:
             env |= {name: f"127.0.0.1,{env.get(name, '')}".rstrip(",") for name in ("NO_PROXY", "no_proxy")}

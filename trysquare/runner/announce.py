@@ -11,6 +11,7 @@ from trysquare.archive.matrix import Matrix
 from trysquare.console import spend
 from trysquare.errors import Refusal
 from trysquare.report.notices import varying_pieces
+from trysquare.runner.payers import payers
 from trysquare.runner.plan import Plan
 from trysquare.scenario.arm import PROMPT, SCRIPTED
 from trysquare.stats.power import Size, smallest_likely_gap
@@ -32,6 +33,7 @@ def announce(plan: Plan) -> Iterator[str]:
         yield f"time: at most {_span(each)} of agent time, or {_span(worst)} if every attempt is used"
         matrices = list(_matrices(plan))
         yield f"spend: {_spend(plan, matrices)}"
+        yield from payers(plan)
         yield from _paid_before(plan, matrices)
         yield from _power(plan)
     if rescored := len(plan.to_score) + len(plan.to_finish) - runs:

@@ -1,14 +1,14 @@
 """Starting Claude Code so that only the cell decides what it is given."""
 
 import json
-import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from trysquare.agents.assemble import assemble, own_files
 from trysquare.agents.claude import login
 from trysquare.agents.claude.session import BUDGETS, HEADER
+from trysquare.agents.claude.tree import other_contexts, other_skills
 from trysquare.agents.native import native_program
 from trysquare.agents.protocol import Call, Invocation, Program, Start
 from trysquare.agents.rehearsal import rehearse
@@ -72,8 +72,8 @@ class ClaudeCode:
         settings = {
             "env": _switches(call),
             "alwaysThinkingEnabled": arm.settings.thinking != "off",
-            "claudeMdExcludes": list(_other_contexts(call)),
-            "skillOverrides": dict.fromkeys(_other_skills(call), "off"),
+            "claudeMdExcludes": list(other_contexts(call)),
+            "skillOverrides": dict.fromkeys(other_skills(call), "off"),
         }
         (call.room / "settings.json").write_text(json.dumps(settings))
         argv = [
@@ -95,6 +95,9 @@ class ClaudeCode:
         if not (main := next((path for path in files if path.stem == _session_id(call)), None)):
             return None
         return assemble(call, main, [path for path in files if path != main], first=[{"type": HEADER}])
+
+    def credentials(self, provider: str) -> list[str]:
+        return list(login.credentials())
 
     def secrets(self) -> Iterable[str]:
         return login.secrets()
@@ -135,27 +138,3 @@ def _switches(call: Call) -> dict[str, str]:
             "CLAUDE_CODE_MAX_RETRIES": "0",
         }
     return switches
-
-
-def _other_contexts(call: Call) -> Iterator[str]:
-    """Patterns for what it would read above the tree, such as ~/.claude, and beside an injected context."""
-    tree = call.tree.resolve()
-    for folder in tree.parents:
-        yield from (
-            f"{_literal(folder)}/{name}" for name in ("*.md", ".claude/CLAUDE.md", ".claude/rules/**")
-        )
-    if CONTEXT in call.arm.files:
-        yield from (f"{_literal(tree)}/{name}" for name in ("CLAUDE.local.md", "AGENTS.md", "*/**"))
-
-
-def _literal(folder: Path) -> str:
-    return re.sub(r"([][*?(){}!+@|])", r"[\1]", str(folder).rstrip("/"))
-
-
-def _other_skills(call: Call) -> list[str]:
-    """The repository's own skills and commands, which a cell gets only by naming them as a brick."""
-    folder = call.tree / ".claude"
-    commands = (path.relative_to(folder / "commands") for path in folder.glob("commands/**/*.md"))
-    names = {path.name for path in folder.glob("skills/*")}
-    names |= {":".join(path.with_suffix("").parts) for path in commands}
-    return sorted(names - {name.partition("/")[0] for name in call.arm.under(SKILLS)})

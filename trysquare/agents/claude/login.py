@@ -4,23 +4,29 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from trysquare.agents import network
 from trysquare.agents.logins import json_object, secrets_in
 from trysquare.agents.protocol import Call, Invocation
 from trysquare.agents.relay import lending, login_folder
 
+_CLIENT_KEY = "CLAUDE_CODE_CLIENT_KEY"
+_FILES = (*network.AUTHORITIES, "CLAUDE_CODE_CLIENT_CERT", _CLIENT_KEY)
 _VARIABLES = (
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
     "ANTHROPIC_BASE_URL",
     "ANTHROPIC_CUSTOM_HEADERS",
     "CLAUDE_CODE_OAUTH_TOKEN",
-    "CLAUDE_CODE_CLIENT_CERT",
-    "CLAUDE_CODE_CLIENT_KEY",
     "CLAUDE_CODE_CLIENT_KEY_PASSPHRASE",
+    "CLAUDE_CODE_CERT_STORE",
+    "CLAUDE_CODE_PROXY_RESOLVES_HOSTS",
+    *network.PROXIES,
+    *_FILES,
 )
 _STORE = "CLAUDE_SECURESTORAGE_CONFIG_DIR"
 
@@ -38,10 +44,43 @@ def lend(call: Call, home: Path, invocation: Invocation) -> Invocation:
     else:
         store = str(_credentials().parent)
     env = {**invocation.env, **_only(settings.get("env"), *_VARIABLES), _STORE: store}
-    return replace(invocation, env=env, variables=_VARIABLES)
+    return replace(invocation, env=env, variables=_VARIABLES, readable=network.files_named(_FILES, env))
+
+
+def credentials() -> Iterator[str]:
+    """In the order that Claude Code prefers them when nobody is there to ask."""
+    settings = json_object(_operator_home() / "settings.json")
+
+    def variable(name: str) -> Iterator[str]:
+        if _only(settings.get("env"), name):
+            yield f"{name} of your settings.json"
+        elif os.environ.get(name):
+            yield name
+
+    yield from variable("ANTHROPIC_AUTH_TOKEN")
+    yield from variable("ANTHROPIC_API_KEY")
+    if settings.get("apiKeyHelper"):
+        yield "your apiKeyHelper"
+    yield from variable("CLAUDE_CODE_OAUTH_TOKEN")
+    if json_object(_credentials()).get("claudeAiOauth"):
+        yield "your Claude subscription"
+    elif sys.platform == "darwin" and _state().get("oauthAccount"):
+        yield "your login in the keychain"
+    if _state().get("primaryApiKey"):
+        yield "your Console login"
+
+
+def _network_secrets() -> Iterator[str]:
+    """A proxy's password and a client certificate's key, both of which a run can read."""
+    env = _only(json_object(_operator_home() / "settings.json").get("env"), *_VARIABLES)
+    yield from network.passwords(env.values())
+    for path in network.files_named([_CLIENT_KEY], env):
+        with suppress(OSError):
+            yield Path(path).read_text("utf-8", "replace")
 
 
 def secrets() -> Iterator[str]:
+    yield from _network_secrets()
     settings, state = json_object(_operator_home() / "settings.json"), _state()
     yield from secrets_in([json_object(_credentials()), settings.get("env")])
     yield from secrets_in({key: state.get(key) for key in ("primaryApiKey", "mcpServers")})

@@ -10,8 +10,10 @@ from pathlib import Path
 import tomli_w
 
 from trysquare import limits
+from trysquare.agents import network
 from trysquare.agents.assemble import assemble, own_files
 from trysquare.agents.codex import login
+from trysquare.agents.codex.renewal import renew_if_due
 from trysquare.agents.codex.stream import notices
 from trysquare.agents.native import native_program
 from trysquare.agents.protocol import Call, Invocation, Program, Start
@@ -87,13 +89,17 @@ class Codex:
         argv = [
             *call.program.argv,
             *("exec", "--json", "--dangerously-bypass-approvals-and-sandbox", "--skip-git-repo-check"),
+            # Codex skips a hook until a person has approved it, which a private home never records.
+            *(["--dangerously-bypass-hook-trust"] if _has_hooks(call.tree) else []),
             *(word for flag in flags for word in ("-c", flag)),
             *("--model", arm.settings.model, "-"),
         ]
         env = access.env | {"CODEX_HOME": str(home)}
-        invocation = Invocation(argv, arm.files[PROMPT].data, env, access.variables)
+        authorities = network.files_named(login.AUTHORITIES, env)
+        invocation = Invocation(argv, arm.files[PROMPT].data, env, access.variables, readable=authorities)
         if not access.login:
             return invocation
+        renew_if_due(call, access, access.login)
         # Codex writes a renewed login at the link's target.
         (home / "auth.json").symlink_to(login_folder(call) / access.login.name)
         return lending(call, access.login, invocation)
@@ -107,12 +113,20 @@ class Codex:
             return None
         return assemble(call, main, [path for path in files if path != main], last=printed)
 
+    def credentials(self, provider: str) -> list[str]:
+        return list(login.credentials(provider))
+
     def secrets(self) -> Iterable[str]:
         return login.secrets()
 
 
 def _effort(thinking: str) -> str:
     return "none" if thinking == "off" else thinking
+
+
+def _has_hooks(tree: Path) -> bool:
+    config = tree / ".codex/config.toml"
+    return (tree / ".codex/hooks.json").is_file() or (config.is_file() and b"hooks" in config.read_bytes())
 
 
 def _scripted(endpoint: str) -> login.Access:

@@ -1,6 +1,7 @@
 """The operator's Codex login and providers, apart from everything else in their configuration."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,15 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from trysquare.agents import network
 from trysquare.agents.logins import account_in, json_object, secrets_in
 from trysquare.errors import Refusal, suggest
 
 BUILT_IN = "openai"
 _KEYS = ("CODEX_API_KEY", "CODEX_ACCESS_TOKEN")
-_VARIABLES = (
-    *_KEYS,
-    *("CODEX_CA_CERTIFICATE", "CODEX_REFRESH_TOKEN_URL_OVERRIDE", "OPENAI_ORGANIZATION", "OPENAI_PROJECT"),
-)
+AUTHORITIES = ("CODEX_CA_CERTIFICATE", *network.AUTHORITIES)
+_VARIABLES = (*_KEYS, "CODEX_REFRESH_TOKEN_URL_OVERRIDE", "OPENAI_ORGANIZATION", "OPENAI_PROJECT")
+_ASSIGNMENT = re.compile(r"""^\s*(?:export\s+)?(\w+)\s*=[ \t]*(?:"(.*?)"|'(.*?)'|(\S*))""", re.MULTILINE)
 _ADDRESSES = ("openai_base_url", "chatgpt_base_url")
 
 
@@ -44,22 +45,40 @@ def access_to(provider: str) -> Access:
     config |= {"model_providers": {provider: table}} if table else {}
     if (key := table.get("env_key")) and not os.environ.get(key):
         raise Refusal(f'codex has no key for the provider "{provider}". Set {key}.')
-    if provider != BUILT_IN and not table.get("requires_openai_auth"):
-        return Access(config, variables=tuple(_named(table)))
-    variables = (*_VARIABLES, *_named(table))
-    if (logins := (_operator_home() / "auth.json").resolve()).exists():
-        return Access(config, variables=variables, login=logins)
+    env, variables = _network_settings(), (*AUTHORITIES, *_named(table))
+    if not _takes_login(provider, table):
+        return Access(config, env, variables)
+    variables += _VARIABLES
     if key or any(map(os.environ.get, _KEYS)):
-        return Access(config, variables=variables)
+        return Access(config, env, variables)
+    if (logins := (_operator_home() / "auth.json").resolve()).exists():
+        return Access(config, env, variables, logins)
     if key := os.environ.get("OPENAI_API_KEY"):
-        return Access(config, {"CODEX_API_KEY": key}, variables)
+        return Access(config, env | {"CODEX_API_KEY": key}, variables)
     raise Refusal(
         "codex has no key or login. Set CODEX_API_KEY, or run `codex login` "
         'with cli_auth_credentials_store = "file".'
     )
 
 
+def credentials(provider: str) -> Iterator[str]:
+    """In the order that Codex prefers them."""
+    table = _config().get("model_providers", {}).get(provider, {})
+    if (key := table.get("env_key")) and os.environ.get(key):
+        yield key
+    if table.get("experimental_bearer_token") or table.get("auth"):
+        yield "the provider's token in your config.toml"
+    if _takes_login(provider, table):
+        yield from filter(os.environ.get, _KEYS)
+        if stored := json_object(_operator_home() / "auth.json"):
+            mode = stored.get("auth_mode") or ("apikey" if stored.get("OPENAI_API_KEY") else "chatgpt")
+            yield "your ChatGPT subscription" if mode == "chatgpt" else "the key in your auth.json"
+        if key != "OPENAI_API_KEY" and os.environ.get("OPENAI_API_KEY"):
+            yield "OPENAI_API_KEY"
+
+
 def secrets() -> Iterator[str]:
+    yield from network.passwords(_network_settings().values())
     yield from secrets_in(json_object(_operator_home() / "auth.json"))
     with suppress(Refusal):
         config = _config()
@@ -92,6 +111,19 @@ def _config() -> dict[str, Any]:
     if not isinstance(providers, dict) or not all(isinstance(table, dict) for table in providers.values()):
         raise Refusal(f"{path} cannot be read: each of model_providers must be a table")
     return config
+
+
+def _takes_login(provider: str, table: dict[str, Any]) -> bool:
+    return provider == BUILT_IN or bool(table.get("requires_openai_auth"))
+
+
+def _network_settings() -> dict[str, str]:
+    """The proxies and authorities of the .env file that Codex reads in its home."""
+    with suppress(OSError):
+        found = _ASSIGNMENT.findall((_operator_home() / ".env").read_text("utf-8-sig", "replace"))
+        wanted = (*network.PROXIES, *network.AUTHORITIES)
+        return {name: "".join(value) for name, *value in found if name in wanted}
+    return {}
 
 
 def _named(provider: dict[str, Any]) -> Iterator[str]:

@@ -73,6 +73,9 @@ class Command:
         path.write_text("".join(f"{json.dumps(record)}\n" for record in records))
         return path
 
+    def credentials(self, provider: str) -> list[str]:
+        return []
+
     def secrets(self) -> Iterable[str]:
         return ()
 

@@ -2,15 +2,15 @@
 
 import json
 import os
-import shutil
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from trysquare.agents import install
-from trysquare.agents.pi import home
+from trysquare.agents.pi import home, launcher
 from trysquare.agents.protocol import Call, Invocation, Program, Start
+from trysquare.agents.relay import hand_back
 from trysquare.agents.transcript import records
 from trysquare.errors import Refusal, suggest
 from trysquare.process.supervisor import Finished
@@ -53,11 +53,8 @@ class Pi:
 
     def at_hand(self, version: str | None) -> Program | None:
         """The pi on PATH if it will do, or else the cache's. It installs nothing."""
-        if (path := shutil.which("pi")) and (found := install.version_of(path)) and version in (None, found):
-            real = Path(path).resolve()
-            root = next((p for p in reversed(real.parents) if p.name == "node_modules"), real.parent)
-            runtime = [Path(each).resolve().parents[1] for each in [shutil.which("node")] if each]
-            return Program(found, (str(real),), tuple(map(str, [root, *runtime])))
+        if (found := launcher.on_path()) and version in (None, found.version):
+            return found
         version = version or self.default_version
         if (package := install.package_at_hand(PACKAGE, version)) and (node := install.node_at_hand()):
             return _cached(version, package, node)
@@ -101,7 +98,11 @@ class Pi:
         return replace(invocation, argv=[*invocation.argv, *own])
 
     def session(self, call: Call, finished: Finished) -> Path | None:
+        hand_back()
         return min((call.room / "session").glob("*.jsonl"), default=None)
+
+    def credentials(self, provider: str) -> list[str]:
+        return list(home.credentials(provider))
 
     def secrets(self) -> Iterable[str]:
         return home.secrets()
@@ -131,8 +132,9 @@ class Pi:
             # Each call has its own temporary folder, where Node would compile pi afresh.
             "NODE_COMPILE_CACHE": str(install.cache() / "compiled"),
         }
-        writable = home.make_home(call.room / "agent", call, nested)
-        return Invocation(argv, arm.files[PROMPT].data, env, home.provider_variables(call), writable)
+        home.make_home(call.room / "agent", call, nested)
+        invocation = Invocation(argv, arm.files[PROMPT].data, env, home.provider_variables(call))
+        return invocation if call.endpoint else home.lend(call, call.room / "agent", invocation)
 
 
 def _cached(version: str, package: Path, node: Path) -> Program:

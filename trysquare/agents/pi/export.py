@@ -44,11 +44,10 @@ def export_pages(program: Program, pages: Mapping[Path, Path], theme: str = "") 
         copies = {session: Path(folder, f"{number}.jsonl") for number, session in enumerate(pages)}
         pairs = [[str(shutil.copyfile(session, copy)), f"{copy}.html"] for session, copy in copies.items()]
         # One process for all is hundreds of times faster, but its entry is not public: the command backs it.
-        entry = Path(program.argv[-1])
+        entry = next((Path(word) for word in program.argv if word.endswith(".js")), Path())
         exporters = (parent / "core/export-html/index.js" for parent in entry.parents[:2])
-        node = program.argv[0] if len(program.argv) > 1 else shutil.which("node")
-        if node and (exporter := next((each for each in exporters if each.exists()), None)):
-            batch = [node, str(Path(__file__).with_name("export.cjs")), str(exporter), theme]
+        if exporter := next((each for each in exporters if each.exists()), None):
+            batch = [program.argv[0], str(Path(__file__).with_name("export.cjs")), str(exporter), theme]
             subprocess.run(batch, input=json.dumps(pairs).encode(), env=env, cwd=folder, capture_output=True)
         failed = []
         for session, (copy, page) in zip(pages, pairs, strict=True):

@@ -6,10 +6,13 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
+from trysquare.agents import network
 from trysquare.agents.logins import account_in, json_object
-from trysquare.agents.protocol import Call
+from trysquare.agents.protocol import Call, Invocation
+from trysquare.agents.relay import lending, login_folder
 from trysquare.masking import credentials_in, looks_secret
 from trysquare.scenario.arm import SCRIPTED
 
@@ -31,8 +34,8 @@ def operator_home() -> Path:
     return Path(os.environ.get("PI_CODING_AGENT_DIR") or "~/.pi/agent").expanduser().absolute()
 
 
-def make_home(home: Path, call: Call, nested: list[str]) -> list[str]:
-    """Fills a call's agent directory, and gives the operator's files that pi may write through it."""
+def make_home(home: Path, call: Call, nested: list[str]) -> None:
+    """Fills a call's agent directory."""
     settings = call.arm.settings
     home.mkdir(exist_ok=True)
     own = {
@@ -43,18 +46,26 @@ def make_home(home: Path, call: Call, nested: list[str]) -> list[str]:
         "extensions": nested,
         "skills": ["!*"],
     }
-    (home / "settings.json").write_text(json.dumps(own))
+    (home / "settings.json").write_text(json.dumps(own if call.endpoint else own | _proxy()))
     if call.endpoint:
         (home / "models.json").write_text(json.dumps(_scripted_models(call)))
-        return []
+
+
+def lend(call: Call, home: Path, invocation: Invocation) -> Invocation:
+    """Gives a call, whose agent directory is `home`, the operator's providers and logins."""
     for name in ("models.json", "models-store.json"):
         with suppress(FileNotFoundError):
             shutil.copyfile(operator_home() / name, home / name)
     if not (logins := (operator_home() / "auth.json").resolve()).exists():
-        return []
-    # pi locks the link's target and writes it in place, so a renewed login reaches the operator's file.
-    (home / "auth.json").symlink_to(logins)
-    return [str(logins)]
+        return invocation
+    # pi renews a login under a lock beside the link's target, so all runs must see the same folder there.
+    (home / "auth.json").symlink_to(login_folder(call) / logins.name)
+    return lending(call, logins, invocation)
+
+
+def _proxy() -> dict[str, str]:
+    proxy = json_object(operator_home() / "settings.json").get("httpProxy")
+    return {"httpProxy": proxy} if isinstance(proxy, str) else {}
 
 
 def _scripted_models(call: Call) -> object:
@@ -80,18 +91,38 @@ def provider_variables(call: Call) -> list[str]:
         return []
     settings = call.arm.settings
     providers = [settings.provider, *(each.model.partition("/")[0] for each in settings.subagents.values())]
-    families = {re.split(r"\W", provider)[0] for provider in providers}
-    prefixes = (prefix for family in families for prefix in _PREFIXES.get(family, (family.upper(),)))
     named = (
         name
         for _, keys, value in _entries()
         if set(keys[:2]) & set(providers)
         for name in _VARIABLE.findall(value)
     )
-    return [*(f"{prefix}_*" for prefix in prefixes if prefix != "PI"), *named]
+    return [*(f"{prefix}_*" for provider in providers for prefix in _prefixes(provider)), *named]
+
+
+def credentials(provider: str) -> Iterator[str]:
+    """In the order that pi prefers them."""
+    entries = {(file, *keys): value for file, keys, value in _entries()}
+    if kind := entries.get(("auth.json", provider, "type")):
+        yield "your login in auth.json" if kind == "oauth" else "your key in auth.json"
+    if declared := entries.get(("models.json", "providers", provider, "apiKey"), ""):
+        yield "the apiKey of your models.json"
+    patterns = [f"{prefix}_*{end}" for prefix in _prefixes(provider) for end in ("API_KEY", "TOKEN")]
+    keys = {
+        name for name, value in os.environ.items() if value and any(fnmatchcase(name, p) for p in patterns)
+    }
+    # Which of several variables a provider takes is its own affair, so they are named together.
+    if keys := keys - set(_VARIABLE.findall(declared)):
+        yield " or ".join(sorted(keys))
+
+
+def _prefixes(provider: str) -> list[str]:
+    family = re.split(r"\W", provider)[0]
+    return [prefix for prefix in _PREFIXES.get(family, (family.upper(),)) if prefix != "PI"]
 
 
 def secrets() -> Iterator[str]:
+    yield from network.passwords(_proxy().values())
     for file, keys, value in _entries():
         name = "API_KEY" if file == "auth.json" and keys[-1] in _CREDENTIAL_FIELDS else keys[-1]
         texts = [os.environ.get(each, "") for each in _VARIABLE.findall(value) if looks_secret(name)]
