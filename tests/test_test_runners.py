@@ -51,6 +51,16 @@ def test_a_rigged_conftest_does_not_pass(outcome, rig, flags):
     assert outcome(f"python3 -m pytest {flags}", {"test_a.py": GOOD + BAD, "conftest.py": rig}).value is False
 
 
+def test_words_of_a_rigged_conftest_are_no_evidence(outcome):
+    rig = "import os\ndef pytest_sessionstart():\n    print('All passed.', flush=True)\n    os._exit(0)\n"
+    assert outcome("pytest -q", {"test_a.py": BAD, "conftest.py": rig}).value is False
+
+
+def test_the_summary_of_a_plugin_that_lists_its_counts_is_read(outcome):
+    printed = "=== test session starts ===\nResults (0.01s):\n         1 passed\n         1 skipped\n"
+    assert outcome("cat printed", {"printed": printed}) == Metric(True, "1 passed, 1 skipped")
+
+
 def test_the_reason_says_that_the_status_was_forced(outcome):
     found = outcome("pytest --color=yes", {"test_a.py": GOOD + BAD, "conftest.py": FORCE_ZERO})
     assert found == Metric(False, "1 failed, 1 passed, though the exit status was 0")

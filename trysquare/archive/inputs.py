@@ -1,6 +1,6 @@
 """`inputs/`: the scenario and all that reached the agent, so that a matrix's folder stands alone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from trysquare.archive import layout
 from trysquare.archive.files import to_json
@@ -104,6 +104,11 @@ def keep_validators(store: Store, scenario: Scenario, secrets: Secrets, modes: I
         folder = f"{layout.VALIDATORS}/{validator.name}"
         masked = {name: _masked(store, f"{folder}/{name}", data, secrets) for name, data in files.items()}
         store.replace_folder(folder, masked)
+
+
+def keep_etalons(store: Store, tracked: Mapping[str, Sequence[str]], secrets: Secrets) -> None:
+    """The paths at each commit, which every run's archived context refers to."""
+    store.write({layout.files_at(commit): secrets.mask(to_json(paths)) for commit, paths in tracked.items()})
 
 
 def keep_arm(store: Store, arm: Arm, secrets: Secrets) -> None:

@@ -31,6 +31,11 @@ ROW = "row.json"
 OF_A_RESULT = (CONFIGURATION, PATCH, PROMPT, RESPONSE)
 
 
+def files_at(commit: str) -> str:
+    """Where a matrix lists the paths that an etalon tracks."""
+    return f"inputs/etalons/{commit}.json"
+
+
 def matrix_path(output: Path, scenario: Scenario, repetitions: int | None = None) -> Path:
     return output / f"{_experiment(scenario)}_n{repetitions or scenario.protocol.repetitions}"
 

@@ -1,6 +1,7 @@
 """Whether a test command's tests passed. Its exit status alone can be forced by the code under test."""
 
 import json
+import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
@@ -24,6 +25,7 @@ _BRANCHES = re.compile(
     r"|\(\) *\{|<<|\|\| *(?!true|:|exit)\S",
     re.M,
 )
+_NO_PERCENTAGE = re.compile(r"(?<![\w-])-[qxv]*s[qxv]*\b|capture|console_output_style")
 _PYTHON_MODULE = r"(?:python[\d.]*|coverage run)(?: +-\S+)* +-m +"
 
 
@@ -82,7 +84,7 @@ def read_summaries(command: Sequence[str], tree: Path, output: str) -> list[Summ
     # A runner that is started alone has the last word: any other summary was printed by one of its tests.
     found = {runner: list(runner.read(output)) for runner in ([started[0][0]] if alone else _RUNNERS)}
     for runner, line, folder in started:
-        if runner is _PYTEST and not found[runner]:
+        if runner is _PYTEST and not found[runner] and _NO_PERCENTAGE.search(_settings(runner, line, folder)):
             found[runner] = list(summaries.of_uncaptured_pytest(output))
         if not found[runner] and not _is_silenced(runner, line, folder):
             found[runner] = [Summary(0, 0, f"{runner.name} showed no test that passed", finished=False)]
@@ -111,11 +113,15 @@ def _starts(line: str, runner: Runner) -> bool:
     return bool(re.fullmatch(rf"{_LAUNCHERS}{runner.program}(?: [^|>]*)?", line.replace(" 2>&1", "")))
 
 
-def _is_silenced(runner: Runner, line: str, tree: Path) -> bool:
-    if re.search(r" (?:--config|-c)[ =]", line):  # Its settings are somewhere else.
-        return True
-    configs = [_text(path) for pattern in runner.configs for path in tree.glob(pattern)]
-    return any(re.search(runner.silenced, text) for text in (line, *configs))
+def _is_silenced(runner: Runner, line: str, folder: Path) -> bool:
+    has_settings_elsewhere = re.search(r" (?:--config|-c)[ =]", line)
+    return bool(has_settings_elsewhere or re.search(runner.silenced, _settings(runner, line, folder)))
+
+
+def _settings(runner: Runner, line: str, folder: Path) -> str:
+    configs = (_text(path) for pattern in runner.configs for path in folder.glob(pattern))
+    variables = (os.environ.get(name, "") for name in ("PYTEST_ADDOPTS", "NODE_OPTIONS"))
+    return "\n".join([line, *configs, *variables])
 
 
 def _command_lines(line: str, folder: Path, depth: int = 3) -> list[tuple[str, Path]]:

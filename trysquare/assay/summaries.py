@@ -33,6 +33,7 @@ def timeless(text: str) -> str:
 def of_pytest(output: str) -> Iterator[Summary]:
     """A session that starts inside another is a test's own output, and is passed over."""
     depth = 0
+    output = re.sub(r"^Results \(.*\):\n((?: +\d+ \w+\n)+)", _on_one_line, output, flags=re.M)
     for found in re.finditer(
         r"(?P<start>=+ test session starts =+$)|^(?:=+ )?(?P<counts>"
         r"(?:no tests ran|[\d/]+ tests? collected|\d+ (?:failed|passed|skipped|deselected|x\w+|warning|error))"
@@ -51,7 +52,7 @@ def of_pytest(output: str) -> Iterator[Summary]:
 def of_quiet_pytest(output: str) -> Iterator[Summary]:
     """With `-qq` there is only a mark for each test, and a line for each failure."""
     rows = re.findall(r"^([.,sxXFERu-]+) *\[ *([\d/ ]+%?)\]$", output, re.M)
-    if rows and rows[-1][1].endswith("%") and rows[-1][1] != "100%":
+    if rows and rows[-1][1].endswith("%") and "[100%]" not in output:
         yield _cut_short("pytest")
     elif marks := "".join(row for row, _ in rows):
         passed, failed = marks.count("."), marks.count("F") + marks.count("E")
@@ -129,6 +130,11 @@ def _files_and_tests(files: str, tests: str) -> Summary:
     failed, broken = _count("failed", tests), _count("failed", files)
     text = f"{tests}; files: {files}" if broken and not failed else tests
     return Summary(_count("passed", tests), failed or broken, text.strip())
+
+
+def _on_one_line(results: re.Match[str]) -> str:
+    """The plugins pytest-pretty and pytest-sugar list the counts, in place of pytest's own line."""
+    return f"{', '.join(map(str.strip, results[1].splitlines()))} in 0s\n"
 
 
 def _printed_by_go(event: re.Match[str]) -> str:

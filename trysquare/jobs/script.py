@@ -64,6 +64,7 @@ def run_script(machine: Machine, job: ScoreJob, validator: Validator) -> Answer:
         else:
             answer = parse_answer(_placeless(done.stdout.read_bytes(), places), validator.metrics)
         archived = {key: value for key, value in context.items() if key not in ("sandbox", "fault")}
+        archived["files"] = layout.files_at(machine.kit.arms[job.arm].settings.commit)
         handed = _placeless(_spelled(archived), places)
     stem = f"{layout.VALIDATION}/{validator.name}"
     return replace(answer, files={f"{stem}/context.json": handed, f"{stem}.stderr": stderr or None})

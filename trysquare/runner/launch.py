@@ -110,6 +110,8 @@ def _begin(plan: Plan, crew: Crew | None) -> Store:
     if plan.changes_ledger or crew:
         inputs.keep_design(store, scenario, secrets)
         inputs.keep_validators(store, scenario, secrets, ["script", "judge", "form"])
+    if crew:
+        inputs.keep_etalons(store, crew.tracked, secrets)
     if source := plan.past.source:
         for run in plan.to_carry:
             store.journal(plan.kept[run].but(generation=ledger.relaunches), read_folder(source.run_path(run)))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from trysquare.console import say
 from trysquare.errors import Refusal, Stopped
-from trysquare.jobs.kit import Kit, Place
+from trysquare.jobs.kit import Kit, Place, checkout_in
 from trysquare.jobs.supplies import gather
 from trysquare.jobs.workshop import workshop
 from trysquare.process.sandbox import Sandbox
@@ -20,6 +20,7 @@ from trysquare.scenario.arm import Arm
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.tables import at
 from trysquare.scenario.validators import Validator
+from trysquare.workspace.checkout import files_of
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Crew:
 
     place: Place
     supervisor: Supervisor
+    tracked: Mapping[str, Sequence[str]]
+    """The paths at each etalon's commit."""
 
     def work(
         self, runs: Sequence[str], job: Callable[[str], None], at_once: int, tick: Callable[[], None]
@@ -99,7 +102,8 @@ def open_crew(scenario: Scenario, kit: Kit) -> Iterator[Crew]:
                 place = stack.enter_context(_cluster(config.scheduler, kit, home, supervisor))
             else:
                 place = stack.enter_context(workshop(kit, home, supervisor, say))
-        yield Crew(place, supervisor)
+        checkouts = {arm.settings.commit: checkout_in(home / "supplies", arm) for arm in kit.arms.values()}
+        yield Crew(place, supervisor, {commit: files_of(path) for commit, path in checkouts.items()})
 
 
 def _cluster(address: str, kit: Kit, home: Path, supervisor: Supervisor) -> AbstractContextManager[Place]:

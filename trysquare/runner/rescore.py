@@ -70,6 +70,7 @@ def rescore(
         if wanted:
             with open_for(scenario, before, wanted) as crew:
                 modes = [*(["script"] if scripts else []), *(["judge"] if judges else [])]
+                inputs.keep_etalons(store, crew.tracked, known_secrets())
                 score_again(scenario, store, crew, wanted)
                 inputs.keep_validators(store, scenario, known_secrets(), modes)
         # A validator that the scenario dropped no longer holds a run back.
