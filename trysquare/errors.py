@@ -1,6 +1,7 @@
 """The ways a command ends early."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable
 
 
@@ -19,6 +20,9 @@ class Stopped(KeyboardInterrupt):
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that points from a wrong word to the nearest valid one, or lists them."""
     valid = list(choices)
+    for twin in valid:
+        if twin != word and unicodedata.normalize("NFC", twin) == unicodedata.normalize("NFC", word):
+            return f'"{twin}" looks the same, and its accents are encoded otherwise. Copy one over the other.'
     if nearest := difflib.get_close_matches(word, valid, n=1):
         return f'Did you mean "{nearest[0]}"?'
     return f"Choose from: {', '.join(valid)}." if valid else "None is declared."

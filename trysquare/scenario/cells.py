@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -54,9 +55,11 @@ def reference_name(file: ScenarioFile, names: Collection[str]) -> str:
             if missing := [axis for axis in axes if axis not in reference]:
                 raise Refusal(f"give a value for every axis; {', '.join(missing)} has none.")
             reference = " / ".join(reference[axis] for axis in axes)
-        if reference not in names:
+        # A name copied from a file name on macOS has its accents decomposed.
+        cells = {unicodedata.normalize("NFC", name): name for name in names}
+        if not (cell := cells.get(unicodedata.normalize("NFC", reference))):
             raise Refusal(f'"{reference}" is not a cell. {suggest(reference, names)}')
-    return reference
+    return cell
 
 
 def _grid(file: ScenarioFile) -> Iterator[Cell]:

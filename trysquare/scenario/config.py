@@ -178,6 +178,8 @@ def _locate(value: str, root: Path) -> Path:
         return (root / Path(_expand(value, root)).expanduser()).resolve()
     except RuntimeError as error:
         raise Refusal(f'"{value}" is not a usable path: {error}') from None
+    except UnicodeEncodeError:
+        raise Refusal(f'"{value}" cannot be a file name in this locale. Use a UTF-8 locale.') from None
 
 
 def _expand(value: str, root: Path) -> str:

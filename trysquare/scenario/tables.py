@@ -82,6 +82,8 @@ def at(place: object) -> Iterator[None]:
 
 def _lookalike(character: str) -> str:
     """Pasted text brings no-break spaces and curly quotes, which look right on the screen."""
+    if character == "`":
+        return ". If that is a Markdown code fence, remove it."
     name = "" if character.isascii() else unicodedata.name(character, "")
     return name and f". There is a {name.lower()} there."
 

@@ -1,0 +1,106 @@
+"""The scenario, config, prompt and form as editors save them: read the same, or refused with the cause."""
+
+import os
+import subprocess
+import sys
+import unicodedata
+
+import pytest
+
+from tests.lab import trysquare
+from trysquare.errors import Refusal
+from trysquare.scenario.load import load_scenario
+from trysquare.scoring.form_file import read_form
+
+FORM = (
+    '#| Café?\n\n[run.3c49eb7291c0]\ndiff = "form/3c49eb7291c0/diff.patch"\n# neat = true\nsize = 7.5  # é\n'
+)
+SAVED = {
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "bom and crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "mixed line ends": lambda text: text.replace("\n", "\r\n", 2).encode(),
+}
+SPACED = {
+    "no last line end": lambda text: text.rstrip().encode(),
+    "trailing spaces": lambda text: text.replace("\n", " \t\n").encode(),
+    "indented": lambda text: text.replace("\n", "\n\t").encode(),
+}
+TOML = SAVED | SPACED
+
+
+@pytest.fixture
+def files(lab):
+    lab.scenario["scenario"] = {"title": "Café"}
+    lab.config["repos"]["café"] = "repo"
+    lab.write({"prompt.md": "Fix the café.\n\nThen stop.\n", "form.toml": FORM})
+    lab.save()
+    return {"scenario": lab.path, "config": lab.root / "trysquare.toml"} | {
+        "prompt": lab.folder / "prompt.md",
+        "form": lab.folder / "form.toml",
+    }
+
+
+def meaning(files):
+    (entry,) = read_form(files["form"], ["neat", "size"]).entries.values()
+    return load_scenario(files["scenario"]), entry.answers
+
+
+@pytest.mark.parametrize(
+    ("name", "way"),
+    [(name, way) for name in ("scenario", "config", "form") for way in TOML]
+    + [("prompt", way) for way in SAVED],
+)
+def test_a_file_means_the_same_however_it_is_saved(files, name, way):
+    scenario, _ = meaning(files)
+    files[name].write_bytes(TOML[way](files[name].read_text("utf-8")))
+    assert meaning(files) == (scenario, {"neat": True, "size": 7.5})
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("name", ["scenario", "config", "prompt", "form"])
+def test_another_encoding_is_refused_by_name(files, name, encoding):
+    files[name].write_bytes(files[name].read_text("utf-8").encode(encoding))
+    with pytest.raises(Refusal, match=rf"{files[name].name} is not UTF-8.*Save it as UTF-8"):
+        meaning(files)
+
+
+@pytest.mark.parametrize(
+    ("pasted", "cause"),
+    [
+        (lambda text: f"```toml\n{text}```\n", "Markdown code fence"),
+        (lambda text: text.replace(" = ", " =\xa0"), "no-break space"),
+        (lambda text: text.replace('"', "\u201c", 1), "left double quotation mark"),
+    ],
+)
+@pytest.mark.parametrize("name", ["scenario", "config", "form"])
+def test_what_pasting_brings_is_named(files, name, pasted, cause):
+    files[name].write_text(pasted(files[name].read_text("utf-8")), "utf-8")
+    with pytest.raises(Refusal, match=cause):
+        meaning(files)
+
+
+@pytest.mark.parametrize(("declared", "named"), [("NFC", "NFD"), ("NFD", "NFC")])
+def test_the_reference_is_found_however_its_accents_are_encoded(lab, declared, named):
+    cell = unicodedata.normalize(declared, "règle")
+    lab.scenario["variants"] = {cell: {}}
+    lab.scenario["verdict"]["reference"] = unicodedata.normalize(named, "règle")
+    lab.save()
+    assert load_scenario(lab.path).reference == cell
+
+
+def test_any_other_name_that_only_looks_the_same_is_explained(lab):
+    lab.scenario["presets"] = {"règle": {"context": "rule.md"}}
+    lab.scenario["variants"]["rule"] = {"use": [unicodedata.normalize("NFD", "règle")]}
+    lab.save()
+    assert "accents are encoded" in trysquare("validate", lab.path, status=1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere file names are always UTF-8")
+def test_a_path_that_the_locale_cannot_spell_is_refused(lab):
+    lab.config["repos"]["app"] = "dépôt"
+    lab.save()
+    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    argv = [sys.executable, "-m", "trysquare", "validate", lab.path]
+    assert b"Use a UTF-8 locale" in subprocess.run(argv, env=env, capture_output=True).stderr
