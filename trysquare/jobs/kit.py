@@ -27,6 +27,9 @@ class Kit:
     """The agents that are pinned."""
     sandbox: Sandbox | None = None
     ping: bool = False
+    private_home: bool = False
+    bound: tuple[str, ...] = ()
+    """The operator's paths that a private home links to."""
 
 
 def checkout_in(supplies: Path, arm: Arm) -> Path:

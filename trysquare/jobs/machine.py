@@ -14,6 +14,7 @@ from trysquare.agents.registry import AGENTS, known_secrets
 from trysquare.errors import Refusal
 from trysquare.jobs.kit import Kit, checkout_in, extension_in
 from trysquare.masking import Secrets
+from trysquare.process.home import named_under_home, with_private_home
 from trysquare.process.scratch import private_temporary, room
 from trysquare.process.supervisor import Finished, Supervisor
 from trysquare.scenario.arm import GIVEN, SCRIPT, SCRIPTED, SETUP, SKILLS, Arm, Blob
@@ -78,6 +79,10 @@ class Machine:
         """The operator's variables, with a git that is neutral and cannot see above `folder`."""
         return without_git_variables() | neutral_environment(folder)
 
+    def at_home(self, env: dict[str, str], folder: Path, lent: Iterable[Path] = ()) -> dict[str, str]:
+        """The environment, with a home in `folder` if the config asks for private ones."""
+        return with_private_home(env, folder / "home", [*self.kit.bound, *lent]) if self.kit.private_home else env
+
     def call(self, arm: Arm, folder: Path, run: str) -> Call:
         extensions = {
             e.name: extension_in(self.supplies, arm, e.name) / e.load for e in arm.settings.extensions
@@ -109,6 +114,8 @@ class Machine:
                 [*call.program.folders, *shown, *invocation.readable],
                 [str(call.room), str(temporary), *invocation.writable],
             )
+        else:
+            env = self.at_home(env, call.room, named_under_home(call.room / "agent"))
         if call.endpoint:
             env |= {name: f"127.0.0.1,{env.get(name, '')}".rstrip(",") for name in ("NO_PROXY", "no_proxy")}
         env |= neutral_environment(call.room) | {"TMPDIR": str(temporary)} | dict(invocation.env)

@@ -42,7 +42,7 @@ def run_script(machine: Machine, job: ScoreJob, validator: Validator) -> Answer:
         done = machine.supervisor.run(
             [*argv, str(folder / "context.json")],
             cwd=folder,
-            env=machine.environment(folder) | {"TMPDIR": str(temporary)},
+            env=machine.at_home(machine.environment(folder), folder) | {"TMPDIR": str(temporary)},
             logs=folder / "logs",
             timeout=timeout,
             ceiling=limits.VALIDATOR_OUTPUT,

@@ -88,6 +88,8 @@ def make_kit(
         timeout=timeout or scenario.timeout,
         versions=dict(versions) | ({agent.name: agent.version} if agent.version else {}),
         sandbox=sandbox if isolation.backend == "bwrap" else None,
+        private_home=isolation.home == "private",
+        bound=tuple(isolation.bind),
     )
 
 
