@@ -7,8 +7,9 @@ import shutil
 
 import pytest
 
-from tests.agents.bench import set_up
+from tests.agents.bench import LARGE, set_up
 from tests.agents.wire import Wire
+from tests.conftest import CACHE
 from tests.lab import REPORT, snapshot, trysquare, write
 from tests.provider import bash, in_turn
 from trysquare.agents.pages import embedded_session
@@ -58,6 +59,15 @@ def test_a_key_across_a_cut_is_masked_whole(lab, monkeypatch, cut):
     said = lab.run(status=None).output
     assert pieces_of_the_key(said + everything(lab.matrix)) == []
     assert lab.row()["masked"]
+
+
+def test_a_word_that_a_password_ends_with_stays_in_a_reason(lab, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "development-password")
+    lab.one_cell()
+    lab.validator("return {'ruled': Metric(True, 'no password in development'), 'delivered': True}")
+    lab.run()
+    assert lab.row()["reasons"] == {"ruled": "no password in development"}
+    assert "masked" not in lab.row()
 
 
 def test_a_setup_that_fails_does_not_print_a_key(lab, monkeypatch):
@@ -155,6 +165,17 @@ def test_pages_show_no_path_of_the_machine_that_measured(pi, provider, home, tmp
     assert "See $HOME/notes." in site
     assert "+$WORKDIR/" in site
     assert [path for path in (home, pi.root, str(pi.root).replace("/", "-")) if str(path) in site] == []
+
+
+@pytest.mark.parametrize("agent", LARGE)
+def test_pages_show_no_path_that_an_agent_writes_unasked(agent, lab, home, tmp_path_factory, monkeypatch):
+    with Wire() as wire:
+        lab.one_cell()
+        set_up(agent, lab, wire)
+        lab.run()
+    site = site_built_elsewhere(lab, tmp_path_factory, monkeypatch)
+    assert "$WORKDIR/" in site
+    assert [each for each in (home, CACHE, lab.root.parent.name) if str(each) in site] == []
 
 
 def test_pages_of_a_run_that_recorded_no_places_hide_its_paths_and_account(

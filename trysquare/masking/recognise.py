@@ -20,7 +20,8 @@ _ADDRESS_NAME = re.compile(r"_(URL|URI|ENDPOINT|SERVER|ISSUER|AUTHORITY|AUDIENCE
 _SETTING_NAME = re.compile(
     r"_(FILE|PATH|DIR|SOCK|HOST|DOMAIN|REGION|ALGORITHM|VAR|VERSION|(CLIENT|TENANT|PROJECT|POOL)_ID|PUBLIC_KEY)$"
 )
-_WORDS = re.compile(r"(?:(?:(?:[A-Z]?[a-z]{2,14}){1,4}+|[A-Za-z]|[A-Z]{2,14})?\d{0,4}(?:[-_./:,@~ ]|$))++")
+_WORD = r"[A-Z]?[a-z]{2,14}(?:[A-Z][a-z]{2,14}){0,3}|[A-Z]{2,14}|[A-Za-z]"
+_WORDS = re.compile(rf"(?!sk[-_]|Bearer )(?:(?:{_WORD})?\d{{0,4}}(?:[-_./:,@~ ]|$))++")
 _URL = re.compile(
     r"\b[a-z][a-z\d+.:-]{0,30}://(?:(?P<login>[^/\s]*)@)?[^/?#\s]*(?P<path>[^?#\s]*)(?P<query>\S*)", re.I
 )
@@ -31,6 +32,11 @@ _SCHEME = re.compile(r"^(Bearer|Basic|Token) +", re.IGNORECASE)
 
 def looks_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(_as_variable(name)))
+
+
+def is_words(text: str) -> bool:
+    """Whether it reads as a person's choice, such as `build-cache-v2`, rather than a generated key."""
+    return bool(_WORDS.fullmatch(text))
 
 
 def in_environment() -> Iterator[str]:
@@ -58,18 +64,19 @@ def _as_variable(name: str) -> str:
 
 
 def _is_a_setting(name: str, value: str) -> bool:
-    is_words = bool(_WORDS.fullmatch(value)) and not _SCHEME.match(value)
     # A key in base64 can start with a slash too.
-    is_path = value.startswith(("/", "~/", "./")) and (is_words or os.path.lexists(value))
+    is_path = value.startswith(("/", "~/", "./")) or value.endswith((".json", ".pem"))
+    if is_path and (is_words(value) or os.path.lexists(value)):
+        return True
     # People choose passwords made of words, so words are a setting only under a vaguer name: `SORT_KEY`, `AUTH_MODE`.
     may_be_words = not _CREDENTIAL_NAME.search(name) and not re.search("PASS|SECRET_KEY", name)
-    return is_path or bool(_SETTING_NAME.search(name)) or (is_words and may_be_words)
+    return bool(_SETTING_NAME.search(name)) or (may_be_words and is_words(value))
 
 
 def _in_url(url: re.Match[str], name: str) -> Iterator[str]:
     user, _, password = (url["login"] or "").partition(":")
     found = [password] if password else []
-    if user and not _WORDS.fullmatch(user):  # A token in the user's place.
+    if user and not is_words(user):  # A token in the user's place.
         found.append(user)
     found += [
         value

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from trysquare import limits
+from trysquare.masking.recognise import is_words
 from trysquare.masking.spellings import Spelling, spellings_of
 
 MASK = "MASKED-SECRET"
@@ -62,9 +63,10 @@ class Secrets:
     def mask_message(self, text: str) -> str:
         """Masks a secret's start or end too, which another program's cut may leave. Not for what is scored."""
         text = self.mask_text(text)
-        for secret in self._longest_first:
-            text = _without_start(text, secret, MASK)
-            text = _without_start(text[::-1], secret[::-1], MASK[::-1])[::-1]
+        # A URL's credentials are secrets of their own, and its two ends are not.
+        for secret in (each for each in self._longest_first if "://" not in each):
+            for piece in _ends_in(text, secret):
+                text = text.replace(piece, MASK)
         return text
 
     def mask_log(self, log: Path) -> None:
@@ -78,15 +80,13 @@ class Secrets:
                 file.truncate()
 
 
-def _without_start(text: str, secret: str, mask: str) -> str:
-    start, rest = secret[:_SHORTEST_PIECE], secret[_SHORTEST_PIECE:]
-    if (
-        "://" in secret or "//:" in secret
-    ):  # A URL's credentials are secrets of their own, and its ends are not.
-        return text
-    first, *others = text.split(start)
-    rests = (each.removeprefix(os.path.commonprefix([each, rest])) for each in others)  # noqa: RUF071 (no path)
-    return mask.join([first, *rests])
+def _ends_in(text: str, secret: str) -> list[str]:
+    """The starts and ends of a secret that a text holds, longest first. A plain word is there by chance."""
+    if secret[:_SHORTEST_PIECE] not in text and secret[-_SHORTEST_PIECE:] not in text:
+        return []
+    sizes = range(len(secret), _SHORTEST_PIECE - 1, -1)
+    ends = (end for size in sizes for end in (secret[:size], secret[-size:]))
+    return [end for end in ends if end in text and not is_words(end)]
 
 
 def masked_as_before(archived: bytes, fresh: bytes, secrets: Secrets) -> bytes:
