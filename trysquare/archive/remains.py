@@ -9,8 +9,9 @@ from pathlib import Path
 
 from trysquare.archive import layout
 from trysquare.archive.files import AnyRecord
+from trysquare.archive.integrity import is_row_of
 from trysquare.archive.matrix import DONE, refuse_later_format
-from trysquare.archive.records import Design, Ledger, Row
+from trysquare.archive.records import Configuration, Design, Ledger, Row
 from trysquare.workspace.versions import OTHER_SIDES, file_at, sides
 
 
@@ -25,8 +26,8 @@ class Remains:
         own = self._on_disk(layout.LEDGER)
         for value in _values(own):
             refuse_later_format(self.path, value)
-        ours = records(own, Ledger) or records(self._in_git(["HEAD"], layout.LEDGER), Ledger)
-        return ours + records(self._in_git(OTHER_SIDES, layout.LEDGER), Ledger)
+        ours = records(own, Ledger) or records(self._ledgers_in_git(["HEAD"]), Ledger)
+        return ours + records(self._ledgers_in_git(OTHER_SIDES), Ledger)
 
     @cached_property
     def reset(self) -> dict[str, int]:
@@ -43,6 +44,11 @@ class Remains:
         """A team may keep them all out of git."""
         return any(any(run.glob(f"{layout.SESSIONS}/*.jsonl")) for run in layout.run_folders(self.path))
 
+    def awaits_overwrite(self, arm: str) -> bool:
+        """Whether an arm was reset and has had no run since, so that its folders are the replaced ones."""
+        entries = (entry for ledger in self.ledgers for entry in ledger.runs.values() if entry.arm == arm)
+        return arm in self.reset and all(entry.state == "missing" for entry in entries)
+
     def journalled(self, run: str) -> list[Row]:
         """The row that a launch was about to put beside the run's files."""
         return records(self._on_disk(f"{layout.PENDING}/{run}/{DONE}"), Row)
@@ -56,6 +62,26 @@ class Remains:
     @cached_property
     def _rows(self) -> dict[str, list[Row]]:
         return _by_run(self._on_disk(layout.MEASURES) + self._in_git(["HEAD", *OTHER_SIDES], layout.MEASURES))
+
+    @cached_property
+    def patches(self) -> set[str]:
+        """The digest of each patch that was scored."""
+        own = (folder / layout.ROW for folder in layout.run_folders(self.path))
+        rows = records((path.read_bytes() for path in own if path.exists()), Row)
+        return {row.patch_digest for row in rows if row.patch_digest}
+
+    def _ledgers_in_git(self, revisions: Iterable[str]) -> list[bytes]:
+        return self._in_git(filter(self._shares_a_run, revisions), layout.LEDGER)
+
+    def _shares_a_run(self, revision: str) -> bool:
+        """If not, it is of an earlier matrix of the same name, whose overwrites must void nothing here."""
+        rows = _by_run(self._in_git([revision], layout.MEASURES))
+        for folder in layout.run_folders(self.path) if rows else ():
+            name = (folder / layout.CONFIGURATION).relative_to(self.path).as_posix()
+            for configuration in records(self._on_disk(name), Configuration):
+                if any(is_row_of(row, configuration) for row in rows[folder.name]):
+                    return True
+        return False
 
     def _on_disk(self, name: str) -> list[bytes]:
         return [(self.path / name).read_bytes()] if (self.path / name).is_file() else []

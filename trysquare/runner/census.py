@@ -87,6 +87,7 @@ def final_ledger(
 
 def _from_nothing(scenario: Scenario, path: Path) -> Ledger:
     folders = layout.run_folders(path)
+    size = layout.size_of(path) or scenario.protocol.repetitions
     laid_out: Layout = "blind" if any(each.parent.name == layout.RUNS for each in folders) else "by-cell"
     return Ledger(
         format=FORMAT if any((each / layout.ROW).exists() for each in folders) or not folders else 1,
@@ -96,10 +97,11 @@ def _from_nothing(scenario: Scenario, path: Path) -> Ledger:
         provider=scenario.agent.provider,
         model=scenario.agent.model,
         thinking=scenario.agent.thinking,
-        repetitions=layout.size_of(path) or scenario.protocol.repetitions,
+        repetitions=size,
         concurrency=scenario.concurrency,
         timeout=scenario.timeout,
         layout="blind" if scenario.of_mode("form") and not folders else laid_out,
+        overrides={} if size == scenario.protocol.repetitions else {"repetitions": size},
         runs={},
     )
 

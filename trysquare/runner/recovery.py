@@ -51,6 +51,8 @@ class Recovery:
         if not files and entry.state == "missing":
             return None
         mended = self._mended(run, entry, files)
+        if mended and self._was_edited(files):  # Git's version may hold the very key that was removed.
+            return mended
         kept = _kept_session(files)
         known = [row for row in self._remains.rows(run) if row.is_result]
 
@@ -61,7 +63,7 @@ class Recovery:
 
         # History also holds measurements that were replaced long ago, which nothing on disk tells of.
         wanted = [
-            version
+            self._under(files, version)
             for version in self._in_git(run, entry, folder)
             if _sessions(version.files) & _sessions(files)
             or any(is_row_of(row, version.configuration) for row in known[:1])
@@ -76,6 +78,19 @@ class Recovery:
         return arm.pinned_like(
             arm.with_settings(commit=ran.etalon_commit or "", extensions=extensions).settings
         )
+
+    def _was_edited(self, files: dict[str, bytes]) -> bool:
+        """Whether a folder is of one measurement, with a patch that is no other run's."""
+        configuration, patch = _configuration(files), files.get(layout.PATCH)
+        if configuration is None or patch is None or foreign_sessions(_sessions(files), configuration):
+            return False
+        own = {row.patch_digest for row in records([files.get(layout.ROW, b"")], Row)}
+        return patch_digest(patch) not in self._remains.patches - own
+
+    def _under(self, files: dict[str, bytes], version: Version) -> Version:
+        """Where a folder only lacks files, git gives those, and the others keep their edits."""
+        joined = replace(version, files=version.files | files)
+        return joined if self._is_whole(joined) and _configuration(joined.files) else version
 
     def _in_git(self, run: str, entry: Entry, folder: Path) -> Iterator[Version]:
         top = self._remains.path
@@ -100,7 +115,7 @@ class Recovery:
             return replace(version, note="cleared of what a merge left")
         if foreign and row.patch_digest == patch_digest(b""):  # Git takes an empty file for an unchanged one.
             return replace(version, files=ours | {layout.PATCH: b""}, note="cleared of what a merge left")
-        if foreign and row.patch_digest:
+        if row.patch_digest and not self._was_edited(files):
             return None
         scripts = {each.name for each in self._scenario.of_mode("script")}
         row = row.but(
@@ -134,6 +149,8 @@ class Recovery:
         )
         if (row := next(fitting, None)) is None:
             if any(each.id != run for each in own) or configuration.cell not in ("", entry.cell):
+                return None
+            if self._remains.awaits_overwrite(entry.arm):
                 return None
             row = self._row_from(run, entry, configuration, files)
         if row.generation < self._remains.reset.get(row.arm, 0):
