@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 from pathlib import Path
 
 from trysquare.archive import layout
@@ -115,6 +116,8 @@ def cut_short(path, cause="429: slow down"):
     """The last run was never launched, and the one before it produced nothing. Gives that one's id."""
     rows = json.loads((path / layout.MEASURES).read_bytes())
     gone = rows.pop()
+    shutil.rmtree(next(path.glob(f"runs/*/{gone['id']}")))
+    next(path.glob(f"runs/*/{rows[-1]['id']}/{layout.PATCH}")).unlink()
     rows[-1] |= {"state": "empty", "ended": "provider_error", "detail": cause, "metrics": {}}
     put(path / layout.MEASURES, rows)
     edit(path / layout.LEDGER, lambda ledger: ledger["runs"][gone["id"]].update(state="missing"))

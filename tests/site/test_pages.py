@@ -35,7 +35,7 @@ def test_a_matrix_page_has_its_hypothesis_warnings_changes_provenance_and_data(s
         "A rule changes what the agent does.",
         "Simulated: the scripted provider",
         "No sandbox",
-        "context.md new file @@ -0,0 +1 @@ +Follow rule.",
+        "AGENTS.md new file @@ -0,0 +1 @@ +Follow rule.",
         "v1 (c0ffeec0ffee)",
         "answered by m-1",
         "seed 1",
@@ -61,7 +61,7 @@ def test_every_page_of_a_simulated_matrix_says_so(site):
 
 def test_several_tasks_get_a_heat_map_and_a_table(site):
     text = site.text("tasks")
-    assert "base rule parse 0% 100% cache 0% 100%" in text
+    assert "base reference rule parse 0% 100% ▲ +100 pts cache 0% 100% ▲ +100 pts" in text
     assert "parse 0/4 4/4 (+100 pts)" in text
 
 

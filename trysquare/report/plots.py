@@ -86,34 +86,40 @@ def dots(report: Report, measure: Measure, link: Callable[[str], str]) -> Markup
 
 
 def heat_map(report: Report, link: Callable[[str, str], str] | None = None) -> Markup:
-    """The criterion by task and cell. Each tile prints its value, so the shade is never the only cue."""
+    """The criterion by task and cell, shaded by its gap to the reference. An arrow says what the shade does."""
     unit = report.criterion.unit
-    values = [each.value for cell in report.cells for each in cell.by_task.values() if each.value is not None]
-    low, high = (0, 1) if unit == "rate" else (min(values, default=0), max(values, default=0))
+    gaps = (abs(each.gap or 0) for cell in report.cells for each in cell.by_task.values())
+    widest = 1 if unit == "rate" else max(gaps, default=0)
 
     def tile(cell: CellReport, task: str) -> Markup:
-        if (value := cell.by_task[task].value) is None:
+        found = cell.by_task[task]
+        if found.value is None:
             return Markup("<td>-</td>")
-        shade = 0.04 + 0.5 * (value - low) / (high - low or 1)
-        drawn = Markup(
-            '<svg><rect width="100%" height="100%" fill-opacity="{:.2f}"/>'
-            '<text x="50%" y="50%">{}</text></svg>'
-        ).format(shade, figures.number(value, unit))
+        kind, drawn = "level", Markup("<b>{}</b>").format(figures.number(found.value, unit))
+        if found.gap:
+            kind, arrow = ("higher", "▲") if found.gap > 0 else ("lower", "▼")
+            drawn += Markup(" <small>{} {}</small>").format(
+                arrow, figures.number(found.gap, unit, signed=True)
+            )
         if link:
             drawn = Markup('<a href="{}">{}</a>').format(link(cell.name, task), drawn)
-        return Markup("<td>{}</td>").format(drawn)
+        shade = 10 + 35 * abs(found.gap) / widest if found.gap else 0
+        return Markup('<td class="{}" style="--shade: {:.0f}%">{}</td>').format(kind, shade, drawn)
 
-    head = Markup().join(Markup("<th>{}</th>").format(printable(cell.name)) for cell in report.cells)
+    def heading(cell: CellReport) -> Markup:
+        mark = Markup(" <small>reference</small>" if cell.name == report.reference else "")
+        return Markup("<th>{}{}</th>").format(printable(cell.name), mark)
+
+    head = Markup().join(map(heading, report.cells))
     rows = Markup().join(
         Markup('<tr><th scope="row">{}</th>{}</tr>').format(
             printable(task), Markup().join(tile(cell, task) for cell in report.cells)
         )
         for task in report.tasks
     )
-    caption = Markup("<b>{}</b> by task and cell; a stronger shade is higher").format(_name(report.criterion))
-    return _figure(
-        report, "heat", caption, [Markup("<table><tr><td></td>{}</tr>{}</table>").format(head, rows)]
-    )
+    caption = Markup("<b>{}</b> by task and cell; ▲ is above the reference and ▼ below it")
+    table = Markup('<div class="tiles" tabindex="0"><table><tr><td></td>{}</tr>{}</table></div>')
+    return _figure(report, "heat", caption.format(_name(report.criterion)), [table.format(head, rows)])
 
 
 def _gap(gap: Gap, axis: _Axis) -> Markup:

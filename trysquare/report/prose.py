@@ -49,6 +49,12 @@ def reach(report: Report) -> str:
     return "The result holds for this one task."
 
 
+def models(matrix: Matrix) -> str:
+    """Each one that a cell declares."""
+    declared = dict.fromkeys(f"{arm.settings.provider}/{arm.settings.model}" for arm in matrix.arms.values())
+    return ", ".join(declared) or f"{matrix.ledger.provider}/{matrix.ledger.model}"
+
+
 def facts(matrix: Matrix) -> dict[str, str]:
     """Where the figures come from."""
     ledger, design = matrix.ledger, matrix.design
@@ -62,8 +68,7 @@ def facts(matrix: Matrix) -> dict[str, str]:
         "matrix": matrix.name,
         "size": " x ".join(size),
         "etalon": ledger.etalon + (f" ({', '.join(commits)})" if commits else ""),
-        "model": f"{ledger.provider}/{ledger.model}"
-        + (f", answered by {', '.join(answered)}" if answered else ""),
+        "model": models(matrix) + (f", answered by {', '.join(answered)}" if answered else ""),
         "agent": ", ".join(f"{name} {version}".strip() for name, version in ledger.agents.items()),
         "load": f"concurrency {ledger.concurrency}, timeout {ledger.timeout} s" if ledger.timeout else "",
         "isolation": ledger.isolation or "",

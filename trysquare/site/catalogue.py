@@ -60,7 +60,7 @@ class Listing:
         if self.pages is None:
             try:
                 view = View.open(self.path)
-                summary = summarise(view)
+                summary = summarise(view, self.around.history)
                 self.pages, self.view = list(matrix_pages(view, summary, self.around)), view
                 self.built = self.built.model_copy(update={"summary": summary})
             except DAMAGE as error:
@@ -106,6 +106,14 @@ def survey(archive: Path, cache: Path) -> list[Listing]:
         if not known:
             found[-1].read()
     return found
+
+
+def by_scenario(listings: list[Listing]) -> dict[str, list[Listing]]:
+    """Newest first, both the scenarios and the matrices of each. Those with no date come last."""
+    scenarios: dict[str, list[Listing]] = {}
+    for listing in sorted(listings, key=lambda each: each.summary.measured_at, reverse=True):
+        scenarios.setdefault(listing.scenario, []).append(listing)
+    return scenarios
 
 
 def _remembered(cache: Path, stamp: str) -> Built | None:

@@ -5,8 +5,9 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from trysquare.agents.registry import AGENTS
 from trysquare.archive.matrix import Matrix
-from trysquare.scenario.arm import Arm, Blob, arm_key
+from trysquare.scenario.arm import CONTEXT, PROMPT, Arm, Blob, arm_key
 from trysquare.site.excerpts import BYTES, cut
 
 
@@ -30,6 +31,15 @@ def changes(matrix: Matrix, cell: str, reference: str) -> list[Change]:
     return [Change([] if tasks == everywhere else tasks, diff) for diff, tasks in found.items()]
 
 
+def prompts(matrix: Matrix, reference: str) -> dict[str, list[str]]:
+    """Each prompt that the reference was given, with its tasks. Another cell's is among its changes."""
+    found: dict[str, list[str]] = {}
+    for task in matrix.tasks:
+        if (key := arm_key(reference, task)) in matrix.arms and (blob := matrix.arm(key).files.get(PROMPT)):
+            found.setdefault(blob.data.decode(errors="replace"), []).extend([task] if task else [])
+    return found
+
+
 def _lines(before: Arm, after: Arm) -> Iterator[str]:
     old, new = before.settings.model_dump(), after.settings.model_dump()
     if keys := [key for key in old if old[key] != new[key]]:
@@ -38,7 +48,14 @@ def _lines(before: Arm, after: Arm) -> Iterator[str]:
             yield f"-{key} = {json.dumps(old[key], ensure_ascii=False)}"
             yield f"+{key} = {json.dumps(new[key], ensure_ascii=False)}"
     for name in sorted({*before.files, *after.files}):
-        yield from _file(name, before.files.get(name), after.files.get(name))
+        shown = _context_name(after if name in after.files else before) if name == CONTEXT else name
+        yield from _file(shown, before.files.get(name), after.files.get(name))
+
+
+def _context_name(arm: Arm) -> str:
+    """What the archive keeps as `context.md` reaches the agent under the name that it reads."""
+    injected = AGENTS[arm.settings.agent].injects(arm)
+    return next((name for name, blob in injected.items() if blob is arm.files[CONTEXT]), CONTEXT)
 
 
 def _file(name: str, old: Blob | None, new: Blob | None) -> Iterator[str]:

@@ -14,7 +14,7 @@ from sphinx.util.typing import ExtensionMetadata
 
 from trysquare.report import plots
 from trysquare.site import frame, search
-from trysquare.site.catalogue import MATRICES, survey
+from trysquare.site.catalogue import MATRICES, by_scenario, survey
 from trysquare.site.markup import LISTINGS, MISTAKES, Embed, Proofread, Quote, Results, root_from
 from trysquare.site.mistakes import Mistakes
 from trysquare.site.staging import Stage
@@ -96,8 +96,9 @@ def _add_navigation(
     )
     own = frame.MENU if pagename == frame.NAME else ""
     if is_front:
-        links = {each.name: f"{root}{MATRICES}/{each.folder}/index.html" for each in LISTINGS[app.env]}
-        own = render("menu.html", caption="Matrices", links=links, current="")
+        latest = {name: listings[0] for name, listings in by_scenario(LISTINGS[app.env]).items()}
+        links = {name: f"{root}{MATRICES}/{each.folder}/index.html" for name, each in latest.items()}
+        own = render("menu.html", caption="Latest of each scenario", links=links, current="")
     context["furo_navigation_tree"] = "".join([home, context.get("furo_navigation_tree", ""), own])
     if not app.config.html_favicon:  # A browser would ask the server's root for one.
         context["metatags"] = context.get("metatags", "") + '<link rel="icon" href="data:,">'

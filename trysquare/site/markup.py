@@ -14,9 +14,9 @@ from sphinx.util.docutils import SphinxDirective, SphinxRole
 from trysquare.errors import Refusal, suggest
 from trysquare.report import figures
 from trysquare.report.model import Gap, Report
-from trysquare.report.tables import tables
-from trysquare.site.catalogue import MATRICES, Listing
+from trysquare.site.catalogue import MATRICES, Listing, by_scenario
 from trysquare.site.mistakes import Mistakes
+from trysquare.site.page_tables import page_tables
 from trysquare.site.templating import render
 from trysquare.site.view import View
 from trysquare.text import printable
@@ -34,9 +34,7 @@ class Results(SphinxDirective):
     """Every matrix, and the table of all verdicts."""
 
     def run(self) -> list[nodes.Node]:
-        scenarios: dict[str, list[Listing]] = {}
-        for listing in LISTINGS[self.env]:
-            scenarios.setdefault(listing.scenario, []).append(listing)
+        scenarios = by_scenario(LISTINGS[self.env])
         html = render("front.html", scenarios=scenarios, base=f"{root_from(self.env.docname)}{MATRICES}/")
         return [nodes.raw("", html, format="html")]
 
@@ -59,7 +57,7 @@ class Embed(SphinxDirective):
 
     def _html(self) -> Markup:
         view, report, base = _open(self.env, self.arguments[0])
-        by_name = {table.name: table for table in tables(report)}
+        by_name = page_tables(report)
         plots = {"finding": True, "forest": report.gaps, "dots": True, "heatmap": report.tasks}
         choices = [*(name for name, possible in plots.items() if possible), *by_name]
         if (show := self.options.get("show", "forest")) not in choices:

@@ -8,9 +8,9 @@ from trysquare.archive.files import encode, to_json
 from trysquare.report import data, markdown
 from trysquare.report.build import build_report
 from trysquare.report.publish import other_references
-from trysquare.report.tables import tables
-from trysquare.site.changes import Change, changes
+from trysquare.site.changes import Change, changes, prompts
 from trysquare.site.excerpts import is_archived
+from trysquare.site.page_tables import page_tables
 from trysquare.site.summary import Summary
 from trysquare.site.templating import Page, render
 from trysquare.site.view import View
@@ -39,7 +39,8 @@ def matrix_pages(view: View, summary: Summary, around: Surroundings) -> Iterator
     if view.report is None:
         design = view.matrix.design
         changed = _changes(view, design.reference) if design and not view.blind else {}
-        body = render("progress.html", view=view, changes=changed, data=offered, **values)
+        asked = prompts(view.matrix, design.reference) if design and not view.blind else {}
+        body = render("progress.html", view=view, changes=changed, prompts=asked, data=offered, **values)
         yield Page("index.html", view.title, body, menu(view))
         return
     others = [cell for cell in other_references(view.matrix) if cell != view.report.reference]
@@ -50,8 +51,9 @@ def matrix_pages(view: View, summary: Summary, around: Surroundings) -> Iterator
             "matrix.html",
             view=replace(view, report=report),
             report=report,
-            tables={table.name: table for table in tables(report)},
+            tables=page_tables(report),
             changes=_changes(view, reference),
+            prompts=prompts(view.matrix, reference),
             references=references,
             # The synthesis's files hold the scenario's own reference, and would pass for this one's.
             data={k: v for k, v in offered.items() if name == "index.html" or k not in _SYNTHESIS},

@@ -4,7 +4,9 @@ from pydantic import BaseModel
 
 from trysquare.report import figures, prose
 from trysquare.report.model import Gap
+from trysquare.site.dates import measured_at
 from trysquare.site.view import View
+from trysquare.workspace.history import Commit
 
 
 class Verdict(BaseModel):
@@ -25,6 +27,7 @@ class Summary(BaseModel):
     finding: str
     model: str = ""
     size: str = ""
+    measured_at: str = ""
     simulated: bool = False
     criterion: str = ""
     reference: str = ""
@@ -37,21 +40,21 @@ class Summary(BaseModel):
     words: str = ""
 
 
-def summarise(view: View) -> Summary:
+def summarise(view: View, history: list[Commit]) -> Summary:
     matrix, report = view.matrix, view.report
     finding = prose.finding(report) if report else view.reason
     if not matrix.complete:
         finding = f"No verdict yet: {matrix.states['valid']} of {matrix.states.total()} runs are valid."
     design = [*matrix.design.metrics, *matrix.design.cells.values()] if matrix.design else []
     tasks = [task for task in matrix.tasks if task]
-    models = dict.fromkeys(f"{arm.settings.provider}/{arm.settings.model}" for arm in matrix.arms.values())
-    model = ", ".join(models) or f"{matrix.ledger.provider}/{matrix.ledger.model}"
+    model = prose.models(matrix)
     return Summary(
         title=view.title,
         state=view.state,
         finding=finding,
         model=model,
         size=view.facts["size"].replace(" x ", " \N{MULTIPLICATION SIGN} "),
+        measured_at=measured_at(matrix, history),
         simulated=view.simulated,
         criterion=report.criterion.name if report else "",
         reference=report.reference if report else "",

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import urlencode
 
 from trysquare.archive import layout
 from trysquare.archive.matrix import Matrix
@@ -144,7 +145,7 @@ class View:
         """The runs that are not valid, by state and cause."""
         found: dict[tuple[str, str], list[Row]] = {}
         names = sorted({name for cell in self.matrix.cells for name in (cell, slug(cell))}, key=len)
-        cell_names = re.compile("|".join(map(re.escape, reversed(names))))
+        cell_names = re.compile(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, reversed(names)))})(?![^\W_])")
         for row in (row for row in self.rows if row.state != "valid"):
             cause = row.detail or "; ".join(row.failures.values()) or "no cause was recorded"
             cause = cell_names.sub("…", cause).replace(self.id_of(row), "…") if self.blind else cause
@@ -173,12 +174,20 @@ class View:
         return f"cell-{self._cells[cell]}" + ("" if task is None else f"-task-{self._tasks[task]}")
 
     def arm_link(self, base: str) -> Callable[[str, str], str]:
-        return lambda cell, task: f"{base}{self.runs_page}#{self.anchor(cell, task)}"
+        return lambda cell, task: base + self._counted_runs(cell, task)
 
     def behind(self, table: Table, entry: Entry) -> str:
         """Where the runs behind a figure are listed."""
         row = self.matrix.rows[entry.runs[0]]
-        return f"{self.runs_page}#{self.anchor(row.cell, row.task if table.name == 'tasks' else None)}"
+        if table.name == "scores":
+            return f"{self.runs_page}#{self.anchor(row.cell)}"
+        return self._counted_runs(row.cell, row.task if table.name == "tasks" else None)
+
+    def _counted_runs(self, cell: str, task: str | None) -> str:
+        """Where validity removed runs, the list is filtered down to those that a figure rests on."""
+        wanted = {"validity": "counted", "cell": cell} | ({} if task is None else {"task": task})
+        query = "" if len(self.counted) == len(self.rows) else f"?{urlencode(wanted, errors='replace')}"
+        return f"{self.runs_page}{query}#{self.anchor(cell, task)}"
 
     @cached_property
     def _labelled(self) -> dict[str, str]:

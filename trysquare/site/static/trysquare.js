@@ -84,6 +84,7 @@ document.addEventListener("DOMContentLoaded", () => {
       ...menu("cell", entries, (entry) => [entry.cell]),
       ...menu("task", entries, (entry) => [entry.task]),
       ...menu("metric", entries, outcomesOf),
+      ...menu("validity", entries, (entry) => [entry.row.dataset.validity]),
     ];
     const count = element("output", { className: "note" });
 
