@@ -13,7 +13,7 @@ PARTS = ("runs", "launcher", "start", "tables", "site")
 
 
 def main() -> None:
-    Pi().locate(Pi.default_version, print)
+    Pi().locate(Pi.default_version)
     cache, path = install.cache(), f"{Path(sys.executable).parent}:/usr/bin:/bin"
     with tempfile.TemporaryDirectory() as home:
         os.environ.clear()

@@ -8,9 +8,9 @@ from typing import Literal
 
 import numpy as np
 
+from trysquare.analysis.stats.resample import Floats, Resampling, Statistic
+from trysquare.analysis.stats.verdict import Estimate, gap, holm
 from trysquare.limits import FEWEST_TASKS
-from trysquare.stats.resample import Floats, Resampling, Statistic
-from trysquare.stats.verdict import Estimate, gap, holm
 
 REPETITIONS = (2, 3, 4, 5, 10, 20, 40)
 TASKS = (1, 3, 10, 30)

@@ -1,30 +1,39 @@
-"""A place whose agent and validator take no time, which leaves the launcher's own work."""
+"""An executor whose agent and validator take no time, which leaves the launcher's own work."""
 
 from trysquare.archive import layout
-from trysquare.archive.records import Try
-from trysquare.jobs.attempt import session_name
-from trysquare.jobs.kit import Attempt, AttemptJob, Kit, ScoreJob
+from trysquare.archive.records import Configuration, Try
+from trysquare.execution.attempt import Attempt, AttemptJob, session_name
+from trysquare.execution.outcome import Course
+from trysquare.execution.workload import Workload
 from trysquare.scoring.answer import Answer
+from trysquare.scoring.job import ScoreJob
 from trysquare.usage import Usage
 
 
-class InstantPlace:
-    def __init__(self, kit: Kit) -> None:
-        self.kit = kit
+class InstantExecutor:
+    def __init__(self, workload: Workload) -> None:
+        self.workload = workload
         self.versions: dict[str, str] = {}
 
-    def attempt(self, job: AttemptJob) -> Attempt:
-        return self.attempted(job, b"")
+    def run(self, job: AttemptJob | ScoreJob) -> Attempt | dict[str, Answer]:
+        return self.attempt(job) if isinstance(job, AttemptJob) else self.score(job)
 
-    def attempted(self, job: AttemptJob, patch: bytes | None) -> Attempt:
+    def release(self, etalon: str) -> None:
+        pass
+
+    def attempt(self, job: AttemptJob) -> Attempt:
+        return self.attempted(b"")
+
+    def attempted(self, patch: bytes | None) -> Attempt:
         """With no patch, an attempt that produced nothing."""
         ended = "harness_error" if patch is None else "finished"
         record = Try(session=session_name(), ended=ended, usage=Usage(input=100, output=10, turns=1))
         files = dict.fromkeys([f"{layout.SESSIONS}/{record.session}", layout.PROMPT, layout.RESPONSE], b"")
-        return Attempt(
-            record, files if patch is None else files | {layout.PATCH: patch}, is_result=patch is not None
-        )
+        if patch is None:
+            return Attempt(record, files)
+        return Attempt(record, files | {layout.PATCH: patch}, Configuration(), Course.RESULT)
 
     def score(self, job: ScoreJob) -> dict[str, Answer]:
-        metrics = {name: self.kit.validators[name].metrics for name in job.validators}
-        return {name: Answer(dict.fromkeys(each, job.repetition % 2 == 0)) for name, each in metrics.items()}
+        passed = job.submission.repetition % 2 == 0
+        metrics = {name: self.workload.validators[name].metrics for name in job.validators}
+        return {name: Answer(dict.fromkeys(each, passed)) for name, each in metrics.items()}

@@ -6,15 +6,17 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
-from benchmarks.instant import InstantPlace
+from benchmarks.instant import InstantExecutor
 from benchmarks.timing import Figure, seconds, slower
 from tests.lab import Lab
-from trysquare.runner import places
+from trysquare.execution import dispatch
 
 
 def figures(folder: Path) -> Iterator[Figure]:
     per_run = {}
-    with mock.patch.object(places, "workshop", lambda kit, *_: nullcontext(InstantPlace(kit))):
+    with mock.patch.object(
+        dispatch, "local_executor", lambda context: nullcontext(InstantExecutor(context.workload))
+    ):
         for runs in (20, 1_000, 10_000):  # The first only loads the code.
             lab = Lab(folder / str(runs))
             lab.scenario["protocol"] |= {"repetitions": runs // 2, "concurrency": 5}

@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from trysquare.stats.bounds import bounds_of_gap
-from trysquare.stats.margin import Margin
-from trysquare.stats.power import Size
-from trysquare.stats.resample import Floats, Statistic
+from trysquare.analysis.stats.bounds import bounds_of_gap
+from trysquare.analysis.stats.margin import Margin
+from trysquare.analysis.stats.power import Size
+from trysquare.analysis.stats.resample import Floats, Statistic
 
 SEED = 20260729
 SIZES = (

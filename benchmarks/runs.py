@@ -14,7 +14,7 @@ from benchmarks.timing import Figure, command, faster, seconds, slower
 from tests.lab import Lab, git
 from trysquare.agents.pi.agent import Pi
 from trysquare.agents.protocol import Call
-from trysquare.agents.scripted.server import ScriptedServer
+from trysquare.providers.scripted.server import ScriptedServer
 from trysquare.scenario.load import load_scenario
 
 CONCURRENCY = 5
@@ -52,7 +52,7 @@ def _change_scores(lab: Lab, value: str) -> None:
 
 def _pi_alone(lab: Lab, calls: int) -> float:
     """Everything is made ready beforehand, and all the calls share one tree."""
-    arm, program = load_scenario(lab.path).arms[0], Pi().locate(Pi.default_version, print)
+    arm, program = load_scenario(lab.path).arms[0], Pi().locate(Pi.default_version)
     with closing(ScriptedServer()) as server, ThreadPoolExecutor(CONCURRENCY) as pool:
         rooms = [lab.root / f"alone-{calls}/{number}" for number in range(calls)]
         for room in rooms:

@@ -37,7 +37,7 @@ class Cost(NamedTuple):
 
 def figures(folder: Path) -> Iterator[Figure]:
     """The work, its baseline, the goal and what was measured."""
-    program = Pi().locate(Pi.default_version, print)
+    program = Pi().locate(Pi.default_version)
     home = folder / "site-home"
     (home / ".cache").mkdir(parents=True)
     (home / ".cache" / install.cache().name).symlink_to(install.cache())

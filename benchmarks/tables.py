@@ -8,11 +8,11 @@ from pathlib import Path
 
 from benchmarks.timing import Figure, faster, seconds
 from tests.archives import matrix_of, row
+from trysquare.analysis.build import build_report
+from trysquare.analysis.report import Report
+from trysquare.analysis.stats import resample
 from trysquare.archive.matrix import Matrix
-from trysquare.report.build import build_report
-from trysquare.report.model import Report
-from trysquare.report.tables import tables
-from trysquare.stats import resample
+from trysquare.render.tables import tables
 
 
 def figures(folder: Path) -> Iterator[Figure]:

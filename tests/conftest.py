@@ -49,8 +49,8 @@ def program(name):
 @pytest.fixture(scope="session", autouse=True)
 def pinned_pi():
     with installing():
-        node = install.node(print)
-        return node, install.package(PACKAGE, Pi.default_version, print)
+        node = install.node()
+        return node, install.package(PACKAGE, Pi.default_version)
 
 
 @pytest.fixture(autouse=True)

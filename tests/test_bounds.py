@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from benchmarks.margin import WORLDS, share_passed
-from trysquare.stats.bounds import Bounds, NoBounds, bounds_of_gap
-from trysquare.stats.margin import Margin, chance_for_a_rate, chance_from_a_pilot
-from trysquare.stats.power import Size
+from trysquare.analysis.stats.bounds import Bounds, NoBounds, bounds_of_gap
+from trysquare.analysis.stats.margin import Margin, chance_for_a_rate, chance_from_a_pilot
+from trysquare.analysis.stats.power import Size
 
 
 def runs(true, of):

@@ -15,7 +15,7 @@ from distributed import Client
 
 from tests.lab import FOLLOW_THE_RULE, running_under, wait_until, write
 from tests.provider import KEY
-from trysquare.cluster.worker import pack, unpack
+from trysquare.execution.dask.parcels import pack, unpack
 
 
 class Dask:
@@ -151,7 +151,7 @@ def test_supplies_arrive_whole_on_a_python_whose_tarfile_takes_no_filter(tmp_pat
     write(tmp_path, {"sent/agent.sh": "#!/bin/sh\n"})
     (tmp_path / "sent/shell").symlink_to("/bin/sh")
 
-    unpack(pack(tmp_path / "sent"), tmp_path)
+    unpack(pack(tmp_path / "sent"), tmp_path / "received")
 
-    assert (tmp_path / "supplies/agent.sh").stat().st_mode & 0o777 == 0o755
-    assert str((tmp_path / "supplies/shell").readlink()) == "/bin/sh"
+    assert (tmp_path / "received/agent.sh").stat().st_mode & 0o777 == 0o755
+    assert str((tmp_path / "received/shell").readlink()) == "/bin/sh"

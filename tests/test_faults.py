@@ -82,7 +82,8 @@ def extend_during(lab, launch, paid):
 
 def launch_with(lab, fault, draws):
     if fault == "archive":
-        return launch_on_a_filling_archive(lab, draws)
+        launch_on_a_filling_archive(lab, draws)
+        return
     (lab.root / fault).touch()
     # A limit on the size of files fails writes part way, as a full disk does, and needs no privilege.
     room = draws.randint(2000, 6000) if fault == "disk" else resource.RLIM_INFINITY

@@ -8,10 +8,10 @@ import pytest
 from tests.archives import matrix_of, row
 from tests.lab import FOLLOW_THE_RULE, wait_until
 from tests.provider import in_turn
+from trysquare.analysis.build import build_report
+from trysquare.analysis.stats.resample import Resampling
+from trysquare.analysis.stats.verdict import gap
 from trysquare.errors import Refusal
-from trysquare.report.build import build_report
-from trysquare.stats.resample import Resampling
-from trysquare.stats.verdict import gap
 
 
 @pytest.mark.parametrize(

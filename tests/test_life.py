@@ -14,7 +14,7 @@ from benchmarks.instant import InstantPlace
 from tests.lab import Lab
 from trysquare.archive.matrix import Matrix
 from trysquare.errors import Stopped
-from trysquare.runner import places
+from trysquare.execution import dispatch as places
 from trysquare.scoring.answer import Answer
 
 FATES = st.lists(st.sampled_from(["ok", "ok", "ok", "empty", "stop", "crash", "stop-scoring"]), max_size=5)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from trysquare.jobs.identity import names
+from trysquare.execution.identity import names
 
 
 @pytest.mark.parametrize(

@@ -228,7 +228,7 @@ def test_a_login_that_pi_writes_reaches_the_operators_file(pi, provider, home):
         new FileAuthStorageBackend().withLock((text) => ({{ next: text.replace("{{", '{{"renewed": {{}},') }}));
     """
     pi.commit({"renew.mjs": renew})
-    provider.reply = in_turn(bash(f"{install.node(print)} renew.mjs"))
+    provider.reply = in_turn(bash(f"{install.node()} renew.mjs"))
     pi.one_cell()
     pi.run()
     assert "renewed" in json.loads((home / ".pi/agent/auth.json").read_text())

@@ -16,11 +16,11 @@ import trysquare as package
 from benchmarks.calibration import false_rate, false_tables
 from tests.archives import matrix_of, row, rows_of
 from tests.lab import trysquare
-from trysquare.report import data, figures, html, markdown
-from trysquare.report.build import build_report
-from trysquare.stats import power, resample
-from trysquare.stats.resample import Resampling
-from trysquare.stats.verdict import gap, holm
+from trysquare.analysis.build import build_report
+from trysquare.analysis.stats import power, resample
+from trysquare.analysis.stats.resample import Resampling
+from trysquare.analysis.stats.verdict import gap, holm
+from trysquare.render import data, figures, html, markdown
 
 DEFAULT = Resampling(10_000, 20260729)
 

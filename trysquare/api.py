@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from trysquare.analysis.build import Withheld, build_report
+from trysquare.analysis.report import Gap
 from trysquare.archive.matrix import Matrix
 from trysquare.errors import Refusal
-from trysquare.report.build import Withheld, build_report
-from trysquare.report.data import gap_record, run_records
-from trysquare.report.model import Gap
-from trysquare.report.notices import matrix_notices, notices
+from trysquare.render.data import gap_record, run_records
+from trysquare.render.notices import matrix_notices, notices
 
 __all__ = ["Refusal", "Results", "Verdict", "load"]
 

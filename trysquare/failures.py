@@ -3,15 +3,16 @@
 import errno
 from collections.abc import Callable
 
-from trysquare.console import say
 from trysquare.errors import Refusal, Stopped
+from trysquare.events import listening
 from trysquare.process.signals import on_signals
+from trysquare.render.terminal import TERMINAL, say
 
 
 def status_of(work: Callable[[], object]) -> int:
     """0, 1 after a refusal, or 128 plus the signal after a stop."""
     try:
-        with on_signals(_stop):
+        with listening(TERMINAL), on_signals(_stop):
             work()
     except Refusal as refusal:
         say(str(refusal), error=True)

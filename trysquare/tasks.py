@@ -16,11 +16,11 @@ from doit.reporter import ConsoleReporter
 
 from trysquare import __version__, limits
 from trysquare.archive import layout
-from trysquare.console import say
 from trysquare.errors import Refusal
+from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.failures import status_of
 from trysquare.process.scratch import remove
-from trysquare.runner.request import Request
+from trysquare.render.terminal import say
 from trysquare.scenario.arm import digest_of
 from trysquare.scenario.config import FILE_NAME
 from trysquare.scenario.load import Scenario, load_scenario
@@ -116,6 +116,7 @@ class _Project:
                 task["file_dep"] = _names(_own_files(scenario), (scenario.materials - scoring) | agent)
                 task["targets"] = _names([matrix / layout.LEDGER])
                 task["uptodate"] = [
+                    _UnchangedSinceStart("the cells", partial(_cells_as_read, scenario)),
                     _Unchanged("the etalon and the overrides", partial(self._pins, scenario)),
                     _Unchanged("the ledger", partial(_is_complete, matrix)),
                 ]
@@ -128,7 +129,10 @@ class _Project:
             if isinstance(scenario, Scenario):
                 task["file_dep"] = _names(_own_files(scenario), scenario.materials)
                 # The ledger is measure's target: as a file_dep it would make this task start a paid one.
-                task["uptodate"] = [_Unchanged("the matrices", partial(self._state_of, scenario))]
+                task["uptodate"] = [
+                    _UnchangedSinceStart("the validators", partial(_scoring_as_read, scenario)),
+                    _Unchanged("the matrices", partial(self._state_of, scenario)),
+                ]
             yield task
 
     def site(self) -> Task:
@@ -179,7 +183,7 @@ class _Project:
     def _size(self) -> int | None:
         return _number("repetitions", limits.REPETITIONS)
 
-    def _request(self, scenario: Scenario) -> Request:
+    def _request(self, scenario: Scenario) -> LaunchRequest:
         _refuse_misspelt_variables()
         exists = (layout.matrix_path(self._output, scenario, self._size) / layout.LEDGER).exists()
         smaller = layout.smaller_than(self._output, scenario, self._size)
@@ -189,9 +193,9 @@ class _Project:
                 f"{smaller[-1]} holds runs of this experiment. Add extend=yes to carry them and pay for the rest, "
                 "or extend=no to measure every run afresh."
             )
-        return Request(
+        return LaunchRequest(
             self._output,
-            mode="extend" if smaller and extend else "resume",
+            mode=Mode.EXTEND if smaller and extend else Mode.RESUME,
             repetitions=self._size,
             concurrency=_number("concurrency", limits.CONCURRENCY),
             timeout=_number("timeout", limits.TIMEOUT),
@@ -214,22 +218,22 @@ class _Project:
         return [_names(scenario.materials), matrices, SCORING_REVISION]
 
     def _measure(self, scenario: Scenario) -> None:
-        from trysquare.runner.launch import launch
+        from trysquare.experiment.launch import launch
 
         launch(scenario, self._request(scenario))
 
     def _plan(self, scenario: Scenario) -> None:
-        from trysquare.runner.launch import rehearse
+        from trysquare.experiment.launch import show_plan
 
-        rehearse(scenario, self._request(scenario))
+        show_plan(scenario, self._request(scenario))
 
     def _rescore(self, scenario: Scenario) -> None:
-        from trysquare.runner.rescore import rescore
+        from trysquare.experiment.rescore import Scripts, rescore
 
         failures = []
         for matrix in layout.matrices_of(self._output, scenario).values():
             try:
-                rescore(scenario, matrix, None, scripts="outdated")
+                rescore(scenario, matrix, None, scripts=Scripts.OUTDATED)
             except Refusal as refusal:
                 failures.append(f"{matrix}: {refusal}")
         if failures:
@@ -241,7 +245,7 @@ class _Project:
         build_site(self._output, self._built, self._site if (self._site / "conf.py").exists() else None)
 
     def _verify(self) -> None:
-        from trysquare.audit.parity import audit
+        from trysquare.experiment.audit.parity import audit
 
         known = [each for each in self._scenarios.values() if isinstance(each, Scenario)]
         if layout.matrices_in(self._output):
@@ -266,6 +270,16 @@ def _task(name: str | None, scenario: Scenario | Refusal | None, work: Callable[
         return TaskFailed(name) if status else None
 
     return ({"name": name} if name else {}) | {"actions": [action], "io": {"capture": False}}
+
+
+def _cells_as_read(scenario: Scenario) -> object:
+    """doit takes its files' checksums after a task, so it would miss an edit made meanwhile, and any `chmod`."""
+    return [(arm.key, arm.identity) for arm in scenario.arms]
+
+
+def _scoring_as_read(scenario: Scenario) -> object:
+    digests = [each.digest(task) for each in scenario.validators for task in scenario.tasks.values()]
+    return [scenario.text, digests]
 
 
 def _own_files(scenario: Scenario) -> list[Path | None]:

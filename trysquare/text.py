@@ -4,12 +4,10 @@ import re
 import unicodedata
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from trysquare import limits
 from trysquare.errors import Refusal
-
-Say = Callable[[str], None]
-"""Where a long operation sends what its user should read."""
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -57,3 +55,10 @@ def _slug(name: str, respell: Callable[[re.Match[str]], str]) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def text_of(content: Any) -> str:
+    """The text of a message whose content is a string or a list of typed blocks."""
+    if isinstance(content, str):
+        return content
+    return "\n".join(block["text"] for block in content or () if isinstance(block.get("text"), str))

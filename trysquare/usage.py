@@ -41,3 +41,10 @@ class Usage:
     def shows_work(self) -> bool:
         """Whether a model really answered: a billed turn, with input and output."""
         return bool(self.turns and self.output and self.input + self.cached)
+
+
+def spend(usage: Usage) -> str:
+    """`12 000 tokens, $0.31`."""
+    tokens = f"{usage.tokens:,} tokens".replace(",", " ")
+    decimals = 2 if usage.cost >= 0.1 else 6
+    return f"{tokens}, ${usage.cost:.{decimals}f}" if usage.cost else tokens

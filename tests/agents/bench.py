@@ -26,7 +26,7 @@ def among(agents):
 @cache
 def install(name):
     with installing():
-        AGENTS[name].locate(None, print)
+        AGENTS[name].locate(None)
 
 
 def skill(name):

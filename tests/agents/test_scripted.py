@@ -6,8 +6,8 @@ import pytest
 
 from tests.agents.bench import LARGE, among, install, skill, transcript
 from tests.agents.wire import KEY
-from trysquare.agents.scripted import responses
-from trysquare.agents.scripted.script import Script, Step
+from trysquare.providers.scripted import responses
+from trysquare.providers.scripted.script import Script, Step
 
 SCRIPT = """
 step = [

@@ -119,7 +119,7 @@ def test_agent_text_stays_text_on_pis_own_page(page, site):
 
 
 def test_a_session_page_written_for_the_archive_fetches_no_image(page, site, tmp_path):
-    [(_, exported)] = export_sessions([*site.archive.glob("oddpi_*/runs/*/*/session/*.jsonl")], {}, print)
+    [(_, exported)] = export_sessions([*site.archive.glob("oddpi_*/runs/*/*/session/*.jsonl")], {})
     (tmp_path / "page.html").write_bytes(exported)
     page.goto((tmp_path / "page.html").as_uri())
     expect(page.locator("#messages .assistant-text").last).to_contain_text("![picture](")

@@ -8,9 +8,9 @@ from playwright.sync_api import expect
 from tests.lab import git, make_repository
 from tests.site.archives import cut_short, edit, make_matrix, pi_session, put
 from tests.site.pages import broken_links, build, text_of
+from trysquare.analysis.build import build_report
 from trysquare.archive.matrix import Matrix
-from trysquare.report.build import build_report
-from trysquare.report.html import synthesis
+from trysquare.render.html import synthesis
 
 LONG = [f"+careful ticket +rules in AGENTS.md / thinking level {n}" for n in range(11)]
 

@@ -14,8 +14,8 @@ from trysquare.errors import Refusal
 
 def own_files(call: Call, pattern: str) -> list[Path]:
     """A sandboxed agent could otherwise have the harness copy, through a link, a file that it cannot read."""
-    found = sorted(call.room.glob(pattern))
-    if not all(path.resolve().is_relative_to(call.room.resolve()) and path.is_file() for path in found):
+    found = sorted(call.scratch.glob(pattern))
+    if not all(path.resolve().is_relative_to(call.scratch.resolve()) and path.is_file() for path in found):
         raise Refusal("the session is not a file of the agent's own")
     if sum(path.stat().st_size for path in found) > limits.SESSION:
         raise Refusal(limits.exceeded("the session", limits.SESSION))
@@ -28,7 +28,7 @@ def assemble(
     """The lines of `main` as they are, and among them by time those of the `others`, as `side` records."""
     threads = [_timed(main, b"%b\n"), *(_timed(path, b'{"type":"side","record":%b}\n') for path in others)]
     merged = (line for _, line in heapq.merge(*threads, key=lambda pair: pair[0]))
-    path = call.room / "session.jsonl"
+    path = call.scratch / "session.jsonl"
     path.unlink(missing_ok=True)
     with path.open("wb") as file:
         file.writelines(chain(map(_line, first), merged, map(_line, last)))

@@ -12,8 +12,9 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from trysquare.errors import Refusal
+from trysquare.events import note
 from trysquare.process.scratch import remove
-from trysquare.text import Say, one_line
+from trysquare.text import one_line
 
 OLDEST_NODE = (22, 19)
 _FETCHED_NODE = "24"
@@ -44,7 +45,7 @@ def node_at_hand() -> Path | None:
     return None
 
 
-def node(say: Say) -> Path:
+def node() -> Path:
     if found := node_at_hand():
         return found
 
@@ -61,7 +62,7 @@ def node(say: Say) -> Path:
             await rattler.install(found, prefix, show_progress=False)
 
         oldest = ".".join(map(str, OLDEST_NODE))
-        say(
+        note(
             f"Installing Node {_FETCHED_NODE} from conda-forge into {prefix}: no Node {oldest} or later is here."
         )
         try:
@@ -77,12 +78,12 @@ def package_at_hand(name: str, version: str) -> Path | None:
     return prefix / "node_modules" / name if _is_installed(prefix) else None
 
 
-def package(name: str, version: str, say: Say) -> Path:
+def package(name: str, version: str) -> Path:
     """The folder of an npm package at an exact version."""
 
     def fetch(prefix: Path) -> None:
-        runtime = node(say)
-        say(f"Installing {name} {version} with npm into {prefix}.")
+        runtime = node()
+        note(f"Installing {name} {version} with npm into {prefix}.")
         prefix.mkdir()
         npm(runtime, prefix, ["install", "--prefix", str(prefix), "--ignore-scripts", f"{name}@{version}"])
 

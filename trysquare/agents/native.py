@@ -6,12 +6,11 @@ from pathlib import Path
 from trysquare.agents import install
 from trysquare.agents.protocol import Program
 from trysquare.errors import Refusal
-from trysquare.text import Say
 
 
-def native_program(name: str, version: str, pattern: str, say: Say) -> Program:
+def native_program(name: str, version: str, pattern: str) -> Program:
     """`pattern` finds the program in the package for this platform, which npm puts beside the named one."""
-    package = install.package(name, version, say).resolve()
+    package = install.package(name, version).resolve()
     found: list[Path] = sorted(package.parent.glob(f"{package.name}-*/{pattern}"))
     if not (program := next((each for each in found if each.is_file() and os.access(each, os.X_OK)), None)):
         raise Refusal(

@@ -14,7 +14,6 @@ from trysquare.agents.pi.export import (
     without_blocks,
 )
 from trysquare.agents.protocol import Program
-from trysquare.text import Say
 
 __all__ = [
     "LEGIBLE",
@@ -51,12 +50,10 @@ class Exporters:
         return self._found[version]
 
 
-def export_sessions(
-    sessions: Sequence[Path], versions: Mapping[str, str], say: Say
-) -> Iterator[tuple[Path, bytes]]:
+def export_sessions(sessions: Sequence[Path], versions: Mapping[str, str]) -> Iterator[tuple[Path, bytes]]:
     """The page of each session that has an exporter, which is installed if need be."""
     if exportable := list(filter(is_exportable, sessions)):
-        for session, page in exported(Pi().locate(versions.get("pi"), say), exportable):
+        for session, page in exported(Pi().locate(versions.get("pi")), exportable):
             # The page keeps pi's very bytes, unless opening it would fetch an image.
             yield session, guarded(page) if b"![" in embedded_session(page) else page
 

@@ -8,7 +8,6 @@ from typing import Protocol
 
 from trysquare.process.supervisor import Finished
 from trysquare.scenario.arm import Arm, Blob
-from trysquare.text import Say
 
 
 @dataclass(frozen=True)
@@ -24,11 +23,11 @@ class Program:
 
 @dataclass(frozen=True)
 class Call:
-    """One start of an agent. `room` is its own folder, which holds `tree` and is removed afterwards."""
+    """One start of an agent. `scratch` is its own folder, which holds `tree` and is removed afterwards."""
 
     arm: Arm
     program: Program
-    room: Path
+    scratch: Path
     extensions: Mapping[str, Path] = field(default_factory=dict)
     """The entry of each of the arm's extensions, by name."""
     endpoint: str | None = None
@@ -38,12 +37,12 @@ class Call:
 
     @property
     def tree(self) -> Path:
-        return self.room / "repo"
+        return self.scratch / "repo"
 
 
 @dataclass(frozen=True)
 class Invocation:
-    """How to start a call in its tree, and what it needs from outside its room."""
+    """How to start a call in its tree, and what it needs from outside its scratch folder."""
 
     argv: Sequence[str]
     stdin: bytes
@@ -73,14 +72,14 @@ class Agent(Protocol):
     def injects(self, arm: Arm) -> dict[str, Blob | None]:
         """The files to put in the tree. None removes one that would take their place."""
 
-    def locate(self, version: str | None, say: Say) -> Program:
+    def locate(self, version: str | None) -> Program:
         """The agent at that version, installed if need be."""
 
     def probe(self, call: Call, start: Start) -> str | None:
         """Refuses, for free, a provider, model or level it would not honour. Gives the model, if known."""
 
     def invoke(self, call: Call) -> Invocation:
-        """Prepares the call's room and says how to start it."""
+        """Prepares the call's scratch folder and says how to start it."""
 
     def session(self, call: Call, finished: Finished) -> Path | None:
         """The file to archive once a call has ended, from which its outcome is read."""

@@ -13,7 +13,7 @@ from trysquare.text import one_line
 
 def rehearse(agent: Agent, call: Call, start: Start) -> Transcript:
     """It also refuses a version whose sessions cannot be read, which would lose every paid run."""
-    from trysquare.agents.scripted.server import ScriptedServer
+    from trysquare.providers.scripted.server import ScriptedServer
 
     with closing(ScriptedServer()) as server:
         call = replace(call, endpoint=server.endpoint(Blob(b""), "probe"))

@@ -25,12 +25,12 @@ _relays: dict[tuple[Path, Path], "_Relay"] = {}
 
 def login_folder(call: Call) -> Path:
     """Where a call that goes through `lending` finds the file."""
-    return call.room / "login"
+    return call.scratch / "login"
 
 
 def lending(call: Call, login: Path, invocation: Invocation) -> Invocation:
     with _lock:
-        if not (relay := _relays.get(key := (call.room.parent, login))):
+        if not (relay := _relays.get(key := (call.scratch.parent, login))):
             relay = _relays[key] = _Relay(*key)
         relay.keep_in_step()
     words = ["/bin/sh", "-c", _CHOOSE, "sh", str(login), str(relay.copy.parent), str(login_folder(call))]

@@ -108,10 +108,3 @@ def amount(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
         raise ValueError(f"{value!r} is not an amount")
     return value
-
-
-def text_of(content: Any) -> str:
-    """The text of a message whose content is a string or a list of typed blocks."""
-    if isinstance(content, str):
-        return content
-    return "\n".join(block["text"] for block in content or () if isinstance(block.get("text"), str))

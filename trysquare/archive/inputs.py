@@ -6,13 +6,13 @@ from trysquare.archive import layout
 from trysquare.archive.files import to_json
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import ArmRecord, Design, Row, Scorer
+from trysquare.archive.snapshot import MeasuredArm
 from trysquare.archive.store import Store
 from trysquare.masking import Secrets
 from trysquare.masking.secrets import masked_as_before
 from trysquare.scenario.arm import Arm
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.validators import Task, Validator
-from trysquare.text import read_text
 
 
 def design_of(scenario: Scenario) -> Design:
@@ -63,15 +63,17 @@ def keep_design(store: Store, scenario: Scenario, secrets: Secrets) -> None:
         layout.DESIGN: to_json(design),
         layout.HYPOTHESIS: scenario.hypothesis.encode() or None,
     }
-    if not any(
-        changes(matrix, arm.pinned_like(matrix.arms[arm.key].settings))
-        for arm in scenario.arms
-        if arm.key in matrix.arms
-    ):
-        files[layout.SCENARIO] = read_text(scenario.path).encode()
+    if not any(has_changed(matrix, arm) for arm in scenario.arms if arm.key in matrix.arms):
+        files[layout.SCENARIO] = scenario.text.encode()
     if matrix.design and matrix.design != design:
         store.unpublish()
     store.write({name: data and _masked(store, name, data, secrets) for name, data in files.items()})
+
+
+def has_changed(matrix: Matrix, arm: Arm) -> bool:
+    """Whether an arm of the scenario is no longer what the matrix holds, taking its commits as recorded."""
+    pinned = arm.pinned_like(matrix.arms[arm.key].settings)
+    return bool(MeasuredArm.of(matrix, arm.key).changes_in(pinned))
 
 
 def changed_judges(matrix: Matrix, scenario: Scenario) -> list[str]:
@@ -118,7 +120,7 @@ def keep_arm(store: Store, arm: Arm, secrets: Secrets) -> None:
         settings=arm.settings,
         parts=arm.parts,
         files=sorted(arm.files),
-        executable=sorted(name for name, blob in arm.files.items() if blob.executable),
+        executable=sorted(arm.executable),
     )
     folder = store.matrix.arm_folder(arm.cell, arm.task)
     files = {name: _masked(store, f"{folder}/{name}", blob.data, secrets) for name, blob in arm.files.items()}
@@ -130,34 +132,3 @@ def _masked(store: Store, name: str, data: bytes, secrets: Secrets) -> bytes:
     matrices = [store.path, *(store.path.parent / carry.source for carry in reversed(store.ledger.carried))]
     archived = next((matrix / name for matrix in matrices if (matrix / name).is_file()), None)
     return masked_as_before(archived.read_bytes() if archived else b"", data, secrets)
-
-
-def changes(matrix: Matrix, arm: Arm) -> list[str]:
-    """How an arm differs from what the matrix measured under its name. An absent digest is not a change."""
-    recorded = matrix.ledger.digest_of(arm.key)
-    if recorded is None:
-        before = {"etalon commit": matrix.commit(arm.cell, arm.task) or arm.settings.commit}
-        before = arm.parts | before | _as_run(matrix, arm)
-    elif recorded == arm.digest:
-        return []
-    else:
-        before = matrix.arms[arm.key].parts if arm.key in matrix.arms else arm.parts
-    found = []
-    for name in dict.fromkeys([*arm.parts, *before]):
-        old, new = before.get(name, ""), arm.parts.get(name, "")
-        if old != new and name in arm.files:
-            found.append(f"{arm.files[name].origin or f'its inline {name}'} {'changed' if old else 'is new'}")
-        elif old != new:
-            found.append(
-                f"its {name} was {old or 'unset'} and is {new or 'unset'}"
-                if name in arm.parts
-                else f"its {name} is gone"
-            )
-    return found or (["what it gives the agent changed"] if recorded else [])
-
-
-def _as_run(matrix: Matrix, arm: Arm) -> dict[str, str]:
-    """The little that a format-0 run recorded of its set-up."""
-    run = next((row.id for row in matrix.rows.values() if row.arm == arm.key and row.is_result), None)
-    recorded = matrix.configuration(run).model_dump() if run else {}
-    return {key: recorded[key] for key in ("provider", "model", "thinking") if recorded.get(key)}

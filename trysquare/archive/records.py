@@ -124,6 +124,8 @@ class Ledger(Record):
     agents: dict[str, str] = _sparse({})
     """The version of each agent that ran."""
     isolation: str | None = _sparse(None)
+    private_home: bool = _sparse(False)
+    """Whether runs with no sandbox had a home of their own."""
     earlier_timeouts: list[int] = _sparse([])
     relaunches: int = _sparse(0)
     reset: dict[str, int] = _sparse({})

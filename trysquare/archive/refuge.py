@@ -9,7 +9,7 @@ from trysquare.archive.files import read_folder, read_record, to_json, write
 from trysquare.archive.matrix import DONE, HELD, Matrix
 from trysquare.archive.records import Row
 from trysquare.archive.store import Files, Store
-from trysquare.console import say
+from trysquare.events import note
 from trysquare.process.scratch import remove
 from trysquare.scenario.arm import digest_of
 from trysquare.text import count
@@ -34,7 +34,7 @@ class Refuge:
                     if data is not None:
                         write(folder / name, data)
                 write(folder / (DONE if scored else HELD), to_json(row))
-                say(f"{row.id}: the archive could not take it. It waits for a resume in {folder}")
+                note(f"{row.id}: the archive could not take it. It waits for a resume in {folder}")
             raise
 
     def hand_back(self) -> None:
@@ -52,7 +52,7 @@ class Refuge:
                     adopted += 1
             store.flush()
             if adopted:
-                say(f"Adopted {count(adopted, 'run')} that the archive had no room for.")
+                note(f"Adopted {count(adopted, 'run')} that the archive had no room for.")
         shutil.rmtree(self._folder)
 
 

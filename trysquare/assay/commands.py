@@ -119,7 +119,8 @@ def _inside(tree: Path, path: Path) -> Path:
 def _run(command: Command, tree: Path, timeout: float, sandbox: Sandbox) -> tuple[int, str, str]:
     argv, env = _words(command), None
     if sandbox:
-        argv = [*sandbox["prefix"], "--bind", str(tree), str(tree), "--", "env", *argv]
+        shared = [str(tree) if word == "{}" else word for word in sandbox["share"]]
+        argv = [*sandbox["prefix"], *shared, "--", "env", *argv]
         env = {name: os.environ[name] for name in sandbox["variables"] if name in os.environ} | sandbox["env"]
     # Files, not pipes: a child that outlives the command would hold a pipe open.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from trysquare.assay import summaries
 from trysquare.assay.metric import Metric
-from trysquare.assay.summaries import Summary
+from trysquare.assay.summaries import RunnerSummary
 
 _SHOWN_SUMMARIES = 4
 # What may stand before a runner on its command line: variables, and programs that only start another.
@@ -34,13 +34,13 @@ class Runner(NamedTuple):
 
     name: str
     program: str
-    read: Callable[[str], Iterator[Summary]]
+    read: Callable[[str], Iterator[RunnerSummary]]
     silenced: str
     configs: Sequence[str] = ()
     sums_up_once: bool = True
 
 
-def _of_pytest(output: str) -> Iterator[Summary]:
+def _of_pytest(output: str) -> Iterator[RunnerSummary]:
     yield from list(summaries.of_pytest(output)) or summaries.of_quiet_pytest(output)
 
 
@@ -74,7 +74,7 @@ _RUNNERS = (
 )
 
 
-def read_summaries(command: Sequence[str], tree: Path, output: str) -> list[Summary]:
+def read_summaries(command: Sequence[str], tree: Path, output: str) -> list[RunnerSummary]:
     """What the runners said. One that the command starts, and that says nothing, did not finish."""
     lines = _command_lines(shlex.join(command), tree)
     started = [
@@ -87,13 +87,13 @@ def read_summaries(command: Sequence[str], tree: Path, output: str) -> list[Summ
         if runner is _PYTEST and not found[runner] and _NO_PERCENTAGE.search(_settings(runner, line, folder)):
             found[runner] = list(summaries.of_uncaptured_pytest(output))
         if not found[runner] and not _is_silenced(runner, line, folder):
-            found[runner] = [Summary(0, 0, f"{runner.name} showed no test that passed", finished=False)]
+            found[runner] = [RunnerSummary(0, 0, f"{runner.name} showed no test that passed", finished=False)]
         if alone and runner.sums_up_once:
             del found[runner][:-1]
     return [summary for each in found.values() for summary in each]
 
 
-def judge(status: int, found: Sequence[Summary], last_line: str) -> Metric:
+def judge(status: int, found: Sequence[RunnerSummary], last_line: str) -> Metric:
     failures = [each for each in found if each.failed or not each.finished]
     telling = failures or [each for each in found if each.passed] or found
     text = "; ".join(each.text for each in telling[:_SHOWN_SUMMARIES])

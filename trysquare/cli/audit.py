@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from trysquare.cli import options
-from trysquare.console import say
+from trysquare.render.terminal import say
 
 
 @click.command()
@@ -19,7 +19,7 @@ def compare(a: Path, b: Path) -> None:
       trysquare compare experiments/rule_v1_openai_gpt-5_n10 experiments/rule_v1_openai_gpt-5-mini_n10
     """
     from trysquare.archive.matrix import Matrix
-    from trysquare.audit.compare import compare
+    from trysquare.experiment.audit.compare import compare
 
     say("\n".join(compare(Matrix.open(a), Matrix.open(b))))
 
@@ -41,7 +41,7 @@ def parity(
     Example:
       trysquare parity experiments --smoke
     """
-    from trysquare.audit.parity import audit
+    from trysquare.experiment.audit.parity import audit
     from trysquare.scenario.load import load_scenario
 
     audit(directory, [load_scenario(scenario, config)] if scenario else [], smoke, workdir)
@@ -64,7 +64,7 @@ def power(baseline: float | None, effect: float | None, repetitions: int | None,
       trysquare power --baseline 0.3 --effect 0.5 --repetitions 10
     """
     from trysquare.archive.matrix import Matrix
-    from trysquare.audit import sizing
+    from trysquare.experiment.audit import sizing
 
     if pilot and baseline is None:
         lines = sizing.from_pilot(Matrix.open(pilot), effect, repetitions)

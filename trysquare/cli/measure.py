@@ -13,7 +13,7 @@ from trysquare.cli import options
 from trysquare.errors import Refusal
 
 if TYPE_CHECKING:
-    from trysquare.runner.request import Mode, Request
+    from trysquare.experiment.request import LaunchRequest
     from trysquare.scenario.load import Scenario
 
 _EVERY_CELL = "\0"
@@ -30,12 +30,12 @@ def validate(scenario: Path, config: Path | None, ping: bool) -> None:
     Example:
       trysquare validate experiments/scenarios/rule.toml --ping
     """
-    from trysquare.runner import launch
-    from trysquare.runner.request import Request
+    from trysquare.experiment import launch
+    from trysquare.experiment.request import LaunchRequest
     from trysquare.scenario.load import load_scenario
 
     with tempfile.TemporaryDirectory() as nowhere:
-        launch.validate(load_scenario(scenario, config), Request(Path(nowhere)), ping)
+        launch.validate(load_scenario(scenario, config), LaunchRequest(Path(nowhere)), ping)
 
 
 @click.command()
@@ -84,26 +84,29 @@ def run(
     Example:
       trysquare run experiments/scenarios/rule.toml -o experiments --resume
     """
-    from trysquare.runner import launch
-    from trysquare.runner.request import Request
+    from trysquare.experiment import launch
+    from trysquare.experiment.request import LaunchRequest, Mode
     from trysquare.scenario.load import load_scenario
 
     if resume + extend + bool(overwrite) > 1:
         raise click.UsageError("Give one of --resume, --extend and --overwrite.")
-    loaded, request = load_scenario(scenario, config), Request(passes=passes or 1, **asked)
+    loaded, request = load_scenario(scenario, config), LaunchRequest(passes=passes or 1, **asked)
     if overwrite:
-        request = replace(request, mode="overwrite", overwrite=() if _EVERY_CELL in overwrite else overwrite)
+        request = replace(
+            request, mode=Mode.OVERWRITE, overwrite=() if _EVERY_CELL in overwrite else overwrite
+        )
     elif extend:
-        request = replace(request, mode="extend")
+        request = replace(request, mode=Mode.EXTEND)
     elif not (resume or passes):
         request = _settle(loaded, request, ask=not dry_run and sys.stdin.isatty() and sys.stdout.isatty())
-    (launch.rehearse if dry_run else launch.launch)(loaded, request)
+    (launch.show_plan if dry_run else launch.launch)(loaded, request)
 
 
-def _settle(scenario: "Scenario", request: "Request", ask: bool) -> "Request":
+def _settle(scenario: "Scenario", request: "LaunchRequest", ask: bool) -> "LaunchRequest":
     """With results present and no flag, a terminal is asked. Elsewhere the plan announces an overwrite."""
     from trysquare.archive import layout
     from trysquare.archive.matrix import Matrix
+    from trysquare.experiment.request import Mode
     from trysquare.text import count, printable
 
     path = layout.matrix_path(request.output, scenario, request.repetitions)
@@ -125,5 +128,4 @@ def _settle(scenario: "Scenario", request: "Request", ask: bool) -> "Request":
         raise Refusal("No answer.") from None
     if answer == "quit":
         raise Refusal("Nothing was launched.")
-    modes: dict[str, Mode] = {"extend": "extend", "overwrite": "overwrite"}
-    return replace(request, mode=modes.get(answer, "resume"))
+    return replace(request, mode=Mode.RESUME if answer == "afresh" else Mode(answer))

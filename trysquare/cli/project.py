@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from trysquare.cli import options
-from trysquare.console import say
+from trysquare.render.terminal import say
 
 
 @click.command()

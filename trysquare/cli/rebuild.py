@@ -20,6 +20,6 @@ def rebuild(directory: Path, scenario: Path | None, config: Path | None) -> None
     Example:
       trysquare rebuild experiments/rule_v1_openai_gpt-5_n10
     """
-    from trysquare.runner import rebuild
+    from trysquare.experiment.rebuild import rebuild
 
     rebuild.rebuild(directory, rebuild.scenario_of(directory, scenario, config))

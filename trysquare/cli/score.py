@@ -31,7 +31,7 @@ def render(
       trysquare render experiments/scenarios/rule.toml -o experiments --reference rule
     """
     from trysquare.archive.layout import matrix_path
-    from trysquare.runner import render
+    from trysquare.experiment import conclude as render
     from trysquare.scenario.load import load_scenario
 
     loaded = load_scenario(scenario, config)
@@ -51,15 +51,18 @@ def replay(directory: Path, scenario: Path, config: Path | None, rescore: bool, 
     Example:
       trysquare replay experiments/rule_v1_openai_gpt-5_n10 --scenario experiments/scenarios/rule.toml --rescore
     """
-    from trysquare.runner import rescore as again
+    from trysquare.experiment import rescore as again
+    from trysquare.experiment.replay import lay_out_runs
     from trysquare.scenario.load import load_scenario
 
     loaded = load_scenario(scenario, config)
     matrix, runs = again.find_runs(directory, loaded)
     if rescore or rejudge:
-        again.rescore(loaded, matrix, runs, scripts="all" if rescore else None, judges=rejudge)
+        again.rescore(
+            loaded, matrix, runs, scripts=again.Scripts.ALL if rescore else again.Scripts.NONE, judges=rejudge
+        )
     else:
-        again.rebuild(loaded, matrix, runs)
+        lay_out_runs(loaded, matrix, runs)
 
 
 @click.command()
@@ -78,7 +81,7 @@ def form(
       trysquare form experiments/scenarios/rule.toml -o experiments --ingest filled.toml
     """
     from trysquare.archive.layout import matrix_path
-    from trysquare.runner.render import fill_form
+    from trysquare.experiment.conclude import fill_form
     from trysquare.scenario.load import load_scenario
 
     loaded = load_scenario(scenario, config)

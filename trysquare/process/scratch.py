@@ -19,7 +19,7 @@ _LONGEST_TEMPORARY_ROOT = 12
 
 
 @contextmanager
-def scratch(workdir: Path) -> Iterator[Path]:
+def launch_scratch(workdir: Path) -> Iterator[Path]:
     """A private folder, whose name marks the launch's processes. Its lock tells that it is in use."""
     launches = workdir / "launches"
     launches.mkdir(parents=True, exist_ok=True)
@@ -43,7 +43,7 @@ def scratch(workdir: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def room(parent: Path) -> Iterator[Path]:
+def job_scratch(parent: Path) -> Iterator[Path]:
     """A folder for one job, under a path that is never used again and tells nothing about the job."""
     path = Path(tempfile.mkdtemp(prefix="r", dir=parent))
     try:

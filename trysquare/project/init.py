@@ -9,8 +9,8 @@ from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from trysquare.console import say
 from trysquare.errors import Refusal
+from trysquare.events import note
 from trysquare.scenario.schema import ScenarioFile
 from trysquare.workspace.history import head_of, left_out
 
@@ -49,18 +49,18 @@ def write_project(folder: Path, demo: bool) -> None:
             (folder / name).write_bytes(
                 re.sub(r"@([A-Z_]+)@", lambda m: values.get(m[1], m[0]), text).encode()
             )
-    say(f"Wrote {len(files) - len(kept)} files in {folder.resolve()}.")
+    note(f"Wrote {len(files) - len(kept)} files in {folder.resolve()}.")
     for name in kept:
-        say(f"kept as it is: {name}")
+        note(f"kept as it is: {name}")
     if "trysquare.toml" in kept:
-        say(f"Its [repos] table needs: {values['REPOSITORY']}")
+        note(f"Its [repos] table needs: {values['REPOSITORY']}")
     if ".gitignore" in kept:
-        say("Add .doit.db* to .gitignore.")
+        note("Add .doit.db* to .gitignore.")
     if ignored := sorted(files.keys() & set(left_out(folder))):
-        say(f"git ignores {', '.join(ignored)}. Remove the rule that `git check-ignore -v FILE` names.")
+        note(f"git ignores {', '.join(ignored)}. Remove the rule that `git check-ignore -v FILE` names.")
     if not demo:
-        say(f"Write your task in {_SCENARIOS}/rule/, and check test_command in {_SCENARIOS}/rule.toml.")
-    say("In that folder, `doit run` (or `trysquare doit run`) measures on the scripted provider, for free.")
+        note(f"Write your task in {_SCENARIOS}/rule/, and check test_command in {_SCENARIOS}/rule.toml.")
+    note("In that folder, `doit run` (or `trysquare doit run`) measures on the scripted provider, for free.")
 
 
 def _read(folder: Path, prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -81,11 +81,11 @@ def _about_the_repository(folder: Path, files: dict[str, str]) -> dict[str, str]
                 "Commit your code, or mend what `git log` reports there."
             )
         files[f"{_SCENARIOS}/rule/repo/test_example.py"] = (_TEMPLATES / "example.py").read_text("utf-8")
-        say("No git repository is around this folder, so the scenario starts on an example one.")
+        note("No git repository is around this folder, so the scenario starts on an example one.")
         entry = f'{{ folder = "{_SCENARIOS}/rule/repo" }}'
         return {"REPOSITORY": f"project = {entry}", "ETALON": "start", "TEST_COMMAND": "python3 -m unittest"}
     root, commit = found
-    say(f"The scenario measures {root} at its current commit, {commit[:12]}, without uncommitted work.")
+    note(f"The scenario measures {root} at its current commit, {commit[:12]}, without uncommitted work.")
     command = next((each for name, each in _TEST_COMMANDS.items() if (root / name).exists()), None)
     # With a src layout, a bare pytest would test an installed copy instead of the agent's.
     command = command or f"{'env PYTHONPATH=src ' * (root / 'src').is_dir()}python3 -m pytest -q"

@@ -112,6 +112,19 @@ class Arm:
     def loads_context(self) -> bool:
         return self.settings.own_context or CONTEXT in self.files
 
+    @property
+    def has_setup(self) -> bool:
+        return SETUP in self.files
+
+    @property
+    def executable(self) -> frozenset[str]:
+        return frozenset(name for name, blob in self.files.items() if blob.executable)
+
+    @property
+    def identity(self) -> tuple[str, tuple[str, ...], bool]:
+        """All that can change a result: the digest, and what a matrix records beside it."""
+        return self.digest, tuple(sorted(self.executable)), self.has_setup and self.settings.setup_once
+
     def under(self, prefix: str) -> dict[str, Blob]:
         return {
             name.removeprefix(prefix): blob for name, blob in self.files.items() if name.startswith(prefix)

@@ -13,7 +13,7 @@ from pydantic_core import PydanticCustomError
 
 from trysquare.errors import Refusal, suggest
 from trysquare.scenario.schema import Attempts, Concurrency, Draws, Name, Seconds
-from trysquare.scenario.tables import Table, at, by_shape, read_table
+from trysquare.scenario.tables import TomlTable, at, by_shape, read_table
 
 FILE_NAME = "trysquare.toml"
 _NEVER_INHERITED = {"provider", "model", "thinking", "etalon", "repetitions"}
@@ -30,7 +30,7 @@ _INSTEAD_OF_DOCKER = {
 }
 
 
-class _MachineTable(Table):
+class _MachineTable(TomlTable):
     @classmethod
     def explain_unknown(cls, key: str) -> str:
         if key in _NEVER_INHERITED:
@@ -43,7 +43,7 @@ class _MachineTable(Table):
 
 class Defaults(_MachineTable):
     workdir: Name | None = Field(
-        None, description="Disposable room for trees. By default, `trysquare` in the temporary folder."
+        None, description="A disposable folder for trees. By default, `trysquare` in the temporary folder."
     )
     concurrency: Concurrency = Field(5, description="Runs at once.")
     timeout: Seconds = Field(900, description="Seconds an attempt may take.")
@@ -52,7 +52,7 @@ class Defaults(_MachineTable):
     seed: int = Field(20260729, description="The resampling seed.")
 
 
-class Isolation(_MachineTable):
+class IsolationTable(_MachineTable):
     backend: Literal["none", "bwrap"] = Field("none", description="What confines the agent.")
     home: Literal["shared", "private"] = Field(
         "shared", description="`private` gives each attempt and each validator a new `$HOME`."
@@ -74,7 +74,7 @@ class Isolation(_MachineTable):
         return data
 
 
-class Cluster(_MachineTable):
+class ClusterTable(_MachineTable):
     scheduler: Name | None = Field(None, description="The address of a Dask scheduler.")
 
 
@@ -92,8 +92,8 @@ class ConfigFile(_MachineTable):
     ] = {}
     harness: dict[Name, Name] = {}
     defaults: Defaults = Field(default_factory=Defaults)
-    isolation: Isolation = Field(default_factory=Isolation)
-    cluster: Cluster = Field(default_factory=Cluster)
+    isolation: IsolationTable = Field(default_factory=IsolationTable)
+    cluster: ClusterTable = Field(default_factory=ClusterTable)
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class Config:
     harness: dict[str, Source]
     workdir: Path
     defaults: Defaults
-    isolation: Isolation
+    isolation: IsolationTable
     scheduler: str | None
     unusable: dict[str, str] = field(default_factory=dict)
     """Why each such entry, as `repos.<name>`, names no place. It stops only the work that needs it."""

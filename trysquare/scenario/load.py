@@ -15,8 +15,9 @@ from trysquare.scenario.cells import Cell, expand, reference_name, refuse_shared
 from trysquare.scenario.config import Config, load_config
 from trysquare.scenario.materials import Materials, split_command
 from trysquare.scenario.schema import AgentTable, ProtocolTable, ScenarioFile, TaskTable, VerdictTable
-from trysquare.scenario.tables import at, read_table
+from trysquare.scenario.tables import at, parse_table
 from trysquare.scenario.validators import Task, Validator, load_validators
+from trysquare.text import read_text
 
 _TASK_MARK = b"{{task}}"
 _T = TypeVar("_T")
@@ -25,6 +26,8 @@ _T = TypeVar("_T")
 @dataclass(frozen=True)
 class Scenario:
     path: Path
+    text: str
+    """The file as it was read. An edit during a launch must not be archived as what ran."""
     config: Config
     name: str
     title: str
@@ -60,7 +63,8 @@ class Scenario:
 
 
 def load_scenario(path: Path, config: Path | None = None) -> Scenario:
-    file = read_table(path, ScenarioFile)
+    text = read_text(path)
+    file = parse_table(text, path, ScenarioFile)
     machine = load_config(path, config)
     materials = Materials(path.resolve().parent)
     with at(path):
@@ -87,6 +91,7 @@ def load_scenario(path: Path, config: Path | None = None) -> Scenario:
             )
         return Scenario(
             path=path,
+            text=text,
             config=machine,
             name=file.scenario.name or path.stem,
             title=file.scenario.title,
@@ -232,7 +237,7 @@ def _prompt(file: ScenarioFile, cell: Cell, task: str | None, table: TaskTable, 
 
 
 def _check_arms(cells: Sequence[Cell], arms: Sequence[Arm], tasks: dict[str | None, TaskTable]) -> None:
-    seen: dict[tuple[str, ...], str] = {}
+    seen: dict[object, str] = {}
     prompts_differ = len({str(table.prompt) for table in tasks.values()}) > 1
     for index, cell in enumerate(cells):
         own = arms[index * len(tasks) : (index + 1) * len(tasks)]
@@ -241,7 +246,7 @@ def _check_arms(cells: Sequence[Cell], arms: Sequence[Arm], tasks: dict[str | No
                 f"{cell.origins['prompt']}: it would give every task the same prompt. "
                 "Put {{task}} where the task's own prompt goes."
             )
-        twin = seen.setdefault(tuple(arm.digest for arm in own), cell.name)
+        twin = seen.setdefault(tuple(arm.identity for arm in own), cell.name)
         if twin != cell.name and not cell.delta.description:
             raise Refusal(
                 f'the cells "{twin}" and "{cell.name}" give the agent the same thing. Change one, or give '

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, ConfigDict, Field, Tag
 
 from trysquare import limits
-from trysquare.scenario.tables import Table, by_shape
+from trysquare.scenario.tables import TomlTable, by_shape
 
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 AgentName = Literal["pi", "claude-code", "codex", "command"]
@@ -32,7 +32,7 @@ def _optional(description: str) -> Any:
     return Field(None, description=description)
 
 
-class TextTable(Table):
+class TextTable(TomlTable):
     file: Name | None = _optional("A file, relative to the scenario.")
     text: str | None = _optional("The text itself.")
 
@@ -45,13 +45,13 @@ Words = Annotated[
 ]
 
 
-class ScenarioTable(Table):
+class ScenarioTable(TomlTable):
     name: Name | None = _optional("Starts the matrix's folder name. By default, the file's stem.")
     title: str = Field("", description="The question, as the synthesis and the site show it.")
     hypothesis: Name | None = _optional("A file that says what you expect, written before measuring.")
 
 
-class TaskTable(Table):
+class TaskTable(TomlTable):
     repo: Name | None = _optional("A name from the config's `[repos]`. Every task needs one.")
     etalon: Name | None = _optional("The tag or full commit id to start from. Every task needs one.")
     prompt: Text | None = _optional("What the agent is asked: a file or inline text.")
@@ -64,7 +64,7 @@ class TaskTable(Table):
     data: dict[str, Any] = Field({}, description="A table of your own, handed to validators.")
 
 
-class AgentTable(Table):
+class AgentTable(TomlTable):
     provider: Name = Field(description="The provider, as the agent names it, or `scripted`.")
     model: Name = Field(description="A pattern for the model. The one that answered is recorded.")
     thinking: Thinking = Field(description="The thinking level.")
@@ -80,7 +80,7 @@ class AgentTable(Table):
     image: str | None = _optional("Accepted for older scenarios. No backend uses it.")
 
 
-class ProtocolTable(Table):
+class ProtocolTable(TomlTable):
     repetitions: Repetitions = Field(description="Runs of each cell on each task.")
     concurrency: Concurrency | None = _optional("Runs at once. By default, the config's.")
     timeout: Seconds | None = _optional("Seconds an attempt may take. By default, the config's.")
@@ -89,7 +89,7 @@ class ProtocolTable(Table):
     max_tokens: Annotated[int, Field(gt=0)] | None = _optional("Launch nothing more at this many tokens.")
 
 
-class ValidationTable(Table):
+class ValidationTable(TomlTable):
     mode: Mode = Field(description="Who scores: a program, a model or a person.")
     metrics: list[Name] = Field(min_length=1, description="The metrics that it must give.")
     timeout: Seconds | None = _optional("Seconds it may take. By default, the protocol's.")
@@ -104,7 +104,7 @@ class ValidationTable(Table):
     )
 
 
-class VerdictTable(Table):
+class VerdictTable(TomlTable):
     criterion: Name = Field(description="The declared metric that answers the question.")
     reference: Annotated[
         Annotated[str, Tag("<str>")] | Annotated[dict[str, str], Tag("<dict>")],
@@ -116,7 +116,7 @@ class VerdictTable(Table):
     over: Over = Field("runs", description="`tasks` resamples tasks, to speak of tasks like these.")
 
 
-class Delta(Table):
+class Delta(TomlTable):
     prompt: Text | None = _optional("Replaces the task's prompt, or wraps it where it holds `{{task}}`.")
     context: Context | None = _optional("The agent's context file. `true` loads the repository's own.")
     system: Text | None = _optional("Replaces the agent's system prompt.")
@@ -137,7 +137,7 @@ class Include(Delta):
     name: Name | None = _optional("The cell's name. By default, `+a+b` from its presets.")
 
 
-class AxesTable(Table):
+class AxesTable(TomlTable):
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[Name, Annotated[list[Name], Field(min_length=1)]] = Field(init=False)
 
@@ -150,7 +150,7 @@ class AxesTable(Table):
     ] = Field([], description="More cells: each a list of presets, or a table with a cell's keys and `name`.")
 
 
-class BrickTable(Table):
+class BrickTable(TomlTable):
     kind: Literal["extension", "skills", "agents", "files"] | None = _optional(
         "By default, told by its keys."
     )
@@ -163,7 +163,7 @@ class BrickTable(Table):
     files: dict[Name, Name] = Field({}, description="Files: destination in the tree = source.")
 
 
-class ScenarioFile(Table):
+class ScenarioFile(TomlTable):
     model_config = ConfigDict(title="trysquare scenario")
 
     scenario: ScenarioTable = Field(default_factory=ScenarioTable)

@@ -26,7 +26,7 @@ _EXPECTED = {
 }
 
 
-class Table(BaseModel):
+class TomlTable(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
@@ -44,13 +44,13 @@ class Table(BaseModel):
         return f"unknown key. {suggest(key, cls.model_fields)}"
 
 
-AnyTable = TypeVar("AnyTable", bound=Table)
+AnyTable = TypeVar("AnyTable", bound=TomlTable)
 
 
 def by_shape(expected: str) -> Discriminator:
     """Picks a union's member by its TOML type, tagged `<str>`, `<dict>`..., so a mistake gives one error."""
     return Discriminator(
-        lambda value: "<dict>" if isinstance(value, Table) else f"<{type(value).__name__}>",
+        lambda value: "<dict>" if isinstance(value, TomlTable) else f"<{type(value).__name__}>",
         custom_error_type="shape",
         custom_error_message=f"expected {expected}",
     )

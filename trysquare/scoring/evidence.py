@@ -7,6 +7,7 @@ from trysquare.agents.transcript import Message, Transcript
 from trysquare.archive import layout
 from trysquare.archive.files import damaged, encode, read_json
 from trysquare.archive.matrix import Matrix
+from trysquare.archive.records import Row
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,20 @@ class Evidence:
     diff: bytes
     sessions: dict[str, bytes]
     """The kept attempt's, by its file name."""
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A run as validators get it."""
+
+    arm: str
+    run: str
+    repetition: int
+    evidence: Evidence
+
+
+def submission_of(matrix: Matrix, row: Row) -> Submission:
+    return Submission(row.arm, row.id, row.repetition, evidence_of(matrix, row.id))
 
 
 def evidence_of(matrix: Matrix, run: str) -> Evidence:

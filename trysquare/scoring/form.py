@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from trysquare.analysis.build import kind_of_value
 from trysquare.archive import layout
 from trysquare.archive.files import to_json
 from trysquare.archive.inputs import changed_forms
@@ -13,10 +14,9 @@ from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
 from trysquare.archive.store import Store
 from trysquare.errors import Refusal, suggest
-from trysquare.report.build import kind_of_value
 from trysquare.scenario.load import Scenario
 from trysquare.scoring.answer import Answer
-from trysquare.scoring.form_file import Entry, read_form
+from trysquare.scoring.form_file import FormEntry, read_form
 from trysquare.scoring.rows import scored
 
 _LIKE_A_BOOLEAN = re.compile(r"\s*(true|false|yes|no)?\s*", re.IGNORECASE)
@@ -31,7 +31,7 @@ class Labels:
         results = (row for row in matrix.rows.values() if row.is_result)
         self.rows = dict(sorted((matrix.label(row.id), row) for row in results))
 
-    def find(self, name: str, entry: Entry) -> str | None:
+    def find(self, name: str, entry: FormEntry) -> str | None:
         """The label of the result that a form's entry is about, if it still stands."""
         if name in self.rows:
             return name

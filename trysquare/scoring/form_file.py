@@ -5,7 +5,7 @@ A TOML parser drops comments, and a form offers each answer as one, so the lines
 
 import re
 import tomllib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ import tomli_w
 from pydantic import ConfigDict
 
 from trysquare.archive import layout
-from trysquare.scenario.tables import Table, parse_table
+from trysquare.scenario.schema import Piece
+from trysquare.scenario.tables import TomlTable, parse_table
 from trysquare.text import printable, read_text
 
 PIECES = {"prompt": layout.PROMPT, "response": layout.RESPONSE, "diff": layout.PATCH}
@@ -30,13 +31,13 @@ _POINTER = re.compile(
 _OFFER = re.compile(rf"\s*#\s*(?P<key>{_KEY})\s*=\s*(?P<value>.*?)\s*")
 
 
-class _Tables(Table):
+class _Tables(TomlTable):
     model_config = ConfigDict(extra="ignore")
     run: dict[str, dict[str, Any]]
 
 
 @dataclass
-class Entry:
+class FormEntry:
     """What stands under one run's heading."""
 
     answers: dict[str, Any] = field(default_factory=dict)
@@ -51,7 +52,7 @@ class Entry:
 @dataclass(frozen=True)
 class FormFile:
     preamble: list[str] = field(default_factory=list)
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: dict[str, FormEntry] = field(default_factory=dict)
     by_line: bool = True
     """False if its runs are not each under a `[run.<label>]` heading, so that only their values are known."""
 
@@ -59,7 +60,7 @@ class FormFile:
 def read_form(path: Path, metrics: Collection[str]) -> FormFile:
     text = read_text(path)
     entries = {
-        name: Entry(
+        name: FormEntry(
             {key: value for key, value in table.items() if key in metrics or key not in (*PIECES, "seal")},
             table.get("seal"),
         )
@@ -74,15 +75,17 @@ def read_form(path: Path, metrics: Collection[str]) -> FormFile:
     return FormFile(preamble, entries)
 
 
-def spell_entry(label: str, pointers: dict[str, str], entry: Entry, metrics: Collection[str]) -> list[str]:
+def spell_entry(
+    label: str, pointers: Mapping[Piece, str], entry: FormEntry, metrics: Collection[str]
+) -> list[str]:
     """The typed lines as they are, then the answers that they do not give, then an offer for each of the rest."""
-    given = Entry(tomllib.loads("\n".join(entry.typed)), typed=entry.typed)
+    given = FormEntry(tomllib.loads("\n".join(entry.typed)), typed=entry.typed)
     _take_completed_offers(given, metrics)
     more = {key: value for key, value in entry.answers.items() if key not in given.answers}
     blank = [metric for metric in metrics if metric not in entry.answers]
     return [
         f"[run.{label}]",
-        *tomli_w.dumps(pointers).splitlines(),
+        *tomli_w.dumps(dict[str, str](pointers.items())).splitlines(),
         *entry.typed,
         *(tomli_w.dumps({key: value}).strip() for key, value in more.items() if not isinstance(value, dict)),
         *("# " + tomli_w.dumps({metric: True}).removesuffix(" true\n") for metric in blank),
@@ -117,7 +120,7 @@ def _typed(lines: list[str]) -> Iterator[str]:
         yield from text.split("\n")
 
 
-def _take_completed_offers(entry: Entry, metrics: Collection[str]) -> None:
+def _take_completed_offers(entry: FormEntry, metrics: Collection[str]) -> None:
     """`# neat = true` is an answer, unless a line with no `#` gives one too."""
     for metric in (each for each in metrics if each not in entry.answers):
         offers = filter(None, map(_OFFER.fullmatch, entry.typed))

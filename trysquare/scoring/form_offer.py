@@ -18,7 +18,7 @@ from trysquare.scoring.form import Labels, metrics_of
 from trysquare.scoring.form_file import (
     INSTRUCTION,
     PIECES,
-    Entry,
+    FormEntry,
     FormFile,
     read_form,
     spell_entry,
@@ -51,7 +51,7 @@ def write_form(store: Store, scenario: Scenario) -> list[str]:
         pieces = (piece for form in scenario.of_mode("form") for piece in form.pieces)
         pointers = {piece: f"{layout.FORM_COPIES}/{label}/{PIECES[piece]}" for piece in pieces}
         copies |= {name: getattr(evidence, piece) for piece, name in pointers.items()}
-        entry = entries.get(label, Entry())
+        entry = entries.get(label, FormEntry())
         ingested = {name: row.metrics[name] for name in metrics if name in row.metrics}
         lines += [
             "",
@@ -97,7 +97,7 @@ def _is_instruction(line: str) -> bool:
     return line.startswith(INSTRUCTION.rstrip())
 
 
-def _carried(earlier: FormFile, labels: Labels) -> dict[str, Entry]:
+def _carried(earlier: FormFile, labels: Labels) -> dict[str, FormEntry]:
     """The earlier entries whose results still stand, by label."""
     carried = {}
     for name, entry in earlier.entries.items():
@@ -106,7 +106,7 @@ def _carried(earlier: FormFile, labels: Labels) -> dict[str, Entry]:
     return carried
 
 
-def _stands_alone(entry: Entry) -> bool:
+def _stands_alone(entry: FormEntry) -> bool:
     """Whether the typed lines mean the same under any heading: they open no table of their own."""
     try:
         return not any(isinstance(value, dict) for value in tomllib.loads("\n".join(entry.typed)).values())
@@ -114,7 +114,7 @@ def _stands_alone(entry: Entry) -> bool:
         return False
 
 
-def _carries_whole(earlier: FormFile, carried: Mapping[str, Entry], instructions: list[str]) -> bool:
+def _carries_whole(earlier: FormFile, carried: Mapping[str, FormEntry], instructions: list[str]) -> bool:
     """Whether the new form holds, in its place, all that a person may have typed in the earlier one."""
     typed = {name: entry for name, entry in earlier.entries.items() if entry.typed}
     return (

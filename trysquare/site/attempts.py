@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trysquare.archive.records import Row, Try
-from trysquare.report import figures
+from trysquare.render import figures
 from trysquare.text import count, one_line, slug
 from trysquare.usage import Usage
 
@@ -17,7 +17,7 @@ _ENDINGS = {
 
 
 @dataclass(frozen=True)
-class Attempt:
+class AttemptView:
     """The last of `total` is the one that was kept. With `judge`, it is that judge's session about the run."""
 
     run: Row

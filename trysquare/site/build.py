@@ -8,8 +8,8 @@ from sphinx.errors import SphinxError
 from sphinx.util.console import strip_colors
 from sphinx.util.docutils import docutils_namespace, patch_docutils
 
-from trysquare.console import say
 from trysquare.errors import Refusal
+from trysquare.events import Problem, emit, note
 from trysquare.site.extension import problems
 from trysquare.site.output import LISTING
 from trysquare.site.stamps import cache_of
@@ -42,7 +42,7 @@ def build_site(archive: Path, out: Path, source: Path | None) -> None:
     found = problems(app)
     for line in strip_colors(warnings.getvalue()).splitlines():
         if not any(problem in line for problem in found):
-            say(line, error=True)
-    say(f"site: {out / 'index.html'}")
+            emit(Problem(line))
+    note(f"site: {out / 'index.html'}")
     if found:
         raise Refusal("\n".join(found))

@@ -14,7 +14,7 @@ from trysquare.errors import Refusal
 from trysquare.scenario.arm import digest_of
 from trysquare.site.matrix_pages import Surroundings, damaged_page, matrix_pages
 from trysquare.site.stamps import stamp_of
-from trysquare.site.summary import Summary, summarise
+from trysquare.site.summary import MatrixSummary, summarise
 from trysquare.site.templating import Page
 from trysquare.site.view import DAMAGE, View, without_paths
 from trysquare.workspace.history import commits_of
@@ -26,7 +26,7 @@ class Built(BaseModel):
     """The record of a matrix's pages. `stamp` covers all they were made from, bar the theme's `frame`."""
 
     stamp: str
-    summary: Summary
+    summary: MatrixSummary
     frame: str = ""
     problems: list[str] = []
     blocks: list[str] = []
@@ -53,7 +53,7 @@ class Listing:
         return self.path.name
 
     @property
-    def summary(self) -> Summary:
+    def summary(self) -> MatrixSummary:
         return self.built.summary
 
     def read(self) -> list[Page]:
@@ -70,7 +70,7 @@ class Listing:
     def mark_damaged(self, error: Exception) -> list[Page]:
         why = without_paths(error, self.path)
         self.built = Built(
-            stamp=self.built.stamp, summary=Summary(title=self.name, state="damaged", finding=why)
+            stamp=self.built.stamp, summary=MatrixSummary(title=self.name, state="damaged", finding=why)
         )
         self.view, self.pages = None, [damaged_page(self.name, why)]
         return self.pages
@@ -99,7 +99,7 @@ def survey(archive: Path, cache: Path) -> list[Listing]:
         # Taken before the matrix is read, so that what a launch writes meanwhile is seen next time.
         stamp = digest_of([code, stamp_of([path]), siblings, around.history])
         known = _remembered(cache / folders[path], stamp)
-        unread = Built(stamp=stamp, summary=Summary(title="", state="", finding=""))
+        unread = Built(stamp=stamp, summary=MatrixSummary(title="", state="", finding=""))
         found.append(
             Listing(path, scenarios[path], folders[path], around, cache / folders[path], known or unread)
         )

@@ -12,10 +12,10 @@ from sphinx.errors import ConfigError
 from sphinx.util import logging
 from sphinx.util.typing import ExtensionMetadata
 
-from trysquare.report import plots
+from trysquare.render import plots
 from trysquare.site import frame, search
 from trysquare.site.catalogue import MATRICES, by_scenario, survey
-from trysquare.site.markup import LISTINGS, MISTAKES, Embed, Proofread, Quote, Results, root_from
+from trysquare.site.markup import LISTINGS, MISTAKES, Embed, Proofread, Quote, ResultsDirective, root_from
 from trysquare.site.mistakes import Mistakes
 from trysquare.site.staging import Stage
 from trysquare.site.stamps import Needs
@@ -29,7 +29,7 @@ _STAGES: WeakKeyDictionary[Sphinx, Stage] = WeakKeyDictionary()
 
 def register(app: Sphinx) -> ExtensionMetadata:
     app.add_config_value("trysquare_archive", "../experiments", "", types=frozenset({str}))
-    app.add_directive("results", Results)
+    app.add_directive("results", ResultsDirective)
     app.add_directive("matrix", Embed)
     app.add_role("gap", Quote(established=True))
     app.add_role("inconclusive", Quote(established=False))

@@ -11,9 +11,9 @@ from sphinx.environment import BuildEnvironment
 from sphinx.transforms import SphinxTransform
 from sphinx.util.docutils import SphinxDirective, SphinxRole
 
+from trysquare.analysis.report import Gap, Report
 from trysquare.errors import Refusal, suggest
-from trysquare.report import figures
-from trysquare.report.model import Gap, Report
+from trysquare.render import figures
 from trysquare.site.catalogue import MATRICES, Listing, by_scenario
 from trysquare.site.mistakes import Mistakes
 from trysquare.site.page_tables import page_tables
@@ -30,7 +30,7 @@ def root_from(docname: str) -> str:
     return "../" * docname.count("/")
 
 
-class Results(SphinxDirective):
+class ResultsDirective(SphinxDirective):
     """Every matrix, and the table of all verdicts."""
 
     def run(self) -> list[nodes.Node]:

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from trysquare.analysis.build import build_report
 from trysquare.archive import layout
 from trysquare.archive.files import encode, to_json
-from trysquare.report import data, markdown
-from trysquare.report.build import build_report
-from trysquare.report.publish import other_references
+from trysquare.render import data, markdown
+from trysquare.render.publish import other_references
 from trysquare.site.changes import Change, changes, prompts
 from trysquare.site.excerpts import is_archived
 from trysquare.site.page_tables import page_tables
-from trysquare.site.summary import Summary
+from trysquare.site.summary import MatrixSummary
 from trysquare.site.templating import Page, render
 from trysquare.site.view import View
 from trysquare.workspace.history import Commit
@@ -34,7 +34,7 @@ class Surroundings:
     history: list[Commit]
 
 
-def matrix_pages(view: View, summary: Summary, around: Surroundings) -> Iterator[Page]:
+def matrix_pages(view: View, summary: MatrixSummary, around: Surroundings) -> Iterator[Page]:
     values, offered = {"summary": summary, "around": around}, {name: _DATA[name] for name in _offered(view)}
     if view.report is None:
         design = view.matrix.design

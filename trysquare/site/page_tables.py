@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from trysquare.report.model import Report
-from trysquare.report.tables import Table, tables
+from trysquare.analysis.report import Report
+from trysquare.render.tables import Table, tables
 
 _WITH_UNIT = {"in": "tokens in", "cached": "cached tokens", "out": "tokens out", "duration": "duration (s)"}
 _OF_COSTS = ("costs", "gaps", "intervals")

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from trysquare.audit.leaks import leaks
-from trysquare.console import say
 from trysquare.errors import Refusal
+from trysquare.events import note
+from trysquare.experiment.audit.leaks import leaks
 from trysquare.site.output import LISTING
 from trysquare.workspace.branch import Branch
 
@@ -33,9 +33,9 @@ def publish(built: Path, archive: Path, push: bool) -> None:
     # GitHub keeps a site's own domain in this file.
     domain = [names["CNAME"] for names in held if "CNAME" in names]
     commit = branch.commit(files, domain, "Publish the results website")
-    say(
+    note(
         f"Committed the site to {BRANCH} ({commit[:12]})." if commit else f"{BRANCH} already holds this site."
     )
     if push and remote:
         branch.push(remote)
-    say(f"Pushed to {remote}." if push else "Nothing was pushed. `doit publish push=yes` pushes it.")
+    note(f"Pushed to {remote}." if push else "Nothing was pushed. `doit publish push=yes` pushes it.")

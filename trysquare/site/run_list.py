@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from trysquare.analysis.report import Unit
 from trysquare.archive.records import Row
-from trysquare.report.model import Unit
 
 
 class Column(NamedTuple):

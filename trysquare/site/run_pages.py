@@ -10,9 +10,9 @@ from trysquare.agents.transcript import Message, ToolUse, Transcript
 from trysquare.archive import layout
 from trysquare.archive.records import Configuration, Row
 from trysquare.errors import Refusal
-from trysquare.report.notices import varying_pieces
+from trysquare.render.notices import varying_pieces
 from trysquare.scenario.arm import PROMPT
-from trysquare.site.attempts import Attempt
+from trysquare.site.attempts import AttemptView
 from trysquare.site.diffs import read_patch
 from trysquare.site.excerpts import Excerpt, cut, excerpt, is_archived
 from trysquare.site.matrix_pages import menu
@@ -25,20 +25,20 @@ _FILES = {"prompt": layout.PROMPT, "response": layout.RESPONSE, "diff": layout.P
 
 
 @dataclass
-class Run:
+class RunView:
     """What the archive holds of a run, as far as the site may show it."""
 
     row: Row
     configuration: Configuration | None = None
-    attempts: list[Attempt] = field(default_factory=list)
+    attempts: list[AttemptView] = field(default_factory=list)
     damage: str = ""
-    judges: list[Attempt] = field(default_factory=list)
+    judges: list[AttemptView] = field(default_factory=list)
 
 
-def read_run(view: View, row: Row) -> Run:
+def read_run(view: View, row: Row) -> RunView:
     matrix = view.matrix
     if view.blind:
-        return Run(row)
+        return RunView(row)
     try:
         ran, damage = matrix.configuration(row.id), ""
     except DAMAGE as error:
@@ -47,20 +47,20 @@ def read_run(view: View, row: Row) -> Run:
     order = {name: number for number, name in enumerate(tries)}
     sessions = sorted(view.sessions[row.id], key=lambda path: order.get(path.name, -1))
     attempts = [
-        Attempt(row, number, path, tries.get(path.name), total=len(sessions))
+        AttemptView(row, number, path, tries.get(path.name), total=len(sessions))
         for number, path in enumerate(sessions, 1)
     ]
     judged = filter(
         is_archived, sorted((matrix.run_path(row.id) / layout.VALIDATION).glob("*/session.jsonl"))
     )
     judges = [
-        Attempt(row, number, path, None, judge=path.parent.name) for number, path in enumerate(judged, 1)
+        AttemptView(row, number, path, None, judge=path.parent.name) for number, path in enumerate(judged, 1)
     ]
-    return Run(row, ran if ran.model_fields_set else None, attempts, damage, judges)
+    return RunView(row, ran if ran.model_fields_set else None, attempts, damage, judges)
 
 
 def page_of(
-    view: View, runs: Sequence[Run], index: int, unrendered: Mapping[Path, str], output: Output
+    view: View, runs: Sequence[RunView], index: int, unrendered: Mapping[Path, str], output: Output
 ) -> Page:
     """`unrendered` says why, for each session that has no page."""
     run = runs[index]

@@ -14,7 +14,7 @@ from trysquare.agents import pages
 from trysquare.archive import layout
 from trysquare.archive.files import encode, write
 from trysquare.scenario.arm import CONTEXT, SYSTEM
-from trysquare.site.attempts import Attempt
+from trysquare.site.attempts import AttemptView
 from trysquare.site.excerpts import is_archived
 from trysquare.site.frame import Frame
 from trysquare.site.matrix_pages import menu
@@ -63,7 +63,7 @@ class Sessions:
     blocks: set[str] = field(default_factory=set)
     lacked_exporter: bool = False
 
-    def write(self, attempts: Sequence[Attempt]) -> None:
+    def write(self, attempts: Sequence[AttemptView]) -> None:
         left = {attempt.session: attempt for attempt in attempts}
         for attempt in attempts:
             self.output.copy(f"{attempt.stem}.jsonl", attempt.session)
@@ -109,7 +109,7 @@ class Sessions:
                 return page
         return None
 
-    def _plain_page(self, attempt: Attempt) -> Page:
+    def _plain_page(self, attempt: AttemptView) -> Page:
         transcript, unreadable = transcript_of(attempt.session)
         body = render(
             "session.html",
@@ -122,14 +122,14 @@ class Sessions:
         )
         return Page(f"{attempt.stem}.html", _title(attempt), body, menu(self.view))
 
-    def _given(self, attempt: Attempt) -> dict[str, str]:
+    def _given(self, attempt: AttemptView) -> dict[str, str]:
         """What the cell told the agent outside the conversation, which a transcript does not hold."""
         folder = self.view.matrix.path / layout.arm_folder(attempt.run.cell, attempt.run.task)
         paths = {label: folder / name for name, label in _GIVEN.items() if is_archived(folder / name)}
         return {label: path.read_text("utf-8", errors="replace") for label, path in paths.items()}
 
 
-def _title(attempt: Attempt) -> str:
+def _title(attempt: AttemptView) -> str:
     return f"Session of run {attempt.run.id}, {attempt.label}"
 
 

@@ -2,14 +2,14 @@
 
 from pydantic import BaseModel
 
-from trysquare.report import figures, prose
-from trysquare.report.model import Gap
+from trysquare.analysis.report import Gap
+from trysquare.render import figures, prose
 from trysquare.site.dates import measured_at
 from trysquare.site.view import View
 from trysquare.workspace.history import Commit
 
 
-class Verdict(BaseModel):
+class GapSummary(BaseModel):
     """A gap on the criterion, as it is printed."""
 
     cell: str
@@ -21,7 +21,7 @@ class Verdict(BaseModel):
     established: bool
 
 
-class Summary(BaseModel):
+class MatrixSummary(BaseModel):
     title: str
     state: str
     finding: str
@@ -32,7 +32,7 @@ class Summary(BaseModel):
     criterion: str = ""
     reference: str = ""
     warnings: int = 0
-    verdicts: list[Verdict] = []
+    verdicts: list[GapSummary] = []
     runs: dict[str, str] = {}
     """Each run's cell and task, unless the matrix is blind."""
     names: list[str] = []
@@ -40,7 +40,7 @@ class Summary(BaseModel):
     words: str = ""
 
 
-def summarise(view: View, history: list[Commit]) -> Summary:
+def summarise(view: View, history: list[Commit]) -> MatrixSummary:
     matrix, report = view.matrix, view.report
     finding = prose.finding(report) if report else view.reason
     if not matrix.complete:
@@ -48,7 +48,7 @@ def summarise(view: View, history: list[Commit]) -> Summary:
     design = [*matrix.design.metrics, *matrix.design.cells.values()] if matrix.design else []
     tasks = [task for task in matrix.tasks if task]
     model = prose.models(matrix)
-    return Summary(
+    return MatrixSummary(
         title=view.title,
         state=view.state,
         finding=finding,
@@ -68,9 +68,9 @@ def summarise(view: View, history: list[Commit]) -> Summary:
     )
 
 
-def _verdict(gap: Gap) -> Verdict:
+def _verdict(gap: Gap) -> GapSummary:
     estimate, unit = gap.estimate, gap.measure.unit
-    return Verdict(
+    return GapSummary(
         cell=gap.cell,
         value=estimate.value if estimate else None,
         unit=unit if unit == "rate" else gap.measure.name,

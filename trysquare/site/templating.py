@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
 
-from trysquare.report import figures, plots, prose
+from trysquare.render import figures, plots, prose
 from trysquare.site import attempts, excerpts
 from trysquare.site.run_list import columns_for
 from trysquare.site.view import STATES

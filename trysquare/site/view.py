@@ -8,16 +8,16 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlencode
 
+from trysquare.analysis.build import build_report, kind_of, score_of
+from trysquare.analysis.report import Notice, Report
+from trysquare.analysis.withheld import withheld
 from trysquare.archive import layout
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
 from trysquare.errors import Refusal
-from trysquare.report import prose
-from trysquare.report.build import build_report, kind_of, score_of
-from trysquare.report.gate import withheld
-from trysquare.report.model import Notice, Report
-from trysquare.report.notices import is_simulated, matrix_notices, notices
-from trysquare.report.tables import Entry, Table
+from trysquare.render import prose
+from trysquare.render.notices import is_simulated, matrix_notices, notices
+from trysquare.render.tables import Table, TableEntry
 from trysquare.site.excerpts import is_archived
 from trysquare.text import one_line, slug
 
@@ -121,10 +121,12 @@ class View:
         """The score table of a matrix that has no verdict settings."""
         rates = [name for name, kind in self.kinds.items() if kind == "a boolean"]
 
-        def line(cell: str) -> tuple[Entry, ...]:
+        def line(cell: str) -> tuple[TableEntry, ...]:
             valid = [row for row in self.rows if row.cell == cell and row.state == "valid"]
             scores = ((len(s.true), s.judged) for s in (score_of(name, valid) for name in rates))
-            return Entry(cell), *(Entry(f"{x}/{len(n)}", x / len(n) if n else None, n) for x, n in scores)
+            return TableEntry(cell), *(
+                TableEntry(f"{x}/{len(n)}", x / len(n) if n else None, n) for x, n in scores
+            )
 
         note = "Runs where the metric was true, of those that could be judged on it."
         return Table("scores", "Scores", ("cell", *rates), tuple(map(line, self.matrix.cells)), (note,))
@@ -176,7 +178,7 @@ class View:
     def arm_link(self, base: str) -> Callable[[str, str], str]:
         return lambda cell, task: base + self._counted_runs(cell, task)
 
-    def behind(self, table: Table, entry: Entry) -> str:
+    def behind(self, table: Table, entry: TableEntry) -> str:
         """Where the runs behind a figure are listed."""
         row = self.matrix.rows[entry.runs[0]]
         if table.name == "scores":

@@ -14,13 +14,13 @@ from pathlib import Path
 
 from trysquare.errors import Refusal
 from trysquare.masking import Secrets
-from trysquare.process.scratch import remove, room
+from trysquare.process.scratch import job_scratch, remove
 from trysquare.scenario.arm import Blob, digest_of
 from trysquare.workspace.capture import Baseline, Capture, apply_patch
 from trysquare.workspace.checkout import files_of
 from trysquare.workspace.git import git, init, init_byte_store, nul_joined, nul_split
 from trysquare.workspace.skills import Skills
-from trysquare.workspace.trees import Stock, Tree, scan
+from trysquare.workspace.trees import Tree, TreePool, scan
 
 RunSetup = Callable[[Blob, Path], None]
 
@@ -47,15 +47,17 @@ class Recipe:
 class StartingPoint:
     """Lends trees that are ready for an agent or a validator."""
 
-    def __init__(self, recipe: Recipe, stock: Stock, home: Path, run_setup: RunSetup, known: Secrets) -> None:
-        self.recipe, self._stock, self._run_setup = recipe, stock, run_setup
+    def __init__(
+        self, recipe: Recipe, pool: TreePool, home: Path, run_setup: RunSetup, known: Secrets
+    ) -> None:
+        self.recipe, self._pool, self._run_setup = recipe, pool, run_setup
         self.files = files_of(recipe.checkout)
         # From the etalon alone: what one cell is given must not make a secret public for that cell only.
         self.public = _in_etalon(known, recipe.checkout)
         self.skills = Skills.among(recipe.injected, recipe.skills)
         self._store = home / "apply"
         init_byte_store(self._store, like=recipe.commit)
-        with room(home) as folder, stock.lend(folder / "repo") as tree:
+        with job_scratch(home) as folder, pool.lend(folder / "repo") as tree:
             self._furnish(tree.path)
             always = {*self.files, *recipe.injected, *recipe.given}
             objects = recipe.checkout / ".git/objects"
@@ -65,7 +67,7 @@ class StartingPoint:
 
     @contextmanager
     def tree(self, path: Path, keep: bool = False) -> Iterator[Tree]:
-        with self._stock.lend(path, keep) as tree:
+        with self._pool.lend(path, keep) as tree:
             self._furnish(path)
             tree.ready = scan(path) if self.recipe.setup else {}
             if self.recipe.sets_up_each_tree and (patch := self._baseline.capture(tree, Secrets()).patch):
@@ -98,7 +100,7 @@ class StartingPoints:
 
     def __init__(self, home: Path, run_setup: RunSetup) -> None:
         self._home, self._run_setup = home, run_setup
-        self._stocks: dict[str, Stock] = {}
+        self._pools: dict[str, TreePool] = {}
         self._points: dict[str, StartingPoint] = {}
         self._lock = threading.Lock()
 
@@ -112,12 +114,12 @@ class StartingPoints:
         ]
         key = digest_of([base, bricks, sorted(recipe.skills)])
         with self._lock:
-            if base not in self._stocks:
-                self._stocks[base] = Stock(self._template(recipe, self._home / base), self._home / "shelf")
+            if base not in self._pools:
+                self._pools[base] = TreePool(self._template(recipe, self._home / base), self._home / "shelf")
             if key not in self._points:
                 remove(self._home / key)
                 self._points[key] = StartingPoint(
-                    recipe, self._stocks[base], self._home / key, self._run_setup, known
+                    recipe, self._pools[base], self._home / key, self._run_setup, known
                 )
             return self._points[key]
 

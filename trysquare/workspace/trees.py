@@ -68,7 +68,7 @@ class Tree:
         self.path = self.path.rename(path)
 
 
-class Stock:
+class TreePool:
     def __init__(self, template: Path, shelf: Path) -> None:
         self.template = template
         self._shelf = shelf

@@ -16,7 +16,6 @@ from trysquare.agents.relay import hand_back
 from trysquare.errors import Refusal
 from trysquare.process.supervisor import Finished
 from trysquare.scenario.arm import CONTEXT, PROMPT, SCRIPTED, SKILLS, SYSTEM, Arm, Blob
-from trysquare.text import Say
 
 PACKAGE = "@anthropic-ai/claude-code"
 
@@ -49,8 +48,8 @@ class ClaudeCode:
         context = {"CLAUDE.md": arm.files[CONTEXT]} if CONTEXT in arm.files else {}
         return {**context, **{f".claude/{SKILLS}{name}": blob for name, blob in arm.under(SKILLS).items()}}
 
-    def locate(self, version: str | None, say: Say) -> Program:
-        return native_program(PACKAGE, version or self.default_version, "claude", say)
+    def locate(self, version: str | None) -> Program:
+        return native_program(PACKAGE, version or self.default_version, "claude")
 
     def probe(self, call: Call, start: Start) -> str | None:
         """Claude Code silently changes a thinking level that the model does not have."""
@@ -75,17 +74,17 @@ class ClaudeCode:
             "claudeMdExcludes": list(other_contexts(call)),
             "skillOverrides": dict.fromkeys(other_skills(call), "off"),
         }
-        (call.room / "settings.json").write_text(json.dumps(settings))
+        (call.scratch / "settings.json").write_text(json.dumps(settings))
         argv = [
             *("-p", "--output-format", "stream-json", "--verbose", "--dangerously-skip-permissions"),
             *("--model", arm.settings.model, "--session-id", _session_id(call)),
-            *("--settings", str(call.room / "settings.json"), "--strict-mcp-config"),
+            *("--settings", str(call.scratch / "settings.json"), "--strict-mcp-config"),
         ]
         if (servers := call.tree / ".mcp.json").is_file():
             argv += ["--mcp-config", str(servers)]
         if SYSTEM in arm.files:
-            arm.files[SYSTEM].write(call.room / SYSTEM)
-            argv += ["--system-prompt-file", str(call.room / SYSTEM)]
+            arm.files[SYSTEM].write(call.scratch / SYSTEM)
+            argv += ["--system-prompt-file", str(call.scratch / SYSTEM)]
         return _invocation(call, argv, arm.files[PROMPT].data)
 
     def session(self, call: Call, finished: Finished) -> Path | None:
@@ -104,7 +103,7 @@ class ClaudeCode:
 
 
 def _invocation(call: Call, words: list[str], stdin: bytes) -> Invocation:
-    (home := call.room / "agent").mkdir(exist_ok=True)
+    (home := call.scratch / "agent").mkdir(exist_ok=True)
     # Root may skip permission prompts only with IS_SANDBOX. Everyone gets it, so that runs are alike.
     env = _switches(call) | {"CLAUDE_CONFIG_DIR": str(home), "IS_SANDBOX": "1"}
     if call.endpoint:
@@ -113,7 +112,7 @@ def _invocation(call: Call, words: list[str], stdin: bytes) -> Invocation:
 
 
 def _session_id(call: Call) -> str:
-    return str(uuid.uuid5(uuid.NAMESPACE_URL, str(call.room)))
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, str(call.scratch)))
 
 
 def _switches(call: Call) -> dict[str, str]:
@@ -124,7 +123,7 @@ def _switches(call: Call) -> dict[str, str]:
         "ENABLE_CLAUDEAI_MCP_SERVERS": "false",
         "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
         **{f"CLAUDE_CODE_USE_{cloud}": "" for cloud in ("BEDROCK", "VERTEX", "FOUNDRY", "ANTHROPIC_AWS")},
-        "CLAUDE_CODE_TMPDIR": str(call.room / "tmp"),
+        "CLAUDE_CODE_TMPDIR": str(call.scratch / "tmp"),
         "CLAUDE_CODE_DISABLE_CLAUDE_MDS": "" if call.arm.loads_context else "1",
         # A model takes either an effort or a budget of tokens, and Claude Code leaves out the other.
         "CLAUDE_CODE_EFFORT_LEVEL": "auto" if thinking == "off" else thinking,

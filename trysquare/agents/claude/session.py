@@ -8,7 +8,8 @@ from typing import Any
 
 from trysquare.agents.claude import errors
 from trysquare.agents.faults import Cause, Fault
-from trysquare.agents.transcript import Message, ToolUse, Transcript, amount, raw, text_of
+from trysquare.agents.transcript import Message, ToolUse, Transcript, amount, raw
+from trysquare.text import text_of
 from trysquare.usage import Usage
 
 HEADER = "claude-code"
@@ -37,14 +38,14 @@ _SKILL = re.compile(r"Base directory for this skill: .*/(.+)")
 
 
 def read(records: Iterable[dict[str, Any]]) -> Transcript:
-    reader = _Reader()
+    reader = _ClaudeReader()
     for record in records:
         side = record.get("type") == "side"
         reader.take(record["record"] if side else record, side)
     return reader.finish()
 
 
-class _Reader:
+class _ClaudeReader:
     """Side records are subagents': their tokens and tool calls count, but they do not speak for the run."""
 
     def __init__(self) -> None:

@@ -22,7 +22,6 @@ from trysquare.agents.relay import hand_back, lending, login_folder
 from trysquare.errors import Refusal
 from trysquare.process.supervisor import Finished
 from trysquare.scenario.arm import CONTEXT, PROMPT, SCRIPTED, SKILLS, SYSTEM, Arm, Blob
-from trysquare.text import Say
 
 PACKAGE = "@openai/codex"
 
@@ -45,8 +44,8 @@ class Codex:
         )
         return {**context, **{f".agents/{SKILLS}{name}": blob for name, blob in arm.under(SKILLS).items()}}
 
-    def locate(self, version: str | None, say: Say) -> Program:
-        return native_program(PACKAGE, version or self.default_version, "vendor/*/*/codex", say)
+    def locate(self, version: str | None) -> Program:
+        return native_program(PACKAGE, version or self.default_version, "vendor/*/*/codex")
 
     def probe(self, call: Call, start: Start) -> None:
         """Codex sends any thinking level as typed, but its catalogue tells those of the models it knows."""
@@ -61,7 +60,7 @@ class Codex:
             )
 
     def invoke(self, call: Call) -> Invocation:
-        arm, home = call.arm, call.room / "agent"
+        arm, home = call.arm, call.scratch / "agent"
         home.mkdir(exist_ok=True)
         access = _scripted(call.endpoint) if call.endpoint else login.access_to(arm.settings.provider)
         config = access.config | {
@@ -83,8 +82,8 @@ class Codex:
             "allow_login_shell": False,
         }
         if SYSTEM in arm.files:
-            arm.files[SYSTEM].write(call.room / SYSTEM)
-            settings["model_instructions_file"] = str(call.room / SYSTEM)
+            arm.files[SYSTEM].write(call.scratch / SYSTEM)
+            settings["model_instructions_file"] = str(call.scratch / SYSTEM)
         flags = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items())
         argv = [
             *call.program.argv,

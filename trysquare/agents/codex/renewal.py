@@ -74,7 +74,7 @@ def _expiry(login: Path) -> float:
 @contextmanager
 def _app_server(call: Call, access: Access, login: Path) -> Iterator["subprocess.Popen[bytes]"]:
     """Codex's own server, on the operator's login. It calls no model."""
-    with tempfile.TemporaryDirectory(dir=call.room, ignore_cleanup_errors=True) as home:
+    with tempfile.TemporaryDirectory(dir=call.scratch, ignore_cleanup_errors=True) as home:
         Path(home, "auth.json").symlink_to(login)
         Path(home, "config.toml").write_text(tomli_w.dumps(access.config), "utf-8")
         server = subprocess.Popen(

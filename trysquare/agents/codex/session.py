@@ -8,7 +8,8 @@ from typing import Any
 
 from trysquare.agents.codex.tools import nested_use, tool_use
 from trysquare.agents.faults import Cause, fault_in
-from trysquare.agents.transcript import Message, ToolUse, Transcript, amount, raw, text_of
+from trysquare.agents.transcript import Message, ToolUse, Transcript, amount, raw
+from trysquare.text import text_of
 from trysquare.usage import Usage
 
 HEADER = "session_meta"
@@ -32,14 +33,14 @@ _CAUSES = {
 
 
 def read(records: Iterable[dict[str, Any]]) -> Transcript:
-    reader = _Reader()
+    reader = _CodexReader()
     for record in records:
         side = record.get("type") == "side"
         reader.take(record["record"] if side else record, side)
     return reader.transcript
 
 
-class _Reader:
+class _CodexReader:
     """Side records are subagents': their tokens and tool calls count, but they do not speak for the run."""
 
     def __init__(self) -> None:

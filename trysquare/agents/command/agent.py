@@ -11,7 +11,6 @@ from trysquare.agents.protocol import Call, Invocation, Program, Start
 from trysquare.errors import Refusal
 from trysquare.process.supervisor import Finished, tail
 from trysquare.scenario.arm import COMMAND, CONTEXT, PROMPT, SKILLS, SYSTEM, Arm, Blob
-from trysquare.text import Say
 
 _KEPT_OUTPUT = limits.MIB
 
@@ -29,7 +28,7 @@ class Command:
         context = {"AGENTS.md": arm.files[CONTEXT]} if CONTEXT in arm.files else {}
         return {**context, **{f".agents/{SKILLS}{name}": blob for name, blob in arm.under(SKILLS).items()}}
 
-    def locate(self, version: str | None, say: Say) -> Program:
+    def locate(self, version: str | None) -> Program:
         """Its content is in the cell's digest, which is a stricter pin than any version."""
         if version:
             raise Refusal("agent.version: a command has no version to install. Remove the key.")
@@ -43,15 +42,15 @@ class Command:
         settings = arm.settings.model_dump(include={"provider", "model", "thinking"}) | {
             "context": str(context) if arm.loads_context and context.is_file() else None,
             "system": arm.files[SYSTEM].data.decode() if SYSTEM in arm.files else None,
-            "skills": str(call.room / SKILLS) if arm.under(SKILLS) else None,
+            "skills": str(call.scratch / SKILLS) if arm.under(SKILLS) else None,
             "endpoint": call.endpoint and f"{call.endpoint}/v1",
         }
         # In the tree, the cell's skills lie among the repository's own.
         for name, blob in arm.under(SKILLS).items():
-            blob.write(call.room / SKILLS / name)
-        (call.room / "settings.json").write_text(json.dumps(settings))
-        argv = arm.files[COMMAND].install(call.room / COMMAND)
-        return Invocation([*argv, str(call.room / "settings.json")], arm.files[PROMPT].data)
+            blob.write(call.scratch / SKILLS / name)
+        (call.scratch / "settings.json").write_text(json.dumps(settings))
+        argv = arm.files[COMMAND].install(call.scratch / COMMAND)
+        return Invocation([*argv, str(call.scratch / "settings.json")], arm.files[PROMPT].data)
 
     def session(self, call: Call, finished: Finished) -> Path:
         """The prompt, the end of what it printed, and its report."""
@@ -68,7 +67,7 @@ class Command:
             *([{"type": "output", "text": output}] if output else []),
             *([{"type": "report", "report": report, **stale, **earlier}] if report is not None else []),
         ]
-        path = call.room / "session.jsonl"
+        path = call.scratch / "session.jsonl"
         path.unlink(missing_ok=True)
         path.write_text("".join(f"{json.dumps(record)}\n" for record in records))
         return path

@@ -15,7 +15,7 @@ from trysquare.agents.transcript import records
 from trysquare.errors import Refusal, suggest
 from trysquare.process.supervisor import Finished
 from trysquare.scenario.arm import CONTEXT, PROMPT, SKILLS, SUBAGENTS, SYSTEM, Arm, Blob
-from trysquare.text import Say, one_line
+from trysquare.text import one_line
 
 PACKAGE = "@earendil-works/pi-coding-agent"
 
@@ -45,11 +45,11 @@ class Pi:
             f".pi/{name}": blob for name, blob in arm.files.items() if name.startswith((SKILLS, SUBAGENTS))
         }
 
-    def locate(self, version: str | None, say: Say) -> Program:
+    def locate(self, version: str | None) -> Program:
         if found := self.at_hand(version):
             return found
         version = version or self.default_version
-        return _cached(version, install.package(PACKAGE, version, say), install.node(say))
+        return _cached(version, install.package(PACKAGE, version), install.node())
 
     def at_hand(self, version: str | None) -> Program | None:
         """The pi on PATH if it will do, or else the cache's. It installs nothing."""
@@ -88,7 +88,7 @@ class Pi:
         return str(model)
 
     def invoke(self, call: Call) -> Invocation:
-        return self._invocation(call, "-p", "--mode", "json", "--session-dir", str(call.room / "session"))
+        return self._invocation(call, "-p", "--mode", "json", "--session-dir", str(call.scratch / "session"))
 
     def invoke_judge(self, call: Call, schemas: Mapping[str, object], verdict: Path) -> Invocation:
         """A call whose only tool writes its arguments, one for each metric, to the file `verdict`."""
@@ -99,7 +99,7 @@ class Pi:
 
     def session(self, call: Call, finished: Finished) -> Path | None:
         hand_back()
-        return min((call.room / "session").glob("*.jsonl"), default=None)
+        return min((call.scratch / "session").glob("*.jsonl"), default=None)
 
     def credentials(self, provider: str) -> list[str]:
         return list(home.credentials(provider))
@@ -127,14 +127,14 @@ class Pi:
             *(word for name in skills for word in ("--skill", str(call.tree / ".pi/skills" / name))),
         ]
         env = {
-            "PI_CODING_AGENT_DIR": str(call.room / "agent"),
+            "PI_CODING_AGENT_DIR": str(call.scratch / "agent"),
             "PI_OFFLINE": "1",
             # Each call has its own temporary folder, where Node would compile pi afresh.
             "NODE_COMPILE_CACHE": str(install.cache() / "compiled"),
         }
-        home.make_home(call.room / "agent", call, nested)
+        home.make_home(call.scratch / "agent", call, nested)
         invocation = Invocation(argv, arm.files[PROMPT].data, env, home.provider_variables(call))
-        return invocation if call.endpoint else home.lend(call, call.room / "agent", invocation)
+        return invocation if call.endpoint else home.lend(call, call.scratch / "agent", invocation)
 
 
 def _cached(version: str, package: Path, node: Path) -> Program:
@@ -143,9 +143,9 @@ def _cached(version: str, package: Path, node: Path) -> Program:
 
 
 def _bundled(call: Call, name: str, settings: object) -> str:
-    """One of the extensions beside this file, copied into the room with its settings on its first line."""
+    """One of the extensions beside this file, copied into the scratch folder with its settings on its first line."""
     source = Path(__file__).with_name(f"{name}.js").read_text("utf-8")
-    path = call.room / f"{name}.js"
+    path = call.scratch / f"{name}.js"
     path.write_text(f"const settings = {json.dumps(settings)};\n{source}", "utf-8")
     return os.fspath(path)
 

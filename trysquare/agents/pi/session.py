@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from trysquare.agents.faults import Cause, fault_in
-from trysquare.agents.transcript import Message, ToolUse, Transcript, amount, text_of
+from trysquare.agents.transcript import Message, ToolUse, Transcript, amount
+from trysquare.text import text_of
 from trysquare.usage import Usage
 
 _READERS = {"read", "grep", "find", "ls"}

@@ -1,0 +1,1 @@
+"""Statistics, power and the `Report`: values in, values out."""

@@ -1,1 +1,0 @@
-"""Jobs on dask.distributed workers, which share no file system with the launcher."""

@@ -1,0 +1,105 @@
+"""What the core tells of its work. It prints nothing itself: a front listens, and decides what to show."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trysquare.usage import Usage
+
+if TYPE_CHECKING:
+    from trysquare.analysis.report import Report
+    from trysquare.archive.records import Row
+
+
+class Event:
+    """Something that happened. It may be emitted from any thread."""
+
+
+@dataclass(frozen=True)
+class Note(Event):
+    text: str
+
+
+@dataclass(frozen=True)
+class Caution(Event):
+    """Something that may mislead the user, and stops nothing."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Problem(Event):
+    """Why some work failed."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class WorkStarted(Event):
+    steps: int
+
+
+@dataclass(frozen=True)
+class StepDone(Event):
+    spent: Usage
+    """All that the matrix has cost so far."""
+
+
+@dataclass(frozen=True)
+class WorkEnded(Event):
+    pass
+
+
+@dataclass(frozen=True)
+class RunRecorded(Event):
+    row: "Row"
+    number: int
+    total: int
+    blind: bool
+    """Whether a person will score it, and must not learn its cell."""
+
+
+@dataclass(frozen=True)
+class SynthesisPublished(Event):
+    report: "Report"
+    path: Path
+
+
+Listener = Callable[[Event], None]
+_listeners: list[Listener] = []
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """A listener that is already there hears each event once."""
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
+
+
+def emit(event: Event) -> None:
+    for listener in dict.fromkeys(_listeners):
+        listener(event)
+
+
+def note(text: str) -> None:
+    emit(Note(text))
+
+
+def caution(text: str) -> None:
+    emit(Caution(text))
+
+
+@contextmanager
+def progress(steps: int, wanted: bool = True) -> Iterator[None]:
+    """Frames work that emits a `StepDone` for each step."""
+    if wanted:
+        emit(WorkStarted(steps))
+    try:
+        yield
+    finally:
+        emit(WorkEnded())

@@ -1,0 +1,214 @@
+"""One attempt: a fresh tree, the agent, then what it left."""
+
+import os
+import uuid
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import ClassVar
+
+from trysquare import limits
+from trysquare.agents.protocol import Call
+from trysquare.agents.registry import AGENTS, known_secrets
+from trysquare.agents.sessions import read_session
+from trysquare.agents.transcript import Transcript
+from trysquare.archive import layout
+from trysquare.archive.files import encode
+from trysquare.archive.records import Configuration, Try
+from trysquare.errors import Refusal
+from trysquare.execution.context import JobContext
+from trysquare.execution.identity import mismatch
+from trysquare.execution.outcome import Course, Outcome, broken_by, full_disk, outcome_of
+from trysquare.execution.redaction import Redaction, shows_a_mask
+from trysquare.masking import Secrets, fingerprint
+from trysquare.process.supervisor import Finished, tail
+from trysquare.scenario.arm import PROMPT, SKILLS, Arm
+from trysquare.text import one_line
+
+_KEPT_STDERR = limits.MIB
+_LONGEST_KEY = 16_384
+_PATHS_NAMED = 10
+
+
+def session_name() -> str:
+    """Starts with the time, so that a run's sessions list in order."""
+    return f"{datetime.now(UTC):%Y-%m-%dT%H-%M-%S-%f}Z_{uuid.uuid4().hex[:8]}.jsonl"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """`files` has the patch only for a result."""
+
+    record: Try
+    files: dict[str, bytes]
+    configuration: Configuration | None = None
+    course: Course = Course.RETRY
+
+    @property
+    def is_result(self) -> bool:
+        return self.course is Course.RESULT
+
+    @property
+    def fatal(self) -> str | None:
+        """Why no other attempt should be made, of any run."""
+        return self.record.detail if self.course is Course.STOP else None
+
+
+@dataclass(frozen=True)
+class AttemptJob:
+    arm: str
+    run_id: str
+    number: int
+    tries: ClassVar[int] = 1
+
+    def run(self, context: JobContext) -> Attempt:
+        return _redacted(_attempt(context, self), context, self.arm)
+
+    def lost(self, worker: str) -> Attempt:
+        """It may have been paid for, so it counts as an attempt, which produced nothing."""
+        detail = f"the worker {worker} was lost"
+        record = Try(session=session_name(), ended="harness_error", detail=detail, worker=worker)
+        return Attempt(record, {f"{layout.SESSIONS}/{record.session}": b""})
+
+
+@dataclass
+class _Findings:
+    """Filled as the attempt goes, so that what it spent is known whatever fails afterwards."""
+
+    secrets: Secrets
+    session_name: str = field(default_factory=session_name)
+    session: bytes = b""
+    stderr: bytes = b""
+    transcript: Transcript = field(default_factory=Transcript)
+    duration: float = 0
+    patch: bytes | None = None
+    ignored: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    masked: bool = False
+    disk_was_full: bool = False
+
+
+def _attempt(context: JobContext, job: AttemptJob) -> Attempt:
+    arm, start = context.workload.arms[job.arm], context.starts[job.arm]
+    found = _Findings(known_secrets() - start.public)
+    try:
+        outcome = _work(context, job, found)
+    # One broken run must not cost the matrix, and must never pass for a result. A stop is no Exception.
+    except Exception as error:  # noqa: BLE001
+        outcome = broken_by(error)
+    # On a full disk the agent's own writes failed, so what it left is not what it meant.
+    if found.disk_was_full or _is_full(context.scratch):
+        outcome = full_disk(context.workdir)
+    files = {
+        f"{layout.SESSIONS}/{found.session_name}": found.session,
+        layout.PROMPT: arm.files[PROMPT].data,
+        layout.RESPONSE: encode(found.transcript.response),
+    }
+    if found.patch is not None and outcome.course is Course.RESULT:
+        files[layout.PATCH] = found.patch
+    if found.stderr and outcome.ended != "finished":
+        files[layout.stderr_of(found.session_name)] = found.stderr
+    clean = {name: found.secrets.mask(data) for name, data in files.items()}
+    found.masked |= clean != files or found.secrets.mask_text(outcome.problem) != outcome.problem
+    record = Try(
+        session=found.session_name,
+        ended=outcome.ended,
+        detail=outcome.detail(found.secrets),
+        usage=found.transcript.usage,
+        duration=round(found.duration, 2),
+        worker=context.worker,
+    )
+    return Attempt(record, clean, _configuration(context, arm, found), outcome.course)
+
+
+def _redacted(attempt: Attempt, context: JobContext, arm: str) -> Attempt:
+    """An account is no secret, so the patch keeps it. Paths stay too, since validators read them in sessions."""
+    redaction = Redaction.here(context, arm, seen_in=attempt.files.values())
+    said = {name: data for name, data in attempt.files.items() if name not in (layout.PATCH, layout.PROMPT)}
+    files = attempt.files | {name: redaction.file(data) for name, data in said.items()}
+    detail = redaction.message(attempt.record.detail)
+    configuration = attempt.configuration and attempt.configuration.but(
+        masked=attempt.configuration.masked or shows_a_mask(encode(detail), *said.values()),
+        places=redaction.places.found_in(encode(detail), *files.values()).names,
+    )
+    return replace(
+        attempt, record=attempt.record.but(detail=detail), files=files, configuration=configuration
+    )
+
+
+def _work(context: JobContext, job: AttemptJob, found: _Findings) -> Outcome:
+    arm, start = context.workload.arms[job.arm], context.starts[job.arm]
+    settings, agent = arm.settings, AGENTS[arm.settings.agent]
+    with context.job_scratch() as folder, start.tree(folder / "repo") as tree:
+        call = context.call(arm, folder, job.run_id if job.number == 1 else f"{job.run_id}-{job.number}")
+        finished = context.start(call, agent.invoke(call), context.workload.timeout)
+        found.duration = finished.duration
+        found.secrets |= known_secrets() - start.public  # A login may have been renewed meanwhile.
+        found.disk_was_full = _is_full(
+            context.scratch
+        )  # Asked before its folder is cleared, which frees some.
+        found.stderr = _stderr(call, finished, found.secrets)
+        found.session, found.transcript = read_call(call, finished)
+        if wrong := mismatch(found.transcript, settings.model, settings.alias, settings.thinking):
+            return Outcome(Course.STOP, "harness_error", wrong)
+        if (outcome := outcome_of(finished, found.transcript)).course is Course.RESULT:
+            start.skills.take_back(call.scratch / SKILLS, tree.path)
+            captured, found.ignored = start.capture(tree, found.secrets)
+            found.left_out = sorted(captured.left_out)[:_PATHS_NAMED]
+            found.patch, found.masked = captured.patch, captured.masked
+        return outcome
+
+
+def _is_full(folder: Path) -> bool:
+    disk = os.statvfs(folder)
+    return disk.f_bavail * disk.f_frsize < limits.MIB or bool(disk.f_files and not disk.f_favail)
+
+
+def _stderr(call: Call, finished: Finished, secrets: Secrets) -> bytes:
+    """All of it, or its end, less the first bytes of that, which may be part of a key."""
+    path = finished.stderr
+    if not path.resolve().is_relative_to(call.scratch) or not path.is_file():
+        return b""
+    if path.stat().st_size <= _KEPT_STDERR:
+        return path.read_bytes()
+    return secrets.mask(tail(path, _KEPT_STDERR))[_LONGEST_KEY:]
+
+
+def read_call(call: Call, finished: Finished) -> tuple[bytes, Transcript]:
+    """The session of a call that has ended, as bytes and as read."""
+    path: Path | None = AGENTS[call.arm.settings.agent].session(call, finished)
+    if path is None:
+        return b"", Transcript()
+    # A sandboxed agent could otherwise have the harness archive a file that it cannot read itself.
+    if not path.resolve().is_relative_to(call.scratch) or not path.is_file():
+        raise Refusal("the session is not a file of the agent's own")
+    if path.stat().st_size > limits.SESSION:
+        raise Refusal(limits.exceeded("the session", limits.SESSION))
+    transcript = read_session(path)
+    return path.read_bytes(), transcript
+
+
+def _configuration(context: JobContext, arm: Arm, found: _Findings) -> Configuration:
+    settings, start = arm.settings, context.starts[arm.key]
+    return Configuration(
+        cell=arm.cell,
+        task=arm.task,
+        repo=settings.repo,
+        etalon=settings.etalon,
+        etalon_commit=settings.commit,
+        agent=settings.agent,
+        agent_version=context.programs[settings.agent].version,
+        provider=settings.provider,
+        model=settings.model,
+        model_id=found.transcript.model,
+        thinking=settings.thinking,
+        isolation=context.isolation.name,
+        injected=sorted(name for name, blob in start.recipe.injected.items() if blob),
+        given=sorted(start.recipe.given),
+        agents={name: each.model_dump() for name, each in settings.subagents.items()},
+        extensions=[each.model_dump(exclude_none=True) for each in settings.extensions],
+        ignored=[found.secrets.mask_text(name) for name in found.ignored],
+        left_out=[one_line(found.secrets.mask_text(name), 200) for name in found.left_out],
+        masked=found.masked,
+        not_secret=sorted(map(fingerprint, start.public.values)),
+    )

@@ -1,0 +1,188 @@
+"""What a job finds on the machine that runs it: starting points, agents, and the means to start them."""
+
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trysquare.agents.protocol import Call, Invocation, Program
+from trysquare.agents.registry import AGENTS, known_secrets
+from trysquare.errors import Refusal
+from trysquare.execution import extensions
+from trysquare.execution.workload import Workload
+from trysquare.isolation.protocol import Access, CommandLine
+from trysquare.masking import Secrets
+from trysquare.process.scratch import job_scratch, private_temporary, remove
+from trysquare.process.supervisor import Finished, Supervisor
+from trysquare.scenario.arm import GIVEN, SCRIPT, SCRIPTED, SETUP, SKILLS, Arm, Blob
+from trysquare.text import one_line
+from trysquare.workspace.git import neutral_environment, without_git_variables
+from trysquare.workspace.links import through_links
+from trysquare.workspace.start import Recipe, StartingPoint, StartingPoints
+from trysquare.workspace.trees import Tree, TreePool
+
+if TYPE_CHECKING:
+    from trysquare.providers.scripted.server import ScriptedServer
+
+CheckOut = Callable[[str, Path], None]
+"""Puts the etalon that has this key in a new folder."""
+
+
+@dataclass(frozen=True)
+class _Etalon:
+    folder: Path
+    """It holds the checkout and all that is made from it."""
+    copies: TreePool
+
+
+class JobContext:
+    """`scratch` is the launch's folder on this machine, and `worker` this machine's name in a cluster."""
+
+    def __init__(
+        self,
+        workload: Workload,
+        scratch: Path,
+        supervisor: Supervisor,
+        check_out: CheckOut,
+        worker: str | None = None,
+    ) -> None:
+        self.workload, self.scratch, self.supervisor, self.worker = workload, scratch, supervisor, worker
+        self.workdir = scratch.parents[1]
+        self.isolation = workload.isolation.hiding(self.workdir)
+        self.programs: dict[str, Program] = {}
+        self.starts: dict[str, StartingPoint] = {}
+        """Those of the etalons that are prepared, by arm."""
+        self._check_out = check_out
+        self._etalons: dict[str, _Etalon] = {}
+        self._server: ScriptedServer | None = None
+        self._lock = threading.Lock()
+
+    def prepare(self, etalon: str) -> None:
+        """For every arm at once, so that one cell's bad `setup` shows before another cell's run is paid."""
+        folder = Path(tempfile.mkdtemp(prefix="e", dir=self.scratch))
+        checkout = folder / "checkout"
+        self._check_out(etalon, checkout)
+        self._etalons[etalon] = _Etalon(folder, TreePool(checkout, folder / "copies"))
+        points, secrets = StartingPoints(folder / "starts", self._run_setup), known_secrets()
+        for arm in self.workload.etalons[etalon]:
+            self.starts[arm.key] = points.get(_recipe(arm, checkout), secrets)
+
+    def release(self, etalon: str) -> None:
+        for arm in self.workload.etalons[etalon]:
+            self.starts.pop(arm.key, None)
+        if prepared := self._etalons.pop(etalon, None):
+            remove(prepared.folder)
+
+    def job_scratch(self) -> AbstractContextManager[Path]:
+        return job_scratch(self.scratch)
+
+    def lend_etalon(self, arm: Arm, path: Path, keep: bool = False) -> AbstractContextManager[Tree]:
+        """A copy for a validator, which may write in it. The checkout itself is the template of every tree."""
+        return self._etalons[self.workload.etalon_of[arm.key]].copies.lend(path, keep)
+
+    def environment(self, folder: Path) -> dict[str, str]:
+        """The operator's variables, with a git that is neutral and cannot see above `folder`."""
+        return without_git_variables() | neutral_environment(folder)
+
+    def call(self, arm: Arm, folder: Path, run: str) -> Call:
+        settings = arm.settings
+        entries = {
+            each.name: extensions.folder_of(each, self.scratch) / each.load for each in settings.extensions
+        }
+        is_scripted = settings.provider == SCRIPTED
+        endpoint = self._scripted().endpoint(arm.files.get(SCRIPT), run) if is_scripted else None
+        return Call(arm, self.programs[settings.agent], folder, entries, endpoint, self.workload.timeout)
+
+    def start(self, call: Call, invocation: Invocation, timeout: float) -> Finished:
+        """Runs an agent to its end, confined."""
+        command = CommandLine(invocation.argv, _inherited(call, invocation))
+        with (
+            private_temporary(self.scratch) as temporary,
+            self.isolation.confined(command, self._access(call, invocation, temporary)) as confined,
+        ):
+            env = {**confined.env, **neutral_environment(call.scratch), "TMPDIR": str(temporary)}
+            if call.endpoint:
+                env |= {
+                    name: f"127.0.0.1,{env.get(name, '')}".rstrip(",") for name in ("NO_PROXY", "no_proxy")
+                }
+            finished = self.supervisor.run(
+                confined.argv,
+                cwd=call.tree,
+                env=env | dict(invocation.env),
+                logs=call.scratch / "logs",
+                timeout=timeout,
+                stdin=invocation.stdin,
+            )
+            call.scratch.chmod(0o700)  # The agent may have locked it.
+        self.mask_logs(finished, call.arm.key)
+        return finished
+
+    def secrets(self, arm: str | None = None) -> Secrets:
+        """Read again each time, since a login may have been renewed. A judge and `setup` have no starting point."""
+        start = self.starts.get(arm or "")
+        return known_secrets() - start.public if start else known_secrets()
+
+    def mask_logs(self, finished: Finished, arm: str | None = None) -> None:
+        """Before anything reads them, since every message made from a log cuts it."""
+        secrets = self.secrets(arm)
+        secrets.mask_log(finished.stdout)
+        secrets.mask_log(finished.stderr)
+
+    def close(self) -> None:
+        self.supervisor.close()
+        if self._server:
+            self._server.close()
+
+    def _access(self, call: Call, invocation: Invocation, temporary: Path) -> Access:
+        bricks = [extensions.folder_of(each, self.scratch) for each in call.arm.settings.extensions]
+        modules = [(brick / "node_modules").resolve() for brick in bricks]
+        return Access(
+            call.scratch,
+            readable=[*call.program.folders, *map(str, bricks + modules), *invocation.readable],
+            writable=[str(temporary), *invocation.writable],
+            variables=invocation.variables,
+        )
+
+    def _scripted(self) -> "ScriptedServer":
+        from trysquare.providers.scripted.server import ScriptedServer
+
+        with self._lock:
+            self._server = self._server or ScriptedServer()
+            return self._server
+
+    def _run_setup(self, program: Blob, tree: Path) -> None:
+        with self.job_scratch() as folder:
+            argv, env = program.install(folder / "setup"), self.environment(tree.parent)
+            done = self.supervisor.run(argv, cwd=tree, env=env, logs=folder, timeout=self.workload.timeout)
+            if done.status != 0:
+                self.mask_logs(done)
+                how = (
+                    f"exited with {done.status}" if done.status else f"was ended after {done.duration:.0f} s"
+                )
+                raise Refusal(f"the setup {program.origin or 'script'} {how}: {one_line(done.complaint())}")
+
+
+def _recipe(arm: Arm, checkout: Path) -> Recipe:
+    settings = arm.settings
+    return Recipe(
+        checkout=checkout,
+        commit=settings.commit,
+        setup=arm.files.get(SETUP),
+        setup_once=settings.setup_once,
+        history=settings.history,
+        injected=through_links(checkout, AGENTS[settings.agent].injects(arm)),
+        given=arm.under(GIVEN),
+        skills=arm.under(SKILLS),
+    )
+
+
+def _inherited(call: Call, invocation: Invocation) -> dict[str, str]:
+    """The operator's variables, less those that would let their shell steer the agent."""
+    steering = AGENTS[call.arm.settings.agent].steering
+    env = without_git_variables() | dict(call.program.env)
+    return {
+        name: value for name, value in env.items() if not name.startswith(steering) or invocation.needs(name)
+    }

@@ -1,0 +1,1 @@
+"""The executor that hands jobs to Dask workers."""

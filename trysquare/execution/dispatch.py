@@ -1,0 +1,126 @@
+"""Opening the executor that a config asks for, and working through runs on it."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+from trysquare.errors import Refusal, Stopped
+from trysquare.execution.checkouts import Checkouts
+from trysquare.execution.context import JobContext
+from trysquare.execution.executor import Executor
+from trysquare.execution.extensions import gather_extensions
+from trysquare.execution.local import local_executor
+from trysquare.execution.workload import ETALONS_AT_ONCE, Workload
+from trysquare.process.scratch import launch_scratch
+from trysquare.process.signals import on_signals
+from trysquare.process.supervisor import Supervisor
+from trysquare.scenario.config import Config
+
+_TICK = 0.2
+
+
+class _Queue:
+    """Runs in batches of etalons, and within a batch in the order given."""
+
+    def __init__(self, workload: Workload, arms: Mapping[str, str]) -> None:
+        self._etalon_of = {run: workload.etalon_of[arm] for run, arm in arms.items()}
+        self._unfinished = Counter(self._etalon_of.values())
+        batch = {etalon: place // ETALONS_AT_ONCE for place, etalon in enumerate(self._unfinished)}
+        self._waiting = iter(sorted(arms, key=lambda run: batch[self._etalon_of[run]]))
+        self._lock = threading.Lock()
+
+    def take(self) -> str | None:
+        with self._lock:
+            return next(self._waiting, None)
+
+    def finish(self, run: str) -> str | None:
+        """Gives the run's etalon if no other run needs it, unless it is one of the last few."""
+        etalon = self._etalon_of[run]
+        with self._lock:
+            self._unfinished[etalon] -= 1
+            # The last batch stays, for the work that follows: another pass, or runs after a re-scoring.
+            if self._unfinished[etalon] or len(self._unfinished) <= ETALONS_AT_ONCE:
+                return None
+            del self._unfinished[etalon]
+            return etalon
+
+
+@dataclass(frozen=True)
+class Dispatcher:
+    """An executor, with the means to keep it busy and to stop it."""
+
+    workload: Workload
+    executor: Executor
+    supervisor: Supervisor
+    checkouts: Checkouts
+
+    def work(
+        self,
+        arms: Mapping[str, str],
+        handle: Callable[[str], None],
+        at_once: int,
+        tick: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Calls `handle` on each run, from several threads. `arms` gives each run's arm.
+
+        `tick` is called a few times a second. After a signal or an error no other run starts. A signal also ends
+        those that are under way.
+        """
+        queue, errors = _Queue(self.workload, arms), list[BaseException]()
+
+        def loop() -> None:
+            try:
+                while not errors and not self.supervisor.stopping.is_set() and (run := queue.take()):
+                    handle(run)
+                    if done_with := queue.finish(run):
+                        self.executor.release(done_with)
+            except Stopped:
+                pass
+            except Exception as error:  # noqa: BLE001 (raised below, once the paid runs under way have ended)
+                errors.append(error)
+
+        with on_signals(self.supervisor.stop), ThreadPoolExecutor(at_once) as pool:
+            loops = [pool.submit(loop) for _ in range(min(at_once, len(arms)))]
+            while True:
+                still_working = wait(loops, timeout=_TICK).not_done
+                try:
+                    tick()
+                except OSError as error:
+                    errors.append(error)
+                if not still_working:
+                    break
+        self.supervisor.pause()
+        if errors:
+            raise errors[0]
+
+
+@contextmanager
+def open_dispatcher(workload: Workload, config: Config) -> Iterator[Dispatcher]:
+    with launch_scratch(config.workdir) as scratch:
+        supervisor, checkouts = Supervisor(scratch.name), Checkouts(workload, config)
+        gather_extensions(workload, config, scratch)
+        context = JobContext(workload, scratch, supervisor, checkouts.check_out)
+        opening = (
+            _on_a_cluster(config.scheduler, context, checkouts)
+            if config.scheduler
+            else local_executor(context)
+        )
+        with opening as executor:
+            yield Dispatcher(workload, executor, supervisor, checkouts)
+
+
+def _on_a_cluster(
+    address: str, context: JobContext, checkouts: Checkouts
+) -> AbstractContextManager[Executor]:
+    if not find_spec("distributed"):
+        raise Refusal(
+            'cluster.scheduler is set, and Dask is not installed. Install trysquare with its extra "dask".'
+        )
+    from trysquare.execution.dask.executor import dask_executor
+    from trysquare.execution.dask.parcels import Parcels
+
+    return dask_executor(address, context.workload, Parcels(context.scratch, checkouts), context.supervisor)

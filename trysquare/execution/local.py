@@ -1,0 +1,47 @@
+"""The executor that runs jobs on this machine."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from trysquare.execution import preflight
+from trysquare.execution.context import JobContext
+from trysquare.execution.executor import Job, Result
+from trysquare.execution.on_demand import OnDemand
+from trysquare.execution.reach import refuse_hidden_test_programs
+
+
+class LocalExecutor:
+    def __init__(self, context: JobContext) -> None:
+        self._context = context
+        self._prepared = OnDemand(self._prepare)
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {name: program.version for name, program in self._context.programs.items()}
+
+    def run(self, job: Job[Result]) -> Result:
+        self._prepared.get(self._context.workload.etalon_of[job.arm])
+        return job.run(self._context)
+
+    def release(self, etalon: str) -> None:
+        self._context.release(etalon)
+        self._prepared.forget(etalon)
+
+    def check(self) -> None:
+        preflight.check_isolation(self._context)
+        for etalon in self._context.workload.first_batch:
+            self._prepared.get(etalon)
+        preflight.check_agents(self._context)
+
+    def _prepare(self, etalon: str) -> None:
+        self._context.prepare(etalon)
+        refuse_hidden_test_programs(self._context, self._context.workload.etalons[etalon])
+
+
+@contextmanager
+def local_executor(context: JobContext) -> Iterator[LocalExecutor]:
+    """Makes the checks that need this machine before it yields, so that a refusal costs nothing."""
+    with closing(context):
+        executor = LocalExecutor(context)
+        executor.check()
+        yield executor

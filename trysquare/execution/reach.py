@@ -1,0 +1,85 @@
+"""Whether the sandbox shows the programs that a task's tests need. If not, correct work would fail them."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from trysquare.errors import Refusal
+from trysquare.execution.context import JobContext
+from trysquare.isolation.protocol import Access, CommandLine, Isolation
+from trysquare.scenario.arm import Arm
+
+_HAS_MODULE = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
+
+
+def refuse_hidden_test_programs(context: JobContext, arms: Iterable[Arm]) -> None:
+    """A program that this machine does not have is left alone: `prepare` or the agent may make it."""
+    workload = context.workload
+    sources = (blob.data for each in workload.validators.values() for blob in each.files.values())
+    runs_tests = any(re.search(rb"\.tests\b", source) for source in sources)
+    if not (context.isolation.hides_the_machine and runs_tests):
+        return
+    one_for_each_task = {arm.task: arm for arm in arms}
+    for arm in one_for_each_task.values():
+        task = workload.tasks[arm.task]
+        for step in task.prepare:
+            _refuse_if_hidden(context, arm, "prepare", step)
+        if task.test_command:
+            _refuse_if_hidden(context, arm, "test_command", task.test_command)
+
+
+def _refuse_if_hidden(context: JobContext, arm: Arm, key: str, command: Sequence[str]) -> None:
+    start = context.starts[arm.key]
+    with context.job_scratch() as scratch, ExitStack() as stack:
+        tree = start.recipe.checkout
+        if "/" in command[0] and not os.path.isabs(command[0]):  # `setup` may have made it.
+            tree = stack.enter_context(start.tree(scratch / "repo")).path
+        access = Access(scratch, readable=[str(tree)])
+        if hidden := next(_hidden(context.isolation, access, command, tree), None):
+            raise Refusal(
+                f"{key} needs {hidden}, which the sandbox does not show, so no run could pass its tests. "
+                f'Add "{_installation(hidden)}" to isolation.bind in the config.'
+            )
+
+
+def _hidden(isolation: Isolation, access: Access, command: Sequence[str], tree: Path) -> Iterator[Path]:
+    def succeeds(*argv: str | Path) -> bool:
+        with isolation.confined(CommandLine([*map(str, argv)], os.environ), access) as confined:
+            done = subprocess.run(confined.argv, cwd=tree, env=confined.env, input=b"", capture_output=True)
+        return done.returncode == 0
+
+    def is_hidden(path: Path) -> bool:
+        return path.is_file() and not succeeds("test", "-e", path)
+
+    program, *arguments = command
+    named = [tree / program] if "/" in program else []
+    if not named and (found := shutil.which(program)):
+        # Another program of that name may be in reach. It will do, unless it is a Python without the runner.
+        check = ["sh", "-c", 'command -v "$0"', program]
+        if program.startswith("python") and arguments[:1] == ["-m"] and arguments[1:]:
+            check = [program, "-c", _HAS_MODULE, arguments[1].partition(".")[0]]
+        if not (is_hidden(Path(found)) and succeeds(*check)):
+            named = [Path(found)]
+    # Behind `env` or `sh -c`, a program is one of the arguments.
+    paths = map(Path, re.findall(r"(?<![^\s'\";&(])/[^\s'\";&|)]+", " ".join(arguments)))
+    named += [path for path in paths if path.parent.name == "bin"]
+    for path in (each for program_path in named for each in _with_interpreter(program_path)):
+        if is_hidden(path):
+            # Of a link, the part that is out of sight may be the one it points to.
+            yield path.resolve() if path.is_relative_to(tree) or succeeds("test", "-L", path) else path
+
+
+def _with_interpreter(program: Path) -> Iterator[Path]:
+    yield program
+    if program.is_file() and os.access(program, os.R_OK):
+        with program.open("rb") as file:
+            if shebang := re.match(rb"#! *(/\S+)", file.read(512)):
+                yield Path(os.fsdecode(shebang[1]))
+
+
+def _installation(program: Path) -> Path:
+    return program.parents[1] if program.parent.name == "bin" else program.parent

@@ -1,0 +1,107 @@
+"""Publishing a matrix from its measures. It costs no token and needs no repository."""
+
+from pathlib import Path
+
+from trysquare.agents.pages import export_sessions
+from trysquare.agents.registry import known_secrets
+from trysquare.analysis.build import build_report
+from trysquare.analysis.withheld import withheld
+from trysquare.archive import inputs, layout
+from trysquare.archive.lock import locked
+from trysquare.archive.matrix import Matrix
+from trysquare.archive.store import Store
+from trysquare.errors import Refusal, suggest
+from trysquare.events import SynthesisPublished, caution, emit, note
+from trysquare.render.publish import published_files, synthesis_name
+from trysquare.scenario.load import Scenario
+from trysquare.scoring.form import ingest, rubric_problem
+from trysquare.scoring.form_offer import UnreadableForm, write_form
+from trysquare.text import count, slug
+
+
+def render(scenario: Scenario, path: Path, reference: str | None = None, pages: bool = False) -> None:
+    with locked(path):
+        store = Store(matrix := Matrix.open(path))
+        if reference is not None and reference not in matrix.cells:
+            raise Refusal(f'--reference: "{reference}" is not a cell. {suggest(reference, matrix.cells)}')
+        store.flush()
+        if pages:
+            _write_session_pages(store)
+        if pages and not matrix.complete:
+            note(withheld(matrix) or "")
+            return
+        conclude(store, scenario, reference)
+        if store.matrix.awaiting_form and not pages:
+            raise Refusal("Nothing was rendered.")
+
+
+def fill_form(scenario: Scenario, path: Path, answers: Path | None) -> None:
+    if not scenario.of_mode("form"):
+        raise Refusal(f'{scenario.path} declares no validator with mode = "form". Add one.')
+    with locked(path):
+        store, left = Store(Matrix.open(path)), list[str]()
+        if answers:
+            filled, left = ingest(store, scenario, answers)
+            note(f"Ingested {count(filled, 'answer')}.")
+        inputs.keep_validators(store, scenario, known_secrets(), ["form"])
+        _offer_form(store, scenario, needed=not answers)
+        if answers and store.matrix.complete:
+            conclude(store, scenario)
+        if left:
+            raise Refusal("\n".join(["These answers were not taken:", *left]))
+
+
+def conclude(store: Store, scenario: Scenario, reference: str | None = None, quiet: bool = False) -> None:
+    """Publishes the synthesis, or refuses. Answers still to come on a form are no failure."""
+    store.matrix.refuse_flaws()
+    matrix = store.matrix.with_design(inputs.design_for(store.matrix, scenario))
+    if matrix.complete and matrix.awaiting_form:
+        inputs.keep_design(store, scenario, known_secrets())
+        store.unpublish()
+        note(withheld(matrix) or "")
+        _offer_form(store, scenario)
+        return
+    others = [cell for cell in matrix.cells if f"synthesis_ref-{slug(cell)}.md" in store.was_published]
+    try:
+        reports = [build_report(matrix, cell) for cell in dict.fromkeys([None, *others, reference])]
+    except Refusal:
+        # A change of rows has withdrawn its synthesis. One that is still there stays, with its own settings.
+        if not (matrix.complete and (matrix.path / "synthesis.md").exists()):
+            inputs.keep_design(store, scenario, known_secrets())
+            store.unpublish()
+        raise
+    files = {name: data for report in reports for name, data in published_files(report).items()}
+    inputs.keep_design(store, scenario, known_secrets())
+    shown = next(report for report in reports if reference in (None, report.reference))
+    path = matrix.path / synthesis_name(shown)
+    before = path.read_bytes() if path.exists() else None
+    store.publish(files)
+    for name in inputs.changed_judges(matrix, scenario):
+        caution(f"The {name} has changed since it scored. `trysquare replay --rejudge` pays for the new one.")
+    if not (quiet and before == path.read_bytes()):
+        emit(SynthesisPublished(shown, path))
+
+
+def _offer_form(store: Store, scenario: Scenario, needed: bool = False) -> None:
+    """Unless a form is what was asked for, one that a person is still editing stops no other work."""
+    if problem := rubric_problem(store.matrix, scenario):
+        raise Refusal(problem)
+    try:
+        warnings = write_form(store, scenario)
+    except UnreadableForm as refusal:
+        if needed:
+            raise
+        warnings = [str(refusal)]
+    for warning in warnings:
+        caution(f"{warning}")
+    note(f"form: {store.path / layout.FORM}")
+
+
+def _write_session_pages(store: Store) -> None:
+    matrix = store.matrix
+    sessions = [path for run in matrix.rows for path in matrix.sessions(run)]
+    written = 0
+    for session, page in export_sessions(sessions, matrix.ledger.agents):
+        store.write({session.with_suffix(".html").relative_to(matrix.path).as_posix(): page})
+        written += 1
+    note(f"{count(written, 'session page')} written, of {count(len(sessions), 'session')}.")

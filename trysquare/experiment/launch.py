@@ -1,0 +1,152 @@
+"""One launch of a matrix, from its plan to its synthesis."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from trysquare.agents.registry import known_secrets
+from trysquare.analysis.withheld import withheld
+from trysquare.archive import inputs, layout
+from trysquare.archive.files import read_folder
+from trysquare.archive.lock import locked
+from trysquare.archive.matrix import Matrix
+from trysquare.archive.refuge import Refuge
+from trysquare.archive.store import Store
+from trysquare.errors import Refusal
+from trysquare.events import note
+from trysquare.execution.dispatch import Dispatcher
+from trysquare.execution.preflight import PrepareJob
+from trysquare.execution.workload import Workload
+from trysquare.experiment.conclude import conclude
+from trysquare.experiment.planning.announce import announce
+from trysquare.experiment.planning.plan import Plan
+from trysquare.experiment.planning.remarks import remarks
+from trysquare.experiment.planning.survey import make_plan
+from trysquare.experiment.request import LaunchRequest, Mode
+from trysquare.experiment.rescore import score_again
+from trysquare.experiment.runner import Runner
+from trysquare.experiment.workload import as_measured, dispatcher_for, make_workload
+from trysquare.scenario.load import Scenario
+from trysquare.scenario.tables import at
+
+
+def launch(scenario: Scenario, request: LaunchRequest) -> None:
+    """Refuses, in the end, if a run that was asked for is not valid."""
+    with _holding_the_matrices(scenario, request):
+        plan = make_plan(scenario, request, may_fetch=True)
+        _tell(plan)
+        if not plan.has_jobs:
+            _finish(plan, _begin(plan, {}), None)
+            return
+        with dispatcher_for(scenario, _workload(plan)) as dispatcher:
+            store = _begin(plan, dispatcher.executor.versions)
+            why_stopped = _work(plan, store, dispatcher)
+        _finish(plan, store, why_stopped)
+
+
+def show_plan(scenario: Scenario, request: LaunchRequest) -> None:
+    """The plan alone: no write, no network."""
+    _tell(make_plan(scenario, request, may_fetch=False))
+
+
+def validate(scenario: Scenario, request: LaunchRequest, ping: bool) -> None:
+    """Every check that a launch makes. `request` names a folder with no matrix, so that all are made."""
+    plan = make_plan(scenario, request, may_fetch=True)
+    _tell(plan, with_its_folder=False)
+    with dispatcher_for(scenario, replace(_workload(plan), ping=ping)) as dispatcher, at(scenario.path):
+        executor = dispatcher.executor
+        dispatcher.work({key: key for key in plan.arms}, lambda key: executor.run(PrepareJob(key)), at_once=1)
+        agents = ", ".join(f"{name} {version}".strip() for name, version in executor.versions.items())
+    note(f"{scenario.path} is valid ({agents}).")
+
+
+@contextmanager
+def _holding_the_matrices(scenario: Scenario, request: LaunchRequest) -> Iterator[None]:
+    """An extension holds the smaller matrices too: a launch on one would pay for the very same runs."""
+    folders = layout.folders_of(request.output, scenario) if request.mode is Mode.EXTEND else {}
+    smaller = [path for size, path in folders.items() if size < request.size(scenario)]
+    with ExitStack() as stack:
+        for path in (layout.matrix_path(request.output, scenario, request.repetitions), *smaller):
+            stack.enter_context(locked(path))
+            Refuge(scenario.config.workdir, path).hand_back()
+        yield
+
+
+def _tell(plan: Plan, with_its_folder: bool = True) -> None:
+    folder = [f"matrix: {plan.path}"] if with_its_folder else []
+    note("\n".join([*folder, *announce(plan), *remarks(plan)]))
+
+
+def _workload(plan: Plan) -> Workload:
+    scenario, runs = plan.scenario, plan.ledger.runs
+    to_finish = {runs[run].arm: plan.arms[runs[run].arm] for run in plan.to_finish}
+    to_score = {}
+    for run in plan.to_score:
+        key = runs[run].arm
+        holder = plan.past.source if run in plan.to_carry else plan.past.matrix
+        if holder and key not in to_score:
+            to_score[key] = to_finish.get(key) or as_measured(scenario, holder.as_matrix(), runs[run])
+    return make_workload(
+        scenario,
+        plan.path,
+        (to_score | to_finish).values(),
+        scenario.of_mode("script", *(["judge"] if plan.to_finish else [])),
+        measured=(runs[run].arm for run in plan.to_measure),
+        timeout=plan.ledger.timeout,
+        versions=plan.ledger.agents,
+    )
+
+
+def _begin(plan: Plan, versions: dict[str, str]) -> Store:
+    """The launch's first write: its ledger, its inputs, and the runs that it carries."""
+    scenario, secrets = plan.scenario, known_secrets()
+    ledger = plan.ledger.but(agents=plan.ledger.agents | versions)
+    store = Store(plan.past.matrix.as_matrix() if plan.past.matrix else Matrix(plan.path, ledger, {}))
+    if plan.changes_ledger:
+        if aside := store.begin(ledger, scenario.config.workdir / "replaced", vacate={*plan.to_carry}):
+            note(f"The replaced runs are set aside in {aside}")
+        for arm in plan.arms.values():
+            inputs.keep_arm(store, arm, secrets)
+    if plan.changes_ledger or plan.has_jobs:
+        inputs.keep_design(store, scenario, secrets)
+        inputs.keep_validators(store, scenario, secrets, ["script", "judge", "form"])
+    if plan.past.source:
+        source = plan.past.source.as_matrix()
+        for run in plan.to_carry:
+            store.journal(plan.kept[run].but(generation=ledger.relaunches), read_folder(source.run_path(run)))
+    store.flush()
+    return store
+
+
+def _work(plan: Plan, store: Store, dispatcher: Dispatcher) -> str | None:
+    """Gives the reason why it launched no more, if it stopped early."""
+    if plan.to_score:
+        scripts = [each.name for each in plan.scenario.of_mode("script")]
+        score_again(
+            plan.scenario, store, dispatcher, dict.fromkeys(plan.to_score, scripts), plan.request.progress
+        )
+    runner, runs = Runner(plan, store, dispatcher), plan.to_finish
+    for number in range(1, plan.request.passes + 1):
+        if number > 1:
+            note(f"pass {number} of {plan.request.passes}: launching the {len(runs)} that produced nothing")
+        runs = runner.one_pass(runs)
+        if not runs:
+            return None
+        if runner.stop_condition.reason:
+            break
+    return runner.stop_condition.reason
+
+
+def _finish(plan: Plan, store: Store, why_stopped: str | None) -> None:
+    matrix = store.matrix
+    if matrix.complete:
+        conclude(store, plan.scenario)
+        return
+    matrix.refuse_flaws()
+    valid = {run for run, row in matrix.rows.items() if row.state == "valid"}
+    if not valid.issuperset(plan.asked):
+        early = (
+            f"The launch stopped early: {why_stopped.rstrip('.')}. Then resume it.\n" if why_stopped else ""
+        )
+        raise Refusal(f"{early}{withheld(matrix)}")
+    note(withheld(matrix) or "")

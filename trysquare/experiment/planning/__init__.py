@@ -1,0 +1,1 @@
+"""What a launch will do, decided before anything is spent or written."""

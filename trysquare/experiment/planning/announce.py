@@ -1,0 +1,109 @@
+"""The plan in words."""
+
+import math
+from collections.abc import Iterator
+from statistics import fmean
+
+from trysquare.analysis.stats.power import Size, smallest_likely_gap
+from trysquare.experiment.planning.plan import Plan
+from trysquare.render.notices import varying_pieces
+from trysquare.scenario.arm import PROMPT, SCRIPTED
+from trysquare.text import count
+from trysquare.usage import Usage, spend
+
+
+def announce(plan: Plan) -> Iterator[str]:
+    scenario, ledger, runs = plan.scenario, plan.ledger, len(plan.to_measure)
+    yield f"cells: {', '.join(scenario.cells)} (reference: {scenario.reference})"
+    if None not in scenario.tasks:
+        yield f"tasks: {', '.join(map(str, scenario.tasks))}"
+    yield f"{count(runs, 'run')} to perform, of {len(plan.asked)}; {ledger.concurrency} at once"
+    if runs:
+        each = math.ceil(runs / (ledger.concurrency or 1)) * (ledger.timeout or 0)
+        worst = each * scenario.attempts
+        yield f"time: at most {_span(each)} of agent time, or {_span(worst)} if every attempt is used"
+        yield f"spend: {_spend(plan)}"
+        yield from _paid_before(plan)
+        yield from _power(plan)
+    if rescored := len(plan.to_score) + len(plan.to_finish) - runs:
+        yield f"{count(rescored, 'result')} to score, with no new run of the agent"
+    prompts = [(arm.task, arm.files[PROMPT].digest) for arm in scenario.arms]
+    for scorer in scenario.of_mode("judge", "form"):
+        if varying_pieces(scorer.pieces, prompts):
+            yield f"! {scorer.name} is only partially blind: prompt varies between cells, and shows the treatment"
+        else:
+            yield f"{scorer.name}: blind over {count(len(scenario.cells), 'cell')} (pieces: {', '.join(scorer.pieces)})"
+    if scenario.agent.image:
+        yield "note: agent.image is accepted, and no backend uses it"
+    yield from _departures(plan)
+
+
+def _span(seconds: float) -> str:
+    return f"{seconds / 3600:.1f} h" if seconds >= 5400 else f"{math.ceil(seconds / 60)} min"
+
+
+def _spend(plan: Plan) -> str:
+    if all(arm.settings.provider == SCRIPTED for arm in plan.arms.values()):
+        return "nothing on the agent: the provider is scripted, and its results are simulated"
+    spent: dict[str, list[Usage]] = {}
+    results = (row for matrix in plan.past.sizes for row in matrix.results)
+    # A carried result is in two matrices, and counts once.
+    for row in {(row.id, row.usage, row.duration): row for row in results}.values():
+        spent.setdefault(row.arm, []).append(row.spent)
+    if not spent:
+        return "unknown, since this experiment has no result yet"
+    every = [usage for found in spent.values() for usage in found]
+    means = {
+        key: (fmean(u.tokens for u in found), fmean(u.cost for u in found))
+        for key, found in (spent | {"": every}).items()
+    }
+    expected = [means.get(plan.ledger.runs[run].arm, means[""]) for run in plan.to_measure]
+    total = Usage(input=round(sum(tokens for tokens, _ in expected)), cost=sum(cost for _, cost in expected))
+    unpriced = "" if total.cost else "; the provider reports no price"
+    return f"about {spend(total)}, from the {count(len(every), 'result')} of this experiment{unpriced}"
+
+
+def _paid_before(plan: Plan) -> Iterator[str]:
+    """The other matrices that hold results for the very runs that are about to be paid for."""
+    wanted, ledger, matrices = set(plan.to_measure), plan.ledger, plan.past.sizes
+    fresh = {key for key in plan.arms if key not in ledger.reset}
+    smaller = [each for each in matrices if each.ledger.repetitions < ledger.repetitions]
+    for matrix in (each for each in matrices if each.ledger.repetitions != ledger.repetitions):
+        same = {key for key in fresh if matrix.ledger.digest_of(key) in (None, ledger.cells[key])}
+        if held := sum(row.id in wanted and row.arm in same for row in matrix.results):
+            hint = "; --extend would carry them instead" if smaller and matrix is smaller[-1] else ""
+            yield f"note: {matrix.path} already holds {count(held, 'result')} of the runs to perform{hint}"
+
+
+def _power(plan: Plan) -> Iterator[str]:
+    scenario, repetitions = plan.scenario, plan.ledger.repetitions
+    if len(scenario.cells) > 1:
+        tasks = len(scenario.tasks)
+        gap = smallest_likely_gap(Size(repetitions, tasks, scenario.verdict.over))
+        size = count(repetitions, "repetition") + (f" of {tasks} tasks" if tasks > 1 else "")
+        if gap is None:
+            yield f"power: no gap can be established at {size}; see `trysquare power`"
+        else:
+            hedge = " at best, if it is the same on every task" if tasks > 1 else ""
+            smallest = f"{gap * 100:.0f} pts{hedge}"
+            yield f"power: the smallest gap in a rate that {size} are likely (80%) to establish is {smallest}"
+
+
+def _departures(plan: Plan) -> Iterator[str]:
+    scenario, ledger, defaults = plan.scenario, plan.ledger, plan.scenario.config.defaults
+    for name, value in plan.request.overrides.items():
+        yield f"OVERRIDE: {name} is {value}, not {getattr(scenario.protocol, name) or getattr(defaults, name)}"
+    known = {entry.arm for entry in plan.past.matrix.ledger.runs.values()} if plan.past.matrix else plan.arms
+    if added := [key for key in plan.arms if key not in known]:
+        yield f"ADDED: {', '.join(added)}"
+    if ledger.stale:
+        yield (
+            f"STALE: {', '.join(ledger.stale)}: no longer declared, so never launched, and kept in every table. "
+            "--overwrite with the cell's name drops it."
+        )
+    if plan.past.source and plan.to_carry:
+        yield f"CARRIED: {count(len(plan.to_carry), 'run')} from {plan.past.source.name}; the synthesis will say so"
+    if plan.past.replaced:
+        cells = ", ".join(dict.fromkeys(row.cell for row in plan.past.replaced))
+        results = count(len(plan.past.replaced), "result")
+        yield f"OVERWRITE: {results} of {cells} will be replaced, and set aside in the workdir"

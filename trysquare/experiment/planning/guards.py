@@ -1,0 +1,91 @@
+"""The refusals that keep one matrix from mixing two experiments."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from trysquare.archive.records import Row
+from trysquare.archive.snapshot import Snapshot
+from trysquare.errors import Refusal
+from trysquare.experiment.budget import over_budget
+from trysquare.usage import Usage
+
+if TYPE_CHECKING:
+    from trysquare.experiment.planning.plan import Plan
+
+
+def refuse_a_mixed_matrix(plan: "Plan") -> None:
+    past = plan.past
+    if past.matrix:
+        _refuse_changed_arms(plan, past.matrix, past.standing)
+    if past.source:
+        _refuse_changed_arms(plan, past.source, (plan.kept[run] for run in plan.to_carry))
+    if plan.request.strict or plan.to_finish:
+        for matrix in past.binding:
+            _refuse_another_timeout(plan, matrix)
+            _refuse_another_isolation(plan, matrix)
+            _refuse_another_version(plan, matrix)
+    if past.replaced and plan.to_finish:
+        _refuse_overwriting_in_vain(plan)
+
+
+def _refuse_changed_arms(plan: "Plan", matrix: Snapshot, results: Iterable[Row]) -> None:
+    """An arm that has produced nothing may change. One with a result is frozen."""
+    measured = [key for key in dict.fromkeys(row.arm for row in results) if key in plan.arms]
+    changes = {key: "; ".join(matrix.arms[key].changes_in(plan.arms[key])) for key in measured}
+    changed = [key for key in measured if changes[key]]
+    if not changed:
+        return
+    lines = [f"{matrix.name} holds results that the scenario no longer describes."]
+    for change in dict.fromkeys(changes[key] for key in changed):
+        names = ", ".join(f'"{key}"' for key in changed if changes[key] == change)
+        lines.append(f"  {names}: {change}")
+    if changed == measured and not plan.request.overwrite:
+        flags = ["--overwrite"]
+    else:
+        flags = [word for key in (*plan.request.overwrite, *changed) for word in ("--overwrite", key)]
+    command = plan.request.command(plan.scenario, matrix.ledger.repetitions, *flags)
+    lines += ["Undo the change, or measure again, which replaces those results:", f"  {command}"]
+    raise Refusal("\n".join(lines))
+
+
+def _refuse_another_timeout(plan: "Plan", matrix: Snapshot) -> None:
+    before, now = matrix.ledger.timeout, plan.ledger.timeout
+    if before not in (None, now) and not plan.request.timeout:
+        raise Refusal(
+            f"{matrix.name} was measured with a timeout of {before} s, and it is now {now} s. "
+            f"A timeout shapes results. Keep it with --timeout {before}, or change it with "
+            f"--timeout {now}, which the synthesis will state."
+        )
+
+
+def _refuse_another_isolation(plan: "Plan", matrix: Snapshot) -> None:
+    before, now = matrix.ledger.isolation or "none", plan.ledger.isolation
+    if before != now:
+        raise Refusal(
+            f'{matrix.name} was measured with the isolation backend "{before}", and the config '
+            f'asks for "{now}". Restore isolation.backend, or measure again with --overwrite.'
+        )
+    if matrix.ledger.private_home != plan.ledger.private_home:
+        home = "private" if matrix.ledger.private_home else "shared"
+        raise Refusal(
+            f"{matrix.name} was measured with a {home} home, and the config asks for the other. "
+            "Restore isolation.home, or measure again with --overwrite."
+        )
+
+
+def _refuse_another_version(plan: "Plan", matrix: Snapshot) -> None:
+    agent = plan.scenario.agent
+    wanted = plan.ledger.agents | ({agent.name: agent.version} if agent.version else {})
+    for name, version in matrix.ledger.agents.items():
+        if wanted[name] != version:
+            raise Refusal(
+                f"{matrix.name} was measured with {name} {version}, not {wanted[name]}. One matrix never mixes "
+                "two versions: restore agent.version, or measure again with --overwrite."
+            )
+
+
+def _refuse_overwriting_in_vain(plan: "Plan") -> None:
+    """Results are not dropped when the runs that stay leave nothing to measure them again with."""
+    staying = (row.spent for row in plan.past.rows if row.arm not in plan.past.reset)
+    if reason := over_budget(plan.scenario.protocol, sum(staying, Usage())):
+        raise Refusal(f"Nothing was overwritten: {reason}.")

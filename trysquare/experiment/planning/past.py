@@ -1,0 +1,129 @@
+"""What earlier launches left to this one, read once. Nothing else in planning opens the archive."""
+
+from collections.abc import Container, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from trysquare.archive import layout
+from trysquare.archive.matrix import Matrix
+from trysquare.archive.records import Entry, Row
+from trysquare.archive.snapshot import Snapshot
+from trysquare.errors import Refusal, suggest
+from trysquare.experiment.request import LaunchRequest, Mode
+from trysquare.scenario.load import Scenario
+
+
+@dataclass(frozen=True)
+class Past:
+    matrix: Snapshot | None
+    """The matrix that is launched, if it exists yet."""
+    sizes: list[Snapshot]
+    """The experiment's matrices that can be read, that one included, smallest first."""
+    reset: frozenset[str]
+    """The arms whose runs are measured again."""
+    source: Snapshot | None
+    """The smaller matrix that results are carried from."""
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        """Runs that were under way when a launch ended are among them."""
+        return list((self.matrix.rows | self.matrix.held).values()) if self.matrix else []
+
+    @cached_property
+    def standing(self) -> list[Row]:
+        return [row for row in self.rows if row.is_result and row.arm not in self.reset]
+
+    @cached_property
+    def replaced(self) -> list[Row]:
+        return [row for row in self.rows if row.is_result and row.arm in self.reset]
+
+    @cached_property
+    def recorded(self) -> dict[str, Row]:
+        """The results that stand and have been scored, well or not."""
+        results = self.matrix.results if self.matrix else []
+        return {row.id: row for row in results if row.arm not in self.reset}
+
+    @property
+    def binding(self) -> list[Snapshot]:
+        """The matrices whose results stand. With none, nothing of an earlier launch binds this one."""
+        own = [self.matrix] if self.matrix and self.standing else []
+        return [*own, self.source] if self.source else own
+
+    def to_carry(self, runs: Mapping[str, Entry], arms: Container[str], extend: bool) -> dict[str, Row]:
+        """Without `extend`, only those of a carry that was cut short. Never what an overwrite replaced."""
+        wanted = {run for run, entry in runs.items() if entry.arm in arms and (extend or entry.carried)}
+        wanted -= {row.id for row in self.standing}
+        overwritten = self.matrix.ledger.reset if self.matrix else {}
+        offered = self.source.results if self.source else []
+        return {row.id: row for row in offered if row.id in wanted and row.arm not in overwritten}
+
+
+def read_past(scenario: Scenario, request: LaunchRequest) -> Past:
+    sizes = _read_sizes(scenario, request)
+    matrix = sizes.get(request.size(scenario))
+    smaller = [each for size, each in sizes.items() if size < request.size(scenario)]
+    reset = _to_reset(scenario, request, matrix) if request.mode is Mode.OVERWRITE else frozenset()
+    if request.mode is Mode.EXTEND:
+        source: Snapshot | None = _to_extend(scenario, request, smaller)
+    else:
+        source = next((each for each in smaller if matrix and each.name == _awaited_from(matrix)), None)
+    return Past(matrix, list(sizes.values()), reset, source)
+
+
+def _read_sizes(scenario: Scenario, request: LaunchRequest) -> dict[int, Snapshot]:
+    """Largest first, which tells the smaller ones that this launch rests on. Those must be sound."""
+    own_size, found = request.size(scenario), dict[int, Snapshot]()
+    seeks_a_source, awaited = request.mode is Mode.EXTEND, None
+    for size, path in reversed(layout.matrices_of(request.output, scenario).items()):
+        if size == own_size:
+            found[size] = Snapshot.of(Matrix.open(path))
+            awaited = _awaited_from(found[size])
+        elif size < own_size and (seeks_a_source or path.name == awaited):
+            found[size] = Snapshot.of(Matrix.open(path))
+            seeks_a_source = seeks_a_source and not found[size].results
+        else:
+            with suppress(Refusal):
+                found[size] = Snapshot.of(Matrix.read(path))
+    return dict(sorted(found.items()))
+
+
+def _awaited_from(matrix: Snapshot) -> str | None:
+    """The source of a carry that was cut short, which is finished and not paid for."""
+    carried = {run for run, entry in matrix.ledger.runs.items() if entry.carried}
+    arrived = {row.id for row in matrix.results}
+    return matrix.ledger.carried[-1].source if carried - arrived else None
+
+
+def _to_reset(scenario: Scenario, request: LaunchRequest, matrix: Snapshot | None) -> frozenset[str]:
+    cell_of = {arm.key: arm.cell for arm in scenario.arms}
+    if matrix:
+        cell_of |= {entry.arm: entry.cell for entry in matrix.ledger.runs.values()}
+    cells = dict.fromkeys(cell_of.values())
+    for name in request.overwrite:
+        if name not in cell_of and name not in cells:
+            raise Refusal(f'--overwrite: "{name}" is not a cell. {suggest(name, cells)}')
+    named = request.overwrite or request.only or cells
+    reset = [key for key, cell in cell_of.items() if key in named or cell in named]
+    for key in reset:
+        if request.only and cell_of[key] not in request.only:
+            raise Refusal(
+                f'--overwrite would drop the results of "{key}", which --only would not measure again.'
+            )
+    return frozenset(reset if matrix else ())
+
+
+def _to_extend(scenario: Scenario, request: LaunchRequest, smaller: list[Snapshot]) -> Snapshot:
+    """The largest smaller matrix that has a result."""
+    for matrix in reversed(smaller):
+        resume = request.command(scenario, matrix.ledger.repetitions, "--resume")
+        if any(row.is_result for row in matrix.held.values()):
+            raise Refusal(f"--extend: {matrix.name} holds a paid run that is not scored yet. First: {resume}")
+        if matrix.results:
+            return matrix
+        if matrix.ledger.reset:  # A still smaller matrix may hold the very results that were replaced.
+            raise Refusal(f"--extend: {matrix.name} was overwritten, and has no result yet. First: {resume}")
+    raise Refusal(
+        f"--extend: {request.output} has no results of this experiment at fewer than "
+        f"{request.size(scenario)} repetitions. Ask for more with --repetitions."
+    )

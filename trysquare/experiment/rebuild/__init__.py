@@ -1,0 +1,1 @@
+"""Making a matrix's ledger and rows again from its runs' folders."""

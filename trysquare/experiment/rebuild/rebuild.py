@@ -1,0 +1,234 @@
+"""Making a matrix whole again from its runs' folders, after a merge or the loss of a file."""
+
+import re
+import shlex
+import shutil
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+
+from trysquare.agents.registry import known_secrets
+from trysquare.analysis.withheld import withheld
+from trysquare.archive import inputs, layout
+from trysquare.archive.files import read_folder, write
+from trysquare.archive.lock import locked
+from trysquare.archive.matrix import Matrix
+from trysquare.archive.records import ArmRecord, Configuration, Ledger, Row
+from trysquare.archive.remains import Remains, records
+from trysquare.archive.store import Store, new_folder
+from trysquare.errors import Refusal
+from trysquare.events import caution, note
+from trysquare.experiment.conclude import conclude
+from trysquare.experiment.rebuild.census import final_ledger, first_draft
+from trysquare.experiment.rebuild.recovery import Recovery
+from trysquare.experiment.rescore import Scripts, rescore
+from trysquare.scenario.arm import digest_of
+from trysquare.scenario.config import FILE_NAME
+from trysquare.scenario.load import Scenario, load_scenario
+from trysquare.scoring.rows import is_outdated
+from trysquare.text import count
+from trysquare.workspace.versions import sides
+
+
+def scenario_of(path: Path, given: Path | None, config: Path | None) -> Scenario:
+    """The scenario that gives a matrix its name: the one given, or one where projects keep theirs."""
+    if not layout.is_matrix(path):
+        raise Refusal(f"{path} holds no matrix: it has neither {layout.LEDGER} nor runs.")
+    output, problems = path.resolve().parent, []
+    folders = (output / "scenarios", output, output.parent / "scenarios", output.parent, Path.cwd())
+    nearby = (file for folder in folders for file in sorted(folder.glob("*.toml")))
+    for file in [given] if given else dict.fromkeys(nearby):
+        try:
+            scenario = load_scenario(file, config)
+        except Refusal as refusal:
+            if given or (file.name != FILE_NAME and path.resolve().name.startswith(f"{file.stem}_")):
+                problems.append(str(refusal))
+            continue
+        if layout.matrix_path(output, scenario, layout.size_of(path.resolve())) == path.resolve():
+            return scenario
+    command = f"trysquare rebuild {shlex.quote(str(path))} --scenario FILE"
+    raise Refusal(
+        "\n".join([*problems, f"Found no scenario that measures {path.resolve().name}. Name it: {command}"])
+    )
+
+
+def rebuild(path: Path, scenario: Scenario) -> None:
+    with locked(path):
+        store = _Repair(path, scenario).carry_out()
+        matrix = store.matrix
+        unscored = any(
+            is_outdated(row, script, scenario) and (row.ended or row.state != "valid")
+            for row in matrix.rows.values()
+            for script in scenario.of_mode("script")
+        )
+        if not unscored:
+            if matrix.complete:
+                conclude(store, scenario)
+            else:
+                inputs.keep_design(store, scenario, known_secrets())
+                note(withheld(matrix) or "")
+            return
+    rescore(scenario, path, None, scripts=Scripts.OUTDATED)
+
+
+class _Repair:
+    """Whatever it replaces or removes is first copied to the workdir."""
+
+    def __init__(self, path: Path, scenario: Scenario) -> None:
+        self._path, self._scenario = path, scenario
+        self._remains = Remains(path)
+        self._recovery = Recovery(scenario, self._remains)
+        self._rows: dict[str, Row] = {}
+        self._ran: dict[str, Configuration] = {}
+        self._notes: dict[str, list[str]] = defaultdict(list)
+
+    def carry_out(self) -> Store:
+        draft = first_draft(self._scenario, self._remains)
+        before = self._as_recorded()
+        for name in (layout.LEDGER, layout.MEASURES, layout.FORM, "inputs", *layout.PUBLISHED):
+            for path in self._path.glob(name):
+                (shutil.copytree if path.is_dir() else shutil.copyfile)(path, self._aside / path.name)
+        self._recover_runs(draft)
+        self._settle_conflicts()
+        draft = draft.but(cells=self._settle_set_ups(draft))
+        ledger = final_ledger(draft, self._scenario, self._remains, self._rows, self._ran)
+        store = Store(Matrix(self._path, ledger, self._rows))
+        if self._notes or before != self._rows:
+            store.unpublish()
+        store.rewrite()
+        self._restore_inputs(store)
+        self._report(store.matrix)
+        return store
+
+    @cached_property
+    def _aside(self) -> Path:
+        return new_folder(self._scenario.config.workdir / "replaced", self._path.resolve().name)
+
+    def _as_recorded(self) -> dict[str, Row] | None:
+        try:
+            return Matrix.read(self._path).rows
+        except Refusal:
+            return None
+
+    def _recover_runs(self, draft: Ledger) -> None:
+        on_disk = layout.run_folders(self._path)
+        folders, places = {folder.name: folder for folder in on_disk}, Matrix(self._path, draft, {})
+        lost = []
+        for run, entry in draft.runs.items():
+            folder = folders.get(run) or places.run_path(run)
+            if (found := self._recovery.best(run, entry, folder)) is None:
+                lost += [run] if entry.state in ("valid", "validator_failed") else []
+                continue
+            self._rows[run], self._ran[run] = found.row, found.configuration
+            # The earlier tool spelled some cells' folders in its own way, and those stay.
+            target = places.run_path(run) if found.row.ended else folder
+            if found.note or target != folder:
+                self._set_aside(folder)
+                for name, data in found.files.items():
+                    write(target / name, data)
+                self._notes[found.note or "moved to its place"].append(run)
+            folders[run] = target
+        if lost and not self._rows:
+            raise Refusal(
+                f"No run of {self._path} is whole, on disk or in git. Bring back its runs/ folder first."
+            )
+        for folder in on_disk:
+            if folder.exists() and (folder.name not in self._rows or folder != folders[folder.name]):
+                self._set_aside(folder)
+                self._notes["set aside: incomplete, overwritten, or no run of this matrix"].append(
+                    folder.name
+                )
+        if lost:
+            self._notes["no longer in the measures, for lack of files; a resume measures again"] = lost
+
+    def _settle_conflicts(self) -> None:
+        """Our side of `inputs/`, which the scenario then brings up to date, and both sides of the form."""
+        for name, data in read_folder(self._path / "inputs").items():
+            if len(both := sides(data)) > 1 and not self._is_as_given(f"inputs/{name}", data):
+                write(self._path / "inputs" / name, both[0])
+        if self._remains.design is None:
+            (self._path / layout.DESIGN).unlink(missing_ok=True)
+        if (form := self._path / layout.FORM).exists() and len(both := sides(form.read_bytes())) > 1:
+            write(form, _joined_forms(both))
+
+    def _is_as_given(self, name: str, data: bytes) -> bool:
+        """A task may well hand the agent a file with conflict markers."""
+        return any(
+            name == f"{layout.arm_folder(arm.cell, arm.task)}/{own}" and blob.data == data
+            for arm in self._scenario.arms
+            for own, blob in arm.files.items()
+        )
+
+    def _settle_set_ups(self, draft: Ledger) -> dict[str, str]:
+        """Each arm's digest. Where two set-ups were measured under one name, the scenario's stays."""
+        cells = dict(draft.cells)
+        by_arm = defaultdict(list)
+        for row in self._rows.values():
+            if row.is_result and row.arm_digest:
+                by_arm[row.arm].append(row)
+        for key, rows in by_arm.items():
+            arm = self._recovery.as_declared(key, self._ran[rows[0].id])
+            digests = [row.arm_digest or "" for row in rows]
+            cells[key] = (
+                next(each for each in (arm and arm.digest, cells.get(key), digests[0]) if each in digests)
+                or ""
+            )
+            for row in (row for row in rows if row.arm_digest != cells[key]):
+                self._set_aside(Matrix(self._path, draft, {}).run_path(row.id))
+                self._notes[f'set aside: measured with another set-up of "{key}"'].append(row.id)
+                del self._rows[row.id], self._ran[row.id]
+        for key, (cell, task) in {each.arm: (each.cell, each.task) for each in draft.runs.values()}.items():
+            if key not in cells and (record := self._arm_record(cell, task)):
+                cells[key] = digest_of({name: value for name, value in record.parts.items() if value})
+        return cells
+
+    def _arm_record(self, cell: str, task: str | None) -> ArmRecord | None:
+        path = self._path / layout.arm_folder(cell, task) / "arm.json"
+        return next(iter(records([path.read_bytes()] if path.exists() else [], ArmRecord)), None)
+
+    def _restore_inputs(self, store: Store) -> None:
+        """An arm that is lost, or is the other side's, is written from the scenario while that has its digest."""
+        for key, run in {row.arm: row.id for row in self._rows.values() if row.is_result}.items():
+            arm = self._recovery.as_declared(key, self._ran[run])
+            if arm and arm.digest == store.ledger.digest_of(key):
+                record, folder = self._arm_record(arm.cell, arm.task), layout.arm_folder(arm.cell, arm.task)
+                whole = all((self._path / folder / name).exists() for name in arm.files)
+                if not (record and whole and record.parts == arm.parts):
+                    inputs.keep_arm(store, arm, known_secrets())
+        if not (self._path / layout.VALIDATORS).exists() and store.ledger.format:
+            inputs.keep_validators(store, self._scenario, known_secrets(), ["script", "judge", "form"])
+
+    def _set_aside(self, folder: Path) -> None:
+        if folder.exists():
+            (target := self._aside / folder.relative_to(self._path)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(folder, target)
+
+    def _report(self, matrix: Matrix) -> None:
+        results = sum(row.is_result for row in matrix.rows.values())
+        note(
+            f"{matrix.name}: rebuilt from {count(results, 'result')}, of {count(len(matrix.ledger.runs), 'run')}."
+        )
+        for finding, runs in self._notes.items():
+            # Ids alone, and in their own order: a form may be waiting for a blind scorer.
+            note(
+                f"  {', '.join(sorted(runs)[:5])}{f' and {len(runs) - 5} more' * (len(runs) > 5)}: {finding}"
+            )
+        for agent in matrix.ledger.agents:
+            if (
+                len(
+                    versions := {each.agent_version for each in self._ran.values() if each.agent == agent}
+                    - {None}
+                )
+                > 1
+            ):
+                caution(f"Its runs were measured with {len(versions)} versions of {agent}. See --overwrite.")
+        note(f"What it held before is set aside in {self._aside}")
+
+
+def _joined_forms(both: list[bytes]) -> bytes:
+    """Every run's table, from the side on which more was typed into it."""
+    tables: dict[bytes, bytes] = {}
+    for table in (table for side in both for table in re.split(rb"(?m)^(?=\[run\.)", side)):
+        name = table.partition(b"\n")[0].strip()
+        tables[name] = max(tables.get(name, b""), table.rstrip() + b"\n\n", key=len)
+    return b"".join(tables.values())

@@ -1,0 +1,53 @@
+"""What a command line or a doit task asks of a launch."""
+
+import os
+import shlex
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+
+from trysquare.scenario.load import Scenario
+
+
+class Mode(Enum):
+    """What becomes of the results that exist."""
+
+    RESUME = "resume"
+    EXTEND = "extend"
+    OVERWRITE = "overwrite"
+
+
+@dataclass(frozen=True)
+class LaunchRequest:
+    output: Path
+    mode: Mode = Mode.RESUME
+    overwrite: tuple[str, ...] = ()
+    """The cells to measure again. With none, an overwrite takes all that are asked for."""
+    only: tuple[str, ...] = ()
+    repetitions: int | None = None
+    concurrency: int | None = None
+    timeout: int | None = None
+    group_by_cell: bool | None = None
+    passes: int = 1
+    progress: bool = True
+    strict: bool = True
+    """Whether another timeout, sandbox or agent version is refused even with nothing left to measure."""
+
+    @property
+    def overrides(self) -> dict[str, int]:
+        asked = {"repetitions": self.repetitions, "concurrency": self.concurrency, "timeout": self.timeout}
+        return {name: value for name, value in asked.items() if value}
+
+    def size(self, scenario: Scenario) -> int:
+        return self.repetitions or scenario.protocol.repetitions
+
+    def command(self, scenario: Scenario, repetitions: int, *flags: str) -> str:
+        """The command line that a message tells the user to type."""
+        size = ["--repetitions", str(repetitions)] if repetitions != scenario.protocol.repetitions else []
+        return shlex.join(
+            ["trysquare", "run", _short(scenario.path), "-o", _short(self.output), *size, *flags]
+        )
+
+
+def _short(path: Path) -> str:
+    return os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)

@@ -1,0 +1,198 @@
+"""Scoring archived runs again, from their starting point and patch. Only a judge costs tokens."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from enum import Enum, auto
+from pathlib import Path
+
+from trysquare.agents.registry import known_secrets
+from trysquare.analysis.withheld import withheld
+from trysquare.archive import inputs, layout
+from trysquare.archive.lock import locked
+from trysquare.archive.matrix import Matrix
+from trysquare.archive.records import Row
+from trysquare.archive.store import Files, Store
+from trysquare.errors import Refusal
+from trysquare.events import StepDone, emit, note, progress
+from trysquare.execution.dispatch import Dispatcher
+from trysquare.execution.workload import Workload
+from trysquare.experiment.budget import StopCondition
+from trysquare.experiment.conclude import conclude
+from trysquare.experiment.workload import as_measured, dispatcher_for, keep_file_lists, make_workload
+from trysquare.scenario.load import Scenario
+from trysquare.scoring.evidence import archived_metrics, submission_of
+from trysquare.scoring.job import ScoreJob
+from trysquare.scoring.rows import is_outdated, scored
+from trysquare.text import count
+from trysquare.usage import Usage
+
+Wanted = Mapping[str, Sequence[str]]
+"""For each run, the names of the validators to call."""
+
+_RUNS_NAMED = 5
+
+
+class Scripts(Enum):
+    """Which runs the free validators score again."""
+
+    ALL = auto()
+    OUTDATED = auto()
+    NONE = auto()
+
+
+def find_runs(path: Path, scenario: Scenario) -> tuple[Path, list[str] | None]:
+    """The matrix that a folder is or is a run of, and that run."""
+    folders = [path, *path.resolve().parents[:3]]
+    matrix = Matrix.read(next(filter(layout.is_matrix, folders), path))
+    if matrix.ledger.scenario != scenario.name:
+        raise Refusal(
+            f'{matrix.path} measured the scenario "{matrix.ledger.scenario}", not "{scenario.name}".'
+        )
+    if matrix.path == path:
+        return path, None
+    if (run := path.resolve().name) not in matrix.rows or not matrix.rows[run].is_result:
+        raise Refusal(f"{path} is neither a matrix nor one of its results.")
+    return matrix.path, [run]
+
+
+def rescore(
+    scenario: Scenario, path: Path, runs: Collection[str] | None, *, scripts: Scripts, judges: bool = False
+) -> None:
+    """Judges are only ever called where they failed or changed."""
+    with locked(path):
+        before = Matrix.open(path)
+        store = Store(before)
+        store.flush()
+        due = {row.id: _due(row, scenario, scripts, judges) for row in results_of(before, scenario, runs)}
+        wanted = {run: names for run, names in due.items() if names}
+        if wanted:
+            with dispatcher_for(scenario, scoring_workload(scenario, before, wanted)) as dispatcher:
+                score_again(scenario, store, dispatcher, wanted)
+            modes = {each.mode for each in dispatcher.workload.validators.values()}
+            inputs.keep_validators(store, scenario, known_secrets(), modes)
+        _forget_dropped_validators(store, scenario, runs)
+        _conclude(before, store, scenario, len(wanted))
+
+
+def results_of(matrix: Matrix, scenario: Scenario, runs: Collection[str] | None) -> list[Row]:
+    rows = (row for row in matrix.rows.values() if runs is None or row.id in runs)
+    return [row for row in rows if row.is_result and row.task in scenario.tasks]
+
+
+def scoring_workload(scenario: Scenario, matrix: Matrix, wanted: Wanted) -> Workload:
+    one_for_each_arm = {matrix.rows[run].arm: matrix.rows[run] for run in wanted}
+    names = {name for each in wanted.values() for name in each}
+    return make_workload(
+        scenario,
+        matrix.path,
+        [as_measured(scenario, matrix, row) for row in one_for_each_arm.values()],
+        [each for each in scenario.validators if each.name in names],
+        timeout=matrix.ledger.timeout,
+        versions=matrix.ledger.agents,
+    )
+
+
+def score_again(
+    scenario: Scenario, store: Store, dispatcher: Dispatcher, wanted: Wanted, bar: bool = True
+) -> None:
+    def keep(row: Row, files: Files) -> None:
+        keep_file_lists(store, dispatcher)
+        store.journal(row, files)
+
+    try:
+        score_runs(scenario, store.matrix, dispatcher, wanted, keep, bar)
+    finally:
+        store.flush()
+
+
+def score_runs(
+    scenario: Scenario,
+    matrix: Matrix,
+    dispatcher: Dispatcher,
+    wanted: Wanted,
+    keep: Callable[[Row, Files], None],
+    bar: bool = True,
+) -> None:
+    judges = {each.name for each in scenario.of_mode("judge")}
+    judged = {run for run, names in wanted.items() if judges.intersection(names)}
+    budget = StopCondition(scenario.protocol, sum((row.spent for row in matrix.rows.values()), Usage()))
+    failed: dict[str, list[str]] = {}
+
+    def handle(run: str) -> None:
+        if run in judged and budget.reason:
+            raise Refusal(f"The judge was stopped: {budget.reason}.")
+        row = matrix.rows[run]
+        answers = dispatcher.executor.run(ScoreJob(submission_of(matrix, row), tuple(wanted[run])))
+        paid = [name for found in archived_metrics(matrix, run, "judge", "form").values() for name in found]
+        fresh = scored(row, scenario, answers, paid)
+        keep(fresh, {name: data for answer in answers.values() for name, data in answer.files.items()})
+        for answer in answers.values():
+            budget.add(answer.usage)
+        if fresh.failures.keys() & answers.keys():
+            failed.setdefault(fresh.detail, []).append(run)
+        emit(StepDone(Usage()))
+
+    # Scripts keep a processor busy, where judges and workers leave this one waiting.
+    waits = bool(judged or scenario.config.scheduler)
+    at_once = scenario.concurrency if waits else min(scenario.concurrency, 2 * (os.cpu_count() or 1))
+    with progress(len(wanted), bar):
+        dispatcher.work({run: matrix.rows[run].arm for run in wanted}, handle, at_once)
+    for detail, runs in failed.items():
+        others = f" and {len(runs) - _RUNS_NAMED} more" if len(runs) > _RUNS_NAMED else ""
+        note(f"{', '.join(sorted(runs)[:_RUNS_NAMED])}{others}: {detail}")
+
+
+def _due(row: Row, scenario: Scenario, scripts: Scripts, judges: bool) -> list[str]:
+    """Scripts run together, or not at all."""
+    free = scenario.of_mode("script")
+    is_stale = any(is_outdated(row, each, scenario) for each in free)
+    due = free if scripts is Scripts.ALL or (scripts is Scripts.OUTDATED and is_stale) else []
+    if judges:
+        due = due + [each for each in scenario.of_mode("judge") if is_outdated(row, each, scenario)]
+    return [each.name for each in due]
+
+
+def _forget_dropped_validators(store: Store, scenario: Scenario, runs: Collection[str] | None) -> None:
+    """A validator that the scenario dropped no longer holds a run back."""
+    declared = {each.name for each in scenario.validators}
+    for row in results_of(store.matrix, scenario, runs):
+        if row.failures.keys() - declared:
+            store.record(scored(row, scenario, {}), {})
+    store.flush()
+
+
+def _conclude(before: Matrix, store: Store, scenario: Scenario, scored_again: int) -> None:
+    after = store.matrix
+    try:
+        if after.complete or after.states["validator_failed"]:
+            conclude(store, scenario, quiet=not scored_again)
+        else:
+            inputs.keep_design(store, scenario, known_secrets())
+            note(withheld(after) or "")
+    finally:
+        changes = "".join(f"\n  {line}" for line in _what_changed(before, after))
+        note(f"{after.name}: {count(scored_again, 'run')} scored again.{changes or ' Nothing changed.'}")
+
+
+def _what_changed(before: Matrix, after: Matrix) -> Iterator[str]:
+    changed: Counter[tuple[str, str]] = Counter()
+    for run, new in after.rows.items():
+        old = before.rows[run]
+        if old.state != new.state:
+            changed[f"{old.state} -> {new.state}", new.cell] += 1
+        elif new.state == "valid":
+            for name in dict.fromkeys([*new.metrics, *old.metrics]):
+                if json.dumps(old.metrics.get(name)) != json.dumps(new.metrics.get(name)):
+                    changed[name, new.cell] += 1
+    for name, cell in sorted(changed, key=lambda key: (key[0], after.cells.index(key[1]))):
+        rates = [_rate(matrix, cell, name) for matrix in (before, after)]
+        shift = f" ({rates[0] or 'none'} -> {rates[1] or 'none'})" if any(rates) and after.complete else ""
+        yield f"{name}: {count(changed[name, cell], 'run')} changed in {cell}{shift}"
+
+
+def _rate(matrix: Matrix, cell: str, metric: str) -> str:
+    values = [row.metrics.get(metric) for row in matrix.rows.values() if row.cell == cell]
+    judged = [value for value in values if isinstance(value, bool)]
+    return f"{sum(judged)}/{len(judged)}" if judged else ""

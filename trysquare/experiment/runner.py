@@ -1,0 +1,142 @@
+"""Taking runs from nothing to a scored row."""
+
+import json
+from collections.abc import Sequence
+from itertools import count
+
+from trysquare.archive import layout
+from trysquare.archive.files import to_json
+from trysquare.archive.integrity import patch_digest
+from trysquare.archive.records import Configuration, Row
+from trysquare.archive.refuge import Refuge
+from trysquare.archive.store import Store
+from trysquare.events import RunRecorded, StepDone, emit, progress
+from trysquare.execution.attempt import Attempt, AttemptJob
+from trysquare.execution.dispatch import Dispatcher
+from trysquare.experiment.budget import StopCondition
+from trysquare.experiment.planning.plan import Plan
+from trysquare.experiment.workload import keep_file_lists
+from trysquare.scoring.evidence import Evidence, Submission
+from trysquare.scoring.job import ScoreJob
+from trysquare.scoring.rows import scored
+from trysquare.usage import Usage
+
+_LONGEST_BACK_OFF = 60
+
+
+class Runner:
+    def __init__(self, plan: Plan, store: Store, dispatcher: Dispatcher) -> None:
+        self._plan, self._scenario, self._store, self._dispatcher = plan, plan.scenario, store, dispatcher
+        self._refuge = Refuge(plan.scenario.config.workdir, store.path)
+        self._matrix = store.matrix
+        self._held = dict(self._matrix.held)
+        spent = sum((row.spent for row in (self._matrix.rows | self._held).values()), Usage())
+        self.stop_condition = StopCondition(plan.scenario.protocol, spent)
+
+    def one_pass(self, runs: Sequence[str]) -> list[str]:
+        """Gives the runs that still have no result."""
+        ledger, store, numbers = self._plan.ledger, self._store, count(1)
+        blind = bool(self._scenario.of_mode("form")) and ledger.layout == "blind"
+
+        def handle(run: str) -> None:
+            if row := self._finish(run):
+                emit(RunRecorded(row, next(numbers), len(runs), blind))
+                emit(StepDone(self.stop_condition.spent))
+
+        def tick() -> None:
+            keep_file_lists(store, self._dispatcher)
+            store.flush(when_due=True)
+
+        arms = {run: ledger.runs[run].arm for run in runs}
+        with progress(len(runs), self._plan.request.progress):
+            try:
+                self._dispatcher.work(arms, handle, ledger.concurrency or 1, tick)
+            finally:
+                store.flush()
+        return [run for run in runs if not (run in store.rows and store.rows[run].is_result)]
+
+    def _finish(self, run: str) -> Row | None:
+        """Records the run, unless nothing could be started for it."""
+        row, files = self._attempt_until_a_result(run)
+        if row is None or not files:
+            return None
+        validation: dict[str, bytes | None] = {}
+        if row.is_result:
+            row, validation = self._score(row, files)
+        whole = {**files, **validation}
+        with self._refuge.catching(row, whole, scored=True):
+            self._store.record(row, whole)
+        self.stop_condition.after_run(row)
+        return row
+
+    def _attempt_until_a_result(self, run: str) -> tuple[Row | None, dict[str, bytes]]:
+        """Each attempt is held in the archive as soon as it ends. It goes on from one that an earlier launch held."""
+        held = self._held.pop(run, None)
+        row, files = (held, self._store.held_files(held)) if held else (self._store.rows.get(run), {})
+        for number in range(self._scenario.attempts):
+            if row and row.is_result:
+                break
+            if number and row and row.ended == "provider_error" and not self.stop_condition.reason:
+                self._dispatcher.supervisor.pause(min(2 ** (number - 1), _LONGEST_BACK_OFF))
+            if self.stop_condition.reason:
+                break
+            job = AttemptJob(self._store.ledger.runs[run].arm, run, row.attempts + 1 if row else 1)
+            attempt = self._dispatcher.executor.run(job)
+            self.stop_condition.add(attempt.record.usage)
+            self.stop_condition.failure = self.stop_condition.failure or attempt.fatal
+            row, fresh = self._with_attempt(run, row, files, attempt)
+            files |= fresh
+            with self._refuge.catching(row, files, scored=False):
+                self._store.hold(row, fresh)
+        return row, files
+
+    def _with_attempt(
+        self, run: str, earlier: Row | None, files: dict[str, bytes], attempt: Attempt
+    ) -> tuple[Row, dict[str, bytes]]:
+        entry, record = self._store.ledger.runs[run], attempt.record
+        archived = self._matrix.configuration(run) if earlier and not files else Configuration()
+        before = _configuration(files) if files else archived
+        now = attempt.configuration or before
+        tries = [*before.tries[: earlier.attempts if earlier else 0], record]
+        now = now.but(tries=tries, masked=now.masked or before.masked)
+        row = Row(
+            id=run,
+            cell=entry.cell,
+            task=entry.task,
+            repetition=entry.repetition,
+            usage=record.usage,
+            duration=record.duration,
+            # A result is not valid until it is scored.
+            state="validator_failed" if attempt.is_result else "empty",
+            detail=record.detail,
+            attempts=earlier.attempts + 1 if earlier else 1,
+            ended=record.ended,
+            model_id=now.model_id,
+            worker=record.worker,
+            masked=now.masked,
+            left_out=now.left_out,
+            discarded_usage=earlier.spent if earlier else Usage(),
+            discarded_after_work=sum(each.usage.shows_work for each in tries[:-1]),
+            generation=self._store.ledger.relaunches,
+            arm_digest=self._store.ledger.cells.get(entry.arm),
+            patch_digest=patch_digest(attempt.files[layout.PATCH]) if attempt.is_result else None,
+            timeout=self._store.ledger.timeout,
+        )
+        return row, attempt.files | {layout.CONFIGURATION: to_json(now)}
+
+    def _score(self, row: Row, files: dict[str, bytes]) -> tuple[Row, dict[str, bytes | None]]:
+        kept = _configuration(files).tries[-1].session
+        sessions = {kept: files[f"{layout.SESSIONS}/{kept}"]}
+        evidence = Evidence(files[layout.PROMPT], files[layout.RESPONSE], files[layout.PATCH], sessions)
+        names = tuple(each.name for each in self._scenario.of_mode("script", "judge"))
+        answers = self._dispatcher.executor.run(
+            ScoreJob(Submission(row.arm, row.id, row.repetition, evidence), names)
+        )
+        for answer in answers.values():
+            self.stop_condition.add(answer.usage)
+        validation = {name: data for answer in answers.values() for name, data in answer.files.items()}
+        return scored(row, self._scenario, answers), validation
+
+
+def _configuration(files: dict[str, bytes]) -> Configuration:
+    return Configuration.model_validate(json.loads(files[layout.CONFIGURATION]))

@@ -1,0 +1,1 @@
+"""What confines an agent: one protocol, and a file for each backend."""

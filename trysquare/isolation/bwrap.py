@@ -1,0 +1,90 @@
+"""The `bwrap` backend: a command sees the toolchain and its own folders, and nothing else."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Self
+
+from trysquare.errors import Refusal
+from trysquare.isolation.protocol import Access, CommandLine, Wrapper
+from trysquare.text import one_line
+
+HOME = "/home/agent"
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
+# /etc holds keys too, so only what programs need to find hosts, certificates and each other is shown.
+_ETC = (
+    "alternatives ca-certificates fonts group hosts ld.so.cache ld.so.conf ld.so.conf.d localtime mime.types "
+    "nsswitch.conf os-release passwd pki/ca-trust pki/tls/certs protocols resolv.conf services ssl/cert.pem "
+    "ssl/certs ssl/openssl.cnf"
+)
+_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS")
+_VARIABLES = ("PATH", "LANG", "LANGUAGE", "LC_*", "TERM", "TZ", "*_PROXY", "*_proxy", *_CERTIFICATES)
+
+
+@dataclass(frozen=True)
+class Bubblewrap:
+    """`hidden` folders stay empty even when they lie inside something that is shown."""
+
+    variables: Sequence[str]
+    readable: Sequence[str]
+    hidden: Sequence[str]
+    name = "bwrap"
+    hides_the_machine = True
+
+    def hiding(self, folder: Path) -> Self:
+        return replace(self, hidden=[*self.hidden, str(folder)])
+
+    def check(self) -> None:
+        if not shutil.which("bwrap"):
+            raise Refusal(
+                'isolation.backend is "bwrap", and bwrap is not installed. Install the bubblewrap package, '
+                'or choose backend = "none".'
+            )
+        for path in self.readable:
+            if not os.path.exists(path):
+                raise Refusal(f"isolation.bind: {path} does not exist. Correct it or remove it.")
+        tried = subprocess.run([*self._prefix(), "true"], capture_output=True, text=True, errors="replace")
+        if tried.returncode:
+            raise Refusal(f"bwrap cannot make a sandbox on this machine: {one_line(tried.stderr)}")
+
+    @contextmanager
+    def confined(self, command: CommandLine, access: Access) -> Iterator[CommandLine]:
+        prefix = self._prefix(access.readable, [str(access.scratch), *access.writable])
+        yield CommandLine([*prefix, "--", *command.argv], self._environment(command.env, access.variables))
+
+    def wrapper(self) -> Wrapper:
+        variables = sorted(self._environment(os.environ))
+        return Wrapper(
+            prefix=self._prefix(), share=["--bind", "{}", "{}"], variables=variables, env={"HOME": HOME}
+        )
+
+    def _environment(self, env: Mapping[str, str], needed: Collection[str] = ()) -> dict[str, str]:
+        allowed = (*_VARIABLES, *self.variables, *needed)
+        kept = {
+            name: value for name, value in env.items() if any(fnmatchcase(name, each) for each in allowed)
+        }
+        return {**kept, "HOME": HOME}
+
+    def _prefix(self, readable: Collection[str] = (), writable: Collection[str] = ()) -> list[str]:
+        """The words to put before a command. It keeps the folder it is started in, and the network."""
+        certificates = filter(None, map(os.environ.get, _CERTIFICATES))
+        shown = {*_SYSTEM, *(f"/etc/{name}" for name in _ETC.split()), sys.prefix, sys.base_prefix}
+        shown |= {*map(str, Path("/etc").glob("java-*")), *certificates, *self.readable, *readable}
+        mounts = {path: ["--ro-bind-try", path, path] for path in shown}
+        for path in filter(os.path.isdir, self.hidden):
+            if any(Path(path).is_relative_to(each) for each in shown):
+                mounts[path] = ["--tmpfs", path]
+        mounts |= {path: ["--bind", path, path] for path in writable}
+        return [
+            shutil.which("bwrap") or "bwrap",
+            *("--unshare-pid", "--unshare-ipc", "--new-session", "--cap-drop", "ALL"),
+            *("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", HOME),
+            # Sorted, a folder is mounted before anything inside it.
+            *(word for path in sorted(mounts) for word in mounts[path]),
+        ]

@@ -1,1 +1,0 @@
-"""What runs on a machine: attempts and scorings. A job returns its files and never writes the archive."""

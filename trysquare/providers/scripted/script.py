@@ -1,0 +1,79 @@
+"""What the scripted model does: steps chosen by seeded draws and by what the request really holds."""
+
+import random
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from trysquare.scenario.arm import Blob
+from trysquare.scenario.tables import TomlTable, parse_table
+
+Chance = Annotated[float, Field(ge=0, le=1)]
+
+
+class Step(TomlTable):
+    bash: str | None = Field(None, description="Run this command through the agent's shell tool.")
+    tool: str | None = Field(None, description="Call this tool.")
+    arguments: dict[str, Any] = Field({}, description="The arguments of `tool`.")
+    say: str | None = Field(None, description="Answer with this text. Alone, it ends the run.")
+    fail: Annotated[int, Field(ge=400, le=599)] | None = Field(
+        None, description="Answer with this HTTP error."
+    )
+    when: str = Field("", description="Only if the request holds this text.")
+    unless: str | None = Field(None, description="Only if the request does not hold this text.")
+    chance: Chance = Field(1.0, description="How likely the step is, when it applies.")
+
+    @model_validator(mode="after")
+    def _does_one_thing(self) -> Self:
+        actions = sum(each is not None for each in (self.bash, self.tool, self.fail))
+        if actions > 1 or (actions == 0 and self.say is None):
+            raise ValueError("give a step one of `bash`, `tool`, `say` and `fail`")
+        return self
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    """`text` is what the model was given before its first reply: instructions, tools and the prompt."""
+
+    model: str
+    text: str
+    replies: int
+    tools: dict[str, Any]
+    """The schema of each tool's arguments, by name."""
+    wait: Step | None = None
+    """The step that waits for the last command, if the agent came back while it was still running."""
+
+
+class Script(TomlTable):
+    seed: int = Field(0, description="Joins the run's id to seed its draws.")
+    step: list[Step] = []
+
+    def next_step(self, request: ModelRequest, run: str) -> Step:
+        """The same run takes the same steps, so the server keeps no state."""
+        if request.wait:
+            return request.wait
+        draws = random.Random(f"{self.seed}/{run}")
+        taken = [
+            step
+            for step, draw in [(step, draws.random()) for step in self.step]
+            if draw < step.chance
+            and step.when in request.text
+            and (step.unless is None or step.unless not in request.text)
+            and (step.tool == "verdict") == _is_judge(request)
+        ]
+        if _is_judge(request) and not taken:
+            metrics = request.tools["verdict"].get("required", [])
+            taken = [Step(tool="verdict", arguments={name: draws.random() < 0.5 for name in metrics})]
+        return taken[request.replies] if request.replies < len(taken) else Step(say="Done.")
+
+
+def _is_judge(request: ModelRequest) -> bool:
+    return list(request.tools) == ["verdict"]
+
+
+def load_script(blob: Blob | None) -> Script:
+    """With no file, a rehearsal that looks around and leaves one new file."""
+    if blob is None:
+        return Script(step=[Step(bash="ls"), Step(bash="echo 'A simulated change.' > REHEARSAL.md")])
+    return parse_table(blob.data.decode(), blob.origin or "agent.script", Script)

@@ -1,0 +1,93 @@
+"""`verdicts.json` and `runs.csv`: the report for programs and spreadsheets."""
+
+import csv
+import io
+import json
+from dataclasses import asdict
+from typing import Any
+
+from trysquare.analysis.report import Gap, Report
+from trysquare.archive.matrix import Matrix
+from trysquare.render import figures, prose
+from trysquare.render.notices import is_simulated, notices
+from trysquare.text import printable
+
+
+def verdicts(report: Report) -> dict[str, Any]:
+    design = report.design
+    return {
+        "format": 1,
+        "matrix": report.matrix.name,
+        "simulated": is_simulated(report.matrix),
+        **design.model_dump(include={"criterion", "reference", "validity", "draws", "seed", "over"}),
+        "finding": prose.finding(report),
+        "scores": {
+            cell.name: {name: {"true": len(s.true), "n": len(s.judged)} for name, s in cell.scores.items()}
+            for cell in report.cells
+        },
+        "costs": {
+            cell.name: {"n": len(cell.counted), "removed": cell.removed}
+            | {
+                name: e and {"median": e.value, "low": e.low, "high": e.high}
+                for name, e in cell.costs.items()
+            }
+            for cell in report.cells
+        },
+        "gaps": {
+            cell: {gap.measure.name: gap_record(gap) for gap in report.gaps if gap.cell == cell}
+            for cell in dict.fromkeys(gap.cell for gap in report.gaps)
+        },
+        "tasks": {
+            task: {
+                cell.name: {"n": len(found.runs), "value": found.value, "gap": found.gap}
+                for cell in report.cells
+                for found in [cell.by_task[task]]
+            }
+            for task in report.tasks
+        },
+        "warnings": [asdict(notice) for notice in notices(report)],
+    }
+
+
+def gap_record(gap: Gap) -> dict[str, Any]:
+    estimate = gap.estimate
+    return {
+        "gap": estimate and estimate.value,
+        "low": estimate and estimate.low,
+        "high": estimate and estimate.high,
+        "state": figures.state(gap),
+        "p": estimate and estimate.p,
+        "adjusted_p": gap.adjusted_p,
+        "n_reference": gap.runs[0],
+        "n": gap.runs[1],
+        "reason": figures.why_no_interval(gap),
+    }
+
+
+def run_records(matrix: Matrix) -> list[dict[str, Any]]:
+    """A flat record for each run. A metric named like another column is prefixed with `metric.`."""
+    declared = matrix.design.metrics if matrix.design else []
+    metrics = dict.fromkeys([*declared, *(name for row in matrix.rows.values() for name in row.metrics)])
+    records, simulated = [], is_simulated(matrix)
+    for row in matrix.rows.values():
+        record = {name: getattr(row, name) for name in ("id", "cell", "task", "repetition", "state", "ended")}
+        record |= {"attempts": row.attempts, "model_id": row.model_id, "simulated": simulated}
+        record |= {**asdict(row.usage), "cost": row.usage.cost or None, "duration": row.duration}
+        records.append(record | {f"metric.{m}" if m in record else m: row.metrics.get(m) for m in metrics})
+    return records
+
+
+def runs_csv(matrix: Matrix) -> str:
+    records, text = run_records(matrix), io.StringIO()
+    lines = [[*records[0]], *(record.values() for record in records)] if records else []
+    csv.writer(text, lineterminator="\n").writerows([*map(_inert, line)] for line in lines)
+    return text.getvalue()
+
+
+def _inert(value: object) -> str:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    if not isinstance(value, str):
+        return "" if value is None else printable(json.dumps(value, ensure_ascii=False))
+    return printable(
+        f"'{value}" if value.lstrip()[:1] in ("=", "+", "-", "@") or value[:1] == "\t" else value
+    )

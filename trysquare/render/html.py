@@ -1,0 +1,30 @@
+"""`synthesis.html`: one page with no script, which fetches nothing."""
+
+from urllib.parse import quote
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from trysquare.analysis.report import Report
+from trysquare.render import plots, prose
+from trysquare.render.notices import notices
+from trysquare.render.tables import tables
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("trysquare.render"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def synthesis(report: Report) -> str:
+    matrix = report.matrix
+    pages = {
+        row.id: [quote(page.relative_to(matrix.path).as_posix()) for page in found]
+        for row in matrix.rows.values()
+        if (found := sorted((matrix.run_path(row.id) / "session").glob("*.html")))
+    }
+    return _TEMPLATES.get_template("synthesis.html").render(
+        report=report, prose=prose, plots=plots, notices=notices(report), tables=tables(report), pages=pages
+    )

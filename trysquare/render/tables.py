@@ -1,0 +1,127 @@
+"""The report's tables as plain text, for any format to lay out."""
+
+from dataclasses import dataclass
+
+from trysquare.analysis.build import removals
+from trysquare.analysis.report import CellReport, Report
+from trysquare.render import figures
+from trysquare.text import count
+
+
+@dataclass(frozen=True)
+class TableEntry:
+    """`runs` are the ids behind it, and `value` is what it sorts by."""
+
+    text: str
+    value: float | None = None
+    runs: tuple[str, ...] = ()
+    established: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    title: str
+    columns: tuple[str, ...]
+    rows: tuple[tuple[TableEntry, ...], ...]
+    notes: tuple[str, ...] = ()
+
+
+def tables(report: Report) -> list[Table]:
+    compared = [gap_table(report), interval_table(report)] if report.gaps else []
+    by_task = [task_table(report)] if report.tasks else []
+    return [score_table(report), cost_table(report), *compared, *by_task]
+
+
+def score_table(report: Report) -> Table:
+    def row(cell: CellReport) -> tuple[TableEntry, ...]:
+        scores = ((len(each.true), each.judged) for each in cell.scores.values())
+        entries = (
+            TableEntry(f"{x}/{len(runs)}", x / len(runs) if runs else None, runs) for x, runs in scores
+        )
+        return (TableEntry(cell.name), *entries)
+
+    notes = [
+        "Runs where the metric was true, of those that could be judged on it. Validity does not filter this."
+    ]
+    if report.others:
+        notes.append(
+            f"With no x/n: {'; '.join(f'{name} is {kind}' for name, kind in report.others.items())}."
+        )
+    return Table("scores", "Scores", ("cell", *report.rates), tuple(map(row, report.cells)), tuple(notes))
+
+
+def cost_table(report: Report) -> Table:
+    def row(cell: CellReport) -> tuple[TableEntry, ...]:
+        runs = tuple(each.id for each in cell.counted)
+        levels = ((cell.costs[measure.name], measure.unit) for measure in report.costs)
+        entries = (
+            TableEntry(figures.level(found, unit), found.value if found else None) for found, unit in levels
+        )
+        return (TableEntry(cell.name), TableEntry(str(len(runs)), len(runs), runs), *entries)
+
+    what = "The mean of the tasks' medians" if len(report.tasks) > 1 else "The median"
+    notes = [
+        f"{what} and its 95% interval, over the n runs that the verdict rests on. Levels carry no verdict."
+    ]
+    for cell in (cell for cell in report.cells if cell.removed):
+        left = count(len(cell.counted), "run") if cell.counted else "no run"
+        notes.append(f"Validity leaves {left} in {cell.name}: {removals(cell.removed)}.")
+    names = ("duration (s)" if each.name == "duration" else each.name for each in report.costs)
+    return Table("costs", "Costs", ("cell", "n", *names), tuple(map(row, report.cells)), tuple(notes))
+
+
+def gap_table(report: Report) -> Table:
+    rows: dict[str, list[TableEntry]] = {}
+    for gap in report.gaps:
+        value = gap.estimate.value if gap.estimate else None
+        rows.setdefault(gap.cell, [TableEntry(gap.cell)]).append(
+            TableEntry(figures.marked(gap), value, (), gap.established)
+        )
+    notes = [
+        f"Each cell less {report.reference}. * established: the 95% interval excludes zero. o inconclusive: no "
+        "sentence may rest on it. p is Holm-adjusted over this table, and never changes a mark."
+    ]
+    reasons: dict[str, dict[str, list[str]]] = {}
+    for gap in report.gaps:
+        if reason := figures.why_no_interval(gap):
+            reasons.setdefault(reason, {}).setdefault(gap.cell, []).append(gap.measure.name)
+    for reason, cells in reasons.items():
+        named = (
+            cell if len(measures) == len(report.measures) else f"{cell} (on {', '.join(measures)})"
+            for cell, measures in cells.items()
+        )
+        notes.append(f"No interval for {', '.join(named)}: {reason}.")
+    columns = ("cell", *(measure.name for measure in report.measures))
+    return Table("gaps", "Gaps", columns, tuple(map(tuple, rows.values())), tuple(notes))
+
+
+def interval_table(report: Report) -> Table:
+    rows: dict[str, list[TableEntry]] = {}
+    for gap in report.gaps:
+        text = figures.interval(gap.estimate, gap.measure.unit, signed=True) if gap.estimate else ""
+        low = gap.estimate.low if gap.estimate else None
+        rows.setdefault(gap.cell, [TableEntry(gap.cell)]).append(
+            TableEntry(text or "-", low, (), gap.established)
+        )
+    columns = ("cell", *(measure.name for measure in report.measures))
+    note = f"The 95% interval of each gap, from {figures.number(report.design.draws, 'count')} draws."
+    return Table("intervals", "Intervals", columns, tuple(map(tuple, rows.values())), (note,))
+
+
+def task_table(report: Report) -> Table:
+    unit = report.criterion.unit
+
+    def entry(cell: CellReport, task: str) -> TableEntry:
+        found = cell.by_task[task]
+        if found.value is None:
+            return TableEntry("-")
+        runs = len(found.runs)
+        text = f"{round(found.value * runs)}/{runs}" if unit == "rate" else figures.number(found.value, unit)
+        if cell.name != report.reference and found.gap is not None:
+            text += f" ({figures.number(found.gap, unit, signed=True)})"
+        return TableEntry(text, found.value, found.runs)
+
+    rows = tuple((TableEntry(task), *(entry(cell, task) for cell in report.cells)) for task in report.tasks)
+    note = f"{report.criterion.name} on each task, with its gap to {report.reference}. One task carries no verdict."
+    return Table("tasks", "By task", ("task", *(cell.name for cell in report.cells)), rows, (note,))

@@ -1,0 +1,86 @@
+"""Events as lines in a terminal. Whatever they hold stays text."""
+
+import sys
+import threading
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from trysquare import events
+from trysquare.text import printable
+from trysquare.usage import Usage, spend
+
+if TYPE_CHECKING:
+    from trysquare.archive.records import Row
+
+_LOCK = threading.Lock()
+
+
+def say(text: str, error: bool = False) -> None:
+    stream = sys.stderr if error else sys.stdout
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    # A terminal that has gone away must not cost a run.
+    with _LOCK, suppress(OSError):
+        print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+class Terminal:
+    """The listener of the command line and of doit."""
+
+    def __init__(self) -> None:
+        self._bar: _Bar | None = None
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.Note(text):
+                say(text)
+            case events.Caution(text):
+                say(f"! {text}")
+            case events.Problem(text):
+                say(text, error=True)
+            case events.RunRecorded(row, number, total, blind):
+                say(f"[{number}/{total}] {_run_line(row, blind)}")
+            case events.SynthesisPublished(report, path):
+                from trysquare.render.last_screen import last_screen
+
+                say(last_screen(report, path))
+            case events.WorkStarted(steps) if steps and sys.stdout.isatty():
+                self._bar = _Bar(steps)
+            case events.StepDone(spent) if self._bar:
+                self._bar.advance(spent)
+            case events.WorkEnded() if self._bar:
+                self._bar.close()
+                self._bar = None
+
+
+TERMINAL = Terminal()
+
+
+class _Bar:
+    """A progress bar that stays under the lines that are said."""
+
+    def __init__(self, steps: int) -> None:
+        from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+        text = TextColumn("{task.completed:.0f} done, {task.remaining:.0f} left{task.fields[spent]}")
+        self._progress = Progress(BarColumn(), text, TimeElapsedColumn(), transient=True)
+        self._task = self._progress.add_task("", total=steps, spent="")
+        self._progress.start()
+
+    def advance(self, spent: Usage) -> None:
+        self._progress.update(self._task, advance=1, spent=f", {spend(spent)}" if spent else "")
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._progress.stop()
+
+
+def _run_line(row: "Row", blind: bool) -> str:
+    """With no score: watching them come in invites stopping when they look right.
+
+    A blind run is not named at all, since its place in the order tells its cell.
+    """
+    name = "a run" if blind else f"{row.id} {row.arm} #{row.repetition}"
+    ended_early = row.ended == "timeout" or (row.is_result and row.ended != "finished")
+    ending = f" ({row.ended})" if ended_early else ""
+    detail = f": {row.detail}" if row.detail else ""
+    return f"{name}: {row.state}{ending}, {row.duration:.0f} s, {spend(row.usage)}{detail}"

@@ -1,1 +1,0 @@
-"""The launcher: plans a matrix, hands out its jobs, and records what comes back."""

@@ -1,0 +1,68 @@
+"""The one scoring path: a launch, a re-scoring and an audit all send this job."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from trysquare.archive import layout
+from trysquare.archive.files import encode, to_json
+from trysquare.errors import Refusal
+from trysquare.execution.context import JobContext
+from trysquare.execution.redaction import Redaction, shows_a_mask
+from trysquare.scenario.validators import Validator
+from trysquare.scoring.answer import Answer, parse_answer
+from trysquare.scoring.evidence import Submission
+from trysquare.scoring.judge import run_judge
+from trysquare.scoring.script import run_script
+from trysquare.text import one_line
+
+_SCORERS = {"script": run_script, "judge": run_judge}
+
+
+@dataclass(frozen=True)
+class ScoreJob:
+    submission: Submission
+    validators: tuple[str, ...]
+    tries: ClassVar[int] = 3
+
+    @property
+    def arm(self) -> str:
+        return self.submission.arm
+
+    def run(self, context: JobContext) -> dict[str, Answer]:
+        validators = [context.workload.validators[name] for name in self.validators]
+        # Judges go last: a stop between two validators then wastes nothing that was paid for.
+        validators.sort(key=lambda each: each.mode == "judge")
+        answers = {each.name: self._ask(context, each) for each in validators}
+        redaction = Redaction.here(context, self.arm)
+        return {name: _for_the_archive(name, answer, redaction) for name, answer in answers.items()}
+
+    def lost(self, worker: str) -> dict[str, Answer]:
+        return {name: Answer(failure="every worker that ran it was lost") for name in self.validators}
+
+    def _ask(self, context: JobContext, validator: Validator) -> Answer:
+        try:
+            return _SCORERS[validator.mode](context, self.submission, validator)
+        except Exception as error:  # noqa: BLE001 (the run is paid for: it stays, as not valid)
+            return Answer(failure=one_line(str(error) if isinstance(error, Refusal) else repr(error)))
+
+
+def _for_the_archive(name: str, answer: Answer, redaction: Redaction) -> Answer:
+    def message(text: str) -> str:
+        return redaction.places.hide(encode(redaction.message(text))).decode()
+
+    metrics = to_json({"metrics": answer.metrics})
+    masked_metrics = redaction.secrets.mask(metrics)
+    answer = replace(
+        answer,
+        metrics=answer.metrics if masked_metrics == metrics else parse_answer(masked_metrics, ()).metrics,
+        reasons={metric: message(why) for metric, why in answer.reasons.items()},
+        unjudged={metric: message(why) for metric, why in answer.unjudged.items()},
+        failure=answer.failure and message(answer.failure),
+    )
+    stem = f"{layout.VALIDATION}/{name}"
+    files = {path: data and redaction.file(data) for path, data in answer.files.items()}
+    if stderr := files.get(f"{stem}.stderr"):
+        files[f"{stem}.stderr"] = encode(message(stderr.decode(errors="replace")))
+    files[f"{stem}.json"] = None if answer.failure else to_json(answer.as_json())
+    shown = (encode(answer.failure or ""), *filter(None, files.values()))
+    return replace(answer, files=files, masked=shows_a_mask(*shown))

@@ -1,0 +1,160 @@
+"""A script validator, on its own copy of the tree rebuilt from the starting point and the patch."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from signal import Signals
+from typing import Any
+
+from trysquare import limits
+from trysquare.archive import layout
+from trysquare.archive.files import encode
+from trysquare.assay.faults import NOTE_SIZE, is_full
+from trysquare.errors import Refusal
+from trysquare.execution.context import JobContext
+from trysquare.process.scratch import private_temporary
+from trysquare.process.supervisor import tail
+from trysquare.scenario.arm import SKILLS, Blob
+from trysquare.scenario.validators import Validator
+from trysquare.scoring.answer import Answer, parse_answer
+from trysquare.scoring.evidence import Submission
+from trysquare.text import one_line
+
+_KEPT_STDERR = 64 * 1024
+_FAULT_NOTE = "fault.txt"
+
+
+def run_script(context: JobContext, submission: Submission, validator: Validator) -> Answer:
+    command = validator.root / validator.command
+    argv = [sys.executable, "-B", str(command)] if command.suffix == ".py" else [str(command)]
+    timeout = validator.timeout or context.workload.timeout
+    with (
+        context.job_scratch() as folder,
+        private_temporary(context.scratch) as temporary,
+        laid_out(context, submission, validator, folder) as handed,
+    ):
+        done = context.supervisor.run(
+            [*argv, str(folder / "context.json")],
+            cwd=folder,
+            env=context.workload.home.environment(context.environment(folder), folder)
+            | {"TMPDIR": str(temporary)},
+            logs=folder / "logs",
+            timeout=timeout,
+            ceiling=limits.VALIDATOR_OUTPUT,
+        )
+        places = {temporary: "$RUN/tmp", folder: "$RUN", context.scratch: "$LAUNCH"}
+        context.mask_logs(done, submission.arm)
+        stderr = _placeless(tail(done.stderr, _KEPT_STDERR), places)
+        if fault := _fault(done.status, folder, temporary):
+            answer = Answer(failure=fault)
+        elif done.flooded:
+            answer = Answer(failure=limits.exceeded("its output", limits.VALIDATOR_OUTPUT))
+        elif done.status is None:
+            answer = Answer(failure=f"it did not finish in {timeout} s")
+        elif done.status:
+            cause = _cause(stderr, validator) or "it printed no error"
+            answer = Answer(failure=f"it exited with {done.status}: {cause}")
+        elif edited := _edited(validator):
+            answer = Answer(failure=f"{edited} was edited while it scored")
+        else:
+            answer = parse_answer(_placeless(done.stdout.read_bytes(), places), validator.metrics)
+        archived = {key: value for key, value in handed.items() if key not in ("sandbox", "fault")}
+        archived["files"] = layout.files_at(context.workload.arms[submission.arm].settings.commit)
+        kept = _placeless(_spelled(archived), places)
+    stem = f"{layout.VALIDATION}/{validator.name}"
+    return replace(answer, files={f"{stem}/context.json": kept, f"{stem}.stderr": stderr or None})
+
+
+@contextmanager
+def laid_out(
+    context: JobContext, submission: Submission, validator: Validator, folder: Path, keep: bool = False
+) -> Iterator[dict[str, Any]]:
+    """Fills a folder with the run's tree, its texts, its session and the `context.json` that names them."""
+    arm, start, evidence = (
+        context.workload.arms[submission.arm],
+        context.starts[submission.arm],
+        submission.evidence,
+    )
+    task = context.workload.tasks[arm.task]
+    files = {layout.PROMPT: Blob(evidence.prompt), layout.RESPONSE: Blob(evidence.response)}
+    files |= {f"session/{name}": Blob(data) for name, data in evidence.sessions.items()}
+    files[_FAULT_NOTE] = Blob(b" " * NOTE_SIZE)
+    for name, blob in files.items():
+        blob.write(folder / name)
+    with (
+        start.tree(folder / "repo", keep) as tree,
+        context.lend_etalon(arm, folder / "etalon", keep) as etalon,
+    ):
+        try:
+            changed = start.apply(tree, evidence.diff)
+        except Refusal as error:
+            raise Refusal(f"the run's patch does not apply to its starting point ({error})") from None
+        start.skills.copy_out(tree.path, changed, folder / SKILLS)
+        handed: dict[str, Any] = {
+            "repo": str(tree.path),
+            "etalon": {"tag": arm.settings.etalon, "checkout": str(etalon.path)},
+            "prompt": str(folder / layout.PROMPT),
+            "response": str(folder / layout.RESPONSE),
+            "session": str(folder / "session"),
+            "skills": str(folder / "skills"),
+            "cell": arm.cell,
+            "task": arm.task,
+            "repetition": submission.repetition,
+            "test_command": task.test_command or None,
+            "prepare": task.prepare,
+            "artefacts": task.artefacts,
+            "data": task.data,
+            "touched": start.skills.work_among(changed),
+            "files": start.files,
+            "given": sorted(start.recipe.given),
+            "declared": validator.metrics,
+            "fault": str(folder / _FAULT_NOTE),
+        }
+        if wrapper := context.isolation.wrapper():
+            handed["sandbox"] = wrapper
+        (folder / "context.json").write_bytes(_spelled(handed))
+        yield handed
+
+
+def _spelled(handed: dict[str, Any]) -> bytes:
+    """A line for each key. Indenting every file of a large repository costs more than a small validator."""
+    lines = (f'  "{key}": {json.dumps(value, ensure_ascii=False)}' for key, value in handed.items())
+    return encode("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def _cause(stderr: bytes, validator: Validator) -> str:
+    """Its last line and, after a traceback, the last place in the validator's own files."""
+    text = stderr.decode(errors="replace").strip()
+    frames = re.findall(rf'File "{re.escape(str(validator.root))}/(.*)", line (\d+)', text)
+    own = [f" ({name}, line {line})" for name, line in frames if name in validator.files]
+    return one_line(text.rpartition("\n")[2]) + "".join(own[-1:])
+
+
+def _fault(status: int | None, folder: Path, temporary: Path) -> str:
+    """What the machine did to the validator or to its commands, which voids whatever it answered."""
+    note = folder / _FAULT_NOTE
+    if noted := note.is_file() and one_line(note.read_text("utf-8", errors="replace")):
+        return noted
+    if is_full(folder, temporary):
+        return "the disk was full while it scored"
+    if status and status < 0:
+        return f"it was killed by {next((each.name for each in Signals if each == -status), -status)}"
+    return ""
+
+
+def _placeless(data: bytes, places: dict[Path, str]) -> bytes:
+    """Scratch paths differ each time, and would make an unchanged score look changed to git."""
+    for path, name in places.items():
+        data = data.replace(os.fsencode(path), name.encode())
+    return data
+
+
+def _edited(validator: Validator) -> str | None:
+    """It runs where it is, to find its neighbours, so an edit during a launch must not pass under the old digest."""
+    paths = {validator.root / name: blob for name, blob in validator.files.items()}
+    return next((p.name for p, blob in paths.items() if not p.is_file() or p.read_bytes() != blob.data), None)
