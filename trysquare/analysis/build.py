@@ -5,14 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trysquare.analysis.kinds import COMPARABLE, MetricKind, examples_of, kind_of
 from trysquare.analysis.report import CellReport, Gap, Measure, Report, Score, TaskFigure
 from trysquare.analysis.stats import verdict
 from trysquare.analysis.stats.resample import Resampling, summarise
 from trysquare.analysis.withheld import withheld
+from trysquare.archive.contents import Contents
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design, Row
 from trysquare.errors import Refusal, suggest
-from trysquare.text import count, one_line
+from trysquare.text import count
 
 _COST_NAMES = ("in", "cached", "out", "turns", "duration", "price")
 
@@ -22,17 +24,18 @@ class Withheld(Refusal):
 
 
 def build_report(matrix: Matrix, reference: str | None = None) -> Report:
-    """Refuses a matrix that may not be published."""
+    """Refuses a matrix that may not be published. No file is opened once its contents are read."""
     if (reason := withheld(matrix)) or matrix.design is None:
         raise Withheld(reason)
-    design = matrix.design.but(reference=reference or matrix.design.reference)
+    return _report(matrix.contents, matrix.design.but(reference=reference or matrix.design.reference))
+
+
+def _report(matrix: Contents, design: Design) -> Report:
     if design.reference not in matrix.cells:
         raise Refusal(
             f'the reference "{design.reference}" is not a cell. {suggest(design.reference, matrix.cells)}'
         )
-    valid = sorted(
-        (row for row in matrix.rows.values() if row.state == "valid"), key=lambda row: row.repetition
-    )
+    valid = matrix.valid
     kinds = {metric: kind_of(metric, valid) for metric in design.metrics}
     measures = _measures(design, valid, kinds)
     by_cell: dict[str, list[Row]] = {cell: [] for cell in matrix.cells}
@@ -45,7 +48,7 @@ def build_report(matrix: Matrix, reference: str | None = None) -> Report:
             f"{removals(_removed(valid, design))}. Check that verdict.validity suits this task."
         )
     resampling = Resampling(design.draws, design.seed)
-    rates = tuple(metric for metric, kind in kinds.items() if kind == "a boolean")
+    rates = tuple(metric for metric, kind in kinds.items() if kind is MetricKind.BOOLEAN)
     cells = tuple(
         CellReport(
             name=cell,
@@ -63,29 +66,8 @@ def build_report(matrix: Matrix, reference: str | None = None) -> Report:
         )
         for cell, rows in by_cell.items()
     )
-    others = {metric: kind for metric, kind in kinds.items() if metric not in rates}
+    others = {metric: _describe(metric, kinds[metric], valid) for metric in kinds if metric not in rates}
     return Report(matrix, design, cells, rates, others, measures, _gaps(matrix, design, counted, measures))
-
-
-def kind_of(metric: str, rows: Sequence[Row]) -> str:
-    """A boolean, a number, a diagnostic, or a phrase that says how the runs disagree."""
-    first: dict[str, Row] = {}
-    for row in rows:
-        if row.metrics.get(metric) is not None:
-            first.setdefault(kind_of_value(row.metrics[metric]), row)
-    if len(first) > 1:
-        examples = (
-            f"{one_line(repr(row.metrics[metric]), 40)} in the run {row.id}" for row in first.values()
-        )
-        return f"of mixed type ({', '.join(examples)})"
-    return next(iter(first), "a boolean")
-
-
-def kind_of_value(value: object) -> str:
-    if isinstance(value, bool):
-        return "a boolean"
-    # NaN fails the comparison, and a larger number would overflow a variance.
-    return "a number" if isinstance(value, int | float) and abs(value) < 1e150 else "a diagnostic"
 
 
 def counted_runs(rows: Sequence[Row], validity: Sequence[str]) -> list[Row]:
@@ -98,7 +80,7 @@ def score_of(metric: str, rows: Sequence[Row]) -> Score:
     return Score(tuple(row.id for row in judged if row.metrics[metric]), tuple(row.id for row in judged))
 
 
-def samples(matrix: Matrix, rows: Sequence[Row], measure: Measure) -> list[list[float]]:
+def samples(matrix: Contents, rows: Sequence[Row], measure: Measure) -> list[list[float]]:
     by_task: dict[str | None, list[float]] = {task: [] for task in matrix.tasks}
     for row in rows:
         if (value := measure.of(row)) is not None:
@@ -110,17 +92,25 @@ def removals(removed: dict[str, int]) -> str:
     return ", ".join(f'"{metric}" removed {number}' for metric, number in removed.items())
 
 
-def _measures(design: Design, valid: Sequence[Row], kinds: dict[str, str]) -> tuple[Measure, ...]:
-    roles = [("criterion", design.criterion, ["a boolean", "a number"])]
-    roles += [("validity metric", each, ["a boolean"]) for each in design.validity]
-    for role, metric, allowed in roles:
-        if (kind := kinds.get(metric, "not declared")) not in allowed:
-            row = next((row for row in valid if metric in row.metrics), None)
-            example = f" ({one_line(repr(row.metrics[metric]), 40)} in the run {row.id})" if row else ""
-            raise Withheld(
-                f'the {role} "{metric}" must be {" or ".join(allowed)} in every run, and it is {kind}'
-                f"{'' if '(' in kind else example}. Mend the validator, then re-score."
-            )
+def _describe(metric: str, kind: MetricKind, valid: Sequence[Row]) -> str:
+    return f"{kind} ({examples_of(metric, valid)})" if kind is MetricKind.MIXED else str(kind)
+
+
+def _require_kind(
+    role: str, metric: str, allowed: Sequence[MetricKind], kinds: dict[str, MetricKind], valid: Sequence[Row]
+) -> None:
+    if kinds.get(metric) not in allowed:
+        found = f"{kinds[metric]} ({examples_of(metric, valid)})" if metric in kinds else "not declared"
+        raise Withheld(
+            f'the {role} "{metric}" must be {" or ".join(allowed)} in every run, and it is {found}. '
+            "Mend the validator, then re-score."
+        )
+
+
+def _measures(design: Design, valid: Sequence[Row], kinds: dict[str, MetricKind]) -> tuple[Measure, ...]:
+    _require_kind("criterion", design.criterion, COMPARABLE, kinds, valid)
+    for metric in design.validity:
+        _require_kind("validity metric", metric, [MetricKind.BOOLEAN], kinds, valid)
     name = f"{design.criterion} (metric)" if design.criterion in _COST_NAMES else design.criterion
     return (
         Measure("in", "count"),
@@ -129,7 +119,9 @@ def _measures(design: Design, valid: Sequence[Row], kinds: dict[str, str]) -> tu
         Measure("turns", "count"),
         Measure("duration", "seconds"),
         *([Measure("price", "price")] if any(row.usage.cost for row in valid) else []),
-        Measure(name, "rate" if kinds[design.criterion] == "a boolean" else "number", design.criterion),
+        Measure(
+            name, "rate" if kinds[design.criterion] is MetricKind.BOOLEAN else "number", design.criterion
+        ),
     )
 
 
@@ -141,10 +133,10 @@ def _removed(rows: Sequence[Row], design: Design) -> dict[str, int]:
     return dict(Counter(metric for row in rows for metric in _failed(row, design.validity)))
 
 
-def _setup(matrix: Matrix, rows: Sequence[Row]) -> str:
+def _setup(matrix: Contents, rows: Sequence[Row]) -> str:
     if not rows:
         return ""
-    ran = matrix.configuration(rows[0].id)
+    ran = matrix.configurations[rows[0].cell]
     models = sorted({row.model_id for row in rows if row.model_id}) or [
         ran.model_id or ran.model or matrix.ledger.model
     ]
@@ -154,7 +146,7 @@ def _setup(matrix: Matrix, rows: Sequence[Row]) -> str:
 
 
 def _by_task(
-    matrix: Matrix, reference: Sequence[Row], rows: Sequence[Row], measure: Measure
+    matrix: Contents, reference: Sequence[Row], rows: Sequence[Row], measure: Measure
 ) -> dict[str, TaskFigure]:
     figures = {}
     sides = (samples(matrix, side, measure) for side in (reference, rows))
@@ -169,7 +161,7 @@ def _by_task(
 
 
 def _gaps(
-    matrix: Matrix, design: Design, counted: dict[str, list[Row]], measures: Sequence[Measure]
+    matrix: Contents, design: Design, counted: dict[str, list[Row]], measures: Sequence[Measure]
 ) -> tuple[Gap, ...]:
     resampling = Resampling(design.draws, design.seed)
     declared = {entry.task for entry in matrix.ledger.runs.values() if entry.arm not in matrix.ledger.stale}

@@ -1,15 +1,12 @@
 """Every figure of a synthesis. Each page and table is rendered from this, never from another rendering."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 from trysquare.analysis.stats.resample import Statistic
 from trysquare.analysis.stats.verdict import Estimate
-from trysquare.archive import layout
-from trysquare.archive.matrix import Matrix
+from trysquare.archive.contents import Contents
 from trysquare.archive.records import Design, Row
-from trysquare.masking.patches import adds_a_mask
 
 Unit = Literal["rate", "count", "seconds", "price", "number"]
 
@@ -93,7 +90,7 @@ class Notice:
 
 @dataclass(frozen=True)
 class Report:
-    matrix: Matrix
+    matrix: Contents
     design: Design
     cells: tuple[CellReport, ...]
     rates: tuple[str, ...]
@@ -103,13 +100,6 @@ class Report:
     measures: tuple[Measure, ...]
     """The columns of the gap table. The criterion is the last."""
     gaps: tuple[Gap, ...]
-
-    @cached_property
-    def masked_patches(self) -> list[Row]:
-        """The runs that were scored on other bytes than their agent wrote."""
-        masked = (row for row in self.matrix.rows.values() if row.masked and row.state == "valid")
-        patches = ((row, self.matrix.run_path(row.id) / layout.PATCH) for row in masked)
-        return [row for row, patch in patches if patch.is_file() and adds_a_mask(patch.read_bytes())]
 
     @property
     def title(self) -> str:

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from trysquare.archive import integrity, layout
+from trysquare.archive.contents import Contents
 from trysquare.archive.files import as_record, damaged, read_json, read_record
 from trysquare.archive.records import (
     FORMAT,
@@ -21,6 +22,7 @@ from trysquare.archive.records import (
     State,
 )
 from trysquare.errors import Refusal
+from trysquare.masking.patches import adds_a_mask
 from trysquare.scenario.arm import Arm, Blob, arm_key
 from trysquare.text import count, read_text, slug, slug_without_marks
 
@@ -82,6 +84,27 @@ class Matrix:
     @property
     def name(self) -> str:
         return self.path.resolve().name
+
+    @cached_property
+    def contents(self) -> Contents:
+        """All that a report needs, read once."""
+        valid = [row for row in self.rows.values() if row.state == "valid"]
+        first_runs = {row.cell: row.id for row in reversed(valid)}
+        arms = {(entry.cell, entry.task) for entry in self.ledger.runs.values()}
+        return Contents(
+            name=self.name,
+            ledger=self.ledger,
+            design=self.design,
+            hypothesis=self.hypothesis,
+            rows=self.rows,
+            arms=self.arms,
+            cells=self.cells,
+            tasks=self.tasks,
+            commits=sorted({commit for cell, task in arms if (commit := self.commit(cell, task))}),
+            configurations={cell: self.configuration(run) for cell, run in first_runs.items()},
+            masked_patches=[row for row in valid if row.masked and self._patch_adds_a_mask(row.id)],
+            session_pages={run: pages for run in self.rows if (pages := self._session_pages(run))},
+        )
 
     @cached_property
     def design(self) -> Design | None:
@@ -161,6 +184,11 @@ class Matrix:
             row.id for row in results if any(m not in row.metrics and m not in row.unjudged for m in metrics)
         ]
 
+    @property
+    def other_references(self) -> list[str]:
+        """The cells that it has also been rendered against."""
+        return [cell for cell in self.cells if (self.path / f"synthesis_ref-{slug(cell)}.md").exists()]
+
     @cached_property
     def layout(self) -> Layout:
         if self.ledger.layout:
@@ -195,6 +223,14 @@ class Matrix:
             return self.arms[key].settings.commit
         results = (row.id for row in self.rows.values() if row.arm == key and row.is_result)
         return next(filter(None, (self.configuration(run).etalon_commit for run in results)), None)
+
+    def _patch_adds_a_mask(self, run: str) -> bool:
+        patch = self.run_path(run) / layout.PATCH
+        return patch.is_file() and adds_a_mask(patch.read_bytes())
+
+    def _session_pages(self, run: str) -> list[str]:
+        pages = (self.run_path(run) / layout.SESSIONS).glob("*.html")
+        return sorted(page.relative_to(self.path).as_posix() for page in pages)
 
     def _cell_folder(self, run: Run) -> Path:
         if self.layout == "blind":

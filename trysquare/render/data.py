@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from trysquare.analysis.report import Gap, Report
-from trysquare.archive.matrix import Matrix
+from trysquare.archive.contents import Contents
 from trysquare.render import figures, prose
 from trysquare.render.notices import is_simulated, notices
 from trysquare.text import printable
@@ -64,7 +64,7 @@ def gap_record(gap: Gap) -> dict[str, Any]:
     }
 
 
-def run_records(matrix: Matrix) -> list[dict[str, Any]]:
+def run_records(matrix: Contents) -> list[dict[str, Any]]:
     """A flat record for each run. A metric named like another column is prefixed with `metric.`."""
     declared = matrix.design.metrics if matrix.design else []
     metrics = dict.fromkeys([*declared, *(name for row in matrix.rows.values() for name in row.metrics)])
@@ -77,7 +77,7 @@ def run_records(matrix: Matrix) -> list[dict[str, Any]]:
     return records
 
 
-def runs_csv(matrix: Matrix) -> str:
+def runs_csv(matrix: Contents) -> str:
     records, text = run_records(matrix), io.StringIO()
     lines = [[*records[0]], *(record.values() for record in records)] if records else []
     csv.writer(text, lineterminator="\n").writerows([*map(_inert, line)] for line in lines)

@@ -19,12 +19,7 @@ _TEMPLATES = Environment(
 
 
 def synthesis(report: Report) -> str:
-    matrix = report.matrix
-    pages = {
-        row.id: [quote(page.relative_to(matrix.path).as_posix()) for page in found]
-        for row in matrix.rows.values()
-        if (found := sorted((matrix.run_path(row.id) / "session").glob("*.html")))
-    }
+    pages = {run: [*map(quote, paths)] for run, paths in report.matrix.session_pages.items()}
     return _TEMPLATES.get_template("synthesis.html").render(
         report=report, prose=prose, plots=plots, notices=notices(report), tables=tables(report), pages=pages
     )

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from trysquare.analysis.report import Notice, Report
-from trysquare.archive.matrix import Matrix
+from trysquare.archive.contents import Contents
 from trysquare.archive.records import Row
 from trysquare.render import figures
 from trysquare.scenario.arm import PROMPT, SCRIPTED
@@ -19,7 +19,7 @@ _EARLY_ENDS = {
 }
 
 
-def is_simulated(matrix: Matrix) -> bool:
+def is_simulated(matrix: Contents) -> bool:
     agents = {arm.settings.provider for arm in matrix.arms.values()} or {matrix.ledger.provider}
     return SCRIPTED in agents | {
         each.provider for each in (matrix.design.validators if matrix.design else ())
@@ -32,7 +32,7 @@ def varying_pieces(pieces: Sequence[str], prompts: Iterable[tuple[str | None, st
     return ["prompt"] if "prompt" in pieces and len(distinct) > len({task for task, _ in distinct}) else []
 
 
-def matrix_notices(matrix: Matrix) -> Iterator[Notice]:
+def matrix_notices(matrix: Contents) -> Iterator[Notice]:
     """Those that hold whether or not the matrix is complete. None ties a run to a cell."""
     ledger = matrix.ledger
     if is_simulated(matrix):
@@ -77,7 +77,7 @@ def notices(report: Report) -> list[Notice]:
 
 
 def _about_figures(report: Report) -> Iterator[Notice]:
-    rows = [row for row in report.matrix.rows.values() if row.state == "valid"]
+    rows = report.matrix.valid
     if retried := [row for row in rows if row.usage.retries]:
         yield Notice(
             "retries",
@@ -124,7 +124,7 @@ def _about_figures(report: Report) -> Iterator[Notice]:
         yield Notice("price", f"The price leaves out the runs that reported none: {_by_cell(unpriced)}.")
 
 
-def _mixed_models(matrix: Matrix, rows: Iterable[Row]) -> list[str]:
+def _mixed_models(matrix: Contents, rows: Iterable[Row]) -> list[str]:
     """The cells, if they declare one model of one agent and provider, and more than one answered for them."""
     answered: dict[object, set[tuple[str, str]]] = {}
     for row in rows:

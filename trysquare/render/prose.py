@@ -3,7 +3,7 @@
 from collections import Counter
 
 from trysquare.analysis.report import Gap, Report
-from trysquare.archive.matrix import Matrix
+from trysquare.archive.contents import Contents
 from trysquare.render import figures
 from trysquare.text import count
 
@@ -13,7 +13,7 @@ def finding(report: Report) -> str:
 
 
 def _masking(report: Report) -> str:
-    if not (masked := Counter(row.cell for row in report.masked_patches)):
+    if not (masked := Counter(row.cell for row in report.matrix.masked_patches)):
         return ""
     cells = ", ".join(f"{masked[cell]} in {cell}" for cell in report.matrix.cells if cell in masked)
     return f" Masking changed the patch that was scored in {count(masked.total(), 'run')} ({cells})."
@@ -49,17 +49,16 @@ def reach(report: Report) -> str:
     return "The result holds for this one task."
 
 
-def models(matrix: Matrix) -> str:
+def models(matrix: Contents) -> str:
     """Each one that a cell declares."""
     declared = dict.fromkeys(f"{arm.settings.provider}/{arm.settings.model}" for arm in matrix.arms.values())
     return ", ".join(declared) or f"{matrix.ledger.provider}/{matrix.ledger.model}"
 
 
-def facts(matrix: Matrix) -> dict[str, str]:
+def facts(matrix: Contents) -> dict[str, str]:
     """Where the figures come from."""
     ledger, design = matrix.ledger, matrix.design
-    arms = {(entry.cell, entry.task) for entry in ledger.runs.values()}
-    commits = sorted({commit[:12] for cell, task in arms if (commit := matrix.commit(cell, task))})
+    commits = [commit[:12] for commit in matrix.commits]
     size = [count(len(matrix.cells), "cell"), count(ledger.repetitions, "repetition")]
     if matrix.tasks != [None]:
         size.insert(1, count(len(matrix.tasks), "task"))

@@ -2,7 +2,6 @@
 
 from trysquare.analysis.report import Report
 from trysquare.archive.files import encode, to_json
-from trysquare.archive.matrix import Matrix
 from trysquare.render import data, html, markdown
 from trysquare.text import slug
 
@@ -25,8 +24,3 @@ def _suffix(report: Report) -> str:
     """A reference other than the scenario's is a way of reading, so its files sit beside the others."""
     design = report.matrix.design
     return "" if design and design.reference == report.reference else f"_ref-{slug(report.reference)}"
-
-
-def other_references(matrix: Matrix) -> list[str]:
-    """The cells that the matrix has also been rendered against."""
-    return [cell for cell in matrix.cells if (matrix.path / f"synthesis_ref-{slug(cell)}.md").exists()]

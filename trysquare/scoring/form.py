@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from trysquare.analysis.build import kind_of_value
+from trysquare.analysis.kinds import COMPARABLE, MetricKind, kind_of_value
 from trysquare.archive import layout
 from trysquare.archive.files import to_json
 from trysquare.archive.inputs import changed_forms
@@ -111,26 +111,28 @@ def _settled(row: Row, metrics: list[str]) -> dict[str, Any]:
     }
 
 
-def _meant_as(value: object) -> str | None:
+def _meant_as(value: object) -> MetricKind | None:
     """The kind of value that a text spells, if its quotes are a slip."""
     if not isinstance(value, str):
         return None
     if _LIKE_A_BOOLEAN.fullmatch(value):
-        return "a boolean"
-    return "a number" if _LIKE_A_NUMBER.fullmatch(value) else None
+        return MetricKind.BOOLEAN
+    return MetricKind.NUMBER if _LIKE_A_NUMBER.fullmatch(value) else None
 
 
-def _check_kind(place: str, name: str, value: object, kinds: dict[str, str], scenario: Scenario) -> None:
+def _check_kind(
+    place: str, name: str, value: object, kinds: dict[str, MetricKind], scenario: Scenario
+) -> None:
     """An ingested answer is final, so one that no verdict could use is refused now."""
     kind = kind_of_value(value)
     if name in scenario.verdict.validity:
-        allowed = ["a boolean"]
+        allowed = [MetricKind.BOOLEAN]
     elif meant := _meant_as(value):
         allowed = [meant]
     elif isinstance(value, str) and name != scenario.verdict.criterion:
-        allowed = ["a diagnostic"]
+        allowed = [MetricKind.DIAGNOSTIC]
     else:
-        allowed = ["a boolean", "a number"]
+        allowed = [*COMPARABLE]
     if kind not in allowed or kinds.setdefault(name, kind) != kind:
         wanted = " or ".join(allowed) if kind not in allowed else f"{kinds[name]}, like the other answers"
         raise Refusal(f"{place}: expected {wanted}, with no quotes, got {value!r}. Nothing was ingested.")

@@ -7,7 +7,6 @@ from trysquare.analysis.build import build_report
 from trysquare.archive import layout
 from trysquare.archive.files import encode, to_json
 from trysquare.render import data, markdown
-from trysquare.render.publish import other_references
 from trysquare.site.changes import Change, changes, prompts
 from trysquare.site.excerpts import is_archived
 from trysquare.site.page_tables import page_tables
@@ -43,7 +42,7 @@ def matrix_pages(view: View, summary: MatrixSummary, around: Surroundings) -> It
         body = render("progress.html", view=view, changes=changed, prompts=asked, data=offered, **values)
         yield Page("index.html", view.title, body, menu(view))
         return
-    others = [cell for cell in other_references(view.matrix) if cell != view.report.reference]
+    others = [cell for cell in view.matrix.other_references if cell != view.report.reference]
     references = {view.report.reference: "index.html"} | {c: f"against-{view.anchor(c)}.html" for c in others}
     for reference, name in references.items():
         report = view.report if name == "index.html" else build_report(view.matrix, reference)
@@ -89,7 +88,7 @@ def downloads(view: View) -> Iterator[tuple[str, bytes]]:
         yield "synthesis.md", encode(markdown.synthesis(view.report))
     for name in _offered(view):
         if name == "runs.csv":
-            yield name, encode(data.runs_csv(view.matrix))
+            yield name, encode(data.runs_csv(view.matrix.contents))
         elif name in (layout.MEASURES, layout.LEDGER):
             yield name, (view.matrix.path / name).read_bytes()
 

@@ -47,7 +47,7 @@ def summarise(view: View, history: list[Commit]) -> MatrixSummary:
         finding = f"No verdict yet: {matrix.states['valid']} of {matrix.states.total()} runs are valid."
     design = [*matrix.design.metrics, *matrix.design.cells.values()] if matrix.design else []
     tasks = [task for task in matrix.tasks if task]
-    model = prose.models(matrix)
+    model = prose.models(matrix.contents)
     return MatrixSummary(
         title=view.title,
         state=view.state,

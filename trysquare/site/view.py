@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlencode
 
-from trysquare.analysis.build import build_report, kind_of, score_of
+from trysquare.analysis.build import build_report, score_of
+from trysquare.analysis.kinds import COMPARABLE, MetricKind, kind_of
 from trysquare.analysis.report import Notice, Report
 from trysquare.analysis.withheld import withheld
 from trysquare.archive import layout
@@ -69,7 +70,7 @@ class View:
 
     @cached_property
     def simulated(self) -> bool:
-        return is_simulated(self.matrix)
+        return is_simulated(self.matrix.contents)
 
     @property
     def state(self) -> str:
@@ -79,11 +80,11 @@ class View:
 
     @cached_property
     def facts(self) -> dict[str, str]:
-        return prose.facts(self.matrix)
+        return prose.facts(self.matrix.contents)
 
     @cached_property
     def notices(self) -> list[Notice]:
-        return notices(self.report) if self.report else list(matrix_notices(self.matrix))
+        return notices(self.report) if self.report else list(matrix_notices(self.matrix.contents))
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -103,14 +104,14 @@ class View:
         return found
 
     @cached_property
-    def kinds(self) -> dict[str, str]:
+    def kinds(self) -> dict[str, MetricKind]:
         """The metrics that runs are listed with, each with its type. With no design, all recorded ones."""
         if not self.scored:
             return {}
         design, valid = self.matrix.design, [row for row in self.rows if row.state == "valid"]
         names = [design.criterion, *design.metrics] if design else [m for row in valid for m in row.metrics]
         kinds = {name: kind_of(name, valid) for name in dict.fromkeys(names)}
-        return {name: kind for name, kind in kinds.items() if kind in ("a boolean", "a number")}
+        return {name: kind for name, kind in kinds.items() if kind in COMPARABLE}
 
     @cached_property
     def counted(self) -> set[str]:
@@ -119,7 +120,7 @@ class View:
     @cached_property
     def bare_scores(self) -> Table:
         """The score table of a matrix that has no verdict settings."""
-        rates = [name for name, kind in self.kinds.items() if kind == "a boolean"]
+        rates = [name for name, kind in self.kinds.items() if kind is MetricKind.BOOLEAN]
 
         def line(cell: str) -> tuple[TableEntry, ...]:
             valid = [row for row in self.rows if row.cell == cell and row.state == "valid"]

@@ -21,7 +21,7 @@ from trysquare.execution.identity import mismatch
 from trysquare.experiment.audit.leaks import leaks
 from trysquare.experiment.rescore import results_of, score_runs, scoring_workload
 from trysquare.experiment.workload import dispatcher_for
-from trysquare.render.publish import other_references, published_files
+from trysquare.render.publish import published_files
 from trysquare.scenario.load import Scenario
 from trysquare.scoring.evidence import archived_metrics
 from trysquare.text import count, one_line
@@ -150,7 +150,7 @@ def _tables(matrix: Matrix) -> Iterator[str]:
         stale = (path.name for pattern in layout.PUBLISHED for path in matrix.path.glob(pattern))
         yield from (f"{name} should not exist. {reason}" for name in stale)
         return
-    for reference in [None, *other_references(matrix)]:
+    for reference in [None, *matrix.other_references]:
         for name, expected in published_files(build_report(matrix, reference)).items():
             if not (matrix.path / name).exists():
                 yield f"{name} is missing. `trysquare render` writes it."
