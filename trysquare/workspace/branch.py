@@ -8,6 +8,7 @@ from pathlib import Path
 
 from trysquare.errors import Refusal
 from trysquare.workspace.git import GitError, nul_split, operator_git
+from trysquare.workspace.repository import Repository
 
 _FALLBACK = {"NAME": "trysquare", "EMAIL": "trysquare@example.invalid"}
 
@@ -20,10 +21,10 @@ class Branch:
     @classmethod
     def around(cls, folder: Path, name: str) -> "Branch":
         try:
-            root = operator_git(folder, "rev-parse", "--show-toplevel")
+            root = Repository.around(folder).folder
         except GitError as error:
             raise Refusal(f"{folder} is not in a git repository ({error}). Run `git init` first.") from None
-        branch = cls(Path(os.fsdecode(root.removesuffix(b"\n"))), name)
+        branch = cls(root, name)
         if f"branch {branch._ref}" in branch._git("worktree", "list", "--porcelain").splitlines():
             raise Refusal(f"The branch {name} is checked out. Switch that work tree to another branch first.")
         return branch
@@ -31,8 +32,9 @@ class Branch:
     @property
     def remote(self) -> str | None:
         """The branch's own remote, or else origin, or else the only one."""
-        remotes = self._git("remote").split()
-        own = self._git("config", f"branch.{self.name}.remote", ok=1)
+        repository = Repository(self.root)
+        remotes = repository.remotes()
+        own = repository.setting(f"branch.{self.name}.remote")
         only = remotes[0] if len(remotes) == 1 else None
         return next((each for each in (own, "origin") if each in remotes), only)
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from trysquare.errors import Refusal
 from trysquare.scenario.config import Source
-from trysquare.workspace.git import GitError, git, init, nul_split, operator_git
+from trysquare.workspace.git import GitError, git, init, nul_split
+from trysquare.workspace.repository import Repository
 from trysquare.workspace.sources import Sources, fetch, is_commit_id
 
 
@@ -51,6 +52,6 @@ def _absolute(url: str, parent: Source) -> str:
     base = parent.location
     if parent.kind == "local":
         with suppress(GitError):
-            base = operator_git(Path(base), "config", "remote.origin.url").decode().strip()
+            base = Repository(Path(base)).setting("remote.origin.url") or base
     scheme, separator, rest = base.rpartition("://" if "://" in base else ":")
     return scheme + separator + posixpath.normpath(posixpath.join(rest, url))

@@ -21,6 +21,7 @@ _NEUTRAL = {
     "user.email": "developer@example.invalid",
     "init.defaultBranch": "main",
 }
+NOT_INSTALLED = "git is not installed, or not on PATH. Install git 2.32 or later."
 _DATE = "2000-01-01T00:00:00Z"
 _TRANSPORT = ("GIT_SSH", "GIT_SSL", "GIT_ASKPASS", "GIT_PROXY", "GIT_HTTP", "GIT_TERMINAL", "GIT_CONFIG_")
 _AS_BYTES = "* -text -eol -filter -ident -working-tree-encoding !diff\n"
@@ -48,6 +49,16 @@ def without_git_variables() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
 
 
+def stray_variables() -> list[str]:
+    """The operator's git variables, such as a hook's GIT_DIR, less those that say how to reach a remote."""
+    return [name for name in os.environ if name.startswith("GIT_") and not name.startswith(_TRANSPORT)]
+
+
+def safety_options() -> list[str]:
+    """With these, git runs no hook and leaves no process behind."""
+    return [word for key, value in _ALWAYS.items() for word in ("-c", f"{key}={value}")]
+
+
 def git(cwd: Path, *args: str, stdin: bytes = b"", env: Mapping[str, str] = {}, ok: int = 0) -> bytes:
     """Git on the harness's own files. It has its own session, so Ctrl-C cannot cut a capture short."""
     fixed = {"GIT_AUTHOR_DATE": _DATE, "GIT_COMMITTER_DATE": _DATE}
@@ -59,22 +70,22 @@ def operator_git(
     cwd: Path, *args: str, stdin: bytes = b"", env: Mapping[str, str] = {}, ok: int = 0
 ) -> bytes:
     """Git with the operator's configuration, for its credential helpers, URL rewrites and safe folders."""
-    transport = {name: value for name, value in os.environ.items() if name.startswith(_TRANSPORT)}
-    return _run(cwd, args, stdin, without_git_variables() | transport | dict(env), ok, detached=False)
+    stray = stray_variables()
+    kept = {name: value for name, value in os.environ.items() if name not in stray}
+    return _run(cwd, args, stdin, kept | dict(env), ok, detached=False)
 
 
 def _run(cwd: Path, args: Iterable[str], stdin: bytes, env: dict[str, str], ok: int, detached: bool) -> bytes:
-    options = (word for key, value in _ALWAYS.items() for word in ("-c", f"{key}={value}"))
     try:
         done = subprocess.run(
-            ["git", "-C", str(cwd), *options, *args],
+            ["git", "-C", str(cwd), *safety_options(), *args],
             input=stdin,
             capture_output=True,
             env=env | {"LC_ALL": "C"},
             start_new_session=detached,
         )
     except FileNotFoundError:
-        raise Refusal("git is not installed, or not on PATH. Install git 2.32 or later.") from None
+        raise Refusal(NOT_INSTALLED) from None
     if done.returncode not in (0, ok):
         raise GitError(f"git: {one_line(done.stderr.decode(errors='replace'))}")
     return done.stdout

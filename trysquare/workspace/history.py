@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from trysquare.errors import Refusal
 from trysquare.workspace.git import nul_split, operator_git
+from trysquare.workspace.repository import Repository
 
 
 class Commit(NamedTuple):
@@ -20,7 +21,7 @@ def left_out(folder: Path) -> list[str]:
     """The files under a folder that `git add` would skip. Outside a repository, none."""
     with suppress(Refusal):
         return nul_split(
-            operator_git(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard")
+            Repository(folder).ask("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
         )
     return []
 
@@ -28,13 +29,15 @@ def left_out(folder: Path) -> list[str]:
 def head_of(folder: Path) -> tuple[Path, str] | None:
     """The root and current commit of the repository around a folder."""
     with suppress(Refusal):
-        root, commit = operator_git(folder, "rev-parse", "--show-toplevel", "HEAD").decode().splitlines()
-        return Path(root), commit
+        repository = Repository.around(folder)
+        if commit := repository.commit("HEAD"):
+            return repository.folder, commit
     return None
 
 
 def last_commit(folder: Path) -> str | None:
     """The latest commit that changed anything under a folder."""
+    # On plain git: every `doit` asks this, and must not wait for GitPython to load.
     with suppress(Refusal):
         return operator_git(folder, "rev-list", "-1", "HEAD", "--", ".").decode().strip()
     return None
@@ -45,8 +48,8 @@ def commits_of(folder: Path, names: Sequence[str]) -> dict[str, list[Commit]]:
     found: dict[str, list[Commit]] = {name: [] for name in names}
     options = ["-z", "--name-only", "--relative", "--no-renames", "--no-show-signature", "--no-color"]
     with suppress(Refusal):
-        words = ["--literal-pathspecs", "-c", "log.follow=false", "-c", "log.showRoot=true", "log", *options]
-        log = operator_git(folder, *words, "--format=%x00%x00%H %cs %s", "--", *names) if names else b""
+        words = ["-c", "log.follow=false", "-c", "log.showRoot=true", "log", *options]
+        log = Repository(folder).ask(*words, "--format=%x00%x00%H %cs %s", "--", *names) if names else b""
         for record in filter(None, (each.strip(b"\0") for each in log.split(b"\0\0"))):
             head, *changed = record.split(b"\0")
             commit = Commit(*head.decode(errors="replace").split(" ", 2))

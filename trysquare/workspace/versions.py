@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from trysquare.errors import Refusal
-from trysquare.workspace.git import nul_split, operator_git
+from trysquare.workspace.repository import Repository
 
 OTHER_SIDES = ("MERGE_HEAD", "REBASE_HEAD", "CHERRY_PICK_HEAD", "HEAD^2")
 """What is being merged into the work tree, or just was."""
@@ -30,7 +30,7 @@ def sides(data: bytes) -> list[bytes]:
 
 def file_at(top: Path, revision: str, name: str) -> bytes | None:
     with suppress(Refusal):
-        return operator_git(top, "cat-file", "blob", f"{revision}:./{name}")
+        return Repository(top).blob(f"{revision}:./{name}")
     return None
 
 
@@ -39,12 +39,12 @@ def folder_versions(top: Path, name: str) -> Iterator[tuple[str, dict[str, bytes
     seen = set()
     for start in (STASHED, "HEAD", *OTHER_SIDES):
         with suppress(Refusal):
-            log = operator_git(top, "--literal-pathspecs", "rev-list", "--full-history", start, "--", name)
-            for revision in (each for each in log.decode().split() if each not in seen):
+            log = Repository(top).text("rev-list", "--full-history", start, "--", name)
+            for revision in (each for each in log.split() if each not in seen):
                 seen.add(revision)
                 yield revision, _folder_at(top, revision, name)
 
 
 def _folder_at(top: Path, revision: str, name: str) -> dict[str, bytes]:
-    listing = operator_git(top, "--literal-pathspecs", "ls-tree", "-rz", "--name-only", revision, "--", name)
-    return {path.removeprefix(f"{name}/"): file_at(top, revision, path) or b"" for path in nul_split(listing)}
+    paths = Repository(top).tree(revision, name)
+    return {path.removeprefix(f"{name}/"): file_at(top, revision, path) or b"" for path in paths}
