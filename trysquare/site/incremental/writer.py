@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from trysquare.site.catalogue import Built, Listing
-from trysquare.site.frame import Frame
-from trysquare.site.matrix_pages import downloads
+from trysquare.site.incremental.catalogue import Built, Listing
+from trysquare.site.incremental.veil import Veil
 from trysquare.site.output import Output, empty, is_whole, rewriting
-from trysquare.site.run_pages import page_of, read_run
-from trysquare.site.session_pages import SHARED, Exports, Sessions
-from trysquare.site.veil import Veil
-from trysquare.site.view import DAMAGE, View
+from trysquare.site.pages.frame import Frame
+from trysquare.site.pages.matrix import downloads
+from trysquare.site.pages.run import page_of, read_run
+from trysquare.site.pages.session import SHARED, Exports, Sessions
+from trysquare.site.views.matrix import DAMAGE, View
 
 
 def write_matrices(listings: Sequence[Listing], out: Path, cache: Path, frame: Frame) -> None:
@@ -40,18 +40,23 @@ def _is_current(listing: Listing, folder: Path, frame: Frame, exports: Exports) 
 
 
 def _write_or_explain(listing: Listing, folder: Path, frame: Frame, exports: Exports) -> None:
-    for last_try in (False, True, True):
-        try:
-            with rewriting(folder) as output:
-                _write(listing, output, frame, exports)
-            return
-        except DAMAGE as error:
-            if listing.view is None or _is_the_sites(error, listing):
-                raise
-            # A relaunch may have set runs aside since the matrix was read, so it is read once more.
-            listing.view = listing.pages = None
-            if last_try:
-                listing.mark_damaged(error)
+    """A relaunch may have set runs aside since the matrix was read, so only a second failure is damage."""
+    if _damage_in_writing(listing, folder, frame, exports) is None:
+        return
+    listing.view = listing.pages = None
+    if damage := _damage_in_writing(listing, folder, frame, exports):
+        listing.mark_damaged(damage)
+        _write(listing, folder, frame, exports)
+
+
+def _damage_in_writing(listing: Listing, folder: Path, frame: Frame, exports: Exports) -> Exception | None:
+    try:
+        _write(listing, folder, frame, exports)
+    except DAMAGE as error:
+        if listing.view is None or _is_the_sites(error, listing):
+            raise
+        return error
+    return None
 
 
 def _is_the_sites(error: Exception, listing: Listing) -> bool:
@@ -62,7 +67,12 @@ def _is_the_sites(error: Exception, listing: Listing) -> bool:
     return isinstance(error, OSError) and not gone_or_locked
 
 
-def _write(listing: Listing, output: Output, frame: Frame, exports: Exports) -> None:
+def _write(listing: Listing, folder: Path, frame: Frame, exports: Exports) -> None:
+    with rewriting(folder) as output:
+        _write_pages(listing, output, frame, exports)
+
+
+def _write_pages(listing: Listing, output: Output, frame: Frame, exports: Exports) -> None:
     pages = listing.read()
     if listing.view:
         output.veil = Veil.over(listing.view.matrix)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trysquare.archive import layout
 from trysquare.archive.matrix import Matrix
-from trysquare.site.excerpts import is_archived
+from trysquare.site.views.excerpts import is_archived
 from trysquare.workspace.history import Commit
 
 _TIMESTAMP = re.compile(rb'"timestamp": ?"(\d{4}-\d\d-\d\dT[\d:]{8})')

@@ -15,8 +15,8 @@ from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
 from trysquare.masking.accounts import accounts_in, without_accounts
 from trysquare.masking.places import Places
-from trysquare.site.excerpts import is_archived
-from trysquare.site.view import DAMAGE
+from trysquare.site.views.excerpts import is_archived
+from trysquare.site.views.matrix import DAMAGE
 
 
 @dataclass(frozen=True)

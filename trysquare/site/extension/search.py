@@ -8,8 +8,8 @@ from sphinx import addnodes
 from sphinx.builders.html import StandaloneHTMLBuilder
 from sphinx.util.docutils import new_document
 
-from trysquare.site.catalogue import MATRICES, Listing
-from trysquare.site.templating import run_page
+from trysquare.site.incremental.catalogue import MATRICES, Listing
+from trysquare.site.pages.templating import run_page
 from trysquare.text import printable
 
 

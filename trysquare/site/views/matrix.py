@@ -19,7 +19,7 @@ from trysquare.errors import Refusal
 from trysquare.render import prose
 from trysquare.render.notices import is_simulated, matrix_notices, notices
 from trysquare.render.tables import Table, TableEntry
-from trysquare.site.excerpts import is_archived
+from trysquare.site.views.excerpts import is_archived
 from trysquare.text import one_line, slug
 
 STATES = {

@@ -13,16 +13,25 @@ from sphinx.util import logging
 from sphinx.util.typing import ExtensionMetadata
 
 from trysquare.render import plots
-from trysquare.site import frame, search
-from trysquare.site.catalogue import MATRICES, by_scenario, survey
-from trysquare.site.markup import LISTINGS, MISTAKES, Embed, Proofread, Quote, ResultsDirective, root_from
-from trysquare.site.mistakes import Mistakes
-from trysquare.site.staging import Stage
+from trysquare.site.extension import search
+from trysquare.site.extension.markup import (
+    LISTINGS,
+    MISTAKES,
+    Embed,
+    Proofread,
+    Quote,
+    ResultsDirective,
+    root_from,
+)
+from trysquare.site.extension.mistakes import Mistakes
+from trysquare.site.extension.staging import Stage
+from trysquare.site.incremental.catalogue import MATRICES, by_scenario, survey
+from trysquare.site.incremental.writer import write_matrices
+from trysquare.site.pages import frame
+from trysquare.site.pages.templating import render
 from trysquare.site.stamps import Needs
-from trysquare.site.templating import render
-from trysquare.site.writer import write_matrices
 
-_STATIC = Path(__file__).with_name("static")
+_STATIC = Path(__file__).parents[1] / "static"
 _LOGGER = logging.getLogger(__name__)
 _STAGES: WeakKeyDictionary[Sphinx, Stage] = WeakKeyDictionary()
 

@@ -9,9 +9,9 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
 
 from trysquare.render import figures, plots, prose
-from trysquare.site import attempts, excerpts
-from trysquare.site.run_list import columns_for
-from trysquare.site.view import STATES
+from trysquare.site.views import attempts, excerpts
+from trysquare.site.views.matrix import STATES
+from trysquare.site.views.run_list import columns_for
 from trysquare.text import count, one_line, printable
 
 # An image would be fetched, and a link written for the repository would lead nowhere here.

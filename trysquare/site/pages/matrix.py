@@ -7,12 +7,12 @@ from trysquare.analysis.build import build_report
 from trysquare.archive import layout
 from trysquare.archive.files import encode, to_json
 from trysquare.render import data, markdown
-from trysquare.site.changes import Change, changes, prompts
-from trysquare.site.excerpts import is_archived
-from trysquare.site.page_tables import page_tables
-from trysquare.site.summary import MatrixSummary
-from trysquare.site.templating import Page, render
-from trysquare.site.view import View
+from trysquare.site.pages.templating import Page, render
+from trysquare.site.views.changes import Change, changes, prompts
+from trysquare.site.views.excerpts import is_archived
+from trysquare.site.views.matrix import View
+from trysquare.site.views.summary import MatrixSummary
+from trysquare.site.views.tables import page_tables
 from trysquare.workspace.history import Commit
 
 _SYNTHESIS = ("verdicts.json", "synthesis.md")

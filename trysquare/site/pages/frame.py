@@ -8,7 +8,7 @@ from markupsafe import escape
 from sphinx.builders.html import StandaloneHTMLBuilder
 
 from trysquare.scenario.arm import digest_of
-from trysquare.site.templating import Page, render
+from trysquare.site.pages.templating import Page, render
 from trysquare.text import printable
 
 NAME = "matrices/SLOT-folder-SLOT/SLOT-page-SLOT"

@@ -4,8 +4,8 @@ from pydantic import BaseModel
 
 from trysquare.analysis.report import Gap
 from trysquare.render import figures, prose
-from trysquare.site.dates import measured_at
-from trysquare.site.view import View
+from trysquare.site.views.dates import measured_at
+from trysquare.site.views.matrix import View
 from trysquare.workspace.history import Commit
 
 

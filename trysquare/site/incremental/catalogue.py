@@ -12,11 +12,11 @@ from trysquare.archive import layout
 from trysquare.archive.files import read_json
 from trysquare.errors import Refusal
 from trysquare.scenario.arm import digest_of
-from trysquare.site.matrix_pages import Surroundings, damaged_page, matrix_pages
+from trysquare.site.pages.matrix import Surroundings, damaged_page, matrix_pages
+from trysquare.site.pages.templating import Page
 from trysquare.site.stamps import stamp_of
-from trysquare.site.summary import MatrixSummary, summarise
-from trysquare.site.templating import Page
-from trysquare.site.view import DAMAGE, View, without_paths
+from trysquare.site.views.matrix import DAMAGE, View, without_paths
+from trysquare.site.views.summary import MatrixSummary, summarise
 from trysquare.workspace.history import commits_of
 
 MATRICES = "matrices"
@@ -92,7 +92,7 @@ def survey(archive: Path, cache: Path) -> list[Listing]:
         {path: _scenario(path) for path in paths},
         {path: _folder(path.name) for path in paths},
     )
-    code, found = stamp_of([Path(__file__).parents[1]]), []
+    code, found = stamp_of([Path(__file__).parents[2]]), []
     for path in paths:
         siblings = {p.name: folders[p] for p in paths if p != path and scenarios[p] == scenarios[path]}
         around = Surroundings(siblings, history[measures[path]])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from trysquare.agents.registry import AGENTS
 from trysquare.archive.matrix import Matrix
 from trysquare.scenario.arm import CONTEXT, PROMPT, Arm, Blob, arm_key
-from trysquare.site.excerpts import BYTES, cut
+from trysquare.site.views.excerpts import BYTES, cut
 
 
 @dataclass(frozen=True)

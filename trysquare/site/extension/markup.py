@@ -14,11 +14,11 @@ from sphinx.util.docutils import SphinxDirective, SphinxRole
 from trysquare.analysis.report import Gap, Report
 from trysquare.errors import Refusal, suggest
 from trysquare.render import figures
-from trysquare.site.catalogue import MATRICES, Listing, by_scenario
-from trysquare.site.mistakes import Mistakes
-from trysquare.site.page_tables import page_tables
-from trysquare.site.templating import render
-from trysquare.site.view import View
+from trysquare.site.extension.mistakes import Mistakes
+from trysquare.site.incremental.catalogue import MATRICES, Listing, by_scenario
+from trysquare.site.pages.templating import render
+from trysquare.site.views.matrix import View
+from trysquare.site.views.tables import page_tables
 from trysquare.text import printable
 
 LISTINGS: WeakKeyDictionary[BuildEnvironment, list[Listing]] = WeakKeyDictionary()

@@ -12,13 +12,13 @@ from trysquare.archive.records import Configuration, Row
 from trysquare.errors import Refusal
 from trysquare.render.notices import varying_pieces
 from trysquare.scenario.arm import PROMPT
-from trysquare.site.attempts import AttemptView
-from trysquare.site.diffs import read_patch
-from trysquare.site.excerpts import Excerpt, cut, excerpt, is_archived
-from trysquare.site.matrix_pages import menu
 from trysquare.site.output import Output
-from trysquare.site.templating import Page, render, run_page
-from trysquare.site.view import DAMAGE, View, without_paths
+from trysquare.site.pages.matrix import menu
+from trysquare.site.pages.templating import Page, render, run_page
+from trysquare.site.views.attempts import AttemptView
+from trysquare.site.views.diffs import read_patch
+from trysquare.site.views.excerpts import Excerpt, cut, excerpt, is_archived
+from trysquare.site.views.matrix import DAMAGE, View, without_paths
 from trysquare.text import slug
 
 _FILES = {"prompt": layout.PROMPT, "response": layout.RESPONSE, "diff": layout.PATCH}

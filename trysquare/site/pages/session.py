@@ -14,14 +14,14 @@ from trysquare.agents import pages
 from trysquare.archive import layout
 from trysquare.archive.files import encode, write
 from trysquare.scenario.arm import CONTEXT, SYSTEM
-from trysquare.site.attempts import AttemptView
-from trysquare.site.excerpts import is_archived
-from trysquare.site.frame import Frame
-from trysquare.site.matrix_pages import menu
 from trysquare.site.output import Output
-from trysquare.site.run_pages import describe, transcript_of
-from trysquare.site.templating import Page, render
-from trysquare.site.view import View
+from trysquare.site.pages.frame import Frame
+from trysquare.site.pages.matrix import menu
+from trysquare.site.pages.run import describe, transcript_of
+from trysquare.site.pages.templating import Page, render
+from trysquare.site.views.attempts import AttemptView
+from trysquare.site.views.excerpts import is_archived
+from trysquare.site.views.matrix import View
 
 SHARED = "_shared"
 _GIVEN = {SYSTEM: "system prompt of this cell", CONTEXT: "context file of this cell"}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from trysquare.site.excerpts import BYTES, LINES, ends_of, is_archived
+from trysquare.site.views.excerpts import BYTES, LINES, ends_of, is_archived
 
 FILES = 300
 _HEADER = re.compile(rb"^diff --git (.{0,8192})", re.MULTILINE)

@@ -1,0 +1,1 @@
+"""Finding the matrices that changed since the last build, and writing only their pages."""

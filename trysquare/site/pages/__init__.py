@@ -1,0 +1,1 @@
+"""Turning views into HTML pages, a module for each kind of page."""

@@ -1,0 +1,1 @@
+"""What pages may show of the archive, as values for the templates."""
