@@ -112,15 +112,24 @@ def around(path, rows, design, provider="acme"):
     put(path / layout.DESIGN, {"cells": cells, "draws": 1000, "seed": 1} | design)
 
 
+def rows_of(path):
+    return json.loads((path / layout.MEASURES).read_bytes())
+
+
+def set_aside(path, run):
+    """As a relaunch does: the run loses its row and its folder."""
+    edit(path / layout.LEDGER, lambda ledger: ledger["runs"][run].update(state="missing"))
+    put(path / layout.MEASURES, [row for row in rows_of(path) if row["id"] != run])
+    shutil.rmtree(next(path.glob(f"runs/*/{run}")))
+
+
 def cut_short(path, cause="429: slow down"):
     """The last run was never launched, and the one before it produced nothing. Gives that one's id."""
-    rows = json.loads((path / layout.MEASURES).read_bytes())
-    gone = rows.pop()
-    shutil.rmtree(next(path.glob(f"runs/*/{gone['id']}")))
+    set_aside(path, rows_of(path)[-1]["id"])
+    rows = rows_of(path)
     next(path.glob(f"runs/*/{rows[-1]['id']}/{layout.PATCH}")).unlink()
     rows[-1] |= {"state": "empty", "ended": "provider_error", "detail": cause, "metrics": {}}
     put(path / layout.MEASURES, rows)
-    edit(path / layout.LEDGER, lambda ledger: ledger["runs"][gone["id"]].update(state="missing"))
     return rows[-1]["id"]
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import trysquare
 from tests.lab import snapshot, wait_until
-from tests.site.archives import edit, make_matrix, pi_session, put
+from tests.site.archives import edit, make_matrix, pi_session, put, set_aside
 from tests.site.pages import broken_links, build, text_of
 from trysquare.agents import install
 from trysquare.site.output import Output
@@ -82,11 +82,12 @@ def test_a_damaged_matrix_gets_a_page_and_a_failure_while_the_others_build(tmp_p
 
 
 def test_a_session_removed_by_a_launch_during_the_build_is_no_failure(tmp_path, archive, monkeypatch):
-    session, copy = next(make_matrix(archive, repetitions=1).rglob("*.jsonl")), Output.copy
+    matrix = make_matrix(archive, repetitions=1)
+    session, copy = next(matrix.rglob("*.jsonl")), Output.copy
 
     def copy_too_late(output, name, path):
         if path == session:
-            session.unlink()
+            set_aside(matrix, session.parents[1].name)
         copy(output, name, path)
 
     monkeypatch.setattr(Output, "copy", copy_too_late)

@@ -26,12 +26,13 @@ class Project:
         self.source = shutil.copytree(DEFAULT, root / "site")
         self.draw, self.made = random.Random(seed), 0
         self.quoted = make_matrix(self.archive, "quoted", cells=("base", "rule"))
-        self.pages = []
+        self.pages, self.damaged = [], []
 
     def build(self, out=None):
         notes = "\n".join(self.pages)
         put(self.source / "index.md", f"# Results\n\n```{{results}}\n```\n\n```{{toctree}}\n{notes}\n```\n")
-        return snapshot(build(self.archive, out or self.out, "--source", self.source).out)
+        status = int(any(matrix.exists() for matrix in self.damaged))
+        return snapshot(build(self.archive, out or self.out, "--source", self.source, status=status).out)
 
     def differences(self):
         """The files in which a build over the last one differs from a first build."""
@@ -44,7 +45,7 @@ class Project:
 
     def add_page(self):
         name = self.name("page")
-        text = f"# {name} gains {{gap}}`quoted: rule`\n\n![](plot.png) {{download}}`data.csv` {name}word\n"
+        text = f"# {name} gains {{gap}}`{self.quoted.name}: rule`\n\n![](plot.png) {{download}}`data.csv` {name}word\n"
         write(self.source / name, {"notes.md": text, "plot.png": name, "data.csv": name})
         self.pages.append(f"{name}/notes")
 
@@ -82,8 +83,20 @@ class Project:
         path.write_text(str(self.draw.randrange(10)) * before.st_size)
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
-    def delete_a_session(self):
-        self.draw.choice(sorted(self.archive.glob("*/runs/*/*/session/*"))).unlink()
+    def delete_the_sessions(self):
+        """As a team does that keeps them out of git."""
+        for session in self.quoted.glob("runs/*/*/session/*"):
+            session.unlink()
+
+    def damage_a_matrix(self):
+        """It stays in the history of the scenario that is quoted."""
+        matrix = make_matrix(self.archive, "quoted", cells=("base", "rule"), repetitions=1, provider="other")
+        self.build()
+        next(matrix.glob("runs/*/*/session/*")).unlink()
+        self.damaged.append(matrix)
+
+    def measure_again(self):
+        make_matrix(self.archive, "quoted", cells=("base", "rule"), repetitions=2)
 
     def _a_matrix(self):
         return sorted(self.archive.glob("s*"))[:1]
@@ -96,7 +109,8 @@ class Project:
 EDITS = [
     *(Project.add_page, Project.delete_page, Project.rename_page, Project.reorder_pages),
     *(Project.add_matrix, Project.delete_matrix, Project.rename_matrix),
-    *(Project.move_the_gap, Project.redact, Project.delete_a_session),
+    *(Project.move_the_gap, Project.redact, Project.delete_the_sessions),
+    *(Project.damage_a_matrix, Project.measure_again),
 ]
 
 
@@ -106,7 +120,7 @@ def test_after_any_edits_an_incremental_build_equals_a_clean_one(tmp_path, seed)
     for start in (Project.add_page, Project.add_page, Project.add_matrix, Project.add_matrix, Project.build):
         start(project)
     edits = project.draw.sample(EDITS, len(EDITS))
-    for batch in (edits[:3], edits[3:6], edits[6:]):
+    for batch in (edits[:4], edits[4:8], edits[8:]):
         for change in batch:
             change(project)
         assert project.differences() == [], [change.__name__ for change in batch]

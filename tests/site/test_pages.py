@@ -127,10 +127,10 @@ def test_real_measures_and_a_format_0_archive_are_shown_as_they_are(tmp_path, sh
     shutil.copytree(shared / "format-0/experiments", tmp_path / "experiments")
     _, expected = real_matrix(tmp_path / "experiments", shared)
     site = build(tmp_path / "experiments", tmp_path / "www")
+    without_p = re.sub(r" p=[\d.]+", "", site.text("real"))
     for cell, gaps in expected["gaps"].items():
-        assert " p=N ".join([cell, *(gap["shown"] for gap in gaps.values())]).replace(
-            " p=N", "", 1
-        ) in re.sub(r"p=[\d.]+", "p=N", site.text("real"))
+        *costs, criterion = (gap["shown"] for gap in gaps.values())
+        assert " ".join([cell, criterion, *costs]) in without_p
     assert "none of its files" in site.text("real", "run-*")
     old = site.text("bar")
     assert "no verdict settings" in old and re.search(r"base \d/2", old) and "established" not in old
@@ -142,7 +142,7 @@ def test_a_matrix_page_lists_the_commits_of_its_own_measures(tmp_path):
     first = make_matrix(tmp_path / "repo/experiments", "one", repetitions=1)
     make_matrix(tmp_path / "repo/experiments", "two", repetitions=1)
     make_repository(tmp_path / "repo", {})
-    edit(first / "measures.json", lambda rows: rows[0].update(duration=1))
+    edit(first / "measures.json", lambda rows: rows[0]["metrics"].update(ruled=True))
     put(tmp_path / "repo/other.txt", "x")
     git(tmp_path / "repo", "commit", "-qam", "Re-score <one>")
     site = build(tmp_path / "repo/experiments", tmp_path / "www")

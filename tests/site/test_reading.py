@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.site.archives import PATCH, edit, make_matrix, pi_session, put
+from tests.site.archives import PATCH, edit, make_matrix, pi_session, put, rows_of
 from tests.site.pages import broken_links, build
 
 CELLS = ("no rule", "rule", "off", "with", "2048", "<b>x</b>")
@@ -29,9 +29,10 @@ def time_out_after_a_crash(matrix):
     lost, kept = {"input": 900, "output": 100, "cost": 0.25}, {"input": 11541, "retries": 2, "cost": 0.5}
     changes = {"ended": "timeout", "duration": 60, "attempts": 2, "usage": kept, "discarded_usage": lost}
     edit(matrix / "measures.json", lambda rows: rows[0].update(changes))
-    folder = next(matrix.glob(f"runs/*/{json.loads((matrix / 'measures.json').read_bytes())[0]['id']}"))
+    folder = next(matrix.glob(f"runs/*/{rows_of(matrix)[0]['id']}"))
     crash = {"ended": "harness_error", "detail": "the agent exited with 3", "usage": lost, "duration": 4}
-    tries = [crash | {"session": "0.jsonl"}, {"session": "1.jsonl", "ended": "timeout", "duration": 60}]
+    timeout = {"ended": "timeout", "usage": kept, "duration": 60}
+    tries = [crash | {"session": "0.jsonl"}, timeout | {"session": "1.jsonl"}]
     edit(folder / "configuration.json", lambda ran: ran.update(tries=tries))
     put(folder / "session/0.jsonl", (folder / "session/1.jsonl").read_bytes())
     return folder
