@@ -51,8 +51,8 @@ def figures(folder: Path) -> Iterator[Figure]:
     commands = ([*program.argv, "--export", each, folder / "page.html"] for each in sessions[:_EXPORTS_TIMED])
     one_each = sum(_run(command, env).seconds for command in commands) * len(sessions) / _EXPORTS_TIMED
     start, exports = time.perf_counter(), Exports(folder / "site-blocks")
-    for number, (_, page) in enumerate(pages.exported(program, sessions, pages.LEGIBLE)):
-        put(folder / f"site-sessions/{number}.html", exports.slim(page))
+    for number, (_, page) in enumerate(pages.exported("pi", program, sessions, for_site=True)):
+        put(folder / f"site-sessions/{number}.html", exports.slim("pi", page))
     together = time.perf_counter() - start
     yield (
         "100 session pages",

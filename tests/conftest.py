@@ -11,7 +11,8 @@ from hypothesis import HealthCheck, settings
 from tests.lab import Lab
 from tests.provider import Provider
 from trysquare.agents import install
-from trysquare.agents.pi.agent import PACKAGE, Pi
+from trysquare.agents.pi.agent import Pi
+from trysquare.agents.pi.program import PACKAGE
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

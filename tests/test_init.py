@@ -13,8 +13,8 @@ import pytest
 
 from tests.lab import git, make_repository, snapshot, trysquare, write
 from trysquare import __version__, load
-from trysquare.agents.pi.agent import PACKAGE as PI
 from trysquare.agents.pi.agent import Pi
+from trysquare.agents.pi.program import PACKAGE as PI
 from trysquare.cli import main
 
 SCENARIO = "experiments/scenarios/rule.toml"

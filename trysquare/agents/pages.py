@@ -1,69 +1,68 @@
-"""Sessions as pages made by their own agent, for the agents that can."""
+"""Sessions as pages made by their own agent, for the agents that have an exporter."""
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
-from trysquare.agents.pi.agent import Pi
-from trysquare.agents.pi.export import (
-    embedded_session,
-    export_pages,
-    guarded,
-    headed,
-    is_exportable,
-    without_blocks,
-)
 from trysquare.agents.protocol import Program
+from trysquare.agents.registry import AGENTS
+from trysquare.agents.sessions import author_of
 
-__all__ = [
-    "LEGIBLE",
-    "NO_EXPORTER",
-    "Exporters",
-    "embedded_session",
-    "export_sessions",
-    "exported",
-    "guarded",
-    "headed",
-    "is_exportable",
-    "without_blocks",
-]
-
-LEGIBLE = "dark"
-"""pi's default theme follows the terminal, and with none it is dim grey and purple on black."""
-NO_EXPORTER = (
-    "pi renders this session, and it was not installed where the site was built. "
-    "Install pi, or run `trysquare render --html`, then build again."
-)
+EXPORTERS = {name: agent.exporter for name, agent in AGENTS.items() if agent.exporter}
 _AT_ONCE = 250
 
 
-class Exporters:
-    """The exporters that are already installed. Finding one starts a process, so it is done once."""
+class InstalledAgents:
+    """The agents that are already here to export. Finding one starts a process, so it is done once."""
 
     def __init__(self) -> None:
-        self._found: dict[str | None, Program | None] = {}
+        self._at_hand = cache(lambda agent, version: EXPORTERS[agent].at_hand(version))
 
-    def at_hand(self, versions: Mapping[str, str]) -> Program | None:
-        """The version that ran if it is here, or else any."""
-        if (version := versions.get("pi")) not in self._found:
-            self._found[version] = Pi().at_hand(version) or (self.at_hand({}) if version else None)
-        return self._found[version]
+    def find(self, agent: str, version: str | None) -> Program | None:
+        """That version if it is here, or else any."""
+        if agent not in EXPORTERS:
+            return None
+        return self._at_hand(agent, version) or self._at_hand(agent, None)
+
+
+def exportable(sessions: Iterable[Path]) -> dict[str, list[Path]]:
+    """The sessions that have an exporter, by agent."""
+    found: dict[str, list[Path]] = {}
+    for session in sessions:
+        if (agent := author_of(session)) and agent in EXPORTERS:
+            found.setdefault(agent, []).append(session)
+    return found
 
 
 def export_sessions(sessions: Sequence[Path], versions: Mapping[str, str]) -> Iterator[tuple[Path, bytes]]:
     """The page of each session that has an exporter, which is installed if need be."""
-    if exportable := list(filter(is_exportable, sessions)):
-        for session, page in exported(Pi().locate(versions.get("pi")), exportable):
-            # The page keeps pi's very bytes, unless opening it would fetch an image.
-            yield session, guarded(page) if b"![" in embedded_session(page) else page
+    for agent, own in exportable(sessions).items():
+        exporter, program = EXPORTERS[agent], AGENTS[agent].locate(versions.get(agent))
+        for session, page in exported(agent, program, own):
+            # The page keeps its agent's very bytes, unless opening it would fetch an image.
+            yield session, exporter.guarded(page) if b"![" in exporter.embedded_session(page) else page
 
 
-def exported(program: Program, sessions: Sequence[Path], theme: str = "") -> Iterator[tuple[Path, bytes]]:
+def exported(
+    agent: str, program: Program, sessions: Sequence[Path], for_site: bool = False
+) -> Iterator[tuple[Path, bytes]]:
     """The page of each session that the program could export."""
     for first in range(0, len(sessions), _AT_ONCE):
         with tempfile.TemporaryDirectory() as folder:
             pages = {path: Path(folder, str(n)) for n, path in enumerate(sessions[first : first + _AT_ONCE])}
-            failed = export_pages(program, pages, theme)
+            failed = EXPORTERS[agent].export(program, pages, for_site)
             yield from (
                 (session, page.read_bytes()) for session, page in pages.items() if session not in failed
             )
+
+
+def embedded_session(page: bytes) -> bytes:
+    """What any agent's page holds encoded, where no search for text would see it."""
+    return b"".join(exporter.embedded_session(page) for exporter in EXPORTERS.values())
+
+
+def with_session_edited(page: bytes, edit: Callable[[bytes], bytes]) -> bytes:
+    for exporter in EXPORTERS.values():
+        page = exporter.with_session_edited(page, edit)
+    return page

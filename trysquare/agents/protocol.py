@@ -59,12 +59,38 @@ class Invocation:
 Start = Callable[[Invocation], Finished]
 
 
+class Exporter(Protocol):
+    """An agent's own way to show a session as a page."""
+
+    def at_hand(self, version: str | None) -> Program | None:
+        """The agent at that version, or at any, if it is already installed."""
+
+    def export(self, program: Program, pages: Mapping[Path, Path], for_site: bool) -> list[Path]:
+        """Writes each session's page, and gives the sessions that it could not export."""
+
+    def guarded(self, page: bytes) -> bytes:
+        """The page, made to fetch nothing when it is opened."""
+
+    def headed(self, page: bytes, title: bytes, banner: bytes) -> bytes:
+        """The page under another title, with some HTML above the session."""
+
+    def embedded_session(self, page: bytes) -> bytes:
+        """What the page holds encoded, where no search for text would see it. Empty for any other page."""
+
+    def with_session_edited(self, page: bytes, edit: Callable[[bytes], bytes]) -> bytes:
+        """The page with that encoded part edited. Any other page is left as it is."""
+
+
 class Agent(Protocol):
+    """All that is particular to an agent, but for its `SessionFormat`, which validators load alone."""
+
     default_version: str
     steering: tuple[str, ...]
     """Prefixes of the variables that would let the operator's shell steer a run."""
     context_files: tuple[str, ...]
     """The files that it reads as context, in the tree and in the folders above."""
+    exporter: Exporter | None
+    """Without one, the site shows a session as a plain transcript."""
 
     def check_arm(self, arm: Arm) -> None:
         """Refuses what it cannot honour."""
@@ -89,3 +115,6 @@ class Agent(Protocol):
 
     def secrets(self) -> Iterable[str]:
         """The operator's keys and logins for this agent."""
+
+    def accounts(self) -> Iterable[str]:
+        """The emails and ids of the subscriptions that the operator has logged it in to."""

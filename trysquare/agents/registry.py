@@ -1,21 +1,19 @@
 """The agents, by the names that scenarios use."""
 
+from importlib import import_module
 from typing import Final
 
 from trysquare import masking
-from trysquare.agents.claude import login as claude_login
-from trysquare.agents.claude.agent import ClaudeCode
-from trysquare.agents.codex import login as codex_login
-from trysquare.agents.codex.agent import Codex
-from trysquare.agents.command.agent import Command
-from trysquare.agents.pi import home as pi_home
+from trysquare.agent_folders import AGENT_FOLDERS
 from trysquare.agents.pi.agent import Pi
 from trysquare.agents.protocol import Agent
 from trysquare.masking import Secrets
 
+AGENTS: dict[str, Agent] = {
+    name: import_module(f"trysquare.agents.{folder}.agent").AGENT for name, folder in AGENT_FOLDERS.items()
+}
 JUDGE = Pi()
 JUDGE_NAME: Final = "pi"
-AGENTS: dict[str, Agent] = {"pi": JUDGE, "claude-code": ClaudeCode(), "codex": Codex(), "command": Command()}
 
 
 def known_secrets() -> Secrets:
@@ -25,4 +23,4 @@ def known_secrets() -> Secrets:
 
 def known_accounts() -> list[str]:
     """The emails and ids of the subscriptions that agents are logged in to here."""
-    return [*claude_login.account(), *codex_login.account(), *pi_home.account()]
+    return [account for agent in AGENTS.values() for account in agent.accounts()]

@@ -2,10 +2,10 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from trysquare import limits
 from trysquare.agents.faults import Fault
@@ -73,6 +73,16 @@ class Transcript:
     @property
     def tool_uses(self) -> list[ToolUse]:
         return [event for event in self.events if isinstance(event, ToolUse)]
+
+
+class SessionFormat(NamedTuple):
+    """The part of an agent that reads its sessions. Validators load it, and none of the rest."""
+
+    header: str
+    """The `type` of a session's first record, which tells whose it is."""
+    read: Callable[[Iterable[dict[str, Any]]], Transcript]
+    tool_use: Callable[[str, dict[str, Any]], ToolUse] = ToolUse
+    """What a call writes, from its tool's name and its arguments. By default, that is unknown."""
 
 
 def records(path: Path) -> Iterator[dict[str, Any]]:

@@ -2,13 +2,15 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, Tag
+from pydantic import AfterValidator, ConfigDict, Field, GetPydanticSchema, Tag
+from pydantic_core import core_schema
 
 from trysquare import limits
+from trysquare.agent_folders import AGENT_FOLDERS
 from trysquare.scenario.tables import TomlTable, by_shape
 
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
-AgentName = Literal["pi", "claude-code", "codex", "command"]
+AgentName = Annotated[str, GetPydanticSchema(lambda *_: core_schema.literal_schema(list(AGENT_FOLDERS)))]
 Piece = Literal["prompt", "response", "diff"]
 Mode = Literal["script", "judge", "form"]
 Over = Literal["runs", "tasks"]

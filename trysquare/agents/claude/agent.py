@@ -10,7 +10,7 @@ from trysquare.agents.claude import login
 from trysquare.agents.claude.session import BUDGETS, HEADER
 from trysquare.agents.claude.tree import other_contexts, other_skills
 from trysquare.agents.native import native_program
-from trysquare.agents.protocol import Call, Invocation, Program, Start
+from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start
 from trysquare.agents.rehearsal import rehearse
 from trysquare.agents.relay import hand_back
 from trysquare.errors import Refusal
@@ -28,6 +28,7 @@ class ClaudeCode:
         *("SLASH_COMMAND_", "FORCE_PROMPT_", "USE_BUILTIN_"),
     )
     context_files: tuple[str, ...] = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md")
+    exporter: Exporter | None = None
 
     def check_arm(self, arm: Arm) -> None:
         settings = arm.settings
@@ -101,6 +102,9 @@ class ClaudeCode:
     def secrets(self) -> Iterable[str]:
         return login.secrets()
 
+    def accounts(self) -> Iterable[str]:
+        return login.account()
+
 
 def _invocation(call: Call, words: list[str], stdin: bytes) -> Invocation:
     (home := call.scratch / "agent").mkdir(exist_ok=True)
@@ -137,3 +141,6 @@ def _switches(call: Call) -> dict[str, str]:
             "CLAUDE_CODE_MAX_RETRIES": "0",
         }
     return switches
+
+
+AGENT: Agent = ClaudeCode()

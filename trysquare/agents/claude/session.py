@@ -8,7 +8,7 @@ from typing import Any
 
 from trysquare.agents.claude import errors
 from trysquare.agents.faults import Cause, Fault
-from trysquare.agents.transcript import Message, ToolUse, Transcript, amount, raw
+from trysquare.agents.transcript import Message, SessionFormat, ToolUse, Transcript, amount, raw
 from trysquare.text import text_of
 from trysquare.usage import Usage
 
@@ -171,3 +171,6 @@ def _level(request: dict[str, Any]) -> str:
     if not (budget := thinking.get("budget_tokens")):
         return str(thinking["type"])
     return next((level for level, tokens in BUDGETS.items() if tokens == budget), f"{budget} tokens")
+
+
+FORMAT = SessionFormat(HEADER, read, tool_use)

@@ -16,7 +16,7 @@ from trysquare.agents.codex import login
 from trysquare.agents.codex.renewal import renew_if_due
 from trysquare.agents.codex.stream import notices
 from trysquare.agents.native import native_program
-from trysquare.agents.protocol import Call, Invocation, Program, Start
+from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start
 from trysquare.agents.rehearsal import rehearse
 from trysquare.agents.relay import hand_back, lending, login_folder
 from trysquare.errors import Refusal
@@ -30,6 +30,7 @@ class Codex:
     default_version = "0.177.3"
     steering: tuple[str, ...] = ("CODEX_", "OPENAI_", "OTEL_")
     context_files: tuple[str, ...] = ("AGENTS.override.md", "AGENTS.md")
+    exporter: Exporter | None = None
 
     def check_arm(self, arm: Arm) -> None:
         if arm.settings.extensions or arm.settings.subagents:
@@ -118,6 +119,9 @@ class Codex:
     def secrets(self) -> Iterable[str]:
         return login.secrets()
 
+    def accounts(self) -> Iterable[str]:
+        return login.account()
+
 
 def _effort(thinking: str) -> str:
     return "none" if thinking == "off" else thinking
@@ -157,3 +161,6 @@ def _other_skills(call: Call) -> Iterator[str]:
             elif "SKILL.md" in files:
                 yield os.path.realpath(os.path.join(folder, "SKILL.md"))
             seen.add(real)
+
+
+AGENT: Agent = Codex()

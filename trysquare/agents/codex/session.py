@@ -8,7 +8,7 @@ from typing import Any
 
 from trysquare.agents.codex.tools import nested_use, tool_use
 from trysquare.agents.faults import Cause, fault_in
-from trysquare.agents.transcript import Message, ToolUse, Transcript, amount, raw
+from trysquare.agents.transcript import Message, SessionFormat, ToolUse, Transcript, amount, raw
 from trysquare.text import text_of
 from trysquare.usage import Usage
 
@@ -135,3 +135,6 @@ class _CodexReader:
             self.transcript.events.append(use)
         if use:
             use.failed = item.get("status") in ("failed", "declined")
+
+
+FORMAT = SessionFormat(HEADER, read, tool_use)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from trysquare import limits
-from trysquare.agents.protocol import Call, Invocation, Program, Start
+from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start
 from trysquare.errors import Refusal
 from trysquare.process.supervisor import Finished, tail
 from trysquare.scenario.arm import COMMAND, CONTEXT, PROMPT, SKILLS, SYSTEM, Arm, Blob
@@ -19,6 +19,7 @@ class Command:
     default_version = ""
     steering: tuple[str, ...] = ()
     context_files: tuple[str, ...] = ("AGENTS.md",)
+    exporter: Exporter | None = None
 
     def check_arm(self, arm: Arm) -> None:
         if arm.settings.extensions or arm.settings.subagents:
@@ -78,6 +79,9 @@ class Command:
     def secrets(self) -> Iterable[str]:
         return ()
 
+    def accounts(self) -> Iterable[str]:
+        return ()
+
 
 def _models_reported(printed: bytes) -> list[str]:
     models = set()
@@ -98,3 +102,6 @@ def _around_the_report(printed: bytes) -> tuple[bytes, object, bytes]:
             if "usage" in report or ("error" in report and not after):
                 return printed[: line.start()].removesuffix(b"\n"), report, after
     return printed, None, b""
+
+
+AGENT: Agent = Command()

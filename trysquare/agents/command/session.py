@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from trysquare.agents.faults import Cause, Fault, fault_in
-from trysquare.agents.transcript import Message, Transcript, amount
+from trysquare.agents.transcript import Message, SessionFormat, Transcript, amount
 from trysquare.usage import Usage
 
 _CAUSES = {"limit": Cause.OWN_LIMIT, "overflow": Cause.OVERFLOW, "refusal": Cause.REFUSAL}
@@ -45,3 +45,6 @@ def _read_ending(report: dict[str, Any], transcript: Transcript) -> None:
         transcript.fault = Fault(cause, error or f'its report has "ended": "{ended}"')
     elif error and not transcript.cut:
         transcript.fault = fault_in(error)
+
+
+FORMAT = SessionFormat("command", read)

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from trysquare.agents import install
-from trysquare.agents.pi import home, launcher
-from trysquare.agents.protocol import Call, Invocation, Program, Start
+from trysquare.agents.pi import home, program
+from trysquare.agents.pi.export import PiExporter
+from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start
 from trysquare.agents.relay import hand_back
 from trysquare.agents.transcript import records
 from trysquare.errors import Refusal, suggest
@@ -17,11 +18,9 @@ from trysquare.process.supervisor import Finished
 from trysquare.scenario.arm import CONTEXT, PROMPT, SKILLS, SUBAGENTS, SYSTEM, Arm, Blob
 from trysquare.text import one_line
 
-PACKAGE = "@earendil-works/pi-coding-agent"
-
 
 class Pi:
-    default_version = "1.10.0"
+    default_version = program.DEFAULT_VERSION
     steering: tuple[str, ...] = ("PI_",)
     context_files: tuple[str, ...] = (
         "AGENTS.override.md",
@@ -30,6 +29,7 @@ class Pi:
         "CLAUDE.md",
         "CLAUDE.MD",
     )
+    exporter: Exporter | None = PiExporter()
 
     def check_arm(self, arm: Arm) -> None:
         if arm.settings.subagents and not arm.settings.extensions:
@@ -46,19 +46,7 @@ class Pi:
         }
 
     def locate(self, version: str | None) -> Program:
-        if found := self.at_hand(version):
-            return found
-        version = version or self.default_version
-        return _cached(version, install.package(PACKAGE, version), install.node())
-
-    def at_hand(self, version: str | None) -> Program | None:
-        """The pi on PATH if it will do, or else the cache's. It installs nothing."""
-        if (found := launcher.on_path()) and version in (None, found.version):
-            return found
-        version = version or self.default_version
-        if (package := install.package_at_hand(PACKAGE, version)) and (node := install.node_at_hand()):
-            return _cached(version, package, node)
-        return None
+        return program.locate(version)
 
     def probe(self, call: Call, start: Start) -> str:
         """Asks pi what it resolved. It would lower the thinking level and send an unknown name as typed."""
@@ -107,6 +95,9 @@ class Pi:
     def secrets(self) -> Iterable[str]:
         return home.secrets()
 
+    def accounts(self) -> Iterable[str]:
+        return home.account()
+
     def _invocation(self, call: Call, *mode: str) -> Invocation:
         arm, settings = call.arm, call.arm.settings
         own = [str(call.extensions[each.name]) for each in settings.extensions if not each.nested]
@@ -137,11 +128,6 @@ class Pi:
         return invocation if call.endpoint else home.lend(call, call.scratch / "agent", invocation)
 
 
-def _cached(version: str, package: Path, node: Path) -> Program:
-    entry = package / json.loads((package / "package.json").read_bytes())["bin"]["pi"]
-    return Program(version, (str(node), str(entry)), (str(node.parents[1]), str(package.parents[1])))
-
-
 def _bundled(call: Call, name: str, settings: object) -> str:
     """One of the extensions beside this file, copied into the scratch folder with its settings on its first line."""
     source = Path(__file__).with_name(f"{name}.js").read_text("utf-8")
@@ -161,3 +147,6 @@ def _answers(finished: Finished, provider: str) -> dict[str, Any]:
             advice = "pi learns a llama.cpp server's models when you start it once and type /llama."
         raise Refusal(f"pi does not start: {one_line(finished.complaint())} ({advice})")
     return {str(command): data for command, data in answers.items()}
+
+
+AGENT: Agent = Pi()

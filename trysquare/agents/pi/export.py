@@ -11,12 +11,12 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from trysquare.agents.pi.program import at_hand
 from trysquare.agents.protocol import Program
-from trysquare.agents.transcript import records
-from trysquare.errors import Refusal
 
 _SESSION = re.compile(rb'<script id="session-data"[^>]*>([^<]*)')
-_OPENING = re.compile(rb"<(script|style)>")
+_LEGIBLE_THEME = "dark"
+"""pi's default theme follows the terminal, and with none it is dim grey and purple on black."""
 # pi's script folds its blocks with inline handlers, so those are allowed. Nothing may leave the page.
 _POLICY = (
     b'<meta http-equiv="Content-Security-Policy" content="'
@@ -30,14 +30,40 @@ _IMAGES_AS_TEXT = (
 )
 
 
-def is_exportable(session: Path) -> bool:
-    with suppress(Refusal):
-        return next(records(session), {}).get("type") == "session"
-    return False
+class PiExporter:
+    def at_hand(self, version: str | None) -> Program | None:
+        return at_hand(version)
+
+    def export(self, program: Program, pages: Mapping[Path, Path], for_site: bool) -> list[Path]:
+        return _export(program, pages, _LEGIBLE_THEME if for_site else "")
+
+    def guarded(self, page: bytes) -> bytes:
+        """pi would fetch any image that an agent wrote in Markdown. On this page it stays text."""
+        if _POLICY in page[:2000]:
+            return page
+        before, tag, main_script = page.rpartition(b"\n  <script>")
+        return (before + _IMAGES_AS_TEXT + tag + main_script if tag else page).replace(
+            b"<head>", b"<head>" + _POLICY, 1
+        )
+
+    def headed(self, page: bytes, title: bytes, banner: bytes) -> bytes:
+        anchor = b'<main id="content">' if b'<main id="content">' in page else b"<body>"
+        titled = page.replace(b"<title>Session Export</title>", b"<title>%s</title>" % title, 1)
+        return titled.replace(anchor, anchor + banner, 1)
+
+    def embedded_session(self, page: bytes) -> bytes:
+        found = _SESSION.search(page)
+        with suppress(ValueError):
+            return base64.b64decode(found[1]) if found else b""
+        return b""
+
+    def with_session_edited(self, page: bytes, edit: Callable[[bytes], bytes]) -> bytes:
+        if not (found := _SESSION.search(page)) or not (session := self.embedded_session(page)):
+            return page
+        return page[: found.start(1)] + base64.b64encode(edit(session)) + page[found.end(1) :]
 
 
-def export_pages(program: Program, pages: Mapping[Path, Path], theme: str = "") -> list[Path]:
-    """Writes each session's page, and gives the sessions that pi could not export."""
+def _export(program: Program, pages: Mapping[Path, Path], theme: str) -> list[Path]:
     with tempfile.TemporaryDirectory() as folder:
         env = {"PATH": os.environ.get("PATH", ""), "HOME": folder, "PI_OFFLINE": "1"}
         # pi rewrites a session that it finds old or cut, so it only ever sees copies.
@@ -60,48 +86,3 @@ def export_pages(program: Program, pages: Mapping[Path, Path], theme: str = "") 
             else:
                 failed.append(session)
         return failed
-
-
-def guarded(page: bytes) -> bytes:
-    """pi would fetch any image that an agent wrote in Markdown. On this page it stays text."""
-    if _POLICY in page[:2000]:
-        return page
-    before, tag, main_script = page.rpartition(b"\n  <script>")
-    return (before + _IMAGES_AS_TEXT + tag + main_script if tag else page).replace(
-        b"<head>", b"<head>" + _POLICY, 1
-    )
-
-
-def without_blocks(page: bytes, store: Callable[[bytes, str], str]) -> bytes:
-    """Links the script and style that all pages share. `store` gives the URL for a block and a suffix."""
-    parts, start = [], 0
-    while (found := _OPENING.search(page, start)) and (
-        end := page.find(b"</%s>" % found[1], found.end())
-    ) > 0:
-        is_script = found[1] == b"script"
-        url = store(page[found.end() : end], ".js" if is_script else ".css").encode()
-        tag = b'<script src="%s"></script>' if is_script else b'<link rel="stylesheet" href="%s">'
-        parts += [page[start : found.start()], tag % url]
-        start = end + len(found[1]) + 3
-    return b"".join([*parts, page[start:]])
-
-
-def headed(page: bytes, title: bytes, banner: bytes) -> bytes:
-    """The page under another title, with some HTML above the session."""
-    anchor = b'<main id="content">' if b'<main id="content">' in page else b"<body>"
-    titled = page.replace(b"<title>Session Export</title>", b"<title>%s</title>" % title, 1)
-    return titled.replace(anchor, anchor + banner, 1)
-
-
-def embedded_session(page: bytes) -> bytes:
-    """What a page holds in base64, where no search for text would see it."""
-    found = _SESSION.search(page)
-    with suppress(ValueError):
-        return base64.b64decode(found[1]) if found else b""
-    return b""
-
-
-def with_session_edited(page: bytes, edit: Callable[[bytes], bytes]) -> bytes:
-    if not (found := _SESSION.search(page)) or not (session := embedded_session(page)):
-        return page
-    return page[: found.start(1)] + base64.b64encode(edit(session)) + page[found.end(1) :]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from trysquare.agents.faults import Cause, fault_in
-from trysquare.agents.transcript import Message, ToolUse, Transcript, amount
+from trysquare.agents.transcript import Message, SessionFormat, ToolUse, Transcript, amount
 from trysquare.text import text_of
 from trysquare.usage import Usage
 
@@ -90,3 +90,6 @@ def _nested_usage(result: dict[str, Any]) -> Usage:
         return _usage(result.get("usage"))
     reported = (each.get("usage") for each in details["results"] if isinstance(each, dict))
     return sum((_usage(usage) for usage in reported if isinstance(usage, dict)), Usage())
+
+
+FORMAT = SessionFormat("session", read, tool_use)

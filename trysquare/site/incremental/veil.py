@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from trysquare.agents.pi.export import with_session_edited
+from trysquare.agents.pages import with_session_edited
 from trysquare.archive import layout
 from trysquare.archive.files import encode
 from trysquare.archive.matrix import Matrix

@@ -36,7 +36,9 @@ def _is_current(listing: Listing, folder: Path, frame: Frame, exports: Exports) 
     built = listing.built
     if built.frame != frame.digest or not is_whole(folder) or not exports.holds(built.blocks):
         return False
-    return built.awaits is None or exports.exporters.at_hand(built.awaits) is None
+    return not any(
+        exports.installed.find(agent, version or None) for agent, version in (built.awaits or {}).items()
+    )
 
 
 def _write_or_explain(listing: Listing, folder: Path, frame: Frame, exports: Exports) -> None:
@@ -85,7 +87,7 @@ def _write_pages(listing: Listing, output: Output, frame: Frame, exports: Export
         sessions = Sessions(listing.view, exports, listing.cache / "sessions", output, frame)
         built.problems = _write_runs(listing.view, sessions, output, frame)
         built.blocks = sorted(sessions.blocks)
-        built.awaits = listing.view.matrix.ledger.agents if sessions.lacked_exporter else None
+        built.awaits = sessions.awaited or None
 
 
 def _write_runs(view: View, sessions: Sessions, output: Output, frame: Frame) -> list[str]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -26,6 +26,11 @@ from trysquare.site.views.matrix import View
 SHARED = "_shared"
 _GIVEN = {SYSTEM: "system prompt of this cell", CONTEXT: "context file of this cell"}
 _VERSION = version("trysquare")
+_NOT_INSTALLED = (
+    "{agent} renders this session, and it was not installed where the site was built. "
+    "Install {agent}, or run `trysquare render --html`, then build again."
+)
+_OPENING = re.compile(rb"<(script|style)>")
 _LINKED = re.compile(rb'="\.\./%s/(\w+\.(?:js|css))"' % SHARED.encode())
 
 
@@ -34,11 +39,11 @@ class Exports:
     """What all the matrices of a build share. Blocks are kept in `folder`, named by their content."""
 
     folder: Path
-    exporters: pages.Exporters = field(default_factory=pages.Exporters)
+    installed: pages.InstalledAgents = field(default_factory=pages.InstalledAgents)
     _names: dict[bytes, str] = field(default_factory=dict)
 
-    def slim(self, page: bytes) -> bytes:
-        return pages.without_blocks(pages.guarded(page), self._store)
+    def slim(self, agent: str, page: bytes) -> bytes:
+        return _without_blocks(pages.EXPORTERS[agent].guarded(page), self._store)
 
     def holds(self, blocks: Sequence[str]) -> bool:
         return all((self.folder / name).is_file() for name in blocks)
@@ -61,45 +66,55 @@ class Sessions:
     frame: Frame
     unrendered: dict[Path, str] = field(default_factory=dict)
     blocks: set[str] = field(default_factory=set)
-    lacked_exporter: bool = False
+    awaited: dict[str, str] = field(default_factory=dict)
+    """The agents that could have rendered a session and are not installed, with the versions that ran."""
 
     def write(self, attempts: Sequence[AttemptView]) -> None:
         left = {attempt.session: attempt for attempt in attempts}
         for attempt in attempts:
             self.output.copy(f"{attempt.stem}.jsonl", attempt.session)
-        for session, page in self._own_pages(list(left)):
+        for agent, session, page in self._own_pages(list(left)):
             attempt = left.pop(session)
             self.blocks.update(_blocks_of(page))
             banner = render("banner.html", view=self.view, attempt=attempt)
-            page = pages.headed(page, encode(escape(_title(attempt))), encode(banner))
+            page = pages.EXPORTERS[agent].headed(page, encode(escape(_title(attempt))), encode(banner))
             self.output.write(f"{attempt.stem}.html", page)
         for attempt in left.values():
             self.output.write(f"{attempt.stem}.html", self.frame.around(self._plain_page(attempt)))
 
-    def _own_pages(self, sessions: Sequence[Path]) -> Iterator[tuple[Path, bytes]]:
-        """The archived page, or else the cache's, or else a new export."""
-        wanted: dict[Path, Path] = {}
+    def _own_pages(self, sessions: Sequence[Path]) -> Iterator[tuple[str, Path, bytes]]:
+        """Each session's agent and page: the archived page, or else the cache's, or else a new export."""
         kept: set[Path] = set()
         self.cache.mkdir(parents=True, exist_ok=True)
-        for session in filter(pages.is_exportable, sessions):
-            if is_archived(archived := session.with_suffix(".html")):
-                yield session, self.exports.slim(archived.read_bytes())
-                continue
-            digest = hashlib.sha256(session.read_bytes()).hexdigest()[:32]
-            kept.add(cached := self.cache / f"{digest}-{_VERSION}")
-            if page := self._cached(cached):
-                yield session, page
-            else:
-                wanted[session] = cached
+        for agent, own in pages.exportable(sessions).items():
+            wanted: dict[Path, Path] = {}
+            for session in own:
+                if is_archived(archived := session.with_suffix(".html")):
+                    yield agent, session, self.exports.slim(agent, archived.read_bytes())
+                    continue
+                digest = hashlib.sha256(session.read_bytes()).hexdigest()[:32]
+                kept.add(cached := self.cache / f"{digest}-{_VERSION}")
+                if page := self._cached(cached):
+                    yield agent, session, page
+                else:
+                    wanted[session] = cached
+            if wanted:
+                yield from self._export(agent, wanted)
         for path in set(self.cache.iterdir()) - kept:
             path.unlink()
-        program = self.exports.exporters.at_hand(self.view.matrix.ledger.agents) if wanted else None
-        for session, whole in pages.exported(program, list(wanted), pages.LEGIBLE) if program else ():
-            wanted.pop(session).write_bytes(page := self.exports.slim(whole))
-            yield session, page
-        self.lacked_exporter = bool(wanted) and program is None
-        why = "Its agent could not export this session." if program else pages.NO_EXPORTER
-        self.unrendered = dict.fromkeys(wanted, why)
+
+    def _export(self, agent: str, wanted: dict[Path, Path]) -> Iterator[tuple[str, Path, bytes]]:
+        """`wanted` gives each session's place in the cache."""
+        ran = self.view.matrix.ledger.agents.get(agent)
+        program = self.exports.installed.find(agent, ran)
+        if program is None:
+            self.awaited[agent] = ran or ""
+            self.unrendered |= dict.fromkeys(wanted, _NOT_INSTALLED.format(agent=agent))
+            return
+        for session, whole in pages.exported(agent, program, list(wanted), for_site=True):
+            wanted.pop(session).write_bytes(page := self.exports.slim(agent, whole))
+            yield agent, session, page
+        self.unrendered |= dict.fromkeys(wanted, "Its agent could not export this session.")
 
     def _cached(self, path: Path) -> bytes | None:
         """A killed build may have left it cut."""
@@ -131,6 +146,20 @@ class Sessions:
 
 def _title(attempt: AttemptView) -> str:
     return f"Session of run {attempt.run.id}, {attempt.label}"
+
+
+def _without_blocks(page: bytes, store: Callable[[bytes, str], str]) -> bytes:
+    """Links the script and style that all pages share. `store` gives the URL for a block and a suffix."""
+    parts, start = [], 0
+    while (found := _OPENING.search(page, start)) and (
+        end := page.find(b"</%s>" % found[1], found.end())
+    ) > 0:
+        is_script = found[1] == b"script"
+        url = store(page[found.end() : end], ".js" if is_script else ".css").encode()
+        tag = b'<script src="%s"></script>' if is_script else b'<link rel="stylesheet" href="%s">'
+        parts += [page[start : found.start()], tag % url]
+        start = end + len(found[1]) + 3
+    return b"".join([*parts, page[start:]])
 
 
 def _blocks_of(page: bytes) -> list[str]:

@@ -1,0 +1,1 @@
+"""A made-up agent, which `test_fifth.py` adds to a copy of the package."""
