@@ -6,12 +6,13 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, Tag, model_validator
+from pydantic import AfterValidator, Field, Tag, model_validator
 from pydantic_core import PydanticCustomError
 
 from trysquare.errors import Refusal, suggest
+from trysquare.scenario.hosts import Host
 from trysquare.scenario.schema import Attempts, Concurrency, Draws, Name, Seconds
 from trysquare.scenario.tables import TomlTable, at, by_shape, read_table
 
@@ -52,6 +53,28 @@ class Defaults(_MachineTable):
     seed: int = Field(20260729, description="The resampling seed.")
 
 
+def _web_address(url: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", url):
+        raise ValueError('write a base URL, such as "https://api.acme.example/v1"')
+    return url.rstrip("/")
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name):
+        raise ValueError('write the name of a variable, such as "ACME_API_KEY", and not its value')
+    return name
+
+
+class ProviderTable(_MachineTable):
+    url: Annotated[str, AfterValidator(_web_address)] = Field(description="The provider's base URL.")
+    key_variable: Annotated[str, AfterValidator(_variable_name)] | None = Field(
+        None, description="The variable that holds its key, here and for the agent."
+    )
+    url_variable: Annotated[str, AfterValidator(_variable_name)] | None = Field(
+        None, description="A variable in which the agent also gets the address to call."
+    )
+
+
 class IsolationTable(_MachineTable):
     backend: Literal["none", "bwrap"] = Field("none", description="What confines the agent.")
     home: Literal["shared", "private"] = Field(
@@ -59,6 +82,26 @@ class IsolationTable(_MachineTable):
     )
     env: list[Name] = Field([], description="Names of more variables to let into the sandbox.")
     bind: list[Name] = Field([], description="More paths that the sandbox may read.")
+    network: Literal["open", "provider"] = Field(
+        "open",
+        description="`provider` closes the sandbox: it reaches its provider and `allow`, and holds no key.",
+    )
+    allow: list[Annotated[str, AfterValidator(lambda text: str(Host.parse(text)))]] = Field(
+        [], description="More hosts that a closed sandbox may reach, as `host` or `host:port`."
+    )
+    providers: dict[Name, ProviderTable] = Field(
+        {}, description="For a `command` agent, where each provider is, by its name in the scenario."
+    )
+
+    @model_validator(mode="after")
+    def _only_a_sandbox_closes(self) -> Self:
+        if self.network == "provider" and self.backend == "none":
+            raise ValueError('network = "provider" needs a sandbox. Add backend = "bwrap"')
+        if self.allow and self.network == "open":
+            raise ValueError(
+                '`allow` limits nothing on an open network. Add network = "provider", or remove it'
+            )
+        return self
 
     @model_validator(mode="before")
     @classmethod
