@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.lab import git, snapshot, trysquare, write
+from tests.lab import REPORT, git, snapshot, trysquare, write
 
 
 def tamper(path, old, new):
@@ -61,9 +61,13 @@ def test_compare_names_differences_gives_no_verdict_and_refuses_other_commits(la
     lab.write({"rule.md": "no longer"})
     lab.run("--repetitions", 2)
     done = trysquare("compare", first, lab.matrix)
-    assert "repetitions: A 1, B 2" in done and "rule, context.md" in done and "median tokens" in done
-    assert "| rule | ruled     | 1/1 | 0/2 |" in done and "established" not in done
-    tamper(first / "measures.json", '"retries": 0', '"retries": 9')
+    assert "repetitions: A 1, B 2" in done
+    assert "rule, context.md" in done
+    assert "median tokens" in done
+    assert "| rule | ruled     | 1/1 | 0/2 |" in done
+    assert "established" not in done
+    lab.agent("", report=REPORT.replace('"turns": 1', '"turns": 1, "retries": 9'))
+    lab.run("--repetitions", 2, "--overwrite")
     assert "Costs are set aside" in trysquare("compare", first, lab.matrix)
     lab.commit({"app.py": "moved"})
     lab.run("--repetitions", 3)

@@ -10,22 +10,22 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from benchmarks.instant import InstantPlace
+from benchmarks.instant import InstantExecutor
 from tests.lab import Lab
 from trysquare.archive.matrix import Matrix
 from trysquare.errors import Stopped
-from trysquare.execution import dispatch as places
+from trysquare.execution import dispatch
 from trysquare.scoring.answer import Answer
 
 FATES = st.lists(st.sampled_from(["ok", "ok", "ok", "empty", "stop", "crash", "stop-scoring"]), max_size=5)
 
 
-class Fated(InstantPlace):
+class Fated(InstantExecutor):
     """Each result is a serial number, with the text of the rule that it was given."""
 
-    def __init__(self, life, kit, supervisor):
-        super().__init__(kit)
-        self.life, self.supervisor, self.fate = life, supervisor, "ok"
+    def __init__(self, life, context):
+        super().__init__(context.workload)
+        self.life, self.supervisor, self.fate = life, context.supervisor, "ok"
 
     def stop(self):
         self.supervisor.stop()
@@ -37,18 +37,18 @@ class Fated(InstantPlace):
         if self.fate == "stop":
             self.stop()
         if self.fate == "empty":
-            return self.attempted(job, None)
-        assert job.run not in life.paid, "a result was measured twice"
+            return self.attempted(None)
+        assert job.run_id not in life.paid, "a result was measured twice"
         life.serial += 1
-        life.paid[job.run] = (job.arm, life.serial)
+        life.paid[job.run_id] = (job.arm, life.serial)
         return self.attempted(
-            job, json.dumps([life.serial, self.kit.arms[job.arm].files["context.md"].data.decode()]).encode()
+            json.dumps([life.serial, self.workload.arms[job.arm].files["context.md"].data.decode()]).encode()
         )
 
     def score(self, job):
         if self.fate == "stop-scoring":
             self.stop()
-        serial, given = json.loads(job.evidence.diff)
+        serial, given = json.loads(job.submission.evidence.diff)
         metrics = {
             "ruled": True,
             "delivered": True,
@@ -74,12 +74,12 @@ class Life(RuleBasedStateMachine):
 
     def command(self, call, fates, *flags, on_start=lambda: None):
         @contextmanager
-        def workshop(kit, home, supervisor, say):
+        def executor(context):
             on_start()
-            yield Fated(self, kit, supervisor)
+            yield Fated(self, context)
 
         self.fates = list(fates)
-        with mock.patch.multiple(places, workshop=workshop, gather=lambda *_: None), mock.patch("os.fsync"):
+        with mock.patch.object(dispatch, "local_executor", executor), mock.patch("os.fsync"):
             return call(*flags, status=None)
 
     @property
@@ -145,7 +145,8 @@ class Life(RuleBasedStateMachine):
         for path in self.lab.output.glob("*/synthesis.md"):
             matrix = Matrix.open(path.parent)
             rows = list(matrix.rows.values())
-            assert len(rows) == len(matrix.ledger.runs) and {row.state for row in rows} == {"valid"}
+            assert len(rows) == len(matrix.ledger.runs)
+            assert {row.state for row in rows} == {"valid"}
             assert len({(row.cell, row.metrics["given"]) for row in rows}) == len(matrix.cells)
             assert len({row.metrics["scorer"] for row in rows}) == 1
 

@@ -184,6 +184,8 @@ def test_lost_files_come_back_as_they_were(lab, lost):
     assert "trysquare rebuild" in lab.run("--extend", "--repetitions", 3, status=1)
     as_advised(lab.run("--repetitions", 2, status=1))
     assert lab.paid == 5
+    if "inputs" in lost:  # The etalon's list of files comes from the repository, which only scoring opens.
+        lab.replay("--rescore")
     assert snapshot(lab.matrix) | {"state.json": b""} == before | {"state.json": b""}
 
 

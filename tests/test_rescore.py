@@ -52,8 +52,10 @@ def test_an_undeclared_metric_is_stored_overrides_nothing_and_can_be_declared_la
     lab.scenario["validation"][1]["metrics"] += ["later"]
     lab.render()
     assert "later" in lab.synthesis
+    published = lab.synthesis
     lab.scenario["validation"][1]["metrics"] += ["never"]
-    assert 'no value for the metric "never"' in lab.render(status=1) and lab.synthesis is None
+    assert 'no value for the metric "never"' in lab.render(status=1)
+    assert lab.synthesis == published
 
 
 def test_scoring_again_unchanged_changes_no_byte(lab):

@@ -10,6 +10,7 @@ import pytest
 
 from tests.lab import FOLLOW_THE_RULE, running_under, wait_until
 from trysquare.archive import store
+from trysquare.archive.matrix import Matrix
 from trysquare.errors import Stopped
 
 DAEMONS = "setsid sleep 600 & (env -i setsid sleep 600 &); nohup sleep 600 >/dev/null 2>&1 &"
@@ -121,13 +122,25 @@ def test_old_and_new_runs_never_mix_wherever_an_overwrite_is_cut(lab, monkeypatc
     lab.cli("parity", lab.matrix, "--smoke")
 
 
-def test_a_carry_that_is_cut_is_finished_not_paid_for(lab, monkeypatch):
+@pytest.mark.parametrize("arrived", [0, 1])
+def test_a_carry_that_is_cut_is_finished_not_paid_for(lab, monkeypatch, arrived):
     lab.run()
+    journal = store.Store.journal
+
+    def cut_short(archive, row, files):
+        if len(archive.rows) == arrived:
+            raise Stopped
+        journal(archive, row, files)
+
     with monkeypatch.context() as patch:
-        patch.setattr(store.Store, "record", lambda *_: os.kill(os.getpid(), signal.SIGINT))
+        patch.setattr(store.Store, "journal", cut_short)
         lab.run("--extend", "--repetitions", 2, status=130)
+    assert len(Matrix.open(lab.matrix).rows) == arrived
+    assert lab.paid == 2
+
     lab.run("--resume", "--repetitions", 2)
-    assert lab.paid == 4 and len(lab.ledger["carried"]) == 1
+    assert lab.paid == 4
+    assert [carry["runs"] for carry in lab.ledger["carried"]] == [2]
 
 
 def test_a_full_disk_gets_one_message_and_nothing_more_is_launched(lab, monkeypatch):

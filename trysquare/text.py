@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,12 @@ def printable(text: str) -> str:
 def one_line(text: str, width: int = 400) -> str:
     line = " ".join(text.split())
     return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def first_few(names: Sequence[str], shown: int = 5) -> str:
+    """`a, b, c, d, e and 7 more`."""
+    others = f" and {len(names) - shown} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + others
 
 
 def slug(name: str) -> str:

@@ -37,8 +37,8 @@ def patch_digest(patch: bytes) -> str:
 
 
 def is_row_of(row: Row, configuration: Configuration) -> bool:
-    """Whether a row tells of the attempt that a folder kept. Format 0 recorded nothing to tell by."""
-    if not (row.ended or configuration.tries):
+    """Whether a row tells of the attempt that a folder kept. With no record of attempts, it is taken to."""
+    if not (row.has_run_record or configuration.tries):
         return True
     return any((kept.usage, kept.duration) == (row.usage, row.duration) for kept in configuration.tries[-1:])
 
@@ -66,9 +66,9 @@ def _sessions(folder: Path) -> set[str]:
 def _flaw(matrix: "Matrix", row: Row, sessions: set[str] | None) -> str | None:
     folder = matrix.run_path(row.id)
     if not folder.is_dir():
-        # Measures of format 0 were also handed around alone.
-        return "its folder is missing" if row.ended or (matrix.path / layout.RUNS).exists() else None
-    if not row.ended:
+        stands_alone = not row.has_run_record and not (matrix.path / layout.RUNS).exists()
+        return None if stands_alone else "its folder is missing"
+    if not row.has_run_record:
         return None
     if missing := [name for name in layout.OF_A_RESULT if not (folder / name).is_file()]:
         return f"its {missing[0]} is missing"
@@ -98,7 +98,7 @@ def _has_other_figures(matrix: "Matrix", row: Row) -> bool:
 def _is_unrecorded(matrix: "Matrix", folder: Path) -> bool:
     """Only a result has a patch. A launch that is writing or carrying it has its row elsewhere."""
     row, entry = matrix.rows.get(folder.name), matrix.ledger.runs.get(folder.name)
-    if row and (row.is_result or not row.ended):
+    if row and (row.is_result or not row.has_run_record):
         return False
     if folder.name in matrix.held or (entry and entry.carried) or not (folder / layout.PATCH).exists():
         return False

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from trysquare.archive import integrity, layout
+from trysquare.agents.sessions import read_session
+from trysquare.archive import format0, integrity, layout
 from trysquare.archive.contents import Contents
-from trysquare.archive.files import as_record, damaged, read_json, read_record
+from trysquare.archive.files import as_record, damaged, encode, read_json, read_record
 from trysquare.archive.records import (
     FORMAT,
+    RESULTS,
     ArmRecord,
     Configuration,
     Design,
@@ -57,16 +59,17 @@ class Matrix:
             raise Refusal(f"{path} holds no matrix: it has no {layout.LEDGER}.")
         raw = read_json(path / layout.LEDGER)
         refuse_later_format(path, raw)
-        ledger = as_record(raw, Ledger, path / layout.LEDGER)
+        ledger = as_record(format0.converted_ledger(raw), Ledger, path / layout.LEDGER)
         # In the reverse of the order they are written in, so that a launch under way loses no row between.
         journal = list(_journal(path, DONE))
         found = {row.id: row for row in (*_measures(path), *journal) if ledger.admits(row)}
         for run, entry in ledger.runs.items():
-            if run not in found and entry.state in ("valid", "validator_failed"):
+            if run not in found and entry.state in RESULTS:
                 raise damaged(path / layout.MEASURES, f"the ledger has the run {run}, and it has no row")
             if run in found and (found[run].arm, found[run].repetition) != (entry.arm, entry.repetition):
                 raise damaged(path / layout.MEASURES, f"it and the ledger disagree on which run {run} is")
-        return cls(path, ledger, {run: found[run] for run in ledger.plan_order if run in found})
+        stored = cls(path, ledger, {run: found[run] for run in ledger.plan_order if run in found})
+        return cls(path, ledger, format0.converted_rows(stored.rows, stored.run_path))
 
     @classmethod
     def find(cls, path: Path) -> "Matrix | None":
@@ -108,7 +111,7 @@ class Matrix:
 
     @cached_property
     def design(self) -> Design | None:
-        """None in a format-0 archive that has not been rendered with its scenario."""
+        """None until a matrix that has no `inputs/` is rendered with its scenario."""
         path = self.path / layout.DESIGN
         return read_record(path, Design) if path.exists() else None
 
@@ -129,7 +132,7 @@ class Matrix:
 
     @cached_property
     def arms(self) -> dict[str, ArmRecord]:
-        """What reached the agent, by arm. Format 0 kept none of it."""
+        """What reached the agent, for each arm that `inputs/` holds."""
         named = {entry.arm: self.arm_folder(entry.cell, entry.task) for entry in self.ledger.runs.values()}
         paths = {key: self.path / folder / "arm.json" for key, folder in named.items()}
         return {key: read_record(path, ArmRecord) for key, path in paths.items() if path.exists()}
@@ -216,6 +219,15 @@ class Matrix:
         found = (self.run_path(run) / layout.SESSIONS).glob("*.jsonl")
         return sorted(found, key=lambda path: (order.get(path.name, -1), path.name))
 
+    def texts(self, run: str) -> tuple[bytes, bytes]:
+        """The prompt that a run got, and its final response."""
+        prompt, response = (self.run_path(run) / name for name in (layout.PROMPT, layout.RESPONSE))
+        if prompt.exists() and response.exists():
+            return prompt.read_bytes(), response.read_bytes()
+        sessions = self.sessions(run)
+        asked, answered = format0.texts_in(read_session(sessions[-1])) if sessions else ("", "")
+        return encode(asked), encode(answered)
+
     def commit(self, cell: str, task: str | None) -> str | None:
         """The commit that an arm's results were measured on."""
         key = arm_key(cell, task)
@@ -240,12 +252,10 @@ class Matrix:
     @cached_property
     def _cell_folders(self) -> dict[str, Path]:
         """Earlier formats spelled some cells' folders differently, so those are found by their runs."""
-        respelled = {
-            cell
-            for cell in {row.cell for row in self.rows.values()}
-            if slug(cell) != slug_without_marks(cell)
-        }
-        one_each = {row.cell: row.id for row in self.rows.values() if not row.ended or row.cell in respelled}
+        cells = {row.cell for row in self.rows.values()}
+        respelled = {cell for cell in cells if slug(cell) != slug_without_marks(cell)}
+        doubtful = (row for row in self.rows.values() if row.cell in respelled or not row.has_run_record)
+        one_each = {row.cell: row.id for row in doubtful}
         found = {cell: next((self.path / "runs").glob(f"*/{run}"), None) for cell, run in one_each.items()}
         return {cell: path.parent for cell, path in found.items() if path}
 

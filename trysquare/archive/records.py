@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field
 
 from trysquare.scenario.arm import Settings, arm_key
 from trysquare.scenario.schema import Draws, Mode, Over, Piece
@@ -10,7 +10,8 @@ from trysquare.usage import Usage
 
 FORMAT = 2
 
-State = Literal["missing", "empty", "validator_failed", "valid"]
+State = Literal["missing", "empty", "unscored", "validator_failed", "valid"]
+RESULTS: tuple[State, ...] = ("unscored", "validator_failed", "valid")
 Ended = Literal[
     "finished", "timeout", "length", "overflow", "refusal", "limit", "provider_error", "harness_error"
 ]
@@ -77,7 +78,12 @@ class Row(Run):
     @property
     def is_result(self) -> bool:
         """A result is never measured again, whatever its scores."""
-        return self.state in ("valid", "validator_failed")
+        return self.state in RESULTS
+
+    @property
+    def has_run_record(self) -> bool:
+        """Whether its folder records its attempts and texts, so that the two can be checked against each other."""
+        return self.ended is not None
 
     @property
     def spent(self) -> Usage:
@@ -137,26 +143,13 @@ class Ledger(Record):
     """The digest of each arm."""
     runs: dict[RunId, Entry]
 
-    @model_validator(mode="before")
-    @classmethod
-    def _any_other_layout_is_blind(cls, data: Any) -> Any:
-        """The earlier tool's word for it is not on record, and there are only two."""
-        if isinstance(data, dict) and not data.get("format") and data.get("layout") not in (None, "by-cell"):
-            return data | {"layout": "blind"}
-        return data
-
     @property
     def plan_order(self) -> list[str]:
-        """Format 0 listed its runs cell by cell."""
         return sorted(self.runs, key=lambda run: self.runs[run].repetition)
 
     def admits(self, row: Row) -> bool:
         """Whether a row is of one of its runs, and not from before a relaunch that replaced it."""
         return row.id in self.runs and row.generation >= self.reset.get(row.arm, 0) and row.state != "missing"
-
-    def digest_of(self, arm: str) -> str | None:
-        """Format 0 digested declarations, not content, so its digests count as absent."""
-        return self.cells.get(arm) if self.format else None
 
 
 class Try(Record):

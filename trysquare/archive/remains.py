@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from trysquare.archive import layout
+from trysquare.archive import format0, layout
 from trysquare.archive.files import AnyRecord
 from trysquare.archive.integrity import is_row_of
 from trysquare.archive.matrix import DONE, refuse_later_format
@@ -26,8 +26,8 @@ class Remains:
         own = self._on_disk(layout.LEDGER)
         for value in _values(own):
             refuse_later_format(self.path, value)
-        ours = records(own, Ledger) or records(self._ledgers_in_git(["HEAD"]), Ledger)
-        return ours + records(self._ledgers_in_git(OTHER_SIDES), Ledger)
+        ours = _ledgers(own) or _ledgers(self._ledgers_in_git(["HEAD"]))
+        return ours + _ledgers(self._ledgers_in_git(OTHER_SIDES))
 
     @cached_property
     def reset(self) -> dict[str, int]:
@@ -93,6 +93,10 @@ class Remains:
 def records(files: Iterable[bytes], kind: type[AnyRecord]) -> list[AnyRecord]:
     """Those that can be read, on either side of a conflict."""
     return _valid(_values(files), kind)
+
+
+def _ledgers(files: Iterable[bytes]) -> list[Ledger]:
+    return _valid(map(format0.converted_ledger, _values(files)), Ledger)
 
 
 def _values(files: Iterable[bytes]) -> Iterator[object]:

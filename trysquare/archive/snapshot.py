@@ -20,7 +20,7 @@ class MeasuredArm:
 
     @classmethod
     def of(cls, matrix: Matrix, key: str) -> Self:
-        digest = matrix.ledger.digest_of(key)
+        digest = matrix.ledger.cells.get(key)
         if record := matrix.arms.get(key):
             return cls(digest, record.parts, record.settings, frozenset(record.executable))
         return cls(digest, _parts_in_a_run(matrix, key))

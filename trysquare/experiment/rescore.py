@@ -25,13 +25,11 @@ from trysquare.scenario.load import Scenario
 from trysquare.scoring.evidence import archived_metrics, submission_of
 from trysquare.scoring.job import ScoreJob
 from trysquare.scoring.rows import is_outdated, scored
-from trysquare.text import count
+from trysquare.text import count, first_few
 from trysquare.usage import Usage
 
 Wanted = Mapping[str, Sequence[str]]
 """For each run, the names of the validators to call."""
-
-_RUNS_NAMED = 5
 
 
 class Scripts(Enum):
@@ -140,8 +138,7 @@ def score_runs(
     with progress(len(wanted), bar):
         dispatcher.work({run: matrix.rows[run].arm for run in wanted}, handle, at_once)
     for detail, runs in failed.items():
-        others = f" and {len(runs) - _RUNS_NAMED} more" if len(runs) > _RUNS_NAMED else ""
-        note(f"{', '.join(sorted(runs)[:_RUNS_NAMED])}{others}: {detail}")
+        note(f"{first_few(sorted(runs))}: {detail}")
 
 
 def _due(row: Row, scenario: Scenario, scripts: Scripts, judges: bool) -> list[str]:
@@ -158,7 +155,7 @@ def _forget_dropped_validators(store: Store, scenario: Scenario, runs: Collectio
     """A validator that the scenario dropped no longer holds a run back."""
     declared = {each.name for each in scenario.validators}
     for row in results_of(store.matrix, scenario, runs):
-        if row.failures.keys() - declared:
+        if row.failures.keys() - declared or (row.state == "unscored" and row.scored_by):
             store.record(scored(row, scenario, {}), {})
     store.flush()
 
@@ -166,7 +163,7 @@ def _forget_dropped_validators(store: Store, scenario: Scenario, runs: Collectio
 def _conclude(before: Matrix, store: Store, scenario: Scenario, scored_again: int) -> None:
     after = store.matrix
     try:
-        if after.complete or after.states["validator_failed"]:
+        if after.complete or after.states["validator_failed"] or after.states["unscored"]:
             conclude(store, scenario, quiet=not scored_again)
         else:
             inputs.keep_design(store, scenario, known_secrets())

@@ -106,8 +106,7 @@ class Runner:
             repetition=entry.repetition,
             usage=record.usage,
             duration=record.duration,
-            # A result is not valid until it is scored.
-            state="validator_failed" if attempt.is_result else "empty",
+            state="unscored" if attempt.is_result else "empty",
             detail=record.detail,
             attempts=earlier.attempts + 1 if earlier else 1,
             ended=record.ended,

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-from trysquare.agents.sessions import read_session
-from trysquare.agents.transcript import Message, Transcript
 from trysquare.archive import layout
-from trysquare.archive.files import damaged, encode, read_json
+from trysquare.archive.files import damaged, read_json
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
 
@@ -35,14 +33,9 @@ def submission_of(matrix: Matrix, row: Row) -> Submission:
 
 def evidence_of(matrix: Matrix, run: str) -> Evidence:
     folder, kept = matrix.run_path(run), matrix.sessions(run)[-1:]
-    if not (folder / layout.PATCH).exists() or (matrix.rows[run].ended and not kept):
+    if not (folder / layout.PATCH).exists() or (matrix.rows[run].has_run_record and not kept):
         raise damaged(folder, f"its {layout.PATCH} or its session is missing")
-    if (folder / layout.PROMPT).exists() and (folder / layout.RESPONSE).exists():
-        prompt, response = (folder / layout.PROMPT).read_bytes(), (folder / layout.RESPONSE).read_bytes()
-    else:  # Format 0 kept them in the session alone.
-        session = read_session(kept[0]) if kept else Transcript()
-        asked = (each.text for each in session.events if isinstance(each, Message) and each.role == "user")
-        prompt, response = encode(next(asked, "")), encode(session.response)
+    prompt, response = matrix.texts(run)
     return Evidence(
         prompt, response, (folder / layout.PATCH).read_bytes(), {p.name: p.read_bytes() for p in kept}
     )

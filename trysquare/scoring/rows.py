@@ -15,7 +15,7 @@ def is_outdated(row: Row, validator: Validator, scenario: Scenario) -> bool:
     if row.task not in scenario.tasks or not row.is_result:
         return False
     digest = row.scored_by.get(validator.name)
-    # A format-0 verdict has no digest. A script's is free to check; a judge's was paid for, and stands.
+    # Where an answer has no digest, a script's is free to check. A judge's was paid for, and stands.
     trusted = digest is None and validator.mode == "judge"
     return not _has_answered(row.metrics, row.unjudged, validator) or not (
         trusted or digest == validator.digest(scenario.tasks[row.task])
@@ -43,13 +43,16 @@ def scored(row: Row, scenario: Scenario, answers: Mapping[str, Answer], paid: Se
         return dict(sorted((kept | fresh).items(), key=lambda item: item[0] not in owner))
 
     metrics, unjudged = merged(row.metrics, "metrics"), merged(row.unjudged, "unjudged")
-    failures = {}
-    for each in scenario.of_mode("script", "judge"):
-        failure = answers[each.name].failure if each.name in answers else row.failures.get(each.name)
-        if not failure and not _has_answered(metrics, unjudged, each) and (row.ended or row.state != "valid"):
-            failure = "it has not scored this run"
-        if failure:
-            failures[each.name] = failure
+    automatic = scenario.of_mode("script", "judge")
+    failures = _failures(row, automatic, answers)
+    awaited = [
+        each.name
+        for each in automatic
+        if each.name not in failures and not _has_answered(metrics, unjudged, each)
+    ]
+    if row.state == "valid" and not row.has_run_record:  # Nothing tells which validators it was asked of.
+        awaited = []
+    problems = failures | dict.fromkeys(awaited, "it has not scored this run")
     task = scenario.tasks[row.task]
     return row.but(
         metrics=metrics,
@@ -59,9 +62,15 @@ def scored(row: Row, scenario: Scenario, answers: Mapping[str, Answer], paid: Se
         scored_by=row.scored_by | {each.name: each.digest(task) for each in ran},
         judge_usage=sum((answer.usage for answer in answers.values()), Usage()) + row.judge_usage,
         masked=row.masked or any(answer.masked for answer in answers.values()),
-        state="validator_failed" if failures else "valid",
-        detail="; ".join(f"validator {name}: {why}" for name, why in failures.items()),
+        state="validator_failed" if failures else "unscored" if awaited else "valid",
+        detail="; ".join(f"validator {name}: {why}" for name, why in problems.items()),
     )
+
+
+def _failures(row: Row, validators: Sequence[Validator], answers: Mapping[str, Answer]) -> dict[str, str]:
+    """A validator that did not run again keeps its earlier failure."""
+    latest = row.failures | {name: answer.failure or "" for name, answer in answers.items()}
+    return {each.name: latest[each.name] for each in validators if latest.get(each.name)}
 
 
 def _has_answered(metrics: Mapping[str, Any], unjudged: Mapping[str, str], validator: Validator) -> bool:

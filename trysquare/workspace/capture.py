@@ -164,7 +164,7 @@ def apply_patch(store: Path, tree: Path, patch: bytes) -> list[str]:
         return []
     env = _environment(store, tree)
     listed = git(tree, "apply", "--whitespace=nowarn", "--numstat", "-z", "--apply", stdin=patch, env=env)
-    if b"\nrename from " in patch:  # Only in format 0. Reversed, the patch lists the old names.
+    if b"\nrename from " in patch:  # Reversed, the patch lists the old names.
         listed += git(tree, "apply", "--reverse", "--numstat", "-z", stdin=patch, env=env)
     return sorted({line.split("\t", 2)[2] for line in nul_split(listed)})
 

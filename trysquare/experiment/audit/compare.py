@@ -20,7 +20,7 @@ _COSTS = {"input": Measure("in", "count"), "output": Measure("out", "count")}
 
 def compare(a: Matrix, b: Matrix) -> Iterator[str]:
     for matrix in (a, b):
-        # A matrix of the earlier tool has no verdict settings, and a comparison needs none.
+        # A comparison needs no verdict settings, and a matrix may have none.
         if (matrix.design or not matrix.complete) and (reason := withheld(matrix)):
             raise Refusal(f"{matrix.path}: {reason}")
     commits = [{matrix.commit(e.cell, e.task) or "unrecorded" for e in _arms(matrix)} for matrix in (a, b)]

@@ -10,7 +10,7 @@ from pathlib import Path
 from trysquare.agents.sessions import read_session
 from trysquare.analysis.build import build_report
 from trysquare.analysis.withheld import withheld
-from trysquare.archive import layout
+from trysquare.archive import format0, layout
 from trysquare.archive.files import damaged
 from trysquare.archive.integrity import flaws
 from trysquare.archive.matrix import Matrix
@@ -99,9 +99,7 @@ def _usage(matrix: Matrix) -> Iterator[str]:
         for name, (measured, found) in pairs.items():
             for key, value in asdict(measured).items():
                 excess = value - getattr(found, key)
-                # The earlier tool counted in a stream that it did not keep, and a failed request as a turn.
-                tolerated = not row.ended and (key == "retries" or (key == "turns" and excess > 0))
-                if abs(excess) > 1e-9 and not tolerated:
+                if abs(excess) > 1e-9 and not format0.explains_excess(row, key, excess):
                     yield f"run {row.id}: {name}.{key} is {value} in the measures, {getattr(found, key)} in its session"
 
 
@@ -116,7 +114,7 @@ def _scores(matrix: Matrix) -> Iterator[str]:
                 for by, answer in answers.items()
                 if name in declared.get(by, ()) and name in answer
             ] or given
-            if (given or row.ended) and not any(_same(value, each) for each in given):
+            if (given or row.has_run_record) and not any(_same(value, each) for each in given):
                 yield _differs(row, name, given[0] if given else None, "its validator's output")
 
 
@@ -172,12 +170,12 @@ def _figures(data: bytes) -> list[str]:
 def _smoke(matrix: Matrix, workdir: Path | None) -> Iterator[str]:
     for row in matrix.rows.values():
         folder, ran, sessions = matrix.run_path(row.id), matrix.configuration(row.id), matrix.sessions(row.id)
-        needed = [layout.CONFIGURATION, *([layout.PROMPT, layout.RESPONSE] if row.ended else [])]
+        needed = [layout.CONFIGURATION, *([layout.PROMPT, layout.RESPONSE] if row.has_run_record else [])]
         needed += [layout.PATCH] if row.is_result else []
         needed += [f"{layout.VALIDATION}/{name}.json" for name in row.scored_by if name not in row.failures]
         yield from (f"run {row.id}: {name} is missing" for name in needed if not (folder / name).is_file())
-        if not sessions and workdir:  # Where the earlier tool wrote them.
-            sessions = sorted((workdir / matrix.name / row.id / layout.SESSIONS).glob("*.jsonl"))
+        if not sessions and workdir:
+            sessions = format0.sessions_left_in(workdir, matrix.name, row.id)
         if len(sessions) != row.attempts:
             yield f"run {row.id}: {count(row.attempts, 'attempt')}, and {count(len(sessions), 'session')}"
         if sessions and row.is_result:

@@ -69,7 +69,7 @@ def _paid_before(plan: Plan) -> Iterator[str]:
     fresh = {key for key in plan.arms if key not in ledger.reset}
     smaller = [each for each in matrices if each.ledger.repetitions < ledger.repetitions]
     for matrix in (each for each in matrices if each.ledger.repetitions != ledger.repetitions):
-        same = {key for key in fresh if matrix.ledger.digest_of(key) in (None, ledger.cells[key])}
+        same = {key for key in fresh if matrix.ledger.cells.get(key) in (None, ledger.cells[key])}
         if held := sum(row.id in wanted and row.arm in same for row in matrix.results):
             hint = "; --extend would carry them instead" if smaller and matrix is smaller[-1] else ""
             yield f"note: {matrix.path} already holds {count(held, 'result')} of the runs to perform{hint}"
@@ -92,7 +92,9 @@ def _power(plan: Plan) -> Iterator[str]:
 def _departures(plan: Plan) -> Iterator[str]:
     scenario, ledger, defaults = plan.scenario, plan.ledger, plan.scenario.config.defaults
     for name, value in plan.request.overrides.items():
-        yield f"OVERRIDE: {name} is {value}, not {getattr(scenario.protocol, name) or getattr(defaults, name)}"
+        declared = getattr(scenario.protocol, name) or getattr(defaults, name)
+        if value != declared:
+            yield f"OVERRIDE: {name} is {value}, not {declared}"
     known = {entry.arm for entry in plan.past.matrix.ledger.runs.values()} if plan.past.matrix else plan.arms
     if added := [key for key in plan.arms if key not in known]:
         yield f"ADDED: {', '.join(added)}"

@@ -45,7 +45,7 @@ def next_ledger(
     timeout = request.timeout or scenario.timeout
     timeouts = [seconds for each in binding for seconds in (*each.earlier_timeouts, each.timeout) if seconds]
     stale = [*dict.fromkeys(entry.arm for entry in runs.values() if entry.arm not in arms)]
-    stale_digests = {key: digest for key in stale if old and (digest := old.digest_of(key))}
+    stale_digests = {key: digest for key in stale if old and (digest := old.cells.get(key))}
     entries = {
         run: entry.but(carried=True, state="missing", attempts=0)
         if run in carried

@@ -13,7 +13,7 @@ from trysquare.archive import inputs, layout
 from trysquare.archive.files import read_folder, write
 from trysquare.archive.lock import locked
 from trysquare.archive.matrix import Matrix
-from trysquare.archive.records import ArmRecord, Configuration, Ledger, Row
+from trysquare.archive.records import RESULTS, ArmRecord, Configuration, Ledger, Row
 from trysquare.archive.remains import Remains, records
 from trysquare.archive.store import Store, new_folder
 from trysquare.errors import Refusal
@@ -26,7 +26,7 @@ from trysquare.scenario.arm import digest_of
 from trysquare.scenario.config import FILE_NAME
 from trysquare.scenario.load import Scenario, load_scenario
 from trysquare.scoring.rows import is_outdated
-from trysquare.text import count
+from trysquare.text import count, first_few
 from trysquare.workspace.versions import sides
 
 
@@ -57,7 +57,7 @@ def rebuild(path: Path, scenario: Scenario) -> None:
         store = _Repair(path, scenario).carry_out()
         matrix = store.matrix
         unscored = any(
-            is_outdated(row, script, scenario) and (row.ended or row.state != "valid")
+            is_outdated(row, script, scenario) and (row.has_run_record or row.state != "valid")
             for row in matrix.rows.values()
             for script in scenario.of_mode("script")
         )
@@ -117,11 +117,11 @@ class _Repair:
         for run, entry in draft.runs.items():
             folder = folders.get(run) or places.run_path(run)
             if (found := self._recovery.best(run, entry, folder)) is None:
-                lost += [run] if entry.state in ("valid", "validator_failed") else []
+                lost += [run] if entry.state in RESULTS else []
                 continue
             self._rows[run], self._ran[run] = found.row, found.configuration
-            # The earlier tool spelled some cells' folders in its own way, and those stay.
-            target = places.run_path(run) if found.row.ended else folder
+            # A run with no record of its own may be in a folder that is spelled otherwise, and stays there.
+            target = places.run_path(run) if found.row.has_run_record else folder
             if found.note or target != folder:
                 self._set_aside(folder)
                 for name, data in found.files.items():
@@ -190,7 +190,7 @@ class _Repair:
         """An arm that is lost, or is the other side's, is written from the scenario while that has its digest."""
         for key, run in {row.arm: row.id for row in self._rows.values() if row.is_result}.items():
             arm = self._recovery.as_declared(key, self._ran[run])
-            if arm and arm.digest == store.ledger.digest_of(key):
+            if arm and arm.digest == store.ledger.cells.get(key):
                 record, folder = self._arm_record(arm.cell, arm.task), layout.arm_folder(arm.cell, arm.task)
                 whole = all((self._path / folder / name).exists() for name in arm.files)
                 if not (record and whole and record.parts == arm.parts):
@@ -210,17 +210,10 @@ class _Repair:
         )
         for finding, runs in self._notes.items():
             # Ids alone, and in their own order: a form may be waiting for a blind scorer.
-            note(
-                f"  {', '.join(sorted(runs)[:5])}{f' and {len(runs) - 5} more' * (len(runs) > 5)}: {finding}"
-            )
+            note(f"  {first_few(sorted(runs))}: {finding}")
         for agent in matrix.ledger.agents:
-            if (
-                len(
-                    versions := {each.agent_version for each in self._ran.values() if each.agent == agent}
-                    - {None}
-                )
-                > 1
-            ):
+            versions = {each.agent_version for each in self._ran.values() if each.agent == agent} - {None}
+            if len(versions) > 1:
                 caution(f"Its runs were measured with {len(versions)} versions of {agent}. See --overwrite.")
         note(f"What it held before is set aside in {self._aside}")
 

@@ -1,15 +1,13 @@
 """Finding one run again after a merge or a loss: its own files, and the row that goes with them."""
 
-import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from datetime import datetime
 from pathlib import Path
 
 from trysquare.agents.sessions import read_session
 from trysquare.agents.transcript import Transcript
-from trysquare.archive import layout
+from trysquare.archive import format0, layout
 from trysquare.archive.files import read_folder
 from trysquare.archive.integrity import foreign_sessions, is_row_of, patch_digest
 from trysquare.archive.records import Configuration, Entry, Row
@@ -155,18 +153,18 @@ class Recovery:
             row = self._row_from(run, entry, configuration, files)
         if row.generation < self._remains.reset.get(row.arm, 0):
             return None
-        if row.is_result and row.ended:
+        if row.is_result and row.has_run_record:
             needed = [*layout.OF_A_RESULT]
             if self._remains.keeps_sessions:
                 needed.append(f"{layout.SESSIONS}/{_kept_session(files)}")
             if not files.keys() >= set(needed):
                 return None
-        if not row.is_result and row.ended:
+        if not row.is_result and row.has_run_record:
             files = {name: data for name, data in files.items() if name != layout.PATCH}
         return Version(self._with_answers(row, files), configuration, files)
 
     def _row_from(self, run: str, entry: Entry, ran: Configuration, files: dict[str, bytes]) -> Row:
-        """For formats 0 and 1, whose folders do not hold their row. It is not scored yet."""
+        """For a folder that does not hold its own row."""
         row = Row(
             id=run,
             cell=entry.cell,
@@ -182,19 +180,13 @@ class Recovery:
             return row.but(
                 **kept.model_dump(include={"ended", "detail", "duration", "worker"}),
                 usage=kept.usage,
-                state="empty" if kept.detail else "validator_failed",
+                state="empty" if kept.detail else "unscored",
                 attempts=len(ran.tries),
                 discarded_usage=sum((each.usage for each in discarded), Usage()),
             )
         session = files.get(f"{layout.SESSIONS}/{_kept_session(files)}", b"")
-        read = _transcript(session)
-        is_result = read.usage.shows_work and not read.error and layout.PATCH in files
-        return row.but(
-            usage=read.usage,
-            state="validator_failed" if is_result else "empty",
-            duration=_span(session),
-            attempts=len(_sessions(files)) or 1,
-            model_id=None,
+        return format0.row_from(
+            row, session, _transcript(session), len(_sessions(files)), layout.PATCH in files
         )
 
     def _with_answers(self, row: Row, files: dict[str, bytes]) -> Row:
@@ -213,7 +205,9 @@ class Recovery:
         if not answers:
             return row
         scored_by = {
-            name: digest for name, digest in (row.scored_by | digests).items() if digest and row.ended
+            name: digest
+            for name, digest in (row.scored_by | digests).items()
+            if digest and row.has_run_record
         }
         return scored(row, self._scenario, answers).but(scored_by=scored_by)
 
@@ -260,10 +254,3 @@ def _transcript(session: bytes) -> Transcript:
             return read_session(path)
         except Refusal:
             return Transcript()
-
-
-def _span(session: bytes) -> int:
-    """Format 0 kept a run's duration in its row alone. Its session's first and last times come closest."""
-    stamps = re.findall(rb'"timestamp": ?"(\d{4}-[-\d]+T[\d:.]+Z)"', session)
-    times = [datetime.fromisoformat(stamp.decode()) for stamp in stamps]
-    return round((max(times) - min(times)).total_seconds()) if times else 0
