@@ -1,7 +1,5 @@
 """Whether a matrix may be published, and if not, what to do."""
 
-from trysquare.archive import layout
-from trysquare.archive.files import read_json
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import State
 from trysquare.text import count
@@ -25,7 +23,7 @@ def withheld(matrix: Matrix) -> str | None:
             ) + (dropped if matrix.ledger.stale and matrix.tasks != [None] else "")
         for metric in validator.metrics:
             lacking = [row for row in valid if row.metrics.get(metric) is None and metric not in row.unjudged]
-            never_asked = len(lacking) == len(valid) and not _left_unjudged(matrix, validator.name, metric)
+            never_asked = len(lacking) == len(valid)
             if never_asked or any(row.scored_by for row in lacking):
                 return (
                     f'The run {lacking[0].id} has no value for the metric "{metric}". '
@@ -39,18 +37,12 @@ def withheld(matrix: Matrix) -> str | None:
     return None
 
 
-def _left_unjudged(matrix: Matrix, validator: str, metric: str) -> bool:
-    """A format-0 row does not say that a metric was left unjudged. Only its validator's answer does."""
-    paths = (matrix.run_path(run) / layout.VALIDATION / f"{validator}.json" for run in matrix.rows)
-    answers = (read_json(path) for path in paths if path.exists())
-    return any(isinstance(each, dict) and metric in (each.get("unjudged") or ()) for each in answers)
-
-
 def _incomplete(matrix: Matrix) -> str:
     states = matrix.states
     words: dict[State, str] = {
         "missing": "never launched",
         "empty": "produced nothing",
+        "unscored": "not scored yet",
         "validator_failed": "failed a validator",
     }
     found = ", ".join(f"{states[state]} {word}" for state, word in words.items() if states[state])
@@ -61,10 +53,22 @@ def _incomplete(matrix: Matrix) -> str:
         if row.state == "validator_failed"
         for name in row.failures or [""]
     }
-    if any(not name.startswith("judge") for name in failed):
-        fixes.append(
-            "mend the validator, then `doit rescore` or `trysquare replay --rescore` scores again for free"
-        )
-    if any(name.startswith("judge") for name in failed):
+    awaited = _awaited(matrix)
+    if any(not name.startswith("judge") for name in failed | awaited):
+        mend = "mend the validator, then " if any(not name.startswith("judge") for name in failed) else ""
+        fixes.append(f"{mend}`doit rescore` or `trysquare replay --rescore` scores again for free")
+    if any(name.startswith("judge") for name in failed | awaited):
         fixes.append("`trysquare replay --rejudge` pays for the judge alone")
     return f"This matrix is incomplete: {found}. No synthesis is published; {'; '.join(fixes)}."
+
+
+def _awaited(matrix: Matrix) -> set[str]:
+    """The validators that some result is waiting for."""
+    unscored = [row for row in matrix.rows.values() if row.state == "unscored"]
+    automatic = (each for each in (matrix.design.validators if matrix.design else ()) if each.mode != "form")
+    return {
+        each.name
+        for each in automatic
+        for row in unscored
+        if not set(each.metrics) <= row.metrics.keys() | row.unjudged.keys()
+    }

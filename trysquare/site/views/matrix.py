@@ -25,6 +25,7 @@ from trysquare.text import one_line, slug
 STATES = {
     "valid": "valid",
     "validator_failed": "validator failed",
+    "unscored": "not scored yet",
     "empty": "produced nothing",
     "missing": "not finished",
 }
