@@ -74,7 +74,7 @@ def sessions_left_in(workdir: Path, matrix: str, run: str) -> list[Path]:
 
 
 def _unjudged(folder: Path) -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     for path in sorted((folder / layout.VALIDATION).glob("*.json")):
         with suppress(Refusal):  # The row stands without it.
             answer = read_json(path)
