@@ -97,3 +97,12 @@ def test_doit_measures_a_cell_that_was_added_during_its_last_launch(lab):
     lab.save = lambda: None
     lab.doit("measure")
     assert [row["cell"] for row in lab.rows] == ["base", "rule"]
+
+
+def test_a_render_shows_the_hypothesis_that_it_archives(lab):
+    lab.write({"why.md": "Rules help.\n"})
+    lab.scenario["scenario"] = {"hypothesis": "why.md"}
+    lab.run()
+    lab.write({"why.md": "Rules harm.\n"})
+    lab.render()
+    assert "Rules harm." in lab.synthesis

@@ -56,18 +56,22 @@ def design_for(matrix: Matrix, scenario: Scenario) -> Design:
     )
 
 
+def as_designed(store: Store, scenario: Scenario, secrets: Secrets) -> Matrix:
+    """The matrix as it will read after `keep_design`, which lets a report fail before anything is written."""
+    design = _masked(store, layout.DESIGN, to_json(design_for(store.matrix, scenario)), secrets)
+    hypothesis = _masked(store, layout.HYPOTHESIS, scenario.hypothesis.encode(), secrets)
+    return store.matrix.with_design(Design.model_validate_json(design), hypothesis.decode())
+
+
 def keep_design(store: Store, scenario: Scenario, secrets: Secrets) -> None:
     """The scenario file is kept only while it describes the cells that were measured."""
-    design = design_for(matrix := store.matrix, scenario)
-    files = {
-        layout.DESIGN: to_json(design),
-        layout.HYPOTHESIS: scenario.hypothesis.encode() or None,
-    }
+    matrix, designed = store.matrix, as_designed(store, scenario, secrets)
+    files = {layout.DESIGN: to_json(designed.design), layout.HYPOTHESIS: designed.hypothesis.encode() or None}
     if not any(has_changed(matrix, arm) for arm in scenario.arms if arm.key in matrix.arms):
-        files[layout.SCENARIO] = scenario.text.encode()
-    if matrix.design and matrix.design != design:
+        files[layout.SCENARIO] = _masked(store, layout.SCENARIO, scenario.text.encode(), secrets)
+    if matrix.design and matrix.design != designed.design:
         store.unpublish()
-    store.write({name: data and _masked(store, name, data, secrets) for name, data in files.items()})
+    store.write(files)
 
 
 def has_changed(matrix: Matrix, arm: Arm) -> bool:

@@ -78,10 +78,10 @@ class Matrix:
     def refuse_flaws(self) -> None:
         _refuse(self.path, integrity.flaws(self))
 
-    def with_design(self, design: Design) -> "Matrix":
+    def with_design(self, design: Design, hypothesis: str) -> "Matrix":
         """As it would read with these settings, which are not written."""
         other = Matrix(self.path, self.ledger, self.rows)
-        vars(other)["design"] = design
+        vars(other).update(design=design, hypothesis=hypothesis)
         return other
 
     @property

@@ -54,7 +54,7 @@ def fill_form(scenario: Scenario, path: Path, answers: Path | None) -> None:
 def conclude(store: Store, scenario: Scenario, reference: str | None = None, quiet: bool = False) -> None:
     """Publishes the synthesis, or refuses. Answers still to come on a form are no failure."""
     store.matrix.refuse_flaws()
-    matrix = store.matrix.with_design(inputs.design_for(store.matrix, scenario))
+    matrix = inputs.as_designed(store, scenario, known_secrets())
     if matrix.complete and matrix.awaiting_form:
         inputs.keep_design(store, scenario, known_secrets())
         store.unpublish()
