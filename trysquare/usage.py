@@ -1,6 +1,8 @@
 """What a model call consumed, meaning the same for every agent."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,9 @@ class Usage:
     turns: int = 0
     retries: int = 0
     cost: float = 0.0
+    """In USD. Zero is no price, and never means free."""
+    estimated: float = 0.0
+    """The part of `cost` that the agent did not report, and that was worked out from its tokens."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -24,6 +29,7 @@ class Usage:
             self.turns + other.turns,
             self.retries + other.retries,
             round(self.cost + other.cost, 12),
+            round(self.estimated + other.estimated, 12),
         )
 
     def __bool__(self) -> bool:
@@ -43,8 +49,39 @@ class Usage:
         return bool(self.turns and self.output and self.input + self.cached)
 
 
+@dataclass(frozen=True)
+class Request:
+    """One request to a model, or several that the agent reports as one. Unnamed, the model is the run's own."""
+
+    usage: Usage
+    provider: str = ""
+    model: str = ""
+    cached_for_an_hour: int = 0
+    """The part of `usage.cacheWrite` that Anthropic keeps longer, at a higher rate."""
+
+    @property
+    def answered_by(self) -> str:
+        return "/".join(filter(None, [self.provider, self.model])) or "default"
+
+    @property
+    def prompt_size(self) -> float:
+        """What decides a tiered rate. For several requests it is their mean."""
+        return (self.usage.input + self.usage.cached) / max(self.usage.turns, 1)
+
+
+def expected(past: Sequence[Usage], runs: float = 1) -> Usage:
+    """The tokens and price of that many more runs like these. One that has no price was not free."""
+    priced = [usage for usage in past if usage.cost] or past
+    return Usage(
+        input=round(runs * fmean(usage.tokens for usage in past)),
+        cost=runs * fmean(usage.cost for usage in priced),
+        estimated=runs * fmean(usage.estimated for usage in priced),
+    )
+
+
 def spend(usage: Usage) -> str:
-    """`12 000 tokens, $0.31`."""
+    """`12 000 tokens, $0.31`, and `(estimated)` if any of that price is."""
     tokens = f"{usage.tokens:,} tokens".replace(",", " ")
     decimals = 2 if usage.cost >= 0.1 else 6
-    return f"{tokens}, ${usage.cost:.{decimals}f}" if usage.cost else tokens
+    label = " (estimated)" if usage.estimated else ""
+    return f"{tokens}, ${usage.cost:.{decimals}f}{label}" if usage.cost else tokens

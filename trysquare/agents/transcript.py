@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from trysquare import limits
 from trysquare.agents.faults import Fault
 from trysquare.errors import Refusal
-from trysquare.usage import Usage
+from trysquare.usage import Request, Usage
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Transcript:
     """
 
     usage: Usage = field(default_factory=Usage)
+    requests: list[Request] = field(default_factory=list)
+    """What `usage` is made of. A price that the agent did not report is estimated from these."""
     events: list[Message | ToolUse] = field(default_factory=list)
     response: str = ""
     fault: Fault | None = None
@@ -55,6 +57,10 @@ class Transcript:
     model: str | None = None
     models: list[str] = field(default_factory=list)
     thinking: str | None = None
+
+    def bill(self, request: Request) -> None:
+        self.usage += request.usage
+        self.requests.append(request)
 
     def answered_by(self, model: str) -> None:
         self.model = model

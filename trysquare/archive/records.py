@@ -1,10 +1,12 @@
 """What the archive's JSON files hold. Keys that a record does not know are kept as they are."""
 
+from dataclasses import asdict
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from trysquare.scenario.arm import Settings, arm_key
+from trysquare.scenario.rates import Tariff
 from trysquare.scenario.schema import Draws, Mode, Over, Piece
 from trysquare.usage import Usage
 
@@ -22,6 +24,13 @@ RunId = Annotated[str, Field(pattern=r"^[\w-]+$")]
 def _sparse(default: object) -> Any:
     """A key that is written only when it says something."""
     return Field(default, exclude_if=lambda value: not value)
+
+
+def _usage_as_stored(usage: Usage) -> dict[str, float]:
+    return {key: value for key, value in asdict(usage).items() if value or key != "estimated"}
+
+
+StoredUsage = Annotated[Usage, PlainSerializer(_usage_as_stored)]
 
 
 class Record(BaseModel):
@@ -47,7 +56,7 @@ class Row(Run):
     """A run's `row.json`, and its line in `measures.json`."""
 
     id: RunId
-    usage: Usage = Usage()
+    usage: StoredUsage = Usage()
     duration: int | float = 0
     metrics: dict[str, Any] = {}
     reasons: dict[str, Any] = {}
@@ -61,10 +70,10 @@ class Row(Run):
     masked: bool = _sparse(False)
     left_out: list[str] = _sparse([])
     """The first few paths that it changed and that no validator sees, other than new ignored files."""
-    discarded_usage: Usage = _sparse(Usage())
+    discarded_usage: StoredUsage = _sparse(Usage())
     discarded_after_work: int = _sparse(0)
     """How many of the earlier attempts had done real work."""
-    judge_usage: Usage = _sparse(Usage())
+    judge_usage: StoredUsage = _sparse(Usage())
     scored_by: dict[str, str] = _sparse({})
     """The digest of each validator that has seen the run."""
     failures: dict[str, str] = _sparse({})
@@ -152,13 +161,35 @@ class Ledger(Record):
         return row.id in self.runs and row.generation >= self.reset.get(row.arm, 0) and row.state != "missing"
 
 
+class Quote(Record):
+    """A model's rates on the day of a run, and where they came from."""
+
+    provider: str
+    model: str
+    source: str
+    tariff: Annotated[Tariff, PlainSerializer(lambda tariff: tariff.model_dump(exclude_defaults=True))]
+
+
+class Judging(Record):
+    """A judge's `context.json`."""
+
+    provider: str
+    model: str
+    model_id: str | None
+    pieces: list[Piece]
+    declared: list[str]
+    rates: dict[str, Quote] = _sparse({})
+
+
 class Try(Record):
     """One attempt at a run."""
 
     session: str
     ended: Ended
     detail: str = ""
-    usage: Usage = Usage()
+    usage: StoredUsage = Usage()
+    rates: dict[str, Quote] = _sparse({})
+    """What the estimated part of its price was worked out from, by the model that answered."""
     duration: float = 0
     worker: str | None = _sparse(None)
 

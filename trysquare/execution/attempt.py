@@ -19,6 +19,7 @@ from trysquare.errors import Refusal
 from trysquare.execution.context import JobContext
 from trysquare.execution.identity import mismatch
 from trysquare.execution.outcome import Course, Outcome, broken_by, full_disk, outcome_of
+from trysquare.execution.pricing.estimate import estimate
 from trysquare.execution.redaction import Redaction, shows_a_mask
 from trysquare.masking import Secrets, fingerprint
 from trysquare.process.supervisor import Finished, tail
@@ -110,11 +111,13 @@ def _attempt(context: JobContext, job: AttemptJob) -> Attempt:
         files[layout.stderr_of(found.session_name)] = found.stderr
     clean = {name: found.secrets.mask(data) for name, data in files.items()}
     found.masked |= clean != files or found.secrets.mask_text(outcome.problem) != outcome.problem
+    usage, rates = estimate(found.transcript, arm.settings, context.workload.prices)
     record = Try(
         session=found.session_name,
         ended=outcome.ended,
         detail=outcome.detail(found.secrets),
-        usage=found.transcript.usage,
+        usage=usage,
+        rates=rates,
         duration=round(found.duration, 2),
         worker=context.worker,
     )

@@ -6,6 +6,7 @@ from functools import cached_property
 from trysquare.isolation.home import Home
 from trysquare.isolation.protocol import Isolation
 from trysquare.scenario.arm import Arm, digest_of
+from trysquare.scenario.rates import Prices
 from trysquare.scenario.schema import VerdictTable
 from trysquare.scenario.validators import Task, Validator
 
@@ -29,6 +30,7 @@ class Workload:
     """What each judge is started with, by its name."""
     versions: dict[str, str] = field(default_factory=dict)
     """The agents that are pinned."""
+    prices: Prices = field(default_factory=dict)
     ping: bool = False
 
     @cached_property

@@ -43,6 +43,7 @@ def make_workload(
         isolation=isolation_for(config.isolation, hidden),
         home=home_for(config.isolation),
         judges={each.name: judge_arm(each, arms) for each in validators if each.mode == "judge"},
+        prices=config.prices,
         versions=dict(versions) | ({agent.name: agent.version} if agent.version else {}),
     )
 

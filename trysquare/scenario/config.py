@@ -13,6 +13,7 @@ from pydantic_core import PydanticCustomError
 
 from trysquare.errors import Refusal, suggest
 from trysquare.scenario.hosts import Host
+from trysquare.scenario.rates import Prices
 from trysquare.scenario.schema import Attempts, Concurrency, Draws, Name, Seconds
 from trysquare.scenario.tables import TomlTable, at, by_shape, read_table
 
@@ -137,6 +138,7 @@ class ConfigFile(_MachineTable):
     defaults: Defaults = Field(default_factory=Defaults)
     isolation: IsolationTable = Field(default_factory=IsolationTable)
     cluster: ClusterTable = Field(default_factory=ClusterTable)
+    prices: Prices = {}
 
 
 @dataclass(frozen=True)
@@ -157,6 +159,7 @@ class Config:
     defaults: Defaults
     isolation: IsolationTable
     scheduler: str | None
+    prices: Prices = field(default_factory=dict)
     unusable: dict[str, str] = field(default_factory=dict)
     """Why each such entry, as `repos.<name>`, names no place. It stops only the work that needs it."""
 
@@ -202,6 +205,7 @@ def load_config(scenario: Path, given: Path | None = None) -> Config:
         defaults=file.defaults,
         isolation=file.isolation.model_copy(update={"bind": bind}),
         scheduler=file.cluster.scheduler,
+        prices=file.prices,
         unusable=unusable,
     )
 

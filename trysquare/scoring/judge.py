@@ -8,10 +8,12 @@ from dataclasses import replace
 from trysquare.agents.registry import JUDGE, JUDGE_NAME
 from trysquare.archive import layout
 from trysquare.archive.files import to_json
+from trysquare.archive.records import Judging
 from trysquare.execution.attempt import read_call
 from trysquare.execution.context import JobContext
 from trysquare.execution.identity import mismatch
 from trysquare.execution.outcome import outcome_of
+from trysquare.execution.pricing.estimate import estimate
 from trysquare.execution.workload import Workload
 from trysquare.scenario.arm import PROMPT, SCRIPT, SYSTEM, Arm, Blob, Settings
 from trysquare.scenario.schema import Piece
@@ -67,14 +69,21 @@ def run_judge(context: JobContext, submission: Submission, validator: Validator)
             )
         stderr = finished.complaint().encode() if answer.failure and finished.stderr.stat().st_size else None
     stem = f"{layout.VALIDATION}/{validator.name}"
-    handed = {"provider": validator.provider, "model": validator.model, "model_id": transcript.model}
-    kept = to_json(handed | {"pieces": validator.pieces, "declared": validator.metrics})
+    usage, rates = estimate(transcript, arm.settings, context.workload.prices)
+    record = Judging(
+        provider=validator.provider,
+        model=validator.model,
+        model_id=transcript.model,
+        pieces=validator.pieces,
+        declared=validator.metrics,
+        rates=rates,
+    )
     files = {
-        f"{stem}/context.json": kept,
+        f"{stem}/context.json": to_json(record),
         f"{stem}/session.jsonl": session or None,
         f"{stem}.stderr": stderr,
     }
-    return replace(answer, usage=transcript.usage, files=files)
+    return replace(answer, usage=usage, files=files)
 
 
 def _typed(answer: Answer) -> Answer:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from trysquare.agents.claude import errors
 from trysquare.agents.faults import Cause, Fault
 from trysquare.agents.transcript import Message, SessionFormat, ToolUse, Transcript, amount, raw
 from trysquare.text import text_of
-from trysquare.usage import Usage
+from trysquare.usage import Request, Usage
 
 HEADER = "claude-code"
 BUDGETS = {"off": 0, "low": 2048, "medium": 8192, "high": 16384}
@@ -52,6 +52,9 @@ class _ClaudeReader:
         self.transcript = Transcript()
         self.uses: dict[str, ToolUse] = {}
         self.replies: dict[object, list[int]] = {}
+        self.billing: dict[object, tuple[str, int]] = {}
+        """Each reply's model, and the tokens that it cached for an hour."""
+        self.has_own_total = False
         self.totals: dict[object, dict[str, Any]] = {}
         self.retries = 0
         self.unanswered = False
@@ -78,6 +81,7 @@ class _ClaudeReader:
             transcript.fault = Fault(Cause.OWN_LIMIT, "it reached its limit of turns")
         elif kind == "cost-state":
             self.totals[record.get("sessionId")] = record
+            self.has_own_total |= not side
         elif kind not in _BOOKKEEPING:
             transcript.events.append(raw(record))
 
@@ -86,8 +90,10 @@ class _ClaudeReader:
         counted = [sum(tokens[index] for tokens in self.replies.values()) for index in range(4)]
         models = [model for total in self.totals.values() for model in total["modelUsage"].values()]
         billed = [sum(int(amount(model.get(key))) for model in models) for key in _IN_A_TOTAL]
-        # For a model that it does not know, Claude Code makes up a price.
-        priced = not any(total.get("hasUnknownModelCost") for total in self.totals.values())
+        # For a model that it does not know, Claude Code makes up a price. A run that is killed writes none.
+        priced = self.has_own_total and not any(
+            total.get("hasUnknownModelCost") for total in self.totals.values()
+        )
         cost = math.fsum(amount(total["totalCostUSD"]) for total in self.totals.values())
         self.transcript.usage = replace(
             Usage(*map(max, counted, billed)),
@@ -95,11 +101,22 @@ class _ClaudeReader:
             retries=self.retries,
             cost=round(cost, 12) if priced else 0.0,
         )
+        if self.transcript.usage.cost:
+            self.transcript.requests = [Request(self.transcript.usage)]
+        else:
+            beyond = (max(0, total - seen) for total, seen in zip(billed, counted, strict=True))
+            self.transcript.requests = [*self._requests(Usage(*beyond))]
         # A reply with no content has no record. If it was not billed either, the provider gave nothing.
         is_void = self.unanswered and self.totals and billed[1] <= counted[1]
         void = Fault(Cause.OUTAGE, "an empty reply") if is_void else None
         self.transcript.fault = self.transcript.fault or self.side_fault or void
         return self.transcript
+
+    def _requests(self, without_message: Usage) -> Iterator[Request]:
+        for reply, tokens in self.replies.items():
+            model, for_an_hour = self.billing[reply]
+            yield Request(Usage(*tokens), model=model, cached_for_an_hour=for_an_hour)
+        yield Request(without_message)
 
     def _fail(self, fault: Fault, side: bool) -> None:
         if not side:
@@ -123,6 +140,10 @@ class _ClaudeReader:
         reply = (record.get("requestRef"), message["id"])
         tokens = [int(amount((message.get("usage") or {}).get(key))) for key in _IN_A_MESSAGE]
         self.replies[reply] = list(map(max, tokens, self.replies.get(reply, tokens)))
+        if reply not in self.billing:
+            lifetimes = (message.get("usage") or {}).get("cache_creation") or {}
+            for_an_hour = min(int(amount(lifetimes.get("ephemeral_1h_input_tokens"))), tokens[3])
+            self.billing[reply] = (str(message.get("model") or ""), for_an_hour)
         self.side_fault = None
         for block in message["content"]:
             if block["type"] == "tool_use":

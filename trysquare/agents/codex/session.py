@@ -10,7 +10,7 @@ from trysquare.agents.codex.tools import nested_use, tool_use
 from trysquare.agents.faults import Cause, fault_in
 from trysquare.agents.transcript import Message, SessionFormat, ToolUse, Transcript, amount, raw
 from trysquare.text import text_of
-from trysquare.usage import Usage
+from trysquare.usage import Request, Usage
 
 HEADER = "session_meta"
 _BOOKKEEPING = {
@@ -111,7 +111,8 @@ class _CodexReader:
         )
         # Codex counts the cached tokens inside its input figure.
         fresh = max(0, given - read - stored)
-        self.transcript.usage += Usage(fresh, written, read, stored, turns=int(given + written > 0))
+        usage = Usage(fresh, written, read, stored, turns=int(given + written > 0))
+        self.transcript.bill(Request(usage, model=str(payload.get("model") or "")))
         if not side:
             self.void, self.spoke = not (given or written or self.spoke), False
             if model := payload.get("model"):

@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import fields, replace
 from typing import Any
 
 from trysquare.agents.faults import Cause, Fault, fault_in
 from trysquare.agents.transcript import Message, SessionFormat, Transcript, amount
-from trysquare.usage import Usage
+from trysquare.usage import Request, Usage
 
 _CAUSES = {"limit": Cause.OWN_LIMIT, "overflow": Cause.OVERFLOW, "refusal": Cause.REFUSAL}
+_COUNTS = ("input", "output", "cacheRead", "cacheWrite", "turns", "retries")
 _ENDINGS = ("finished", "length", *_CAUSES)
 
 
@@ -22,9 +22,10 @@ def read(records: Iterable[dict[str, Any]]) -> Transcript:
             transcript.events.append(Message("raw", str(record["text"])))
         elif record["type"] == "report":
             report = record["report"]
-            given = {each.name: amount((report.get("usage") or {}).get(each.name)) for each in fields(Usage)}
-            counts = {name: int(value) for name, value in given.items()}
-            transcript.usage = replace(Usage(**counts), cost=float(given["cost"]))
+            given = report.get("usage") or {}
+            counts = {name: int(amount(given.get(name))) for name in _COUNTS}
+            usage = Usage(**counts, cost=float(amount(given.get("cost"))))
+            transcript.bill(Request(usage, model=str(report.get("model") or "")))
             transcript.response = str(report.get("response") or "")
             _read_ending(report, transcript)
             transcript.stale = bool(record.get("stale"))

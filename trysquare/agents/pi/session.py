@@ -1,14 +1,15 @@
 """pi's session file. Validators load this, so it needs the standard library only."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from trysquare.agents.faults import Cause, fault_in
 from trysquare.agents.transcript import Message, SessionFormat, ToolUse, Transcript, amount
 from trysquare.text import text_of
-from trysquare.usage import Usage
+from trysquare.usage import Request, Usage
 
+_UNKNOWN = "unknown"
 _READERS = {"read", "grep", "find", "ls"}
 # pi calls each of these an error, and keeps the provider's own word in `rawStopReason`.
 _REFUSALS = (
@@ -28,13 +29,14 @@ def read(records: Iterable[dict[str, Any]]) -> Transcript:
         elif kind == "thinking_level_change":
             transcript.thinking = str(record["thinkingLevel"])
         elif kind != "message":  # Compaction and cache warming report what they spent apart from messages.
-            transcript.usage += _usage(record.get("usage"))
+            transcript.bill(Request(_usage(record.get("usage"))))
         elif message["role"] == "user":
             transcript.events.append(Message("user", text_of(message["content"])))
         elif message["role"] == "assistant":
             _read_reply(message, transcript, uses)
         elif message["role"] == "toolResult":
-            transcript.usage += _nested_usage(message)
+            for request in _nested_requests(message):
+                transcript.bill(request)
             if use := uses.get(message.get("toolCallId")):
                 use.failed, use.result = bool(message.get("isError")), text_of(message.get("content"))
     return transcript
@@ -43,13 +45,15 @@ def read(records: Iterable[dict[str, Any]]) -> Transcript:
 def _read_reply(message: dict[str, Any], transcript: Transcript, uses: dict[str, ToolUse]) -> None:
     usage, stop = _usage(message.get("usage")), message.get("stopReason")
     # A reply that follows an error is pi's retry. A reply with no tokens is not a turn.
-    transcript.usage += replace(usage, turns=int(usage.tokens > 0), retries=int(transcript.error is not None))
+    usage = replace(usage, turns=int(usage.tokens > 0), retries=int(transcript.error is not None))
+    model = message.get("responseModel") or message.get("model")
+    transcript.bill(Request(usage, str(message.get("provider") or ""), str(model or "")))
     failed = stop in ("error", "aborted") or not (usage.tokens or message["content"])
     error = str(message.get("errorMessage") or f"an empty reply ({stop})")
     cause = _CAUSES.get(str(message.get("rawStopReason")).lower())
     transcript.fault = fault_in(error, cause) if failed else None
     transcript.cut = stop == "length"
-    if (model := message.get("responseModel") or message.get("model")) and (usage.output or not failed):
+    if model and (usage.output or not failed):
         transcript.provider = str(message.get("provider"))
         transcript.answered_by(str(model))
     if failed:
@@ -83,13 +87,17 @@ def _usage(reported: Any) -> Usage:
     return replace(Usage(*tokens), cost=amount(cost.get("total") if isinstance(cost, dict) else cost))
 
 
-def _nested_usage(result: dict[str, Any]) -> Usage:
+def _nested_requests(result: dict[str, Any]) -> Iterator[Request]:
     """What a tool spent on models: in pi's own field, or in its details, as the subagent example has it."""
     details = result.get("details")
     if result.get("usage") or not isinstance(details, dict) or not isinstance(details.get("results"), list):
-        return _usage(result.get("usage"))
-    reported = (each.get("usage") for each in details["results"] if isinstance(each, dict))
-    return sum((_usage(usage) for usage in reported if isinstance(usage, dict)), Usage())
+        yield Request(_usage(result.get("usage")), provider=_UNKNOWN)
+        return
+    for each in details["results"]:
+        if isinstance(each, dict) and isinstance(each.get("usage"), dict):
+            name = str(each.get("model") or "")
+            provider, slash, model = name.partition("/")
+            yield Request(_usage(each["usage"]), provider if slash else "", model if slash else name)
 
 
 FORMAT = SessionFormat("session", read, tool_use)

@@ -18,6 +18,7 @@ from trysquare.archive.records import Row
 from trysquare.errors import Refusal
 from trysquare.events import note
 from trysquare.execution.identity import mismatch
+from trysquare.execution.pricing.estimate import priced
 from trysquare.experiment.audit.leaks import leaks
 from trysquare.experiment.rescore import results_of, score_runs, scoring_workload
 from trysquare.experiment.workload import dispatcher_for
@@ -85,13 +86,14 @@ def _flaws(matrix: Matrix) -> Iterator[str]:
 
 def _usage(matrix: Matrix) -> Iterator[str]:
     for row in matrix.rows.values():
-        spent = [read_session(path).usage for path in matrix.sessions(row.id)]
+        tries = matrix.configuration(row.id).tries
+        rates = {each.session: each.rates for each in tries}
+        spent = [priced(read_session(path), rates.get(path.name, {})) for path in matrix.sessions(row.id)]
         if not spent:
             if row.is_result:
                 yield f"run {row.id}: it has no session"
             continue
         pairs = {"usage": (row.usage, spent[-1])}
-        tries = matrix.configuration(row.id).tries
         if len(tries) == row.attempts:
             pairs["discarded_usage"] = (row.discarded_usage, sum(spent[:-1], Usage()))
             if tries[-1].duration != row.duration:

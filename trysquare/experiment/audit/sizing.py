@@ -12,7 +12,7 @@ from trysquare.errors import Refusal
 from trysquare.render import figures
 from trysquare.render.notices import is_simulated
 from trysquare.text import count
-from trysquare.usage import Usage, spend
+from trysquare.usage import expected, spend
 
 _MOST_SIMULATED = 200
 
@@ -34,13 +34,12 @@ def from_rates(baseline: float, effect: float, repetitions: int | None) -> Itera
 def from_pilot(matrix: Matrix, effect: float | None, repetitions: int | None) -> Iterator[str]:
     report = build_report(matrix)
     measure, valid = report.criterion, [row for row in matrix.rows.values() if row.state == "valid"]
-    total = sum((row.spent for row in valid), Usage())
-    scale = len(matrix.cells) * len(matrix.tasks) / len(valid)
+    spent = [row.spent for row in valid]
 
     def cost(size: int) -> str:
-        usage = Usage(input=round(total.tokens * scale * size), cost=total.cost * scale * size)
+        usage = expected(spent, len(matrix.cells) * len(matrix.tasks) * size)
         return (
-            f"; the matrix would cost about {spend(usage)}{'' if total.cost else ', with no price reported'}"
+            f"; the matrix would cost about {spend(usage)}{'' if usage.cost else ', with no price reported'}"
         )
 
     yield f"From {matrix.name}{' (simulated)' * is_simulated(matrix.contents)}."

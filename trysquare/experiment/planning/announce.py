@@ -1,15 +1,15 @@
 """The plan in words."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
-from statistics import fmean
 
 from trysquare.analysis.stats.power import Size, smallest_likely_gap
 from trysquare.experiment.planning.plan import Plan
 from trysquare.render.notices import varying_pieces
 from trysquare.scenario.arm import PROMPT, SCRIPTED
 from trysquare.text import count
-from trysquare.usage import Usage, spend
+from trysquare.usage import Usage, expected, spend
 
 
 def announce(plan: Plan) -> Iterator[str]:
@@ -53,13 +53,13 @@ def _spend(plan: Plan) -> str:
     if not spent:
         return "unknown, since this experiment has no result yet"
     every = [usage for found in spent.values() for usage in found]
-    means = {
-        key: (fmean(u.tokens for u in found), fmean(u.cost for u in found))
-        for key, found in (spent | {"": every}).items()
-    }
-    expected = [means.get(plan.ledger.runs[run].arm, means[""]) for run in plan.to_measure]
-    total = Usage(input=round(sum(tokens for tokens, _ in expected)), cost=sum(cost for _, cost in expected))
-    unpriced = "" if total.cost else "; the provider reports no price"
+    to_measure = Counter(plan.ledger.runs[run].arm for run in plan.to_measure)
+    by_arm = [expected(spent.get(arm, every), runs) for arm, runs in to_measure.items()]
+    total, unpriced = sum(by_arm, Usage()), ""
+    if not all(usage.cost for usage in by_arm):
+        unpriced = (
+            "; that leaves out the cells with no price" if total.cost else "; the provider reports no price"
+        )
     return f"about {spend(total)}, from the {count(len(every), 'result')} of this experiment{unpriced}"
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from trysquare.agents.registry import AGENTS, JUDGE_NAME
+from trysquare.execution.pricing.estimate import quote
 from trysquare.experiment.planning.plan import Plan
 from trysquare.scenario.arm import SCRIPTED
 from trysquare.workspace.sources import Sources
 
 
 def remarks(plan: Plan) -> list[str]:
-    return [*_payers(plan), *_unread_context(plan)]
+    return [*_payers(plan), *_rates(plan), *_unread_context(plan)]
 
 
 def _payers(plan: Plan) -> Iterator[str]:
@@ -27,6 +28,25 @@ def _payers(plan: Plan) -> Iterator[str]:
             used, *unused = found
             passed_over = f", not {' or '.join(unused)}" if unused else ""
             yield f"paid by: {used}{passed_over} ({agent}, {provider})"
+
+
+def _rates(plan: Plan) -> Iterator[str]:
+    """What `max_cost` will count where an agent reports no price."""
+    scenario = plan.scenario
+    if not (scenario.protocol.max_cost and plan.to_measure):
+        return
+    measured = [plan.arms[plan.ledger.runs[run].arm].settings for run in plan.to_measure]
+    models = [(each.provider, each.model) for each in measured]
+    models += [(judge.provider, judge.model) for judge in scenario.of_mode("judge")]
+    for provider, model in dict.fromkeys(models):
+        if found := quote(scenario.config.prices, provider, model):
+            rates = f"${found.tariff.input:g} in and ${found.tariff.output:g} out for a million tokens"
+            yield f"price: {provider}/{model} is estimated at {rates} ({found.source}), unless the agent reports it"
+        elif provider != SCRIPTED:
+            yield (
+                f"price: {provider}/{model} has no known rates, so max_cost counts only what the agent reports. "
+                "[prices] in the config can give them"
+            )
 
 
 def _unread_context(plan: Plan) -> Iterator[str]:

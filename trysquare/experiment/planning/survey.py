@@ -2,6 +2,7 @@
 
 from trysquare.agents.registry import AGENTS
 from trysquare.errors import Refusal, suggest
+from trysquare.execution.pricing.estimate import refuse_unknown_sellers
 from trysquare.experiment.planning.past import read_past
 from trysquare.experiment.planning.pins import pin
 from trysquare.experiment.planning.plan import Plan, decide
@@ -23,6 +24,8 @@ def make_plan(scenario: Scenario, request: LaunchRequest, may_fetch: bool) -> Pl
 
 def _refuse_mistakes(scenario: Scenario, request: LaunchRequest) -> None:
     refuse_too_many_runs(len(scenario.arms), request.size(scenario))
+    with at(scenario.config.path):
+        refuse_unknown_sellers(scenario.config.prices)
     for arm in scenario.arms:
         with at(f'{scenario.path}: the cell "{arm.cell}"'):
             AGENTS[arm.settings.agent].check_arm(arm)

@@ -10,9 +10,10 @@ from trysquare.agents.transcript import Transcript
 from trysquare.archive import format0, layout
 from trysquare.archive.files import read_folder
 from trysquare.archive.integrity import foreign_sessions, is_row_of, patch_digest
-from trysquare.archive.records import Configuration, Entry, Row
+from trysquare.archive.records import Configuration, Entry, Judging, Row
 from trysquare.archive.remains import Remains, records
 from trysquare.errors import Refusal
+from trysquare.execution.pricing.estimate import priced
 from trysquare.scenario.arm import Arm, Extension
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.validators import Validator
@@ -200,7 +201,9 @@ class Recovery:
                 session = files.get(f"{layout.VALIDATION}/{each.name}/session.jsonl")
                 answers[each.name] = answer
                 if session and each.name not in row.scored_by:
-                    answers[each.name] = replace(answer, usage=_transcript(session).usage)
+                    kept = records([files.get(f"{layout.VALIDATION}/{each.name}/context.json", b"")], Judging)
+                    usage = priced(_transcript(session), kept[0].rates if kept else {})
+                    answers[each.name] = replace(answer, usage=usage)
                 digests[each.name] = self._digest(each, row)
         if not answers:
             return row

@@ -1,0 +1,1 @@
+"""The price of what an agent reports no price for."""
