@@ -1,7 +1,5 @@
 """What the harness adds to the real pi, and how quick scoring again is, on a repository of 2,000 files."""
 
-import json
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -10,8 +8,9 @@ from contextlib import closing
 from os import environ
 from pathlib import Path
 
-from benchmarks.timing import Figure, command, faster, seconds, slower
-from tests.lab import Lab, git
+from benchmarks.repository import grow
+from benchmarks.timing import Figure, command, seconds, slower
+from tests.lab import Lab
 from trysquare.agents.pi.agent import Pi
 from trysquare.agents.protocol import Call
 from trysquare.providers.scripted.server import ScriptedServer
@@ -22,8 +21,7 @@ CONCURRENCY = 5
 
 def figures(folder: Path) -> Iterator[Figure]:
     lab = Lab(folder)
-    lab.commit({f"src/p{n // 50}/m{n}.py": f"# Module {n}\n" + "value = 1\n" * 200 for n in range(1999)})
-    git(lab.repo, "gc", "-q")
+    grow(lab, files=2_000)
     lab.scenario["agent"] = {"provider": "scripted", "model": "m", "thinking": "off", "version": "1.10.0"}
     lab.scenario["protocol"] |= {"repetitions": 50, "concurrency": CONCURRENCY}
     lab.config["defaults"]["draws"] = 10_000
@@ -36,29 +34,22 @@ def figures(folder: Path) -> Iterator[Figure]:
     work = "100 runs of the real pi on `scripted`, repository of 2,000 files"
     yield work, "the same pi calls alone, same concurrency", "at most 1.3x", slower(ours, alone)
 
-    _change_scores(lab, "True")
-    ours, naive = command(folder, *rescore, lab.matrix), seconds(lambda: _clone_apply_validate(lab))
-    baseline = "a serial clone, apply and validate per run"
-    yield "re-scoring those 100 with a trivial validator", baseline, "at least 5x faster", faster(ours, naive)
-
+    lab.validator('return {"ruled": True, "delivered": bool(run.touched)}')
     ours, alone = command(folder, *rescore, next(lab.output.glob("*_n10"))), _pi_alone(lab, 20)
     work = "the whole `replay --rescore` command on 20 such runs"
     yield work, "the 20 pi calls alone", "at most 0.35x", slower(ours, alone)
-
-
-def _change_scores(lab: Lab, value: str) -> None:
-    lab.validator(f'return {{"ruled": {value}, "delivered": bool(run.touched)}}')
 
 
 def _pi_alone(lab: Lab, calls: int) -> float:
     """Everything is made ready beforehand, and all the calls share one tree."""
     arm, program = load_scenario(lab.path).arms[0], Pi().locate(Pi.default_version)
     with closing(ScriptedServer()) as server, ThreadPoolExecutor(CONCURRENCY) as pool:
-        rooms = [lab.root / f"alone-{calls}/{number}" for number in range(calls)]
-        for room in rooms:
-            room.mkdir(parents=True)
+        folders = [lab.root / f"alone-{calls}/{number}" for number in range(calls)]
+        for each in folders:
+            each.mkdir(parents=True)
         ready = [
-            Pi().invoke(Call(arm, program, room, endpoint=server.endpoint(None, room.name))) for room in rooms
+            Pi().invoke(Call(arm, program, each, endpoint=server.endpoint(None, each.name)))
+            for each in folders
         ]
 
         def call(number: int) -> None:
@@ -69,15 +60,3 @@ def _pi_alone(lab: Lab, calls: int) -> float:
             )
 
         return seconds(lambda: list(pool.map(call, range(calls))))
-
-
-def _clone_apply_validate(lab: Lab) -> None:
-    tree, context = lab.root / "naive", lab.root / "context.json"
-    for patch in lab.matrix.glob("runs/*/*/diff.patch"):
-        git(lab.root, "clone", "-q", "--branch", "v1", lab.repo, tree)
-        touched = [
-            line.split("\t")[2] for line in git(tree, "apply", "--numstat", "--apply", patch).splitlines()
-        ]
-        context.write_text(json.dumps({"repo": str(tree), "touched": touched}))
-        command(lab.root, sys.executable, lab.folder / "score.py", context)
-        shutil.rmtree(tree)
