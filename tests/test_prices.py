@@ -237,3 +237,38 @@ def test_mistaken_prices_are_refused_before_anything_is_paid(lab, text, message)
     (config := lab.root / "other.toml").write_text(f'repos.app = "repo"\n{text}\n')
     assert message in lab.run("--config", config, status=1)
     assert lab.paid == 0
+
+
+def test_every_page_and_table_calls_an_estimate_one(priced):
+    priced.run()
+    assert "| price (estimated) | one success (estimated) |" in " ".join(priced.synthesis.split())
+    assert priced.json("verdicts.json")["prices"]["estimated"] is True
+    assert ",0.2,0.2," in (priced.matrix / "runs.csv").read_text()
+    priced.cli("site", priced.output, "--out", site := priced.root / "site")
+    pages = [page for page in site.rglob("*.html") if "$0.2" in page.read_text()]
+    assert len(pages) >= 3
+    assert [page for page in pages if "price (estimated)" not in page.read_text()] == []
+
+
+def test_one_success_bears_the_price_of_failures_and_of_runs_that_validity_removed(priced):
+    """Of the rule's four runs, one fails, and one meets the criterion without delivering."""
+    priced.scenario["protocol"] |= {"repetitions": 4, "concurrency": 1}
+    priced.scenario["verdict"]["validity"] = ["delivered"]
+    priced.agent(f"touch $(wc -l < {priced.root}/paid); grep -qs RULE AGENTS.md && touch ruled.txt")
+    priced.validator(
+        'ruled = "ruled.txt" in run.touched and "2" not in run.touched\n'
+        'return {"ruled": ruled, "delivered": "4" not in run.touched}'
+    )
+    priced.run()
+    assert priced.json("verdicts.json")["prices"]["one_success"] == {"base": None, "rule": 0.4}
+    assert "$0.4 " in priced.synthesis
+
+
+def test_a_cell_with_no_price_is_not_the_cheapest(priced):
+    priced.scenario["variants"]["local"] = {"context": "rule.md", "model": "other"}
+    assert "The price leaves out the runs that reported none" in priced.run()
+    assert priced.json("verdicts.json")["prices"]["one_success"] == {"base": None, "rule": 0.2, "local": None}
+    assert priced.json("verdicts.json")["costs"]["local"]["price"] is None
+    assert "that leaves out the cells with no price" in priced.run(
+        "--repetitions", 2, "--extend", "--dry-run"
+    )

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+ESTIMATED = " (estimated)"
+"""Follows every price, or heading over prices, that an agent did not report in full."""
+
 
 @dataclass(frozen=True)
 class Usage:
@@ -42,6 +45,10 @@ class Usage:
     @property
     def tokens(self) -> int:
         return self.input + self.cached + self.output
+
+    @property
+    def price_label(self) -> str:
+        return ESTIMATED if self.estimated else ""
 
     @property
     def shows_work(self) -> bool:
@@ -83,5 +90,4 @@ def spend(usage: Usage) -> str:
     """`12 000 tokens, $0.31`, and `(estimated)` if any of that price is."""
     tokens = f"{usage.tokens:,} tokens".replace(",", " ")
     decimals = 2 if usage.cost >= 0.1 else 6
-    label = " (estimated)" if usage.estimated else ""
-    return f"{tokens}, ${usage.cost:.{decimals}f}{label}" if usage.cost else tokens
+    return f"{tokens}, ${usage.cost:.{decimals}f}{usage.price_label}" if usage.cost else tokens

@@ -9,6 +9,7 @@ from trysquare.analysis.kinds import COMPARABLE, MetricKind, examples_of, kind_o
 from trysquare.analysis.report import CellReport, Gap, Measure, Report, Score, TaskFigure
 from trysquare.analysis.stats import verdict
 from trysquare.analysis.stats.resample import Resampling, summarise
+from trysquare.analysis.success import price_of_success
 from trysquare.analysis.withheld import withheld
 from trysquare.archive.contents import Contents
 from trysquare.archive.matrix import Matrix
@@ -62,6 +63,7 @@ def _report(matrix: Contents, design: Design) -> Report:
                 for each in measures[:-1]
                 if each.name != "turns"
             },
+            price_of_success=price_of_success(rows, counted[cell], design),
             by_task=_by_task(matrix, counted[design.reference], counted[cell], measures[-1]),
         )
         for cell, rows in by_cell.items()
@@ -112,13 +114,14 @@ def _measures(design: Design, valid: Sequence[Row], kinds: dict[str, MetricKind]
     for metric in design.validity:
         _require_kind("validity metric", metric, [MetricKind.BOOLEAN], kinds, valid)
     name = f"{design.criterion} (metric)" if design.criterion in _COST_NAMES else design.criterion
+    price = Measure("price", "price", estimated=any(row.usage.estimated for row in valid))
     return (
         Measure("in", "count"),
         *([Measure("cached", "count")] if any(row.usage.cached for row in valid) else []),
         Measure("out", "count"),
         Measure("turns", "count"),
         Measure("duration", "seconds"),
-        *([Measure("price", "price")] if any(row.usage.cost for row in valid) else []),
+        *([price] if any(row.usage.cost for row in valid) else []),
         Measure(
             name, "rate" if kinds[design.criterion] is MetricKind.BOOLEAN else "number", design.criterion
         ),

@@ -7,6 +7,7 @@ from trysquare.analysis.stats.resample import Statistic
 from trysquare.analysis.stats.verdict import Estimate
 from trysquare.archive.contents import Contents
 from trysquare.archive.records import Design, Row
+from trysquare.usage import ESTIMATED
 
 Unit = Literal["rate", "count", "seconds", "price", "number"]
 
@@ -18,6 +19,12 @@ class Measure:
     name: str
     unit: Unit
     metric: str | None = None
+    estimated: bool = False
+    """Whether some of its prices were worked out from tokens."""
+
+    @property
+    def label(self) -> str:
+        return self.name + ESTIMATED * self.estimated
 
     @property
     def statistic(self) -> Statistic:
@@ -77,6 +84,7 @@ class CellReport:
     """How many runs each validity condition removed."""
     scores: dict[str, Score]
     costs: dict[str, Estimate | None]
+    price_of_success: float | None
     by_task: dict[str, TaskFigure]
 
 
@@ -117,6 +125,10 @@ class Report:
     def costs(self) -> list[Measure]:
         """Turns are a shape of the conversation, not a price: they are read against the reference only."""
         return [measure for measure in self.measures[:-1] if measure.name != "turns"]
+
+    @property
+    def price(self) -> Measure | None:
+        return next((measure for measure in self.costs if measure.unit == "price"), None)
 
     @property
     def tasks(self) -> list[str]:

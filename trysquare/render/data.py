@@ -33,6 +33,11 @@ def verdicts(report: Report) -> dict[str, Any]:
             }
             for cell in report.cells
         },
+        "prices": report.price
+        and {
+            "estimated": report.price.estimated,
+            "one_success": {cell.name: cell.price_of_success for cell in report.cells},
+        },
         "gaps": {
             cell: {gap.measure.name: gap_record(gap) for gap in report.gaps if gap.cell == cell}
             for cell in dict.fromkeys(gap.cell for gap in report.gaps)
@@ -69,10 +74,13 @@ def run_records(matrix: Contents) -> list[dict[str, Any]]:
     declared = matrix.design.metrics if matrix.design else []
     metrics = dict.fromkeys([*declared, *(name for row in matrix.rows.values() for name in row.metrics)])
     records, simulated = [], is_simulated(matrix)
+    has_estimates = any(row.usage.estimated for row in matrix.rows.values())
     for row in matrix.rows.values():
         record = {name: getattr(row, name) for name in ("id", "cell", "task", "repetition", "state", "ended")}
         record |= {"attempts": row.attempts, "model_id": row.model_id, "simulated": simulated}
         record |= {**asdict(row.usage), "cost": row.usage.cost or None, "duration": row.duration}
+        if not has_estimates:
+            del record["estimated"]
         records.append(record | {f"metric.{m}" if m in record else m: row.metrics.get(m) for m in metrics})
     return records
 

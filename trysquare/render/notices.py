@@ -122,6 +122,13 @@ def _about_figures(report: Report) -> Iterator[Notice]:
         yield Notice("models", f"More than one model answered to the declared name in: {', '.join(mixed)}.")
     if 0 < len(unpriced := [row for row in rows if not row.usage.cost]) < len(rows):
         yield Notice("price", f"The price leaves out the runs that reported none: {_by_cell(unpriced)}.")
+    estimated = [row for row in rows if row.usage.estimated]
+    if estimated and any(row.usage.cost and not row.usage.estimated for row in rows):
+        yield Notice(
+            "estimated",
+            f"Some prices are the agent's own, and these are estimated from tokens: {_by_cell(estimated)}. "
+            "The two may rest on different rates.",
+        )
 
 
 def _mixed_models(matrix: Contents, rows: Iterable[Row]) -> list[str]:

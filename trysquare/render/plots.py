@@ -10,6 +10,7 @@ from markupsafe import Markup
 from trysquare.analysis.report import CellReport, Gap, Measure, Report
 from trysquare.render import figures
 from trysquare.text import count, printable
+from trysquare.usage import ESTIMATED
 
 _NAMES = {
     "in": "Tokens in",
@@ -169,7 +170,8 @@ def _figure(report: Report, kind: str, caption: Markup, parts: Iterable[Markup])
 
 
 def _name(measure: Measure) -> str:
-    return printable(measure.name) if measure.metric else _NAMES.get(measure.name, measure.name)
+    name = printable(measure.name) if measure.metric else _NAMES.get(measure.name, measure.name)
+    return name + ESTIMATED * measure.estimated
 
 
 def _tick(value: float, measure: Measure, signed: bool) -> str:

@@ -1,11 +1,12 @@
 """The report's tables as plain text, for any format to lay out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trysquare.analysis.build import removals
 from trysquare.analysis.report import CellReport, Report
 from trysquare.render import figures
 from trysquare.text import count
+from trysquare.usage import ESTIMATED
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,26 @@ def cost_table(report: Report) -> Table:
     for cell in (cell for cell in report.cells if cell.removed):
         left = count(len(cell.counted), "run") if cell.counted else "no run"
         notes.append(f"Validity leaves {left} in {cell.name}: {removals(cell.removed)}.")
-    names = ("duration (s)" if each.name == "duration" else each.name for each in report.costs)
-    return Table("costs", "Costs", ("cell", "n", *names), tuple(map(row, report.cells)), tuple(notes))
+    names = ("duration (s)" if each.name == "duration" else each.label for each in report.costs)
+    table = Table("costs", "Costs", ("cell", "n", *names), tuple(map(row, report.cells)), tuple(notes))
+    return _with_price_of_success(table, report)
+
+
+def _with_price_of_success(costs: Table, report: Report) -> Table:
+    if report.price is None or report.criterion.unit != "rate":
+        return costs
+    prices = (cell.price_of_success for cell in report.cells)
+    entries = (TableEntry(figures.number(price, "price") if price else "-", price) for price in prices)
+    note = (
+        f"One success is the price of all of a cell's runs, divided by those of the n where {report.criterion.name} "
+        "is true. It leaves out discarded attempts and judges, and is - with no success or a run with no price."
+    )
+    return replace(
+        costs,
+        columns=(*costs.columns, f"one success{ESTIMATED * report.price.estimated}"),
+        rows=tuple((*row, entry) for row, entry in zip(costs.rows, entries, strict=True)),
+        notes=(*costs.notes, note),
+    )
 
 
 def gap_table(report: Report) -> Table:
@@ -92,7 +111,7 @@ def gap_table(report: Report) -> Table:
             for cell, measures in cells.items()
         )
         notes.append(f"No interval for {', '.join(named)}: {reason}.")
-    columns = ("cell", *(measure.name for measure in report.measures))
+    columns = ("cell", *(measure.label for measure in report.measures))
     return Table("gaps", "Gaps", columns, tuple(map(tuple, rows.values())), tuple(notes))
 
 
@@ -104,7 +123,7 @@ def interval_table(report: Report) -> Table:
         rows.setdefault(gap.cell, [TableEntry(gap.cell)]).append(
             TableEntry(text or "-", low, (), gap.established)
         )
-    columns = ("cell", *(measure.name for measure in report.measures))
+    columns = ("cell", *(measure.label for measure in report.measures))
     note = f"The 95% interval of each gap, from {figures.number(report.design.draws, 'count')} draws."
     return Table("intervals", "Intervals", columns, tuple(map(tuple, rows.values())), (note,))
 

@@ -75,4 +75,4 @@ def retried(row: Row) -> str:
 
 def _spending(usage: Usage) -> str:
     tokens = f"{figures.number(usage.tokens, 'count')} tokens"
-    return f"{tokens} and {figures.number(usage.cost, 'price')}" if usage.cost else tokens
+    return f"{tokens} and {figures.number(usage.cost, 'price')}{usage.price_label}" if usage.cost else tokens
