@@ -12,7 +12,8 @@ from trysquare.masking import Secrets
 from trysquare.masking.secrets import masked_as_before
 from trysquare.scenario.arm import Arm
 from trysquare.scenario.load import Scenario
-from trysquare.scenario.validators import Task, Validator
+from trysquare.scenario.task import Task
+from trysquare.scenario.validators import Validator
 
 
 def design_of(scenario: Scenario) -> Design:

@@ -8,7 +8,8 @@ from trysquare.isolation.protocol import Isolation
 from trysquare.scenario.arm import Arm, digest_of
 from trysquare.scenario.rates import Prices
 from trysquare.scenario.schema import VerdictTable
-from trysquare.scenario.validators import Task, Validator
+from trysquare.scenario.task import Task
+from trysquare.scenario.validators import Validator
 
 ETALONS_AT_ONCE = 4
 """Runs go in batches of this many etalons, so that the workdir does not grow with the number of tasks."""

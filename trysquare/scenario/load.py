@@ -1,8 +1,8 @@
 """A scenario, whole and checked: every refusal that needs no process happens here."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,10 +13,12 @@ from trysquare.scenario.arm import Arm, Blob, Settings
 from trysquare.scenario.bricks import Brick, add_files, load_brick
 from trysquare.scenario.cells import Cell, expand, reference_name, refuse_shared_folders
 from trysquare.scenario.config import Config, load_config
-from trysquare.scenario.materials import Materials, split_command
+from trysquare.scenario.materials import Materials
 from trysquare.scenario.schema import AgentTable, ProtocolTable, ScenarioFile, TaskTable, VerdictTable
+from trysquare.scenario.suite import suite_path, with_its_suite
 from trysquare.scenario.tables import at, parse_table
-from trysquare.scenario.validators import Task, Validator, load_validators
+from trysquare.scenario.task import Task, load_task
+from trysquare.scenario.validators import Validator, load_validators
 from trysquare.text import read_text
 
 _TASK_MARK = b"{{task}}"
@@ -45,6 +47,7 @@ class Scenario:
     validators: tuple[Validator, ...]
     materials: frozenset[Path]
     """Every file that was read to build it."""
+    suite: Path | None = None
 
     @property
     def concurrency(self) -> int:
@@ -62,12 +65,19 @@ class Scenario:
         return [validator for validator in self.validators if validator.mode in modes]
 
 
-def load_scenario(path: Path, config: Path | None = None) -> Scenario:
+def load_scenario(
+    path: Path, config: Path | None = None, tasks: Mapping[str, TaskTable] | None = None
+) -> Scenario:
+    """`tasks` are candidates, to be checked and never run. They take the place of the scenario's own."""
     text = read_text(path)
     file = parse_table(text, path, ScenarioFile)
     machine = load_config(path, config)
     materials = Materials(path.resolve().parent)
     with at(path):
+        if tasks is None:
+            file = with_its_suite(path, file, materials)
+        else:
+            file = file.model_copy(update={"tasks": dict(tasks)})
         cells = expand(file)
         tables = _task_tables(file)
         validators = tuple(
@@ -76,7 +86,8 @@ def load_scenario(path: Path, config: Path | None = None) -> Scenario:
         )
         metrics = [metric for validator in validators for metric in validator.metrics]
         _check_verdict(file, metrics)
-        refuse_too_many_runs(len(cells) * len(tables), file.protocol.repetitions)
+        if tasks is None:
+            _check_size(file, len(cells) * len(tables))
         bricks = {}
         for name, table in file.harness.items():
             with at(f"harness.{name}"):
@@ -104,10 +115,11 @@ def load_scenario(path: Path, config: Path | None = None) -> Scenario:
             verdict=file.verdict,
             reference=reference_name(file, [cell.name for cell in cells]),
             cells={cell.name: cell.delta.description for cell in cells},
-            tasks={name: _task(file, name, table, "tests" in metrics) for name, table in tables.items()},
+            tasks=_tasks(file, tables, materials),
             arms=tuple(arms),
             validators=validators,
             materials=frozenset(read for read, _ in materials.read),
+            suite=suite_path(path, file),
         )
 
 
@@ -131,17 +143,13 @@ def _task_key(file: ScenarioFile, task: str | None, key: str) -> str:
     return f"tasks.{task}.{key}" if own else f"task.{key}"
 
 
-def _task(file: ScenarioFile, name: str | None, table: TaskTable, needs_tests: bool) -> Task:
-    with at(_task_key(file, name, "test_command")):
-        if needs_tests and table.test_command is None:
-            raise Refusal('is missing. A "tests" metric needs it, and it is never guessed.')
-        test_command = () if table.test_command is None else split_command(table.test_command)
-    with at(_task_key(file, name, "prepare")):
-        steps = [table.prepare] if isinstance(table.prepare, str) else table.prepare
-        prepare = tuple(map(split_command, steps))
-    return Task(
-        name, test_command, prepare, tuple(table.artefacts), json.loads(json.dumps(table.data, default=str))
-    )
+def _tasks(
+    file: ScenarioFile, tables: Mapping[str | None, TaskTable], materials: Materials
+) -> dict[str | None, Task]:
+    tests_metrics = [metric for each in file.validation if each.mode == "tests" for metric in each.metrics]
+    needs_tests = any("tests" in each.metrics for each in file.validation)
+    load = partial(load_task, tests_metrics=tests_metrics, needs_tests=needs_tests)
+    return {name: load(name, tables[name], materials, partial(_task_key, file, name)) for name in tables}
 
 
 def _check_verdict(file: ScenarioFile, metrics: Sequence[str]) -> None:
@@ -149,6 +157,12 @@ def _check_verdict(file: ScenarioFile, metrics: Sequence[str]) -> None:
         for name in names:
             if name not in metrics:
                 raise Refusal(f'verdict.{key}: no validator declares "{name}". {suggest(name, metrics)}')
+
+
+def _check_size(file: ScenarioFile, arms: int) -> None:
+    refuse_too_many_runs(arms, file.protocol.repetitions)
+    if len(file.tasks) > limits.TASKS:
+        raise Refusal(f"{len(file.tasks)} tasks, with the suite's, are over the limit of {limits.TASKS}.")
     if file.verdict.over == "tasks" and len(file.tasks) < limits.FEWEST_TASKS:
         raise Refusal(
             f'verdict.over: "tasks" needs at least {limits.FEWEST_TASKS} tasks, and there are '

@@ -64,6 +64,19 @@ class Materials:
                 raise Refusal(f"cannot read {path}: {error.strerror}") from None
         return self.read[path, False]
 
+    def names_a_patch(self, solution: str) -> bool:
+        """Anything else names a commit."""
+        return solution.endswith((".patch", ".diff")) or os.path.isfile(self.root / solution)
+
+    def patch(self, path: Path) -> Blob:
+        """Its own lines may rightly end in CRLF. When those of its headers do, an editor or git converted them."""
+        data = self.file(path).data.removeprefix(b"\xef\xbb\xbf")
+        if not (header := re.search(rb"^(?:diff --git |\+\+\+ ).*", data, re.M)):
+            raise Refusal(f"{path} is not a patch in UTF-8. Write it with: git diff --binary --output=FILE")
+        if header[0].endswith(b"\r"):
+            data = data.replace(b"\r\n", b"\n")
+        return Blob(data if data.endswith(b"\n") else data + b"\n", origin=path)
+
     def folder(self, path: Path) -> dict[str, Blob]:
         found = {}
         for parent, folders, files in os.walk(path, followlinks=True):

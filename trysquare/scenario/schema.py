@@ -8,11 +8,12 @@ from pydantic_core import core_schema
 from trysquare import limits
 from trysquare.agent_folders import AGENT_FOLDERS
 from trysquare.scenario.tables import TomlTable, by_shape
+from trysquare.scenario.test_paths import DEFAULT_PROTECTED, is_glob
 
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 AgentName = Annotated[str, GetPydanticSchema(lambda *_: core_schema.literal_schema(list(AGENT_FOLDERS)))]
 Piece = Literal["prompt", "response", "diff"]
-Mode = Literal["script", "judge", "form"]
+Mode = Literal["script", "tests", "judge", "form"]
 Over = Literal["runs", "tasks"]
 
 
@@ -22,7 +23,14 @@ def _name(value: str) -> str:
     return value
 
 
+def _glob(value: str) -> str:
+    if not is_glob(value):
+        raise ValueError("expected a glob such as tests/**/*.py")
+    return value
+
+
 Name = Annotated[str, AfterValidator(_name)]
+Glob = Annotated[Name, AfterValidator(_glob)]
 Repetitions = Annotated[int, Field(ge=1, le=limits.REPETITIONS)]
 Concurrency = Annotated[int, Field(ge=1, le=limits.CONCURRENCY)]
 Seconds = Annotated[int, Field(ge=1, le=limits.TIMEOUT)]
@@ -57,13 +65,29 @@ class TaskTable(TomlTable):
     repo: Name | None = _optional("A name from the config's `[repos]`. Every task needs one.")
     etalon: Name | None = _optional("The tag or full commit id to start from. Every task needs one.")
     prompt: Text | None = _optional("What the agent is asked: a file or inline text.")
-    test_command: Words | None = _optional("What `tests()` runs. Needed once a `tests` metric is declared.")
-    prepare: Words = Field([], description="Commands that `tests()` runs first.")
+    test_command: Words | None = _optional("Runs the tests. `{junit}` becomes the path for its JUnit report.")
+    prepare: Words = Field([], description="Commands that run before `test_command`.")
     artefacts: list[Name] = Field([], description="Patterns for by-products: a whole path or one component.")
     setup: Name | None = _optional("An executable run in the tree before the agent.")
     setup_once: bool = Field(False, description="Copy the result of `setup` instead of running it each time.")
     history: bool = Field(True, description="`false` leaves the agent one commit, made after `setup`.")
     data: dict[str, Any] = Field({}, description="A table of your own, handed to validators.")
+    report: Glob | None = _optional("A glob for JUnit reports that the runner writes in the tree.")
+    solution: Name | None = _optional("The known fix: a tag, a full commit id or a patch file.")
+    hidden: list[Glob] | None = _optional(
+        "Globs for the solution's tests. By default, the test files that it changes."
+    )
+    protected: list[Glob] = Field(
+        [DEFAULT_PROTECTED], description="Globs for the runner's configuration, which scoring puts back."
+    )
+
+
+class SharedTaskTable(TaskTable):
+    suite: Name | None = _optional("Only in `[task]`: a file of more `[tasks.<name>]` tables.")
+
+
+class SuiteFile(TomlTable):
+    tasks: dict[Name, TaskTable] = Field({}, max_length=limits.TASKS)
 
 
 class AgentTable(TomlTable):
@@ -92,7 +116,7 @@ class ProtocolTable(TomlTable):
 
 
 class ValidationTable(TomlTable):
-    mode: Mode = Field(description="Who scores: a program, a model or a person.")
+    mode: Mode = Field(description="Who scores: a program, the task's tests, a model or a person.")
     metrics: list[Name] = Field(min_length=1, description="The metrics that it must give.")
     timeout: Seconds | None = _optional("Seconds it may take. By default, the protocol's.")
     command: Name | None = _optional("Script: the executable or `.py` file.")
@@ -169,7 +193,7 @@ class ScenarioFile(TomlTable):
     model_config = ConfigDict(title="trysquare scenario")
 
     scenario: ScenarioTable = Field(default_factory=ScenarioTable)
-    task: TaskTable = Field(default_factory=TaskTable)
+    task: SharedTaskTable = Field(default_factory=SharedTaskTable)
     tasks: dict[Name, TaskTable] = Field({}, max_length=limits.TASKS)
     agent: AgentTable
     protocol: ProtocolTable

@@ -9,35 +9,28 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from trysquare.errors import Refusal
+from trysquare.errors import Refusal, suggest
 from trysquare.scenario.arm import Blob, digest_of
 from trysquare.scenario.materials import Materials
 from trysquare.scenario.schema import Mode, Piece, Thinking, ValidationTable
+from trysquare.scenario.solution import TESTS_METRICS
 from trysquare.scenario.tables import at
+from trysquare.scenario.task import Task
 
 # For each mode: the keys it needs, then the others that it takes.
 _KEYS = {
     "script": (("command",), ("depends",)),
+    "tests": ((), ()),
     "judge": (("provider", "model", "rubric"), ("thinking", "pieces")),
     "form": ((), ("rubric", "pieces")),
 }
+FREE_MODES = ("script", "tests")
+"""Those that score with no token and no person, and so can score again at any time."""
 SCORING_REVISION = [2]
 """Raised when a change to trysquare changes what a script would answer, which puts its scores out of date."""
 # What those changes reach: the helper, a run of the tests, and the etalon's checkout.
 _REVISED = re.compile(rb"assay|test|checkout")
-
-
-@dataclass(frozen=True)
-class Task:
-    """What validators are told about a task."""
-
-    name: str | None
-    test_command: tuple[str, ...] = ()
-    prepare: tuple[tuple[str, ...], ...] = ()
-    artefacts: tuple[str, ...] = ()
-    data: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -60,11 +53,13 @@ class Validator:
 
     def digest(self, task: Task) -> str:
         """A script's has two parts, `own.task`. It leaves out the metrics, which can be declared later."""
+        if self.mode == "tests":
+            return digest_of([task.check and task.check.digest, task.artefacts, self.timeout])
         if self.mode != "script":
             return digest_of([self.provider, self.model, self.thinking, self.rubric, self.pieces])
         revision = SCORING_REVISION if self._is_revised else []
         own = digest_of([self.command, {name: blob.digest for name, blob in self.files.items()}, *revision])
-        return f"{own}.{digest_of([task.test_command, task.prepare, task.artefacts, task.data])[:8]}"
+        return f"{own}.{digest_of(task.as_scripts_see_it)[:8]}"
 
     @cached_property
     def _is_revised(self) -> bool:
@@ -78,6 +73,8 @@ def load_validators(tables: Sequence[ValidationTable], materials: Materials) -> 
     for number, table in enumerate(tables, 1):
         of_mode[table.mode] += 1
         name = table.mode if of_mode[table.mode] == 1 else f"{table.mode}-{of_mode[table.mode]}"
+        if of_mode["tests"] > 1:
+            raise Refusal(f"validation[{number}]: there is a tests validator already. Give it these metrics.")
         for metric in table.metrics:
             if metric in owners:
                 raise Refusal(
@@ -96,6 +93,11 @@ def _load(name: str, key: str, table: ValidationTable, materials: Materials) -> 
     if missing := [each for each in needed if each not in table.model_fields_set]:
         raise Refusal(f"{key}.{missing[0]}: is missing, and a {table.mode} validator needs it.")
     common = (name, table.mode, tuple(table.metrics), table.timeout)
+    if table.mode == "tests":
+        if unknown := [metric for metric in table.metrics if metric not in TESTS_METRICS]:
+            fix = suggest(unknown[0], TESTS_METRICS)
+            raise Refusal(f'{key}.metrics: the tests validator does not give "{unknown[0]}". {fix}')
+        return Validator(*common)
     if table.command is None:
         with at(f"{key}.rubric"):
             rubric = materials.text(table.rubric or "").data.decode()

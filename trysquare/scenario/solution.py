@@ -1,0 +1,74 @@
+"""A task's known solution, and what the check finds out about its tests."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from trysquare.scenario.arm import Blob, digest_of
+
+JUNIT = "{junit}"
+"""In a test command, the path where the runner is to write its report."""
+TESTS_METRICS = ("solved", "fixed", "no_regression", "delivered", "tests_intact", "lines", "files")
+NEED_A_SOLUTION = ("solved", "fixed")
+
+
+@dataclass(frozen=True)
+class Solution:
+    """As a scenario is read, a patch file has its `patch`, and a tag or commit only its `name`."""
+
+    name: str
+    patch: Blob | None = None
+    """From the etalon to the solution."""
+    commit: str | None = None
+
+    @property
+    def is_file(self) -> bool:
+        return bool(self.patch and self.patch.origin)
+
+    @property
+    def digest(self) -> str:
+        """A commit's diff is not digested, since versions of git may spell it differently."""
+        return self.commit or (self.patch.digest if self.patch else self.name)
+
+
+@dataclass(frozen=True)
+class Check:
+    """Which tests decide a task, found by running them before anything is spent."""
+
+    inputs: str
+    """The digest of all that it was worked out from."""
+    required: tuple[str, ...]
+    show_the_fix: tuple[str, ...] = ()
+    """The required tests that do not pass on the etalon."""
+    unsteady: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
+    corroborated: bool = False
+    """Whether the runner printed a summary that bore its report out. It must then do so for every run."""
+
+    @property
+    def passed_before(self) -> frozenset[str]:
+        return frozenset(self.required).difference(self.show_the_fix)
+
+    @property
+    def digest(self) -> str:
+        return digest_of([self.inputs, self.required, self.show_the_fix, self.corroborated])
+
+
+class Cause(Enum):
+    SETUP_FAILED = "the set-up failed"
+    BAD_SOLUTION = "the solution cannot be used"
+    NO_REPORT = "the tests gave no report"
+    TIMED_OUT = "the tests did not finish"
+    NOTHING_PASSES = "no test passes"
+    NOTHING_FIXED = "no test goes from failing to passing"
+    UNSTEADY = "its tests are unsteady"
+    MACHINE = "the machine failed"
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """Why a task did not pass the check."""
+
+    cause: Cause
+    detail: str
+    output: str = ""
+    """The end of what the runner printed."""

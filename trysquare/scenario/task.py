@@ -1,0 +1,99 @@
+"""A task, as validators know it."""
+
+import json
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from trysquare.errors import Refusal
+from trysquare.scenario.materials import Materials, split_command
+from trysquare.scenario.schema import TaskTable
+from trysquare.scenario.solution import JUNIT, NEED_A_SOLUTION, Check, Solution
+from trysquare.scenario.tables import at
+from trysquare.scenario.test_paths import DEFAULT_PROTECTED
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str | None
+    test_command: tuple[str, ...] = ()
+    prepare: tuple[tuple[str, ...], ...] = ()
+    artefacts: tuple[str, ...] = ()
+    data: dict[str, Any] = field(default_factory=dict)
+    report: str | None = None
+    solution: Solution | None = None
+    hidden: tuple[str, ...] | None = None
+    """None stands for the test files that the solution changes."""
+    protected: tuple[str, ...] = (DEFAULT_PROTECTED,)
+    check: Check | None = None
+    """Not in the scenario: it comes from the archive, or from running the check."""
+
+    @property
+    def has_report(self) -> bool:
+        return self.report is not None or any(JUNIT in word for word in self.test_command)
+
+    @property
+    def as_scripts_see_it(self) -> list[object]:
+        """What a script's digest covers. A task that has none of the later keys keeps its earlier digest."""
+        later = [self.report, self.solution and self.solution.digest, self.hidden]
+        return [self.test_command, self.prepare, self.artefacts, self.data, *(later if any(later) else [])]
+
+
+def load_task(
+    name: str | None,
+    table: TaskTable,
+    materials: Materials,
+    key: Callable[[str], str],
+    *,
+    tests_metrics: Collection[str],
+    needs_tests: bool,
+) -> Task:
+    """`key` says where one of its keys was written. `tests_metrics` are those of the tests validator."""
+    with at(key("test_command")):
+        if table.test_command is None and (needs_tests or tests_metrics):
+            needer = "The tests validator" if tests_metrics else 'A "tests" metric'
+            raise Refusal(f"is missing. {needer} needs it, and it is never guessed.")
+        test_command = () if table.test_command is None else split_command(table.test_command)
+    with at(key("prepare")):
+        prepare = tuple(map(split_command, _as_list(table.prepare)))
+        if any(JUNIT in word for step in prepare for word in step):
+            raise Refusal(f"{JUNIT} is filled in only in test_command. Move it there.")
+    with at(key("report")):
+        if table.report and any(JUNIT in word for word in test_command):
+            raise Refusal(f"test_command has {JUNIT}, which already says where the report is. Remove one.")
+        if table.report and (table.report.startswith(("/", "~")) or ".." in table.report.split("/")):
+            raise Refusal(
+                f"it must be inside the repository. For a path outside, put {JUNIT} in test_command."
+            )
+    with at(key("solution")):
+        solution = _solution(table, materials, tests_metrics)
+    return Task(
+        name,
+        test_command,
+        prepare,
+        tuple(table.artefacts),
+        json.loads(json.dumps(table.data, default=str)),
+        report=table.report,
+        solution=solution,
+        hidden=None if table.hidden is None else tuple(table.hidden),
+        protected=tuple(table.protected),
+    )
+
+
+def _as_list(value: str | list[str]) -> list[str]:
+    return [value] if isinstance(value, str) else value
+
+
+def _solution(table: TaskTable, materials: Materials, tests_metrics: Collection[str]) -> Solution | None:
+    if table.solution is None:
+        if needing := [metric for metric in tests_metrics if metric in NEED_A_SOLUTION]:
+            raise Refusal(
+                f'is missing, and the metric "{needing[0]}" needs it. Add it, or declare "no_regression" instead.'
+            )
+        if table.hidden:
+            raise Refusal("is missing, and the hidden files come from it. Add it, or remove `hidden`.")
+        return None
+    if materials.names_a_patch(table.solution):
+        path = materials.path(table.solution)
+        return Solution(path.name, materials.patch(path))
+    return Solution(table.solution)

@@ -1,0 +1,99 @@
+"""Which of a repository's paths are tests, which serve them, and which configure their runner."""
+
+import re
+from collections.abc import Iterable
+from enum import Enum, auto
+from functools import lru_cache
+from glob import escape
+
+
+class Role(Enum):
+    TEST = auto()
+    FIXTURE = auto()
+    """What tests read or import: fixtures, snapshots, mocks and helpers."""
+    RUNNER = auto()
+    """The runner's configuration."""
+    CODE = auto()
+
+
+_SCRIPTS = ("js", "jsx", "cjs", "mjs", "ts", "tsx", "cts", "mts")
+
+TESTS = (
+    *("test_*.py", "*_test.py", "tests.py", "/test.py", "*_test.go", "*_test.rb", "*_spec.rb", "*_test.exs"),
+    *("*_test.c", "*_test.cc", "*_test.cpp", "*_test.dart", "**/tests/*.rs", "*.bats"),
+    *(f"*.{kind}.{suffix}" for kind in ("test", "spec", "test-d") for suffix in _SCRIPTS),
+    *(f"{place}.{suffix}" for place in ("/test", "**/test/*", "**/__tests__/**/*") for suffix in _SCRIPTS),
+    *(f"**/src/test/**/*Test*.{suffix}" for suffix in ("java", "kt", "scala")),
+    *("**/tests/**/*Test.php", "**/*.Tests/**/*.cs"),
+)
+FIXTURES = (
+    *(
+        "tests/",
+        "test/",
+        "/Tests/",
+        "*.Tests/",
+        "/spec/**/*.rb",
+        "/spec/fixtures/",
+        "/fixtures/",
+        "testdata/",
+    ),
+    *("__tests__/", "__fixtures__/", "__mocks__/", "__snapshots__/", "*.snap", "*.snapshot", "*.golden"),
+)
+RUNNER = (
+    *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini", "tox.toml"),
+    *("noxfile.py", ".coveragerc", "sitecustomize.py", "usercustomize.py", "*.dist-info/", "*.egg-info/"),
+    *("jest.config.*", "jest.setup.*", "vitest.config.*", "vitest.workspace.*", "vitest.setup.*"),
+    *("vite.config.*", "setupTests.*", "babel.config.*", ".babelrc*", ".mocharc.*", "ava.config.*"),
+    *("karma.conf.*", "playwright.config.*", ".npmrc", ".yarnrc*", ".pnpmfile.*", "/node_modules/"),
+    *("/.venv/", "/venv/", "go.work", ".cargo/", "nextest.toml", ".rspec", "phpunit.xml*"),
+)
+DEFAULT_PROTECTED = "{default}"
+"""In a task's `protected`, it stands for `RUNNER`."""
+
+
+def role_of(path: str) -> Role:
+    """By its name alone. A file that holds the runner's settings among others, as package.json does, is code."""
+    for role, globs in ((Role.RUNNER, RUNNER), (Role.TEST, TESTS), (Role.FIXTURE, FIXTURES)):
+        if matches_any(path, globs):
+            return role
+    return Role.CODE
+
+
+def matches_any(path: str, globs: Iterable[str]) -> bool:
+    """As in `.gitignore`: a bare name matches at any depth, and a folder stands for all that is in it."""
+    return bool(_compiled(tuple(globs)).match(path))
+
+
+def literally(path: str) -> str:
+    """The glob that matches this path alone."""
+    return f"/{escape(path)}"
+
+
+@lru_cache(maxsize=256)
+def _compiled(globs: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(_as_regex, globs)) or "(?!)", re.DOTALL)
+
+
+def _as_regex(glob: str) -> str:
+    any_folders = "(?:.*/)?"
+    start = "" if "/" in glob.rstrip("/") else any_folders
+    end = "/" if glob.endswith("/") else r"(?:/|\Z)"
+    wildcards = {"**/": any_folders, "**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+    def translate(token: str) -> str:
+        if token.startswith("[") and len(token) > 1:
+            members = re.escape(token[1:-1].removeprefix("!")).replace(r"\-", "-")
+            return f"[{'^' if token[1] == '!' else ''}{members}]"
+        return wildcards.get(token) or re.escape(token)
+
+    tokens = re.findall(r"\*\*/?|\[!?[^]/!][^]/]*\]|.", glob.removeprefix("./").strip("/"), re.DOTALL)
+    return start + "".join(map(translate, tokens)) + end
+
+
+def is_glob(text: str) -> bool:
+    """A range that runs backwards, as in `[z-a]`, is the one mistake that a glob can hold."""
+    try:
+        _compiled((text,))
+    except re.error:
+        return False
+    return True
