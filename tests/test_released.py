@@ -9,7 +9,8 @@ from tests.lab import snapshot
 from tests.lab import trysquare as command
 from trysquare import load
 
-PROJECTS = sorted(Path(__file__).with_name("released").iterdir())
+RELEASED = Path(__file__).with_name("released")
+PROJECTS = sorted(RELEASED.glob("format-?"))
 
 
 @pytest.fixture(params=PROJECTS, ids=lambda path: path.name)
@@ -31,3 +32,18 @@ def test_it_opens_whole_and_costs_nothing_to_resume_or_score_again(matrix):
 
 def test_its_results_are_carried_into_a_larger_matrix(matrix):
     assert "2 runs to perform, of 6" in command("run", "s.toml", "-o", ".", "--repetitions", 3, "--extend")
+
+
+def test_a_half_measured_matrix_resumes_and_extends_without_paying_again(tmp_path, monkeypatch):
+    """Its launch was killed while it scored a third run. Its cells have an executable brick and `setup_once`."""
+    monkeypatch.chdir(shutil.copytree(RELEASED / "format-1-half-measured", tmp_path / "project"))
+    sessions = {path.name for path in Path().rglob("*.jsonl")}
+    assert len(sessions) == 3
+
+    assert "1 run to perform, of 4" in command("run", "s.toml", "-o", ".", "--resume")
+    assert "2 runs to perform, of 6" in command("run", "s.toml", "-o", ".", "--repetitions", 3, "--extend")
+
+    larger = Path("s_v1_p_m_n3")
+    assert sessions < {path.name for path in larger.rglob("*.jsonl")}
+    assert {each.measure: each.gap for each in load(larger).verdicts}["noted"] == 1
+    command("parity", larger, "--smoke", "--scenario", "s.toml")

@@ -19,7 +19,7 @@ from trysquare.errors import Refusal
 from trysquare.execution.context import JobContext
 from trysquare.process.scratch import private_temporary
 from trysquare.process.supervisor import tail
-from trysquare.scenario.arm import SKILLS, Blob
+from trysquare.scenario.arm import SKILLS, Arm, Blob
 from trysquare.scenario.validators import Validator
 from trysquare.scoring.answer import Answer, parse_answer
 from trysquare.scoring.evidence import Submission
@@ -27,6 +27,8 @@ from trysquare.text import one_line
 
 _KEPT_STDERR = 64 * 1024
 _FAULT_NOTE = "fault.txt"
+# The ways to the etalon's checkout that do not go through `assay`: the context, or the folder beside the tree.
+_REACHES_THE_CHECKOUT = re.compile(rb"\betalon\b|checkout|context|argv")
 
 
 def run_script(context: JobContext, submission: Submission, validator: Validator) -> Answer:
@@ -88,7 +90,7 @@ def laid_out(
         blob.write(folder / name)
     with (
         start.tree(folder / "repo", keep) as tree,
-        context.lend_etalon(arm, folder / "etalon", keep) as etalon,
+        _etalon_for(validator, context, arm, folder / "etalon", keep),
     ):
         try:
             changed = start.apply(tree, evidence.diff)
@@ -97,7 +99,7 @@ def laid_out(
         start.skills.copy_out(tree.path, changed, folder / SKILLS)
         handed: dict[str, Any] = {
             "repo": str(tree.path),
-            "etalon": {"tag": arm.settings.etalon, "checkout": str(etalon.path)},
+            "etalon": {"tag": arm.settings.etalon, "checkout": str(folder / "etalon")},
             "prompt": str(folder / layout.PROMPT),
             "response": str(folder / layout.RESPONSE),
             "session": str(folder / "session"),
@@ -119,6 +121,20 @@ def laid_out(
             handed["sandbox"] = wrapper
         (folder / "context.json").write_bytes(_spelled(handed))
         yield handed
+
+
+@contextmanager
+def _etalon_for(
+    validator: Validator, context: JobContext, arm: Arm, path: Path, keep: bool
+) -> Iterator[None]:
+    """A copy of its own, unless only `assay` will open it, which never writes. A copy costs a scan of every file."""
+    sources = b"".join(blob.data for blob in validator.files.values())
+    if b"trysquare.assay" in sources and not _REACHES_THE_CHECKOUT.search(sources) and not keep:
+        path.symlink_to(context.starts[arm.key].recipe.checkout)
+        yield
+    else:
+        with context.lend_etalon(arm, path, keep):
+            yield
 
 
 def _spelled(handed: dict[str, Any]) -> bytes:

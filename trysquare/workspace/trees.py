@@ -115,17 +115,19 @@ class TreePool:
         now = scan(tree.path)
         if OUT_OF_REACH in now.values():
             raise OSError("only a fresh copy can be trusted")
-        gone = "\0"
-        for name in sorted((n for n, found in now.items() if tree.pristine.get(n) != found), key=_by_parts):
-            if not name.startswith(gone):
-                remove(tree.path / name)
-                gone = f"{name}/"
-                if stat.S_ISDIR(now[name][0]) and name in tree.pristine:
-                    now = {other: found for other, found in now.items() if not other.startswith(gone)}
-            now.pop(name, None)
+        changed = [name for name, stamp in now.items() if tree.pristine.get(name) != stamp]
+        kept = now.keys() - changed
+        removed_last = "\0"
+        for name in sorted(changed, key=_by_parts):
+            if name.startswith(removed_last):
+                continue
+            remove(tree.path / name)
+            removed_last = f"{name}/"
+            if stat.S_ISDIR(now[name][0]) and name in tree.pristine:
+                kept = {other for other in kept if not other.startswith(removed_last)}
         newest = 0
         for name in self._listing:
-            if name not in now:
+            if name not in kept:
                 tree.pristine[name] = self._copy(name, f"{tree.path}/{name}")
                 newest = max(newest, tree.pristine[name][2])
         _let_the_clock_tick(tree.path, newest)
