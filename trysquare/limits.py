@@ -24,6 +24,7 @@ LINE = 16 * MIB
 SESSION = 64 * MIB
 PATCH = 64 * MIB
 VALIDATOR_OUTPUT = 8 * MIB
+TEST_OUTPUT = 128 * MIB
 
 
 def exceeded(what: str, limit: int) -> str:

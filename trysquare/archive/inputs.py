@@ -59,8 +59,8 @@ def design_for(matrix: Matrix, scenario: Scenario) -> Design:
 
 def as_designed(store: Store, scenario: Scenario, secrets: Secrets) -> Matrix:
     """The matrix as it will read after `keep_design`, which lets a report fail before anything is written."""
-    design = _masked(store, layout.DESIGN, to_json(design_for(store.matrix, scenario)), secrets)
-    hypothesis = _masked(store, layout.HYPOTHESIS, scenario.hypothesis.encode(), secrets)
+    design = masked_input(store, layout.DESIGN, to_json(design_for(store.matrix, scenario)), secrets)
+    hypothesis = masked_input(store, layout.HYPOTHESIS, scenario.hypothesis.encode(), secrets)
     return store.matrix.with_design(Design.model_validate_json(design), hypothesis.decode())
 
 
@@ -69,7 +69,7 @@ def keep_design(store: Store, scenario: Scenario, secrets: Secrets) -> None:
     matrix, designed = store.matrix, as_designed(store, scenario, secrets)
     files = {layout.DESIGN: to_json(designed.design), layout.HYPOTHESIS: designed.hypothesis.encode() or None}
     if not any(has_changed(matrix, arm) for arm in scenario.arms if arm.key in matrix.arms):
-        files[layout.SCENARIO] = _masked(store, layout.SCENARIO, scenario.text.encode(), secrets)
+        files[layout.SCENARIO] = masked_input(store, layout.SCENARIO, scenario.text.encode(), secrets)
     if matrix.design and matrix.design != designed.design:
         store.unpublish()
     store.write(files)
@@ -109,7 +109,9 @@ def keep_validators(store: Store, scenario: Scenario, secrets: Secrets, modes: I
         if validator.rubric:
             files["rubric.md"] = validator.rubric.encode()
         folder = f"{layout.VALIDATORS}/{validator.name}"
-        masked = {name: _masked(store, f"{folder}/{name}", data, secrets) for name, data in files.items()}
+        masked = {
+            name: masked_input(store, f"{folder}/{name}", data, secrets) for name, data in files.items()
+        }
         store.replace_folder(folder, masked)
 
 
@@ -128,11 +130,13 @@ def keep_arm(store: Store, arm: Arm, secrets: Secrets) -> None:
         executable=sorted(arm.executable),
     )
     folder = store.matrix.arm_folder(arm.cell, arm.task)
-    files = {name: _masked(store, f"{folder}/{name}", blob.data, secrets) for name, blob in arm.files.items()}
+    files = {
+        name: masked_input(store, f"{folder}/{name}", blob.data, secrets) for name, blob in arm.files.items()
+    }
     store.replace_folder(folder, files | {"arm.json": to_json(record)})
 
 
-def _masked(store: Store, name: str, data: bytes, secrets: Secrets) -> bytes:
+def masked_input(store: Store, name: str, data: bytes, secrets: Secrets) -> bytes:
     """Masked as the matrix, or the one that it extends, already has it: a teammate knows other secrets."""
     matrices = [store.path, *(store.path.parent / carry.source for carry in reversed(store.ledger.carried))]
     archived = next((matrix / name for matrix in matrices if (matrix / name).is_file()), None)

@@ -15,6 +15,7 @@ HYPOTHESIS = "inputs/hypothesis.md"
 SCENARIO = "inputs/scenario.toml"
 ARMS = "inputs/cells"
 VALIDATORS = "inputs/validators"
+TASKS = "inputs/tasks"
 FORM = "form.toml"
 FORM_COPIES = "form"
 PENDING = ".pending"
@@ -27,6 +28,7 @@ PROMPT = "prompt.txt"
 RESPONSE = "response.txt"
 SESSIONS = "session"
 VALIDATION = "validation"
+FAILED_TESTS = "validation/tests/failed.json"
 ROW = "row.json"
 OF_A_RESULT = (CONFIGURATION, PATCH, PROMPT, RESPONSE)
 
@@ -98,6 +100,10 @@ def stderr_of(session: str) -> str:
 
 def arm_folder(cell: str, task: str | None, spell: Callable[[str], str] = slug) -> str:
     return f"{ARMS}/{spell(cell)}" + ("" if task is None else f"/@{spell(task)}")
+
+
+def task_folder(task: str | None) -> str:
+    return f"{TASKS}/{slug(task or 'task')}"
 
 
 def _experiment(scenario: Scenario) -> str:

@@ -31,6 +31,10 @@ CheckOut = Callable[[str, Path], None]
 """Puts the etalon that has this key in a new folder."""
 
 
+class SetupFailed(Refusal):
+    pass
+
+
 @dataclass(frozen=True)
 class _Etalon:
     folder: Path
@@ -68,7 +72,7 @@ class JobContext:
         self._etalons[etalon] = _Etalon(folder, TreePool(checkout, folder / "copies"))
         points, secrets = StartingPoints(folder / "starts", self._run_setup), known_secrets()
         for arm in self.workload.etalons[etalon]:
-            self.starts[arm.key] = points.get(_recipe(arm, checkout), secrets)
+            self.starts[arm.key] = points.get(_recipe(arm, checkout), secrets, not self.workload.only_checks)
 
     def release(self, etalon: str) -> None:
         for arm in self.workload.etalons[etalon]:
@@ -162,7 +166,9 @@ class JobContext:
                 how = (
                     f"exited with {done.status}" if done.status else f"was ended after {done.duration:.0f} s"
                 )
-                raise Refusal(f"the setup {program.origin or 'script'} {how}: {one_line(done.complaint())}")
+                raise SetupFailed(
+                    f"the setup {program.origin or 'script'} {how}: {one_line(done.complaint())}"
+                )
 
 
 def _recipe(arm: Arm, checkout: Path) -> Recipe:

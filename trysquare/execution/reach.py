@@ -12,6 +12,7 @@ from trysquare.errors import Refusal
 from trysquare.execution.context import JobContext
 from trysquare.isolation.protocol import Access, CommandLine, Isolation
 from trysquare.scenario.arm import Arm
+from trysquare.scenario.task import Task
 
 _HAS_MODULE = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
 
@@ -20,16 +21,19 @@ def refuse_hidden_test_programs(context: JobContext, arms: Iterable[Arm]) -> Non
     """A program that this machine does not have is left alone: `prepare` or the agent may make it."""
     workload = context.workload
     sources = (blob.data for each in workload.validators.values() for blob in each.files.values())
-    runs_tests = any(re.search(rb"\.tests\b", source) for source in sources)
-    if not (context.isolation.hides_the_machine and runs_tests):
+    has_tests_validator = any(each.mode == "tests" for each in workload.validators.values())
+    if has_tests_validator or any(re.search(rb"\.tests\b", source) for source in sources):
+        for name, arm in {arm.task: arm for arm in arms}.items():
+            refuse_hidden_programs_of(context, arm, workload.tasks[name])
+
+
+def refuse_hidden_programs_of(context: JobContext, arm: Arm, task: Task) -> None:
+    if not context.isolation.hides_the_machine:
         return
-    one_for_each_task = {arm.task: arm for arm in arms}
-    for arm in one_for_each_task.values():
-        task = workload.tasks[arm.task]
-        for step in task.prepare:
-            _refuse_if_hidden(context, arm, "prepare", step)
-        if task.test_command:
-            _refuse_if_hidden(context, arm, "test_command", task.test_command)
+    for step in task.prepare:
+        _refuse_if_hidden(context, arm, "prepare", step)
+    if task.test_command:
+        _refuse_if_hidden(context, arm, "test_command", task.test_command)
 
 
 def _refuse_if_hidden(context: JobContext, arm: Arm, key: str, command: Sequence[str]) -> None:
@@ -37,7 +41,7 @@ def _refuse_if_hidden(context: JobContext, arm: Arm, key: str, command: Sequence
     with context.job_scratch() as scratch, ExitStack() as stack:
         tree = start.recipe.checkout
         if "/" in command[0] and not os.path.isabs(command[0]):  # `setup` may have made it.
-            tree = stack.enter_context(start.tree(scratch / "repo")).path
+            tree = stack.enter_context(start.furnished(scratch / "repo")).path
         access = Access(scratch, readable=[str(tree)])
         if hidden := next(_hidden(context.isolation, access, command, tree), None):
             raise Refusal(

@@ -33,6 +33,8 @@ class Workload:
     """The agents that are pinned."""
     prices: Prices = field(default_factory=dict)
     ping: bool = False
+    only_checks: bool = False
+    """Its jobs check tasks, any of which may be rejected. Nothing is prepared ahead, and no run is captured."""
 
     @cached_property
     def etalons(self) -> dict[str, list[Arm]]:
@@ -49,4 +51,4 @@ class Workload:
 
     @property
     def first_batch(self) -> list[str]:
-        return list(self.etalons)[:ETALONS_AT_ONCE]
+        return [] if self.only_checks else list(self.etalons)[:ETALONS_AT_ONCE]

@@ -7,8 +7,9 @@ from pydantic_core import core_schema
 
 from trysquare import limits
 from trysquare.agent_folders import AGENT_FOLDERS
+from trysquare.scenario.placeholders import DEFAULT_PROTECTED
 from trysquare.scenario.tables import TomlTable, by_shape
-from trysquare.scenario.test_paths import DEFAULT_PROTECTED, is_glob
+from trysquare.scenario.test_paths import is_glob
 
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 AgentName = Annotated[str, GetPydanticSchema(lambda *_: core_schema.literal_schema(list(AGENT_FOLDERS)))]

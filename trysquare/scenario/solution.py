@@ -5,8 +5,6 @@ from enum import Enum
 
 from trysquare.scenario.arm import Blob, digest_of
 
-JUNIT = "{junit}"
-"""In a test command, the path where the runner is to write its report."""
 TESTS_METRICS = ("solved", "fixed", "no_regression", "delivered", "tests_intact", "lines", "files")
 NEED_A_SOLUTION = ("solved", "fixed")
 

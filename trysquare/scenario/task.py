@@ -7,10 +7,10 @@ from typing import Any
 
 from trysquare.errors import Refusal
 from trysquare.scenario.materials import Materials, split_command
+from trysquare.scenario.placeholders import DEFAULT_PROTECTED, JUNIT
 from trysquare.scenario.schema import TaskTable
-from trysquare.scenario.solution import JUNIT, NEED_A_SOLUTION, Check, Solution
+from trysquare.scenario.solution import NEED_A_SOLUTION, Check, Solution
 from trysquare.scenario.tables import at
-from trysquare.scenario.test_paths import DEFAULT_PROTECTED
 
 
 @dataclass(frozen=True)

@@ -47,8 +47,6 @@ RUNNER = (
     *("karma.conf.*", "playwright.config.*", ".npmrc", ".yarnrc*", ".pnpmfile.*", "/node_modules/"),
     *("/.venv/", "/venv/", "go.work", ".cargo/", "nextest.toml", ".rspec", "phpunit.xml*"),
 )
-DEFAULT_PROTECTED = "{default}"
-"""In a task's `protected`, it stands for `RUNNER`."""
 
 
 def role_of(path: str) -> Role:

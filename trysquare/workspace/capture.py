@@ -104,7 +104,7 @@ class Baseline:
         if len(patch) > limits.PATCH:
             raise Refusal(_too_large(max(changed or removed, key=lambda name: files.get(name, (0, 0))[1])))
         set_up = {name: found for name, found in _files(tree.ready).items() if name not in self.tracked}
-        edited = {name for name, found in set_up.items() if _was_edited(found, files.get(name))}
+        edited = {name for name, found in set_up.items() if was_edited(found, files.get(name))}
         unreached = {name for name, found in listing.items() if found == OUT_OF_REACH and _outside_git(name)}
         left_out = unreached | {name for name in edited if "/__pycache__/" not in f"/{name}"}
         return Capture(
@@ -186,7 +186,7 @@ def _outside_git(name: str) -> bool:
     return "/.git/" not in f"/{name.lower()}/"
 
 
-def _was_edited(before: Stamp, now: Stamp | None) -> bool:
+def was_edited(before: Stamp, now: Stamp | None) -> bool:
     """Not by the change time, which moves whenever a package manager links the same file into another tree."""
     return now is None or (before[0], before[1], before[4]) != (now[0], now[1], now[4])
 

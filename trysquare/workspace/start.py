@@ -55,20 +55,30 @@ class StartingPoint:
         # From the etalon alone: what one cell is given must not make a secret public for that cell only.
         self.public = _in_etalon(known, recipe.checkout)
         self.skills = Skills.among(recipe.injected, recipe.skills)
+        self._home, self._known = home, known
+
+    def take_baseline(self) -> None:
+        """Needed before a run is captured or its patch applied. It costs a `setup`."""
+        recipe, home = self.recipe, self._home
         self._store = home / "apply"
         init_byte_store(self._store, like=recipe.commit)
-        with job_scratch(home) as folder, pool.lend(folder / "repo") as tree:
-            self._furnish(tree.path)
+        with job_scratch(home) as folder, self.furnished(folder / "repo") as tree:
             always = {*self.files, *recipe.injected, *recipe.given}
             objects = recipe.checkout / ".git/objects"
             self._baseline = Baseline(home, tree, always, objects, recipe.commit, self.skills.folders)
             furnished = self._baseline.tracked if recipe.setup else {*recipe.injected, *recipe.given}
-            self._baseline.guard(tree.path, _holding(known - self.public, tree.path, furnished))
+            self._baseline.guard(tree.path, _holding(self._known - self.public, tree.path, furnished))
+
+    @contextmanager
+    def furnished(self, path: Path, keep: bool = False) -> Iterator[Tree]:
+        with self._pool.lend(path, keep) as tree:
+            self._furnish(path)
+            yield tree
 
     @contextmanager
     def tree(self, path: Path, keep: bool = False) -> Iterator[Tree]:
-        with self._pool.lend(path, keep) as tree:
-            self._furnish(path)
+        """A furnished tree that is known to equal the baseline."""
+        with self.furnished(path, keep) as tree:
             tree.ready = scan(path) if self.recipe.setup else {}
             if self.recipe.sets_up_each_tree and (patch := self._baseline.capture(tree, Secrets()).patch):
                 names = re.findall(r"^diff --git \"?a/(.*?)\"? \"?b/", patch.decode(errors="replace"), re.M)
@@ -104,7 +114,7 @@ class StartingPoints:
         self._points: dict[str, StartingPoint] = {}
         self._lock = threading.Lock()
 
-    def get(self, recipe: Recipe, known: Secrets) -> StartingPoint:
+    def get(self, recipe: Recipe, known: Secrets, with_baseline: bool = True) -> StartingPoint:
         base = digest_of(
             [recipe.checkout, recipe.setup and recipe.setup.digest, recipe.setup_once, recipe.history]
         )
@@ -118,9 +128,10 @@ class StartingPoints:
                 self._pools[base] = TreePool(self._template(recipe, self._home / base), self._home / "shelf")
             if key not in self._points:
                 remove(self._home / key)
-                self._points[key] = StartingPoint(
-                    recipe, self._pools[base], self._home / key, self._run_setup, known
-                )
+                point = StartingPoint(recipe, self._pools[base], self._home / key, self._run_setup, known)
+                if with_baseline:
+                    point.take_baseline()
+                self._points[key] = point
             return self._points[key]
 
     def _template(self, recipe: Recipe, home: Path) -> Path:

@@ -1,0 +1,1 @@
+"""The tests validator, and the check that finds out which tests it requires."""
