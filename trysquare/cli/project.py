@@ -13,16 +13,24 @@ from trysquare.render.terminal import say
 @click.command()
 @click.argument("directory", metavar="[DIR]", type=options.FOLDER, default=".")
 @click.option("--demo", is_flag=True, help="Write the demo, which needs no key.")
-def init(directory: Path, demo: bool) -> None:
+@click.option("--from-history", is_flag=True, help="Write a scenario whose tasks come from past commits.")
+def init(directory: Path, demo: bool, from_history: bool) -> None:
     """Write a project that runs. It overwrites nothing.
 
     \b
     Example:
       trysquare init
     """
-    from trysquare.project.init import write_project
+    from trysquare.project.init import write_demo, write_from_history, write_starter
 
-    write_project(directory, demo)
+    if demo and from_history:
+        raise click.UsageError("Give one of --demo and --from-history.")
+    if demo:
+        write_demo(directory)
+    elif from_history:
+        write_from_history(directory)
+    else:
+        write_starter(directory)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, distribution
@@ -10,14 +11,19 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from trysquare.errors import Refusal
-from trysquare.events import note
+from trysquare.events import caution, note
+from trysquare.project.proposals import propose
 from trysquare.scenario.schema import ScenarioFile
 from trysquare.workspace.history import head_of, left_out
+from trysquare.workspace.repository import Repository
 
 _PACKAGE = Path(__file__).parents[1]
 _TEMPLATES = _PACKAGE / "project/templates"
 _SCENARIOS = "experiments/scenarios"
 _DEMO = "scope"
+_REHEARSE = (
+    "In that folder, `doit run` (or `trysquare doit run`) measures on the scripted provider, for free."
+)
 _TEST_COMMANDS = {
     "package.json": "npm test",
     "Cargo.toml": "cargo test",
@@ -25,21 +31,58 @@ _TEST_COMMANDS = {
 }
 
 
-def write_project(folder: Path, demo: bool) -> None:
-    files = dict(_read(_TEMPLATES / "common")) | dict(_read(_PACKAGE / "site/default", "site/"))
-    files[f"{_SCENARIOS}/scenario.schema.json"] = (
-        json.dumps(ScenarioFile.model_json_schema(), indent=2) + "\n"
+def write_starter(folder: Path) -> None:
+    files = _common_files() | dict(_read(_TEMPLATES / "starter"))
+    _write(folder, files, _about_the_repository(folder, files))
+    note(f"Write your task in {_SCENARIOS}/rule/, and check test_command in {_SCENARIOS}/rule.toml.")
+    note(_REHEARSE)
+
+
+def write_demo(folder: Path) -> None:
+    # A wheel carries the demo among the templates. A checkout has it where it is measured.
+    home = _TEMPLATES / "demo" if (_TEMPLATES / "demo").is_dir() else _PACKAGE.parent / _SCENARIOS
+    files = _common_files() | dict(_read(home / _DEMO, f"{_SCENARIOS}/{_DEMO}/"))
+    files[f"{_SCENARIOS}/{_DEMO}.toml"] = (home / f"{_DEMO}.toml").read_text("utf-8")
+    _write(folder, files, {"REPOSITORY": f'invoices = {{ folder = "{_SCENARIOS}/{_DEMO}/repo" }}'})
+    note(_REHEARSE)
+
+
+def write_from_history(folder: Path) -> None:
+    """A project whose tasks `trysquare mine` will take from the repository around the folder."""
+    if not (found := _head_around(folder)):
+        raise Refusal(
+            f"No git repository is around {folder.resolve()}, so there is no history to take tasks from. "
+            "Run this in your repository."
+        )
+    root, commit = found
+    proposal = propose(Repository(root), commit)
+    values = {
+        "REPOSITORY": _repository_entry(root, folder),
+        "SETUP_STEPS": proposal.setup,
+        "SETUP_ONCE": json.dumps(proposal.setup_once),
+        "TEST_COMMAND": proposal.test_command,
+    }
+    _write(folder, _common_files() | dict(_read(_TEMPLATES / "history")), values)
+    scenario = folder / _SCENARIOS / "history.toml"
+    if proposal.runner:
+        note(f"The tests run with {proposal.runner}: {proposal.test_command}")
+    if proposal.advice:
+        caution(proposal.advice)
+    note(f"Check test_command in {scenario}, and the set-up in {scenario.with_suffix('') / 'setup.sh'}.")
+    note(
+        f"Next, find tasks in the history. It spends no token:\n  trysquare mine {shlex.quote(str(scenario))}"
     )
-    if demo:
-        # A wheel carries the demo among the templates. A checkout has it where it is measured.
-        home = _TEMPLATES / "demo" if (_TEMPLATES / "demo").is_dir() else _PACKAGE.parent / _SCENARIOS
-        files |= _read(home / _DEMO, f"{_SCENARIOS}/{_DEMO}/")
-        files[f"{_SCENARIOS}/{_DEMO}.toml"] = (home / f"{_DEMO}.toml").read_text("utf-8")
-        values = {"REPOSITORY": f'invoices = {{ folder = "{_SCENARIOS}/{_DEMO}/repo" }}'}
-    else:
-        files |= _read(_TEMPLATES / "starter")
-        values = _about_the_repository(folder, files)
-    values["REQUIREMENT"] = _requirement()
+
+
+def _common_files() -> dict[str, str]:
+    schema = json.dumps(ScenarioFile.model_json_schema(), indent=2) + "\n"
+    files = dict(_read(_TEMPLATES / "common")) | dict(_read(_PACKAGE / "site/default", "site/"))
+    return files | {f"{_SCENARIOS}/scenario.schema.json": schema}
+
+
+def _write(folder: Path, files: dict[str, str], values: dict[str, str]) -> None:
+    """Each `@NAME@` in a file becomes its value. No file is overwritten."""
+    values = values | {"REQUIREMENT": _requirement()}
     kept = [name for name in files if os.path.lexists(folder / name)]
     if len(kept) == len(files):
         raise Refusal(f"{folder.resolve()} already has every file of a project, and none was overwritten.")
@@ -58,9 +101,6 @@ def write_project(folder: Path, demo: bool) -> None:
         note("Add .doit.db* to .gitignore.")
     if ignored := sorted(files.keys() & set(left_out(folder))):
         note(f"git ignores {', '.join(ignored)}. Remove the rule that `git check-ignore -v FILE` names.")
-    if not demo:
-        note(f"Write your task in {_SCENARIOS}/rule/, and check test_command in {_SCENARIOS}/rule.toml.")
-    note("In that folder, `doit run` (or `trysquare doit run`) measures on the scripted provider, for free.")
 
 
 def _read(folder: Path, prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -73,13 +113,7 @@ def _read(folder: Path, prefix: str = "") -> Iterator[tuple[str, str]]:
 
 def _about_the_repository(folder: Path, files: dict[str, str]) -> dict[str, str]:
     """The repository around the folder, at its current commit. Without one, a small one to start from."""
-    existing = next(each for each in (folder.resolve(), *folder.resolve().parents) if each.is_dir())
-    if not (found := head_of(existing)):
-        if unread := [each for each in (existing, *existing.parents) if (each / ".git").exists()]:
-            raise Refusal(
-                f"git finds no commit in {unread[0]}, so there is nothing to measure. "
-                "Commit your code, or mend what `git log` reports there."
-            )
+    if not (found := _head_around(folder)):
         files[f"{_SCENARIOS}/rule/repo/test_example.py"] = (_TEMPLATES / "example.py").read_text("utf-8")
         note("No git repository is around this folder, so the scenario starts on an example one.")
         entry = f'{{ folder = "{_SCENARIOS}/rule/repo" }}'
@@ -89,8 +123,24 @@ def _about_the_repository(folder: Path, files: dict[str, str]) -> dict[str, str]
     command = next((each for name, each in _TEST_COMMANDS.items() if (root / name).exists()), None)
     # With a src layout, a bare pytest would test an installed copy instead of the agent's.
     command = command or f"{'env PYTHONPATH=src ' * (root / 'src').is_dir()}python3 -m pytest -q"
-    location = json.dumps(os.path.relpath(root, folder.resolve()), ensure_ascii=False)
-    return {"REPOSITORY": f"project = {location}", "ETALON": commit, "TEST_COMMAND": command}
+    return {"REPOSITORY": _repository_entry(root, folder), "ETALON": commit, "TEST_COMMAND": command}
+
+
+def _head_around(folder: Path) -> tuple[Path, str] | None:
+    """The root and current commit of the repository around a folder that may not exist yet."""
+    existing = next(each for each in (folder.resolve(), *folder.resolve().parents) if each.is_dir())
+    if found := head_of(existing):
+        return found
+    if unread := [each for each in (existing, *existing.parents) if (each / ".git").exists()]:
+        raise Refusal(
+            f"git finds no commit in {unread[0]}, so there is nothing to measure. "
+            "Commit your code, or mend what `git log` reports there."
+        )
+    return None
+
+
+def _repository_entry(root: Path, folder: Path) -> str:
+    return f"project = {json.dumps(os.path.relpath(root, folder.resolve()), ensure_ascii=False)}"
 
 
 def _requirement() -> str:

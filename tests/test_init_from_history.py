@@ -1,0 +1,87 @@
+"""`trysquare init --from-history`: what it proposes, and what it says to do next."""
+
+import json
+import subprocess
+import tomllib
+
+import pytest
+
+from tests.lab import make_repository, trysquare
+from trysquare.scenario.load import load_scenario
+from trysquare.scenario.schema import TaskTable
+
+SCENARIO = "experiments/scenarios/history.toml"
+SETUP = "experiments/scenarios/history/setup.sh"
+PYTHON = {"tests/test_a.py": ""}
+BUILT = '[build-system]\nrequires = ["hatchling"]\n'
+GROUPS = (
+    '[dependency-groups]\ntests = ["trio>=1", {include-group = "base"}]\nbase = ["attrs"]\ndocs = ["furo"]\n'
+)
+
+
+def package(**fields):
+    return {"package.json": json.dumps(fields), "src/a.test.ts": "", "src/b.test.ts": ""}
+
+
+@pytest.fixture(autouse=True)
+def in_the_repository(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("files", "in_command", "in_setup"),
+    [
+        (
+            PYTHON | {"pyproject.toml": BUILT + GROUPS},
+            ".venv/bin/python",
+            "pytest 'trio>=1' attrs --editable .\n",
+        ),
+        (PYTHON | {"setup.py": "setup(extras_require={'test': []})"}, "pytest", "--editable '.[test]'"),
+        (PYTHON | {"src/a.py": "", "requirements-dev.txt": ""}, "PYTHONPATH=src", "-r requirements-dev.txt"),
+        (PYTHON | {"pyproject.toml": "not = = toml"}, "pytest", "--no-compile pytest\n"),
+        (PYTHON | package(devDependencies={"vitest": "4"}), "vitest run", "pnpm-lock.yaml"),
+        (
+            package(devDependencies={"vitest": "4", "jest": "29"}, scripts={"test": "jest"}),
+            "jest --ci",
+            "jest-junit",
+        ),
+        ({"go.mod": "", "a_test.go": "", "package.json": "[]"}, "gotestsum", "go mod vendor"),
+    ],
+)
+def test_it_proposes_what_the_files_call_for(tmp_path, files, in_command, in_setup):
+    make_repository(tmp_path, files)
+
+    trysquare("init", "--from-history")
+
+    command = tomllib.loads((tmp_path / SCENARIO).read_text())["task"]["test_command"]
+    assert in_command in command
+    assert "{junit}" in command
+    assert in_setup in (tmp_path / SETUP).read_text()
+    assert str(tmp_path) not in (tmp_path / SETUP).read_text()
+    subprocess.run(["sh", "-n", SETUP], check=True)
+    assert load_scenario(
+        tmp_path / SCENARIO, tasks={"a": TaskTable(etalon="v1", solution="v1", prompt="Do it.")}
+    )
+
+
+def test_it_says_when_it_does_not_know_the_runner(tmp_path):
+    make_repository(tmp_path, {"Cargo.toml": ""})
+    assert "write `setup` and `test_command` yourself" in trysquare("init", "--from-history")
+
+
+def test_every_way_in_points_to_mining_while_the_suite_is_missing(tmp_path):
+    make_repository(tmp_path, PYTHON)
+    next_command = f"trysquare mine {SCENARIO}"
+
+    assert trysquare("init", "--from-history").output.endswith(f"{next_command}\n")
+    assert next_command in trysquare("validate", SCENARIO, status=1)
+    assert next_command in trysquare("run", SCENARIO, "-o", "experiments", status=1)
+
+
+def test_outside_a_repository_it_writes_nothing(tmp_path):
+    assert "Run this in your repository" in trysquare("init", "--from-history", status=1)
+    assert not list(tmp_path.iterdir())
+
+
+def test_it_is_not_the_demo():
+    assert "Give one of" in trysquare("init", "--from-history", "--demo", status=2)
