@@ -1,0 +1,1 @@
+"""From a repository's history to a suite of checked tasks."""

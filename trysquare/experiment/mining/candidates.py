@@ -1,0 +1,148 @@
+"""The changes in a history that could be tasks, and why the others cannot. No test is run here."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+
+from trysquare.scenario.arm import digest_of
+from trysquare.scenario.test_paths import Role, matches_any, role_of
+from trysquare.workspace.commits import Change, FileDiff, changes_on, diff_between, words_at
+from trysquare.workspace.repository import Repository
+
+_DOCUMENTATION = (
+    *("/docs/**/*.md", "/docs/**/*.rst", "/doc/**/*.md", "/doc/**/*.rst", "/*.md", "/*.rst", "README*"),
+    *("CHANGELOG*", "/CHANGES*", "/NEWS*", "/AUTHORS*", "/LICENSE*", "/.changeset/", "/.github/"),
+)
+_INLINE_TEST_FILES = (".rs", ".zig", ".py", ".js", ".mjs", ".ts", ".tsx")
+_INLINE_TEST = re.compile(
+    r'\s*(#\[(\w+::)?test\b|#\[cfg\(test\)\]|test "|if \(import\.meta\.vitest|class \w+\(.*\bTestCase\))'
+)
+_DOCTEST = re.compile(r"\s*>>> ")
+_PYTHON_TEST = re.compile(r"def test_\w+\(\)")
+_REVERT = re.compile(r"^This reverts commit [0-9a-f]{7}", re.M)
+_PULL_REQUEST = re.compile(r"\(#\d+\)$")
+_LONG_LIVED_BRANCH = re.compile(
+    r"Merge (remote-tracking )?(tag|(branch '?|pull request #\d+ from )([\w.-]+/)?"
+    r"(main|master|trunk|stable|develop|dev|next|release\S*?|v?\d+(\.[\dx]+)+\S*?))('|\s|$)"
+)
+
+
+class Unfit(Enum):
+    """Why a change is no task, whatever its tests would say."""
+
+    NO_PARENT = "nothing comes before it"
+    NO_TEST = "it adds or changes no test"
+    NO_CODE = "it changes only tests, their settings or documentation"
+    SHARED_FILE = "its tests share a file with the fix"
+    REVERT = "it is a revert, so the solution is in the history"
+    DUPLICATE = "another commit makes the same fix"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A commit, or a merged branch as a whole. `outside` are the commits that its own line was merged into."""
+
+    repository: Repository
+    change: Change
+    outside: tuple[str, ...] = ()
+    hidden: Sequence[str] | None = None
+    """The scenario's own globs for the files of tests, if it has any."""
+
+    @property
+    def etalon(self) -> str:
+        return self.change.parents[0]
+
+    @property
+    def solution(self) -> str:
+        return self.change.commit
+
+    @cached_property
+    def parts(self) -> list["Candidate"]:
+        """What a merge brought, newest first. A merge of the main line into that branch brings nothing."""
+        outside = (*self.outside, *self.change.parents[:1])
+        lines = (changes_on(self.repository, tip, without=outside) for tip in self.change.parents[1:])
+        parts = (
+            Candidate(self.repository, change, outside, self.hidden) for line in lines for change in line
+        )
+        return [part for part in parts if part.parts or not part.change.is_merge]
+
+    @property
+    def gathers_several_changes(self) -> bool:
+        """A merge of `stable` into `main` is not one piece of work, and no prompt could ask for it."""
+        if not self.change.is_merge:
+            return False
+        pulled = sum(bool(_PULL_REQUEST.search(part.change.subject)) for part in self.parts)
+        return (
+            len(self.change.parents) > 2
+            or bool(_LONG_LIVED_BRANCH.match(self.change.subject))
+            or pulled > 1
+            or any(part.change.is_merge for part in self.parts)
+        )
+
+    @cached_property
+    def diff(self) -> list[FileDiff]:
+        return diff_between(self.repository, self.etalon, self.solution)
+
+    @property
+    def tests(self) -> list[FileDiff]:
+        return [each for each in self.diff if self._is_test(each.path)]
+
+    @property
+    def fix(self) -> list[FileDiff]:
+        return [each for each in self.diff if self._is_code(each.path)]
+
+    def why_unfit(self) -> Unfit | None:
+        change = self.change
+        if not change.parents:
+            return Unfit.NO_PARENT
+        has_tests = any(map(self._is_test, change.written))
+        code = list(filter(self._is_code, (*change.written, *change.deleted)))
+        if has_tests and not code:
+            return Unfit.NO_CODE
+        if any(path.endswith(_INLINE_TEST_FILES) for path in code) and self._has_inline_tests(has_tests):
+            return Unfit.SHARED_FILE
+        if not has_tests:
+            return Unfit.NO_TEST
+        if all(_REVERT.search(each.change.message) for each in self.parts or [self]):
+            return Unfit.REVERT
+        return None
+
+    def _has_inline_tests(self, has_other_tests: bool) -> bool:
+        """Such a test cannot be hidden without hiding the fix, nor be put back without giving it."""
+        added = [line for each in self.fix for line in each.added]
+        if any(_INLINE_TEST.match(line) or _PYTHON_TEST.match(line) for line in added):
+            return True
+        if not any(map(_DOCTEST.match, added)):
+            return False
+        # Beside real tests, an example in a docstring is one more only if the runner collects it.
+        return not has_other_tests or bool(words_at(self.repository, self.solution, ["doctest-modules"]))
+
+    def _is_test(self, path: str) -> bool:
+        if self.hidden is not None:
+            return matches_any(path, self.hidden)
+        return role_of(path) in (Role.TEST, Role.FIXTURE)
+
+    def _is_code(self, path: str) -> bool:
+        return _looks_like_code(path) and not self._is_test(path)
+
+
+def single_changes(candidates: Iterable[Candidate]) -> Iterator[Candidate]:
+    """The same history, with each merge that gathers several changes replaced by them."""
+    for candidate in candidates:
+        if candidate.gathers_several_changes:
+            yield from single_changes(candidate.parts)
+        else:
+            yield candidate
+
+
+def fingerprint(diff: Iterable[FileDiff]) -> str:
+    """The same for a fix and for its cherry-pick."""
+    code = (each for each in diff if _looks_like_code(each.path))
+    # A file that is binary or only moved has no lines, and its header tells it apart.
+    return digest_of([(each.path, each.removed, each.added or each.removed or each.text) for each in code])
+
+
+def _looks_like_code(path: str) -> bool:
+    return role_of(path) is Role.CODE and not matches_any(path, _DOCUMENTATION)
