@@ -1,18 +1,20 @@
 """A matrix for notebooks and scripts."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from trysquare.analysis.build import Withheld, build_report
-from trysquare.analysis.report import Gap
+from trysquare.analysis.gaps import Gap
+from trysquare.analysis.report import Report
 from trysquare.archive.matrix import Matrix
 from trysquare.errors import Refusal
-from trysquare.render.data import gap_record, run_records
+from trysquare.render.data import claim_record, gap_record, run_records
 from trysquare.render.notices import matrix_notices, notices
 
-__all__ = ["Refusal", "Results", "Verdict", "load"]
+__all__ = ["Claim", "Refusal", "Results", "Verdict", "load"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +35,27 @@ class Verdict:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Claim:
+    """That a cell is no worse than the reference by the margin. `low` and `high` bound the gaps still possible."""
+
+    cell: str
+    reference: str
+    better: str
+    margin: float
+    established: bool
+    decision: str
+    """`no worse`, `undecided` or `worse`, as the gate says it."""
+    gap: float | None
+    low: float | None
+    high: float | None
+    reason: str
+    """Why there are no bounds, when there are none."""
+    late_margin: bool
+    """Whether the margin was set or changed after results existed."""
+    sentence: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Results:
     """A matrix as it stands."""
 
@@ -41,6 +64,8 @@ class Results:
     """A flat record for each run, with the columns of `runs.csv`: ready for `pandas.DataFrame`."""
     verdicts: tuple[Verdict, ...]
     """Empty while the synthesis is withheld."""
+    claims: tuple[Claim, ...] = ()
+    """One for each cell but the reference, if the scenario has a margin."""
     warnings: tuple[str, ...]
     withheld: str | None
     """Why the matrix has no synthesis, or None when it has one."""
@@ -59,9 +84,25 @@ def load(path: str | os.PathLike[str], *, reference: str | None = None) -> Resul
         name=matrix.name,
         runs=run_records(matrix.contents),
         verdicts=verdicts,
+        claims=tuple(_claims(report)) if report else (),
         warnings=warnings,
         withheld=reason,
     )
+
+
+def _claims(report: Report) -> Iterator[Claim]:
+    if (margin := report.margin) is None:
+        return
+    for comparison in report.comparisons:
+        record = claim_record(report, comparison)
+        yield Claim(
+            cell=comparison.cell,
+            reference=report.reference,
+            better=margin.better,
+            margin=margin.amount,
+            established=record.pop("state") == "established",
+            **record,
+        )
 
 
 def _verdict(gap: Gap, reference: str) -> Verdict:

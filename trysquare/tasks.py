@@ -4,7 +4,7 @@ The archive is the truth and doit's database a cache: an action that finds nothi
 """
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from difflib import get_close_matches
 from functools import cached_property, partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from doit.reporter import ConsoleReporter
 
 from trysquare import __version__, limits
 from trysquare.archive import layout
-from trysquare.errors import Refusal
+from trysquare.errors import Refusal, suggest
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.failures import status_of
 from trysquare.process.scratch import remove
@@ -48,7 +48,7 @@ def tasks(
         "verbosity": 2,
         "reporter": _Reporter,
     }
-    names = ("measure", "rescore", "site", "plan", "verify", "publish")
+    names = ("measure", "rescore", "site", "plan", "gate", "verify", "publish")
     return {"DOIT_CONFIG": config} | {f"task_{name}": getattr(project, name) for name in names}
 
 
@@ -153,6 +153,13 @@ class _Project:
         """Say what `measure` would do. It writes and spends nothing."""
         yield from (_task(name, scenario, self._plan) for name, scenario in self._scenarios.items())
 
+    def gate(self) -> Iterator[Task]:
+        """Decide whether each cell is no worse, in each scenario that has a margin. It never measures."""
+        scenarios = self._scenarios.items()
+        gated = {name: each for name, each in scenarios if isinstance(each, Refusal) or each.verdict.margin}
+        nothing = Refusal("No scenario has a margin. Set better and margin in the [verdict] of one.")
+        yield from (_task(name, each, self._gate) for name, each in (gated or {"none": nothing}).items())
+
     def verify(self) -> Task:
         """Audit every matrix, for free."""
         return _task(None, None, self._verify)
@@ -226,6 +233,25 @@ class _Project:
         from trysquare.experiment.launch import show_plan
 
         show_plan(scenario, self._request(scenario))
+
+    def _gate(self, scenario: Scenario) -> None:
+        from trysquare.experiment.gate import gate
+        from trysquare.render.gate import FORMATS
+
+        _refuse_misspelt_variables()
+        allowed = _choices("allow", ["undecided", "simulated"])
+        render = FORMATS[(_choices("format", FORMATS) or ["text"])[-1]]
+        matrix = layout.matrix_path(self._output, scenario, self._size)
+        if not layout.is_matrix(matrix):
+            raise Refusal(
+                f"{matrix} has not been measured, and the gate never measures. `doit measure` does."
+            )
+        decided = gate(
+            matrix, scenario, allow_undecided="undecided" in allowed, allow_simulated="simulated" in allowed
+        )
+        say(render(decided))
+        if decided.status:
+            raise Refusal(f"{scenario.name} does not pass the gate.")
 
     def _rescore(self, scenario: Scenario) -> None:
         from trysquare.experiment.rescore import Scripts, rescore
@@ -329,6 +355,15 @@ def _number(name: str, most: int) -> int | None:
     if not (given.isdecimal() and len(given) < 20 and 1 <= int(given) <= most):
         raise Refusal(f"{name}={given}: expected a whole number from 1 to {most}.")
     return int(given)
+
+
+def _choices(name: str, valid: Collection[str]) -> list[str]:
+    """The words of `name=one,two`."""
+    words = [word for word in get_var(name, "").split(",") if word]
+    for word in words:
+        if word not in valid:
+            raise Refusal(f'{name}: "{word}" is not valid. {suggest(word, valid)}')
+    return words
 
 
 def _yes_or_no(name: str) -> bool | None:

@@ -5,9 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trysquare.analysis.comparison import Comparison
+from trysquare.analysis.contrasts import contrasts_of
+from trysquare.analysis.gaps import Gap, Measure, Sample, samples, with_adjusted_p
 from trysquare.analysis.kinds import COMPARABLE, MetricKind, examples_of, kind_of
-from trysquare.analysis.report import CellReport, Gap, Measure, Report, Score, TaskFigure
+from trysquare.analysis.report import CellReport, Report, Score, TaskFigure
 from trysquare.analysis.stats import verdict
+from trysquare.analysis.stats.bounds import Paired, bounds_of_gap
+from trysquare.analysis.stats.margin import Margin
 from trysquare.analysis.stats.resample import Resampling, summarise
 from trysquare.analysis.success import price_of_success
 from trysquare.analysis.withheld import withheld
@@ -55,8 +60,11 @@ def _report(matrix: Contents, design: Design) -> Report:
             name=cell,
             description=design.cells.get(cell, ""),
             setup=_setup(matrix, rows),
+            valid=len(rows),
             counted=tuple(counted[cell]),
             removed=_removed(rows, design),
+            unjudged=sum(measures[-1].of(row) is None for row in counted[cell]),
+            discarded=sum(row.discarded_after_work for row in rows),
             scores={metric: score_of(metric, rows) for metric in rates},
             costs={
                 each.name: verdict.level(samples(matrix, counted[cell], each), "median", resampling)
@@ -69,7 +77,24 @@ def _report(matrix: Contents, design: Design) -> Report:
         for cell, rows in by_cell.items()
     )
     others = {metric: _describe(metric, kinds[metric], valid) for metric in kinds if metric not in rates}
-    return Report(matrix, design, cells, rates, others, measures, _gaps(matrix, design, counted, measures))
+    sample, criterion = Sample(matrix, design, counted), measures[-1]
+    treated = [cell for cell in matrix.cells if cell != design.reference]
+    gaps = with_adjusted_p(
+        [sample.gap(design.reference, cell, each) for cell in treated for each in measures]
+    )
+    margin = _margin(design, criterion)
+    return Report(
+        matrix=matrix,
+        design=design,
+        cells=cells,
+        rates=rates,
+        others=others,
+        measures=measures,
+        gaps=gaps,
+        margin=margin,
+        comparisons=tuple(_comparison(sample, gap, margin) for gap in gaps if gap.measure == criterion),
+        contrasts=contrasts_of(sample, criterion),
+    )
 
 
 def counted_runs(rows: Sequence[Row], validity: Sequence[str]) -> list[Row]:
@@ -80,14 +105,6 @@ def counted_runs(rows: Sequence[Row], validity: Sequence[str]) -> list[Row]:
 def score_of(metric: str, rows: Sequence[Row]) -> Score:
     judged = [row for row in rows if isinstance(row.metrics.get(metric), bool)]
     return Score(tuple(row.id for row in judged if row.metrics[metric]), tuple(row.id for row in judged))
-
-
-def samples(matrix: Contents, rows: Sequence[Row], measure: Measure) -> list[list[float]]:
-    by_task: dict[str | None, list[float]] = {task: [] for task in matrix.tasks}
-    for row in rows:
-        if (value := measure.of(row)) is not None:
-            by_task[row.task].append(value)
-    return list(by_task.values())
 
 
 def removals(removed: dict[str, int]) -> str:
@@ -163,28 +180,20 @@ def _by_task(
     return figures
 
 
-def _gaps(
-    matrix: Contents, design: Design, counted: dict[str, list[Row]], measures: Sequence[Measure]
-) -> tuple[Gap, ...]:
-    resampling = Resampling(design.draws, design.seed)
-    declared = {entry.task for entry in matrix.ledger.runs.values() if entry.arm not in matrix.ledger.stale}
-    found = []
-    for cell in (cell for cell in counted if cell != design.reference):
-        for measure in measures:
-            sides = zip(
-                matrix.tasks,
-                *(samples(matrix, counted[c], measure) for c in (design.reference, cell)),
-                strict=True,
-            )
-            # A task that the scenario dropped counts only where both sides were measured on it.
-            pairs = [
-                (before, after) for task, before, after in sides if task in declared or (before and after)
-            ]
-            before, after = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-            estimate = verdict.gap(before, after, measure.statistic, resampling, design.over)
-            found.append((cell, measure, estimate, (sum(map(len, before)), sum(map(len, after)))))
-    adjusted = iter(verdict.holm([e.p for _, _, e, _ in found if e and e.p is not None]))
-    return tuple(
-        Gap(cell, measure, estimate, next(adjusted) if estimate and estimate.p is not None else None, runs)
-        for cell, measure, estimate, runs in found
-    )
+def _margin(design: Design, criterion: Measure) -> Margin | None:
+    if (declared := design.declared_margin) is None:
+        return None
+    if criterion.unit == "rate" and declared.amount >= 1:
+        raise Withheld(
+            f'verdict.margin is {declared.amount:g}, and "{design.criterion}" is a rate, whose margin is a '
+            f"fraction below 1. For {declared.amount:g} points write {declared.amount / 100:g}, then "
+            "`trysquare render`."
+        )
+    return Margin(declared.amount, declared.better)
+
+
+def _comparison(sample: Sample, gap: Gap, margin: Margin | None) -> Comparison:
+    before, after = sample.sides(sample.design.reference, gap.cell, gap.measure)
+    statistic, over = gap.measure.statistic, sample.design.over
+    bounds = bounds_of_gap(before, after, statistic, over)
+    return Comparison(gap, bounds, margin, Paired.of(before, after, statistic), over)

@@ -1,42 +1,14 @@
 """Every figure of a synthesis. Each page and table is rendered from this, never from another rendering."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-from trysquare.analysis.stats.resample import Statistic
+from trysquare.analysis.comparison import Comparison
+from trysquare.analysis.contrasts import Contrast
+from trysquare.analysis.gaps import Gap, Measure
+from trysquare.analysis.stats.margin import Margin
 from trysquare.analysis.stats.verdict import Estimate
 from trysquare.archive.contents import Contents
 from trysquare.archive.records import Design, Row
-from trysquare.usage import ESTIMATED
-
-Unit = Literal["rate", "count", "seconds", "price", "number"]
-
-
-@dataclass(frozen=True)
-class Measure:
-    """A column of the gap table: a cost, or the criterion, which is the one that has a `metric`."""
-
-    name: str
-    unit: Unit
-    metric: str | None = None
-    estimated: bool = False
-    """Whether some of its prices were worked out from tokens."""
-
-    @property
-    def label(self) -> str:
-        return self.name + ESTIMATED * self.estimated
-
-    @property
-    def statistic(self) -> Statistic:
-        return "mean" if self.unit == "rate" else "median"
-
-    def of(self, row: Row) -> float | None:
-        """None where the run was not judged on it, or has no price: zero there would not mean free."""
-        if self.metric is not None:
-            return None if row.metrics.get(self.metric) is None else float(row.metrics[self.metric])
-        usage = row.usage
-        costs = {"in": usage.input, "cached": usage.cached, "out": usage.output, "turns": usage.turns}
-        return (costs | {"duration": row.duration, "price": usage.cost or None})[self.name]
 
 
 @dataclass(frozen=True)
@@ -45,22 +17,6 @@ class Score:
 
     true: tuple[str, ...]
     judged: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Gap:
-    """`estimate` is None when a side has no run to compare."""
-
-    cell: str
-    measure: Measure
-    estimate: Estimate | None
-    adjusted_p: float | None
-    runs: tuple[int, int]
-    """How many runs it rests on: the reference's, then the cell's."""
-
-    @property
-    def established(self) -> bool:
-        return self.estimate is not None and self.estimate.established
 
 
 @dataclass(frozen=True)
@@ -78,10 +34,15 @@ class CellReport:
     description: str
     setup: str
     """The agent, the model that answered and the thinking level."""
+    valid: int
     counted: tuple[Row, ...]
     """The runs that the verdict rests on: valid, and passing `validity`."""
     removed: dict[str, int]
     """How many runs each validity condition removed."""
+    unjudged: int
+    """How many of the counted runs have no value for the criterion."""
+    discarded: int
+    """How many attempts were discarded after real work."""
     scores: dict[str, Score]
     costs: dict[str, Estimate | None]
     price_of_success: float | None
@@ -108,6 +69,10 @@ class Report:
     measures: tuple[Measure, ...]
     """The columns of the gap table. The criterion is the last."""
     gaps: tuple[Gap, ...]
+    margin: Margin | None
+    comparisons: tuple[Comparison, ...]
+    """One for each cell but the reference."""
+    contrasts: tuple[Contrast, ...]
 
     @property
     def title(self) -> str:
@@ -133,6 +98,13 @@ class Report:
     @property
     def tasks(self) -> list[str]:
         return [task for task in self.matrix.tasks if task is not None]
+
+    def worse_tasks(self, cell: str) -> dict[str, float]:
+        """The tasks whose gap lies on the margin's side, with that gap, the worst first."""
+        by_task = next(each.by_task for each in self.cells if each.name == cell)
+        gaps = {task: figure.gap or 0 for task, figure in by_task.items()}
+        worse = [task for task, gap in gaps.items() if self.margin and self.margin.is_harm(gap)]
+        return {task: gaps[task] for task in sorted(worse, key=lambda task: -abs(gaps[task]))}
 
     def gaps_on(self, measure: Measure) -> list[Gap]:
         return [gap for gap in self.gaps if gap.measure == measure]

@@ -19,6 +19,8 @@ class Contents:
     """Those that the results were measured on."""
     configurations: dict[str, Configuration]
     """For each cell, what its first valid run really ran."""
+    launches: dict[str, str]
+    """For each run, when its launch began. For one that does not say, the day of its session, or empty."""
     masked_patches: list[Row]
     """The runs that were scored on other bytes than their agent wrote."""
     session_pages: dict[str, list[str]]

@@ -38,6 +38,9 @@ def design_of(scenario: Scenario) -> Design:
         draws=verdict.draws or defaults.draws,
         seed=defaults.seed if verdict.seed is None else verdict.seed,
         over=verdict.over,
+        better=verdict.better,
+        margin=verdict.margin,
+        grid=scenario.grid,
     )
 
 

@@ -1,6 +1,7 @@
 """A matrix as it stands on disk. Reading it writes nothing and needs no lock."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -105,6 +106,7 @@ class Matrix:
             tasks=self.tasks,
             commits=sorted({commit for cell, task in arms if (commit := self.commit(cell, task))}),
             configurations={cell: self.configuration(run) for cell, run in first_runs.items()},
+            launches={row.id: row.launched or self._day_of(row.id) for row in valid},
             masked_patches=[row for row in valid if row.masked and self._patch_adds_a_mask(row.id)],
             session_pages={run: pages for run in self.rows if (pages := self._session_pages(run))},
         )
@@ -235,6 +237,14 @@ class Matrix:
             return self.arms[key].settings.commit
         results = (row.id for row in self.rows.values() if row.arm == key and row.is_result)
         return next(filter(None, (self.configuration(run).etalon_commit for run in results)), None)
+
+    def _day_of(self, run: str) -> str:
+        """A session's name starts with its date."""
+        days = (
+            re.match(r"\d{4}-\d\d-\d\d", path.name)
+            for path in (self.run_path(run) / layout.SESSIONS).glob("*")
+        )
+        return max((day[0] for day in days if day), default="")
 
     def _patch_adds_a_mask(self, run: str) -> bool:
         patch = self.run_path(run) / layout.PATCH

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from trysquare.scenario.arm import Settings, arm_key
 from trysquare.scenario.rates import Tariff
-from trysquare.scenario.schema import Draws, Mode, Over, Piece
+from trysquare.scenario.schema import Better, Draws, Mode, Over, Piece
 from trysquare.usage import Usage
 
 FORMAT = 2
@@ -52,6 +52,14 @@ class Run(Record):
         return arm_key(self.cell, self.task)
 
 
+class DeclaredMargin(Record):
+    """How much worse a cell may be, on which criterion."""
+
+    criterion: str
+    better: Better
+    amount: float
+
+
 class Row(Run):
     """A run's `row.json`, and its line in `measures.json`."""
 
@@ -83,6 +91,10 @@ class Row(Run):
     arm_digest: str | None = _sparse(None)
     patch_digest: str | None = _sparse(None)
     timeout: int | None = _sparse(None)
+    launched: str | None = _sparse(None)
+    """When the launch that measured it began, in UTC. The runs of one launch were interleaved."""
+    margin: DeclaredMargin | None = _sparse(None)
+    """The one in force when it was measured. It stays with the run, wherever that is carried or merged."""
 
     @property
     def is_result(self) -> bool:
@@ -256,6 +268,16 @@ class Design(Record):
     draws: Draws
     seed: int
     over: Over = "runs"
+    better: Better | None = _sparse(None)
+    margin: float | None = _sparse(None)
+    grid: dict[str, dict[str, str]] = _sparse({})
+    """Where there are several axes, the value of each in each cell of the grid."""
+
+    @property
+    def declared_margin(self) -> DeclaredMargin | None:
+        if not (self.margin and self.better):
+            return None
+        return DeclaredMargin(criterion=self.criterion, better=self.better, amount=self.margin)
 
     @property
     def metrics(self) -> list[str]:

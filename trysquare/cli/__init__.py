@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from trysquare import __version__
-from trysquare.cli import audit, measure, project, rebuild, score
+from trysquare.cli import audit, gate, measure, project, rebuild, score
 from trysquare.failures import status_of
 
 
@@ -37,6 +37,7 @@ for _command in (
     score.replay,
     score.form,
     rebuild.rebuild,
+    gate.gate,
     audit.compare,
     audit.parity,
     audit.power,

@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from itertools import count
 
 from trysquare.archive import layout
 from trysquare.archive.files import to_json
+from trysquare.archive.inputs import design_of
 from trysquare.archive.integrity import patch_digest
 from trysquare.archive.records import Configuration, Row
 from trysquare.archive.refuge import Refuge
@@ -29,6 +31,8 @@ class Runner:
         self._plan, self._scenario, self._store, self._dispatcher = plan, plan.scenario, store, dispatcher
         self._refuge = Refuge(plan.scenario.config.workdir, store.path)
         self._matrix = store.matrix
+        self._launched = datetime.now(UTC).isoformat(timespec="milliseconds")
+        self._margin = design_of(plan.scenario).declared_margin
         self._held = dict(self._matrix.held)
         spent = sum((row.spent for row in (self._matrix.rows | self._held).values()), Usage())
         self.stop_condition = StopCondition(plan.scenario.protocol, spent)
@@ -120,6 +124,8 @@ class Runner:
             arm_digest=self._store.ledger.cells.get(entry.arm),
             patch_digest=patch_digest(attempt.files[layout.PATCH]) if attempt.is_result else None,
             timeout=self._store.ledger.timeout,
+            launched=self._launched,
+            margin=self._margin,
         )
         return row, attempt.files | {layout.CONFIGURATION: to_json(now)}
 

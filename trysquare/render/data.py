@@ -6,9 +6,13 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from trysquare.analysis.report import Gap, Report
+from trysquare.analysis.comparison import Comparison, Decision
+from trysquare.analysis.contrasts import Contrast
+from trysquare.analysis.gaps import Gap
+from trysquare.analysis.report import Report
+from trysquare.analysis.stats.bounds import Bounds
 from trysquare.archive.contents import Contents
-from trysquare.render import figures, prose
+from trysquare.render import figures, headline
 from trysquare.render.notices import is_simulated, notices
 from trysquare.text import printable
 
@@ -19,8 +23,10 @@ def verdicts(report: Report) -> dict[str, Any]:
         "format": 1,
         "matrix": report.matrix.name,
         "simulated": is_simulated(report.matrix),
-        **design.model_dump(include={"criterion", "reference", "validity", "draws", "seed", "over"}),
-        "finding": prose.finding(report),
+        **design.model_dump(
+            include={"criterion", "reference", "validity", "draws", "seed", "over", "better", "margin"}
+        ),
+        "finding": headline.finding(report),
         "scores": {
             cell.name: {name: {"true": len(s.true), "n": len(s.judged)} for name, s in cell.scores.items()}
             for cell in report.cells
@@ -42,6 +48,8 @@ def verdicts(report: Report) -> dict[str, Any]:
             cell: {gap.measure.name: gap_record(gap) for gap in report.gaps if gap.cell == cell}
             for cell in dict.fromkeys(gap.cell for gap in report.gaps)
         },
+        "claims": {each.cell: claim_record(report, each) for each in report.comparisons if report.margin},
+        "contrasts": [*map(_contrast_record, report.contrasts)],
         "tasks": {
             task: {
                 cell.name: {"n": len(found.runs), "value": found.value, "gap": found.gap}
@@ -67,6 +75,26 @@ def gap_record(gap: Gap) -> dict[str, Any]:
         "n": gap.runs[1],
         "reason": figures.why_no_interval(gap),
     }
+
+
+def claim_record(report: Report, comparison: Comparison) -> dict[str, Any]:
+    """The claim that a cell is no worse than the reference by the margin."""
+    bounds, estimate = comparison.bounds, comparison.gap.estimate
+    return {
+        "state": "established" if comparison.decision is Decision.NO_WORSE else "inconclusive",
+        "decision": str(comparison.decision),
+        "gap": estimate and estimate.value,
+        "low": bounds.low if isinstance(bounds, Bounds) else None,
+        "high": bounds.high if isinstance(bounds, Bounds) else None,
+        "reason": "" if isinstance(bounds, Bounds) else bounds.reason,
+        "late_margin": bool([*headline.late_margin(report)]),
+        "sentence": " ".join([headline.decision(report, comparison), *headline.late_margin(report)]),
+    }
+
+
+def _contrast_record(contrast: Contrast) -> dict[str, Any]:
+    change = {"axis": contrast.axis, "from": contrast.before, "to": contrast.after, "with": contrast.others}
+    return change | {"reference": contrast.baseline, "cell": contrast.gap.cell} | gap_record(contrast.gap)
 
 
 def run_records(matrix: Contents) -> list[dict[str, Any]]:

@@ -2,23 +2,38 @@
 
 import math
 
-from trysquare.analysis.report import Gap, Unit
+from trysquare.analysis.gaps import Gap, Unit
+from trysquare.analysis.stats.bounds import Bounds, NoBounds
 from trysquare.analysis.stats.verdict import Estimate
 
 # Decimals are added until this many digits show, so that a number that is not zero never prints as zero.
 _DIGITS: dict[Unit, int] = {"rate": 1, "count": 1, "seconds": 2, "price": 3, "number": 3}
 
 
-def number(value: float, unit: Unit, signed: bool = False) -> str:
-    size = abs(value) * (100 if unit == "rate" else 1)
-    decimals = max(0, _DIGITS[unit] - 1 - math.floor(math.log10(size))) if size else 0
-    digits = f"{size:,.{decimals}f}".replace(",", " ")
+def number(value: float, unit: Unit, signed: bool = False, digits: int | None = None) -> str:
+    scaled = abs(value) * (100 if unit == "rate" else 1)
+    decimals = max(0, (digits or _DIGITS[unit]) - 1 - math.floor(math.log10(scaled))) if scaled else 0
+    text = f"{scaled:,.{decimals}f}".replace(",", " ")
     if decimals:
-        digits = digits.rstrip("0").rstrip(".")
+        text = text.rstrip("0").rstrip(".")
     sign = "-" if value < 0 else "+" if signed else ""
     if unit == "rate":
-        return f"{sign}{digits} pts" if signed else f"{digits}%"
-    return f"{sign}{'$' if unit == 'price' else ''}{digits}"
+        return f"{sign}{text} pts" if signed else f"{text}%"
+    return f"{sign}{'$' if unit == 'price' else ''}{text}"
+
+
+def bound(value: float, unit: Unit) -> str:
+    """With digits enough to see on which side of a margin it lies."""
+    return number(round(value, 10), unit, signed=True, digits=3)
+
+
+def size(value: float, unit: Unit) -> str:
+    """The same, with no sign: `2.5 pts`."""
+    return bound(abs(value), unit).removeprefix("+")
+
+
+def bounds(found: Bounds | NoBounds, unit: Unit) -> str:
+    return f"[{bound(found.low, unit)}, {bound(found.high, unit)}]" if isinstance(found, Bounds) else "-"
 
 
 def interval(estimate: Estimate, unit: Unit, signed: bool = False) -> str:

@@ -5,7 +5,7 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from trysquare.analysis.report import Report
-from trysquare.render import plots, prose
+from trysquare.render import headline, plots, prose
 from trysquare.render.notices import notices
 from trysquare.render.tables import tables
 
@@ -21,5 +21,11 @@ _TEMPLATES = Environment(
 def synthesis(report: Report) -> str:
     pages = {run: [*map(quote, paths)] for run, paths in report.matrix.session_pages.items()}
     return _TEMPLATES.get_template("synthesis.html").render(
-        report=report, prose=prose, plots=plots, notices=notices(report), tables=tables(report), pages=pages
+        report=report,
+        headline=headline,
+        prose=prose,
+        plots=plots,
+        notices=notices(report),
+        tables=tables(report),
+        pages=pages,
     )

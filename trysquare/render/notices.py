@@ -73,7 +73,33 @@ def matrix_notices(matrix: Contents) -> Iterator[Notice]:
 
 
 def notices(report: Report) -> list[Notice]:
-    return [*matrix_notices(report.matrix), *_about_figures(report)]
+    return [*matrix_notices(report.matrix), *_not_interleaved(report), *_about_figures(report)]
+
+
+def _not_interleaved(report: Report) -> Iterator[Notice]:
+    """A resumed launch parts only a few runs from the reference's run of the same task and repetition."""
+    launches: dict[str, dict[tuple[str | None, int], str]] = {cell: {} for cell in report.matrix.cells}
+    for row in report.matrix.valid:
+        launches[row.cell][row.task, row.repetition] = report.matrix.launches[row.id]
+    reference = launches[report.reference]
+    apart = [
+        f"{cell} {_dates(own.values())}"
+        for cell, own in launches.items()
+        if sum(reference.get(place) != launch for place, launch in own.items()) * 2 >= len(own) > 0
+    ]
+    if apart:
+        yield Notice(
+            "interleaving",
+            f"Not interleaved: {report.reference} was measured {_dates(reference.values())}, and in another launch "
+            f"{'; '.join(apart)}. A change in the model or its provider between launches would pass for an effect.",
+        )
+
+
+def _dates(launches: Iterable[str]) -> str:
+    days = sorted({launch.partition("T")[0] for launch in launches if launch})
+    if len(days) > 1:
+        return f"from {days[0]} to {days[-1]}"
+    return f"on {days[0]}" if days else "on a date that was not recorded"
 
 
 def _about_figures(report: Report) -> Iterator[Notice]:
@@ -104,7 +130,7 @@ def _about_figures(report: Report) -> Iterator[Notice]:
             "Runs with changes that no validator saw, to ignored files that the setup made or at paths past "
             f"the limits: {_by_cell(partial)}. Each row's left_out names them.",
         )
-    if weak := [gap for gap in report.gaps if gap.established and (gap.adjusted_p or 0) > 0.05]:
+    if weak := [gap for gap in report.gaps if gap.is_weak]:
         tested = sum(gap.adjusted_p is not None for gap in report.gaps)
         named = "; ".join(
             f"{gap.cell} on {gap.measure.name} (p={figures.p_value(gap.adjusted_p or 0)})" for gap in weak

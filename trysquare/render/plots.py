@@ -7,7 +7,8 @@ from importlib.resources import files
 
 from markupsafe import Markup
 
-from trysquare.analysis.report import CellReport, Gap, Measure, Report
+from trysquare.analysis.gaps import Gap, Measure
+from trysquare.analysis.report import CellReport, Report
 from trysquare.render import figures
 from trysquare.text import count, printable
 from trysquare.usage import ESTIMATED

@@ -1,43 +1,8 @@
-"""The report in sentences. A finding rests on established gaps only."""
+"""What a report speaks of, and where its figures come from."""
 
-from collections import Counter
-
-from trysquare.analysis.report import Gap, Report
+from trysquare.analysis.report import Report
 from trysquare.archive.contents import Contents
-from trysquare.render import figures
 from trysquare.text import count
-
-
-def finding(report: Report) -> str:
-    return _effects(report) + _masking(report)
-
-
-def _masking(report: Report) -> str:
-    if not (masked := Counter(row.cell for row in report.matrix.masked_patches)):
-        return ""
-    cells = ", ".join(f"{masked[cell]} in {cell}" for cell in report.matrix.cells if cell in masked)
-    return f" Masking changed the patch that was scored in {count(masked.total(), 'run')} ({cells})."
-
-
-def _effects(report: Report) -> str:
-    name = report.criterion.name
-    if not report.gaps:
-        return "One cell was measured, so there is no gap."
-    found = [
-        f"{gap.cell} {'raises' if gap.estimate.value > 0 else 'lowers'} {name} by "
-        f"{figures.number(abs(gap.estimate.value), gap.measure.unit, signed=True)[1:]} "
-        f"{figures.interval(gap.estimate, gap.measure.unit, signed=True)}"
-        for gap in report.gaps_on(report.criterion)
-        if gap.estimate and gap.established
-    ]
-    if not found:
-        return f"No effect on {name} is established against {report.reference}."
-    return f"Against {report.reference}, {'; '.join(found)}."
-
-
-def open_questions(report: Report) -> list[str]:
-    """For each inconclusive gap on the criterion, what its interval does rule out."""
-    return [_ruled_out(gap) for gap in report.gaps_on(report.criterion) if not gap.established]
 
 
 def reach(report: Report) -> str:
@@ -79,16 +44,3 @@ def facts(matrix: Contents) -> dict[str, str]:
         found["validity"] = ", ".join(design.validity)
         found["resampling"] = f"{design.draws} draws, seed {design.seed}"
     return {name: value for name, value in found.items() if value}
-
-
-def _ruled_out(gap: Gap) -> str:
-    start = f"{gap.cell} is inconclusive on {gap.measure.name}"
-    estimate, unit = gap.estimate, gap.measure.unit
-    if estimate is None or estimate.low is None or estimate.high is None:
-        return f"{start}: {figures.why_no_interval(gap)}."
-    if estimate.low == estimate.high:
-        return (
-            f"{start}. Every draw gave the same gap, so its interval cannot tell which effects are ruled out."
-        )
-    low, high = (figures.number(bound, unit, signed=True) for bound in (estimate.low, estimate.high))
-    return f"{start}. Its interval rules out effects below {low} and above {high}."

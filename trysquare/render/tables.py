@@ -1,10 +1,14 @@
 """The report's tables as plain text, for any format to lay out."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from trysquare.analysis.build import removals
+from trysquare.analysis.comparison import Comparison, Decision
+from trysquare.analysis.contrasts import Contrast
 from trysquare.analysis.report import CellReport, Report
 from trysquare.render import figures
+from trysquare.render.headline import late_margin
 from trysquare.text import count
 from trysquare.usage import ESTIMATED
 
@@ -31,7 +35,62 @@ class Table:
 def tables(report: Report) -> list[Table]:
     compared = [gap_table(report), interval_table(report)] if report.gaps else []
     by_task = [task_table(report)] if report.tasks else []
-    return [score_table(report), cost_table(report), *compared, *by_task]
+    claims = [claim_table(report, report.comparisons)] if report.margin and report.gaps else []
+    contrasts = [contrast_table(report)] if report.contrasts else []
+    return [*claims, score_table(report), cost_table(report), *compared, *contrasts, *by_task]
+
+
+def criterion_first(report: Report, table: Table) -> Table:
+    """Moves the criterion's column, if the table has one, to just after the rows' names."""
+    name = report.criterion.metric if table.name == "scores" else report.criterion.name
+    if name not in table.columns[1:]:
+        return table
+    column = table.columns.index(name, 1)
+    order = [0, column, *(other for other in range(1, len(table.columns)) if other != column)]
+    rows = tuple(tuple(row[index] for index in order) for row in table.rows)
+    return replace(table, columns=tuple(table.columns[index] for index in order), rows=rows)
+
+
+def claim_table(report: Report, comparisons: Iterable[Comparison]) -> Table:
+    assert report.margin
+    unit, margin = report.criterion.unit, report.margin
+
+    def row(each: Comparison) -> tuple[TableEntry, ...]:
+        gap = each.gap.estimate.value if each.gap.estimate else None
+        return (
+            TableEntry(each.cell),
+            TableEntry(str(each.decision), established=each.decision is not Decision.UNDECIDED),
+            TableEntry("-" if gap is None else figures.bound(gap, unit), gap),
+            TableEntry(figures.bounds(each.bounds, unit)),
+            TableEntry(figures.bound(margin.worst_gap, unit), margin.worst_gap),
+        )
+
+    note = (
+        f"Each cell less {report.reference} on {report.criterion.name}, where {margin.better} is better. A cell is no "
+        f"worse if every gap still possible (a 95% interval) is {'above' if margin.better == 'higher' else 'below'} "
+        "the margin."
+    )
+    columns = ("cell", "decision", "gap", "still possible", "margin")
+    return Table("claims", "No worse", columns, tuple(map(row, comparisons)), (note, *late_margin(report)))
+
+
+def contrast_table(report: Report) -> Table:
+    def row(contrast: Contrast) -> tuple[TableEntry, ...]:
+        gap, estimate = contrast.gap, contrast.gap.estimate
+        others = ", ".join(f"{axis} {value}" for axis, value in contrast.others.items())
+        interval = estimate and figures.interval(estimate, gap.measure.unit, signed=True)
+        return (
+            TableEntry(f"{contrast.axis} from {contrast.before} to {contrast.after}, with {others}"),
+            TableEntry(figures.marked(gap), estimate.value if estimate else None, (), gap.established),
+            TableEntry(interval or figures.why_no_interval(gap), estimate.low if estimate else None),
+        )
+
+    note = (
+        "Each line compares two cells that differ on one axis. p is Holm-adjusted over this table. That one line is "
+        "established and another is not does not establish that they differ."
+    )
+    columns = ("change", report.criterion.name, "95% interval")
+    return Table("contrasts", "One axis at a time", columns, tuple(map(row, report.contrasts)), (note,))
 
 
 def score_table(report: Report) -> Table:

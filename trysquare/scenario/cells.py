@@ -4,7 +4,7 @@ import itertools
 import math
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from trysquare import limits
@@ -23,6 +23,8 @@ class Cell:
     name: str
     delta: Delta
     origins: dict[str, str]
+    choice: dict[str, str] = field(default_factory=dict)
+    """Its value on each axis, if it is a cell of the grid."""
 
 
 def expand(file: ScenarioFile) -> list[Cell]:
@@ -84,7 +86,8 @@ def _grid(file: ScenarioFile) -> Iterator[Cell]:
         if not any(dropped.items() <= choice.items() for dropped in file.axes.exclude):
             parts = [layers[pair] for pair in choice.items()]
             description = "; ".join(part.delta.description for part in parts if part.delta.description)
-            yield _merge(" / ".join(values), "axes", parts, Delta(description=description))
+            cell = _merge(" / ".join(values), "axes", parts, Delta(description=description))
+            yield replace(cell, choice=choice)
 
 
 def _check_choice(choice: dict[str, str], axes: dict[str, list[str]]) -> None:

@@ -42,6 +42,8 @@ class Scenario:
     reference: str
     cells: dict[str, str]
     """Each cell's description, in the order declared."""
+    grid: dict[str, dict[str, str]]
+    """Where there are several axes, the value of each in each cell of the grid."""
     tasks: dict[str | None, Task]
     arms: tuple[Arm, ...]
     validators: tuple[Validator, ...]
@@ -115,6 +117,7 @@ def load_scenario(
             verdict=file.verdict,
             reference=reference_name(file, [cell.name for cell in cells]),
             cells={cell.name: cell.delta.description for cell in cells},
+            grid={cell.name: cell.choice for cell in cells if len(cell.choice) > 1},
             tasks=_tasks(file, tables, materials),
             arms=tuple(arms),
             validators=validators,
@@ -163,6 +166,11 @@ def _check_size(file: ScenarioFile, arms: int) -> None:
     refuse_too_many_runs(arms, file.protocol.repetitions)
     if len(file.tasks) > limits.TASKS:
         raise Refusal(f"{len(file.tasks)} tasks, with the suite's, are over the limit of {limits.TASKS}.")
+    if file.verdict.margin and not file.verdict.better:
+        raise Refusal(
+            f'verdict.better: is missing. A margin needs to know which way "{file.verdict.criterion}" is better: '
+            'add better = "higher" or better = "lower".'
+        )
     if file.verdict.over == "tasks" and len(file.tasks) < limits.FEWEST_TASKS:
         raise Refusal(
             f'verdict.over: "tasks" needs at least {limits.FEWEST_TASKS} tasks, and there are '

@@ -16,6 +16,7 @@ AgentName = Annotated[str, GetPydanticSchema(lambda *_: core_schema.literal_sche
 Piece = Literal["prompt", "response", "diff"]
 Mode = Literal["script", "tests", "judge", "form"]
 Over = Literal["runs", "tasks"]
+Better = Literal["higher", "lower"]
 
 
 def _name(value: str) -> str:
@@ -141,6 +142,11 @@ class VerdictTable(TomlTable):
     draws: Draws | None = _optional("Resampling draws. By default, the config's.")
     seed: int | None = _optional("The resampling seed. By default, the config's.")
     over: Over = Field("runs", description="`tasks` resamples tasks, to speak of tasks like these.")
+    better: Better | None = _optional("Which way the criterion is better. A margin needs it.")
+    margin: Annotated[float, Field(gt=0)] | None = _optional(
+        "How much worse a cell may be and still count as no worse, in the criterion's unit. "
+        "For a rate it is a fraction: 0.1 is 10 points."
+    )
 
 
 class Delta(TomlTable):

@@ -7,8 +7,9 @@ whether the runs could have come from it. Any claim that an effect is ruled out 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from statistics import NormalDist
+from typing import Self
 
 import numpy as np
 
@@ -35,19 +36,47 @@ class NoBounds:
     reason: str
 
 
+@dataclass(frozen=True, eq=False)
+class Paired:
+    """The runs of two cells, on each task that both have runs of."""
+
+    before: list[Floats]
+    after: list[Floats]
+    statistic: Statistic
+
+    @classmethod
+    def of(cls, reference: ByTask, cell: ByTask, statistic: Statistic) -> Self:
+        pairs = [pair for pair in zip(reference, cell, strict=True) if len(pair[0]) and len(pair[1])]
+        before, after = ([np.asarray(pair[side], dtype=float) for pair in pairs] for side in (0, 1))
+        return cls(before, after, statistic)
+
+    @cached_property
+    def figures(self) -> tuple[Floats, Floats]:
+        """Each task's statistic, in the reference and in the cell."""
+        before, after = (
+            np.array([summarise(runs, self.statistic) for runs in side]) for side in (self.before, self.after)
+        )
+        return before, after
+
+    @property
+    def gaps(self) -> Floats:
+        return self.figures[1] - self.figures[0]
+
+    @property
+    def gap(self) -> float:
+        """Gaps that cancel leave floating-point dust, which must not read as a direction."""
+        mean = float(self.gaps.mean())
+        return mean if abs(mean) > 1e-13 * float(np.abs(self.gaps).max()) else 0.0
+
+
 def bounds_of_gap(reference: ByTask, cell: ByTask, statistic: Statistic, over: Over) -> Bounds | NoBounds:
     """For the mean over tasks of the cell's statistic less the reference's. A mean is that of a rate."""
     if reason := too_few([*map(len, reference)], [*map(len, cell)], over):
         return NoBounds(reason)
-    pairs = [
-        (np.asarray(before, dtype=float), np.asarray(after, dtype=float))
-        for before, after in zip(reference, cell, strict=True)
-        if len(before) and len(after)
-    ]
-    before, after = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    paired = Paired.of(reference, cell, statistic)
+    before, after = paired.before, paired.after
     if over == "tasks":
-        gaps = np.array([summarise(late, statistic) - summarise(early, statistic) for early, late in pairs])
-        return _over_tasks(gaps, statistic)
+        return bounds_over_tasks(paired.gaps, statistic)
     if statistic == "mean":
         return _score_interval(before, after)
     if min(sum(map(len, before)), sum(map(len, after))) < FEWEST_RUNS_FOR_A_MEDIAN:
@@ -113,7 +142,7 @@ def _farthest(is_possible: Callable[[float], bool], inside: float, outside: floa
     return outside
 
 
-def _over_tasks(gaps: Floats, statistic: Statistic) -> Bounds:
+def bounds_over_tasks(gaps: Floats, statistic: Statistic) -> Bounds:
     if statistic == "mean":
         least, most = -1.0, 1.0
     else:

@@ -33,6 +33,9 @@ class Margin:
             return False
         return bounds.low > self.worst_gap if self.better == "higher" else bounds.high < self.worst_gap
 
+    def worst_of(self, bounds: Bounds) -> float:
+        return bounds.low if self.better == "higher" else bounds.high
+
     def is_harm(self, gap: float) -> bool:
         return gap * self.worst_gap > 0
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from trysquare.analysis.build import counted_runs, samples, score_of
-from trysquare.analysis.report import Measure
+from trysquare.analysis.build import counted_runs, score_of
+from trysquare.analysis.gaps import Measure, samples
 from trysquare.analysis.stats.verdict import mean_over_tasks
 from trysquare.analysis.withheld import withheld
 from trysquare.archive.matrix import Matrix

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 from trysquare import limits
-from trysquare.analysis.build import build_report, samples
+from trysquare.analysis.build import build_report
+from trysquare.analysis.gaps import samples
 from trysquare.analysis.stats import power
 from trysquare.analysis.stats.verdict import FEWEST_RUNS_A_TASK, Over, mean_over_tasks
 from trysquare.archive.matrix import Matrix

@@ -1,7 +1,6 @@
 """Making a matrix whole again from its runs' folders, after a merge or the loss of a file."""
 
 import re
-import shlex
 import shutil
 from collections import defaultdict
 from functools import cached_property
@@ -23,33 +22,10 @@ from trysquare.experiment.rebuild.census import final_ledger, first_draft
 from trysquare.experiment.rebuild.recovery import Recovery
 from trysquare.experiment.rescore import Scripts, rescore
 from trysquare.scenario.arm import digest_of
-from trysquare.scenario.config import FILE_NAME
-from trysquare.scenario.load import Scenario, load_scenario
+from trysquare.scenario.load import Scenario
 from trysquare.scoring.rows import is_outdated
 from trysquare.text import count, first_few
 from trysquare.workspace.versions import sides
-
-
-def scenario_of(path: Path, given: Path | None, config: Path | None) -> Scenario:
-    """The scenario that gives a matrix its name: the one given, or one where projects keep theirs."""
-    if not layout.is_matrix(path):
-        raise Refusal(f"{path} holds no matrix: it has neither {layout.LEDGER} nor runs.")
-    output, problems = path.resolve().parent, []
-    folders = (output / "scenarios", output, output.parent / "scenarios", output.parent, Path.cwd())
-    nearby = (file for folder in folders for file in sorted(folder.glob("*.toml")))
-    for file in [given] if given else dict.fromkeys(nearby):
-        try:
-            scenario = load_scenario(file, config)
-        except Refusal as refusal:
-            if given or (file.name != FILE_NAME and path.resolve().name.startswith(f"{file.stem}_")):
-                problems.append(str(refusal))
-            continue
-        if layout.matrix_path(output, scenario, layout.size_of(path.resolve())) == path.resolve():
-            return scenario
-    command = f"trysquare rebuild {shlex.quote(str(path))} --scenario FILE"
-    raise Refusal(
-        "\n".join([*problems, f"Found no scenario that measures {path.resolve().name}. Name it: {command}"])
-    )
 
 
 def rebuild(path: Path, scenario: Scenario) -> None:

@@ -11,7 +11,8 @@ from sphinx.environment import BuildEnvironment
 from sphinx.transforms import SphinxTransform
 from sphinx.util.docutils import SphinxDirective, SphinxRole
 
-from trysquare.analysis.report import Gap, Report
+from trysquare.analysis.gaps import Gap
+from trysquare.analysis.report import Report
 from trysquare.errors import Refusal, suggest
 from trysquare.render import figures
 from trysquare.site.extension.mistakes import Mistakes

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
 
-from trysquare.render import figures, plots, prose
+from trysquare.render import figures, headline, plots, prose
 from trysquare.site.views import attempts, excerpts
 from trysquare.site.views.matrix import STATES
 from trysquare.site.views.run_list import columns_for
@@ -69,7 +69,14 @@ _TEMPLATES = Environment(
     auto_reload=False,
     finalize=lambda value: printable(value) if type(value) is str else value,
 )
-_TEMPLATES.globals |= {"figures": figures, "plots": plots, "prose": prose, "count": count, "STATES": STATES}
+_TEMPLATES.globals |= {
+    "figures": figures,
+    "headline": headline,
+    "plots": plots,
+    "prose": prose,
+    "count": count,
+    "STATES": STATES,
+}
 _TEMPLATES.globals |= {"columns_for": columns_for, "ending": attempts.ending, "retried": attempts.retried}
 _TEMPLATES.globals["run_link"] = lambda base: lambda run: base + run_page(run)
 _TEMPLATES.filters |= {

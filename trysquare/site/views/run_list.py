@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from trysquare.analysis.report import Unit
+from trysquare.analysis.gaps import Unit
 from trysquare.archive.records import Row
 from trysquare.usage import ESTIMATED
 

@@ -2,8 +2,8 @@
 
 from pydantic import BaseModel
 
-from trysquare.analysis.report import Gap
-from trysquare.render import figures, prose
+from trysquare.analysis.gaps import Gap
+from trysquare.render import figures, headline, prose
 from trysquare.site.views.dates import measured_at
 from trysquare.site.views.matrix import View
 from trysquare.workspace.history import Commit
@@ -42,7 +42,7 @@ class MatrixSummary(BaseModel):
 
 def summarise(view: View, history: list[Commit]) -> MatrixSummary:
     matrix, report = view.matrix, view.report
-    finding = prose.finding(report) if report else view.reason
+    finding = headline.finding(report) if report else view.reason
     if not matrix.complete:
         finding = f"No verdict yet: {matrix.states['valid']} of {matrix.states.total()} runs are valid."
     design = [*matrix.design.metrics, *matrix.design.cells.values()] if matrix.design else []

@@ -1,0 +1,85 @@
+"""A cell against the reference on the criterion: what is still possible, and the decision that follows."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+from trysquare.analysis.gaps import Gap
+from trysquare.analysis.stats.bounds import Bounds, NoBounds, Paired
+from trysquare.analysis.stats.margin import Margin
+from trysquare.analysis.stats.settle import more_to_exclude
+from trysquare.analysis.stats.verdict import Over
+
+_SMALL_GAP_IN_A_RATE = 0.1
+
+
+class Decision(StrEnum):
+    """From the best to the worst."""
+
+    NO_WORSE = "no worse"
+    UNDECIDED = "undecided"
+    WORSE = "worse"
+
+
+@dataclass(frozen=True)
+class Settlement:
+    """About how many more runs of each cell, or more tasks, would settle a gap of this size."""
+
+    gap: float
+    more: int | None
+    """None if no matrix may be that large."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    gap: Gap
+    bounds: Bounds | NoBounds
+    """The gaps that are still possible. Unlike the resampled interval, these hold near 0% and 100%."""
+    margin: Margin | None
+    paired: Paired
+    over: Over
+
+    @property
+    def cell(self) -> str:
+        return self.gap.cell
+
+    @property
+    def decision(self) -> Decision | None:
+        """None without a margin. A harm that is surely within the margin is no worse, though it is established."""
+        if self.margin is None:
+            return None
+        if self.margin.is_met_by(self.bounds):
+            return Decision.NO_WORSE
+        if self.gap.established and self.margin.is_harm(self.paired.gap):
+            return Decision.WORSE
+        return Decision.UNDECIDED
+
+    @cached_property
+    def settlement(self) -> Settlement | None:
+        """What would settle the decision, or else the gap. None when it is settled, or there is no telling."""
+        if isinstance(self.bounds, NoBounds):
+            return None
+        if self.margin:
+            undecided = self.decision is Decision.UNDECIDED
+            return self._of_the_decision(self.margin, self.bounds) if undecided else None
+        return None if self.gap.established else self._of_the_gap(self.bounds)
+
+    def _of_the_decision(self, margin: Margin, bounds: Bounds) -> Settlement:
+        """A harm inside the margin can be settled either way, and the sooner counts."""
+        gap = self.paired.gap
+        to_exclude = [0.0] if margin.is_harm(gap) else []
+        if margin.is_met_by(Bounds(gap, gap)):
+            to_exclude.append(margin.worst_gap)
+        sizes = (more_to_exclude(value, self.paired, bounds, self.over) for value in to_exclude)
+        return Settlement(gap, min(filter(None, sizes), default=None))
+
+    def _of_the_gap(self, bounds: Bounds) -> Settlement | None:
+        """No number of runs establishes a gap of zero, so a gap near it is sized as a small one."""
+        gap, widest = self.paired.gap, max(-bounds.low, bounds.high)
+        small = _SMALL_GAP_IN_A_RATE if self.gap.measure.unit == "rate" else widest / 4
+        if widest <= small:
+            return None
+        size = max(abs(gap), small)
+        value = gap - math.copysign(size, gap)
+        return Settlement(size, more_to_exclude(value, self.paired, bounds, self.over))

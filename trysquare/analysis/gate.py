@@ -1,0 +1,29 @@
+"""Whether a change may be merged: the decisions of some cells, taken together."""
+
+from dataclasses import dataclass
+
+from trysquare.analysis.comparison import Comparison, Decision
+from trysquare.analysis.report import Report
+
+_STATUS = {Decision.NO_WORSE: 0, Decision.WORSE: 3, Decision.UNDECIDED: 4}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gate:
+    report: Report
+    comparisons: tuple[Comparison, ...]
+    """Those of the cells that were asked about."""
+    allows_undecided: bool
+    folder: str
+    """Where the runs are, as the user named it."""
+    checked_against_scenario: bool
+
+    @property
+    def decision(self) -> Decision:
+        """That of the worst cell."""
+        decisions = {each.decision for each in self.comparisons}
+        return next(decision for decision in reversed(Decision) if decision in decisions)
+
+    @property
+    def status(self) -> int:
+        return 0 if self.decision is Decision.UNDECIDED and self.allows_undecided else _STATUS[self.decision]

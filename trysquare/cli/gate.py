@@ -1,0 +1,60 @@
+"""`gate`: a decision for a pull request."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from trysquare.cli import options
+from trysquare.render.terminal import say
+
+
+@click.command()
+@click.argument("matrix", type=options.FOLDER)
+@click.option("--cell", "cells", metavar="CELL", multiple=True, help="Decide on this cell only. Repeatable.")
+@click.option(
+    "--allow",
+    type=click.Choice(["undecided", "simulated"]),
+    multiple=True,
+    help="Exit 0 when undecided, or accept simulated results. Repeatable.",
+)
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["text", "markdown", "json"]),
+    default="text",
+    help="`markdown` fits a pull request.",
+)
+@click.option(
+    "--scenario", type=options.FILE, help="The scenario that was measured, if it is not beside the matrix."
+)
+@options.config
+def gate(
+    matrix: Path,
+    cells: tuple[str, ...],
+    allow: tuple[str, ...],
+    output_format: str,
+    scenario: Path | None,
+    config: Path | None,
+) -> None:
+    """Decide whether each cell is no worse than the reference by the margin. It costs nothing.
+
+    It exits 0 when every cell is no worse, 3 when one is worse, 4 when one is undecided, and 1 for a refusal.
+
+    \b
+    Example:
+      trysquare gate experiments/rule_v1_openai_gpt-5_n40 --format markdown
+    """
+    from trysquare.experiment.gate import gate
+    from trysquare.experiment.locate import scenario_if_found
+    from trysquare.render.gate import FORMATS
+
+    decided = gate(
+        matrix,
+        scenario_if_found(matrix, scenario, config),
+        cells,
+        allow_undecided="undecided" in allow,
+        allow_simulated="simulated" in allow,
+    )
+    say(FORMATS[output_format](decided))
+    sys.exit(decided.status)
