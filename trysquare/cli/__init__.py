@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from trysquare import __version__
-from trysquare.cli import audit, gate, measure, project, rebuild, score
+from trysquare.cli import audit, gate, measure, mine, project, rebuild, score
 from trysquare.failures import status_of
 
 
@@ -31,6 +31,7 @@ def main() -> None:
 for _command in (
     project.init,
     project.doit,
+    mine.mine,
     measure.validate,
     measure.run,
     score.render,

@@ -82,6 +82,8 @@ class TaskTable(TomlTable):
     protected: list[Glob] = Field(
         [DEFAULT_PROTECTED], description="Globs for the runner's configuration, which scoring puts back."
     )
+    prompt_from: Name | None = _optional("Who wrote the prompt, as `trysquare mine` labels it.")
+    flags: list[Name] = Field([], description="What may make the prompt unfair. The plan repeats them.")
 
 
 class SharedTaskTable(TaskTable):

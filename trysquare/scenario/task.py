@@ -25,6 +25,8 @@ class Task:
     hidden: tuple[str, ...] | None = None
     """None stands for the test files that the solution changes."""
     protected: tuple[str, ...] = (DEFAULT_PROTECTED,)
+    prompt_from: str | None = None
+    flags: tuple[str, ...] = ()
     check: Check | None = None
     """Not in the scenario: it comes from the archive, or from running the check."""
 
@@ -77,6 +79,8 @@ def load_task(
         solution=solution,
         hidden=None if table.hidden is None else tuple(table.hidden),
         protected=tuple(table.protected),
+        prompt_from=table.prompt_from,
+        flags=tuple(table.flags),
     )
 
 

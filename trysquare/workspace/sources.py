@@ -57,7 +57,7 @@ class Sources:
         if is_commit_id(name):
             return name
         refs = self._refs(source)
-        for ref in (f"refs/tags/{name}", f"refs/heads/{name}"):
+        for ref in (f"refs/tags/{name}", f"refs/heads/{name}", name):
             if ref in refs:
                 return refs[ref]
         raise Refusal(f'{source.entry} has no ref "{name}". {suggest(name, _tags(refs))}')

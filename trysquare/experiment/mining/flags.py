@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
 from trysquare.experiment.mining.candidates import Candidate
-from trysquare.text import count, one_line
+from trysquare.text import count, first_few, one_line, printable
 from trysquare.workspace.commits import FileDiff, words_at
 
 _FEWEST_WORDS = 8
@@ -29,12 +29,9 @@ def flags_of(candidate: Candidate, prompt: str) -> list[str]:
     if (words := len(prompt.split())) < _FEWEST_WORDS:
         flags.append(f"the prompt is thin: {count(words, 'word')}")
     if quoted := next(_quoted_lines(candidate, prompt), None):
-        flags.append(f"the prompt quotes the fix: {one_line(quoted, 60)}")
+        flags.append(f"the prompt quotes the fix: {printable(one_line(quoted, 60))}")
     if unsaid := sorted(new_names(candidate) - _names([prompt])):
-        more = f" and {len(unsaid) - _NAMES_SHOWN} more" if len(unsaid) > _NAMES_SHOWN else ""
-        flags.append(
-            f"the prompt lacks new names that the tests use: {', '.join(unsaid[:_NAMES_SHOWN])}{more}"
-        )
+        flags.append(f"the prompt lacks new names that the tests use: {first_few(unsaid, _NAMES_SHOWN)}")
     return flags
 
 

@@ -1,16 +1,20 @@
 """What this machine adds to a plan: who pays, and what the repositories hold."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from trysquare.agents.registry import AGENTS, JUDGE_NAME
 from trysquare.execution.pricing.estimate import quote
 from trysquare.experiment.planning.plan import Plan
 from trysquare.scenario.arm import SCRIPTED
+from trysquare.text import count
 from trysquare.workspace.sources import Sources
+
+_FLAGGED_SHOWN = 5
 
 
 def remarks(plan: Plan) -> list[str]:
-    return [*_payers(plan), *_rates(plan), *_unread_context(plan)]
+    return [*_payers(plan), *_rates(plan), *_unread_context(plan), *_mined_prompts(plan)]
 
 
 def _payers(plan: Plan) -> Iterator[str]:
@@ -58,3 +62,14 @@ def _unread_context(plan: Plan) -> Iterator[str]:
         top = sources.top_level(scenario.config.source("repos", repo), commit)
         if own := [name for name in AGENTS[agent].context_files if name in top]:
             yield f"note: the repository's {own[0]} is not loaded in {', '.join(cells)}; `context = true` loads it"
+
+
+def _mined_prompts(plan: Plan) -> Iterator[str]:
+    tasks = plan.scenario.tasks.values()
+    for origin, number in Counter(task.prompt_from for task in tasks if task.prompt_from).items():
+        yield f"prompt of {count(number, 'task')}: {origin}"
+    flagged = [task for task in tasks if task.flags]
+    for task in flagged[:_FLAGGED_SHOWN]:
+        yield f"flagged: {task.name or 'the task'}: {'; '.join(task.flags)}"
+    if unnamed := flagged[_FLAGGED_SHOWN:]:
+        yield f"flagged: {count(len(unnamed), 'more task')}"

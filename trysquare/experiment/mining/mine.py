@@ -1,0 +1,203 @@
+"""`trysquare mine`: check the newest candidates, a round at a time, until the suite is full."""
+
+import os
+import shlex
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
+
+from filelock import FileLock, Timeout
+
+from trysquare.errors import Refusal
+from trysquare.events import StepDone, caution, emit, note, progress
+from trysquare.experiment.mining.candidates import Candidate
+from trysquare.experiment.mining.drops import Drop, Drops
+from trysquare.experiment.mining.flags import flags_of
+from trysquare.experiment.mining.ground import Ground, MiningRequest
+from trysquare.experiment.mining.prompts import name_of, prompt_of
+from trysquare.experiment.mining.selection import Selection, tell
+from trysquare.experiment.mining.suite_writer import SuiteWriter
+from trysquare.scenario.arm import SCRIPTED, digest_of
+from trysquare.scenario.load import Scenario
+from trysquare.scenario.solution import Cause, Check, Rejection
+from trysquare.text import count
+from trysquare.usage import Usage
+
+_FROM_THE_COMMIT = "commit message"
+_FALSE_STARTS = 5
+# Until one commit passes, these more likely come from the scenario or the machine than from the commit.
+_TESTS_DID_NOT_RUN = (Cause.SETUP_FAILED, Cause.NO_REPORT, Cause.NOTHING_PASSES, Cause.TIMED_OUT)
+
+
+def mine(request: MiningRequest) -> None:
+    ground = Ground.survey(request)
+    with _holding_the_suite(ground):
+        suite = SuiteWriter(ground.suite)
+        if len(suite.tasks) >= request.limit:
+            note(f"{suite.path} already holds {count(len(suite.tasks), 'task')}. For more, raise --limit.")
+            return
+        miner = _Miner(ground, suite)
+        try:
+            miner.fill()
+        finally:
+            miner.sum_up()
+    _say_what_is_next(ground, suite)
+
+
+class _Miner:
+    def __init__(self, ground: Ground, suite: SuiteWriter) -> None:
+        self._ground, self._suite, self._drops = ground, suite, Drops(ground.drops)
+        tasks = [*suite.tasks.values(), *ground.file.tasks.values()]
+        self._selection = Selection(
+            ground.repository, ground.history(), tasks, suite.commented_out(), self._drops
+        )
+        self._tasks_before = len(suite.tasks)
+        self._one_has_passed = bool(suite.tasks)
+        self._false_starts: list[Drop] = []
+        self._lock = threading.Lock()
+
+    def fill(self) -> None:
+        """A round has as many candidates as the suite lacks, so no commit is checked in vain."""
+        with progress(self._lacking, self._ground.request.progress):
+            while candidates := self._next_round():
+                self._mine_round(self._ground.scenario_of(candidates), candidates)
+                if self._gives_up:
+                    break
+        if self._false_starts:
+            first = self._false_starts[0]
+            raise Refusal(
+                f"The tests did not run on {count(len(self._false_starts), 'commit')}, and passed on none. "
+                f"On {first.commit[:8]}: {first.detail}\n{first.output}\n"
+                f"Mend `setup` or `test_command` in {self._ground.request.scenario}, then mine again."
+            )
+
+    def sum_up(self) -> None:
+        if self._drops.met:
+            note(self._drops.summary())
+        added, held = len(self._suite.tasks) - self._tasks_before, len(self._suite.tasks)
+        note(f"Added {count(added, 'task')}. {self._suite.path} holds {held}.")
+
+    @property
+    def _lacking(self) -> int:
+        return max(0, self._ground.request.limit - len(self._suite.tasks))
+
+    @property
+    def _gives_up(self) -> bool:
+        return len(self._false_starts) >= _FALSE_STARTS
+
+    def _next_round(self) -> dict[str, Candidate]:
+        return {name_of(candidate): candidate for candidate in islice(self._selection, self._lacking)}
+
+    def _mine_round(self, scenario: Scenario, candidates: Mapping[str, Candidate]) -> None:
+        passed: set[str] = set()
+        try:
+            self._check(scenario, candidates, passed)
+        finally:
+            # In the history's order, whichever ended first. After Ctrl-C too, unless that would spend tokens.
+            kept = {name: candidate for name, candidate in candidates.items() if name in passed}
+            if not self._ground.request.describe:
+                for name, candidate in kept.items():
+                    self._add(name, candidate, prompt_of(candidate), _FROM_THE_COMMIT)
+        if kept and self._ground.request.describe:
+            self._add_described(scenario, kept)
+        for name in reversed([*candidates]):
+            if name not in passed:
+                self._selection.reject(candidates[name])
+
+    def _check(self, scenario: Scenario, candidates: Mapping[str, Candidate], passed: set[str]) -> None:
+        from trysquare.experiment.checks import open_checker  # Not needed, and slow, when nothing is new.
+
+        def check(name: str) -> None:
+            if self._gives_up:
+                return
+            outcome = checker.check(name)
+            with self._lock:
+                if isinstance(outcome, Check):
+                    passed.add(name)
+                    self._passed(name, outcome)
+                else:
+                    self._rejected(candidates[name], outcome)
+
+        # More test suites at once than cores would make slow tests look unsteady.
+        at_once = min(scenario.concurrency, os.cpu_count() or 1)
+        with open_checker(scenario, scenario.path.parent) as checker:
+            checker.work(list(candidates), check, at_once=at_once)
+
+    def _passed(self, name: str, check: Check) -> None:
+        self._one_has_passed = True
+        while self._false_starts:
+            self._drops.remember(self._false_starts.pop())
+        unsteady = f", {len(check.unsteady)} unsteady left out" if check.unsteady else ""
+        required = count(len(check.required), "required test")
+        note(f"kept {name}: {len(check.show_the_fix)} of {required} failed before the fix{unsteady}")
+        emit(StepDone(Usage()))
+
+    def _rejected(self, candidate: Candidate, rejection: Rejection) -> None:
+        cause, subject = rejection.cause, candidate.change.subject
+        drop = Drop(candidate.solution, subject, cause.value, rejection.detail, rejection.output)
+        tell(drop)
+        if not self._one_has_passed and all(each.reason != drop.reason for each in self._drops.met):
+            note(f"  {drop.detail}")
+        self._drops.met.append(drop)
+        if cause in _TESTS_DID_NOT_RUN and not self._one_has_passed:
+            self._false_starts.append(drop)
+        elif cause is not Cause.MACHINE:
+            self._drops.remember(drop)
+
+    def _add_described(self, scenario: Scenario, kept: Mapping[str, Candidate]) -> None:
+        from trysquare.experiment.mining.describe import describe, writer_of
+
+        model = writer_of(scenario).settings
+        label = f"model-written ({model.provider}/{model.model})"
+        flags = ["the prompt is simulated: no real model wrote it"] if model.provider == SCRIPTED else []
+        describe(scenario, kept, lambda name, report: self._add(name, kept[name], report, label, *flags))
+
+    def _add(self, name: str, candidate: Candidate, prompt: str, prompt_from: str, *more_flags: str) -> None:
+        flags = [*more_flags, *flags_of(candidate, prompt)]
+        self._suite.add(name, candidate, prompt, prompt_from, flags)
+        for flag in flags:
+            caution(f"{name}: {flag}")
+
+
+@contextmanager
+def _holding_the_suite(ground: Ground) -> Iterator[None]:
+    lock = FileLock(ground.drops.with_name(f"{digest_of(ground.suite.resolve())}.lock"))
+    try:
+        with lock.acquire(blocking=False):
+            yield
+    except Timeout:
+        raise Refusal(
+            f"Another `trysquare mine` is filling {ground.suite}. Wait for it, or stop it."
+        ) from None
+
+
+def _say_what_is_next(ground: Ground, suite: SuiteWriter) -> None:
+    request = ground.request
+    if len(suite.tasks) < request.limit:
+        note(
+            f"The history of {request.ref} has no more{f' since {request.since:%Y-%m-%d}' if request.since else ''}."
+        )
+        if ground.repository.is_shallow():
+            caution(
+                f"{ground.source.location} is a shallow clone, which lacks its older commits. To deepen it, run "
+                "`git fetch --unshallow` there, or check it out with `fetch-depth: 0` in a workflow."
+            )
+    if not suite.tasks:
+        raise Refusal("No commit can be a task. One must change both code and tests that fail without it.")
+    if flagged := sum(bool(task.flags) for task in suite.tasks.values()):
+        note(
+            f"Flagged: {count(flagged, 'task')}. Reword each prompt and delete its `flags`, or delete the task and "
+            "run `trysquare mine --describe`, which has the scenario's model write it."
+        )
+    run = f"trysquare run {shlex.quote(str(request.scenario))} -o {_output(request)}"
+    if ground.file.agent.provider == SCRIPTED:
+        note(f"Next, rehearse on the scripted provider, for free:\n  {run} --repetitions 1")
+    else:
+        note(f"Next, see what measuring would take:\n  {run} --dry-run")
+
+
+def _output(request: MiningRequest) -> str:
+    """Where a project that `init` wrote keeps its matrices."""
+    folder = request.scenario.parent
+    return shlex.quote(str(folder.parent)) if folder.name == "scenarios" else "experiments"
