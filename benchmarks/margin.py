@@ -2,12 +2,14 @@
 
 import argparse
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
+from benchmarks.timing import Figure
 from trysquare.analysis.stats.bounds import bounds_of_gap
 from trysquare.analysis.stats.margin import Margin
 from trysquare.analysis.stats.power import Size
@@ -19,6 +21,8 @@ SIZES = (
     *(Size(runs, tasks) for tasks in (10, 30) for runs in (2, 10)),
     *(Size(10, tasks, "tasks") for tasks in (10, 30, 100)),
 )
+BENCH_SIZES = (Size(40), Size(10, 10), Size(10, 30), Size(10, 30, "tasks"))
+BENCH_TRIALS = 1000
 RATE_MARGIN = 0.1
 NUMBER_MARGIN = 0.3
 """As a share of the reference's figure."""
@@ -32,6 +36,12 @@ def rates(rate: float, random: np.random.Generator, size: Size, at_margin: bool)
     shape = (size.tasks, size.repetitions)
     harmed = rate - RATE_MARGIN * at_margin
     return 1.0 * (random.random(shape) < rate), 1.0 * (random.random(shape) < harmed), Margin(RATE_MARGIN)
+
+
+def rare_failures(random: np.random.Generator, size: Size, at_margin: bool) -> Trial:
+    """What the criterion counts never happens in the reference."""
+    before, after, margin = rates(1.0, random, size, at_margin)
+    return 1 - before, 1 - after, Margin(margin.amount, "lower")
 
 
 def broken_tasks(random: np.random.Generator, size: Size, at_margin: bool) -> Trial:
@@ -58,6 +68,7 @@ def turns(random: np.random.Generator, size: Size, at_margin: bool) -> Trial:
 
 
 WORLDS: dict[str, tuple[World, Statistic]] = {
+    "rate of 0%, lower is better": (rare_failures, "mean"),
     "rate of 12%": (partial(rates, 0.12), "mean"),
     "rate of 50%": (partial(rates, 0.5), "mean"),
     "rate of 100%": (partial(rates, 1.0), "mean"),
@@ -76,10 +87,26 @@ def share_passed(name: str, size: Size, at_margin: bool, trials: int) -> float:
     return passed / trials
 
 
+def _applies(name: str, size: Size) -> bool:
+    return WORLDS[name][0] is not broken_tasks or size.tasks > 1
+
+
 def figure(name: str, size: Size, trials: int) -> str:
-    if WORLDS[name][0] is broken_tasks and size.tasks == 1:
+    if not _applies(name, size):
         return "-"
     return f"{share_passed(name, size, True, trials):.1%} ({share_passed(name, size, False, trials):.0%})"
+
+
+def figures(_folder: Path) -> Iterator[Figure]:
+    """For `doit bench`: each kind of criterion at 1, 10 and 30 tasks."""
+    error = math.sqrt(0.05 * 0.95 / BENCH_TRIALS)
+    goal = f"at most 5% pass, give or take {2 * error:.1%}"
+    with ProcessPoolExecutor() as pool:
+        designs = [(name, size) for name in WORLDS for size in BENCH_SIZES if _applies(name, size)]
+        measured = [pool.submit(figure, name, size, BENCH_TRIALS) for name, size in designs]
+        for (name, size), shares in zip(designs, measured, strict=True):
+            work = f"a cell at the margin: {name}, {size.tasks} x {size.repetitions}, over {size.over}"
+            yield work, "a harmless cell, in brackets", goal, shares.result()
 
 
 def main() -> None:

@@ -47,3 +47,14 @@ def test_a_half_measured_matrix_resumes_and_extends_without_paying_again(tmp_pat
     assert sessions < {path.name for path in larger.rglob("*.jsonl")}
     assert {each.measure: each.gap for each in load(larger).verdicts}["noted"] == 1
     command("parity", larger, "--smoke", "--scenario", "s.toml")
+
+
+def test_a_margin_can_be_set_on_it_and_is_said_to_be_late(matrix):
+    scenario = Path("s.toml")
+    scenario.write_text(
+        scenario.read_text().replace("[verdict]", '[verdict]\nbetter = "higher"\nmargin = 0.1')
+    )
+    command("render", scenario, "-o", ".")
+    said = command("gate", matrix, status=4)
+    assert "The margin was set after results existed" in said
+    assert "Not interleaved" not in said

@@ -103,7 +103,7 @@ def test_a_number_that_is_not_zero_never_prints_as_zero(value, unit, shown):
     assert figures.number(value, unit, signed=True) == shown
 
 
-def test_a_star_with_a_high_adjusted_p_is_named_and_an_open_question_says_what_it_rules_out(tmp_path):
+def test_a_star_with_a_high_adjusted_p_is_named_and_an_open_question_says_what_is_possible(tmp_path):
     values = {
         "base": [False] * 6 + [True] * 4,
         "yes": [True] * 9 + [False],
@@ -113,7 +113,8 @@ def test_a_star_with_a_high_adjusted_p_is_named_and_an_open_question_says_what_i
     assert re.search(r"\+50 pts \* p=0\.\d{3}", text) and "[+10 pts, +80 pts]" in text
     assert "adjusted p over 0.05: yes on ok" in text
     assert (
-        "maybe is inconclusive on ok. Its interval rules out effects below -30 pts and above +50 pts." in text
+        "maybe is inconclusive on ok, at +10 pts: any gap from -32.4 pts to +49.1 pts is still possible."
+        in text
     )
 
 

@@ -1,11 +1,16 @@
 """`compare`, `parity` and `power`: reading archives."""
 
+import math
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 import click
 
 from trysquare.cli import options
 from trysquare.render.terminal import say
+
+_MOST_TASKS = 1000
 
 
 @click.command()
@@ -56,21 +61,54 @@ def parity(
 @click.option(
     "--from", "pilot", metavar="MATRIX", type=options.FOLDER, help="Take rates and prices from a pilot."
 )
-def power(baseline: float | None, effect: float | None, repetitions: int | None, pilot: Path | None) -> None:
-    """Give the chance of establishing an effect, and the repetitions that it takes.
+@click.option(
+    "--margin",
+    metavar="GAP",
+    type=click.FloatRange(0, math.inf, min_open=True, max_open=True),
+    help="Give the chance that a harmless change is found no worse by this much: 0.1 is 10 points.",
+)
+@click.option("--tasks", type=click.IntRange(1, _MOST_TASKS), help="With --margin: the number of tasks.")
+@click.option(
+    "--over", type=click.Choice(["runs", "tasks"]), help="With --margin and no pilot: as verdict.over."
+)
+def power(
+    baseline: float | None,
+    effect: float | None,
+    repetitions: int | None,
+    pilot: Path | None,
+    margin: float | None,
+    tasks: int | None,
+    over: Literal["runs", "tasks"] | None,
+) -> None:
+    """Give the chance of establishing an effect, or of passing a margin, and the size that it takes.
 
     \b
     Example:
       trysquare power --baseline 0.3 --effect 0.5 --repetitions 10
+      trysquare power --baseline 0.9 --margin 0.1 --tasks 12
     """
+    from trysquare.analysis.stats.power import Size
     from trysquare.archive.matrix import Matrix
-    from trysquare.experiment.audit import sizing
+    from trysquare.experiment.audit import margin_sizing, sizing
 
-    if pilot and baseline is None:
+    if any(math.isnan(each or 0) for each in (baseline, effect, margin)):
+        raise click.UsageError("nan is not a rate or a gap.")
+    if margin and effect is not None:
+        raise click.UsageError("--margin is about a change with no effect. Give it or --effect, not both.")
+    if not margin and (tasks or over):
+        raise click.UsageError("--tasks and --over go with --margin.")
+    if pilot and (baseline is not None or over):
+        raise click.UsageError("A pilot has its own baseline and its own --over. Give them, or else --from.")
+    if margin and pilot:
+        lines: Iterable[str] = margin_sizing.from_pilot(Matrix.open(pilot), margin, repetitions, tasks)
+    elif margin:
+        rate = margin_sizing.HARDEST_RATE if baseline is None else baseline
+        lines = [margin_sizing.at_a_rate(rate, margin, Size(repetitions or 10, tasks or 1, over or "runs"))]
+    elif pilot:
         lines = sizing.from_pilot(Matrix.open(pilot), effect, repetitions)
-    elif not pilot and baseline is not None and effect is not None:
+    elif baseline is not None and effect is not None:
         lines = sizing.from_rates(baseline, effect, repetitions)
     else:
-        raise click.UsageError("Give --baseline and --effect, or else --from.")
+        raise click.UsageError("Give --baseline and --effect, or else --from, or else --margin.")
     for line in lines:
         say(line)

@@ -9,6 +9,8 @@ from markupsafe import Markup
 
 from trysquare.analysis.gaps import Gap, Measure
 from trysquare.analysis.report import CellReport, Report
+from trysquare.analysis.stats.bounds import Bounds
+from trysquare.analysis.stats.margin import Margin
 from trysquare.render import figures
 from trysquare.text import count, printable
 from trysquare.usage import ESTIMATED
@@ -46,12 +48,11 @@ class _Axis:
     def stretch(self, kind: str, low: float, high: float) -> str:
         return f'<line class="{kind}" x1="{self.at(low)}" x2="{self.at(high)}" y1="50%" y2="50%"/>'
 
+    def upright(self, kind: str, value: float) -> str:
+        return f'<line class="{kind}" x1="{self.at(value)}" x2="{self.at(value)}" y1="0" y2="100%"/>'
+
     def grid(self) -> str:
-        return "".join(
-            f'<line class="{"grid" if tick else "zero"}" x1="{x}" x2="{x}" y1="0" y2="100%"/>'
-            for tick in self.ticks
-            for x in [self.at(tick)]
-        )
+        return "".join(self.upright("grid" if tick else "zero", tick) for tick in self.ticks)
 
     def labels(self, measure: Measure, signed: bool) -> Markup:
         texts = (f'<text x="{self.at(t)}" y="15">{_tick(t, measure, signed)}</text>' for t in self.ticks)
@@ -63,16 +64,29 @@ def stylesheet() -> Markup:
 
 
 def forest(report: Report, measure: Measure) -> Markup:
-    """Each cell's gap to the reference, with its interval and the zero line."""
-    gaps = report.gaps_on(measure)
-    ends = ((e.value, e.low or 0, e.high or 0) for gap in gaps if (e := gap.estimate))
-    axis = _Axis.around(value for each in ends for value in each)
+    """Each cell's gap to the reference, with its interval and the zero line.
+
+    With a margin, the criterion also shows the margin's line, and the gaps still possible that are held to it.
+    """
+    gaps, margin = report.gaps_on(measure), report.margin if measure == report.criterion else None
+    possible = {
+        each.cell: each.bounds for each in report.comparisons if margin and isinstance(each.bounds, Bounds)
+    }
+    ends = [(e.value, e.low or 0, e.high or 0) for gap in gaps if (e := gap.estimate)]
+    ends += [(each.low, each.high, 0) for each in possible.values()]
+    axis = _Axis.around([*(value for each in ends for value in each), margin.worst_gap if margin else 0])
     caption = Markup("<b>{}</b> gap to {}{}").format(
         _name(measure), printable(report.reference), ", in points" if measure.unit == "rate" else ""
     )
-    return _figure(
-        report, "forest", caption, [*(_gap(gap, axis) for gap in gaps), axis.labels(measure, signed=True)]
-    )
+    if margin:
+        caption += Markup(
+            ". The dashed upright line is the margin, {}. A cell is no worse if its shaded band, the gaps still "
+            "possible, lies wholly to the {} of it."
+        ).format(
+            figures.bound(margin.worst_gap, measure.unit), "right" if margin.better == "higher" else "left"
+        )
+    lines = (_gap(gap, axis, _claim(axis, margin, possible.get(gap.cell))) for gap in gaps)
+    return _figure(report, "forest", caption, [*lines, axis.labels(measure, signed=True)])
 
 
 def dots(report: Report, measure: Measure, link: Callable[[str], str]) -> Markup:
@@ -124,7 +138,12 @@ def heat_map(report: Report, link: Callable[[str, str], str] | None = None) -> M
     return _figure(report, "heat", caption.format(_name(report.criterion)), [table.format(head, rows)])
 
 
-def _gap(gap: Gap, axis: _Axis) -> Markup:
+def _claim(axis: _Axis, margin: Margin | None, possible: Bounds | None) -> str:
+    band = axis.stretch("band", possible.low, possible.high) if possible else ""
+    return band + axis.upright("margin", margin.worst_gap) if margin else ""
+
+
+def _gap(gap: Gap, axis: _Axis, behind: str) -> Markup:
     estimate, unit, marks = gap.estimate, gap.measure.unit, ""
     value, detail = "-", figures.why_no_interval(gap)
     if estimate:
@@ -134,7 +153,9 @@ def _gap(gap: Gap, axis: _Axis) -> Markup:
         marks += f'<circle cx="{axis.at(estimate.value)}" cy="50%" r="5.5"/>'
         value = f"{figures.number(estimate.value, unit, signed=True)} {'*' if gap.established else 'o'}"
     spoken = Markup('role="img" aria-label="{}"').format(figures.state(gap))
-    return _line(figures.state(gap), gap.cell, f"<svg {spoken}>{axis.grid()}{marks}</svg>", value, detail)
+    return _line(
+        figures.state(gap), gap.cell, f"<svg {spoken}>{axis.grid()}{behind}{marks}</svg>", value, detail
+    )
 
 
 def _runs(

@@ -1,10 +1,8 @@
 """Checks that each layer of an archive still follows from the one below it."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from itertools import zip_longest
 from pathlib import Path
 
 from trysquare.agents.sessions import read_session
@@ -20,6 +18,7 @@ from trysquare.events import note
 from trysquare.execution.identity import mismatch
 from trysquare.execution.pricing.estimate import priced
 from trysquare.experiment.audit.leaks import leaks
+from trysquare.experiment.audit.published import disagreements
 from trysquare.experiment.rescore import results_of, score_runs, scoring_workload
 from trysquare.experiment.workload import dispatcher_for
 from trysquare.render.publish import published_files
@@ -152,21 +151,10 @@ def _tables(matrix: Matrix) -> Iterator[str]:
         return
     for reference in [None, *matrix.other_references]:
         for name, expected in published_files(build_report(matrix, reference)).items():
-            if not (matrix.path / name).exists():
+            if (matrix.path / name).exists():
+                yield from disagreements(name, (matrix.path / name).read_bytes(), expected)
+            else:
                 yield f"{name} is missing. `trysquare render` writes it."
-                continue
-            lines = zip_longest(
-                _figures((matrix.path / name).read_bytes()), _figures(expected), fillvalue="nothing"
-            )
-            if differing := next((pair for pair in lines if pair[0] != pair[1]), None):
-                found, given = (one_line(line, 300) for line in differing)
-                yield f"{name} has: {found}\n      the measures give: {given}"
-
-
-def _figures(data: bytes) -> list[str]:
-    """The lines that state a figure or a verdict, whatever their spacing and line ends."""
-    lines = (" ".join(line.split()) for line in data.decode(errors="replace").split("\n"))
-    return [line for line in lines if re.search(r"\d|established|inconclusive", line)]
 
 
 def _smoke(matrix: Matrix, workdir: Path | None) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from trysquare.analysis.stats.power import Size, smallest_likely_gap
+from trysquare.experiment.audit.margin_sizing import HARDEST_RATE, at_a_rate
 from trysquare.experiment.planning.plan import Plan
 from trysquare.render.notices import varying_pieces
 from trysquare.scenario.arm import PROMPT, SCRIPTED
@@ -25,6 +26,7 @@ def announce(plan: Plan) -> Iterator[str]:
         yield f"spend: {_spend(plan)}"
         yield from _paid_before(plan)
         yield from _power(plan)
+        yield from _margin(plan)
     if rescored := len(plan.to_score) + len(plan.to_finish) - runs:
         yield f"{count(rescored, 'result')} to score, with no new run of the agent"
     prompts = [(arm.task, arm.files[PROMPT].digest) for arm in scenario.arms]
@@ -87,6 +89,23 @@ def _power(plan: Plan) -> Iterator[str]:
             hedge = " at best, if it is the same on every task" if tasks > 1 else ""
             smallest = f"{gap * 100:.0f} pts{hedge}"
             yield f"power: the smallest gap in a rate that {size} are likely (80%) to establish is {smallest}"
+
+
+def _margin(plan: Plan) -> Iterator[str]:
+    """Whether the criterion is a rate is not known until a run is scored."""
+    verdict = plan.scenario.verdict
+    if verdict.margin is None:
+        return
+    pilot = f"`trysquare power --from MATRIX --margin {verdict.margin:g}`"
+    if verdict.margin >= 1:
+        yield (
+            f"margin: {verdict.margin:g} suits {verdict.criterion} only if it is a number, since a rate's margin "
+            f"is a fraction. {pilot} sizes it from a pilot"
+        )
+        return
+    size = Size(plan.ledger.repetitions, len(plan.scenario.tasks), verdict.over)
+    yield f"margin: {at_a_rate(HARDEST_RATE, verdict.margin, size)}"
+    yield f"  That rate is the hardest. For another, or for a number, see {pilot}"
 
 
 def _departures(plan: Plan) -> Iterator[str]:
