@@ -31,6 +31,9 @@ class ToolUse:
     shell: str | None = None
     failed: bool = False
     result: str = ""
+    reads: tuple[str, ...] = ()
+    skill: str | None = None
+    """The skill that it loads, for an agent that has a tool for that."""
 
 
 @dataclass
@@ -52,6 +55,8 @@ class Transcript:
     stale: bool = False
     misreport: str | None = None
     lists_tools: bool = True
+    reported_skills: list[str] | None = None
+    """Those that it says it used, for an agent whose tool calls cannot show it."""
     cwd: str = ""
     provider: str | None = None
     model: str | None = None

@@ -115,17 +115,21 @@ class Assay:
     @property
     def skills_expanded(self) -> tuple[str, ...]:
         """The skills that were expanded into a user message, in order."""
-        import re
+        from trysquare.assay.reading import skills_expanded
 
-        def expanded() -> list[str]:
-            said = (
-                getattr(each, "text", "")
-                for each in self._session().events
-                if getattr(each, "role", "") == "user"
-            )
-            return [name for text in said for name in re.findall(r'<skill name="([^"]+)"', text)]
+        return tuple(self._part("skills_expanded", lambda: skills_expanded(self._session())))
 
-        return tuple(self._part("skills_expanded", expanded))
+    @property
+    def skills_used(self) -> tuple[str, ...]:
+        """The skills that the run loaded, by the prompt's call or by its own choice, in order of first use."""
+        from trysquare.assay.reading import skills_used
+
+        def used() -> list[str]:
+            if (names := skills_used(self._session())) is None:
+                raise CannotJudge('this agent lists no tool calls. Give its report "skills", a list of names')
+            return names
+
+        return tuple(self._part("skills_used", used))
 
     def tests(self, timeout: float = 300) -> Metric:
         """Runs `prepare`, then `test_command`: true if the runner's summary, which is the reason, shows a pass."""

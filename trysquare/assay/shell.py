@@ -1,51 +1,83 @@
-"""The files that a shell command line says it writes."""
+"""What a shell command line says that it runs, reads and writes. It is read, and never run."""
 
 import os
 import re
 import shlex
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
+from itertools import dropwhile, pairwise
+from typing import NamedTuple
 
 _HEREDOC = re.compile(r"<<-?\s*(['\"]?)(\w+)\1([^\n]*\n)(.*?)^\s*\2$", re.DOTALL | re.MULTILINE)
 _IN_A_PATCH = re.compile(
     r"^(?:\+\+\+ b/|--- a/|\*\*\* (?:(?:Add|Update|Delete) File|Move to): )([^\t\n]+)", re.M
 )
+_COMMENT = re.compile(r"^[ \t]*#[^\n]*", re.MULTILINE)
 _OPERATORS = set("();<>|&\n")
-_PREFIXES = {"sudo", "env", "command", "time", "then", "do", "else", "{", "git"}
+_PREFIXES = {"sudo", "env", "command", "time", "if", "elif", "while", "until", "then", "do", "else", "{", "!"}
+_VIEWERS = {"cat", "head", "tail", "nl", "less", "more", "bat"}
+_SHELLS = {"sh", "bash", "zsh", "dash"}
 
 
-def written_by(command: str) -> list[str]:
+class SimpleCommand(NamedTuple):
+    """One program with its arguments. Paths start at `folder`, where the line's `cd`s have led."""
+
+    name: str
+    arguments: list[str]
+    folder: str
+    inputs: list[str]
+    outputs: list[str]
+
+    def paths(self, names: Iterable[str]) -> list[str]:
+        return [os.path.join(self.folder, name) for name in names]
+
+
+def simple_commands(line: str, folder: str = "") -> Iterator[SimpleCommand]:
+    for words in _split(_COMMENT.sub("", _HEREDOC.sub(r"\3", line))):
+        name, *arguments = list(dropwhile(_is_prefix, _without_redirections(words))) or [""]
+        if name == "cd" and arguments:
+            folder = os.path.join(folder, arguments[-1])
+        if os.path.basename(name) in _SHELLS and arguments[1:] and re.fullmatch(r"-\w*c", arguments[0]):
+            yield from simple_commands(arguments[1], folder)
+            name, arguments = "", []
+        inputs = [after for word, after in pairwise(words) if word == "<"]
+        outputs = [after for word, after in pairwise(words) if word in (">", ">>", "&>", ">|")]
+        yield SimpleCommand(name, arguments, folder, inputs, outputs)
+
+
+def written_by(line: str) -> list[str]:
     """Redirections, `tee`, `sed -i`, `cp`, `mv`, `rm`, `touch` and patches. Not what a program decides."""
     written = []
-    folder = ""
-    for words in _simple_commands(_HEREDOC.sub(r"\3", command)):
-        targets = [after for word, after in pairwise(words) if word in (">", ">>", "&>", ">|")]
-        plain = [
-            word
-            for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False)
-            if not _is_operator(word)
-            and not _is_operator(before)
-            and not (word.isdigit() and _is_operator(after))
-        ]
-        while plain and (plain[0] in _PREFIXES or "=" in plain[0]):
-            del plain[0]
-        name, *rest = plain or [""]
-        if name == "cd" and rest:
-            folder = os.path.join(folder, rest[-1])
-        targets += (
-            _IN_A_PATCH.findall(command)
-            if name in ("apply", "patch", "apply_patch")
-            else _operands(name, rest)
-        )
-        written += [os.path.join(folder, target) for target in targets]
+    for command in simple_commands(line):
+        is_git = command.name == "git" and command.arguments
+        name, *words = command.arguments if is_git else [command.name, *command.arguments]
+        is_patch = name in ("apply", "patch", "apply_patch")
+        targets = _IN_A_PATCH.findall(line) if is_patch else _written_operands(name, words)
+        written += command.paths([*command.outputs, *targets])
     return written
 
 
-def _operands(name: str, words: list[str]) -> list[str]:
+def read_by(line: str) -> list[str]:
+    """The files that it prints, as `cat`, `head` and `sed -n` do. Searching a file is not reading it."""
+    return [
+        path
+        for command in simple_commands(line)
+        for path in command.paths([*command.inputs, *_read_operands(command.name, command.arguments)])
+    ]
+
+
+def _read_operands(name: str, words: list[str]) -> list[str]:
+    files = [word for word in words if not re.fullmatch(r"[-+].*|\d+[a-zA-Z]?", word)]
+    if name == "sed" and not _edits_in_place(words):
+        scripts = [after for word, after in pairwise(words) if word in ("-e", "-ne")] or files[:1]
+        return [file for file in files if file not in scripts]
+    return files if name in _VIEWERS else []
+
+
+def _written_operands(name: str, words: list[str]) -> list[str]:
     files = [word for word in words if not word.startswith("-")]
     if name in ("tee", "rm", "touch", "truncate"):
         return files
-    if name in ("sed", "perl") and any(re.match(r"-\w*i|--in-place", word) for word in words):
+    if name in ("sed", "perl") and _edits_in_place(words):
         return files[1:]
     if name in ("cp", "mv", "install", "ln") and len(files) > 1:
         inside = [os.path.join(files[-1], os.path.basename(source)) for source in files[:-1]]
@@ -53,11 +85,26 @@ def _operands(name: str, words: list[str]) -> list[str]:
     return []
 
 
+def _edits_in_place(words: list[str]) -> bool:
+    return any(re.match(r"-\w*i|--in-place", word) for word in words)
+
+
+def _is_prefix(word: str) -> bool:
+    return word in _PREFIXES or "=" in word
+
+
+def _without_redirections(words: list[str]) -> Iterator[str]:
+    for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
+        is_descriptor = word.isdigit() and _is_operator(after)
+        if not (_is_operator(word) or _is_operator(before) or is_descriptor):
+            yield word
+
+
 def _is_operator(word: str) -> bool:
     return bool(word) and set(word) <= _OPERATORS
 
 
-def _simple_commands(line: str) -> Iterator[list[str]]:
+def _split(line: str) -> Iterator[list[str]]:
     lexer = shlex.shlex(line.replace("\\\n", ""), posix=True, punctuation_chars="".join(_OPERATORS))
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
     words: list[str] = []

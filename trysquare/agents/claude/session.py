@@ -30,7 +30,7 @@ _WRITERS = {
 }
 # A subagent's own calls are listed, so the call that starts it writes nothing.
 _READERS = {
-    *("Read", "Grep", "Glob", "LSP", "WebFetch", "WebSearch", "Skill", "ToolSearch", "Agent", "Task"),
+    *("Grep", "Glob", "LSP", "WebFetch", "WebSearch", "ToolSearch", "Agent", "Task"),
     *("TodoWrite", "TaskCreate", "TaskUpdate", "TaskGet", "TaskList", "TaskOutput", "TaskStop"),
     *("ListAgents", "SendMessage", "ReportFindings", "ScheduleWakeup", "EnterPlanMode", "ExitPlanMode"),
 }
@@ -177,6 +177,10 @@ class _ClaudeReader:
 def tool_use(name: str, arguments: dict[str, Any]) -> ToolUse:
     if name == "Bash":
         return ToolUse(name, arguments, shell=str(arguments.get("command", "")))
+    if name == "Read":
+        return ToolUse(name, arguments, writes=(), reads=(str(arguments.get("file_path", "")),))
+    if name == "Skill":
+        return ToolUse(name, arguments, writes=(), skill=str(arguments.get("skill", "")).removeprefix("/"))
     if name in _WRITERS:
         return ToolUse(name, arguments, writes=(str(arguments.get(_WRITERS[name], "")),))
     return ToolUse(name, arguments, writes=() if name in _READERS else None)

@@ -28,11 +28,19 @@ def read(records: Iterable[dict[str, Any]]) -> Transcript:
             transcript.bill(Request(usage, model=str(report.get("model") or "")))
             transcript.response = str(report.get("response") or "")
             _read_ending(report, transcript)
+            _read_skills(report, transcript)
             transcript.stale = bool(record.get("stale"))
             for model in filter(None, [*record.get("earlier_models", ()), report.get("model")]):
                 transcript.answered_by(str(model))
             transcript.events.append(Message("assistant", transcript.response))
     return transcript
+
+
+def _read_skills(report: dict[str, Any], transcript: Transcript) -> None:
+    """Any other value tells nothing, and is no reason to lose a paid run."""
+    skills = report.get("skills")
+    if isinstance(skills, list) and all(isinstance(name, str) for name in skills):
+        transcript.reported_skills = list(dict.fromkeys(skills))
 
 
 def _read_ending(report: dict[str, Any], transcript: Transcript) -> None:

@@ -10,7 +10,7 @@ from trysquare.text import text_of
 from trysquare.usage import Request, Usage
 
 _UNKNOWN = "unknown"
-_READERS = {"read", "grep", "find", "ls"}
+_READERS = {"grep", "find", "ls"}
 # pi calls each of these an error, and keeps the provider's own word in `rawStopReason`.
 _REFUSALS = (
     *("refusal", "sensitive", "content_filter", "incomplete.content_filter", "content_filtered"),
@@ -72,8 +72,11 @@ def _read_reply(message: dict[str, Any], transcript: Transcript, uses: dict[str,
 def tool_use(name: str, arguments: dict[str, Any]) -> ToolUse:
     if name == "bash":
         return ToolUse(name, arguments, shell=str(arguments.get("command", "")))
+    path = str(arguments.get("path", "")).removeprefix("@")
     if name in ("write", "edit"):
-        return ToolUse(name, arguments, writes=(str(arguments.get("path", "")).removeprefix("@"),))
+        return ToolUse(name, arguments, writes=(path,))
+    if name == "read":
+        return ToolUse(name, arguments, writes=(), reads=(path,))
     return ToolUse(name, arguments, writes=() if name in _READERS else None)
 
 
