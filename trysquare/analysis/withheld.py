@@ -2,18 +2,20 @@
 
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import State
+from trysquare.archive.to_finish import ToFinish
 from trysquare.text import count
 
 
 def withheld(matrix: Matrix) -> str | None:
     """Why no synthesis is published, or None."""
+    commands = ToFinish.of(matrix.path)
     if not matrix.complete:
-        return _incomplete(matrix)
+        return _incomplete(matrix, commands)
     if matrix.design is None:
         return "This matrix has no verdict settings. `trysquare render` with its scenario gives it some."
     valid = [row for row in matrix.rows.values() if row.state == "valid"]
     for validator in (each for each in matrix.design.validators if each.mode != "form"):
-        fix = f"`trysquare replay --{'rejudge' if validator.mode == 'judge' else 'rescore'}`"
+        fix = f"`{commands.rejudge if validator.mode == 'judge' else commands.rescore}`"
         digests = {(row.task, row.scored_by.get(validator.name, "")) for row in valid}
         if len(digests) > len(dict(digests)) or len({digest.partition(".")[0] for _, digest in digests}) > 1:
             dropped = " A task that the scenario dropped must be restored first, or removed with --overwrite."
@@ -32,12 +34,12 @@ def withheld(matrix: Matrix) -> str | None:
     if matrix.awaiting_form:
         return (
             f"The form lacks answers for {count(len(matrix.awaiting_form), 'run')}. "
-            "No synthesis is published; fill form.toml, then run `trysquare form --ingest`."
+            f"No synthesis is published; fill form.toml, then run `{commands.ingest}` in the project's folder."
         )
     return None
 
 
-def _incomplete(matrix: Matrix) -> str:
+def _incomplete(matrix: Matrix, commands: ToFinish) -> str:
     states = matrix.states
     words: dict[State, str] = {
         "missing": "never launched",
@@ -46,7 +48,7 @@ def _incomplete(matrix: Matrix) -> str:
         "validator_failed": "failed a validator",
     }
     found = ", ".join(f"{states[state]} {word}" for state, word in words.items() if states[state])
-    fixes = ["`--resume` completes it"] if states["missing"] or states["empty"] else []
+    fixes = [f"`{commands.resume}` completes it"] if states["missing"] or states["empty"] else []
     failed = {
         name
         for row in matrix.rows.values()
@@ -56,10 +58,14 @@ def _incomplete(matrix: Matrix) -> str:
     awaited = _awaited(matrix)
     if any(not name.startswith("judge") for name in failed | awaited):
         mend = "mend the validator, then " if any(not name.startswith("judge") for name in failed) else ""
-        fixes.append(f"{mend}`doit rescore` or `trysquare replay --rescore` scores again for free")
+        fixes.append(f"{mend}`doit rescore` or `{commands.rescore}` scores again for free")
     if any(name.startswith("judge") for name in failed | awaited):
-        fixes.append("`trysquare replay --rejudge` pays for the judge alone")
-    return f"This matrix is incomplete: {found}. No synthesis is published; {'; '.join(fixes)}."
+        fixes.append(f"`{commands.rejudge}` pays for the judge alone")
+    stopped = f"The launch stopped early: {commands.stopped.rstrip('.')}.\n" if commands.stopped else ""
+    return (
+        f"{stopped}This matrix is incomplete: {found}. No synthesis is published. "
+        f"In the project's folder, {'; '.join(fixes)}."
+    )
 
 
 def _awaited(matrix: Matrix) -> set[str]:

@@ -18,6 +18,7 @@ VALIDATORS = "inputs/validators"
 TASKS = "inputs/tasks"
 FORM = "form.toml"
 FORM_COPIES = "form"
+TO_FINISH = "to-finish.json"
 PENDING = ".pending"
 RUNS = "runs"
 PUBLISHED = ("synthesis*.md", "synthesis*.html", "verdicts*.json", "runs.csv")

@@ -123,7 +123,7 @@ class Store:
 
     def publish(self, files: Mapping[str, bytes]) -> None:
         self._published = True
-        _write_files(self.path, files)
+        _write_files(self.path, {**files, layout.TO_FINISH: None})
 
     def replace_folder(self, name: str, files: Mapping[str, bytes]) -> None:
         folder = self.path / name

@@ -12,6 +12,7 @@ from trysquare.archive.lock import locked
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.refuge import Refuge
 from trysquare.archive.store import Store
+from trysquare.archive.to_finish import keep_to_finish
 from trysquare.errors import Refusal
 from trysquare.events import note
 from trysquare.execution.dispatch import Dispatcher
@@ -120,6 +121,7 @@ def _begin(plan: Plan, versions: dict[str, str]) -> Store:
 
 def _work(plan: Plan, store: Store, dispatcher: Dispatcher) -> str | None:
     """Gives the reason why it launched no more, if it stopped early."""
+    keep_to_finish(store, plan.scenario)  # A launch that is killed writes nothing at its end.
     if plan.to_score:
         scripts = [each.name for each in plan.scenario.of_mode("script")]
         score_again(
@@ -143,10 +145,8 @@ def _finish(plan: Plan, store: Store, why_stopped: str | None) -> None:
         conclude(store, plan.scenario)
         return
     matrix.refuse_flaws()
+    keep_to_finish(store, plan.scenario, why_stopped or "")
     valid = {run for run, row in matrix.rows.items() if row.state == "valid"}
     if not valid.issuperset(plan.asked):
-        early = (
-            f"The launch stopped early: {why_stopped.rstrip('.')}. Then resume it.\n" if why_stopped else ""
-        )
-        raise Refusal(f"{early}{withheld(matrix)}")
+        raise Refusal(withheld(matrix))
     note(withheld(matrix) or "")

@@ -1,8 +1,6 @@
 """Writing the form that a person fills: shuffled, with no cell or run id, and over nothing that they typed."""
 
 import hashlib
-import os
-import shlex
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -11,6 +9,7 @@ from pathlib import Path
 from trysquare.archive import layout
 from trysquare.archive.files import write
 from trysquare.archive.store import Store
+from trysquare.archive.to_finish import ToFinish, commands_for, keep_to_finish
 from trysquare.errors import Refusal
 from trysquare.scenario.load import Scenario
 from trysquare.scoring.evidence import evidence_of
@@ -64,21 +63,17 @@ def write_form(store: Store, scenario: Scenario) -> list[str]:
         store.write({kept: path.read_bytes()})
         warnings.append(f"The form as it was, with all that was typed in it, is kept as {store.path / kept}")
     store.write({**copies, layout.FORM: ("\n".join(lines) + "\n").encode() if labels.rows else None})
+    if matrix.awaiting_form:
+        keep_to_finish(store, scenario, ToFinish.of(store.path).stopped)
     return warnings
 
 
 def _instructions(store: Store, scenario: Scenario) -> list[str]:
-    """The command's paths start at the project's folder, so that they are the same in every clone."""
-    root = (scenario.config.path or store.path.parent).resolve().parent
-    paths = (scenario.path, store.path.parent, store.path / layout.FORM)
-    file, output, form = (os.path.relpath(path.resolve(), root) for path in paths)
-    size = str(store.ledger.repetitions)
-    command = ["trysquare", "form", file, "-o", output, "--repetitions", size, "--ingest", form]
     lines = [
         "Under each run, complete each line that ends in =, with true, false or a number, and no quotes.",
         "Its # may stay or go. Any other line that starts with # is a note of your own.",
         "Then, in the project's folder:",
-        f"  {shlex.join(command)}",
+        f"  {commands_for(store, scenario).ingest}",
     ]
     return [spell_instruction(line) for line in (*lines, *_rubric(scenario))]
 
