@@ -33,17 +33,16 @@ def edit(path, change):
     put(path, value)
 
 
-def pi_session(run, text):
+def pi_session(run, text, commands=None):
     usage = {"input": 100, "output": 10, "cacheRead": 0, "cacheWrite": 0, "cost": {"total": 0}}
     reply = {"role": "assistant", "provider": "acme", "model": "m-1", "usage": usage}
-    call = {"type": "toolCall", "id": "c1", "name": "bash", "arguments": {"command": f"echo {text}"}}
     said = [{"type": "text", "text": text}]
-    messages = [
-        {"role": "user", "content": [{"type": "text", "text": "Do it."}]},
-        reply | {"content": [call], "stopReason": "toolUse"},
-        {"role": "toolResult", "toolCallId": "c1", "toolName": "bash", "content": said, "isError": False},
-        reply | {"content": said, "stopReason": "stop"},
-    ]
+    messages = [{"role": "user", "content": [{"type": "text", "text": "Do it."}]}]
+    for number, command in enumerate([f"echo {text}"] if commands is None else commands, 1):
+        call = {"type": "toolCall", "id": f"c{number}", "name": "bash", "arguments": {"command": command}}
+        result = {"role": "toolResult", "toolCallId": call["id"], "toolName": "bash", "isError": False}
+        messages += [reply | {"content": [call], "stopReason": "toolUse"}, result | {"content": said}]
+    messages.append(reply | {"content": said, "stopReason": "stop"})
     when = {"timestamp": "2026-01-01T00:00:00.000Z"}
     records = [{"type": "session", "version": 3, "id": run, "cwd": "/tree"} | when] + [
         {"type": "message", "id": f"m{n}", "parentId": f"m{n - 1}" if n else None, "message": message} | when
@@ -114,6 +113,16 @@ def around(path, rows, design, provider="acme"):
 
 def rows_of(path):
     return json.loads((path / layout.MEASURES).read_bytes())
+
+
+def rewrite_sessions(path, commands_of):
+    """Each run becomes one of pi's that ran these shell commands. None leaves a run as it is."""
+    for row in rows_of(path):
+        if (commands := commands_of(row)) is not None:
+            put(
+                next(path.glob(f"runs/*/{row['id']}/session/1.jsonl")),
+                pi_session(row["id"], "Done.", commands),
+            )
 
 
 def set_aside(path, run):

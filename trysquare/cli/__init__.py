@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from trysquare import __version__
-from trysquare.cli import audit, gate, measure, mine, project, rebuild, score
+from trysquare.cli import audit, explain, gate, measure, mine, project, rebuild, score
 from trysquare.failures import status_of
 
 
@@ -39,6 +39,7 @@ for _command in (
     score.form,
     rebuild.rebuild,
     gate.gate,
+    explain.explain,
     audit.compare,
     audit.parity,
     audit.power,

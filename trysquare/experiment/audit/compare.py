@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from trysquare.analysis.build import counted_runs, score_of
 from trysquare.analysis.gaps import Measure, samples
+from trysquare.analysis.history import setup_of
 from trysquare.analysis.stats.verdict import mean_over_tasks
 from trysquare.analysis.withheld import withheld
 from trysquare.archive.matrix import Matrix
@@ -64,30 +65,10 @@ def _arms(matrix: Matrix) -> list[Row]:
     return list({row.arm: row for row in matrix.rows.values()}.values())
 
 
-def _setup(matrix: Matrix) -> dict[str, object]:
-    keys = {
-        "scenario",
-        "etalon",
-        "provider",
-        "model",
-        "thinking",
-        "repetitions",
-        "concurrency",
-        "timeout",
-        "isolation",
-    }
-    setup: dict[str, object] = matrix.ledger.model_dump(include=keys)
-    setup |= {f"version of {name}": version for name, version in matrix.ledger.agents.items()}
+def _setup(matrix: Matrix) -> dict[str, str]:
+    recorded = setup_of(matrix.contents)
+    setup = recorded.conditions | recorded.scoring
     setup["cells"] = ", ".join(sorted(row.arm for row in _arms(matrix)))
-    setup["model that answered"] = ", ".join(
-        sorted({row.model_id for row in matrix.rows.values() if row.model_id})
-    )
-    if matrix.design:
-        setup |= matrix.design.model_dump(include={"criterion", "reference", "validity"})
-    for name in sorted({name for row in matrix.rows.values() for name in row.scored_by}):
-        setup[f"validator {name}"] = ", ".join(
-            sorted({row.scored_by.get(name, "") for row in matrix.rows.values()})
-        )
     for key, arm in matrix.arms.items():
         setup |= {
             f"{key}, {part}": value for part, value in arm.parts.items() if value and value != setup.get(part)

@@ -1,16 +1,14 @@
 """A run's patch, file by file, so that a long file hides none of the others."""
 
 import mmap
-import re
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from trysquare.archive.patches import HEADER, path_in
 from trysquare.site.views.excerpts import BYTES, LINES, ends_of, is_archived
 
 FILES = 300
-_HEADER = re.compile(rb"^diff --git (.{0,8192})", re.MULTILINE)
-_SAME_NAME = re.compile(r'"?a/(.+?)"? "?b/\1"?')
 
 
 @dataclass(frozen=True)
@@ -37,13 +35,13 @@ def read_patch(path: Path) -> Patch | None:
     if not is_archived(path) or not path.stat().st_size:
         return None
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        headers = ((found.start(), found[1]) for found in _HEADER.finditer(data))
+        headers = ((found.start(), found[1]) for found in HEADER.finditer(data))
         listed = list(islice(headers, FILES + 1))
         more = len(listed[FILES:]) + sum(1 for _ in headers)
         stops = [start for start, _ in listed[1:]] + [len(data)]
         spans = [range(start, stop) for (start, _), stop in zip(listed[:FILES], stops, strict=False)]
         texts = _share_the_page(data, spans)
-    names = [_name(header) for _, header in listed]
+    names = [path_in(header) for _, header in listed]
     files = [FileDiff(name, *texts[span]) for name, span in zip(names, spans, strict=False)]
     return Patch(files, more) if files else None
 
@@ -57,9 +55,3 @@ def _share_the_page(data: mmap.mmap, spans: list[range]) -> dict[range, tuple[st
         size -= min(len(span), size // waiting)
         lines -= min(text.count("\n"), lines // waiting)
     return texts
-
-
-def _name(header: bytes) -> str:
-    """A rename keeps both of its names."""
-    text = header.decode(errors="replace")
-    return same[1] if (same := _SAME_NAME.fullmatch(text)) else text.removeprefix("a/").replace(" b/", " → ")

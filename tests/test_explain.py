@@ -1,0 +1,195 @@
+"""`trysquare explain`, and what it reads in a session."""
+
+import random
+
+import numpy as np
+import pytest
+
+from tests.lab import trysquare
+from tests.site.archives import cut_short, edit, make_matrix, rewrite_sessions
+from trysquare.agents.transcript import ToolUse
+from trysquare.analysis.stats.shuffle import can_stand_out, excesses
+from trysquare.archive.patches import paths_in
+from trysquare.assay.programs import is_test_runner, programs_in
+from trysquare.assay.reading import files_read
+
+SCRIPT = """
+step = [
+  { bash = "cat app.py" },
+  { chance = 0.5, bash = "ls" },
+  { chance = 0.5, bash = "git status" },
+  { bash = "echo 'a = 2' > app.py" },
+  { when = "RULE", bash = "wc -l app.py > ruled.txt" },
+]
+"""
+
+
+def scripted(lab, **variants):
+    lab.write({"script.toml": SCRIPT})
+    lab.scenario["agent"] = {"provider": "scripted", "model": "m", "thinking": "off", "script": "script.toml"}
+    lab.scenario["variants"] |= variants
+
+
+def explained(matrix, *flags):
+    """The lines under each cell's heading, less those that list runs."""
+    _, *blocks = trysquare("explain", matrix, *flags).output.strip().split("\n\n")
+    sections = ([line.strip() for line in block.split("\n")] for block in blocks)
+    return {lines[0]: [line for line in lines[1:] if not line.startswith("in ")] for lines in sections}
+
+
+def test_the_program_that_one_cell_alone_runs_comes_first_and_an_equal_cell_shows_nothing(lab, pinned_pi):
+    scripted(lab, again={"context": {"text": "Be kind."}})
+    lab.run("--repetitions", 5)
+    found = explained(lab.matrix)
+    assert found["rule against base"][:2] == ["ran wc: 5/5 against 0/5", "changed ruled.txt: 5/5 against 0/5"]
+    assert found["again against base"][0] == "Nothing stands out."
+    said = trysquare("explain", lab.matrix).output
+    assert said.startswith("Simulated")
+    assert "Exploratory, with no verdict" in said
+    assert f"in rule: {lab.row('rule')['id']} " in said
+    assert explained(lab.matrix, "--reference", "rule")["base against rule"][0] == "ran wc: 0/5 against 5/5"
+
+
+def test_it_counts_files_skills_and_testing_after_the_last_edit(tmp_path):
+    matrix = make_matrix(tmp_path, cells=("base", "rule"), repetitions=6)
+    calls = {
+        "base": ["pytest", "sed -i s/1/2/ app.py", "cat /etc/hosts"],
+        "rule": ["cat .pi/skills/tidy/SKILL.md", "cd docs && head /tree/A.md", "touch a; pytest >/tmp/log"],
+    }
+    rewrite_sessions(matrix, lambda row: calls[row["cell"]])
+    assert [line for line in explained(matrix)["rule against base"] if "6/6 against 0/6" in line] == [
+        f"{act}: 6/6 against 0/6"
+        for act in (
+            "used the skill tidy",
+            "ran head",
+            "ran touch",
+            "ran the tests after its last edit",
+            "read A.md",
+        )
+    ]
+
+
+def test_the_scenarios_own_test_command_counts_as_testing(tmp_path):
+    matrix = make_matrix(tmp_path, cells=("base", "rule"))
+    (matrix / "inputs/scenario.toml").write_text('[task]\ntest_command = "make verify"\n')
+    rewrite_sessions(matrix, lambda row: ["make -s verify" if row["cell"] == "rule" else "make"])
+    assert "ran the tests: 4/4 against 0/4" in explained(matrix)["rule against base"]
+
+
+def test_an_act_seen_on_one_task_is_counted_over_that_task(tmp_path):
+    matrix = make_matrix(tmp_path, cells=("base", "rule"), repetitions=5, tasks=("parse", "cache"))
+    rewrite_sessions(matrix, lambda row: ["ruff"] if (row["cell"], row["task"]) == ("rule", "cache") else [])
+    assert explained(matrix)["rule against base"][0] == "ran ruff, on cache: 5/5 against 0/5"
+
+
+def test_runs_that_validity_removed_from_one_task_make_no_difference_of_that_task(tmp_path):
+    matrix = make_matrix(tmp_path, cells=("base", "rule"), repetitions=8, tasks=("parse", "cache"))
+    rewrite_sessions(matrix, lambda row: [f"cat {row['task']}.py"])
+    edit(matrix / "inputs/design.json", lambda design: design.update(validity=["delivered"]))
+
+    def remove_most(rows):
+        for row in rows:
+            is_spared = row["repetition"] == 0 or (row["cell"] == "rule") == (row["task"] == "cache")
+            row["metrics"]["delivered"] = is_spared
+
+    edit(matrix / "measures.json", remove_most)
+    assert explained(matrix)["rule against base"] == ["Nothing stands out."]
+
+
+def test_with_too_few_runs_the_widest_difference_is_still_named(tmp_path):
+    matrix = make_matrix(tmp_path, cells=("base", "rule"), repetitions=2)
+    rewrite_sessions(matrix, lambda row: ["ls", "ruff"] if row["cell"] == "rule" else ["ls"])
+    assert explained(matrix)["rule against base"] == [
+        "Nothing stands out. With so few runs, nothing could.",
+        "The largest differences that chance alone could give:",
+        "ran ruff: 2/2 against 0/2",
+    ]
+
+
+def test_a_run_with_no_list_of_calls_is_not_counted_as_doing_nothing(tmp_path):
+    matrix = make_matrix(tmp_path, cells=("base", "rule"), repetitions=6)
+    rewrite_sessions(matrix, lambda row: ["pytest"] if row["cell"] == "rule" else None)
+    nothing, unlisted = explained(matrix)["rule against base"]
+    assert nothing == "Nothing stands out."
+    assert "no tool calls for 6 of the 12 runs" in unlisted
+
+
+def test_a_blind_or_incomplete_matrix_is_refused_and_no_cell_is_named(tmp_path):
+    cells = ("plainarm", "treatedarm")
+    blind, partial = (
+        make_matrix(tmp_path, "blind", cells, form=["good"]),
+        make_matrix(tmp_path, "part", cells),
+    )
+    cut_short(partial)
+    for matrix, reason in ((blind, "The form lacks answers"), (partial, "incomplete")):
+        said = trysquare("explain", matrix, status=1).output
+        assert reason in said
+        assert "arm" not in said
+
+
+def test_among_many_acts_chance_rarely_makes_one_stand_out():
+    draw, in_group = np.random.default_rng(1), np.arange(20) < 10
+    trials = (draw.random((20, 60)) < draw.random(60) for _ in range(200))
+    false_alarms = [excesses(did * 1.0, in_group, np.zeros(20, int), 1).stand_out.any() for did in trials]
+    assert sum(false_alarms) <= 14
+
+
+def test_nine_against_one_stands_out_among_many_acts():
+    draw = random.Random(1)
+    did = np.array([[draw.random() < 0.5 for _ in range(30)] for _ in range(20)], dtype=float)
+    did[:, 7] = [1] * 9 + [0] * 10 + [1]
+    found = excesses(did, np.arange(20) < 10, np.zeros(20, int), 1)
+    assert list(np.flatnonzero(found.stand_out)) == [7]
+    assert found.runs[7] == 4
+
+
+def test_four_runs_a_side_are_the_fewest_that_can_stand_out():
+    assert [can_stand_out(runs, runs) for runs in (1, 3, 4, 5000)] == [False, False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("line", "programs", "tests"),
+    [
+        (
+            "cd app && CI=1 timeout 60 uv run --with x python3.12 -m pytest -q 2>&1 | tail",
+            ["pytest", "tail"],
+            True,
+        ),
+        ("/usr/bin/git -C sub diff --stat; echo done", ["git diff"], False),
+        ("bash -lc 'npm run test:unit'", ["npm test:unit"], True),
+        ("npx -y vitest run", ["vitest"], True),
+        ("if go test ./...; then sh ci/lint.sh; fi", ["go test", "lint.sh"], True),
+        ("python tests/test_app.py", ["test_app.py"], True),
+        ("node --test", ["node --test"], True),
+        ("python - <<'EOF'\nimport pytest\nEOF", ["python"], False),
+        ("# don't run pytest\ntest -f a && grep -r pytest .", ["grep"], False),
+        ("pip install pytest", ["pip install"], False),
+        ("for f in *.py; do wc $f; done", ["wc"], False),
+        ("echo 'unclosed", [], False),
+    ],
+)
+def test_a_program_has_one_name_however_it_is_started(line, programs, tests):
+    assert list(programs_in(line)) == programs
+    assert any(map(is_test_runner, programs)) == tests
+
+
+@pytest.mark.parametrize(
+    ("line", "read"),
+    [
+        ("cd src; sed -n '1,80p' a.py | head -n 5", ["src/a.py"]),
+        ("nl -ba a.py; tail -n +3 'b c.py'; wc < e", ["a.py", "b c.py", "e"]),
+        ("cat > new.py <<EOF\nx\nEOF\nsed -i s/a/b/ a.py; grep x a.py", []),
+        ("cd src; cat a.py gone.py begone.py", ["src/a.py", "src/begone.py"]),
+    ],
+)
+def test_the_files_that_a_shell_line_reads(line, read):
+    assert (
+        files_read(ToolUse("bash", {}, shell=line, result="cat: gone.py: No such file or directory")) == read
+    )
+
+
+def test_a_patch_names_its_files_however_git_spells_them():
+    patch = (
+        b'diff --git a/a b.py b/a b.py\n+diff --git a/x b/x\ndiff --git "a/caf\\303\\251" "b/caf\\303\\251"\n'
+    )
+    assert paths_in(patch) == ["a b.py", "café"]

@@ -1,0 +1,67 @@
+"""An explanation in words, for the terminal and the site alike."""
+
+from collections.abc import Iterator, Sequence
+
+from trysquare.analysis.report import Report, Score
+from trysquare.analysis.why.explanation import Difference, Explanation
+from trysquare.render.notices import notices
+from trysquare.text import count
+
+EXPLORATORY = (
+    "Exploratory, with no verdict: nobody declared these comparisons beforehand, and a difference need not "
+    "be a cause. To test one, declare it as a metric and measure again."
+)
+WITHIN_CHANCE = "The largest differences that chance alone could give"
+_LISTED_RUNS = 8
+
+
+def label(difference: Difference) -> str:
+    return difference.act.label + (f", on {difference.task}" if difference.task else "")
+
+
+def share(score: Score) -> str:
+    return f"{len(score.true)}/{len(score.judged)}"
+
+
+def remarks(explanation: Explanation) -> Iterator[str]:
+    """What the list of differences does not say by itself."""
+    if not all(explanation.runs):
+        yield "There is no run to compare."
+    elif not explanation.standing_out:
+        few = " With so few runs, nothing could." if explanation.too_few_runs else ""
+        yield f"Nothing stands out.{few}"
+    if explanation.more:
+        yield f"Not listed: {count(explanation.more, 'more difference')} of the same kinds."
+    if explanation.without_calls:
+        yield (
+            f"The archive lists no tool calls for {explanation.without_calls} of the {sum(explanation.runs)} "
+            "runs, so what they ran and read is not counted."
+        )
+
+
+def as_lines(report: Report, explanations: Sequence[Explanation]) -> Iterator[str]:
+    yield from (notice.text for notice in notices(report) if notice.kind == "simulated")
+    if not explanations:
+        yield "One cell was measured, so there is nothing to compare."
+        return
+    yield EXPLORATORY
+    for each in explanations:
+        yield f"\n{each.cell} against {each.reference}"
+        for difference in each.standing_out:
+            yield f"  {_counts(difference)}"
+            yield from _runs(each.cell, difference.in_cell)
+            yield from _runs(each.reference, difference.in_reference)
+        yield from (f"  {remark}" for remark in remarks(each))
+        if each.within_chance:
+            yield f"  {WITHIN_CHANCE}:"
+            yield from (f"    {_counts(difference)}" for difference in each.within_chance)
+
+
+def _counts(difference: Difference) -> str:
+    return f"{label(difference)}: {share(difference.in_cell)} against {share(difference.in_reference)}"
+
+
+def _runs(cell: str, score: Score) -> Iterator[str]:
+    if score.true:
+        more = f" and {len(score.true) - _LISTED_RUNS} more" if score.true[_LISTED_RUNS:] else ""
+        yield f"      in {cell}: {' '.join(score.true[:_LISTED_RUNS])}{more}"
