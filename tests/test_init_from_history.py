@@ -6,6 +6,8 @@ import tomllib
 
 import pytest
 
+from tests.conftest import REAL_ENVIRONMENT, program
+from tests.histories import History
 from tests.lab import make_repository, trysquare
 from trysquare.scenario.load import load_scenario
 from trysquare.scenario.schema import TaskTable
@@ -21,6 +23,49 @@ GROUPS = (
 
 def package(**fields):
     return {"package.json": json.dumps(fields), "src/a.test.ts": "", "src/b.test.ts": ""}
+
+
+def node_project(runner, version, imports=""):
+    test = f"{imports}test('%s', () => expect(require('../add.cjs')(%s)).toBe(%s))\n"
+    start = {
+        "package.json": json.dumps({"devDependencies": {runner: version}}),
+        "add.cjs": "module.exports = (a, b) => a\n",
+        "test/old.test.js": test % ("old", "1, 0", 1),
+    }
+    return start, {
+        "add.cjs": "module.exports = (a, b) => a + b\n",
+        "test/new.test.js": test % ("new", "1, 1", 2),
+    }
+
+
+GO_TEST = 'package add\nimport "testing"\nfunc Test%s(t *testing.T) { if Add(1, %d) != %d { t.Fail() } }\n'
+PROJECTS = {
+    "pytest": (
+        {
+            "pyproject.toml": '[build-system]\nrequires = ["setuptools"]\n[project]\nname = "add"\nversion = "1"\n',
+            "src/add.py": "def add(a, b): return a\n",
+            "tests/test_old.py": "from add import add\ndef test_old(): assert add(1, 0) == 1\n",
+        },
+        {
+            "src/add.py": "def add(a, b): return a + b\n",
+            "tests/test_new.py": "from add import add\ndef test_new(): assert add(1, 1) == 2\n",
+        },
+    ),
+    "vitest": node_project("vitest", "3.2.4", "import { expect, test } from 'vitest'\n"),
+    "jest": node_project("jest", "29.7.0"),
+    "go": (
+        {
+            "go.mod": "module add\n\ngo 1.16\n",
+            "add.go": "package add\nfunc Add(a, b int) int { return a }\n",
+            "old_test.go": GO_TEST % ("Old", 0, 1),
+        },
+        {
+            "add.go": "package add\nfunc Add(a, b int) int { return a + b }\n",
+            "new_test.go": GO_TEST % ("New", 1, 2),
+        },
+    ),
+}
+"""Each is the files of a first commit, and those of a fix."""
 
 
 @pytest.fixture(autouse=True)
@@ -85,3 +130,24 @@ def test_outside_a_repository_it_writes_nothing(tmp_path):
 
 def test_it_is_not_the_demo():
     assert "Give one of" in trysquare("init", "--from-history", "--demo", status=2)
+
+
+@pytest.mark.downloads
+@pytest.mark.parametrize("runner", PROJECTS)
+def test_the_commands_that_it_prints_lead_to_a_rehearsal_with_nothing_edited(tmp_path, monkeypatch, runner):
+    if runner == "go":
+        program("gotestsum")
+    start, change = PROJECTS[runner]
+    commit = History(tmp_path, start).commit("Add up properly", change)
+    for name, value in REAL_ENVIRONMENT.items():  # What the installers need to reach their registries.
+        if name.upper().startswith(("PIP_", "NPM_CONFIG_")) or "CERT" in name or name == "PATH":
+            monkeypatch.setenv(name, value)
+
+    words = ["init", "--from-history"]
+    for _ in ("init", "mine", "run"):
+        words = trysquare(*words).output.splitlines()[-1].split()[1:]
+
+    assert commit in (tmp_path / "experiments/scenarios/history/suite.toml").read_text()
+    (measures,) = tmp_path.glob("experiments/*/measures.json")
+    scores = [row["metrics"] for row in json.loads(measures.read_text())]
+    assert {(each["solved"], each["no_regression"]) for each in scores} == {(False, True)}

@@ -11,9 +11,10 @@ from trysquare.scenario.test_paths import Role, matches_any, role_of
 from trysquare.workspace.commits import Change, FileDiff, changes_on, diff_between, words_at
 from trysquare.workspace.repository import Repository
 
-_DOCUMENTATION = (
+_NOT_CODE = (
     *("/docs/**/*.md", "/docs/**/*.rst", "/doc/**/*.md", "/doc/**/*.rst", "/*.md", "/*.rst", "README*"),
     *("CHANGELOG*", "/CHANGES*", "/NEWS*", "/AUTHORS*", "/LICENSE*", "/.changeset/", "/.github/"),
+    *(".gitignore", ".editorconfig", ".pre-commit-config.yaml"),
 )
 _INLINE_TEST_FILES = (".rs", ".zig", ".py", ".js", ".mjs", ".ts", ".tsx")
 _INLINE_TEST = re.compile(
@@ -145,4 +146,4 @@ def fingerprint(diff: Iterable[FileDiff]) -> str:
 
 
 def _looks_like_code(path: str) -> bool:
-    return role_of(path) is Role.CODE and not matches_any(path, _DOCUMENTATION)
+    return role_of(path) is Role.CODE and not matches_any(path, _NOT_CODE)

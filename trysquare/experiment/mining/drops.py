@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from textwrap import indent
 
 from trysquare.text import count
 
@@ -16,6 +17,11 @@ class Drop:
     reason: str
     detail: str = ""
     output: str = ""
+    """The end of what the runner printed."""
+
+    @property
+    def explanation(self) -> str:
+        return f"For {self.commit[:8]}: {self.detail}\n{indent(self.output, '    ')}".rstrip()
 
 
 class Drops:

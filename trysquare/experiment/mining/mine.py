@@ -37,17 +37,25 @@ def mine(request: MiningRequest) -> None:
         if len(suite.tasks) >= request.limit:
             note(f"{suite.path} already holds {count(len(suite.tasks), 'task')}. For more, raise --limit.")
             return
-        miner = _Miner(ground, suite)
+        drops = Drops(ground.drops)
+        miner = _Miner(ground, suite, drops)
         try:
             miner.fill()
         finally:
             miner.sum_up()
+    if len(suite.tasks) < request.limit:
+        _say_why_no_more(ground)
+    if not suite.tasks:
+        why = next(
+            (drop.explanation for drop in drops.met if drop.detail), "None changes both tests and code."
+        )
+        raise Refusal(f"No commit can be a task. {why}")
     _say_what_is_next(ground, suite)
 
 
 class _Miner:
-    def __init__(self, ground: Ground, suite: SuiteWriter) -> None:
-        self._ground, self._suite, self._drops = ground, suite, Drops(ground.drops)
+    def __init__(self, ground: Ground, suite: SuiteWriter, drops: Drops) -> None:
+        self._ground, self._suite, self._drops = ground, suite, drops
         tasks = [*suite.tasks.values(), *ground.file.tasks.values()]
         self._selection = Selection(
             ground.repository, ground.history(), tasks, suite.commented_out(), self._drops
@@ -65,10 +73,9 @@ class _Miner:
                 if self._gives_up:
                     break
         if self._false_starts:
-            first = self._false_starts[0]
             raise Refusal(
-                f"The tests did not run on {count(len(self._false_starts), 'commit')}, and passed on none. "
-                f"On {first.commit[:8]}: {first.detail}\n{first.output}\n"
+                f"The tests did not run on {count(len(self._false_starts), 'commit')}, and no other passed. "
+                f"{self._false_starts[0].explanation}\n"
                 f"Mend `setup` or `test_command` in {self._ground.request.scenario}, then mine again."
             )
 
@@ -137,9 +144,10 @@ class _Miner:
         cause, subject = rejection.cause, candidate.change.subject
         drop = Drop(candidate.solution, subject, cause.value, rejection.detail, rejection.output)
         tell(drop)
-        if not self._one_has_passed and all(each.reason != drop.reason for each in self._drops.met):
-            note(f"  {drop.detail}")
         self._drops.met.append(drop)
+        alike = sum(each.reason == drop.reason for each in self._drops.met)
+        if cause is Cause.NOTHING_FIXED and alike == _FALSE_STARTS and not self._one_has_passed:
+            caution(f"No commit has passed the check yet: {drop.detail}")
         if cause in _TESTS_DID_NOT_RUN and not self._one_has_passed:
             self._false_starts.append(drop)
         elif cause is not Cause.MACHINE:
@@ -172,19 +180,18 @@ def _holding_the_suite(ground: Ground) -> Iterator[None]:
         ) from None
 
 
+def _say_why_no_more(ground: Ground) -> None:
+    since = f" since {ground.request.since:%Y-%m-%d}" if ground.request.since else ""
+    note(f"The history of {ground.request.ref} has no more{since}.")
+    if ground.repository.is_shallow():
+        caution(
+            f"{ground.source.location} is a shallow clone, which lacks its older commits. To deepen it, run "
+            "`git fetch --unshallow` there, or check it out with `fetch-depth: 0` in a workflow."
+        )
+
+
 def _say_what_is_next(ground: Ground, suite: SuiteWriter) -> None:
     request = ground.request
-    if len(suite.tasks) < request.limit:
-        note(
-            f"The history of {request.ref} has no more{f' since {request.since:%Y-%m-%d}' if request.since else ''}."
-        )
-        if ground.repository.is_shallow():
-            caution(
-                f"{ground.source.location} is a shallow clone, which lacks its older commits. To deepen it, run "
-                "`git fetch --unshallow` there, or check it out with `fetch-depth: 0` in a workflow."
-            )
-    if not suite.tasks:
-        raise Refusal("No commit can be a task. One must change both code and tests that fail without it.")
     if flagged := sum(bool(task.flags) for task in suite.tasks.values()):
         note(
             f"Flagged: {count(flagged, 'task')}. Reword each prompt and delete its `flags`, or delete the task and "
