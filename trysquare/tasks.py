@@ -27,7 +27,7 @@ from trysquare.scenario.load import Scenario, load_scenario
 from trysquare.scenario.validators import SCORING_REVISION
 from trysquare.site.stamps import Needs, cache_of, stamp_of
 from trysquare.workspace.history import last_commit
-from trysquare.workspace.sources import Sources
+from trysquare.workspace.sources import Sources, is_commit_id
 
 __all__ = ["tasks"]
 
@@ -222,7 +222,7 @@ class _Project:
 
     def _state_of(self, scenario: Scenario) -> object:
         matrices = _state(layout.matrices_of(self._output, scenario).values())
-        return [_names(scenario.materials), matrices, SCORING_REVISION]
+        return [_names(scenario.materials), matrices, SCORING_REVISION, _solution_tags(scenario)]
 
     def _measure(self, scenario: Scenario) -> None:
         from trysquare.experiment.launch import launch
@@ -306,6 +306,16 @@ def _cells_as_read(scenario: Scenario) -> object:
 def _scoring_as_read(scenario: Scenario) -> object:
     digests = [each.digest(task) for each in scenario.validators for task in scenario.tasks.values()]
     return [scenario.text, digests]
+
+
+def _solution_tags(scenario: Scenario) -> object:
+    """Where they point now. A full id cannot move, and a patch file is among the scenario's materials."""
+    sources, repos = Sources(scenario.config.workdir), scenario.config.repos
+    solutions = ((arm.settings.repo, scenario.tasks[arm.task].solution) for arm in scenario.arms)
+    tags = {
+        (repo, each.name) for repo, each in solutions if each and not (each.patch or is_commit_id(each.name))
+    }
+    return [sources.stamp(repos[repo], tag) for repo, tag in sorted(tags) if repo in repos]
 
 
 def _own_files(scenario: Scenario) -> list[Path | None]:

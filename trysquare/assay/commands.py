@@ -17,7 +17,10 @@ from typing import Any
 
 from trysquare.assay import runners, summaries
 from trysquare.assay.faults import MachineFault, fault_in, lacks_room
+from trysquare.assay.junit import NoReport, Reports, TestOutcome, TestResult, with_outcome
 from trysquare.assay.metric import CannotJudge, Metric, ProbeTimeout
+from trysquare.scenario.placeholders import asks_for_a_report
+from trysquare.text import first_few
 
 _KEPT_OUTPUT = 4 * 1024 * 1024
 _NO_TESTS = re.compile(
@@ -40,18 +43,29 @@ Sandbox = Mapping[str, Any] | None
 
 
 def run_tests(
-    tree: Path, prepare: Sequence[Command], command: Command, timeout: float, sandbox: Sandbox
+    tree: Path,
+    prepare: Sequence[Command],
+    command: Command,
+    timeout: float,
+    sandbox: Sandbox,
+    report: str | None = None,
 ) -> Metric:
+    """`report` is the glob of the reports that the runner writes in the tree."""
     try:
         for step in prepare:
             status, out, err = _run(step, tree, timeout, sandbox)
             if status:
                 raise CannotJudge(f"`{_shown(step)}` failed before the tests: {_last_line(out + err)}")
-        status, out, err = _run(command, tree, timeout, sandbox)
-        output = summaries.plain(out, err)
+        status, output, results = _run_with_reports(command, tree, timeout, sandbox, report)
         found = runners.read_summaries(_words(command), tree, output)
+        if results:
+            return _judge_with_report(status, results, found, output)
         if not (_SOME_TESTS.search(output) or any(each.passed or each.failed for each in found)):
             _refuse_if_none_ran(command, tree, status, output)
+        if results is not None and status == 0:
+            if found and all(each.finished and each.passed for each in found):
+                raise CannotJudge(f"`{_shown(command)}` passed, and left no JUnit report that lists a test")
+            return Metric(False, "the tests ended with the status 0, and left no report")
     except MachineFault:
         raise
     except CannotJudge as error:
@@ -64,6 +78,33 @@ def run_tests(
     )
     decided = f"no known runner's summary, so the exit status {status} decides"
     return Metric(status == 0, f"{decided}: {said[-300:]}" if said else decided)
+
+
+def _run_with_reports(
+    command: Command, tree: Path, timeout: float, sandbox: Sandbox, report: str | None
+) -> tuple[int, str, list[TestResult] | None]:
+    """The results are None if no report was asked for, and empty if none could be read."""
+    results: list[TestResult] | None = [] if asks_for_a_report(_words(command), report) else None
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        reports = Reports(tree, Path(folder), report)
+        status, out, err = _run(command, tree, timeout, sandbox, reports)
+        if results is not None:
+            with suppress(NoReport):
+                results = reports.read()
+    return status, summaries.plain(out, err), results
+
+
+def _judge_with_report(
+    status: int, results: Sequence[TestResult], printed: Sequence[summaries.RunnerSummary], output: str
+) -> Metric:
+    """The report decides, unless the runner's own summary shows a failure that the report does not."""
+    passed, failed = with_outcome(results, TestOutcome.PASSED), with_outcome(results, TestOutcome.FAILED)
+    text = f"{len(passed)} passed"
+    if failed:
+        text = f"{len(failed)} failed ({first_few(sorted(failed))}), {text}"
+    objections = [] if failed else [each for each in printed if each.failed or not each.finished]
+    reported = summaries.RunnerSummary(len(passed), len(failed), text)
+    return runners.judge(status, [reported, *objections], summaries.timeless(_last_line(output)))
 
 
 def _refuse_if_none_ran(command: Command, tree: Path, status: int, output: str) -> None:
@@ -116,10 +157,13 @@ def _inside(tree: Path, path: Path) -> Path:
     return path
 
 
-def _run(command: Command, tree: Path, timeout: float, sandbox: Sandbox) -> tuple[int, str, str]:
-    argv, env = _words(command), None
+def _run(
+    command: Command, tree: Path, timeout: float, sandbox: Sandbox, reports: Reports | None = None
+) -> tuple[int, str, str]:
+    argv, env = reports.command(_words(command)) if reports else _words(command), None
     if sandbox:
-        shared = [str(tree) if word == "{}" else word for word in sandbox["share"]]
+        writable = [tree, reports.folder] if reports else [tree]
+        shared = [str(folder) if word == "{}" else word for folder in writable for word in sandbox["share"]]
         argv = [*sandbox["prefix"], *shared, "--", "env", *argv]
         env = {name: os.environ[name] for name in sandbox["variables"] if name in os.environ} | sandbox["env"]
     # Files, not pipes: a child that outlives the command would hold a pipe open.

@@ -37,11 +37,11 @@ class Reports:
     """
 
     def __init__(self, tree: Path, folder: Path, glob: str | None) -> None:
-        self._tree, self._folder, self._glob = tree, folder, glob
+        self._tree, self.folder, self._glob = tree, folder, glob
         self._before = self._stamps()
 
     def command(self, words: Sequence[str]) -> list[str]:
-        return [word.replace(JUNIT, str(self._folder / "junit.xml")) for word in words]
+        return [word.replace(JUNIT, str(self.folder / "junit.xml")) for word in words]
 
     def read(self) -> list[TestResult]:
         """A file that was there before the run, and that it did not write, is no report of it."""
@@ -51,7 +51,7 @@ class Reports:
         return [result for path in written for result in _results_in(path)]
 
     def _stamps(self) -> dict[Path, tuple[int, int, int]]:
-        root, glob = (self._tree, self._glob) if self._glob else (self._folder, "**/*.xml")
+        root, glob = (self._tree, self._glob) if self._glob else (self.folder, "**/*.xml")
         stamps = {}
         for path in sorted(root.glob(glob)):
             with suppress(OSError):

@@ -108,6 +108,16 @@ class Assay:
         return dict(self._part("data"))
 
     @property
+    def solution(self) -> Path:
+        """A checkout of the task's solution."""
+        return _path(self._part("solution", lambda: self._key("solution")["checkout"]))
+
+    @property
+    def hidden(self) -> list[str]:
+        """The paths, in `solution`, of the test files that the agent was not shown."""
+        return list(self._part("hidden"))
+
+    @property
     def skills(self) -> Path:
         """The folder of the cell's skills. It does not exist when the cell has none."""
         return _path(self._part("skills"))
@@ -132,14 +142,15 @@ class Assay:
         return tuple(self._part("skills_used", used))
 
     def tests(self, timeout: float = 300) -> Metric:
-        """Runs `prepare`, then `test_command`: true if the runner's summary, which is the reason, shows a pass."""
+        """Runs `prepare`, then `test_command`: true if the runner's report, or else its summary, shows a pass."""
         from trysquare.assay.commands import run_tests
         from trysquare.assay.faults import reported
 
         def run() -> Metric:
             command, prepare = self._key("test_command"), self.context.get("prepare", ())
             with reported(self.context.get("fault")):
-                return run_tests(self.repo, prepare, command, timeout, self.context.get("sandbox"))
+                sandbox, report = self.context.get("sandbox"), self.context.get("report")
+                return run_tests(self.repo, prepare, command, timeout, sandbox, report)
 
         result = self._part("tests", run)
         return result if isinstance(result, Metric) else Metric(result)

@@ -1,7 +1,7 @@
 """Checking tasks before anything is spent, once for as long as what they were checked with stands."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,13 +9,14 @@ from textwrap import indent
 
 from trysquare.archive import layout
 from trysquare.archive.files import write
+from trysquare.archive.matrix import Matrix
 from trysquare.archive.solutions import check_of, read_check, spell_check
 from trysquare.errors import Refusal
 from trysquare.events import StepDone, caution, emit, note, progress
 from trysquare.execution.context import SetupFailed
 from trysquare.execution.dispatch import Dispatcher
 from trysquare.experiment.solutions import Solutions, UnusableSolution
-from trysquare.experiment.workload import dispatcher_for, make_workload
+from trysquare.experiment.workload import as_measured, dispatcher_for, make_workload
 from trysquare.scenario.arm import GIVEN, SETUP, Arm, digest_of
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.solution import Cause, Check, Rejection
@@ -52,6 +53,25 @@ def complete_checks(
         for name, check in _run_checks(subjects, unchecked, output, bar).items():
             tasks[name] = replace(tasks[name], check=check)
     return replace(scenario, tasks=tasks)
+
+
+def _measured_arms(scenario: Scenario, matrix: Matrix, tasks: Container[TaskName] | None = None) -> list[Arm]:
+    """Those that a matrix's checks were made on. A cell that is no longer declared counts only if it is alone."""
+    runs = {run.arm: run for run in matrix.ledger.runs.values() if _is_concerned(scenario, run.task)}
+    declared = {run.task for run in runs.values() if run.cell in scenario.cells}
+    counted = (run for run in runs.values() if run.cell in scenario.cells or run.task not in declared)
+    return [as_measured(scenario, matrix, run) for run in counted if tasks is None or run.task in tasks]
+
+
+def as_scored(scenario: Scenario, matrix: Matrix) -> Scenario:
+    """`recall_checks` for one matrix: enough to tell which of its scores are out of date."""
+    return recall_checks(scenario, _measured_arms(scenario, matrix), [matrix.path])
+
+
+def ready_to_score(scenario: Scenario, matrix: Matrix, runs: Iterable[str]) -> Scenario:
+    """`complete_checks` for the tasks of some of a matrix's runs."""
+    arms = _measured_arms(scenario, matrix, {matrix.rows[run].task for run in runs})
+    return complete_checks(scenario, arms, [matrix.path], matrix.path.parent)
 
 
 class _Subjects:

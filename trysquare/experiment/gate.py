@@ -10,9 +10,11 @@ from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design
 from trysquare.archive.snapshot import Snapshot
 from trysquare.errors import Refusal, suggest
+from trysquare.experiment.checks import as_scored
 from trysquare.experiment.planning.pins import pin
 from trysquare.render.notices import is_simulated
 from trysquare.scenario.load import Scenario
+from trysquare.scenario.validators import FREE_MODES
 from trysquare.scoring.rows import is_outdated
 
 _VERDICT_KEYS = ("criterion", "reference", "validity", "draws", "seed", "over", "better", "margin")
@@ -72,8 +74,9 @@ def _changes(matrix: Matrix, design: Design, scenario: Scenario, cells: Collecti
     """Each way in which the scenario has moved on since these cells were measured, with its fix."""
     yield from _changed_arms(Snapshot.of(matrix), scenario, cells)
     rows = [row for row in matrix.rows.values() if row.cell in cells and row.scored_by]
-    for script in scenario.of_mode("script"):
-        if any(is_outdated(row, script, scenario) for row in rows):
+    checked = as_scored(scenario, matrix)
+    for script in scenario.of_mode(*FREE_MODES):
+        if any(is_outdated(row, script, checked) for row in rows):
             yield f"The {script.name} has changed. `trysquare replay --rescore` scores again for free."
     for judge in inputs.changed_judges(matrix, scenario):
         yield f"The {judge} has changed. `trysquare replay --rejudge` pays for the new one."

@@ -11,6 +11,7 @@ from trysquare.archive.files import read_folder
 from trysquare.archive.lock import locked
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.refuge import Refuge
+from trysquare.archive.solutions import keep_solutions
 from trysquare.archive.store import Store
 from trysquare.archive.to_finish import keep_to_finish
 from trysquare.errors import Refusal
@@ -22,13 +23,14 @@ from trysquare.experiment.conclude import conclude
 from trysquare.experiment.planning.announce import announce
 from trysquare.experiment.planning.plan import Plan
 from trysquare.experiment.planning.remarks import remarks
-from trysquare.experiment.planning.survey import make_plan
+from trysquare.experiment.planning.survey import make_plan, with_its_checks
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.experiment.rescore import score_again
 from trysquare.experiment.runner import Runner
 from trysquare.experiment.workload import as_measured, dispatcher_for, make_workload
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.tables import at
+from trysquare.scenario.validators import FREE_MODES
 
 
 def launch(scenario: Scenario, request: LaunchRequest) -> None:
@@ -36,6 +38,8 @@ def launch(scenario: Scenario, request: LaunchRequest) -> None:
     with _holding_the_matrices(scenario, request):
         plan = make_plan(scenario, request, may_fetch=True)
         _tell(plan)
+        if plan.has_jobs:
+            plan = with_its_checks(plan)
         if not plan.has_jobs:
             _finish(plan, _begin(plan, {}), None)
             return
@@ -54,6 +58,7 @@ def validate(scenario: Scenario, request: LaunchRequest, ping: bool) -> None:
     """Every check that a launch makes. `request` names a folder with no matrix, so that all are made."""
     plan = make_plan(scenario, request, may_fetch=True)
     _tell(plan, with_its_folder=False)
+    plan = with_its_checks(plan)
     with dispatcher_for(scenario, replace(_workload(plan), ping=ping)) as dispatcher, at(scenario.path):
         executor = dispatcher.executor
         dispatcher.work({key: key for key in plan.arms}, lambda key: executor.run(PrepareJob(key)), at_once=1)
@@ -91,7 +96,7 @@ def _workload(plan: Plan) -> Workload:
         scenario,
         plan.path,
         (to_score | to_finish).values(),
-        scenario.of_mode("script", *(["judge"] if plan.to_finish else [])),
+        scenario.of_mode(*FREE_MODES, *(["judge"] if plan.to_finish else [])),
         measured=(runs[run].arm for run in plan.to_measure),
         timeout=plan.ledger.timeout,
         versions=plan.ledger.agents,
@@ -111,6 +116,7 @@ def _begin(plan: Plan, versions: dict[str, str]) -> Store:
     if plan.changes_ledger or plan.has_jobs:
         inputs.keep_design(store, scenario, secrets)
         inputs.keep_validators(store, scenario, secrets, ["script", "judge", "form"])
+    keep_solutions(store, scenario.tasks.values(), secrets)
     if plan.past.source:
         source = plan.past.source.as_matrix()
         for run in plan.to_carry:
@@ -123,7 +129,7 @@ def _work(plan: Plan, store: Store, dispatcher: Dispatcher) -> str | None:
     """Gives the reason why it launched no more, if it stopped early."""
     keep_to_finish(store, plan.scenario)  # A launch that is killed writes nothing at its end.
     if plan.to_score:
-        scripts = [each.name for each in plan.scenario.of_mode("script")]
+        scripts = [each.name for each in plan.scenario.of_mode(*FREE_MODES)]
         score_again(
             plan.scenario, store, dispatcher, dict.fromkeys(plan.to_score, scripts), plan.request.progress
         )

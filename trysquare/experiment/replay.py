@@ -9,6 +9,7 @@ from trysquare.archive.matrix import Matrix
 from trysquare.events import note
 from trysquare.execution.checkouts import Checkouts
 from trysquare.execution.context import JobContext
+from trysquare.experiment.checks import ready_to_score
 from trysquare.experiment.rescore import results_of, scoring_workload
 from trysquare.process.scratch import remove
 from trysquare.process.supervisor import Supervisor
@@ -21,6 +22,7 @@ from trysquare.scoring.script import laid_out
 def lay_out_runs(scenario: Scenario, path: Path, runs: Collection[str] | None) -> None:
     matrix = Matrix.open(path)
     rows = results_of(matrix, scenario, runs)
+    scenario = ready_to_score(scenario, matrix, [row.id for row in rows])
     validator = next(iter(scenario.of_mode("script")), Validator("script", "script", ()))
     folder = scenario.config.workdir / "replay" / matrix.name
     remove(folder)

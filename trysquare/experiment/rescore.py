@@ -13,15 +13,18 @@ from trysquare.archive import inputs, layout
 from trysquare.archive.lock import locked
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
+from trysquare.archive.solutions import keep_solutions
 from trysquare.archive.store import Files, Store
 from trysquare.errors import Refusal
 from trysquare.events import StepDone, emit, note, progress
 from trysquare.execution.dispatch import Dispatcher
 from trysquare.execution.workload import Workload
 from trysquare.experiment.budget import StopCondition
+from trysquare.experiment.checks import as_scored, ready_to_score
 from trysquare.experiment.conclude import conclude
 from trysquare.experiment.workload import as_measured, dispatcher_for, keep_file_lists, make_workload
 from trysquare.scenario.load import Scenario
+from trysquare.scenario.validators import FREE_MODES
 from trysquare.scoring.evidence import archived_metrics, submission_of
 from trysquare.scoring.job import ScoreJob
 from trysquare.scoring.rows import is_outdated, scored
@@ -63,9 +66,12 @@ def rescore(
         before = Matrix.open(path)
         store = Store(before)
         store.flush()
+        scenario = as_scored(scenario, before)
         due = {row.id: _due(row, scenario, scripts, judges) for row in results_of(before, scenario, runs)}
         wanted = {run: names for run, names in due.items() if names}
         if wanted:
+            scenario = ready_to_score(scenario, before, wanted)
+            keep_solutions(store, scenario.tasks.values(), known_secrets())
             with dispatcher_for(scenario, scoring_workload(scenario, before, wanted)) as dispatcher:
                 score_again(scenario, store, dispatcher, wanted)
             modes = {each.mode for each in dispatcher.workload.validators.values()}
@@ -143,7 +149,7 @@ def score_runs(
 
 def _due(row: Row, scenario: Scenario, scripts: Scripts, judges: bool) -> list[str]:
     """Scripts run together, or not at all."""
-    free = scenario.of_mode("script")
+    free = scenario.of_mode(*FREE_MODES)
     is_stale = any(is_outdated(row, each, scenario) for each in free)
     due = free if scripts is Scripts.ALL or (scripts is Scripts.OUTDATED and is_stale) else []
     if judges:

@@ -18,6 +18,7 @@ from trysquare.execution.dispatch import Dispatcher
 from trysquare.experiment.budget import StopCondition
 from trysquare.experiment.planning.plan import Plan
 from trysquare.experiment.workload import keep_file_lists
+from trysquare.scenario.validators import FREE_MODES
 from trysquare.scoring.evidence import Evidence, Submission
 from trysquare.scoring.job import ScoreJob
 from trysquare.scoring.rows import scored
@@ -133,7 +134,7 @@ class Runner:
         kept = _configuration(files).tries[-1].session
         sessions = {kept: files[f"{layout.SESSIONS}/{kept}"]}
         evidence = Evidence(files[layout.PROMPT], files[layout.RESPONSE], files[layout.PATCH], sessions)
-        names = tuple(each.name for each in self._scenario.of_mode("script", "judge"))
+        names = tuple(each.name for each in self._scenario.of_mode(*FREE_MODES, "judge"))
         answers = self._dispatcher.executor.run(
             ScoreJob(Submission(row.arm, row.id, row.repetition, evidence), names)
         )

@@ -19,10 +19,6 @@ class Solution:
     commit: str | None = None
 
     @property
-    def is_file(self) -> bool:
-        return bool(self.patch and self.patch.origin)
-
-    @property
     def digest(self) -> str:
         """A commit's diff is not digested, since versions of git may spell it differently."""
         return self.commit or (self.patch.digest if self.patch else self.name)

@@ -7,7 +7,7 @@ from typing import Any
 
 from trysquare.errors import Refusal
 from trysquare.scenario.materials import Materials, split_command
-from trysquare.scenario.placeholders import DEFAULT_PROTECTED, JUNIT
+from trysquare.scenario.placeholders import DEFAULT_PROTECTED, JUNIT, asks_for_a_report
 from trysquare.scenario.schema import TaskTable
 from trysquare.scenario.solution import NEED_A_SOLUTION, Check, Solution
 from trysquare.scenario.tables import at
@@ -32,7 +32,7 @@ class Task:
 
     @property
     def has_report(self) -> bool:
-        return self.report is not None or any(JUNIT in word for word in self.test_command)
+        return asks_for_a_report(self.test_command, self.report)
 
     @property
     def as_scripts_see_it(self) -> list[object]:

@@ -13,9 +13,10 @@ from trysquare.scoring.answer import Answer, parse_answer
 from trysquare.scoring.evidence import Submission
 from trysquare.scoring.judge import run_judge
 from trysquare.scoring.script import run_script
+from trysquare.scoring.tests.score import run_required_tests
 from trysquare.text import one_line
 
-_SCORERS = {"script": run_script, "judge": run_judge}
+_SCORERS = {"script": run_script, "tests": run_required_tests, "judge": run_judge}
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 from trysquare.archive.records import Row
 from trysquare.scenario.load import Scenario
-from trysquare.scenario.validators import Validator
+from trysquare.scenario.validators import FREE_MODES, Validator
 from trysquare.scoring.answer import Answer
 from trysquare.usage import Usage
 
@@ -29,7 +29,7 @@ def scored(row: Row, scenario: Scenario, answers: Mapping[str, Answer], paid: Se
     """
     ran = [each for each in scenario.validators if each.name in answers]
     owner = {metric: each.name for each in scenario.validators for metric in each.metrics}
-    scripts_ran = any(each.mode == "script" for each in ran)
+    scripts_ran = any(each.mode in FREE_MODES for each in ran)
 
     def merged(old: Mapping[str, Any], part: str) -> dict[str, Any]:
         kept = {
@@ -43,7 +43,7 @@ def scored(row: Row, scenario: Scenario, answers: Mapping[str, Answer], paid: Se
         return dict(sorted((kept | fresh).items(), key=lambda item: item[0] not in owner))
 
     metrics, unjudged = merged(row.metrics, "metrics"), merged(row.unjudged, "unjudged")
-    automatic = scenario.of_mode("script", "judge")
+    automatic = scenario.of_mode(*FREE_MODES, "judge")
     failures = _failures(row, automatic, answers)
     awaited = [
         each.name

@@ -23,7 +23,9 @@ from trysquare.scenario.arm import SKILLS, Arm, Blob
 from trysquare.scenario.validators import Validator
 from trysquare.scoring.answer import Answer, parse_answer
 from trysquare.scoring.evidence import Submission
+from trysquare.scoring.tests.protection import Protection
 from trysquare.text import one_line
+from trysquare.workspace.overlay import lay_over
 
 _KEPT_STDERR = 64 * 1024
 _FAULT_NOTE = "fault.txt"
@@ -91,6 +93,7 @@ def laid_out(
     with (
         start.tree(folder / "repo", keep) as tree,
         _etalon_for(validator, context, arm, folder / "etalon", keep),
+        _solution_for(context, arm, folder, keep) as about_the_solution,
     ):
         try:
             changed = start.apply(tree, evidence.diff)
@@ -116,6 +119,8 @@ def laid_out(
             "given": sorted(start.recipe.given),
             "declared": validator.metrics,
             "fault": str(folder / _FAULT_NOTE),
+            **({"report": task.report} if task.report else {}),
+            **about_the_solution,
         }
         if wrapper := context.isolation.wrapper():
             handed["sandbox"] = wrapper
@@ -135,6 +140,21 @@ def _etalon_for(
     else:
         with context.lend_etalon(arm, path, keep):
             yield
+
+
+@contextmanager
+def _solution_for(context: JobContext, arm: Arm, folder: Path, keep: bool) -> Iterator[dict[str, Any]]:
+    """The context's keys for a task with a solution: a checkout of it, its patch, and its hidden files."""
+    task = context.workload.tasks[arm.task]
+    if not (task.solution and task.solution.patch):
+        yield {}
+        return
+    protection = Protection(task, context.starts[arm.key], context.scratch)
+    task.solution.patch.write(patch := folder / "solution.patch")
+    with context.lend_etalon(arm, folder / "solution", keep) as checkout:
+        lay_over(checkout.path, protection.solution)
+        solution = {"name": task.solution.name, "checkout": str(checkout.path), "patch": str(patch)}
+        yield {"solution": solution, "hidden": protection.hidden}
 
 
 def _spelled(handed: dict[str, Any]) -> bytes:

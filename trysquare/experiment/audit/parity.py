@@ -19,10 +19,12 @@ from trysquare.execution.identity import mismatch
 from trysquare.execution.pricing.estimate import priced
 from trysquare.experiment.audit.leaks import leaks
 from trysquare.experiment.audit.published import disagreements
+from trysquare.experiment.checks import ready_to_score
 from trysquare.experiment.rescore import results_of, score_runs, scoring_workload
 from trysquare.experiment.workload import dispatcher_for
 from trysquare.render.publish import published_files
 from trysquare.scenario.load import Scenario
+from trysquare.scenario.validators import FREE_MODES
 from trysquare.scoring.evidence import archived_metrics
 from trysquare.text import count, one_line
 from trysquare.usage import Usage
@@ -107,7 +109,7 @@ def _usage(matrix: Matrix) -> Iterator[str]:
 def _scores(matrix: Matrix) -> Iterator[str]:
     declared = {each.name: each.metrics for each in matrix.design.validators} if matrix.design else {}
     for row in (row for row in matrix.rows.values() if row.is_result):
-        answers = archived_metrics(matrix, row.id, "script", "judge", "form")
+        answers = archived_metrics(matrix, row.id, *FREE_MODES, "judge", "form")
         for name, value in row.metrics.items():
             given = [answer[name] for answer in answers.values() if name in answer]
             given = [
@@ -120,9 +122,10 @@ def _scores(matrix: Matrix) -> Iterator[str]:
 
 
 def _scores_from_patches(matrix: Matrix, scenario: Scenario) -> Iterator[str]:
-    scripts = [each.name for each in scenario.of_mode("script")]
+    scripts = [each.name for each in scenario.of_mode(*FREE_MODES)]
     wanted = {row.id: scripts for row in results_of(matrix, scenario, None) if scripts}
     fresh: dict[str, Row] = {}
+    scenario = ready_to_score(scenario, matrix, wanted)
     with dispatcher_for(scenario, scoring_workload(scenario, matrix, wanted)) as dispatcher:
         score_runs(scenario, matrix, dispatcher, wanted, lambda row, _: fresh.update({row.id: row}))
     for run in wanted:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from trysquare.analysis.stats.power import Size, smallest_likely_gap
 from trysquare.experiment.audit.margin_sizing import HARDEST_RATE, at_a_rate
 from trysquare.experiment.planning.plan import Plan
+from trysquare.experiment.planning.testing import about_the_tests
 from trysquare.render.notices import varying_pieces
 from trysquare.scenario.arm import PROMPT, SCRIPTED
 from trysquare.text import count
@@ -35,6 +36,7 @@ def announce(plan: Plan) -> Iterator[str]:
             yield f"! {scorer.name} is only partially blind: prompt varies between cells, and shows the treatment"
         else:
             yield f"{scorer.name}: blind over {count(len(scenario.cells), 'cell')} (pieces: {', '.join(scorer.pieces)})"
+    yield from about_the_tests(scenario)
     if scenario.agent.image:
         yield "note: agent.image is accepted, and no backend uses it"
     yield from _departures(plan)

@@ -12,6 +12,7 @@ from trysquare.experiment.planning.past import Past
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.scenario.arm import Arm
 from trysquare.scenario.load import Scenario
+from trysquare.scenario.validators import FREE_MODES
 from trysquare.scoring.rows import is_outdated
 
 
@@ -77,4 +78,4 @@ def _needs_scoring(row: Row, scenario: Scenario, beside_new_runs: bool) -> bool:
     has_no_digest = row.state == "valid" and not row.scored_by
     if has_no_digest and not beside_new_runs:
         return False
-    return any(is_outdated(row, script, scenario) for script in scenario.of_mode("script"))
+    return any(is_outdated(row, script, scenario) for script in scenario.of_mode(*FREE_MODES))

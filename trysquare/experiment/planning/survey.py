@@ -1,9 +1,13 @@
 """Gathers what a plan is decided from: the archive, once, and the repositories' commits."""
 
+from pathlib import Path
+
 from trysquare.agents.registry import AGENTS
+from trysquare.archive import layout
 from trysquare.errors import Refusal, suggest
 from trysquare.execution.pricing.estimate import refuse_unknown_sellers
-from trysquare.experiment.planning.past import read_past
+from trysquare.experiment.checks import complete_checks, recall_checks, tell_checks
+from trysquare.experiment.planning.past import Past, read_past
 from trysquare.experiment.planning.pins import pin
 from trysquare.experiment.planning.plan import Plan, decide
 from trysquare.experiment.request import LaunchRequest
@@ -16,10 +20,31 @@ def make_plan(scenario: Scenario, request: LaunchRequest, may_fetch: bool) -> Pl
     """The network is used only if it `may_fetch`, and there is something to measure."""
     _refuse_mistakes(scenario, request)
     past = read_past(scenario, request)
-    plan = decide(scenario, request, past, pin(scenario, past.binding, online=False))
+    plan = _decide(scenario, request, past, online=False)
     if may_fetch and plan.to_measure:
-        return decide(scenario, request, past, pin(scenario, past.binding, online=True))
+        return _decide(scenario, request, past, online=True)
     return plan
+
+
+def with_its_checks(plan: Plan) -> Plan:
+    """The plan once every task has been checked. It refuses if one fails the check."""
+    request, matrices = plan.request, _holders_of_checks(plan.scenario, plan.request)
+    scenario = complete_checks(plan.scenario, plan.arms.values(), matrices, request.output, request.progress)
+    tell_checks(scenario)
+    return plan if scenario.tasks == plan.scenario.tasks else decide(scenario, request, plan.past, plan.arms)
+
+
+def _decide(scenario: Scenario, request: LaunchRequest, past: Past, online: bool) -> Plan:
+    arms = pin(scenario, past.binding, online)
+    recalled = recall_checks(scenario, arms.values(), _holders_of_checks(scenario, request))
+    return decide(recalled, request, past, arms)
+
+
+def _holders_of_checks(scenario: Scenario, request: LaunchRequest) -> list[Path]:
+    """The launch's own matrix, then its other sizes, then those of the project's usual folder."""
+    outputs = dict.fromkeys([request.output, scenario.path.resolve().parent.parent])
+    others = (path for output in outputs for path in reversed(layout.matrices_of(output, scenario).values()))
+    return [layout.matrix_path(request.output, scenario, request.repetitions), *others]
 
 
 def _refuse_mistakes(scenario: Scenario, request: LaunchRequest) -> None:

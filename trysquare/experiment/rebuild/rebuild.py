@@ -17,12 +17,14 @@ from trysquare.archive.remains import Remains, records
 from trysquare.archive.store import Store, new_folder
 from trysquare.errors import Refusal
 from trysquare.events import caution, note
+from trysquare.experiment.checks import as_scored
 from trysquare.experiment.conclude import conclude
 from trysquare.experiment.rebuild.census import final_ledger, first_draft
 from trysquare.experiment.rebuild.recovery import Recovery
 from trysquare.experiment.rescore import Scripts, rescore
 from trysquare.scenario.arm import digest_of
 from trysquare.scenario.load import Scenario
+from trysquare.scenario.validators import FREE_MODES
 from trysquare.scoring.rows import is_outdated
 from trysquare.text import count, first_few
 from trysquare.workspace.versions import sides
@@ -32,10 +34,11 @@ def rebuild(path: Path, scenario: Scenario) -> None:
     with locked(path):
         store = _Repair(path, scenario).carry_out()
         matrix = store.matrix
+        scenario = as_scored(scenario, matrix)
         unscored = any(
             is_outdated(row, script, scenario) and (row.has_run_record or row.state != "valid")
             for row in matrix.rows.values()
-            for script in scenario.of_mode("script")
+            for script in scenario.of_mode(*FREE_MODES)
         )
         if not unscored:
             if matrix.complete:

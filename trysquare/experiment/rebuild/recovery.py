@@ -16,7 +16,7 @@ from trysquare.errors import Refusal
 from trysquare.execution.pricing.estimate import priced
 from trysquare.scenario.arm import Arm, Extension
 from trysquare.scenario.load import Scenario
-from trysquare.scenario.validators import Validator
+from trysquare.scenario.validators import FREE_MODES, Validator
 from trysquare.scoring.answer import Answer, parse_answer
 from trysquare.scoring.rows import scored
 from trysquare.usage import Usage
@@ -116,7 +116,7 @@ class Recovery:
             return replace(version, files=ours | {layout.PATCH: b""}, note="cleared of what a merge left")
         if row.patch_digest and not self._was_edited(files):
             return None
-        scripts = {each.name for each in self._scenario.of_mode("script")}
+        scripts = {each.name for each in self._scenario.of_mode(*FREE_MODES)}
         row = row.but(
             patch_digest=patch_digest(patch),
             scored_by={name: digest for name, digest in row.scored_by.items() if name not in scripts},
@@ -216,7 +216,7 @@ class Recovery:
 
     def _digest(self, validator: Validator, row: Row) -> str:
         """A script gets none, and scores again. A judge or a form is known by what the archive kept of it."""
-        if validator.mode == "script":
+        if validator.mode in FREE_MODES:
             return ""
         rubric = self._remains.path / layout.VALIDATORS / validator.name / "rubric.md"
         same = (rubric.read_text("utf-8") if rubric.exists() else "") == validator.rubric
