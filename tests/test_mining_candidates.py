@@ -38,6 +38,7 @@ def fit(history):
         ({"parse.go": "x", "testdata/odd\tname é.json": "x"}, None),
         ({"app/templates/mail.md": "x", "tests/test_mail.py": "x"}, None),
         ({"a.py": '"""\n>>> a()\n"""\n', "tests/test_a.py": "x"}, None),
+        ({"db.py": "def test_connection():\n", "tests/test_db.py": "x"}, None),
         ({}, Unfit.NO_TEST),
         ({"a.py": "x"}, Unfit.NO_TEST),
         ({"a.py": "x", "tests/test_old.py": None}, Unfit.NO_TEST),
@@ -55,6 +56,13 @@ def test_a_candidate_changes_tests_and_other_code(history, files, unfit):
     newest, root = candidates(history)
     assert newest.why_unfit() is unfit
     assert root.why_unfit() is Unfit.NO_PARENT
+
+
+def test_an_assertion_added_to_a_rust_test_module_shares_a_file_with_the_fix(history):
+    source = "fn one() -> u8 { %d }\n" + "\n" * 9 + "mod tests {\n" + "\n" * 9 + "%s}\n"
+    history.commit("Start", {"src/lib.rs": source % (0, "")})
+    history.commit("Fix", {"src/lib.rs": source % (1, "    assert_eq!(one(), 1);\n")})
+    assert candidates(history)[0].why_unfit() is Unfit.SHARED_FILE
 
 
 def test_the_scenarios_own_globs_say_what_a_test_is(history):

@@ -31,7 +31,7 @@ def mine(**asked: Any) -> None:
     Example:
       trysquare mine experiments/scenarios/history.toml --limit 30
     """
-    from trysquare.experiment.mining.ground import MiningRequest
     from trysquare.experiment.mining.mine import mine
+    from trysquare.experiment.mining.target import MiningRequest
 
     mine(MiningRequest(**asked))

@@ -17,11 +17,10 @@ _NOT_CODE = (
     *(".gitignore", ".editorconfig", ".pre-commit-config.yaml"),
 )
 _INLINE_TEST_FILES = (".rs", ".zig", ".py", ".js", ".mjs", ".ts", ".tsx")
-_INLINE_TEST = re.compile(
-    r'\s*(#\[(\w+::)?test\b|#\[cfg\(test\)\]|test "|if \(import\.meta\.vitest|class \w+\(.*\bTestCase\))'
-)
-_DOCTEST = re.compile(r"\s*>>> ")
-_PYTHON_TEST = re.compile(r"def test_\w+\(\)")
+_INLINE_TEST = re.compile(r'\s*(#\[(\w+::)?test\b|#\[cfg\(test\)\]|test "|if \(import\.meta\.vitest)')
+_IN_A_TEST_MODULE = re.compile(r"^@@ .* @@ (pub )?mod tests?\b", re.M)
+_INLINE_PYTHON_TEST = re.compile(r"\s*(>>> |(async )?def test_|class \w+\(.*\bTestCase\))")
+_COLLECT_FROM_SOURCE = ("doctest-modules", "python_files")
 _REVERT = re.compile(r"^This reverts commit [0-9a-f]{7}", re.M)
 _PULL_REQUEST = re.compile(r"\(#\d+\)$")
 _LONG_LIVED_BRANCH = re.compile(
@@ -113,12 +112,14 @@ class Candidate:
     def _has_inline_tests(self, has_other_tests: bool) -> bool:
         """Such a test cannot be hidden without hiding the fix, nor be put back without giving it."""
         added = [line for each in self.fix for line in each.added]
-        if any(_INLINE_TEST.match(line) or _PYTHON_TEST.match(line) for line in added):
+        if any(map(_INLINE_TEST.match, added)) or any(
+            _IN_A_TEST_MODULE.search(each.text) for each in self.fix
+        ):
             return True
-        if not any(map(_DOCTEST.match, added)):
+        if not any(map(_INLINE_PYTHON_TEST.match, added)):
             return False
-        # Beside real tests, an example in a docstring is one more only if the runner collects it.
-        return not has_other_tests or bool(words_at(self.repository, self.solution, ["doctest-modules"]))
+        # Beside real tests, what looks like one in the source counts only if pytest is told to collect it.
+        return not has_other_tests or bool(words_at(self.repository, self.solution, _COLLECT_FROM_SOURCE))
 
     def _is_test(self, path: str) -> bool:
         if self.hidden is not None:

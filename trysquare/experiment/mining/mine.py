@@ -14,10 +14,10 @@ from trysquare.events import StepDone, caution, emit, note, progress
 from trysquare.experiment.mining.candidates import Candidate
 from trysquare.experiment.mining.drops import Drop, Drops
 from trysquare.experiment.mining.flags import flags_of
-from trysquare.experiment.mining.ground import Ground, MiningRequest
 from trysquare.experiment.mining.prompts import name_of, prompt_of
 from trysquare.experiment.mining.selection import Selection, tell
 from trysquare.experiment.mining.suite_writer import SuiteWriter
+from trysquare.experiment.mining.target import MiningRequest, MiningTarget
 from trysquare.scenario.arm import SCRIPTED, digest_of
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.solution import Cause, Check, Rejection
@@ -25,58 +25,60 @@ from trysquare.text import count
 from trysquare.usage import Usage
 
 _FROM_THE_COMMIT = "commit message"
-_FALSE_STARTS = 5
+_PATIENCE = 5
+"""How many commits may fail alike, with none passing, before the user is told."""
 # Until one commit passes, these more likely come from the scenario or the machine than from the commit.
 _TESTS_DID_NOT_RUN = (Cause.SETUP_FAILED, Cause.NO_REPORT, Cause.NOTHING_PASSES, Cause.TIMED_OUT)
 
 
 def mine(request: MiningRequest) -> None:
-    ground = Ground.survey(request)
-    with _holding_the_suite(ground):
-        suite = SuiteWriter(ground.suite)
+    target = MiningTarget.of(request)
+    with _holding_the_suite(target):
+        suite = SuiteWriter(target.suite)
         if len(suite.tasks) >= request.limit:
             note(f"{suite.path} already holds {count(len(suite.tasks), 'task')}. For more, raise --limit.")
             return
-        drops = Drops(ground.drops)
-        miner = _Miner(ground, suite, drops)
+        drops = Drops(target.drops)
+        miner = _Miner(target, suite, drops)
         try:
             miner.fill()
         finally:
             miner.sum_up()
     if len(suite.tasks) < request.limit:
-        _say_why_no_more(ground)
+        _say_why_no_more(target)
     if not suite.tasks:
         why = next(
             (drop.explanation for drop in drops.met if drop.detail), "None changes both tests and code."
         )
         raise Refusal(f"No commit can be a task. {why}")
-    _say_what_is_next(ground, suite)
+    _say_what_is_next(target, suite)
 
 
 class _Miner:
-    def __init__(self, ground: Ground, suite: SuiteWriter, drops: Drops) -> None:
-        self._ground, self._suite, self._drops = ground, suite, drops
-        tasks = [*suite.tasks.values(), *ground.file.tasks.values()]
+    def __init__(self, target: MiningTarget, suite: SuiteWriter, drops: Drops) -> None:
+        self._target, self._suite, self._drops = target, suite, drops
+        tasks = [*suite.tasks.values(), *target.file.tasks.values()]
         self._selection = Selection(
-            ground.repository, ground.history(), tasks, suite.commented_out(), self._drops
+            target.repository, target.history(), tasks, suite.commented_out(), self._drops
         )
         self._tasks_before = len(suite.tasks)
         self._one_has_passed = bool(suite.tasks)
-        self._false_starts: list[Drop] = []
+        self._did_not_run: list[Drop] = []
+        """Not remembered until a commit passes, so that mending the machine is enough to try them again."""
         self._lock = threading.Lock()
 
     def fill(self) -> None:
         """A round has as many candidates as the suite lacks, so no commit is checked in vain."""
-        with progress(self._lacking, self._ground.request.progress):
+        with progress(self._lacking, self._target.request.progress):
             while candidates := self._next_round():
-                self._mine_round(self._ground.scenario_of(candidates), candidates)
+                self._mine_round(self._target.scenario_of(candidates), candidates)
                 if self._gives_up:
                     break
-        if self._false_starts:
+        if self._did_not_run:
             raise Refusal(
-                f"The tests did not run on {count(len(self._false_starts), 'commit')}, and no other passed. "
-                f"{self._false_starts[0].explanation}\n"
-                f"Mend `setup` or `test_command` in {self._ground.request.scenario}, then mine again."
+                f"The tests did not run on {count(len(self._did_not_run), 'commit')}, and no other passed. "
+                f"{self._did_not_run[0].explanation}\n"
+                f"Mend `setup` or `test_command` in {self._target.request.scenario}, then mine again."
             )
 
     def sum_up(self) -> None:
@@ -87,11 +89,11 @@ class _Miner:
 
     @property
     def _lacking(self) -> int:
-        return max(0, self._ground.request.limit - len(self._suite.tasks))
+        return max(0, self._target.request.limit - len(self._suite.tasks))
 
     @property
     def _gives_up(self) -> bool:
-        return len(self._false_starts) >= _FALSE_STARTS
+        return len(self._did_not_run) >= _PATIENCE
 
     def _next_round(self) -> dict[str, Candidate]:
         return {name_of(candidate): candidate for candidate in islice(self._selection, self._lacking)}
@@ -103,10 +105,10 @@ class _Miner:
         finally:
             # In the history's order, whichever ended first. After Ctrl-C too, unless that would spend tokens.
             kept = {name: candidate for name, candidate in candidates.items() if name in passed}
-            if not self._ground.request.describe:
+            if not self._target.request.describe:
                 for name, candidate in kept.items():
                     self._add(name, candidate, prompt_of(candidate), _FROM_THE_COMMIT)
-        if kept and self._ground.request.describe:
+        if kept and self._target.request.describe:
             self._add_described(scenario, kept)
         for name in reversed([*candidates]):
             if name not in passed:
@@ -133,8 +135,8 @@ class _Miner:
 
     def _passed(self, name: str, check: Check) -> None:
         self._one_has_passed = True
-        while self._false_starts:
-            self._drops.remember(self._false_starts.pop())
+        while self._did_not_run:
+            self._drops.remember(self._did_not_run.pop())
         unsteady = f", {len(check.unsteady)} unsteady left out" if check.unsteady else ""
         required = count(len(check.required), "required test")
         note(f"kept {name}: {len(check.show_the_fix)} of {required} failed before the fix{unsteady}")
@@ -146,10 +148,10 @@ class _Miner:
         tell(drop)
         self._drops.met.append(drop)
         alike = sum(each.reason == drop.reason for each in self._drops.met)
-        if cause is Cause.NOTHING_FIXED and alike == _FALSE_STARTS and not self._one_has_passed:
+        if cause is Cause.NOTHING_FIXED and alike == _PATIENCE and not self._one_has_passed:
             caution(f"No commit has passed the check yet: {drop.detail}")
         if cause in _TESTS_DID_NOT_RUN and not self._one_has_passed:
-            self._false_starts.append(drop)
+            self._did_not_run.append(drop)
         elif cause is not Cause.MACHINE:
             self._drops.remember(drop)
 
@@ -169,36 +171,36 @@ class _Miner:
 
 
 @contextmanager
-def _holding_the_suite(ground: Ground) -> Iterator[None]:
-    lock = FileLock(ground.drops.with_name(f"{digest_of(ground.suite.resolve())}.lock"))
+def _holding_the_suite(target: MiningTarget) -> Iterator[None]:
+    lock = FileLock(target.drops.with_name(f"{digest_of(target.suite.resolve())}.lock"))
     try:
         with lock.acquire(blocking=False):
             yield
     except Timeout:
         raise Refusal(
-            f"Another `trysquare mine` is filling {ground.suite}. Wait for it, or stop it."
+            f"Another `trysquare mine` is filling {target.suite}. Wait for it, or stop it."
         ) from None
 
 
-def _say_why_no_more(ground: Ground) -> None:
-    since = f" since {ground.request.since:%Y-%m-%d}" if ground.request.since else ""
-    note(f"The history of {ground.request.ref} has no more{since}.")
-    if ground.repository.is_shallow():
+def _say_why_no_more(target: MiningTarget) -> None:
+    since = f" since {target.request.since:%Y-%m-%d}" if target.request.since else ""
+    note(f"The history of {target.request.ref} has no more{since}.")
+    if target.repository.is_shallow():
         caution(
-            f"{ground.source.location} is a shallow clone, which lacks its older commits. To deepen it, run "
+            f"{target.source.location} is a shallow clone, which lacks its older commits. To deepen it, run "
             "`git fetch --unshallow` there, or check it out with `fetch-depth: 0` in a workflow."
         )
 
 
-def _say_what_is_next(ground: Ground, suite: SuiteWriter) -> None:
-    request = ground.request
+def _say_what_is_next(target: MiningTarget, suite: SuiteWriter) -> None:
+    request = target.request
     if flagged := sum(bool(task.flags) for task in suite.tasks.values()):
         note(
             f"Flagged: {count(flagged, 'task')}. Reword each prompt and delete its `flags`, or delete the task and "
             "run `trysquare mine --describe`, which has the scenario's model write it."
         )
     run = f"trysquare run {shlex.quote(str(request.scenario))} -o {_output(request)}"
-    if ground.file.agent.provider == SCRIPTED:
+    if target.file.agent.provider == SCRIPTED:
         note(f"Next, rehearse on the scripted provider, for free:\n  {run} --repetitions 1")
     else:
         note(f"Next, see what measuring would take:\n  {run} --dry-run")

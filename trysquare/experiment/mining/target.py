@@ -34,7 +34,7 @@ class MiningRequest:
 
 
 @dataclass(frozen=True)
-class Ground:
+class MiningTarget:
     request: MiningRequest
     file: ScenarioFile
     suite: Path
@@ -45,7 +45,7 @@ class Ground:
     """Named after all that shapes the check, so that a commit is checked again once any of it changes."""
 
     @classmethod
-    def survey(cls, request: MiningRequest) -> "Ground":
+    def of(cls, request: MiningRequest) -> "MiningTarget":
         """Refuses a scenario that could not take the tasks, before any test is run."""
         file = read_table(request.scenario, ScenarioFile)
         with at(request.scenario):
