@@ -59,7 +59,7 @@ def gated(lab):
 def test_the_status_is_the_decision_in_every_format(tmp_path, base, new, status, decision):
     matrix = measured(tmp_path, {"base": base, "new": new})
     assert trysquare("gate", matrix, status=status).output.endswith(f"gate: {decision}\n")
-    assert f"s: {decision}\n" in trysquare("gate", matrix, "--format", "markdown", status=status)
+    assert f"{decision.capitalize()}: s\n" in trysquare("gate", matrix, "--format", "markdown", status=status)
     record = json.loads(trysquare("gate", matrix, "--format", "json", status=status).output)
     assert (record["decision"], record["status"]) == (decision, status)
     [claim] = load(matrix).claims
@@ -128,14 +128,16 @@ def test_the_markdown_holds_what_a_reviewer_needs(tmp_path):
         "dented": (runs(4, 4), runs(3, 4)),
         "broken": (runs(4, 4), runs(0, 4)),
     }
-    rows = [each | {"usage": each["usage"] | {"cost": 0.25}} for each in on_tasks(values)]
+    rows = [each | {"usage": each["usage"] | {"cost": 0.25, "estimated": 0.25}} for each in on_tasks(values)]
     matrix = of_rows(tmp_path, rows)
     text = trysquare("gate", matrix, "--format", "markdown", status=3).output
     shown = " ".join(text.replace("\\", "").split())
     assert "| new | worse | -41.7 pts | [-" in shown
     assert "| -10 pts |" in shown
     assert "Tasks that got worse with new: broken (-100 pts), dented (-25 pts)." in shown
-    assert "$6.00" in shown
+    assert "| one success (estimated) |" in shown
+    assert "| $0.429 |" in shown
+    assert "$6.00 (estimated)" in shown
     assert f"are in {matrix}" in shown
 
 
@@ -148,6 +150,7 @@ def test_the_markdown_holds_what_a_reviewer_needs(tmp_path):
         "@team #12 :tada:",
         "# $x$ www.a.example",
         "1. `@a`",
+        "[x] done",
     ],
 )
 def test_a_name_stays_text_in_the_markdown(tmp_path, name):
@@ -264,6 +267,13 @@ def test_stale_or_flawed_results_are_refused(lab, change, message):
     assert lab.paid == 2
 
 
+def test_results_of_another_version_of_the_agent_are_stale(pi):
+    pi.scenario["verdict"] |= TEN_POINTS
+    pi.run()
+    pi.scenario["agent"]["version"] = "9.9.9"
+    assert "agent.version was" in pi.cli("gate", pi.matrix, status=1)
+
+
 def test_an_incomplete_matrix_is_refused(gated):
     gated.run("--only", "base")
     assert "incomplete" in gated.cli("gate", gated.matrix, status=1)
@@ -284,5 +294,5 @@ def test_doit_gates_the_scenarios_that_have_a_margin_and_never_measures(lab):
     assert lab.paid == 0
     lab.run()
     assert "gate: undecided" in lab.doit("gate", status=1)
-    assert "s: undecided, which is allowed" in lab.doit("gate", "allow=undecided", "format=markdown")
+    assert "Undecided, which is allowed: s" in lab.doit("gate", "allow=undecided", "format=markdown")
     assert lab.paid == 2

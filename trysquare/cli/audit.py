@@ -85,7 +85,6 @@ def power(
     \b
     Example:
       trysquare power --baseline 0.3 --effect 0.5 --repetitions 10
-      trysquare power --baseline 0.9 --margin 0.1 --tasks 12
     """
     from trysquare.analysis.stats.power import Size
     from trysquare.archive.matrix import Matrix

@@ -73,6 +73,9 @@ def _gated_cells(
 def _changes(matrix: Matrix, design: Design, scenario: Scenario, cells: Collection[str]) -> Iterator[str]:
     """Each way in which the scenario has moved on since these cells were measured, with its fix."""
     yield from _changed_arms(Snapshot.of(matrix), scenario, cells)
+    agent = scenario.agent
+    if agent.version and (measured := matrix.ledger.agents.get(agent.name, agent.version)) != agent.version:
+        yield f"agent.version was {measured}. `trysquare run --overwrite` measures {agent.version}."
     rows = [row for row in matrix.rows.values() if row.cell in cells and row.scored_by]
     checked = as_scored(scenario, matrix)
     for script in scenario.of_mode(*FREE_MODES):

@@ -39,11 +39,7 @@ def verdicts(report: Report) -> dict[str, Any]:
             }
             for cell in report.cells
         },
-        "prices": report.price
-        and {
-            "estimated": report.price.estimated,
-            "one_success": {cell.name: cell.price_of_success for cell in report.cells},
-        },
+        "prices": prices(report),
         "gaps": {
             cell: {gap.measure.name: gap_record(gap) for gap in report.gaps if gap.cell == cell}
             for cell in dict.fromkeys(gap.cell for gap in report.gaps)
@@ -60,6 +56,13 @@ def verdicts(report: Report) -> dict[str, Any]:
         },
         "warnings": [asdict(notice) for notice in notices(report)],
     }
+
+
+def prices(report: Report) -> dict[str, Any] | None:
+    if report.price is None:
+        return None
+    one_success = {cell.name: cell.price_of_success for cell in report.cells}
+    return {"estimated": report.price.estimated, "one_success": one_success}
 
 
 def gap_record(gap: Gap) -> dict[str, Any]:

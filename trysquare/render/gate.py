@@ -32,7 +32,7 @@ def as_text(gate: Gate) -> str:
 def as_markdown(gate: Gate) -> str:
     spell = markdown.escape_for_github
     blocks = [
-        f"### {_ICONS[gate.decision]} {spell(gate.report.title)}: {_outcome(gate)}",
+        f"### {_ICONS[gate.decision]} {_outcome(gate).capitalize()}: {spell(gate.report.title)}",
         markdown.bullets([*_decisions(gate), *headline.cautions(gate.report)], spell),
     ]
     for table in _tables(gate):
@@ -56,6 +56,8 @@ def as_json(gate: Gate) -> str:
         "simulated": is_simulated(report.matrix),
         **report.design.model_dump(include={"criterion", "reference", "better", "margin", "over"}),
         "cells": cells,
+        "prices": data.prices(report),
+        "spent": asdict(_spent(gate)),
         "cautions": [*headline.cautions(report)],
         "warnings": [asdict(each) for each in _notices(gate)],
     }
@@ -98,10 +100,15 @@ def _name_worse_tasks(gate: Gate, comparison: Comparison) -> str:
     return f"{', '.join(named)}. One task carries no verdict." if named else "none."
 
 
+def _spent(gate: Gate) -> Usage:
+    return sum((row.spent for row in gate.report.matrix.rows.values()), Usage())
+
+
 def _whereabouts(gate: Gate) -> str:
-    rows = gate.report.matrix.rows.values()
-    spent = spend(sum((row.spent for row in rows), Usage()))
-    return f"The {count(len(rows), 'run')} took {spent}, and are in {gate.folder}"
+    runs, spent = count(len(gate.report.matrix.rows), "run"), _spent(gate)
+    return (
+        f"The {runs} took {spend(spent)}{'' if spent.cost else ', with no price'}. They are in {gate.folder}"
+    )
 
 
 def _notices(gate: Gate) -> list[Notice]:

@@ -46,7 +46,7 @@ def escape_for_github(text: str) -> str:
     def inert(found: re.Match[str]) -> str:
         return f"`{found[0]}`" if found["active"] else f"\\{found[0]}"
 
-    pattern = rf"(?P<active>(?:{_ACTIVE_ON_GITHUB})+)|{_MARKUP.pattern}|[$\[]"
+    pattern = rf"(?P<active>(?:{_ACTIVE_ON_GITHUB})+)|{_MARKUP.pattern}|\$|^\["
     return re.sub(pattern, inert, printable(" ".join(text.split())))
 
 

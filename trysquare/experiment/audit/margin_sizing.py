@@ -12,6 +12,7 @@ from trysquare.analysis.stats.power import LIKELY, Size, runs_needed
 from trysquare.analysis.stats.verdict import FEWEST_RUNS_A_TASK, mean_over_tasks
 from trysquare.archive.matrix import Matrix
 from trysquare.errors import Refusal
+from trysquare.experiment.audit.sizing import no_spread
 from trysquare.render import figures
 from trysquare.render.notices import is_simulated
 from trysquare.text import count
@@ -42,10 +43,7 @@ def from_pilot(matrix: Matrix, margin: float, repetitions: int | None, tasks: in
         _refuse_points(margin)
         chance, most = partial(chance_for_a_rate, level, Margin(margin)), _MOST_FOR_A_RATE
     elif matrix.ledger.repetitions < FEWEST_RUNS_A_TASK:
-        raise Refusal(
-            f"One repetition does not show how {measure.name} varies from run to run. "
-            f"Extend the pilot to at least {FEWEST_RUNS_A_TASK} repetitions."
-        )
+        raise no_spread(measure)
     else:
         # A change with no effect is as likely to look higher as lower, so either direction will do.
         chance, most = partial(chance_from_a_pilot, reference, "median", Margin(margin)), _MOST_FOR_A_NUMBER

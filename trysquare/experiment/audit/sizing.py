@@ -5,7 +5,7 @@ from functools import cache, partial
 
 from trysquare import limits
 from trysquare.analysis.build import build_report
-from trysquare.analysis.gaps import samples
+from trysquare.analysis.gaps import Measure, samples
 from trysquare.analysis.stats import power
 from trysquare.analysis.stats.verdict import FEWEST_RUNS_A_TASK, Over, mean_over_tasks
 from trysquare.archive.matrix import Matrix
@@ -71,10 +71,7 @@ def from_pilot(matrix: Matrix, effect: float | None, repetitions: int | None) ->
                 raise Refusal(f"The reference's rate is {baseline:.0%}, so it cannot move by {gap:+.0%}.")
             rule: Callable[[int], float] = partial(_of_rates, baseline, gap, len(reference), over)
         elif not shows_spread:
-            raise Refusal(
-                f"One repetition does not show how {measure.name} varies from run to run. "
-                f"Extend the pilot to at least {FEWEST_RUNS_A_TASK} repetitions."
-            )
+            raise no_spread(measure)
         else:
             cell = [[value + gap for value in task] for task in reference] if effect else by_cell[name]
             rule = partial(power.of_pilot, reference, cell, measure.statistic, over=over)
@@ -83,6 +80,13 @@ def from_pilot(matrix: Matrix, effect: float | None, repetitions: int | None) ->
         most = limits.REPETITIONS if by_formula else _MOST_SIMULATED
         needed = power.runs_needed(chance, most, exact_up_to=200 if exact else 0)
         yield from _lines(chance, [repetitions or matrix.ledger.repetitions], needed, most, cost)
+
+
+def no_spread(measure: Measure) -> Refusal:
+    return Refusal(
+        f"One repetition does not show how {measure.name} varies from run to run. "
+        f"Extend the pilot to at least {FEWEST_RUNS_A_TASK} repetitions."
+    )
 
 
 def _of_rates(baseline: float, effect: float, tasks: int, over: Over, repetitions: int) -> float:
