@@ -106,3 +106,19 @@ def test_a_render_shows_the_hypothesis_that_it_archives(lab):
     lab.write({"why.md": "Rules harm.\n"})
     lab.render()
     assert "Rules harm." in lab.synthesis
+
+
+def test_a_validator_that_is_edited_while_it_scores_gives_no_score_under_its_old_digest(lab):
+    lab.one_cell()
+    lab.agent(f"echo '# edited' >> {lab.folder}/score.py")
+    assert "score.py was edited while it scored" in lab.run(status=1)
+    lab.run("--resume")
+    assert lab.row()["state"] == "valid"
+    assert lab.paid == 1
+
+
+def test_a_matrix_never_mixes_two_isolation_backends(lab):
+    lab.run("--only", "base")
+    lab.config["isolation"] = {"backend": "bwrap"}
+    assert "Restore isolation.backend" in lab.run("--resume", status=1)
+    assert lab.paid == 1
