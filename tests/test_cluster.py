@@ -15,6 +15,7 @@ from distributed import Client
 
 from tests.lab import FOLLOW_THE_RULE, running_under, wait_until, write
 from tests.provider import KEY
+from tests.watcher import Watcher, held_launch
 from trysquare.execution.dask.parcels import pack, unpack
 
 
@@ -95,6 +96,16 @@ def test_a_worker_killed_midway_costs_an_attempt_and_the_matrix_completes(lab, d
     lab.replay("--rescore")
     assert lab.row()["metrics"] == {"ruled": True, "delivered": True}
     wait_until(lambda: not list(dask.folder.glob("one/tmp/trysquare/launches/*")))
+
+
+def test_a_worker_uses_the_launchers_prices_and_watch_says_what_it_cannot_see(lab, dask):
+    lab.config["prices"] = {"p": {"m": {"input": 1000, "output": 10_000}}}
+    lab.agent(f"until [ -e {lab.root}/go ]; do sleep 0.05; done")
+    dask.worker("one")
+    with held_launch(lab), Watcher(lab) as watcher:
+        watcher.wait_for("base #0: sent to the cluster")
+        watcher.wait_for("What an agent does on a Dask worker cannot be seen")
+    assert lab.row()["usage"]["estimated"] == 0.2
 
 
 def test_results_that_are_slow_to_come_back_are_all_kept(lab, dask, monkeypatch):

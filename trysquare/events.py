@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -50,6 +51,48 @@ class StepDone(Event):
 @dataclass(frozen=True)
 class WorkEnded(Event):
     pass
+
+
+@dataclass(frozen=True)
+class PassStarted(Event):
+    runs: int
+    at_once: int
+    blind: bool
+
+
+@dataclass(frozen=True)
+class RunStarted(Event):
+    run: str
+    name: str
+
+
+class Stage(StrEnum):
+    AGENT = "with the agent"
+    BACK_OFF = "waiting to try again"
+    SCORING = "being scored"
+
+
+@dataclass(frozen=True)
+class RunAdvanced(Event):
+    run: str
+    stage: Stage
+    attempt: int
+
+
+@dataclass(frozen=True)
+class AgentStarted(Event):
+    """It is emitted where the agent runs, so a launcher hears none from a cluster."""
+
+    run: str
+    last_action: Callable[[], str]
+    """One masked line, read from its session at the time of the call."""
+
+
+@dataclass(frozen=True)
+class RunEnded(Event):
+    """With or without a row."""
+
+    run: str
 
 
 @dataclass(frozen=True)

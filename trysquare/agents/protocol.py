@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Protocol
 
+from trysquare.agents.transcript import Message, ToolUse
 from trysquare.process.supervisor import Finished
 from trysquare.scenario.arm import Arm, Blob
 
@@ -109,6 +110,9 @@ class Agent(Protocol):
 
     def session(self, call: Call, finished: Finished) -> Path | None:
         """The file to archive once a call has ended, from which its outcome is read."""
+
+    def last_event(self, call: Call) -> Message | ToolUse | None:
+        """What a call that is still running last said or did. It is asked from another thread."""
 
     def credentials(self, provider: str) -> list[str]:
         """The operator's keys and logins for a provider, in words. The first is the one that it uses."""

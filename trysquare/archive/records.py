@@ -51,6 +51,10 @@ class Run(Record):
     def arm(self) -> str:
         return arm_key(self.cell, self.task)
 
+    def name_with(self, run_id: str) -> str:
+        """As terminals show it: `10c74469 base #0`."""
+        return f"{run_id} {self.arm} #{self.repetition}"
+
 
 class DeclaredMargin(Record):
     """How much worse a cell may be, on which criterion."""

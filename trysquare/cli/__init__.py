@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from trysquare import __version__
-from trysquare.cli import audit, explain, gate, measure, mine, project, rebuild, score
+from trysquare.cli import audit, explain, gate, measure, mine, project, rebuild, score, watch
 from trysquare.failures import status_of
 
 
@@ -34,6 +34,7 @@ for _command in (
     mine.mine,
     measure.validate,
     measure.run,
+    watch.watch,
     score.render,
     score.replay,
     score.form,

@@ -16,7 +16,9 @@ from trysquare.archive import layout
 from trysquare.archive.files import encode
 from trysquare.archive.records import Configuration, Try
 from trysquare.errors import Refusal
+from trysquare.events import AgentStarted, emit
 from trysquare.execution.context import JobContext
+from trysquare.execution.glimpse import Glimpse
 from trysquare.execution.identity import mismatch
 from trysquare.execution.outcome import Course, Outcome, broken_by, full_disk, outcome_of
 from trysquare.execution.pricing.estimate import estimate
@@ -144,6 +146,7 @@ def _work(context: JobContext, job: AttemptJob, found: _Findings) -> Outcome:
     settings, agent = arm.settings, AGENTS[arm.settings.agent]
     with context.job_scratch() as folder, start.tree(folder / "repo") as tree:
         call = context.call(arm, folder, job.run_id if job.number == 1 else f"{job.run_id}-{job.number}")
+        emit(AgentStarted(job.run_id, Glimpse(context, call)))
         finished = context.start(call, agent.invoke(call), context.workload.timeout)
         found.duration = finished.duration
         found.secrets |= known_secrets() - start.public  # A login may have been renewed meanwhile.

@@ -27,6 +27,7 @@ from trysquare.experiment.planning.survey import make_plan, with_its_checks
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.experiment.rescore import score_again
 from trysquare.experiment.runner import Runner
+from trysquare.experiment.watch.broadcast import broadcasting
 from trysquare.experiment.workload import as_measured, dispatcher_for, make_workload
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.tables import at
@@ -71,11 +72,13 @@ def _holding_the_matrices(scenario: Scenario, request: LaunchRequest) -> Iterato
     """An extension holds the smaller matrices too: a launch on one would pay for the very same runs."""
     folders = layout.folders_of(request.output, scenario) if request.mode is Mode.EXTEND else {}
     smaller = [path for size, path in folders.items() if size < request.size(scenario)]
+    own = layout.matrix_path(request.output, scenario, request.repetitions)
     with ExitStack() as stack:
-        for path in (layout.matrix_path(request.output, scenario, request.repetitions), *smaller):
+        for path in (own, *smaller):
             stack.enter_context(locked(path))
             Refuge(scenario.config.workdir, path).hand_back()
-        yield
+        with broadcasting(own, scenario):
+            yield
 
 
 def _tell(plan: Plan, with_its_folder: bool = True) -> None:

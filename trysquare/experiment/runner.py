@@ -12,7 +12,17 @@ from trysquare.archive.integrity import patch_digest
 from trysquare.archive.records import Configuration, Row
 from trysquare.archive.refuge import Refuge
 from trysquare.archive.store import Store
-from trysquare.events import RunRecorded, StepDone, emit, progress
+from trysquare.events import (
+    PassStarted,
+    RunAdvanced,
+    RunEnded,
+    RunRecorded,
+    RunStarted,
+    Stage,
+    StepDone,
+    emit,
+    progress,
+)
 from trysquare.execution.attempt import Attempt, AttemptJob
 from trysquare.execution.dispatch import Dispatcher
 from trysquare.experiment.budget import StopCondition
@@ -44,7 +54,12 @@ class Runner:
         blind = bool(self._scenario.of_mode("form")) and ledger.layout == "blind"
 
         def handle(run: str) -> None:
-            if row := self._finish(run):
+            emit(RunStarted(run, ledger.runs[run].name_with(run)))
+            try:
+                row = self._finish(run)
+            finally:
+                emit(RunEnded(run))
+            if row:
                 emit(RunRecorded(row, next(numbers), len(runs), blind))
                 emit(StepDone(self.stop_condition.spent))
 
@@ -53,6 +68,7 @@ class Runner:
             store.flush(when_due=True)
 
         arms = {run: ledger.runs[run].arm for run in runs}
+        emit(PassStarted(len(runs), ledger.concurrency or 1, blind))
         with progress(len(runs), self._plan.request.progress):
             try:
                 self._dispatcher.work(arms, handle, ledger.concurrency or 1, tick)
@@ -67,6 +83,7 @@ class Runner:
             return None
         validation: dict[str, bytes | None] = {}
         if row.is_result:
+            emit(RunAdvanced(run, Stage.SCORING, row.attempts))
             row, validation = self._score(row, files)
         whole = {**files, **validation}
         with self._refuge.catching(row, whole, scored=True):
@@ -82,10 +99,12 @@ class Runner:
             if row and row.is_result:
                 break
             if number and row and row.ended == "provider_error" and not self.stop_condition.reason:
+                emit(RunAdvanced(run, Stage.BACK_OFF, row.attempts))
                 self._dispatcher.supervisor.pause(min(2 ** (number - 1), _LONGEST_BACK_OFF))
             if self.stop_condition.reason:
                 break
             job = AttemptJob(self._store.ledger.runs[run].arm, run, row.attempts + 1 if row else 1)
+            emit(RunAdvanced(run, Stage.AGENT, job.number))
             attempt = self._dispatcher.executor.run(job)
             self.stop_condition.add(attempt.record.usage)
             self.stop_condition.failure = self.stop_condition.failure or attempt.fatal

@@ -3,7 +3,7 @@
 import sys
 import threading
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from trysquare import events
 from trysquare.text import printable
@@ -16,11 +16,14 @@ _LOCK = threading.Lock()
 
 
 def say(text: str, error: bool = False) -> None:
-    stream = sys.stderr if error else sys.stdout
-    encoding = getattr(stream, "encoding", None) or "utf-8"
     # A terminal that has gone away must not cost a run.
     with _LOCK, suppress(OSError):
-        print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+        write_line(text, sys.stderr if error else sys.stdout)
+
+
+def write_line(text: str, stream: TextIO) -> None:
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 class Terminal:
@@ -79,7 +82,7 @@ def _run_line(row: "Row", blind: bool) -> str:
 
     A blind run is not named at all, since its place in the order tells its cell.
     """
-    name = "a run" if blind else f"{row.id} {row.arm} #{row.repetition}"
+    name = "a run" if blind else row.name_with(row.id)
     ended_early = row.ended == "timeout" or (row.is_result and row.ended != "finished")
     ending = f" ({row.ended})" if ended_early else ""
     detail = f": {row.detail}" if row.detail else ""

@@ -55,6 +55,9 @@ class Fifth:
     def session(self, call, finished):
         return finished.stdout
 
+    def last_event(self, call):
+        return None
+
     def credentials(self, provider):
         return ["the fifth's key"]
 

@@ -7,17 +7,20 @@ from pathlib import Path
 
 from trysquare.agents.assemble import assemble, own_files
 from trysquare.agents.claude import login
-from trysquare.agents.claude.session import BUDGETS, HEADER
+from trysquare.agents.claude.session import BUDGETS, HEADER, read
 from trysquare.agents.claude.tree import other_contexts, other_skills
+from trysquare.agents.live import last_in_session
 from trysquare.agents.native import native_program
 from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start
 from trysquare.agents.rehearsal import rehearse
 from trysquare.agents.relay import hand_back
+from trysquare.agents.transcript import Message, ToolUse
 from trysquare.errors import Refusal
 from trysquare.process.supervisor import Finished
 from trysquare.scenario.arm import CONTEXT, PROMPT, SCRIPTED, SKILLS, SYSTEM, Arm, Blob
 
 PACKAGE = "@anthropic-ai/claude-code"
+_SESSIONS = "agent/projects/**/*.jsonl"
 
 
 class ClaudeCode:
@@ -91,10 +94,13 @@ class ClaudeCode:
     def session(self, call: Call, finished: Finished) -> Path | None:
         """Its own file, with those of its subagents and of any session that it started."""
         hand_back()
-        files = own_files(call, "agent/projects/**/*.jsonl")
+        files = own_files(call, _SESSIONS)
         if not (main := next((path for path in files if path.stem == _session_id(call)), None)):
             return None
         return assemble(call, main, [path for path in files if path != main], first=[{"type": HEADER}])
+
+    def last_event(self, call: Call) -> Message | ToolUse | None:
+        return last_in_session(call, _SESSIONS, read)
 
     def credentials(self, provider: str) -> list[str]:
         return list(login.credentials())

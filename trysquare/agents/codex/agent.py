@@ -14,16 +14,20 @@ from trysquare.agents import network
 from trysquare.agents.assemble import assemble, own_files
 from trysquare.agents.codex import login
 from trysquare.agents.codex.renewal import renew_if_due
+from trysquare.agents.codex.session import read
 from trysquare.agents.codex.stream import notices
+from trysquare.agents.live import last_in_session
 from trysquare.agents.native import native_program
 from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start
 from trysquare.agents.rehearsal import rehearse
 from trysquare.agents.relay import hand_back, lending, login_folder
+from trysquare.agents.transcript import Message, ToolUse
 from trysquare.errors import Refusal
 from trysquare.process.supervisor import Finished
 from trysquare.scenario.arm import CONTEXT, PROMPT, SCRIPTED, SKILLS, SYSTEM, Arm, Blob
 
 PACKAGE = "@openai/codex"
+_SESSIONS = "agent/sessions/**/*.jsonl"
 
 
 class Codex:
@@ -108,10 +112,13 @@ class Codex:
         """Its own file, with those of its subagents, then what it only printed."""
         hand_back()
         thread, printed = notices(finished.stdout)
-        files = own_files(call, "agent/sessions/**/*.jsonl")
+        files = own_files(call, _SESSIONS)
         if not (main := next((path for path in files if thread and path.stem.endswith(thread)), None)):
             return None
         return assemble(call, main, [path for path in files if path != main], last=printed)
+
+    def last_event(self, call: Call) -> Message | ToolUse | None:
+        return last_in_session(call, _SESSIONS, read)
 
     def credentials(self, provider: str) -> list[str]:
         return list(login.credentials(provider))

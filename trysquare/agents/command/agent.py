@@ -7,7 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from trysquare import limits
+from trysquare.agents.live import last_lines
 from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start
+from trysquare.agents.transcript import Message
 from trysquare.errors import Refusal
 from trysquare.process.supervisor import Finished, tail
 from trysquare.scenario.arm import COMMAND, CONTEXT, PROMPT, SKILLS, SYSTEM, Arm, Blob
@@ -72,6 +74,11 @@ class Command:
         path.unlink(missing_ok=True)
         path.write_text("".join(f"{json.dumps(record)}\n" for record in records))
         return path
+
+    def last_event(self, call: Call) -> Message | None:
+        """It has no session until it ends, so this is the last line that it printed, on either stream."""
+        printed = last_lines(call, "logs/std[oe]*")
+        return Message("raw", printed[-1].decode(errors="replace")) if printed else None
 
     def credentials(self, provider: str) -> list[str]:
         return []

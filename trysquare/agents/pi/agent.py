@@ -8,15 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from trysquare.agents import install
+from trysquare.agents.live import last_in_session
 from trysquare.agents.pi import home, program
 from trysquare.agents.pi.export import PiExporter
+from trysquare.agents.pi.session import read
 from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start
 from trysquare.agents.relay import hand_back
-from trysquare.agents.transcript import records
+from trysquare.agents.transcript import Message, ToolUse, records
 from trysquare.errors import Refusal, suggest
 from trysquare.process.supervisor import Finished
 from trysquare.scenario.arm import CONTEXT, PROMPT, SKILLS, SUBAGENTS, SYSTEM, Arm, Blob
 from trysquare.text import one_line
+
+_SESSIONS = "session/*.jsonl"
 
 
 class Pi:
@@ -87,7 +91,10 @@ class Pi:
 
     def session(self, call: Call, finished: Finished) -> Path | None:
         hand_back()
-        return min((call.scratch / "session").glob("*.jsonl"), default=None)
+        return min(call.scratch.glob(_SESSIONS), default=None)
+
+    def last_event(self, call: Call) -> Message | ToolUse | None:
+        return last_in_session(call, _SESSIONS, read)
 
     def credentials(self, provider: str) -> list[str]:
         return list(home.credentials(provider))

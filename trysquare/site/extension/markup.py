@@ -21,6 +21,7 @@ from trysquare.site.pages.templating import render
 from trysquare.site.views.matrix import View
 from trysquare.site.views.tables import page_tables
 from trysquare.text import printable
+from trysquare.usage import ESTIMATED
 
 LISTINGS: WeakKeyDictionary[BuildEnvironment, list[Listing]] = WeakKeyDictionary()
 """The matrices of the build under way. Sphinx pickles its environment, so they are kept beside it."""
@@ -125,7 +126,8 @@ def _quoted(gap: Gap) -> str:
     value = (
         figures.number(estimate.value, unit, signed=True) if estimate and gap.established else "inconclusive"
     )
-    return f"{value} {figures.interval(estimate, unit, signed=True) if estimate else ''}".strip()
+    interval = figures.interval(estimate, unit, signed=True) if estimate else ""
+    return f"{value} {interval}".strip() + ESTIMATED * gap.measure.estimated
 
 
 def _open(env: BuildEnvironment, name: str) -> tuple[View, Report, str]:

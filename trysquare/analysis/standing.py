@@ -1,0 +1,76 @@
+"""How far a matrix has come. It holds no score: seeing them come in invites stopping at a lucky moment."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+from statistics import fmean
+
+from trysquare.archive.live import Live
+from trysquare.archive.matrix import Matrix
+from trysquare.archive.records import Row
+from trysquare.usage import Usage
+
+
+@dataclass(frozen=True)
+class Tally:
+    done: int
+    to_do: int
+
+
+@dataclass(frozen=True)
+class Failure:
+    """`run` is empty for a blind one."""
+
+    run: str
+    detail: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    cells: dict[str, Tally]
+    failures: tuple[Failure, ...]
+    spent: Usage
+    blind: bool
+    complete: bool
+    seconds_left: float | None
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """`standing` is None until a launch has written its ledger, and `live` when nothing is measuring."""
+
+    standing: Standing | None
+    live: Live | None
+    was_killed: bool = False
+
+
+def standing_of(matrix: Matrix, live: Live | None) -> Standing:
+    ledger, rows = matrix.ledger, matrix.rows | matrix.held
+    blind = bool(matrix.design and matrix.design.form_metrics) and matrix.layout == "blind"
+    declared = {run: entry.cell for run, entry in ledger.runs.items() if entry.arm not in ledger.stale}
+    asked = Counter(declared.values())
+    done = Counter(row.cell for row in matrix.rows.values() if row.is_result and row.id in declared)
+    failures = [
+        Failure("" if blind else row.name_with(row.id), row.detail)
+        for row in rows.values()
+        if row.id in declared and row.state in ("empty", "validator_failed")
+    ]
+    return Standing(
+        cells={cell: Tally(done[cell], asked[cell] - done[cell]) for cell in matrix.cells if asked[cell]},
+        # The plan's order would tell a blind run's cell.
+        failures=tuple(sorted(failures, key=lambda each: each.detail) if blind else failures),
+        spent=sum((row.spent for row in rows.values()), Usage()),
+        blind=blind,
+        complete=matrix.complete,
+        seconds_left=seconds_left(live, [*rows.values()], time.time()) if live else None,
+    )
+
+
+def seconds_left(live: Live, rows: list[Row], now: float) -> float | None:
+    """At the pace of this launch, or until it has one, of the results from before."""
+    earlier = [row.duration for row in rows if row.is_result]
+    pace = live.seconds_a_run or (fmean(earlier) if earlier else None)
+    if pace is None or not live.at_once:
+        return None
+    to_go = [max(0, pace - (now - run.since)) for run in live.under_way] + [pace] * live.waiting
+    return max([sum(to_go) / live.at_once, *to_go])

@@ -1,0 +1,34 @@
+"""`watch`: following a launch from another terminal."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import click
+
+from trysquare.cli import options
+from trysquare.render.terminal import say
+
+
+@click.command()
+@click.argument("matrix", type=options.FOLDER)
+def watch(matrix: Path) -> None:
+    """Follow a launch from another terminal: its progress, spend and failures, and what each agent last did.
+
+    It shows no score and takes no lock. It ends when the matrix is finished or nothing is measuring it.
+
+    \b
+    Example:
+      trysquare watch experiments/rule_v1_openai_gpt-5_n10
+    """
+    from trysquare.experiment.watch.follow import follow
+    from trysquare.render.watch import show
+
+    try:
+        show(follow(matrix))
+    except KeyboardInterrupt:
+        say("Stopped watching. The launch is not affected.", error=True)
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:  # As with `| head`. Python would complain again when it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

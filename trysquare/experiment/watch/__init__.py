@@ -1,0 +1,1 @@
+"""Following a launch from another terminal."""

@@ -1,0 +1,82 @@
+"""The launcher's side: a listener that keeps the live file up to date."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from statistics import fmean
+
+from trysquare import events
+from trysquare.archive.live import Launcher, Live, RunUnderWay, remove_live, write_live
+from trysquare.events import Stage
+from trysquare.scenario.load import Scenario
+
+_BEAT = 1.0
+
+
+@contextmanager
+def broadcasting(matrix: Path, scenario: Scenario) -> Iterator[None]:
+    """Used while the matrix is locked. The file is written on a thread of its own, so that no run waits for it."""
+    live = Live(
+        launcher=Launcher.this_process(),
+        max_cost=scenario.protocol.max_cost,
+        scheduler=bool(scenario.config.scheduler),
+    )
+    tracker, ended = _Tracker(live), threading.Event()
+
+    def write() -> None:
+        with suppress(OSError):  # A full disk is the launch's to report.
+            write_live(matrix, tracker.now())
+
+    def beat() -> None:
+        while not ended.wait(_BEAT):
+            write()
+
+    write()
+    (heart := threading.Thread(target=beat, daemon=True)).start()
+    try:
+        with events.listening(tracker):
+            yield
+    finally:
+        ended.set()
+        heart.join()
+        with suppress(OSError):
+            remove_live(matrix)
+
+
+class _Tracker:
+    def __init__(self, live: Live) -> None:
+        self._live = live
+        self._blind = False
+        self._runs: dict[str, RunUnderWay] = {}
+        self._agents: dict[str, Callable[[], str]] = {}
+        self._durations: list[float] = []
+        self._lock = threading.Lock()
+
+    def __call__(self, event: events.Event) -> None:
+        with self._lock:
+            match event:
+                case events.PassStarted(runs, at_once, blind):
+                    self._live, self._blind = self._live.but(waiting=runs, at_once=at_once), blind
+                case events.RunStarted(run, name):
+                    self._live = self._live.but(waiting=self._live.waiting - 1)
+                    shown = "" if self._blind else name
+                    self._runs[run] = RunUnderWay(name=shown, stage=Stage.AGENT, since=time.time())
+                case events.RunAdvanced(run, stage, attempt):
+                    self._runs[run] = self._runs[run].but(stage=stage, attempt=attempt)
+                    self._agents.pop(run, None)
+                case events.AgentStarted(run, last_action) if not self._blind:
+                    self._agents[run] = last_action
+                case events.RunEnded(run):
+                    self._agents.pop(run, None)
+                    if (ended := self._runs.pop(run)).stage is Stage.SCORING:
+                        self._durations.append(time.time() - ended.since)
+
+    def now(self) -> Live:
+        with self._lock:
+            live, runs, agents = self._live, dict(self._runs), dict(self._agents)
+            pace = fmean(self._durations) if self._durations else None
+        for run, last_action in agents.items():
+            runs[run] = runs[run].but(last_action=last_action())
+        return live.but(under_way=[*runs.values()], seconds_a_run=pace)
