@@ -21,7 +21,7 @@ import tomli_w
 from markdown_it import MarkdownIt
 
 from tests.lab import git, make_repository, trysquare, write
-from trysquare import Results, Verdict
+from trysquare import Claim, Results, Verdict
 from trysquare.archive.records import Ledger, Row
 from trysquare.cli import main
 from trysquare.scenario.config import load_config
@@ -257,6 +257,7 @@ def test_the_tutorial_leads_to_a_published_verdict(shop, home, capsys):
         ("archive", "## `state.json`", Ledger.model_fields),
         ("python", "Field of `Results`", [field.name for field in dataclasses.fields(Results)]),
         ("python", "Field of `Verdict`", [field.name for field in dataclasses.fields(Verdict)]),
+        ("python", "Field of `Claim`", [field.name for field in dataclasses.fields(Claim)]),
     ],
 )
 def test_a_written_table_lists_the_fields_of_the_code(page, heading, fields):

@@ -107,6 +107,22 @@ def test_a_number_has_a_margin_in_its_own_unit(tmp_path, added, status):
     assert "the margin of 1.5" in trysquare("gate", matrix, status=status)
 
 
+@pytest.mark.parametrize(("cost", "margin", "status"), [("turns", 1, 3), ("turns", 3, 0), ("price", 0.05, 0)])
+def test_a_cost_can_be_the_criterion(lab, cost, margin, status):
+    usage = '{"usage": {"input": 9, "output": 9, "turns": %d, "cost": 0.5}}'
+    lab.agent("turns=1; if [ -e AGENTS.md ]; then turns=3; fi", report=f"printf '{usage}\\n' $turns")
+    lab.scenario["verdict"] |= {"criterion": cost, "better": "lower", "margin": margin}
+    lab.scenario["protocol"]["repetitions"] = 5
+    assert f"depends on how {cost} varies" in lab.run()
+    assert cost in lab.cli("gate", lab.matrix, status=status).output.splitlines()[-2]
+    assert [verdict.measure for verdict in load(lab.matrix).verdicts].count(cost) == 1
+
+
+def test_a_price_that_no_run_has_decides_nothing(tmp_path):
+    matrix = measured(tmp_path, {"base": runs(9, 9), "new": runs(9, 9)}, criterion="price", better="lower")
+    assert "no run has any" in trysquare("gate", matrix, status=1)
+
+
 def test_over_tasks_the_claim_needs_tasks_and_not_runs(tmp_path):
     ten = on_tasks({f"t{number}": (runs(20, 20), runs(20, 20)) for number in range(10)})
     trysquare("gate", of_rows(tmp_path, ten))

@@ -7,7 +7,7 @@ import numpy as np
 
 from trysquare.analysis.comparison import Comparison
 from trysquare.analysis.contrasts import contrasts_of
-from trysquare.analysis.gaps import Gap, Measure, Sample, samples, with_adjusted_p
+from trysquare.analysis.gaps import Gap, Measure, Sample, Unit, samples, with_adjusted_p
 from trysquare.analysis.kinds import COMPARABLE, MetricKind, examples_of, kind_of
 from trysquare.analysis.report import CellReport, Report, Score, TaskFigure
 from trysquare.analysis.stats import verdict
@@ -20,9 +20,8 @@ from trysquare.archive.contents import Contents
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design, Row
 from trysquare.errors import Refusal, suggest
+from trysquare.scenario.schema import COSTS
 from trysquare.text import count
-
-_COST_NAMES = ("in", "cached", "out", "turns", "duration", "price")
 
 
 class Withheld(Refusal):
@@ -44,6 +43,7 @@ def _report(matrix: Contents, design: Design) -> Report:
     valid = matrix.valid
     kinds = {metric: kind_of(metric, valid) for metric in design.metrics}
     measures = _measures(design, valid, kinds)
+    criterion = measures[-1]
     by_cell: dict[str, list[Row]] = {cell: [] for cell in matrix.cells}
     for row in valid:
         by_cell[row.cell].append(row)
@@ -63,21 +63,21 @@ def _report(matrix: Contents, design: Design) -> Report:
             valid=len(rows),
             counted=tuple(counted[cell]),
             removed=_removed(rows, design),
-            unjudged=sum(measures[-1].of(row) is None for row in counted[cell]),
+            unjudged=sum(criterion.of(row) is None for row in counted[cell]),
             discarded=sum(row.discarded_after_work for row in rows),
             scores={metric: score_of(metric, rows) for metric in rates},
             costs={
                 each.name: verdict.level(samples(matrix, counted[cell], each), "median", resampling)
-                for each in measures[:-1]
-                if each.name != "turns"
+                for each in measures
+                if each.has_a_level
             },
             price_of_success=price_of_success(rows, counted[cell], design),
-            by_task=_by_task(matrix, counted[design.reference], counted[cell], measures[-1]),
+            by_task=_by_task(matrix, counted[design.reference], counted[cell], criterion),
         )
         for cell, rows in by_cell.items()
     )
     others = {metric: _describe(metric, kinds[metric], valid) for metric in kinds if metric not in rates}
-    sample, criterion = Sample(matrix, design, counted), measures[-1]
+    sample = Sample(matrix, design, counted)
     treated = [cell for cell in matrix.cells if cell != design.reference]
     gaps = with_adjusted_p(
         [sample.gap(design.reference, cell, each) for cell in treated for each in measures]
@@ -127,22 +127,39 @@ def _require_kind(
 
 
 def _measures(design: Design, valid: Sequence[Row], kinds: dict[str, MetricKind]) -> tuple[Measure, ...]:
-    _require_kind("criterion", design.criterion, COMPARABLE, kinds, valid)
+    """The costs, then the criterion."""
+    costs = _costs(valid)
+    criterion = _criterion(design.criterion, valid, kinds, costs)
     for metric in design.validity:
         _require_kind("validity metric", metric, [MetricKind.BOOLEAN], kinds, valid)
-    name = f"{design.criterion} (metric)" if design.criterion in _COST_NAMES else design.criterion
+    return (*(cost for cost in costs if cost != criterion), criterion)
+
+
+def _costs(valid: Sequence[Row]) -> list[Measure]:
     price = Measure("price", "price", estimated=any(row.usage.estimated for row in valid))
-    return (
+    return [
         Measure("in", "count"),
         *([Measure("cached", "count")] if any(row.usage.cached for row in valid) else []),
         Measure("out", "count"),
         Measure("turns", "count"),
         Measure("duration", "seconds"),
         *([price] if any(row.usage.cost for row in valid) else []),
-        Measure(
-            name, "rate" if kinds[design.criterion] is MetricKind.BOOLEAN else "number", design.criterion
-        ),
-    )
+    ]
+
+
+def _criterion(
+    name: str, valid: Sequence[Row], kinds: dict[str, MetricKind], costs: Sequence[Measure]
+) -> Measure:
+    """A declared metric comes before a cost of the same name."""
+    if name in COSTS and name not in kinds:
+        if cost := next((each for each in costs if each.name == name), None):
+            return cost
+        raise Withheld(
+            f'the criterion is "{name}", and no run has any. Choose another, then `trysquare render`.'
+        )
+    _require_kind("criterion", name, COMPARABLE, kinds, valid)
+    unit: Unit = "rate" if kinds[name] is MetricKind.BOOLEAN else "number"
+    return Measure(f"{name} (metric)" if name in COSTS else name, unit, metric=name)
 
 
 def _failed(row: Row, validity: Sequence[str]) -> list[str]:

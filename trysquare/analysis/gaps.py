@@ -17,7 +17,7 @@ Unit = Literal["rate", "count", "seconds", "price", "number"]
 
 @dataclass(frozen=True)
 class Measure:
-    """A column of the gap table: a cost, or the criterion, which is the one that has a `metric`."""
+    """A column of the gap table: a cost, or a validator's `metric`."""
 
     name: str
     unit: Unit
@@ -28,6 +28,11 @@ class Measure:
     @property
     def label(self) -> str:
         return self.name + ESTIMATED * self.estimated
+
+    @property
+    def has_a_level(self) -> bool:
+        """Whether the cost table has it. Turns are no price, and are read against the reference only."""
+        return self.metric is None and self.name != "turns"
 
     @property
     def statistic(self) -> Statistic:

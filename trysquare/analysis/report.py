@@ -88,8 +88,7 @@ class Report:
 
     @property
     def costs(self) -> list[Measure]:
-        """Turns are a shape of the conversation, not a price: they are read against the reference only."""
-        return [measure for measure in self.measures[:-1] if measure.name != "turns"]
+        return [measure for measure in self.measures if measure.has_a_level]
 
     @property
     def price(self) -> Measure | None:

@@ -37,7 +37,7 @@ def decisions(report: Report) -> list[str]:
 
 def decision(report: Report, comparison: Comparison) -> str:
     assert comparison.margin
-    cell, reference, name = comparison.cell, report.reference, report.criterion.name
+    cell, reference, name = comparison.cell, report.reference, report.criterion.label
     margin = f"the margin of {figures.size(comparison.margin.amount, report.criterion.unit)}"
     if comparison.decision is Decision.WORSE:
         return f"{cell} is worse than {reference}: it {_established(comparison)}, and does not meet {margin}."
@@ -72,7 +72,7 @@ def cautions(report: Report) -> Iterator[str]:
     if removed := _uneven(report, {cell.name: cell.valid - len(cell.counted) for cell in report.cells}):
         yield f"Validity removed runs unevenly ({removed}), so the gaps speak only of the runs that stayed."
     if unjudged := _uneven(report, {cell.name: cell.unjudged for cell in report.cells}):
-        yield f"Runs that could not be judged on {report.criterion.name} were left out unevenly ({unjudged})."
+        yield f"Runs that could not be judged on {report.criterion.label} were left out unevenly ({unjudged})."
     if discarded := _uneven(report, {cell.name: cell.discarded for cell in report.cells}):
         yield f"Attempts were discarded unevenly after real work ({discarded}), and only those that survived count."
     if masked := Counter(row.cell for row in report.matrix.masked_patches):
@@ -124,12 +124,12 @@ def _established(comparison: Comparison) -> str:
         if gap.is_weak
         else ""
     )
-    return f"{verb} {gap.measure.name} by {size} {figures.interval(gap.estimate, unit, signed=True)}{doubt}"
+    return f"{verb} {gap.measure.label} by {size} {figures.interval(gap.estimate, unit, signed=True)}{doubt}"
 
 
 def _inconclusive(comparison: Comparison) -> str:
     gap, bounds, unit = comparison.gap, comparison.bounds, comparison.gap.measure.unit
-    start = f"{gap.cell} is inconclusive on {gap.measure.name}"
+    start = f"{gap.cell} is inconclusive on {gap.measure.label}"
     if gap.estimate is None:
         return f"{start}: {figures.why_no_interval(gap)}."
     start += f", at {figures.number(gap.estimate.value, unit, signed=True)}"

@@ -42,7 +42,7 @@ def tables(report: Report) -> list[Table]:
 
 def criterion_first(report: Report, table: Table) -> Table:
     """Moves the criterion's column, if the table has one, to just after the rows' names."""
-    name = report.criterion.metric if table.name == "scores" else report.criterion.name
+    name = report.criterion.metric if table.name == "scores" else report.criterion.label
     if name not in table.columns[1:]:
         return table
     column = table.columns.index(name, 1)
@@ -66,7 +66,7 @@ def claim_table(report: Report, comparisons: Iterable[Comparison]) -> Table:
         )
 
     note = (
-        f"Each cell less {report.reference} on {report.criterion.name}, where {margin.better} is better. A cell is no "
+        f"Each cell less {report.reference} on {report.criterion.label}, where {margin.better} is better. A cell is no "
         f"worse if every gap still possible (a 95% interval) is {'above' if margin.better == 'higher' else 'below'} "
         "the margin."
     )
@@ -89,7 +89,7 @@ def contrast_table(report: Report) -> Table:
         "Each line compares two cells that differ on one axis. p is Holm-adjusted over this table. That one line is "
         "established and another is not does not establish that they differ."
     )
-    columns = ("change", report.criterion.name, "95% interval")
+    columns = ("change", report.criterion.label, "95% interval")
     return Table("contrasts", "One axis at a time", columns, tuple(map(row, report.contrasts)), (note,))
 
 

@@ -14,7 +14,7 @@ from trysquare.scenario.bricks import Brick, add_files, load_brick
 from trysquare.scenario.cells import Cell, expand, reference_name, refuse_shared_folders
 from trysquare.scenario.config import Config, load_config
 from trysquare.scenario.materials import Materials
-from trysquare.scenario.schema import AgentTable, ProtocolTable, ScenarioFile, TaskTable, VerdictTable
+from trysquare.scenario.schema import COSTS, AgentTable, ProtocolTable, ScenarioFile, TaskTable, VerdictTable
 from trysquare.scenario.suite import suite_path, with_its_suite
 from trysquare.scenario.tables import at, parse_table
 from trysquare.scenario.task import Task, load_task
@@ -158,7 +158,7 @@ def _tasks(
 def _check_verdict(file: ScenarioFile, metrics: Sequence[str]) -> None:
     for key, names in (("criterion", [file.verdict.criterion]), ("validity", file.verdict.validity)):
         for name in names:
-            if name not in metrics:
+            if name not in metrics and not (key == "criterion" and name in COSTS):
                 raise Refusal(f'verdict.{key}: no validator declares "{name}". {suggest(name, metrics)}')
 
 

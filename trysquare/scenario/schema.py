@@ -17,6 +17,8 @@ Piece = Literal["prompt", "response", "diff"]
 Mode = Literal["script", "tests", "judge", "form"]
 Over = Literal["runs", "tasks"]
 Better = Literal["higher", "lower"]
+COSTS = ("in", "cached", "out", "turns", "duration", "price")
+"""What is measured of every run, with no validator."""
 
 
 def _name(value: str) -> str:
@@ -135,7 +137,9 @@ class ValidationTable(TomlTable):
 
 
 class VerdictTable(TomlTable):
-    criterion: Name = Field(description="The declared metric that answers the question.")
+    criterion: Name = Field(
+        description="The declared metric that answers the question, or a cost such as `turns` or `price`."
+    )
     reference: Annotated[
         Annotated[str, Tag("<str>")] | Annotated[dict[str, str], Tag("<dict>")],
         by_shape("a cell's name, or a table of axis = value"),

@@ -10,6 +10,7 @@ from trysquare.experiment.planning.plan import Plan
 from trysquare.experiment.planning.testing import about_the_tests
 from trysquare.render.notices import varying_pieces
 from trysquare.scenario.arm import PROMPT, SCRIPTED
+from trysquare.scenario.schema import COSTS
 from trysquare.text import count
 from trysquare.usage import Usage, expected, spend
 
@@ -99,6 +100,9 @@ def _margin(plan: Plan) -> Iterator[str]:
     if verdict.margin is None:
         return
     pilot = f"`trysquare power --from MATRIX --margin {verdict.margin:g}`"
+    if verdict.criterion in COSTS:
+        yield f"margin: the size that it takes depends on how {verdict.criterion} varies. See {pilot}"
+        return
     if verdict.margin >= 1:
         yield (
             f"margin: {verdict.margin:g} suits {verdict.criterion} only if it is a number, since a rate's margin "

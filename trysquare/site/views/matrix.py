@@ -110,7 +110,11 @@ class View:
         if not self.scored:
             return {}
         design, valid = self.matrix.design, [row for row in self.rows if row.state == "valid"]
-        names = [design.criterion, *design.metrics] if design else [m for row in valid for m in row.metrics]
+        names = (
+            sorted(design.metrics, key=lambda name: name != design.criterion)
+            if design
+            else [m for row in valid for m in row.metrics]
+        )
         kinds = {name: kind_of(name, valid) for name in dict.fromkeys(names)}
         return {name: kind for name, kind in kinds.items() if kind in COMPARABLE}
 
