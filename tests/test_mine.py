@@ -91,14 +91,21 @@ def test_it_checks_no_more_than_it_needs_and_keeps_what_the_user_wrote(lab, hist
     assert suite(lab).read_bytes().startswith(edited.encode())
 
 
-def test_a_branch_that_fails_as_a_whole_gives_its_commits(lab, history):
-    good, _ = history.branch("topic", ("Add a", fix("a")), ("Break it", {"a.py": "", "notes.py": ""}))
+def test_a_branch_that_cannot_be_checked_as_a_whole_gives_its_commits(lab, history):
+    good, _ = history.branch("topic", ("Add a", fix("a")), ("Break it", {"conftest.py": "import missing"}))
     history.merge("topic")
     mine(lab)
     checked = runs_of_tests(lab)
     mine(lab)
     assert solutions(lab) == [good]
     assert runs_of_tests(lab) == checked
+
+
+def test_the_commits_of_a_branch_that_fixes_nothing_are_not_checked(lab, history):
+    history.branch("lint", ("Tidy", PASSES_ANYWAY), ("Tidy more", {name: "\n" for name in PASSES_ANYWAY}))
+    history.merge("lint")
+    assert "No commit can be a task" in mine(lab, status=1)
+    assert runs_of_tests(lab) == 2
 
 
 def test_a_fix_that_was_picked_onto_another_branch_is_one_task(lab, history):

@@ -24,6 +24,8 @@ from trysquare.scenario.solution import Cause, Check, Rejection
 from trysquare.text import count
 from trysquare.usage import Usage
 
+Outcomes = dict[str, Check | Rejection]
+
 _FROM_THE_COMMIT = "commit message"
 _PATIENCE = 5
 """How many commits may fail alike, with none passing, before the user is told."""
@@ -99,31 +101,32 @@ class _Miner:
         return {name_of(candidate): candidate for candidate in islice(self._selection, self._lacking)}
 
     def _mine_round(self, scenario: Scenario, candidates: Mapping[str, Candidate]) -> None:
-        passed: set[str] = set()
+        outcomes: Outcomes = {}
         try:
-            self._check(scenario, candidates, passed)
+            self._check(scenario, candidates, outcomes)
         finally:
             # In the history's order, whichever ended first. After Ctrl-C too, unless that would spend tokens.
-            kept = {name: candidate for name, candidate in candidates.items() if name in passed}
+            kept = {name: each for name, each in candidates.items() if isinstance(outcomes.get(name), Check)}
             if not self._target.request.describe:
                 for name, candidate in kept.items():
                     self._add(name, candidate, prompt_of(candidate), _FROM_THE_COMMIT)
         if kept and self._target.request.describe:
             self._add_described(scenario, kept)
         for name in reversed([*candidates]):
-            if name not in passed:
-                self._selection.reject(candidates[name])
+            if isinstance(outcome := outcomes.get(name), Rejection):
+                self._selection.reject(candidates[name], outcome.cause)
 
-    def _check(self, scenario: Scenario, candidates: Mapping[str, Candidate], passed: set[str]) -> None:
-        from trysquare.experiment.checks import open_checker  # Not needed, and slow, when nothing is new.
+    def _check(self, scenario: Scenario, candidates: Mapping[str, Candidate], outcomes: Outcomes) -> None:
+        from trysquare.experiment.checks import (
+            open_checker,
+        )  # Slow to load, and not needed if nothing is new.
 
         def check(name: str) -> None:
             if self._gives_up:
                 return
-            outcome = checker.check(name)
+            outcomes[name] = outcome = checker.check(name)
             with self._lock:
                 if isinstance(outcome, Check):
-                    passed.add(name)
                     self._passed(name, outcome)
                 else:
                     self._rejected(candidates[name], outcome)

@@ -9,6 +9,7 @@ from trysquare.events import note
 from trysquare.experiment.mining.candidates import Candidate, Unfit, fingerprint, single_changes
 from trysquare.experiment.mining.drops import Drop, Drops
 from trysquare.scenario.schema import TaskTable
+from trysquare.scenario.solution import Cause
 from trysquare.text import one_line
 from trysquare.workspace.commits import diff_between
 from trysquare.workspace.git import GitError
@@ -17,6 +18,8 @@ from trysquare.workspace.sources import is_commit_id
 
 # Most commits are of these kinds, so they are counted and not named.
 _NO_CANDIDATE = (Unfit.NO_PARENT, Unfit.NO_TEST, Unfit.NO_CODE)
+# In a branch that fixes nothing, a commit can only mend what another of them broke.
+_TRUE_OF_ITS_PARTS = (Unfit.DUPLICATE.value, Cause.NOTHING_FIXED.value)
 
 
 class Selection:
@@ -46,16 +49,17 @@ class Selection:
                 self._take_apart(candidate)
             elif drop := self._drops.recall(candidate.solution) or self._drop_if_unfit(candidate):
                 self._drops.met.append(drop)
-                if drop.reason != Unfit.DUPLICATE.value:
+                if drop.reason not in _TRUE_OF_ITS_PARTS:
                     self._take_apart(candidate)
             else:
                 self._fixes.add(fingerprint(candidate.diff))
                 yield candidate
 
-    def reject(self, candidate: Candidate) -> None:
+    def reject(self, candidate: Candidate, cause: Cause) -> None:
         """It did not pass the check. The same fix may pass it on another etalon."""
         self._fixes.discard(fingerprint(candidate.diff))
-        self._take_apart(candidate)
+        if cause.value not in _TRUE_OF_ITS_PARTS and cause is not Cause.MACHINE:
+            self._take_apart(candidate)
 
     def _take_apart(self, candidate: Candidate) -> None:
         """A branch that is no task as a whole may hold commits that are."""
