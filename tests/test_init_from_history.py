@@ -1,6 +1,7 @@
 """`trysquare init --from-history`: what it proposes, and what it says to do next."""
 
 import json
+import os
 import subprocess
 import tomllib
 
@@ -8,7 +9,7 @@ import pytest
 
 from tests.conftest import REAL_ENVIRONMENT, program
 from tests.histories import History
-from tests.lab import make_repository, trysquare
+from tests.lab import make_repository, trysquare, write
 from trysquare.scenario.load import load_scenario
 from trysquare.scenario.schema import TaskTable
 
@@ -84,7 +85,7 @@ def in_the_repository(tmp_path, monkeypatch):
         (PYTHON | {"setup.py": "setup(extras_require={'test': []})"}, "pytest", "--editable '.[test]'"),
         (PYTHON | {"src/a.py": "", "requirements-dev.txt": ""}, "PYTHONPATH=src", "-r requirements-dev.txt"),
         (PYTHON | {"pyproject.toml": "not = = toml"}, "pytest", "--no-compile pytest\n"),
-        (PYTHON | package(devDependencies={"vitest": "4"}), "vitest run", "pnpm-lock.yaml"),
+        (PYTHON | package(devDependencies={"vitest": "4"}), "vitest run", "npm ci"),
         (
             package(devDependencies={"vitest": "4", "jest": "29"}, scripts={"test": "jest"}),
             "jest --ci",
@@ -107,6 +108,19 @@ def test_it_proposes_what_the_files_call_for(tmp_path, files, in_command, in_set
     assert load_scenario(
         tmp_path / SCENARIO, tasks={"a": TaskTable(etalon="v1", solution="v1", prompt="Do it.")}
     )
+
+
+def test_the_repositorys_package_manager_is_used_only_if_it_is_installed(tmp_path, monkeypatch):
+    make_repository(tmp_path, package(devDependencies={"vitest": "4"}) | {"pnpm-lock.yaml": ""})
+    write(tmp_path, {"bin/git": f'#!/bin/sh\nexec {program("git")} "$@"\n'})
+    os.symlink(program("env"), "bin/env")
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    assert "pnpm is not on PATH" in trysquare("init", "--from-history", "without")
+    write(tmp_path, {"bin/pnpm": "#!/bin/sh\n"})
+    trysquare("init", "--from-history", "with")
+
+    assert "pnpm" not in (tmp_path / "without" / SETUP).read_text()
+    assert "then pnpm install --frozen-lockfile\nelif" in (tmp_path / "with" / SETUP).read_text()
 
 
 def test_it_says_when_it_does_not_know_the_runner(tmp_path):

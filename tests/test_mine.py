@@ -102,7 +102,7 @@ def test_a_branch_that_cannot_be_checked_as_a_whole_gives_its_commits(lab, histo
 
 
 def test_the_commits_of_a_branch_that_fixes_nothing_are_not_checked(lab, history):
-    history.branch("lint", ("Tidy", PASSES_ANYWAY), ("Tidy more", {name: "\n" for name in PASSES_ANYWAY}))
+    history.branch("lint", ("Tidy", PASSES_ANYWAY), ("Tidy more", dict.fromkeys(PASSES_ANYWAY, "\n")))
     history.merge("lint")
     assert "No commit can be a task" in mine(lab, status=1)
     assert runs_of_tests(lab) == 2

@@ -18,12 +18,10 @@ _TEST_GROUPS = ("test", "tests", "testing")
 _REQUIREMENTS = re.compile(
     r"requirements\.txt|requirements[-_/](dev|tests?|testing)\.txt|(dev|tests?)[-_/]requirements\.txt"
 )
-_INSTALL_NODE_MODULES = """\
-ignore node_modules/
-if [ -f pnpm-lock.yaml ]; then npx --yes pnpm@10 install --frozen-lockfile
-elif [ -f yarn.lock ]; then COREPACK_ENABLE_AUTO_PIN=0 corepack yarn install --frozen-lockfile
-elif [ -f package-lock.json ]; then npm ci --no-audit --no-fund
-else npm install --no-audit --no-fund --no-package-lock
+_LOCK_FILES = {"pnpm": "pnpm-lock.yaml", "yarn": "yarn.lock"}
+_INSTALL_WITH_NPM = """\
+if [ -f package-lock.json ]; then npm ci --no-audit --no-fund
+else npm install --no-audit --no-fund --no-package-lock --legacy-peer-deps
 fi"""
 _INSTALL_JEST_JUNIT = """\
 # Jest has no JUnit reporter of its own.
@@ -135,17 +133,38 @@ def _vitest_or_jest(files: _Files) -> Proposal | None:
     known = [runner for runner in ("vitest", "jest") if runner in dependencies or runner in script]
     if not known:
         return None
+    install, advice = _node_modules(files)
     if next((runner for runner in known if runner in script), known[0]) == "vitest":
         command = (
             "node_modules/.bin/vitest run --reporter=default --reporter=junit --outputFile.junit={junit}"
         )
-        return Proposal("vitest", _INSTALL_NODE_MODULES, command)
+        return Proposal("vitest", install, command, advice=advice)
     variables = "JEST_JUNIT_OUTPUT_FILE={junit} JEST_JUNIT_CLASSNAME={filepath}"
     if "--experimental-vm-modules" in script:
         variables += " NODE_OPTIONS=--experimental-vm-modules"
     reporters = "--reporters=default --reporters=./node_modules/.junit/node_modules/jest-junit"
     command = f"env {variables} node_modules/.bin/jest --ci {reporters}"
-    return Proposal("jest", f"{_INSTALL_NODE_MODULES}\n{_INSTALL_JEST_JUNIT}", command)
+    return Proposal("jest", f"{install}\n{_INSTALL_JEST_JUNIT}", command, advice=advice)
+
+
+def _node_modules(files: _Files) -> tuple[str, str | None]:
+    """The lines that install them, and advice if the repository's own package manager is not there to do it."""
+    start = "ignore node_modules/\n"
+    for manager, lock in _LOCK_FILES.items():
+        if lock not in files.entries:
+            continue
+        if not shutil.which(manager):
+            advice = (
+                f"{manager} is not on PATH, so the set-up uses npm, which does not keep to {lock}. For the locked "
+                f"versions, install {manager} and have the set-up run: {manager} install --frozen-lockfile"
+            )
+            return start + _INSTALL_WITH_NPM, advice
+        # Older commits may be from before the repository chose it.
+        return (
+            f"{start}if [ -f {lock} ]; then {manager} install --frozen-lockfile\nel{_INSTALL_WITH_NPM}",
+            None,
+        )
+    return start + _INSTALL_WITH_NPM, None
 
 
 def _go() -> Proposal:
@@ -161,6 +180,6 @@ def _unknown(files: _Files) -> Proposal:
         "Put {junit} where your runner takes the path of its JUnit XML report."
     )
     if "package.json" in files.entries:
-        return Proposal(None, _INSTALL_NODE_MODULES, "npm test", advice=advice)
+        return Proposal(None, _node_modules(files)[0], "npm test", advice=advice)
     command = "cargo test" if "Cargo.toml" in files.entries else "make test"
     return Proposal(None, "# Install the dependencies here.", command, advice=advice)
