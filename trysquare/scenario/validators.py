@@ -52,9 +52,9 @@ class Validator:
     pieces: tuple[Piece, ...] = ()
 
     def digest(self, task: Task) -> str:
-        """A script's has two parts, `own.task`. It leaves out the metrics, which can be declared later."""
+        """Two parts, `own.task`, for a script or tests. It leaves out the metrics, which can be declared later."""
         if self.mode == "tests":
-            return digest_of([task.check and task.check.digest, task.artefacts, self.timeout])
+            return f"{digest_of(self.timeout)[:8]}.{digest_of([task.check and task.check.digest, task.artefacts])}"
         if self.mode != "script":
             return digest_of([self.provider, self.model, self.thinking, self.rubric, self.pieces])
         revision = SCORING_REVISION if self._is_revised else []
