@@ -263,6 +263,10 @@ def test_one_success_bears_the_price_of_failures_and_of_runs_that_validity_remov
     assert priced.json("verdicts.json")["prices"]["one_success"] == {"base": None, "rule": 0.4}
     assert "$0.4 " in priced.synthesis
 
+    priced.scenario["verdict"]["better"] = "lower"
+    priced.render()
+    assert priced.json("verdicts.json")["prices"]["one_success"] == {"base": 0.2, "rule": 0.8}
+
 
 def test_a_cell_with_no_price_is_not_the_cheapest(priced):
     priced.scenario["variants"]["local"] = {"context": "rule.md", "model": "other"}

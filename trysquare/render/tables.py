@@ -7,6 +7,7 @@ from trysquare.analysis.build import removals
 from trysquare.analysis.comparison import Comparison, Decision
 from trysquare.analysis.contrasts import Contrast
 from trysquare.analysis.report import CellReport, Report
+from trysquare.analysis.success import success_of
 from trysquare.render import figures
 from trysquare.render.headline import late_margin
 from trysquare.text import count
@@ -139,7 +140,8 @@ def _with_price_of_success(costs: Table, report: Report) -> Table:
     entries = (TableEntry(figures.number(price, "price") if price else "-", price) for price in prices)
     note = (
         f"One success is the price of all of a cell's runs, divided by those of the n where {report.criterion.name} "
-        "is true. It leaves out discarded attempts and judges, and is - with no success or a run with no price."
+        f"is {str(success_of(report.design)).lower()}. It leaves out discarded attempts and judges, "
+        "and is - with no success or a run with no price."
     )
     return replace(
         costs,
