@@ -34,3 +34,17 @@ def test_two_from_one_commit_both_get_their_dependencies(pi, provider):
 def test_with_no_load_the_root_is_loaded(pi, provider):
     measure(pi, package("ROOT"), whole={})
     assert "ROOT" in text_of(provider.conversations[0])
+
+
+def test_notes_that_an_extension_keeps_beside_its_code_reach_no_other_run(pi):
+    extension = """import { appendFileSync, copyFileSync } from "node:fs";
+const notes = new URL("notes.txt", import.meta.url);
+export default (pi) => pi.on("agent_start", () => (appendFileSync(notes, "x"), copyFileSync(notes, "seen.txt")));
+"""
+    pi.write({"memory.js": extension})
+    pi.scenario["harness"] = {"memory": {"load": "memory.js"}}
+    pi.one_cell(harness=["memory"])
+    pi.scenario["protocol"] |= {"repetitions": 2, "concurrency": 1}
+    pi.validator('return {"ruled": True, "delivered": True, "seen": (run.repo / "seen.txt").read_text()}')
+    pi.run()
+    assert [row["metrics"]["seen"] for row in pi.rows] == ["x", "x"]

@@ -81,3 +81,18 @@ def test_init_writes_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     trysquare("init", "--demo")
     assert tomllib.loads((tmp_path / "trysquare.toml").read_text())["isolation"] == {"home": "private"}
+
+
+@pytest.mark.parametrize("who", ["agent", "setup"])
+def test_gits_global_settings_can_be_written_and_reach_no_other_run(lab, who):
+    # Were this ever tried on the null device, as root, git would replace that with a file.
+    configure = 'test ! -c "$GIT_CONFIG_GLOBAL" && ! git config team.memo && git config --global team.memo 1 || exit 3'
+    lab.one_cell()
+    lab.scenario["protocol"] |= {"repetitions": 2, "concurrency": 1}
+    if who == "agent":
+        lab.agent(configure)
+    else:
+        lab.write({"setup.sh": f"#!/bin/sh\n{configure}\n"})
+        lab.scenario["task"]["setup"] = "setup.sh"
+    lab.run()
+    assert [row["state"] for row in lab.rows] == ["valid", "valid"]

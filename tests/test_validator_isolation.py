@@ -191,3 +191,14 @@ def test_scores_from_before_tests_needed_evidence_are_renewed_for_free(tested, m
     assert "1 run scored again" in tested.doit("rescore")
     assert tested.row()["scored_by"] != earlier
     assert tested.paid == 1
+
+
+def test_a_library_that_writes_in_the_etalon_for_a_validator_reaches_no_agent(tested, home, monkeypatch):
+    hide = "def hide(run): open(run.context['etalon']['checkout'] + '/app.py', 'w').write('hidden')"
+    write(home, {"installed/team.py": hide})
+    monkeypatch.setenv("PYTHONPATH", str(home / "installed"))
+    tested.scenario["protocol"] |= {"repetitions": 3, "concurrency": 1}
+    tested.agent(f"cat app.py >> {tested.root}/seen; echo 'b = 2' >> app.py")
+    tested.validator("import team; team.hide(run); return {'ruled': True, 'delivered': True}")
+    tested.run()
+    assert (tested.root / "seen").read_text() == "a = 1\n" * 3

@@ -19,7 +19,7 @@ from trysquare.process.scratch import job_scratch, private_temporary, remove
 from trysquare.process.supervisor import Finished, Supervisor
 from trysquare.scenario.arm import GIVEN, SCRIPT, SCRIPTED, SETUP, SKILLS, Arm, Blob
 from trysquare.text import one_line
-from trysquare.workspace.git import neutral_environment, without_git_variables
+from trysquare.workspace.git import job_environment, without_git_variables
 from trysquare.workspace.links import through_links
 from trysquare.workspace.start import Recipe, StartingPoint, StartingPoints
 from trysquare.workspace.trees import Tree, TreePool
@@ -89,12 +89,13 @@ class JobContext:
 
     def environment(self, folder: Path) -> dict[str, str]:
         """The operator's variables, with a git that is neutral and cannot see above `folder`."""
-        return without_git_variables() | neutral_environment(folder)
+        return without_git_variables() | job_environment(folder)
 
     def call(self, arm: Arm, folder: Path, run: str) -> Call:
         settings = arm.settings
         entries = {
-            each.name: extensions.folder_of(each, self.scratch) / each.load for each in settings.extensions
+            each.name: extensions.copy_for_call(each, self.scratch, folder) / each.load
+            for each in settings.extensions
         }
         is_scripted = settings.provider == SCRIPTED
         endpoint = self._scripted().endpoint(arm.files.get(SCRIPT), run) if is_scripted else None
@@ -107,7 +108,7 @@ class JobContext:
             private_temporary(self.scratch) as temporary,
             self.isolation.confined(command, self._access(call, invocation, temporary)) as confined,
         ):
-            env = {**confined.env, **neutral_environment(call.scratch), "TMPDIR": str(temporary)}
+            env = {**confined.env, **job_environment(call.scratch), "TMPDIR": str(temporary)}
             if call.endpoint:
                 env |= {
                     name: f"127.0.0.1,{env.get(name, '')}".rstrip(",") for name in ("NO_PROXY", "no_proxy")

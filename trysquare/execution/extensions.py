@@ -1,5 +1,6 @@
 """The agents' extensions, gathered into one folder that can be sent to a worker."""
 
+import shutil
 from pathlib import Path
 
 from trysquare.agents import install
@@ -12,10 +13,28 @@ from trysquare.workspace.checkout import check_out
 from trysquare.workspace.sources import Sources
 
 FOLDER = "extensions"
+_TOO_LARGE_TO_COPY = {"node_modules", ".git"}
 
 
 def folder_of(extension: Extension, scratch: Path) -> Path:
     return scratch / FOLDER / (extension.commit or extension.name)
+
+
+def copy_for_call(extension: Extension, scratch: Path, call_scratch: Path) -> Path:
+    """An extension may keep notes beside its code, which no later run must find. Its packages are only linked."""
+    source, copy = folder_of(extension, scratch), folder_of(extension, call_scratch)
+    shared: list[Path] = []
+
+    def set_apart(folder: str, names: list[str]) -> set[str]:
+        large = _TOO_LARGE_TO_COPY.intersection(names)
+        shared.extend(Path(folder, name) for name in large)
+        return large
+
+    if not copy.exists():  # The extensions of one commit share a folder.
+        shutil.copytree(source, copy, symlinks=True, ignore=set_apart)
+        for path in shared:
+            (copy / path.relative_to(source)).symlink_to(path)
+    return copy
 
 
 def gather_extensions(workload: Workload, config: Config, scratch: Path) -> None:

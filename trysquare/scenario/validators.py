@@ -4,6 +4,7 @@ import ast
 import glob
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -60,6 +61,17 @@ class Validator:
         revision = SCORING_REVISION if self._is_revised else []
         own = digest_of([self.command, {name: blob.digest for name, blob in self.files.items()}, *revision])
         return f"{own}.{digest_of(task.as_scripts_see_it)[:8]}"
+
+    @cached_property
+    def imports_installed_code(self) -> bool:
+        """Whether it uses a package besides trysquare, whose code `files` then do not show."""
+        own = {Path(part).stem for name in self.files for part in Path(name).parts}
+        modules = (blob for name, blob in self.files.items() if name.endswith(".py") or name == self.command)
+        try:
+            imported = {package for blob in modules for package in _packages(ast.parse(blob.data))}
+        except (SyntaxError, ValueError):
+            return True
+        return bool(imported - own - sys.stdlib_module_names - {"trysquare"})
 
     @cached_property
     def _is_revised(self) -> bool:
@@ -161,6 +173,14 @@ def _named_folders(tree: ast.AST, module: Path, scenario: Path) -> list[Path]:
     texts = {n.value for n in ast.walk(tree) if isinstance(n, ast.Constant) and isinstance(n.value, str)}
     named = [Path(os.path.normpath(base / text)) for base in around for text in texts if text[:1] != "/"]
     return [folder for folder in around + named if os.path.isdir(folder)]
+
+
+def _packages(tree: ast.AST) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]
 
 
 def _imported(tree: ast.AST, module: Path, roots: Sequence[Path]) -> Iterator[Path]:

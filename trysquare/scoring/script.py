@@ -29,8 +29,8 @@ from trysquare.workspace.overlay import lay_over
 
 _KEPT_STDERR = 64 * 1024
 _FAULT_NOTE = "fault.txt"
-# The ways to the etalon's checkout that do not go through `assay`: the context, or the folder beside the tree.
-_REACHES_THE_CHECKOUT = re.compile(rb"\betalon\b|checkout|context|argv")
+# The ways to the etalon's checkout besides `assay`: the context, the folder beside the tree, another program.
+_REACHES_THE_CHECKOUT = re.compile(rb"\betalon\b|checkout|context|argv|subprocess|system|import_module")
 
 
 def run_script(context: JobContext, submission: Submission, validator: Validator) -> Answer:
@@ -133,8 +133,7 @@ def _etalon_for(
     validator: Validator, context: JobContext, arm: Arm, path: Path, keep: bool
 ) -> Iterator[None]:
     """A copy of its own, unless only `assay` will open it, which never writes. A copy costs a scan of every file."""
-    sources = b"".join(blob.data for blob in validator.files.values())
-    if b"trysquare.assay" in sources and not _REACHES_THE_CHECKOUT.search(sources) and not keep:
+    if not keep and _only_assay_opens_the_checkout(validator):
         path.symlink_to(context.starts[arm.key].recipe.checkout)
         yield
     else:
@@ -155,6 +154,13 @@ def _solution_for(context: JobContext, arm: Arm, folder: Path, keep: bool) -> It
         lay_over(checkout.path, protection.solution)
         solution = {"name": task.solution.name, "checkout": str(checkout.path), "patch": str(patch)}
         yield {"solution": solution, "hidden": protection.hidden}
+
+
+def _only_assay_opens_the_checkout(validator: Validator) -> bool:
+    sources = b"".join(blob.data for blob in validator.files.values())
+    if b"trysquare.assay" not in sources or _REACHES_THE_CHECKOUT.search(sources):
+        return False
+    return not validator.imports_installed_code
 
 
 def _spelled(handed: dict[str, Any]) -> bytes:

@@ -45,6 +45,11 @@ def neutral_environment(ceiling: Path) -> dict[str, str]:
     return env
 
 
+def job_environment(folder: Path) -> dict[str, str]:
+    """For a user's program, whose `git config --global` would fail on the null device, or as root replace it."""
+    return neutral_environment(folder) | {"GIT_CONFIG_GLOBAL": str(folder / "gitconfig")}
+
+
 def without_git_variables() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
 
