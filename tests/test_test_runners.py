@@ -61,13 +61,21 @@ def test_the_summary_of_a_plugin_that_lists_its_counts_is_read(outcome):
     assert outcome("cat printed", {"printed": printed}) == Metric(True, "1 passed, 1 skipped")
 
 
+def test_a_runner_that_is_only_an_options_value_is_not_expected_to_speak(outcome):
+    assert outcome("./uv run --with pytest check.py", {"uv": "#!/bin/sh\n"}).value is True
+
+
 def test_the_reason_says_that_the_status_was_forced(outcome):
     found = outcome("pytest --color=yes", {"test_a.py": GOOD + BAD, "conftest.py": FORCE_ZERO})
     assert found == Metric(False, "1 failed, 1 passed, though the exit status was 0")
 
 
 @pytest.mark.parametrize(
-    "command", ["make test", "npm test --silent", "sh check.sh", "sh -c 'cd . && pytest'"]
+    "command",
+    [
+        *("make test", "npm test --silent", "sh check.sh", "sh -c 'cd . && pytest'"),
+        *("nice -n 5 pytest", "env -u CI python3 -W error -X dev -m pytest"),
+    ],
 )
 def test_a_runner_is_known_behind_another_command(outcome, command):
     assert outcome(command, {"test_a.py": GOOD, **WRAPPERS}) == Metric(True, "1 passed")

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 
 class Cause(Enum):
-    """Each agent's reader maps its own errors to these, and `jobs/outcome.py` decides what follows."""
+    """Each agent's reader maps its own errors to these, and `execution/outcome.py` decides what follows."""
 
     OUTAGE = auto()
     """The provider failed, and may not the next time. So does any error that is not recognised."""
@@ -39,33 +39,39 @@ def _status(codes: str) -> str:
 
 
 _DAILY = _any_of(r"per.?day", r"\bdaily\b")
-_BY_THE_MINUTE = _any_of(r"per.?(?:min|second)", r"\b[TR]PM\b")
+_BY_THE_MINUTE = _any_of(r"per.?(?:min|second)", r"\b[TR]PM\b", r"retry in [\d.]+m?s\b")
 _THROTTLED = _any_of(_status("429"), r"rate.?limit", "too many requests", "throttl")
+_UNAVAILABLE = _any_of(_status("50[234]|529"))
 _QUOTA = _any_of(
     _status("402"),
     r"insufficient.(?:quota|credit|balance|funds)|credit balance|out of (?:budget|credits|usage|extra usage)",
     r"quota.(?:exceeded|exhausted)|exceeded your (?:current )?quota|budget has been exceeded",
     r"(?<!not your )(?:usage|spend|spending|billing.hard).?limit",
-    r"(?:hit|reached) (?:your|today's) (?!rate)[^.]{0,40}?(?:limit|allowance)",
-    r"(?:\d.hour|daily|weekly|monthly)[^.]{0,30}? (?:limit|allowance) (?:reached|exceeded)",
+    r"(?:hit|reached) (?:your|today's) (?![^.]{0,20}(?:rate.?limit|concurren))[^.]{0,40}?(?:limit|allowance)",
+    r"exceeded your [^.]{0,40}?allowance|quota will reset|key limit exceeded|check your billing details",
+    r"(?:\d.hour|session|daily|weekly|monthly)[^.]{0,30}? (?:limit|allowance) (?:reached|exceeded)",
 )
-# Providers share no code for an overflow. These are the wordings that pi lists, and compacts on.
+# Providers share no code for an overflow. Most of these are the wordings that pi compacts on.
 _OVERFLOW = _any_of(
     _status("413"),
     r"(?:prompt|input) (?:is )?too long|request_too_large|prompt exceeds max length|decoded body exceeds",
-    r"context.?(?:length|window).?exceed|maximum (?:context|prompt|allowed input) length",
-    r"(?:exceeds|longer than|greater than) the (?:model's |available )?context|configured context size",
+    r"context.?(?:length|window|size).?(?:has been )?exceed|maximum (?:context|prompt|allowed input) length",
+    r"(?:exceeds?|longer than|greater than) (?:the )?(?:model's |available )?context|configured context size",
     r"token count.{0,30} exceeds the (?:maximum|limit)|exceeded model token limit",
     r"reduce the length of the messages|range of input length should be|too many tokens",
+    r"input tokens exceed the|too many total text bytes|loaded with context length of only",
 )
 _REFUSAL = _any_of(
-    r"content_filter|content_policy_violation|content management policy|\b(?:cyber|bio)_policy",
+    r"content_filter(?!_error)|content_policy_violation|content management policy|\b(?:cyber|bio)_policy",
     r"invalid_prompt|flagged (?:as|for) (?:potentially violating|possible)",
+    r"blocked by content filtering|violate our usage policy|input was flagged",
+    r"content exists risk|data_inspection_failed",
 )
 _KEY = _any_of(
     _status("401"),
     r"(?:invalid|incorrect|no|missing).{0,12}api.?key|unauthori[sz]ed",
     r"authentication.(?:error|failed)|not logged in",
+    r"api.?key (?:is )?(?:not valid|expired)|(?:oauth|security) token[^.]{0,30} expired",
 )
 _NO_ACCESS = _any_of(_status("40[34]"), "model.not.found")
 _RESETS = re.compile(r"resets_?at\W+(\d{10})\b", re.IGNORECASE)
@@ -86,7 +92,7 @@ def _cause_in(message: str) -> Cause:
         return Cause.QUOTA
     if _KEY.search(message):
         return Cause.KEY
-    if throttled:
+    if throttled or _UNAVAILABLE.search(message):
         return Cause.OUTAGE
     wordings = {Cause.OVERFLOW: _OVERFLOW, Cause.REFUSAL: _REFUSAL, Cause.NO_ACCESS: _NO_ACCESS}
     return next((cause for cause, wording in wordings.items() if wording.search(message)), Cause.OUTAGE)

@@ -14,11 +14,16 @@ from trysquare.assay.metric import Metric
 from trysquare.assay.summaries import RunnerSummary
 
 _SHOWN_SUMMARIES = 4
-# What may stand before a runner on its command line: variables, and programs that only start another.
-_LAUNCHERS = (
-    r"(?:\w+=\S* +|(?:\S*/)?(?:env|exec|cross-env|npx|yarn|pnpm(?: exec)?|(?:uv|poetry|pdm|pipenv) run)"
-    r"(?: +-\S+)* +)*(?:\S*/)?"
+_WRAPPER = (
+    r"env|exec|cross-env|nice|time|timeout|xvfb-run|npx|bunx|uvx|yarn|pnpm|(?:npm|pnpm|yarn) exec"
+    r"|(?:uv|poetry|pdm|pipenv|hatch|pixi|conda) run"
 )
+# An option's value is never the program: `uv run --with pytest check.py` does not start pytest.
+_OPTION = (
+    r"(?>(?:--(?:with|extra|group|python|project|package|env-file|name)|-[pnuk]) +\S+|-\S*|[\d.]+[smh]?(?= ))"
+)
+# What may stand before a runner on its command line: variables, and programs that only start another.
+_LAUNCHERS = rf"(?:\w+=\S* +|(?:\S*/)?(?:{_WRAPPER})(?: +{_OPTION})* +)*(?:\S*/)?"
 # Where a script branches, or moves its output, nothing tells which summaries to expect.
 _BRANCHES = re.compile(
     r"(?:^|[;&])[\s@]*(?:[\[({]|(?:if|case|for|while|function|test|command|which)\b|exec +\d?>)"
@@ -26,7 +31,7 @@ _BRANCHES = re.compile(
     re.M,
 )
 _NO_PERCENTAGE = re.compile(r"(?<![\w-])-[qxv]*s[qxv]*\b|capture|console_output_style")
-_PYTHON_MODULE = r"(?:python[\d.]*|coverage run)(?: +-\S+)* +-m +"
+_PYTHON_MODULE = r"(?:python[\d.]*|coverage run)(?: +(?>(?:-[WX]|--source|--rcfile) +\S+|-\S+))* +-m +"
 
 
 class Runner(NamedTuple):

@@ -14,6 +14,10 @@ _SAME_MODEL = re.compile(
     re.VERBOSE,
 )
 
+# What a request's name may carry and the reply's does not: a cloud's region and vendor, a channel, a window's size.
+_ROUTING = re.compile(r"^(?:[a-z]+\.)?anthropic\.|(?:[-:@](?:latest|free|nitro)|-v\d:\d|\[1m\])$")
+_FIRST_RELEASE = re.compile(r"(?<=\d)-0$")
+
 
 def mismatch(transcript: Transcript, model: str, alias: str | None, thinking: str) -> str | None:
     """How what ran differs from what was declared. What a session does not say is no mismatch."""
@@ -40,7 +44,13 @@ def names(pattern: str, model: str) -> bool:
     With no digit it is a family, and any name that holds it will do. With one it is a full name, which
     only a snapshot's date or the like may follow. Open weights have their size in their full name.
     """
-    wanted, model = re.findall(r"[^\W_]", pattern.rpartition("/")[2].lower()), model.lower()
+    declared = pattern.rpartition("/")[2].lower()
+    bare = _FIRST_RELEASE.sub("", _ROUTING.sub("", declared))
+    return any(_is_named(name, model.lower()) for name in (declared, bare or declared))
+
+
+def _is_named(name: str, model: str) -> bool:
+    wanted = re.findall(r"[^\W_]", name)
     spelled = r"[\W_]*".join(wanted)
     if not any(map(str.isdigit, wanted)):
         return bool(re.search(spelled, model))

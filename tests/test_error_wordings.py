@@ -1,0 +1,49 @@
+"""Providers word the same cause in many ways, and use the same words for other causes."""
+
+import pytest
+
+from trysquare.agents.faults import Cause, fault_in
+
+WORDINGS = {
+    Cause.QUOTA: [
+        "403 Key limit exceeded (total limit)",
+        "429 You have exceeded your premium request allowance",
+        "429 You have exhausted your capacity on this model. Your quota will reset after 4h12m",
+        "Session limit reached, resets 8pm",
+        "429 Quota exceeded for requests per day. Please retry in 23.4s.",
+    ],
+    Cause.OUTAGE: [
+        "429 You exceeded your current quota. Please retry in 23.4s.",
+        "429 You have reached your concurrency limit",
+        "429 You have hit your request rate limit",
+        "500 context deadline exceeded",
+        "500 The filter is down: content_filter_error",
+        "502 The content_filter service is unavailable",
+        "503 Too many tokens in flight",
+    ],
+    Cause.OVERFLOW: [
+        "400 input length and `max_tokens` exceed context limit: 198000 + 32000 > 200000",
+        "400 Input tokens exceed the configured limit of 272000 tokens",
+        "400 too many total text bytes: 9000001 > 9000000",
+        "500 Context size has been exceeded.",
+        "The model is loaded with context length of only 4096 tokens",
+    ],
+    Cause.REFUSAL: [
+        "400 Output blocked by content filtering policy",
+        "400 Content Exists Risk",
+        "400 data_inspection_failed",
+        "403 The model requires moderation and your input was flagged",
+    ],
+    Cause.KEY: [
+        "400 API key not valid. Please pass a valid API key.",
+        "OAuth token has expired",
+        "403 The security token included in the request is expired",
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("cause", "error"), [(cause, each) for cause in WORDINGS for each in WORDINGS[cause]]
+)
+def test_an_error_with_no_code_is_known_by_its_words(cause, error):
+    assert fault_in(error).cause is cause
