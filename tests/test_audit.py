@@ -110,6 +110,14 @@ def test_a_format_0_archive_resumes_renders_rescores_and_passes_parity(earlier):
     assert "first_write is 1" in trysquare("parity", earlier, status=1)
 
 
+@pytest.mark.parametrize(("excess", "status"), [(2, 0), (-1, 1)])
+def test_a_format_0_row_may_count_failed_requests_as_turns(earlier, excess, status):
+    rows = json.loads((earlier / "measures.json").read_bytes())
+    rows[0]["usage"]["turns"] += excess
+    write(earlier, {"measures.json": json.dumps(rows)})
+    assert ("usage.turns" in trysquare("parity", earlier, status=status)) is bool(status)
+
+
 def test_a_format_0_archive_can_be_extended(earlier, provider, home):
     models = home / ".pi/agent/models.json"
     models.write_text(models.read_text().replace("acme", "bar").replace("m-1", "bar-1"))

@@ -123,6 +123,13 @@ def test_two_cells_whose_agents_write_the_same_bytes_get_the_same_scores(
         ("TOKEN_FILE", "/run/not/on/this/machine"),
         ("GOOGLE_APPLICATION_CREDENTIALS", "/not/on/this/machine.json"),
         ("SERVICE_CREDENTIALS", "config/service-account.json"),
+        ("AUTH_EMAIL", "ada99x@example.com"),
+        ("AUTH_USERNAME", "svc_ci_r2d2_bot"),
+        ("AUTH_SERVICE", "localhost:50051"),
+        ("KEY_VAULT_NAME", "kv-prod-weu-x7k2"),
+        ("SONAR_PROJECT_KEY", "acme_k8s-operator"),
+        ("CONDA_DEFAULT_ENV", "sk-learn-experiments-january"),
+        ("JAVA_TOOL_OPTIONS", "-Djavax.net.ssl.keyStore=/etc/team/store.jks -Xmx1g"),
         ("SECRET_NAME", "production/database"),
         ("AUTH_REPOSITORY", "ssh://git@example.com/team/auth.git"),
     ],
@@ -151,6 +158,27 @@ def test_a_setting_with_a_name_like_a_secrets_is_no_secret(monkeypatch, name, va
 def test_a_credential_is_a_secret_wherever_a_variable_holds_it(monkeypatch, name, value, secret):
     monkeypatch.setenv(name, value)
     assert secret not in known_secrets().mask_text(f"{name}={value}")
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "key"),
+    [
+        ("MYSQL_PWD", "{}", "Zr9Lw4Xc8Vb1Nm5"),
+        ("CI_JOB_JWT", "{}", "e30.e30.Zr9Lw4Xc8Vb1Nm5"),
+        ("ACMEKEY", "{}", "Zr9Lw4Xc8Vb1Nm5"),
+        ("ANY_NAME", "{}", "sk-Zr9Lw4Xc8Vb1Nm5Tg3Yd6"),
+        ("API_KEY", '"{}"', "Zr9Lw4Xc8Vb1Nm5"),
+        ("API_KEYS", "Tg3Yd6Fs0Ja5Ke2, {}", "Zr9Lw4Xc8Vb1Nm5"),
+        ("STORAGE_CONNECTION_STRING", "AccountName=team;AccountKey={};Port=1", "Zr9Lw4Xc8Vb1Nm5=="),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "team=a,Authorization=Bearer {}", "Zr9Lw4Xc8Vb1Nm5"),
+        ("JAVA_TOOL_OPTIONS", "-Xmx1g -Dhttp.proxyPassword={}", "Zr9Lw4Xc8Vb1Nm5"),
+        ("https_proxy", "me:{}@proxy:3128", "Zr9Lw4Xc8Vb1Nm5"),
+    ],
+)
+def test_a_key_is_masked_apart_from_the_variable_that_holds_it(monkeypatch, name, value, key):
+    monkeypatch.delenv("PYTEST_CURRENT_TEST")  # It holds the key too.
+    monkeypatch.setenv(name, value.format(key))
+    assert known_secrets().mask_text(key) == "MASKED-SECRET"
 
 
 def test_only_the_credentials_in_login_files_are_secrets(home):

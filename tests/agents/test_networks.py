@@ -110,3 +110,13 @@ def test_codex_takes_the_proxy_and_authority_of_its_env_file(agent, lab, wire, h
     lab.run()
     assert {asked.key for asked in wire.asked} == {KEY}
     assert "mark-personal" not in wire.asked[-1].text
+
+
+def test_the_authorities_of_python_curl_and_aws_reach_a_sandbox(lab, authority):
+    names = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE")
+    os.environ.update(dict.fromkeys(names, authority.ca))
+    lab.config["isolation"] = {"backend": "bwrap"}
+    lab.one_cell()
+    lab.agent("\n".join(f'test -s "${name}" && touch {name}' for name in names))
+    lab.run()
+    assert lab.row()["metrics"]["touched"] == sorted(names)

@@ -9,7 +9,6 @@ PROXIES = tuple(
     for name in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
     for spelling in (name, name.lower())
 )
-AUTHORITIES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS")
 
 
 def passwords(addresses: Iterable[str]) -> Iterator[str]:

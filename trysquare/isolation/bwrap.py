@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from trysquare.errors import Refusal
-from trysquare.isolation.protocol import Access, CommandLine, Wrapper
+from trysquare.isolation.protocol import AUTHORITIES, Access, CommandLine, Wrapper
 from trysquare.text import one_line
 
 HOME = "/home/agent"
@@ -23,8 +23,7 @@ _ETC = (
     "nsswitch.conf os-release passwd pki/ca-trust pki/tls/certs protocols resolv.conf services ssl/cert.pem "
     "ssl/certs ssl/openssl.cnf"
 )
-_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS")
-_VARIABLES = ("PATH", "LANG", "LANGUAGE", "LC_*", "TERM", "TZ", "*_PROXY", "*_proxy", *_CERTIFICATES)
+_VARIABLES = ("PATH", "LANG", "LANGUAGE", "LC_*", "TERM", "TZ", "*_PROXY", "*_proxy", *AUTHORITIES)
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ class Bubblewrap:
 
     def _prefix(self, readable: Collection[str] = (), writable: Collection[str] = ()) -> list[str]:
         """The words to put before a command. It keeps the folder it is started in, and the network."""
-        certificates = filter(None, map(os.environ.get, _CERTIFICATES))
+        certificates = filter(None, map(os.environ.get, AUTHORITIES))
         shown = {*_SYSTEM, *(f"/etc/{name}" for name in _ETC.split()), sys.prefix, sys.base_prefix}
         shown |= {*map(str, Path("/etc").glob("java-*")), *certificates, *self.readable, *readable}
         mounts = {path: ["--ro-bind-try", path, path] for path in shown}

@@ -6,6 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, Self, TypedDict
 
+AUTHORITIES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
+    *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE", "PIP_CERT"),
+)
+"""The variables that name a private certificate authority's file, which a sandbox must show."""
+
 
 @dataclass(frozen=True)
 class CommandLine:

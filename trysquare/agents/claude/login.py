@@ -13,9 +13,10 @@ from trysquare.agents import network
 from trysquare.agents.logins import json_object, secrets_in
 from trysquare.agents.protocol import Call, Invocation
 from trysquare.agents.relay import lending, login_folder
+from trysquare.isolation.protocol import AUTHORITIES
 
 _CLIENT_KEY = "CLAUDE_CODE_CLIENT_KEY"
-_FILES = (*network.AUTHORITIES, "CLAUDE_CODE_CLIENT_CERT", _CLIENT_KEY)
+_FILES = (*AUTHORITIES, "CLAUDE_CODE_CLIENT_CERT", _CLIENT_KEY)
 _VARIABLES = (
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",

@@ -12,10 +12,11 @@ from typing import Any
 from trysquare.agents import network
 from trysquare.agents.logins import account_in, json_object, secrets_in
 from trysquare.errors import Refusal, suggest
+from trysquare.isolation import protocol as isolation
 
 BUILT_IN = "openai"
 _KEYS = ("CODEX_API_KEY", "CODEX_ACCESS_TOKEN")
-AUTHORITIES = ("CODEX_CA_CERTIFICATE", *network.AUTHORITIES)
+AUTHORITIES = ("CODEX_CA_CERTIFICATE", *isolation.AUTHORITIES)
 _VARIABLES = (*_KEYS, "CODEX_REFRESH_TOKEN_URL_OVERRIDE", "OPENAI_ORGANIZATION", "OPENAI_PROJECT")
 _ASSIGNMENT = re.compile(r"""^\s*(?:export\s+)?(\w+)\s*=[ \t]*(?:"(.*?)"|'(.*?)'|(\S*))""", re.MULTILINE)
 _ADDRESSES = ("openai_base_url", "chatgpt_base_url")
@@ -121,7 +122,7 @@ def _network_settings() -> dict[str, str]:
     """The proxies and authorities of the .env file that Codex reads in its home."""
     with suppress(OSError):
         found = _ASSIGNMENT.findall((_operator_home() / ".env").read_text("utf-8-sig", "replace"))
-        wanted = (*network.PROXIES, *network.AUTHORITIES)
+        wanted = (*network.PROXIES, *isolation.AUTHORITIES)
         return {name: "".join(value) for name, *value in found if name in wanted}
     return {}
 
