@@ -50,7 +50,8 @@ def test_it_follows_a_launch_in_plain_lines_with_no_score_and_no_key(lab):
         assert "time left: about 1 min" in watcher.text
         (lab.root / "go").touch()
         assert watcher.process.wait(60) == 0
-    assert watcher.text.endswith("goes on with its 1 run to do.\n")
+    assert "Nothing is measuring it." in watcher.text
+    assert "--resume` completes it" in watcher.text
     assert "killed" not in watcher.text
     assert "\x1b" not in watcher.text
     assert "ruled" not in watcher.text
@@ -67,7 +68,7 @@ def test_it_notices_a_launcher_that_was_killed(lab):
     assert "Its launch was killed" in watcher.text
 
     before = snapshot(lab.matrix)
-    assert "3 runs to do" in lab.cli("watch", lab.matrix)
+    assert "2 never launched, 1 produced nothing" in lab.cli("watch", lab.matrix)
     assert snapshot(lab.matrix) == before
     lab.run("--resume")
     assert lab.cli("watch", lab.matrix).output.endswith("The matrix is finished.\n")

@@ -42,6 +42,8 @@ class Sighting:
     standing: Standing | None
     live: Live | None
     was_killed: bool = False
+    withheld: str | None = None
+    """Once nothing is measuring: why there is no synthesis, and what to do."""
 
 
 def standing_of(matrix: Matrix, live: Live | None) -> Standing:

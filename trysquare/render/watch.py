@@ -10,7 +10,7 @@ from trysquare.analysis.standing import Sighting, Standing
 from trysquare.archive.live import Live, RunUnderWay
 from trysquare.events import Stage
 from trysquare.render.terminal import write_line
-from trysquare.text import count, one_line, printable
+from trysquare.text import one_line, printable
 from trysquare.usage import spend
 
 _FAILURES_SHOWN = 5
@@ -54,6 +54,7 @@ def _lines(sighting: Sighting, with_ages: bool) -> Iterator[str]:
         yield "The launch is preparing its runs, or scoring earlier ones again."
     elif standing:
         yield _ending(standing, sighting.was_killed)
+        yield from (sighting.withheld or "").splitlines()
 
 
 def _spent(standing: Standing, live: Live | None) -> str:
@@ -99,11 +100,4 @@ def _doing(run: RunUnderWay, live: Live) -> str:
 def _ending(standing: Standing, was_killed: bool) -> str:
     if standing.complete:
         return "The matrix is finished."
-    why = "Its launch was killed, and nothing is measuring it" if was_killed else "Nothing is measuring it"
-    if to_do := sum(tally.to_do for tally in standing.cells.values()):
-        return (
-            f"{why}. `trysquare run --resume` or `doit measure` goes on with its {count(to_do, 'run')} to do."
-        )
-    return (
-        f"{why}. Some results lack a score: `trysquare replay --rescore` or `doit rescore` scores them again."
-    )
+    return "Its launch was killed, and nothing is measuring it." if was_killed else "Nothing is measuring it."

@@ -40,7 +40,7 @@ def broadcasting(matrix: Path, scenario: Scenario) -> Iterator[None]:
             yield
     finally:
         ended.set()
-        heart.join()
+        heart.join(_BEAT)  # It may be searching a folder that an agent has flooded.
         with suppress(OSError):
             remove_live(matrix)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trysquare.analysis.standing import Sighting, standing_of
+from trysquare.analysis.withheld import withheld
 from trysquare.archive.live import Live, read_live
 from trysquare.archive.matrix import Matrix
 from trysquare.errors import Refusal
@@ -21,7 +22,8 @@ def follow(path: Path) -> Iterator[Sighting]:
         started = time.monotonic()
         live = read_live(path)
         if live is None or not live.is_alive:
-            yield Sighting(standing_of(Matrix.read(path), None), None, was_killed=live is not None)
+            matrix = Matrix.read(path)
+            yield Sighting(standing_of(matrix, None), None, was_killed=bool(live), withheld=withheld(matrix))
             return
         yield _sighting(path, live)
         # A large matrix is slow to read, and the agents need the processor more.
