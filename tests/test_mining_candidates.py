@@ -6,7 +6,8 @@ from tests.histories import History, fix
 from tests.lab import write
 from trysquare.experiment.mining.candidates import Candidate, Unfit, single_changes
 from trysquare.experiment.mining.flags import flags_of
-from trysquare.experiment.mining.prompts import name_of, prompt_of, without_metadata
+from trysquare.experiment.mining.messages import without_metadata
+from trysquare.experiment.mining.prompts import name_of, prompt_of
 from trysquare.workspace import commits
 from trysquare.workspace.repository import Repository
 
@@ -78,6 +79,13 @@ def test_a_revert_is_dropped_since_the_agent_could_look_it_up(history):
     assert candidates(history)[0].why_unfit() is Unfit.REVERT
 
 
+def test_of_a_fix_that_landed_twice_only_the_first_can_be_a_task(history):
+    first = history.commit("Add a", fix("a"))
+    history.commit("Take it out", dict.fromkeys(fix("a")))
+    history.commit("Add a again", fix("a"))
+    assert fit(history) == [first]
+
+
 def test_a_merged_branch_is_one_candidate_with_all_its_messages(history):
     code, test = ({name: text} for name, text in fix("a").items())
     history.branch("topic", ("Add the code", code), ("Test it\n\nSigned-off-by: Ada <a@example.org>", test))
@@ -85,7 +93,7 @@ def test_a_merged_branch_is_one_candidate_with_all_its_messages(history):
     history.git("switch", "-q", "topic")
     history.merge("main", "Merge branch 'main' into topic")
     history.git("switch", "-q", "main")
-    merge = history.merge("topic", "Merge pull request #7 from ada/topic\n\nSupport a")
+    merge = history.merge("topic", "Merge pull request #7 from ada/main\n\nSupport a")
 
     whole = candidates(history)[0]
 
@@ -97,10 +105,12 @@ def test_a_merged_branch_is_one_candidate_with_all_its_messages(history):
 
 @pytest.mark.parametrize(
     ("message", "suffix"),
-    [("Merge branch 'stable'", ""), ("Merge branch 'main' of example.org:a/b", ""), ("Catch up", " (#1)")],
+    [("Merge branch 'stable'", ""), ("Merge branch 'main' of example.org:a/b", ""), ("Catch up", " (#{})")],
 )
 def test_a_merge_of_a_long_lived_branch_gives_each_of_its_fixes(history, message, suffix):
-    older, newer = history.branch("other", (f"Add a{suffix}", fix("a")), (f"Add b{suffix}", fix("b")))
+    older, newer = history.branch(
+        "other", (f"A{suffix.format(1)}", fix("a")), (f"B{suffix.format(2)}", fix("b"))
+    )
     history.merge("other", message)
     assert fit(history) == [newer, older]
 
@@ -146,6 +156,9 @@ def test_a_long_history_is_read_whole_whatever_the_users_settings(history, home,
         ("bug: colour #123456 is lost\n\nNote: in CSS.\nExpected: red", None),
         ("Fix it\n\nBug: the total is wrong when the basket is empty.", None),
         ("Fix it\n\nContent-Id: is dropped from the mail, and\nso is the subject.", None),
+        ("Fix it\n\nTeam: web\nSigned-off-by: A <a@b.c>", "Fix it"),
+        ("Merge branch coverage with line coverage", None),
+        ("Merged PR 12: Fix it", "Fix it"),
         ("Clear \x1b[2J it", "Clear \\x1b[2J it"),
     ],
 )

@@ -57,6 +57,12 @@ class FileDiff:
         return bool(re.search(r"^(new file mode|rename to) ", self.text, re.M))
 
     @property
+    def new_blob(self) -> str | None:
+        """The id of its new content. None if it was deleted, or only moved."""
+        found = re.search(r"^index \w+\.\.(\w+)", self.text, re.M)
+        return found[1] if found and found[1].strip("0") else None
+
+    @property
     def added(self) -> list[str]:
         return self._lines("+")
 
@@ -85,7 +91,7 @@ def changes_on(
 
 def diff_between(repository: Repository, old: str, new: str) -> list[FileDiff]:
     """For reading, not for applying: a file that only moved has no lines, and bad bytes are replaced."""
-    options = ("-r", "--patch", "--find-renames", "--no-ext-diff", "--no-textconv")
+    options = ("-r", "--patch", "--full-index", "--find-renames", "--no-ext-diff", "--no-textconv")
     patch = repository.ask(
         "-c", "core.quotePath=false", "diff-tree", *options, "--end-of-options", old, new, "--"
     )
@@ -95,6 +101,12 @@ def diff_between(repository: Repository, old: str, new: str) -> list[FileDiff]:
         if names := _PATH_IN_HEADER.findall(header):
             diffs.append(FileDiff(names[-1], text))
     return diffs
+
+
+def was_ever_held(repository: Repository, commit: str, change: FileDiff) -> bool:
+    """Whether the file had that new content at any of the commit's ancestors."""
+    search = ("-c", "log.follow=false", "log", "-1", "--format=%H", f"--find-object={change.new_blob}")
+    return bool(repository.ask(*search, "--no-show-signature", commit, "--", change.path))
 
 
 def words_at(repository: Repository, commit: str, words: Collection[str]) -> set[str]:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from trysquare.scenario.arm import digest_of
 from trysquare.scenario.test_paths import Role, matches_any, role_of
-from trysquare.workspace.commits import Change, FileDiff, changes_on, diff_between, words_at
+from trysquare.workspace.commits import Change, FileDiff, changes_on, diff_between, was_ever_held, words_at
 from trysquare.workspace.repository import Repository
 
 _NOT_CODE = (
@@ -23,9 +23,10 @@ _INLINE_PYTHON_TEST = re.compile(r"\s*(>>> |(async )?def test_|class \w+\(.*\bTe
 _COLLECT_FROM_SOURCE = ("doctest-modules", "python_files")
 _REVERT = re.compile(r"^This reverts commit [0-9a-f]{7}", re.M)
 _PULL_REQUEST = re.compile(r"\(#\d+\)$")
+_RELEASE_LINE = r"stable|develop|release\S*?|v?\d+(\.[\dx]+)+\S*?"
 _LONG_LIVED_BRANCH = re.compile(
-    r"Merge (remote-tracking )?(tag|(branch '?|pull request #\d+ from )([\w.-]+/)?"
-    r"(main|master|trunk|stable|develop|dev|next|release\S*?|v?\d+(\.[\dx]+)+\S*?))('|\s|$)"
+    rf"Merge tag '|Merge (remote-tracking )?branch '([\w.-]+/)?(main|master|trunk|dev|{_RELEASE_LINE})'"
+    rf"|Merge pull request #\d+ from [\w.-]+/({_RELEASE_LINE})$"  # A fork's main is one pull request.
 )
 
 
@@ -36,7 +37,7 @@ class Unfit(Enum):
     NO_TEST = "it adds or changes no test"
     NO_CODE = "it changes only tests, their settings or documentation"
     SHARED_FILE = "its tests share a file with the fix"
-    REVERT = "it is a revert, so the solution is in the history"
+    REVERT = "it reverts or restores, so its solution is in the history"
     DUPLICATE = "another commit makes the same fix"
 
 
@@ -73,11 +74,11 @@ class Candidate:
         """A merge of `stable` into `main` is not one piece of work, and no prompt could ask for it."""
         if not self.change.is_merge:
             return False
-        pulled = sum(bool(_PULL_REQUEST.search(part.change.subject)) for part in self.parts)
+        pulled = {number for part in self.parts for number in _PULL_REQUEST.findall(part.change.subject)}
         return (
             len(self.change.parents) > 2
             or bool(_LONG_LIVED_BRANCH.match(self.change.subject))
-            or pulled > 1
+            or len(pulled) > 1
             or any(part.change.is_merge for part in self.parts)
         )
 
@@ -105,16 +106,20 @@ class Candidate:
             return Unfit.SHARED_FILE
         if not has_tests:
             return Unfit.NO_TEST
+        return Unfit.REVERT if self._goes_back() else None
+
+    def _goes_back(self) -> bool:
+        """By its message, or since each file of the fix was once just as it leaves it."""
         if all(_REVERT.search(each.change.message) for each in self.parts or [self]):
-            return Unfit.REVERT
-        return None
+            return True
+        written = [each for each in self.fix if each.new_blob]
+        return bool(written) and all(was_ever_held(self.repository, self.etalon, each) for each in written)
 
     def _has_inline_tests(self, has_other_tests: bool) -> bool:
         """Such a test cannot be hidden without hiding the fix, nor be put back without giving it."""
         added = [line for each in self.fix for line in each.added]
-        if any(map(_INLINE_TEST.match, added)) or any(
-            _IN_A_TEST_MODULE.search(each.text) for each in self.fix
-        ):
+        edits_a_test_module = any(_IN_A_TEST_MODULE.search(each.text) for each in self.fix)
+        if edits_a_test_module or any(map(_INLINE_TEST.match, added)):
             return True
         if not any(map(_INLINE_PYTHON_TEST.match, added)):
             return False
