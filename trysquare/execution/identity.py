@@ -5,6 +5,8 @@ import re
 from trysquare.agents.transcript import Transcript
 
 _WEIGHTS = re.compile(r"(?<![a-z\d])\d+(?:x\d+)?[bm](?![a-z\d\]])")
+# As in `gpt-oss-120`, which leaves out the unit of a size. A single digit is a version.
+_BARE_SIZE = re.compile(r"[-_:]\d\d+$")
 _SAME_MODEL = re.compile(
     r"""(?:[\W_]+(?:
         \d{8} | \d{4}-\d\d-\d\d | \d\d-\d{4} | \d\d-\d\d | \d{4} | 0\d\d  # a snapshot
@@ -54,6 +56,8 @@ def _is_named(name: str, model: str) -> bool:
     spelled = r"[\W_]*".join(wanted)
     if not any(map(str.isdigit, wanted)):
         return bool(re.search(spelled, model))
+    if _BARE_SIZE.search(pattern):
+        spelled += "b?"
     rests = (model[found.end() :] for found in re.finditer(rf"(?<![^\W_]){spelled}(?![^\W_])", model))
     return any(_SAME_MODEL.fullmatch(rest) or _is_member(rest) for rest in rests)
 

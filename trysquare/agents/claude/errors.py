@@ -24,6 +24,6 @@ def of_notice(record: dict[str, Any], text: str, last_try: Fault | None) -> Faul
         return Fault(Cause.REFUSAL, message)
     if status == 429 and last_try and last_try.cause is Cause.QUOTA:
         return replace(last_try, message=message)
-    return fault_in(
-        message, _CAUSES.get(str(record.get("apiError"))) or _CAUSES.get(str(record.get("error")))
-    )
+    known = _CAUSES.get(str(record.get("apiError"))) or _CAUSES.get(str(record.get("error")))
+    # Its wording puts the status in many places, and only one that comes first is read as a status.
+    return replace(fault_in(f"{status or ''} {text}", known), message=message)
