@@ -1,20 +1,21 @@
 """The copy of a login that sandboxed calls share."""
 
-from pathlib import Path
+import json
 from types import SimpleNamespace
 
 import pytest
 
 from tests.lab import wait_until
-from trysquare.agents.protocol import Invocation
-from trysquare.agents.relay import hand_back, lending
+from trysquare.agents.protocol import Confinement, Invocation
+from trysquare.agents.relay import hand_back, lend_login
 
 
 @pytest.fixture
 def files(tmp_path, home):
-    (theirs := home / "auth.json").write_text('{"token": 1}')
-    lent = lending(SimpleNamespace(room=tmp_path / "room"), theirs, Invocation(["agent"], b""))
-    return theirs, Path(lent.writable[0], "auth.json")
+    (theirs := home / "auth.json").write_text('{"token": 1, "other": 0}')
+    call = SimpleNamespace(scratch=tmp_path / "call", confinement=Confinement.SANDBOX)
+    folder, _ = lend_login(call, theirs, Invocation(["agent"], b""), entries=["token"])
+    return theirs, folder / "auth.json"
 
 
 def test_a_renewal_reaches_the_operator_before_the_run_ends(files):
@@ -28,7 +29,15 @@ def test_the_operators_own_renewal_reaches_the_copy(files):
     theirs, copy = files
     theirs.write_text('{"token": 3}')
     hand_back()
-    assert copy.read_text() == '{"token": 3}'
+    assert json.loads(copy.read_text()) == {"token": 3}
+
+
+def test_the_other_entries_are_neither_shown_nor_changed(files):
+    theirs, copy = files
+    assert json.loads(copy.read_text()) == {"token": 1}
+    copy.write_text('{"token": 2, "other": 9, "new": 9}')
+    hand_back()
+    assert json.loads(theirs.read_text()) == {"token": 2, "other": 0}
 
 
 @pytest.mark.parametrize("left", ["", '{"tok', "{}", None])
@@ -41,4 +50,4 @@ def test_a_copy_that_is_damaged_or_a_link_leaves_the_operators_login_alone(files
     else:
         copy.write_text(left)
     hand_back()
-    assert theirs.read_text() == '{"token": 1}'
+    assert theirs.read_text() == '{"token": 1, "other": 0}'

@@ -14,6 +14,8 @@ class Asked:
     route: str
     body: dict
     key: str
+    headers: object
+    path: str
 
     @property
     def text(self):
@@ -70,7 +72,7 @@ class Handler(BaseHTTPRequestHandler):
         if route not in PROTOCOLS:
             return self.send(404, "application/json", "{}")
         key = self.headers.get("X-Api-Key") or self.headers.get("Authorization", "").removeprefix("Bearer ")
-        self.server.asked.append(asked := Asked(route, body, key))
+        self.server.asked.append(asked := Asked(route, body, key, self.headers, self.path))
         refused = {"status": 401, "say": "Who is this?"}
         reply = self.server.reply(asked) if key in self.server.keys else refused
         if "status" in reply:

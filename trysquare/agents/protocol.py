@@ -2,13 +2,24 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Protocol
 
 from trysquare.agents.transcript import Message, ToolUse
 from trysquare.process.supervisor import Finished
+from trysquare.providers.proxy.policy import Route
 from trysquare.scenario.arm import Arm, Blob
+from trysquare.scenario.config import ProviderTable
+
+
+class Confinement(Enum):
+    NONE = auto()
+    SANDBOX = auto()
+    """The agent is given the login of its own provider, and no other."""
+    CLOSED = auto()
+    """It is given no login: only a `Route` to its provider. Tools that browse from there are turned off."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,13 @@ class Call:
     """The scripted provider's base URL, when the arm uses it. The operator's logins are then left out."""
     timeout: float = 0
     """The seconds that it may last, for which its login must hold."""
+    confinement: Confinement = Confinement.NONE
+    provider: ProviderTable | None = None
+    """What the config says of the arm's provider."""
+
+    @property
+    def is_closed(self) -> bool:
+        return self.confinement is Confinement.CLOSED
 
     @property
     def tree(self) -> Path:
@@ -52,6 +70,10 @@ class Invocation:
     """Patterns for the operator's variables that reach the provider. They pass `steering` and a sandbox."""
     writable: Sequence[str] = ()
     readable: Sequence[str] = ()
+    routes: Sequence[Route] = ()
+    """In a closed sandbox, where its providers are and which keys they get."""
+    endpoint: str | None = None
+    """A scripted provider that it asks in place of its call's own."""
 
     def needs(self, variable: str) -> bool:
         return any(fnmatchcase(variable, pattern) for pattern in self.variables)

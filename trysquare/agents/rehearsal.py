@@ -18,7 +18,8 @@ def rehearse(agent: Agent, call: Call, start: Start) -> Transcript:
     with closing(ScriptedServer()) as server:
         call = replace(call, endpoint=server.endpoint(Blob(b""), "probe"))
         invocation = agent.invoke(call)
-        finished = start(replace(invocation, env={**invocation.env, "NO_PROXY": "*", "no_proxy": "*"}))
+        env = {**invocation.env, "NO_PROXY": "*", "no_proxy": "*"}
+        finished = start(replace(invocation, env=env, endpoint=call.endpoint))
     name = f"{call.arm.settings.agent} {call.program.version}"
     transcript = read_session(path) if (path := agent.session(call, finished)) else Transcript()
     if finished.status != 0:

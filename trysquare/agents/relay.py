@@ -9,32 +9,38 @@ import os
 import tempfile
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trysquare import limits
-from trysquare.agents.protocol import Call, Invocation
+from trysquare.agents.protocol import Call, Confinement, Invocation
 
 _TICK = 0.2
-# Only a call can tell whether it is in a sandbox: the operator's file is then out of its reach.
-_CHOOSE = 'if [ -w "$1" ]; then ln -sfn "${1%/*}" "$3"; else ln -sfn "$2" "$3"; fi; shift 3; exec "$@"'
 _lock = threading.Lock()
-_relays: dict[tuple[Path, Path], "_Relay"] = {}
+_relays: dict["_Loan", "_Relay"] = {}
 
 
-def login_folder(call: Call) -> Path:
-    """Where a call that goes through `lending` finds the file."""
-    return call.scratch / "login"
+@dataclass(frozen=True)
+class _Loan:
+    launch: Path
+    login: Path
+    entries: frozenset[str] | None
 
 
-def lending(call: Call, login: Path, invocation: Invocation) -> Invocation:
+def lend_login(
+    call: Call, login: Path, invocation: Invocation, entries: Iterable[str] | None = None
+) -> tuple[Path, Invocation]:
+    """Gives the folder in which the call finds the file. A sandbox sees only its `entries`, whatever their case."""
+    if call.confinement is Confinement.NONE:
+        return login.parent, invocation
+    loan = _Loan(call.scratch.parent, login, None if entries is None else frozenset(map(str.lower, entries)))
     with _lock:
-        if not (relay := _relays.get(key := (call.scratch.parent, login))):
-            relay = _relays[key] = _Relay(*key)
+        if not (relay := _relays.get(loan)):
+            relay = _relays[loan] = _Relay(loan)
         relay.keep_in_step()
-    words = ["/bin/sh", "-c", _CHOOSE, "sh", str(login), str(relay.copy.parent), str(login_folder(call))]
-    return replace(invocation, argv=[*words, *invocation.argv], writable=[str(relay.copy.parent)])
+    return relay.copy.parent, replace(invocation, writable=[str(relay.copy.parent)])
 
 
 def hand_back() -> None:
@@ -45,41 +51,47 @@ def hand_back() -> None:
 
 
 class _Relay:
-    def __init__(self, scratch: Path, login: Path) -> None:
-        self.login, self.copy = login, Path(tempfile.mkdtemp(prefix="login-", dir=scratch), login.name)
-        self.agreed: bytes | None = None
-        threading.Thread(target=self._watch, args=[(scratch, login)], daemon=True).start()
+    def __init__(self, loan: _Loan) -> None:
+        self.loan = loan
+        self.copy = Path(tempfile.mkdtemp(prefix="login-", dir=loan.launch), loan.login.name)
+        self.agreed: dict[str, object] | None = None
+        threading.Thread(target=self._watch, daemon=True).start()
 
     def keep_in_step(self) -> None:
         """When both changed, the operator's wins."""
         with suppress(OSError, ValueError):
-            if (theirs := _read(self.login.resolve())) != self.agreed:
+            whole = _read(original := self.loan.login.resolve())
+            if (theirs := self._lent_part(whole)) != self.agreed:
                 _write(self.copy, theirs)
                 self.agreed = theirs
-            elif (renewed := _read(self.copy)) != self.agreed:
-                _write(self.login.resolve(), renewed)
-                self.agreed = renewed
+            elif (renewed := self._lent_part(_read(self.copy))) and theirs | renewed != theirs:
+                _write(original, whole | renewed)
+                self.agreed = theirs | renewed
 
-    def _watch(self, key: tuple[Path, Path]) -> None:
+    def _lent_part(self, login: dict[str, object]) -> dict[str, object]:
+        entries = self.loan.entries
+        return {name: entry for name, entry in login.items() if entries is None or name.lower() in entries}
+
+    def _watch(self) -> None:
         """A renewal ends the old login at once, and the run may be stopped before its end."""
         while self.copy.parent.exists():
             time.sleep(_TICK)
             with _lock:
                 self.keep_in_step()
         with _lock:
-            del _relays[key]
+            del _relays[self.loan]
 
 
-def _read(path: Path) -> bytes:
+def _read(path: Path) -> dict[str, object]:
     """Never through a link that an agent made, and never a file that is half written."""
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-        data = file.read(limits.MIB) or b""
-    if not json.loads(data):
+        login = json.loads(file.read(limits.MIB) or b"")
+    if not isinstance(login, dict):
         raise ValueError("no login")
-    return data
+    return login
 
 
-def _write(path: Path, data: bytes) -> None:
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-        file.write(data)
+def _write(path: Path, login: dict[str, object]) -> None:
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
+        json.dump(login, file, indent=2)
     os.replace(file.name, path)

@@ -157,6 +157,9 @@ class Ledger(Record):
     isolation: str | None = _sparse(None)
     private_home: bool = _sparse(False)
     """Whether runs with no sandbox had a home of their own."""
+    network: Literal["provider"] | None = _sparse(None)
+    """Absent for an open one."""
+    allow: list[str] = _sparse([])
     earlier_timeouts: list[int] = _sparse([])
     relaunches: int = _sparse(0)
     reset: dict[str, int] = _sparse({})
@@ -208,6 +211,8 @@ class Try(Record):
     """What the estimated part of its price was worked out from, by the model that answered."""
     duration: float = 0
     worker: str | None = _sparse(None)
+    refused: list[str] = _sparse([])
+    """The first requests that a closed sandbox refused."""
 
 
 class Configuration(Record):
@@ -225,6 +230,8 @@ class Configuration(Record):
     model_id: str | None = None
     thinking: str = ""
     isolation: str | None = None
+    network: Literal["provider"] | None = _sparse(None)
+    allow: list[str] = _sparse([])
     injected: list[str] = []
     given: list[str] = []
     agents: dict[str, Any] = {}

@@ -164,7 +164,7 @@ def _run(
     if sandbox:
         writable = [tree, reports.folder] if reports else [tree]
         shared = [str(folder) if word == "{}" else word for folder in writable for word in sandbox["share"]]
-        argv = [*sandbox["prefix"], *shared, "--", "env", *argv]
+        argv = [*sandbox["prefix"], *shared, *sandbox.get("start", ["--"]), "env", *argv]
         env = {name: os.environ[name] for name in sandbox["variables"] if name in os.environ} | sandbox["env"]
     # Files, not pipes: a child that outlives the command would hold a pipe open.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:

@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -87,6 +88,7 @@ class _Findings:
     patch: bytes | None = None
     ignored: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
+    refused: Sequence[str] = ()
     masked: bool = False
     disk_was_full: bool = False
 
@@ -122,6 +124,7 @@ def _attempt(context: JobContext, job: AttemptJob) -> Attempt:
         rates=rates,
         duration=round(found.duration, 2),
         worker=context.worker,
+        refused=[one_line(found.secrets.mask_text(request), 300) for request in found.refused],
     )
     return Attempt(record, clean, _configuration(context, arm, found), outcome.course)
 
@@ -148,7 +151,7 @@ def _work(context: JobContext, job: AttemptJob, found: _Findings) -> Outcome:
         call = context.call(arm, folder, job.run_id if job.number == 1 else f"{job.run_id}-{job.number}")
         emit(AgentStarted(job.run_id, Glimpse(context, call)))
         finished = context.start(call, agent.invoke(call), context.workload.timeout)
-        found.duration = finished.duration
+        found.duration, found.refused = finished.duration, finished.traffic.refused
         found.secrets |= known_secrets() - start.public  # A login may have been renewed meanwhile.
         found.disk_was_full = _is_full(
             context.scratch
@@ -209,6 +212,8 @@ def _configuration(context: JobContext, arm: Arm, found: _Findings) -> Configura
         model_id=found.transcript.model,
         thinking=settings.thinking,
         isolation=context.isolation.name,
+        network="provider" if context.isolation.network.is_closed else None,
+        allow=sorted(set(map(str, context.isolation.network.allow))),
         injected=sorted(name for name, blob in start.recipe.injected.items() if blob),
         given=sorted(start.recipe.given),
         agents={name: each.model_dump() for name, each in settings.subagents.items()},

@@ -7,17 +7,21 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
-from trysquare.agents.protocol import Call, Invocation, Program
+from trysquare.agents.protocol import Call, Confinement, Invocation, Program
 from trysquare.agents.registry import AGENTS, known_secrets
 from trysquare.errors import Refusal
 from trysquare.execution import extensions
+from trysquare.execution.network import SandboxNetwork
+from trysquare.execution.outcome import FinishedCall
 from trysquare.execution.workload import Workload
-from trysquare.isolation.protocol import Access, CommandLine
+from trysquare.isolation.protocol import Access, CommandLine, Egress, Isolation
 from trysquare.masking import Secrets
 from trysquare.process.scratch import job_scratch, private_temporary, remove
 from trysquare.process.supervisor import Finished, Supervisor
 from trysquare.scenario.arm import GIVEN, SCRIPT, SCRIPTED, SETUP, SKILLS, Arm, Blob
+from trysquare.scenario.hosts import Host
 from trysquare.text import one_line
 from trysquare.workspace.git import job_environment, without_git_variables
 from trysquare.workspace.links import through_links
@@ -56,6 +60,7 @@ class JobContext:
         self.workload, self.scratch, self.supervisor, self.worker = workload, scratch, supervisor, worker
         self.workdir = scratch.parents[1]
         self.isolation = workload.isolation.hiding(self.workdir)
+        self.network = SandboxNetwork(self.isolation.network, scratch)
         self.programs: dict[str, Program] = {}
         self.starts: dict[str, StartingPoint] = {}
         """Those of the etalons that are prepared, by arm."""
@@ -99,14 +104,50 @@ class JobContext:
         }
         is_scripted = settings.provider == SCRIPTED
         endpoint = self._scripted().endpoint(arm.files.get(SCRIPT), run) if is_scripted else None
-        return Call(arm, self.programs[settings.agent], folder, entries, endpoint, self.workload.timeout)
+        return Call(
+            arm,
+            self.programs[settings.agent],
+            folder,
+            entries,
+            endpoint,
+            self.workload.timeout,
+            _confinement(self.isolation),
+            self.isolation.network.providers.get(settings.provider),
+        )
 
-    def start(self, call: Call, invocation: Invocation, timeout: float) -> Finished:
+    def start(self, call: Call, invocation: Invocation, timeout: float) -> FinishedCall:
         """Runs an agent to its end, confined."""
+        scripted = invocation.endpoint or call.endpoint
+        servers = [Host.parse(urlsplit(scripted).netloc)] if scripted else []
+        with self.network.lease(invocation.routes, servers) as lease:
+            finished = self._run_confined(call, invocation, lease.egress, timeout)
+        self.mask_logs(finished, call.arm.key)
+        return FinishedCall(**vars(finished), traffic=lease.traffic)
+
+    def secrets(self, arm: str | None = None) -> Secrets:
+        """Read again each time, since a login may have been renewed. A judge and `setup` have no starting point."""
+        start = self.starts.get(arm or "")
+        return known_secrets() - start.public if start else known_secrets()
+
+    def mask_logs(self, finished: Finished, arm: str | None = None) -> None:
+        """Before anything reads them, since every message made from a log cuts it."""
+        secrets = self.secrets(arm)
+        secrets.mask_log(finished.stdout)
+        secrets.mask_log(finished.stderr)
+
+    def close(self) -> None:
+        self.supervisor.close()
+        self.network.close()
+        if self._server:
+            self._server.close()
+
+    def _run_confined(
+        self, call: Call, invocation: Invocation, egress: Egress | None, timeout: float
+    ) -> Finished:
         command = CommandLine(invocation.argv, _inherited(call, invocation))
         with (
             private_temporary(self.scratch) as temporary,
-            self.isolation.confined(command, self._access(call, invocation, temporary)) as confined,
+            self.isolation.confined(command, self._access(call, invocation, temporary, egress)) as confined,
         ):
             env = {**confined.env, **job_environment(call.scratch), "TMPDIR": str(temporary)}
             if call.endpoint:
@@ -122,26 +163,9 @@ class JobContext:
                 stdin=invocation.stdin,
             )
             call.scratch.chmod(0o700)  # The agent may have locked it.
-        self.mask_logs(finished, call.arm.key)
         return finished
 
-    def secrets(self, arm: str | None = None) -> Secrets:
-        """Read again each time, since a login may have been renewed. A judge and `setup` have no starting point."""
-        start = self.starts.get(arm or "")
-        return known_secrets() - start.public if start else known_secrets()
-
-    def mask_logs(self, finished: Finished, arm: str | None = None) -> None:
-        """Before anything reads them, since every message made from a log cuts it."""
-        secrets = self.secrets(arm)
-        secrets.mask_log(finished.stdout)
-        secrets.mask_log(finished.stderr)
-
-    def close(self) -> None:
-        self.supervisor.close()
-        if self._server:
-            self._server.close()
-
-    def _access(self, call: Call, invocation: Invocation, temporary: Path) -> Access:
+    def _access(self, call: Call, invocation: Invocation, temporary: Path, egress: Egress | None) -> Access:
         bricks = [extensions.folder_of(each, self.scratch) for each in call.arm.settings.extensions]
         modules = [(brick / "node_modules").resolve() for brick in bricks]
         return Access(
@@ -149,6 +173,7 @@ class JobContext:
             readable=[*call.program.folders, *map(str, bricks + modules), *invocation.readable],
             writable=[str(temporary), *invocation.writable],
             variables=invocation.variables,
+            egress=egress,
         )
 
     def _scripted(self) -> "ScriptedServer":
@@ -172,6 +197,12 @@ class JobContext:
                 )
 
 
+def _confinement(isolation: Isolation) -> Confinement:
+    if isolation.network.is_closed:
+        return Confinement.CLOSED
+    return Confinement.SANDBOX if isolation.hides_the_machine else Confinement.NONE
+
+
 def _recipe(arm: Arm, checkout: Path) -> Recipe:
     settings = arm.settings
     return Recipe(
@@ -190,6 +221,10 @@ def _inherited(call: Call, invocation: Invocation) -> dict[str, str]:
     """The operator's variables, less those that would let their shell steer the agent."""
     steering = AGENTS[call.arm.settings.agent].steering
     env = without_git_variables() | dict(call.program.env)
-    return {
+    kept = {
         name: value for name, value in env.items() if not name.startswith(steering) or invocation.needs(name)
     }
+    # `isolation.env` may name the key's variable, or match it with a pattern.
+    for route in invocation.routes:
+        kept = {name: route.with_stand_ins(value) for name, value in kept.items()}
+    return kept

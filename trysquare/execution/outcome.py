@@ -2,7 +2,7 @@
 
 import errno
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from enum import Enum, auto
 from pathlib import Path
@@ -14,6 +14,7 @@ from trysquare.archive.records import Ended
 from trysquare.errors import Refusal
 from trysquare.masking import Secrets
 from trysquare.process.supervisor import Finished
+from trysquare.providers.proxy.policy import Traffic
 from trysquare.workspace.git import GitError
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
@@ -23,6 +24,11 @@ _OWN_DOING: dict[Cause, Ended] = {
     Cause.REFUSAL: "refusal",
     Cause.OWN_LIMIT: "limit",
 }
+
+
+@dataclass(frozen=True)
+class FinishedCall(Finished):
+    traffic: Traffic
 
 
 class Course(Enum):
@@ -47,7 +53,17 @@ class Outcome:
         return line if len(line) <= _START + _END else f"{line[:_START]} ... {line[-_END:]}"
 
 
-def outcome_of(finished: Finished, transcript: Transcript) -> Outcome:
+def outcome_of(finished: FinishedCall, transcript: Transcript) -> Outcome:
+    traffic = finished.traffic
+    if traffic.failure:
+        return Outcome(Course.RETRY, "harness_error", traffic.problem)
+    outcome = _by_how_it_ended(finished, transcript)
+    if outcome.problem and traffic.refused:
+        return replace(outcome, problem=f"{outcome.problem} (the sandbox last refused {traffic.refused[-1]})")
+    return outcome
+
+
+def _by_how_it_ended(finished: Finished, transcript: Transcript) -> Outcome:
     worked = transcript.usage.shows_work
     if finished.flooded:
         return Outcome(Course.RETRY, "harness_error", limits.exceeded("the agent's output", limits.STREAM))

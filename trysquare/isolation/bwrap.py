@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from trysquare.errors import Refusal
-from trysquare.isolation.protocol import AUTHORITIES, Access, CommandLine, Wrapper
+from trysquare.isolation.protocol import AUTHORITIES, Access, CommandLine, Egress, Network, Wrapper
 from trysquare.text import one_line
 
 HOME = "/home/agent"
@@ -23,7 +23,9 @@ _ETC = (
     "nsswitch.conf os-release passwd pki/ca-trust pki/tls/certs protocols resolv.conf services ssl/cert.pem "
     "ssl/certs ssl/openssl.cnf"
 )
-_VARIABLES = ("PATH", "LANG", "LANGUAGE", "LC_*", "TERM", "TZ", "*_PROXY", "*_proxy", *AUTHORITIES)
+_VARIABLES = ("PATH", "LANG", "LANGUAGE", "LC_*", "TERM", "TZ", *AUTHORITIES)
+_PROXIES = ("*_PROXY", "*_proxy")
+_BRIDGE, _SOCKET = "/run/trysquare/bridge.py", "/run/trysquare/proxy"
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Bubblewrap:
     variables: Sequence[str]
     readable: Sequence[str]
     hidden: Sequence[str]
+    network: Network
     name = "bwrap"
     hides_the_machine = True
 
@@ -54,26 +57,32 @@ class Bubblewrap:
 
     @contextmanager
     def confined(self, command: CommandLine, access: Access) -> Iterator[CommandLine]:
+        egress = access.egress
         prefix = self._prefix(access.readable, [str(access.scratch), *access.writable])
-        yield CommandLine([*prefix, "--", *command.argv], self._environment(command.env, access.variables))
+        env = self._environment(command.env, access.variables) | dict(egress.env if egress else {})
+        yield CommandLine([*prefix, *_start(egress), *command.argv], env)
 
-    def wrapper(self) -> Wrapper:
-        variables = sorted(self._environment(os.environ))
+    def wrapper(self, egress: Egress | None = None) -> Wrapper:
         return Wrapper(
-            prefix=self._prefix(), share=["--bind", "{}", "{}"], variables=variables, env={"HOME": HOME}
+            prefix=self._prefix(),
+            share=["--bind", "{}", "{}"],
+            start=_start(egress),
+            variables=sorted(self._environment(os.environ)),
+            env={"HOME": HOME, **(egress.env if egress else {})},
         )
 
     def _environment(self, env: Mapping[str, str], needed: Collection[str] = ()) -> dict[str, str]:
-        allowed = (*_VARIABLES, *self.variables, *needed)
+        allowed = (*_VARIABLES, *(() if self.network.is_closed else _PROXIES), *self.variables, *needed)
         kept = {
             name: value for name, value in env.items() if any(fnmatchcase(name, each) for each in allowed)
         }
         return {**kept, "HOME": HOME}
 
     def _prefix(self, readable: Collection[str] = (), writable: Collection[str] = ()) -> list[str]:
-        """The words to put before a command. It keeps the folder it is started in, and the network."""
-        certificates = filter(None, map(os.environ.get, AUTHORITIES))
+        """The words to put before a command. It keeps the folder it is started in."""
+        certificates = filter(None, map(os.environ.get, _CERTIFICATES))
         shown = {*_SYSTEM, *(f"/etc/{name}" for name in _ETC.split()), sys.prefix, sys.base_prefix}
+        shown.add(os.path.realpath(sys.base_prefix))  # Where the bridge's Python really is.
         shown |= {*map(str, Path("/etc").glob("java-*")), *certificates, *self.readable, *readable}
         mounts = {path: ["--ro-bind-try", path, path] for path in shown}
         for path in filter(os.path.isdir, self.hidden):
@@ -83,7 +92,21 @@ class Bubblewrap:
         return [
             shutil.which("bwrap") or "bwrap",
             *("--unshare-pid", "--unshare-ipc", "--new-session", "--cap-drop", "ALL"),
+            *(["--unshare-net"] if self.network.is_closed else []),
             *("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", HOME),
             # Sorted, a folder is mounted before anything inside it.
             *(word for path in sorted(mounts) for word in mounts[path]),
         ]
+
+
+def _start(egress: Egress | None) -> list[str]:
+    """The words that end bwrap's own. With a way out, the command is started by the bridge to it."""
+    if not egress:
+        return ["--"]
+    python = os.path.realpath(sys.executable)
+    return [
+        *("--ro-bind", str(Path(__file__).with_name("bridge.py")), _BRIDGE),
+        *("--ro-bind", str(egress.socket), _SOCKET),
+        *("--", python, "-I", "-S", _BRIDGE, _SOCKET),
+        ",".join(f"{host.name}:{host.port}" for host in egress.ports),
+    ]

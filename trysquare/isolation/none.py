@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Self
 
 from trysquare.isolation.home import Home, named_under_home
-from trysquare.isolation.protocol import Access, CommandLine
+from trysquare.isolation.protocol import Access, CommandLine, Egress, Network
 
 
 @dataclass(frozen=True)
 class NoIsolation:
     home: Home
+    network: Network
     name = "none"
     hides_the_machine = False
 
@@ -27,5 +28,5 @@ class NoIsolation:
         key_files = named_under_home(access.scratch / "agent")
         yield replace(command, env=self.home.environment(command.env, access.scratch, key_files))
 
-    def wrapper(self) -> None:
+    def wrapper(self, egress: Egress | None = None) -> None:
         return None

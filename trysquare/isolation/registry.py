@@ -6,17 +6,19 @@ from pathlib import Path
 from trysquare.isolation.bwrap import Bubblewrap
 from trysquare.isolation.home import Home
 from trysquare.isolation.none import NoIsolation
-from trysquare.isolation.protocol import Isolation
+from trysquare.isolation.protocol import Isolation, Network
 from trysquare.scenario.config import IsolationTable
+from trysquare.scenario.hosts import Host
 
 
 def isolation_for(settings: IsolationTable, hidden: Iterable[Path]) -> Isolation:
     """`hidden` are the folders that would show an agent its validators, the other runs or the source."""
+    network = Network(settings.network == "provider", [*map(Host.parse, settings.allow)], settings.providers)
     match settings.backend:
         case "none":
-            return NoIsolation(home_for(settings))
+            return NoIsolation(home_for(settings), network)
         case "bwrap":
-            return Bubblewrap(settings.env, settings.bind, [str(path.resolve()) for path in hidden])
+            return Bubblewrap(settings.env, settings.bind, [str(path.resolve()) for path in hidden], network)
 
 
 def home_for(settings: IsolationTable) -> Home:

@@ -3,9 +3,12 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from trysquare.archive import layout
+from trysquare.archive.files import encode
+from trysquare.providers.proxy.policy import Traffic
 from trysquare.text import one_line
 from trysquare.usage import Usage
 
@@ -54,3 +57,14 @@ def _finite(text: str) -> float | None:
 
 def _sentences(given: dict[str, Any]) -> dict[str, str]:
     return {name: str(text) for name, text in given.items() if text}
+
+
+def with_traffic(answer: Answer, validator: str, traffic: Traffic) -> Answer:
+    """Lists what a closed sandbox refused at the end of the validator's log. A failure of the proxy is no score."""
+    if traffic.refused:
+        log = f"{layout.VALIDATION}/{validator}.stderr"
+        lines = "".join(f"The sandbox refused {request}\n" for request in traffic.refused)
+        answer = replace(answer, files=answer.files | {log: (answer.files.get(log) or b"") + encode(lines)})
+    if traffic.failure:
+        return Answer(failure=traffic.problem, usage=answer.usage, files=answer.files)
+    return answer

@@ -18,7 +18,7 @@ from trysquare.execution.workload import Workload
 from trysquare.scenario.arm import PROMPT, SCRIPT, SYSTEM, Arm, Blob, Settings
 from trysquare.scenario.schema import Piece
 from trysquare.scenario.validators import Validator
-from trysquare.scoring.answer import Answer, parse_answer
+from trysquare.scoring.answer import Answer, parse_answer, with_traffic
 from trysquare.scoring.evidence import Submission
 from trysquare.workspace.skills import without_folders
 
@@ -83,7 +83,7 @@ def run_judge(context: JobContext, submission: Submission, validator: Validator)
         f"{stem}/session.jsonl": session or None,
         f"{stem}.stderr": stderr,
     }
-    return replace(answer, usage=usage, files=files)
+    return with_traffic(replace(answer, usage=usage, files=files), validator.name, finished.traffic)
 
 
 def _typed(answer: Answer) -> Answer:

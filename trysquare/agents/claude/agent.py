@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from trysquare.agents.assemble import assemble, own_files
-from trysquare.agents.claude import login
+from trysquare.agents.claude import login, route
 from trysquare.agents.claude.session import BUDGETS, HEADER, read
 from trysquare.agents.claude.tree import other_contexts, other_skills
 from trysquare.agents.live import last_in_session
@@ -78,6 +78,9 @@ class ClaudeCode:
             "claudeMdExcludes": list(other_contexts(call)),
             "skillOverrides": dict.fromkeys(other_skills(call), "off"),
         }
+        if call.is_closed:
+            # Search runs at the provider. A fetch runs here, after asking the provider about its host.
+            settings |= {"permissions": {"deny": ["WebSearch"]}, "skipWebFetchPreflight": True}
         (call.scratch / "settings.json").write_text(json.dumps(settings))
         argv = [
             *("-p", "--output-format", "stream-json", "--verbose", "--dangerously-skip-permissions"),
@@ -118,7 +121,8 @@ def _invocation(call: Call, words: list[str], stdin: bytes) -> Invocation:
     env = _switches(call) | {"CLAUDE_CONFIG_DIR": str(home), "IS_SANDBOX": "1"}
     if call.endpoint:
         return Invocation([*call.program.argv, *words], stdin, env | {"ANTHROPIC_CONFIG_DIR": str(home)})
-    return login.lend(call, home, Invocation([*call.program.argv, *words], stdin, env))
+    reach_provider = route.routed if call.is_closed else login.lend
+    return reach_provider(call, home, Invocation([*call.program.argv, *words], stdin, env))
 
 
 def _session_id(call: Call) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 from trysquare.agents import network
 from trysquare.agents.logins import json_object, secrets_in
 from trysquare.agents.protocol import Call, Invocation
-from trysquare.agents.relay import lending, login_folder
+from trysquare.agents.relay import lend_login
 from trysquare.isolation.protocol import AUTHORITIES
 
 _CLIENT_KEY = "CLAUDE_CODE_CLIENT_KEY"
@@ -30,22 +30,37 @@ _VARIABLES = (
     *_FILES,
 )
 _STORE = "CLAUDE_SECURESTORAGE_CONFIG_DIR"
+SUBSCRIPTION = "your Claude subscription"
 
 
 def lend(call: Call, home: Path, invocation: Invocation) -> Invocation:
     """Gives a call, whose private folder is `home`, the way to the operator's provider."""
-    settings = json_object(_operator_home() / "settings.json")
-    (home / "settings.json").write_text(json.dumps(_only(settings, "apiKeyHelper")))
-    (home / ".claude.json").write_text(json.dumps(_only(_state(), "primaryApiKey")))
+    (home / "settings.json").write_text(json.dumps(key_helper()))
+    (home / ".claude.json").write_text(json.dumps(console_login()))
     # Claude Code renews a login in its store, under the lock that the operator's own sessions use.
     if sys.platform == "darwin":
         store = _store()
     elif _credentials().exists():
-        store, invocation = str(login_folder(call)), lending(call, _credentials(), invocation)
+        # The file also holds the operator's logins to MCP servers.
+        folder, invocation = lend_login(call, _credentials(), invocation, entries=["claudeAiOauth"])
+        store = str(folder)
     else:
         store = str(_credentials().parent)
-    env = {**invocation.env, **_only(settings.get("env"), *_VARIABLES), _STORE: store}
+    env = {**invocation.env, **own_variables(), _STORE: store}
     return replace(invocation, env=env, variables=_VARIABLES, readable=network.files_named(_FILES, env))
+
+
+def own_variables() -> dict[str, str]:
+    """Those of the operator's settings that lead to the provider. They outrank the environment."""
+    return _only(json_object(_operator_home() / "settings.json").get("env"), *_VARIABLES)
+
+
+def key_helper() -> dict[str, str]:
+    return _only(json_object(_operator_home() / "settings.json"), "apiKeyHelper")
+
+
+def console_login() -> dict[str, str]:
+    return _only(_state(), "primaryApiKey")
 
 
 def credentials() -> Iterator[str]:
@@ -64,7 +79,7 @@ def credentials() -> Iterator[str]:
         yield "your apiKeyHelper"
     yield from variable("CLAUDE_CODE_OAUTH_TOKEN")
     if json_object(_credentials()).get("claudeAiOauth"):
-        yield "your Claude subscription"
+        yield SUBSCRIPTION
     elif sys.platform == "darwin" and _state().get("oauthAccount"):
         yield "your login in the keychain"
     if _state().get("primaryApiKey"):
@@ -73,7 +88,7 @@ def credentials() -> Iterator[str]:
 
 def _network_secrets() -> Iterator[str]:
     """A proxy's password and a client certificate's key, both of which a run can read."""
-    env = _only(json_object(_operator_home() / "settings.json").get("env"), *_VARIABLES)
+    env = own_variables()
     yield from network.passwords(env.values())
     for path in network.files_named([_CLIENT_KEY], env):
         with suppress(OSError):

@@ -12,7 +12,7 @@ import tomli_w
 from trysquare import limits
 from trysquare.agents import network
 from trysquare.agents.assemble import assemble, own_files
-from trysquare.agents.codex import login
+from trysquare.agents.codex import login, route
 from trysquare.agents.codex.renewal import renew_if_due
 from trysquare.agents.codex.session import read
 from trysquare.agents.codex.stream import notices
@@ -20,7 +20,7 @@ from trysquare.agents.live import last_in_session
 from trysquare.agents.native import native_program
 from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start
 from trysquare.agents.rehearsal import rehearse
-from trysquare.agents.relay import hand_back, lending, login_folder
+from trysquare.agents.relay import hand_back, lend_login
 from trysquare.agents.transcript import Message, ToolUse
 from trysquare.errors import Refusal
 from trysquare.process.supervisor import Finished
@@ -68,6 +68,8 @@ class Codex:
         arm, home = call.arm, call.scratch / "agent"
         home.mkdir(exist_ok=True)
         access = _scripted(call.endpoint) if call.endpoint else login.access_to(arm.settings.provider)
+        if call.is_closed and not call.endpoint:
+            access = route.routed(call, access)
         config = access.config | {
             "projects": {str(call.tree.resolve()): {"trust_level": "trusted"}},
             "skills": {"config": [{"path": path, "enabled": False} for path in _other_skills(call)]},
@@ -86,6 +88,8 @@ class Codex:
             # A login shell would run the operator's profile, and lose the PATH that the other agents get.
             "allow_login_shell": False,
         }
+        if call.is_closed:
+            settings["web_search"] = "disabled"
         if SYSTEM in arm.files:
             arm.files[SYSTEM].write(call.scratch / SYSTEM)
             settings["model_instructions_file"] = str(call.scratch / SYSTEM)
@@ -100,13 +104,16 @@ class Codex:
         ]
         env = access.env | {"CODEX_HOME": str(home)}
         authorities = network.files_named(login.AUTHORITIES, env)
-        invocation = Invocation(argv, arm.files[PROMPT].data, env, access.variables, readable=authorities)
+        invocation = Invocation(
+            argv, arm.files[PROMPT].data, env, access.variables, readable=authorities, routes=access.routes
+        )
         if not access.login:
             return invocation
         renew_if_due(call, access, access.login)
         # Codex writes a renewed login at the link's target.
-        (home / "auth.json").symlink_to(login_folder(call) / access.login.name)
-        return lending(call, access.login, invocation)
+        folder, invocation = lend_login(call, access.login, invocation)
+        (home / "auth.json").symlink_to(folder / access.login.name)
+        return invocation
 
     def session(self, call: Call, finished: Finished) -> Path | None:
         """Its own file, with those of its subagents, then what it only printed."""

@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,11 +13,14 @@ from trysquare.agents import network
 from trysquare.agents.logins import account_in, json_object, secrets_in
 from trysquare.errors import Refusal, suggest
 from trysquare.isolation import protocol as isolation
+from trysquare.providers.proxy.policy import Route
 
 BUILT_IN = "openai"
+SUBSCRIPTION = "your ChatGPT subscription"
 _KEYS = ("CODEX_API_KEY", "CODEX_ACCESS_TOKEN")
 AUTHORITIES = ("CODEX_CA_CERTIFICATE", *isolation.AUTHORITIES)
-_VARIABLES = (*_KEYS, "CODEX_REFRESH_TOKEN_URL_OVERRIDE", "OPENAI_ORGANIZATION", "OPENAI_PROJECT")
+ACCOUNT = ("OPENAI_ORGANIZATION", "OPENAI_PROJECT")
+_VARIABLES = (*_KEYS, "CODEX_REFRESH_TOKEN_URL_OVERRIDE", *ACCOUNT)
 _ASSIGNMENT = re.compile(r"""^\s*(?:export\s+)?(\w+)\s*=[ \t]*(?:"(.*?)"|'(.*?)'|(\S*))""", re.MULTILINE)
 _ADDRESSES = ("openai_base_url", "chatgpt_base_url")
 
@@ -30,6 +33,7 @@ class Access:
     env: dict[str, str] = field(default_factory=dict)
     variables: tuple[str, ...] = ()
     login: Path | None = None
+    routes: Sequence[Route] = ()
 
 
 def access_to(provider: str) -> Access:
@@ -72,10 +76,14 @@ def credentials(provider: str) -> Iterator[str]:
     if _takes_login(provider, table):
         yield from filter(os.environ.get, _KEYS)
         if stored := json_object(_operator_home() / "auth.json"):
-            mode = stored.get("auth_mode") or ("apikey" if stored.get("OPENAI_API_KEY") else "chatgpt")
-            yield "your ChatGPT subscription" if mode == "chatgpt" else "the key in your auth.json"
+            yield SUBSCRIPTION if is_subscription(stored) else "the key in your auth.json"
         if key != "OPENAI_API_KEY" and os.environ.get("OPENAI_API_KEY"):
             yield "OPENAI_API_KEY"
+
+
+def is_subscription(stored: dict[str, Any]) -> bool:
+    mode = stored.get("auth_mode") or ("apikey" if stored.get("OPENAI_API_KEY") else "chatgpt")
+    return mode == "chatgpt"
 
 
 def secrets() -> Iterator[str]:

@@ -1,6 +1,7 @@
 """An executable that gets the prompt on standard input, and reports its usage on its last line."""
 
 import json
+import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,6 +13,8 @@ from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program
 from trysquare.agents.transcript import Message
 from trysquare.errors import Refusal
 from trysquare.process.supervisor import Finished, tail
+from trysquare.providers.proxy.policy import Route
+from trysquare.providers.proxy.uplink import Uplink
 from trysquare.scenario.arm import COMMAND, CONTEXT, PROMPT, SKILLS, SYSTEM, Arm, Blob
 
 _KEPT_OUTPUT = limits.MIB
@@ -38,22 +41,26 @@ class Command:
         return Program("")
 
     def probe(self, call: Call, start: Start) -> None:
-        return None
+        """There is nothing to ask it, but its key must be there."""
+        _provider(call)
 
     def invoke(self, call: Call) -> Invocation:
         arm, context = call.arm, call.tree / "AGENTS.md"
+        endpoint, env, routes = _provider(call)
         settings = arm.settings.model_dump(include={"provider", "model", "thinking"}) | {
             "context": str(context) if arm.loads_context and context.is_file() else None,
             "system": arm.files[SYSTEM].data.decode() if SYSTEM in arm.files else None,
             "skills": str(call.scratch / SKILLS) if arm.under(SKILLS) else None,
-            "endpoint": call.endpoint and f"{call.endpoint}/v1",
+            "endpoint": endpoint,
         }
         # In the tree, the cell's skills lie among the repository's own.
         for name, blob in arm.under(SKILLS).items():
             blob.write(call.scratch / SKILLS / name)
         (call.scratch / "settings.json").write_text(json.dumps(settings))
         argv = arm.files[COMMAND].install(call.scratch / COMMAND)
-        return Invocation([*argv, str(call.scratch / "settings.json")], arm.files[PROMPT].data)
+        return Invocation(
+            [*argv, str(call.scratch / "settings.json")], arm.files[PROMPT].data, env, routes=routes
+        )
 
     def session(self, call: Call, finished: Finished) -> Path:
         """The prompt, the end of what it printed, and its report."""
@@ -88,6 +95,21 @@ class Command:
 
     def accounts(self) -> Iterable[str]:
         return ()
+
+
+def _provider(call: Call) -> tuple[str | None, dict[str, str], list[Route]]:
+    """The base URL to call, the variables that the config names for it, and the route in a closed sandbox."""
+    table = call.provider
+    if call.endpoint or not table:
+        return call.endpoint and f"{call.endpoint}/v1", {}, []
+    route = Route(table.url, Uplink.of()) if call.is_closed else None
+    url = route.address if route else table.url
+    env = {table.url_variable: url} if table.url_variable else {}
+    if variable := table.key_variable:
+        if not (key := os.environ.get(variable)):
+            raise Refusal(f'there is no key for the provider "{call.arm.settings.provider}". Set {variable}.')
+        env[variable] = route.stand_in(key) if route else key
+    return url, env, [route] if route else []
 
 
 def _models_reported(printed: bytes) -> list[str]:

@@ -1,7 +1,5 @@
 """Starting pi so that only the cell decides what it is given."""
 
-import json
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +7,8 @@ from typing import Any
 
 from trysquare.agents import install
 from trysquare.agents.live import last_in_session
-from trysquare.agents.pi import home, program
+from trysquare.agents.pi import home, program, route
+from trysquare.agents.pi.bundled import bundled
 from trysquare.agents.pi.export import PiExporter
 from trysquare.agents.pi.session import read
 from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start
@@ -76,7 +75,10 @@ class Pi:
             )
         for name, subagent in settings.subagents.items():
             if not any(subagent.model.split(":")[0].lower() in "/".join(each).lower() for each in offered):
-                raise Refusal(f'no provider has the model "{subagent.model}" of the subagent "{name}".')
+                raise Refusal(
+                    f'no provider has the model "{subagent.model}" of the subagent "{name}". '
+                    "In a sandbox, a model of another provider is written as provider/model."
+                )
         return str(model)
 
     def invoke(self, call: Call) -> Invocation:
@@ -85,7 +87,7 @@ class Pi:
     def invoke_judge(self, call: Call, schemas: Mapping[str, object], verdict: Path) -> Invocation:
         """A call whose only tool writes its arguments, one for each metric, to the file `verdict`."""
         invocation = self.invoke(call)
-        tool = _bundled(call, "verdict", {"metrics": schemas, "file": str(verdict)})
+        tool = bundled(call.scratch, "verdict", {"metrics": schemas, "file": str(verdict)})
         own = ["-e", tool, "--tools", "verdict", "--system-prompt", call.arm.files[SYSTEM].data.decode()]
         return replace(invocation, argv=[*invocation.argv, *own])
 
@@ -110,11 +112,11 @@ class Pi:
         own = [str(call.extensions[each.name]) for each in settings.extensions if not each.nested]
         nested = [str(call.extensions[each.name]) for each in settings.extensions if each.nested]
         if settings.subagents:
-            own.append(_bundled(call, "confine", {"names": sorted(settings.subagents)}))
+            own.append(bundled(call.scratch, "confine", {"names": sorted(settings.subagents)}))
         if settings.provider == "llama.cpp":
             own.append("builtin:llama.cpp")
         if settings.extensions and not arm.loads_context:
-            nested.insert(0, _bundled(call, "no-context", {}))
+            nested.insert(0, bundled(call.scratch, "no-context", {}))
         skills = sorted({name.partition("/")[0] for name in arm.under(SKILLS)})
         argv = [
             *call.program.argv,
@@ -132,15 +134,10 @@ class Pi:
         }
         home.make_home(call.scratch / "agent", call, nested)
         invocation = Invocation(argv, arm.files[PROMPT].data, env, home.provider_variables(call))
-        return invocation if call.endpoint else home.lend(call, call.scratch / "agent", invocation)
-
-
-def _bundled(call: Call, name: str, settings: object) -> str:
-    """One of the extensions beside this file, copied into the scratch folder with its settings on its first line."""
-    source = Path(__file__).with_name(f"{name}.js").read_text("utf-8")
-    path = call.scratch / f"{name}.js"
-    path.write_text(f"const settings = {json.dumps(settings)};\n{source}", "utf-8")
-    return os.fspath(path)
+        if call.endpoint:
+            return invocation
+        reach_provider = route.routed if call.is_closed else home.lend
+        return reach_provider(call, call.scratch / "agent", invocation)
 
 
 def _answers(finished: Finished, provider: str) -> dict[str, Any]:

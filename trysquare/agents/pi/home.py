@@ -8,15 +8,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from trysquare.agents import network
 from trysquare.agents.logins import account_in, json_object
-from trysquare.agents.protocol import Call, Invocation
-from trysquare.agents.relay import lending, login_folder
+from trysquare.agents.protocol import Call, Confinement, Invocation
+from trysquare.agents.relay import lend_login
+from trysquare.errors import Refusal
 from trysquare.masking import credentials_in, looks_secret
 from trysquare.scenario.arm import SCRIPTED
 
 _TOKEN = re.compile(r'("(?:[^"\\\n]|\\.)*")(\s*:)?|([{}])')
+_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*')
+_TRAILING_COMMA = re.compile(r'("(?:\\.|[^"\\])*")|,(?=\s*[]}])')
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 _CREDENTIAL_FIELDS = ("key", "access", "refresh")
 # A built-in provider's variables start with its name, except for these.
@@ -46,26 +50,64 @@ def make_home(home: Path, call: Call, nested: list[str]) -> None:
         "extensions": nested,
         "skills": ["!*"],
     }
-    (home / "settings.json").write_text(json.dumps(own if call.endpoint else own | _proxy()))
+    (home / "settings.json").write_text(json.dumps(own if call.endpoint or call.is_closed else own | proxy()))
     if call.endpoint:
         (home / "models.json").write_text(json.dumps(_scripted_models(call)))
 
 
 def lend(call: Call, home: Path, invocation: Invocation) -> Invocation:
     """Gives a call, whose agent directory is `home`, the operator's providers and logins."""
-    for name in ("models.json", "models-store.json"):
-        with suppress(FileNotFoundError):
-            shutil.copyfile(operator_home() / name, home / name)
+    if call.confinement is Confinement.NONE:
+        for name in ("models.json", "models-store.json"):
+            with suppress(FileNotFoundError):
+                shutil.copyfile(operator_home() / name, home / name)
+    else:
+        write_providers(home, call, declared_providers(call))
     if not (logins := (operator_home() / "auth.json").resolve()).exists():
         return invocation
     # pi renews a login under a lock beside the link's target, so all runs must see the same folder there.
-    (home / "auth.json").symlink_to(login_folder(call) / logins.name)
-    return lending(call, logins, invocation)
+    folder, invocation = lend_login(call, logins, invocation, entries=models_in_use(call))
+    (home / "auth.json").symlink_to(folder / logins.name)
+    return invocation
 
 
-def _proxy() -> dict[str, str]:
-    proxy = json_object(operator_home() / "settings.json").get("httpProxy")
-    return {"httpProxy": proxy} if isinstance(proxy, str) else {}
+def read(name: str) -> dict[str, Any]:
+    """One of the operator's files, in which pi allows comments and trailing commas."""
+    path = operator_home() / name
+    try:
+        text = _COMMENT.sub(r"\1", path.read_text("utf-8-sig"))
+        return dict(json.loads(_TRAILING_COMMA.sub(r"\1", text).strip() or "{}"))
+    except FileNotFoundError:
+        return {}
+    except (OSError, TypeError, ValueError) as error:
+        raise Refusal(f"{path} cannot be read: {error}") from None
+
+
+def models_in_use(call: Call) -> dict[str, str]:
+    """A model's pattern for each provider that the call names. In lower case, since pi ignores case in both."""
+    settings = call.arm.settings
+    named = (each.model.lower().partition("/") for each in settings.subagents.values())
+    of_subagents = {provider: model.partition(":")[0] for provider, _, model in named}
+    return of_subagents | {settings.provider.lower(): settings.model.lower()}
+
+
+def in_use(call: Call, by_provider: dict[str, Any]) -> dict[str, Any]:
+    return {name: entry for name, entry in by_provider.items() if name.lower() in models_in_use(call)}
+
+
+def declared_providers(call: Call) -> dict[str, Any]:
+    return in_use(call, read("models.json").get("providers", {}))
+
+
+def write_providers(home: Path, call: Call, providers: dict[str, Any]) -> None:
+    """With the models that pi has learnt from them."""
+    (home / "models.json").write_text(json.dumps({"providers": providers}))
+    (home / "models-store.json").write_text(json.dumps(in_use(call, read("models-store.json"))))
+
+
+def proxy() -> dict[str, str]:
+    address = json_object(operator_home() / "settings.json").get("httpProxy")
+    return {"httpProxy": address} if isinstance(address, str) else {}
 
 
 def _scripted_models(call: Call) -> object:
@@ -122,7 +164,7 @@ def _prefixes(provider: str) -> list[str]:
 
 
 def secrets() -> Iterator[str]:
-    yield from network.passwords(_proxy().values())
+    yield from network.passwords(proxy().values())
     for file, keys, value in _entries():
         name = "API_KEY" if file == "auth.json" and keys[-1] in _CREDENTIAL_FIELDS else keys[-1]
         texts = [os.environ.get(each, "") for each in _VARIABLE.findall(value) if looks_secret(name)]

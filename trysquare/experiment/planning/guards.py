@@ -1,5 +1,6 @@
 """The refusals that keep one matrix from mixing two experiments."""
 
+import json
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,7 @@ def refuse_a_mixed_matrix(plan: "Plan") -> None:
         for matrix in past.binding:
             _refuse_another_timeout(plan, matrix)
             _refuse_another_isolation(plan, matrix)
+            _refuse_another_network(plan, matrix)
             _refuse_another_version(plan, matrix)
     if past.replaced and plan.to_finish:
         _refuse_overwriting_in_vain(plan)
@@ -70,6 +72,20 @@ def _refuse_another_isolation(plan: "Plan", matrix: Snapshot) -> None:
         raise Refusal(
             f"{matrix.name} was measured with a {home} home, and the config asks for the other. "
             "Restore isolation.home, or measure again with --overwrite."
+        )
+
+
+def _refuse_another_network(plan: "Plan", matrix: Snapshot) -> None:
+    before, now = matrix.ledger, plan.ledger
+    if before.network != now.network:
+        raise Refusal(
+            f'{matrix.name} was measured with network = "{before.network or "open"}", and the config asks for '
+            f'"{now.network or "open"}". Restore isolation.network, or measure again with --overwrite.'
+        )
+    if before.allow != now.allow:
+        raise Refusal(
+            f"{matrix.name} was measured with allow = {json.dumps(before.allow)}, and the config has "
+            f"{json.dumps(now.allow)}. Restore isolation.allow, or measure again with --overwrite."
         )
 
 

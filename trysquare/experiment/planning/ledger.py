@@ -69,6 +69,8 @@ def next_ledger(
         agents={name: version for each in binding for name, version in each.agents.items()},
         isolation=isolation.backend,
         private_home=isolation.home == "private" and isolation.backend == "none",
+        network="provider" if isolation.network == "provider" else None,
+        allow=sorted(set(isolation.allow)),
         earlier_timeouts=[*dict.fromkeys(timeouts)] if set(timeouts) - {timeout} else [],
         relaunches=relaunches,
         reset=(old.reset if old else {})

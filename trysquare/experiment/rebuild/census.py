@@ -72,12 +72,16 @@ def final_ledger(
     timeouts = [*dict.fromkeys(filter(None, timeouts + [row.timeout for row in results]))]
     timeout = draft.timeout if remains.ledgers or not timeouts else timeouts[-1]
     backends = {each.isolation for each in ran.values() if each.isolation}
+    by_openness = sorted(ran.values(), key=lambda each: (bool(each.network), -len(each.allow)))
+    most_open = by_openness[0] if by_openness else draft
     versions = {each.agent: each.agent_version for each in ran.values() if each.agent_version is not None}
     ledger = draft.but(
         timeout=timeout,
         earlier_timeouts=timeouts if set(timeouts) - {timeout} else [],
         agents=versions | draft.agents,
         isolation="none" if "none" in backends else next(iter(backends), draft.isolation),
+        network=most_open.network,
+        allow=most_open.allow,
         relaunches=max([draft.relaunches, *(row.generation for row in rows.values())]),
         stale=[key for key in arms if key not in declared],
         cells={key: draft.cells[key] for key in arms if key in draft.cells},

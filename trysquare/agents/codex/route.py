@@ -1,0 +1,63 @@
+"""Codex in a closed sandbox: it gets the proxy's address, and a stand-in for each of its keys."""
+
+import os
+from typing import Any
+
+from trysquare.agents import keys
+from trysquare.agents.codex import login
+from trysquare.agents.logins import json_object
+from trysquare.agents.protocol import Call
+from trysquare.providers.proxy.policy import Route
+from trysquare.providers.proxy.uplink import Uplink
+
+_OPENAI = "https://api.openai.com/v1"
+_INSTEAD = "Set CODEX_API_KEY"
+
+
+def routed(call: Call, access: login.Access) -> login.Access:
+    """Each stand-in goes where its key was, so Codex chooses among them as it would have."""
+    provider = call.arm.settings.provider
+    table = access.config.get("model_providers", {}).get(provider, {})
+    url = access.config.get("openai_base_url") if provider == login.BUILT_IN else table.get("base_url")
+    route = Route(url or _OPENAI, Uplink.of(access.env, login.AUTHORITIES))
+    env = {
+        name: os.environ[name] for name in login.ACCOUNT if name in access.variables and name in os.environ
+    }
+    if variable := table.get("env_key"):
+        env[variable] = route.stand_in(os.environ[variable])
+    elif key := _login_key(access):
+        env["CODEX_API_KEY"] = route.stand_in(key)
+    if provider == login.BUILT_IN:
+        return login.Access({"openai_base_url": route.address}, env, routes=[route])
+    return login.Access({"model_providers": {provider: _table(call, table, route)}}, env, routes=[route])
+
+
+def _login_key(access: login.Access) -> str | None:
+    if "CODEX_API_KEY" not in access.variables:
+        return None
+    if key := access.env.get("CODEX_API_KEY") or os.environ.get("CODEX_API_KEY"):
+        return key
+    if not access.login:
+        raise keys.unusable_login("CODEX_ACCESS_TOKEN", _INSTEAD)
+    if login.is_subscription(stored := json_object(access.login)):
+        raise keys.unusable_login(login.SUBSCRIPTION, _INSTEAD)
+    return stored.get("OPENAI_API_KEY")
+
+
+def _table(call: Call, theirs: dict[str, Any], route: Route) -> dict[str, Any]:
+    table = {name: value for name, value in theirs.items() if name not in ("auth", "env_http_headers")}
+    token = theirs.get("experimental_bearer_token")
+    if auth := theirs.get("auth"):
+        token = keys.printed_by(call, [auth["command"], *auth.get("args", ())], "the provider's auth.command")
+    if token:
+        table["experimental_bearer_token"] = route.stand_in(token)
+    from_variables = {
+        name: os.environ.get(variable) for name, variable in theirs.get("env_http_headers", {}).items()
+    }
+    headers = theirs.get("http_headers", {}) | {
+        name: value for name, value in from_variables.items() if value
+    }
+    table["http_headers"] = {name: route.stand_in(value, name) for name, value in headers.items()}
+    if query := theirs.get("query_params"):
+        table["query_params"] = {name: route.stand_in(value, name) for name, value in query.items()}
+    return table | {"base_url": route.address, "supports_websockets": False}

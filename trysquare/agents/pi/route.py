@@ -1,0 +1,117 @@
+"""pi in a closed sandbox: it gets the proxy's address, and a stand-in for each of its keys.
+
+Only pi knows its built-in providers' addresses and variables, so it is asked first, outside the sandbox,
+in an empty folder and with nothing of the cell's loaded.
+"""
+
+import json
+import os
+import subprocess
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from trysquare.agents import install, keys
+from trysquare.agents.pi import home
+from trysquare.agents.pi.bundled import bundled
+from trysquare.agents.protocol import Call, Invocation
+from trysquare.errors import Refusal
+from trysquare.providers.proxy.policy import Route
+from trysquare.providers.proxy.uplink import Uplink
+
+_MARK = "trysquare: "
+# These sign each request, or fetch their own tokens, so there is no key to swap.
+_CLOUD_APIS = ("bedrock-converse-stream", "google-vertex")
+_RESOLVED_BY_PI = ("apiKey", "headers", "authHeader", "oauth")
+_resolved = keys.Recent[dict[str, Any]]()
+
+
+def routed(call: Call, folder: Path, invocation: Invocation) -> Invocation:
+    """Fills `folder`, a call's agent directory, with its providers as they look from inside."""
+    for provider, login in home.in_use(call, home.read("auth.json")).items():
+        if isinstance(login, dict) and login.get("type") == "oauth":
+            instead = f"Run `pi auth login {provider} --api-key`"
+            raise keys.unusable_login(f'your subscription login to "{provider}"', instead)
+    wanted = tuple(home.models_in_use(call).items())
+    declared, providers, routes = home.declared_providers(call), {}, list[Route]()
+    for name, found in _resolved.get(call, (call.arm.settings.model, wanted), lambda: _resolve(call)).items():
+        _refuse_if_unroutable(name, found)
+        providers[name], used = _from_inside(declared.get(name, {}), found)
+        routes += used
+    home.write_providers(folder, call, providers)
+    return replace(invocation, variables=(), routes=routes)
+
+
+def _from_inside(declared: dict[str, Any], found: dict[str, Any]) -> tuple[dict[str, Any], list[Route]]:
+    """A provider's entry in models.json. Models that have an address of their own share its keys."""
+    auth, proxy = found["auth"], home.proxy().get("httpProxy")
+    # pi's setting gives way to the environment.
+    own = {name: proxy for name in ("HTTP_PROXY", "HTTPS_PROXY") if proxy and name not in os.environ}
+    routes = [main := Route(auth.get("baseUrl") or found["url"], Uplink.of(own))]
+    entry: dict[str, Any] = _keyless(declared) | {"baseUrl": main.address}
+    if auth.get("apiKey"):
+        entry["apiKey"] = main.stand_in(auth["apiKey"])
+    if headers := auth.get("headers"):
+        entry["headers"] = {name: main.stand_in(value, name) for name, value in headers.items() if value}
+    if "modelOverrides" in entry:
+        entry["modelOverrides"] = {name: _keyless(each) for name, each in entry["modelOverrides"].items()}
+    if "models" in entry:
+        entry["models"] = [*map(_keyless, entry["models"])]
+    for model in entry.get("models", ()):
+        if url := model.get("baseUrl", declared.get("baseUrl")):
+            routes.append(route := replace(main, url=url))
+            model["baseUrl"] = route.address
+    return entry, routes
+
+
+def _keyless(entry: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in entry.items() if name not in _RESOLVED_BY_PI}
+
+
+def _refuse_if_unroutable(provider: str, found: dict[str, Any]) -> None:
+    if not found["auth"]["ok"]:
+        raise Refusal(
+            f'pi cannot find the key of the provider "{provider}". See `pi auth check --provider {provider}`.'
+        )
+    if found["api"] in _CLOUD_APIS:
+        raise keys.unusable_login(f'the cloud login of "{provider}"', "Choose a provider that takes a key")
+    if not found["url"] or "{" in found["url"]:
+        raise Refusal(
+            f'a closed sandbox needs the address of the provider "{provider}". '
+            f"Give its baseUrl in full in {home.operator_home() / 'models.json'}."
+        )
+
+
+def _resolve(call: Call) -> dict[str, Any]:
+    settings = call.arm.settings
+    with tempfile.TemporaryDirectory(dir=call.scratch.parent) as name:
+        folder = Path(name)
+        home.write_providers(folder, call, home.declared_providers(call))
+        (folder / "auth.json").write_text(json.dumps(home.in_use(call, home.read("auth.json"))))
+        extension = bundled(folder, "resolve", {"wanted": [*home.models_in_use(call).items()]})
+        argv = [
+            *call.program.argv,
+            *("--mode", "rpc", "--no-session", "-ns", "-np", "-ne", "-nc", "-e", extension),
+            *(["-e", "builtin:llama.cpp"] if settings.provider == "llama.cpp" else []),
+            *("--provider", settings.provider, "--model", settings.model),
+        ]
+        own = {
+            "PI_CODING_AGENT_DIR": name,
+            "PI_OFFLINE": "1",
+            "NODE_COMPILE_CACHE": str(install.cache() / "compiled"),
+        }
+        env = os.environ | dict(call.program.env) | own
+        try:
+            done = subprocess.run(
+                argv, cwd=folder, env=env, input=b"", capture_output=True, timeout=keys.PATIENCE
+            )
+        except subprocess.TimeoutExpired:
+            raise Refusal(f"pi did not find its provider's key in {keys.PATIENCE} s.") from None
+    for line in done.stdout.decode(errors="replace").splitlines():
+        if line.startswith(_MARK):
+            return dict(json.loads(line.removeprefix(_MARK)))
+    raise Refusal(
+        f'pi does not tell where the provider "{settings.provider}" is. In a closed sandbox it must be built in, '
+        f"or declared in {home.operator_home() / 'models.json'}: an extension cannot add it."
+    )

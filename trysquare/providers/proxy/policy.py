@@ -1,0 +1,106 @@
+"""What one sandbox may reach, and what the proxy tells of it afterwards."""
+
+import re
+import secrets
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from urllib.parse import unquote, urlsplit
+
+from trysquare.errors import Refusal
+from trysquare.providers.proxy.uplink import Uplink
+from trysquare.scenario.hosts import Host
+
+PORT = 61873
+"""The proxy's, on each sandbox's own loopback. It lies above the ports that Linux hands out."""
+ADDRESS = f"http://127.0.0.1:{PORT}"
+KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+
+# Agents tell a key's kind, and so how to send it, from these first letters.
+_KIND = re.compile(r"(sk-(ant-(oat|api)\d\d-)?)?")
+_SHORTEST_SECRET = 8
+
+
+@dataclass(frozen=True)
+class _Key:
+    real: str = field(repr=False)
+    stand_in: str
+    carriers: Collection[str]
+
+
+@dataclass
+class Route:
+    """The way to a provider for one call of an agent, which is given `address` and stand-ins for its keys."""
+
+    url: str
+    uplink: Uplink
+    keys: list[_Key] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.url = self.url.strip().rstrip("/")
+        if not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", self.url):
+            raise Refusal(
+                "a closed sandbox needs its provider's address as a plain http or https URL, "
+                "with no password and no query in it."
+            )
+
+    @property
+    def path(self) -> str:
+        """It holds the provider's host, since agents look for that in a base URL to suit their requests to it."""
+        parts = urlsplit(self.url)
+        return f"/{re.sub(r'[][]', '', parts.netloc)}{parts.path}"
+
+    @property
+    def address(self) -> str:
+        return f"{ADDRESS}{self.path}"
+
+    def stand_in(self, key: str, carrier: str | None = None) -> str:
+        """`carrier` is the header or query parameter in which the key travels, if not a usual one."""
+        key = key.strip()
+        if not key.isprintable():
+            raise Refusal("the provider's key has a line break or a control character in it. Set it again.")
+        kind = _KIND.match(key)
+        stand_in = f"{kind[0] if kind else ''}stand-in-{secrets.token_hex(16)}"
+        self.keys.append(_Key(key, stand_in, (carrier.lower(),) if carrier else KEY_HEADERS))
+        return stand_in
+
+    def url_for(self, path: str) -> str | None:
+        """Where a request for this path of the proxy goes. None unless it stays under the base URL."""
+        if not f"{path}/".startswith(f"{self.path}/") or ".." in re.split(r"[/\\;]", unquote(path)):
+            return None
+        return self.url + path.removeprefix(self.path)
+
+    def with_real_keys(self, carrier: str, value: str) -> str:
+        """Each in its own carrier alone: a provider may quote any other back to the agent."""
+        for key in self.keys:
+            if carrier.lower() in key.carriers:
+                value = value.replace(key.stand_in, key.real)
+        return value
+
+    def with_stand_ins(self, text: str) -> str:
+        for key in self.keys:
+            if len(key.real) >= _SHORTEST_SECRET:
+                text = text.replace(key.real, key.stand_in)
+        return text
+
+
+@dataclass(frozen=True)
+class Policy:
+    routes: Sequence[Route]
+    allow: Sequence[Host]
+    uplink: Uplink
+    """For the hosts in `allow`."""
+
+    def allows(self, host: Host) -> bool:
+        return any(each.covers(host) for each in self.allow)
+
+
+@dataclass(frozen=True)
+class Traffic:
+    refused: Sequence[str] = ()
+    """The first requests that were refused, each once."""
+    failure: str = ""
+    """What went wrong in the proxy itself, after which nothing that the sandbox did can be trusted."""
+
+    @property
+    def problem(self) -> str:
+        return self.failure and f"the sandbox's proxy failed: {self.failure}"
