@@ -10,7 +10,7 @@ from trysquare.archive.contents import Contents
 
 _OF_THE_LEDGER = (
     *("scenario", "etalon", "provider", "model", "thinking"),
-    *("repetitions", "concurrency", "timeout", "isolation"),
+    *("repetitions", "concurrency", "timeout", "isolation", "network"),
 )
 
 
@@ -64,6 +64,7 @@ def levels(report: Report) -> dict[str, Level]:
 def setup_of(matrix: Contents) -> MatrixSetup:
     rows, ledger, design = matrix.rows.values(), matrix.ledger, matrix.design
     conditions = {key: str(getattr(ledger, key) or "") for key in _OF_THE_LEDGER}
+    conditions["allow"] = ", ".join(ledger.allow)
     conditions |= {f"version of {name}": version for name, version in ledger.agents.items()}
     conditions["model that answered"] = ", ".join(sorted({row.model_id for row in rows if row.model_id}))
     if design:

@@ -56,7 +56,7 @@ def _is_named(name: str, model: str) -> bool:
     spelled = r"[\W_]*".join(wanted)
     if not any(map(str.isdigit, wanted)):
         return bool(re.search(spelled, model))
-    if _BARE_SIZE.search(pattern):
+    if _BARE_SIZE.search(name):
         spelled += "b?"
     rests = (model[found.end() :] for found in re.finditer(rf"(?<![^\W_]){spelled}(?![^\W_])", model))
     return any(_SAME_MODEL.fullmatch(rest) or _is_member(rest) for rest in rests)

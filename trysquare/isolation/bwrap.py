@@ -80,7 +80,7 @@ class Bubblewrap:
 
     def _prefix(self, readable: Collection[str] = (), writable: Collection[str] = ()) -> list[str]:
         """The words to put before a command. It keeps the folder it is started in."""
-        certificates = filter(None, map(os.environ.get, _CERTIFICATES))
+        certificates = filter(None, map(os.environ.get, AUTHORITIES))
         shown = {*_SYSTEM, *(f"/etc/{name}" for name in _ETC.split()), sys.prefix, sys.base_prefix}
         shown.add(os.path.realpath(sys.base_prefix))  # Where the bridge's Python really is.
         shown |= {*map(str, Path("/etc").glob("java-*")), *certificates, *self.readable, *readable}

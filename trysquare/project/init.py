@@ -12,7 +12,9 @@ from urllib.parse import urlsplit
 
 from trysquare.errors import Refusal
 from trysquare.events import caution, note
+from trysquare.isolation.registry import isolation_for
 from trysquare.project.proposals import propose
+from trysquare.scenario.config import IsolationTable
 from trysquare.scenario.schema import ScenarioFile
 from trysquare.workspace.history import head_of, left_out
 from trysquare.workspace.repository import Repository
@@ -24,6 +26,19 @@ _DEMO = "scope"
 _REHEARSE = (
     "In that folder, `doit run` (or `trysquare doit run`) measures on the scripted provider, for free."
 )
+_SANDBOX_ON_OFFER = """\
+# To keep the agent from reading anything but its own tree (Linux, with bubblewrap installed):
+# backend = "bwrap"
+# To let it also reach nothing but its provider, and never hold the key:
+# network = "provider"\
+"""
+_CLOSED_SANDBOX = """\
+# The agent reads only its own tree and reaches only its provider, so it cannot look a solution up.
+backend = "bwrap"
+network = "provider"
+# allow = ["packages.example.org"]  # More hosts, for the agent and the tests. `setup` has the whole network.
+# bind = ["~/.nvm"]  # Toolchains that are not among the system's programs.\
+"""
 _TEST_COMMANDS = {
     "package.json": "npm test",
     "Cargo.toml": "cargo test",
@@ -61,6 +76,7 @@ def write_from_history(folder: Path) -> None:
         "SETUP_STEPS": proposal.setup,
         "SETUP_ONCE": json.dumps(proposal.setup_once),
         "TEST_COMMAND": proposal.test_command,
+        "SANDBOX": _closed_sandbox_if_it_works(),
     }
     _write(folder, _common_files() | dict(_read(_TEMPLATES / "history")), values)
     scenario = folder / _SCENARIOS / "history.toml"
@@ -74,6 +90,17 @@ def write_from_history(folder: Path) -> None:
     )
 
 
+def _closed_sandbox_if_it_works() -> str:
+    try:
+        isolation_for(IsolationTable(backend="bwrap", network="provider"), hidden=()).check()
+    except Refusal:
+        caution(
+            "bwrap does not work on this machine, so the network stays open, and an agent can look a solution up."
+        )
+        return _SANDBOX_ON_OFFER
+    return _CLOSED_SANDBOX
+
+
 def _common_files() -> dict[str, str]:
     schema = json.dumps(ScenarioFile.model_json_schema(), indent=2) + "\n"
     files = dict(_read(_TEMPLATES / "common")) | dict(_read(_PACKAGE / "site/default", "site/"))
@@ -82,7 +109,7 @@ def _common_files() -> dict[str, str]:
 
 def _write(folder: Path, files: dict[str, str], values: dict[str, str]) -> None:
     """Each `@NAME@` in a file becomes its value. No file is overwritten."""
-    values = values | {"REQUIREMENT": _requirement()}
+    values = {"SANDBOX": _SANDBOX_ON_OFFER, "REQUIREMENT": _requirement()} | values
     kept = [name for name in files if os.path.lexists(folder / name)]
     if len(kept) == len(files):
         raise Refusal(f"{folder.resolve()} already has every file of a project, and none was overwritten.")

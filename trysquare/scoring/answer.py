@@ -61,10 +61,11 @@ def _sentences(given: dict[str, Any]) -> dict[str, str]:
 
 def with_traffic(answer: Answer, validator: str, traffic: Traffic) -> Answer:
     """Lists what a closed sandbox refused at the end of the validator's log. A failure of the proxy is no score."""
-    if traffic.refused:
-        log = f"{layout.VALIDATION}/{validator}.stderr"
-        lines = "".join(f"The sandbox refused {request}\n" for request in traffic.refused)
-        answer = replace(answer, files=answer.files | {log: (answer.files.get(log) or b"") + encode(lines)})
+    log = f"{layout.VALIDATION}/{validator}.stderr"
+    lines = "".join(f"The sandbox refused {request}\n" for request in traffic.refused)
+    answer = replace(
+        answer, files=answer.files | {log: (answer.files.get(log) or b"") + encode(lines) or None}
+    )
     if traffic.failure:
         return Answer(failure=traffic.problem, usage=answer.usage, files=answer.files)
     return answer

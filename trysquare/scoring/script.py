@@ -17,11 +17,12 @@ from trysquare.archive.files import encode
 from trysquare.assay.faults import NOTE_SIZE, is_full
 from trysquare.errors import Refusal
 from trysquare.execution.context import JobContext
+from trysquare.isolation.protocol import Egress
 from trysquare.process.scratch import private_temporary
 from trysquare.process.supervisor import tail
 from trysquare.scenario.arm import SKILLS, Arm, Blob
 from trysquare.scenario.validators import Validator
-from trysquare.scoring.answer import Answer, parse_answer
+from trysquare.scoring.answer import Answer, parse_answer, with_traffic
 from trysquare.scoring.evidence import Submission
 from trysquare.scoring.tests.protection import Protection
 from trysquare.text import one_line
@@ -34,13 +35,19 @@ _REACHES_THE_CHECKOUT = re.compile(rb"\betalon\b|checkout|context|argv|subproces
 
 
 def run_script(context: JobContext, submission: Submission, validator: Validator) -> Answer:
+    with context.network.lease() as lease:
+        answer = _run(context, submission, validator, lease.egress)
+    return with_traffic(answer, validator.name, lease.traffic)
+
+
+def _run(context: JobContext, submission: Submission, validator: Validator, egress: Egress | None) -> Answer:
     command = validator.root / validator.command
     argv = [sys.executable, "-B", str(command)] if command.suffix == ".py" else [str(command)]
     timeout = validator.timeout or context.workload.timeout
     with (
         context.job_scratch() as folder,
         private_temporary(context.scratch) as temporary,
-        laid_out(context, submission, validator, folder) as handed,
+        laid_out(context, submission, validator, folder, egress=egress) as handed,
     ):
         done = context.supervisor.run(
             [*argv, str(folder / "context.json")],
@@ -76,7 +83,12 @@ def run_script(context: JobContext, submission: Submission, validator: Validator
 
 @contextmanager
 def laid_out(
-    context: JobContext, submission: Submission, validator: Validator, folder: Path, keep: bool = False
+    context: JobContext,
+    submission: Submission,
+    validator: Validator,
+    folder: Path,
+    keep: bool = False,
+    egress: Egress | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Fills a folder with the run's tree, its texts, its session and the `context.json` that names them."""
     arm, start, evidence = (
@@ -122,7 +134,7 @@ def laid_out(
             **({"report": task.report} if task.report else {}),
             **about_the_solution,
         }
-        if wrapper := context.isolation.wrapper():
+        if wrapper := context.isolation.wrapper(egress):
             handed["sandbox"] = wrapper
         (folder / "context.json").write_bytes(_spelled(handed))
         yield handed

@@ -13,10 +13,11 @@ from trysquare.assay.junit import TestOutcome, TestResult
 from trysquare.assay.summaries import timeless
 from trysquare.errors import Refusal
 from trysquare.execution.context import JobContext
+from trysquare.providers.proxy.policy import Traffic
 from trysquare.scenario.solution import Check
 from trysquare.scenario.task import Task
 from trysquare.scenario.validators import Validator
-from trysquare.scoring.answer import Answer
+from trysquare.scoring.answer import Answer, with_traffic
 from trysquare.scoring.evidence import Submission
 from trysquare.scoring.tests.protection import Protection
 from trysquare.scoring.tests.trial import TestBed, Trial
@@ -42,6 +43,7 @@ class _Scoring:
     ) -> None:
         self._context, self._submission, self._task, self._check = context, submission, task, check
         self._timeout = validator.timeout or context.workload.timeout
+        self._name = validator.name
         self._start = context.starts[submission.arm]
         self._protection = Protection(task, self._start, context.scratch)
 
@@ -66,12 +68,13 @@ class _Scoring:
             "files": len(work),
         }
         reasons = {"tests_intact": f"it removed or changed lines of {_listed(tampered)}"} if tampered else {}
-        return replace(
+        answer = replace(
             answer,
             metrics=answer.metrics | metrics,
             reasons=answer.reasons | reasons,
             files={layout.FAILED_TESTS: to_json([each.model_dump() for each in failed]) if failed else None},
         )
+        return with_traffic(answer, self._name, Traffic(trial.refused))
 
     def _run_in(self, tree: Path) -> Trial:
         return TestBed(self._context, self._submission.arm, self._task, tree, self._timeout).run()

@@ -5,7 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from trysquare import limits
@@ -15,7 +15,7 @@ from trysquare.assay.faults import MachineFault, fault_in, is_full
 from trysquare.assay.junit import NoReport, Reports, TestOutcome, TestResult, with_outcome
 from trysquare.errors import Refusal
 from trysquare.execution.context import JobContext
-from trysquare.isolation.protocol import Access, CommandLine
+from trysquare.isolation.protocol import Access, CommandLine, Egress
 from trysquare.process.scratch import job_scratch, private_temporary
 from trysquare.process.supervisor import tail
 from trysquare.scenario.task import Task
@@ -38,6 +38,8 @@ class Trial:
     timed_out: bool = False
     corroborated: bool = False
     """Whether the runner printed a summary, which shows no more failures than the results do."""
+    refused: Sequence[str] = ()
+    """The requests that a closed sandbox refused."""
 
     @property
     def passed(self) -> frozenset[str]:
@@ -58,9 +60,17 @@ class TestBed:
     task: Task
     tree: Path
     timeout: int
+    egress: Egress | None = None
 
     def run(self) -> Trial:
-        """Raises `MachineFault` after a kill or a full disk, which say nothing of the code."""
+        """Raises `MachineFault` after a kill, a full disk or a failure of the proxy, which say nothing of the code."""
+        with self.context.network.lease() as lease:
+            trial = replace(self, egress=lease.egress)._prepare_and_test()
+        if lease.traffic.failure:
+            raise MachineFault(lease.traffic.problem)
+        return replace(trial, refused=lease.traffic.refused)
+
+    def _prepare_and_test(self) -> Trial:
         with (
             private_temporary(self.context.scratch) as temporary,
             job_scratch(self.tree.parent) as folder,
@@ -95,9 +105,10 @@ class TestBed:
     def _run(self, words: Sequence[str], temporary: Path) -> tuple[int, str]:
         context, box = self.context, self.tree.parent
         command = CommandLine(words, context.environment(box))
+        access = Access(box, writable=[str(temporary)], egress=self.egress)
         with (
             context.job_scratch() as logs,
-            context.isolation.confined(command, Access(box, writable=[str(temporary)])) as confined,
+            context.isolation.confined(command, access) as confined,
         ):
             options = f"{confined.env.get('PYTEST_ADDOPTS', '')} {_KEEP_COLLECTING}".strip()
             env = {**confined.env, "TMPDIR": str(temporary), "PYTEST_ADDOPTS": options}
