@@ -54,3 +54,22 @@ class SolvedLab(Lab):
     def check(self):
         (cached,) = (self.workdir / "checks").iterdir()
         return json.loads(cached.read_bytes())
+
+
+SHELL_RUNNER = """\
+#!/bin/sh
+# Each line of tests/*.txt is a test's name, then a command that must succeed.
+mkdir -p "$(dirname "$1")"
+cat tests/*.txt | while read -r name command; do
+  if sh -c "$command" > /dev/null; then outcome=; else outcome='<failure/>'; fi
+  echo "<testcase name=\\"$(eval echo "$name")\\">$outcome</testcase>"
+done | { echo '<testsuite>'; cat; echo '</testsuite>'; } > "$1"
+"""
+SHELL_TESTS = {"tests/old.txt": "doubles grep -q 'a \\* 2' calc.py\n", "run.sh": SHELL_RUNNER}
+
+
+def shell_lab(root, before={}, after={}):  # noqa: B006
+    """The same task under a runner that starts at once, for all that does not depend on pytest."""
+    lab = SolvedLab(root, SHELL_TESTS | before, {"tests/new.txt": "adds grep -q 'a + b' calc.py\n"} | after)
+    lab.task["test_command"] = "./run.sh {junit}"
+    return lab

@@ -15,6 +15,7 @@ from distributed import Client
 
 from tests.lab import FOLLOW_THE_RULE, running_under, wait_until, write
 from tests.provider import KEY
+from tests.solved_lab import FIX, shell_lab
 from tests.watcher import Watcher, held_launch
 from trysquare.execution.dask.parcels import pack, unpack
 
@@ -68,6 +69,17 @@ def dask(lab, tmp_path_factory):
     lab.config["cluster"] = {"scheduler": dask.address}
     yield dask
     dask.close()
+
+
+def test_workers_check_a_task_and_score_by_its_tests(dask, lab):
+    solved = shell_lab(lab.root / "solved")
+    solved.config["cluster"] = lab.config["cluster"]
+    solved.task["prepare"] = [f"sh -c 'echo $WORKER >> {lab.root}/testers'"]
+    solved.agents({"fix": FIX, "nothing": "true"})
+    dask.worker("one")
+    solved.run()
+    assert [row["metrics"]["solved"] for row in solved.rows] == [True, False]
+    assert (lab.root / "testers").read_text().split() == ["one"] * (3 + 2)
 
 
 def test_a_worker_killed_midway_costs_an_attempt_and_the_matrix_completes(lab, dask):

@@ -36,6 +36,7 @@ _LIMITS = {
     "SESSION": "The session of one attempt",
     "PATCH": "The patch of one run",
     "VALIDATOR_OUTPUT": "What a validator prints for one run",
+    "TEST_OUTPUT": "What a task's tests print, past which they count as hanging",
 }
 
 

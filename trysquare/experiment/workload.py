@@ -12,6 +12,7 @@ from trysquare.archive.store import Store
 from trysquare.errors import Refusal
 from trysquare.execution.dispatch import Dispatcher, open_dispatcher
 from trysquare.execution.workload import Workload
+from trysquare.experiment.out_of_sight import out_of_sight
 from trysquare.isolation.registry import home_for, isolation_for
 from trysquare.scenario.arm import PROMPT, Arm, Settings
 from trysquare.scenario.load import Scenario
@@ -31,8 +32,7 @@ def make_workload(
     versions: Mapping[str, str] = {},
 ) -> Workload:
     config, agent = scenario.config, scenario.agent
-    hidden = [scenario.path.parent, matrix.parent, *(each.root for each in scenario.of_mode("script"))]
-    hidden += [Path(each.location) for each in config.repos.values() if each.kind != "url"]
+    hidden = out_of_sight(scenario, matrix.parent) if config.isolation.backend != "none" else []
     return Workload(
         arms={arm.key: arm for arm in arms},
         measured=frozenset(measured),

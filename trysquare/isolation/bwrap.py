@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from trysquare.errors import Refusal
+from trysquare.isolation.masks import masks
 from trysquare.isolation.protocol import AUTHORITIES, Access, CommandLine, Egress, Network, Wrapper
 from trysquare.text import one_line
 
@@ -30,7 +31,7 @@ _BRIDGE, _SOCKET = "/run/trysquare/bridge.py", "/run/trysquare/proxy"
 
 @dataclass(frozen=True)
 class Bubblewrap:
-    """`hidden` folders stay empty even when they lie inside something that is shown."""
+    """`hidden` folders and files stay empty even when they lie inside something that is shown."""
 
     variables: Sequence[str]
     readable: Sequence[str]
@@ -85,9 +86,7 @@ class Bubblewrap:
         shown.add(os.path.realpath(sys.base_prefix))  # Where the bridge's Python really is.
         shown |= {*map(str, Path("/etc").glob("java-*")), *certificates, *self.readable, *readable}
         mounts = {path: ["--ro-bind-try", path, path] for path in shown}
-        for path in filter(os.path.isdir, self.hidden):
-            if any(Path(path).is_relative_to(each) for each in shown):
-                mounts[path] = ["--tmpfs", path]
+        mounts |= masks(self.hidden, shown)
         mounts |= {path: ["--bind", path, path] for path in writable}
         return [
             shutil.which("bwrap") or "bwrap",

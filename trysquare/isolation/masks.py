@@ -1,0 +1,18 @@
+"""The mounts that keep a path out of a sandbox, when it lies inside a folder that the sandbox shows."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def masks(hidden: Iterable[str], shown: Iterable[str]) -> dict[str, list[str]]:
+    """bwrap's words for each place where a hidden path would be seen, which may be through a link."""
+    real_place = {name: Path(name).resolve() for name in shown}
+    found = {}
+    for path in (Path(name) for name in hidden if os.path.exists(name)):
+        cover = ["--tmpfs"] if path.is_dir() else ["--ro-bind", os.devnull]
+        for name, real in real_place.items():
+            if path.is_relative_to(real):
+                seen_at = str(name / path.relative_to(real))
+                found[seen_at] = [*cover, seen_at]
+    return found
