@@ -108,7 +108,9 @@ class _Subjects:
         start = [arm.settings.commit, files, arm.has_setup and arm.settings.setup_once, arm.settings.history]
         tests = [task.prepare, task.test_command, task.report, task.hidden, task.protected]
         solution = task.solution and task.solution.digest
-        return digest_of([_REVISION, start, tests, solution, self.scenario.config.isolation.backend])
+        isolation = self.scenario.config.isolation
+        sandbox = [isolation.backend, isolation.network, sorted(set(isolation.allow))]
+        return digest_of([_REVISION, start, tests, solution, sandbox])
 
     def standing_check(self, task: Task) -> Check | None:
         """A matrix's own comes first: its runs were scored by that one."""

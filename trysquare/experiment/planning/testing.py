@@ -12,6 +12,11 @@ def about_the_tests(scenario: Scenario) -> Iterator[str]:
     tasks = scenario.tasks.values()
     if scenario.config.isolation.backend == "none" and any(task.solution for task in tasks):
         yield 'note: with no sandbox, an agent that looks can find the solution; isolation.backend = "bwrap" hides it'
+    if scenario.config.isolation.network == "open" and any(task.solution for task in tasks):
+        yield (
+            "! the network is open, so a solution that is public can be looked up. "
+            'isolation.network = "provider" closes it.'
+        )
     if not scenario.of_mode("tests"):
         return
     if unchecked := sum(task.check is None for task in tasks):
