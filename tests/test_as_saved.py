@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import unicodedata
+from dataclasses import replace
 
 import pytest
 
@@ -44,7 +45,7 @@ def files(lab):
 
 def meaning(files):
     (entry,) = read_form(files["form"], ["neat", "size"]).entries.values()
-    return load_scenario(files["scenario"]), entry.answers
+    return replace(load_scenario(files["scenario"]), text=""), entry.answers
 
 
 @pytest.mark.parametrize(
