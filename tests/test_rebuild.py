@@ -150,6 +150,21 @@ def test_a_merged_form_keeps_what_each_side_typed(lab):
     assert (lab.matrix / "form.toml").read_text().count("\nneat = true") == 4
 
 
+@pytest.mark.parametrize(("theirs", "status"), [("size = 7", 0), ("neat = false", 1)])
+def test_two_people_who_answer_about_the_same_runs_both_keep_their_answers(lab, theirs, status):
+    lab.scenario["validation"].append({"mode": "form", "metrics": ["neat", "size"]})
+    lab.run()
+    mate = share(lab)
+    for each, answer in ((lab, "neat = true"), (mate, theirs)):
+        form = each.matrix / "form.toml"
+        form.write_text(re.sub(rf"# {answer.split()[0]} =.*", answer, form.read_text()))
+    merge(lab, mate)
+    lab.cli("rebuild", lab.matrix)
+    form = lab.matrix / "form.toml"
+    assert [form.read_text().count(f"\n{answer}") for answer in ("neat = true", theirs)] == [2, 2]
+    lab.cli("form", lab.path, "-o", lab.output, "--ingest", form, status=status)
+
+
 def test_a_stash_during_a_launch_publishes_nothing_and_loses_nothing(lab):
     lab.agent(f"if [ -e AGENTS.md ]; then until [ -e {lab.root}/go ]; do sleep 0.05; done; fi")
     lab.scenario["protocol"]["concurrency"] = 1

@@ -198,9 +198,10 @@ class _Repair:
 
 
 def _joined_forms(both: list[bytes]) -> bytes:
-    """Every run's table, from the side on which more was typed into it."""
-    tables: dict[bytes, bytes] = {}
+    """Every run's table, with the lines of both sides. Two people may have answered other metrics of one run."""
+    tables: dict[bytes, list[bytes]] = {}
     for table in (table for side in both for table in re.split(rb"(?m)^(?=\[run\.)", side)):
-        name = table.partition(b"\n")[0].strip()
-        tables[name] = max(tables.get(name, b""), table.rstrip() + b"\n\n", key=len)
-    return b"".join(tables.values())
+        lines = table.strip().splitlines()
+        kept = tables.setdefault(lines[0] if table.startswith(b"[run.") else b"", [])
+        kept += [line for line in lines if line not in kept]
+    return b"".join(b"\n".join(lines) + b"\n\n" for lines in tables.values())
