@@ -118,6 +118,7 @@ class _Project:
                 task["uptodate"] = [
                     _UnchangedSinceStart("the cells", partial(_cells_as_read, scenario)),
                     _Unchanged("the etalon and the overrides", partial(self._pins, scenario)),
+                    _UnchangedSinceStart("the agent files", partial(_agent_files_now, scenario)),
                     _Unchanged("the ledger", partial(_is_complete, matrix)),
                 ]
             yield task
@@ -301,6 +302,14 @@ def _task(name: str | None, scenario: Scenario | Refusal | None, work: Callable[
 def _cells_as_read(scenario: Scenario) -> object:
     """doit takes its files' checksums after a task, so it would miss an edit made meanwhile, and any `chmod`."""
     return [(arm.key, arm.identity) for arm in scenario.arms]
+
+
+def _agent_files_now(scenario: Scenario) -> object:
+    if not any(arm.awaits_agent_files for arm in scenario.arms):
+        return None
+    from trysquare.experiment.set_up.take import stamp
+
+    return stamp(scenario)
 
 
 def _scoring_as_read(scenario: Scenario) -> object:

@@ -21,6 +21,7 @@ _LIMITS = {
     "GRID": "Cells in a grid, before `exclude`",
     "FEWEST_TASKS": 'Tasks for `over = "tasks"`, at least',
     "TASKS": "Tasks in a scenario",
+    "AGENT_FILES": "Files that `agent_files` takes for a cell",
     "REPETITIONS": "Repetitions",
     "RUNS": "Runs in a matrix",
     "CONCURRENCY": "Runs at once",

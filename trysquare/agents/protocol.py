@@ -7,7 +7,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Protocol
 
+from trysquare.agents.config_files import ConfigFiles
 from trysquare.agents.transcript import Message, ToolUse
+from trysquare.agents.wording import Wording
 from trysquare.process.supervisor import Finished
 from trysquare.providers.proxy.policy import Route
 from trysquare.scenario.arm import Arm, Blob
@@ -112,6 +114,8 @@ class Agent(Protocol):
     """Prefixes of the variables that would let the operator's shell steer a run."""
     context_files: tuple[str, ...]
     """The files that it reads as context, in the tree and in the folders above."""
+    config_files: ConfigFiles
+    wording: Wording
     exporter: Exporter | None
     """Without one, the site shows a session as a plain transcript."""
 

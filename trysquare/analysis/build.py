@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trysquare.analysis.ablation import removals_of
 from trysquare.analysis.comparison import Comparison
 from trysquare.analysis.contrasts import contrasts_of
 from trysquare.analysis.gaps import Gap, Measure, Sample, Unit, samples, with_adjusted_p
@@ -94,6 +95,7 @@ def _report(matrix: Contents, design: Design) -> Report:
         margin=margin,
         comparisons=tuple(_comparison(sample, gap, margin) for gap in gaps if gap.measure == criterion),
         contrasts=contrasts_of(sample, criterion),
+        ablation=removals_of(sample, measures, gaps),
     )
 
 

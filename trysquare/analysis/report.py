@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from trysquare.analysis.ablation import Removal
 from trysquare.analysis.comparison import Comparison
 from trysquare.analysis.contrasts import Contrast
 from trysquare.analysis.gaps import Gap, Measure
@@ -73,6 +74,7 @@ class Report:
     comparisons: tuple[Comparison, ...]
     """One for each cell but the reference."""
     contrasts: tuple[Contrast, ...]
+    ablation: tuple[Removal, ...]
 
     @property
     def title(self) -> str:

@@ -21,6 +21,8 @@ class Contents:
     """For each cell, what its first valid run really ran."""
     launches: dict[str, str]
     """For each run, when its launch began. For one that does not say, the day of its session, or empty."""
+    without_context: list[str]
+    """The arms where `context = true` found nothing to load."""
     masked_patches: list[Row]
     """The runs that were scored on other bytes than their agent wrote."""
     session_pages: dict[str, list[str]]

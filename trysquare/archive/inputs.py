@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from trysquare.archive import layout
+from trysquare.archive.agent_files import stored_names
 from trysquare.archive.files import to_json
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import ArmRecord, Design, Row, Scorer
@@ -124,19 +125,34 @@ def keep_etalons(store: Store, tracked: Mapping[str, Sequence[str]], secrets: Se
 
 
 def keep_arm(store: Store, arm: Arm, secrets: Secrets) -> None:
+    stored = stored_names(arm)
+    beside = {name: blob for name, blob in arm.files.items() if name not in stored}
     record = ArmRecord(
         cell=arm.cell,
         task=arm.task,
         settings=arm.settings,
         parts=arm.parts,
-        files=sorted(arm.files),
+        files=sorted(beside),
         executable=sorted(arm.executable),
+        stored=stored,
+        links=[name for name in stored if arm.files[name].is_link],
     )
+    for name, stored_name in stored.items():
+        path = f"{layout.AGENT_FILES}/{stored_name}"
+        store.write({path: masked_input(store, path, arm.files[name].data, secrets)})
     folder = store.matrix.arm_folder(arm.cell, arm.task)
     files = {
-        name: masked_input(store, f"{folder}/{name}", blob.data, secrets) for name, blob in arm.files.items()
+        name: masked_input(store, f"{folder}/{name}", blob.data, secrets) for name, blob in beside.items()
     }
     store.replace_folder(folder, files | {"arm.json": to_json(record)})
+
+
+def drop_unused_agent_files(store: Store) -> None:
+    """Those of cells that have been measured again with others."""
+    if (folder := store.path / layout.AGENT_FILES).is_dir():
+        used = {name for record in store.matrix.arms.values() for name in record.stored.values()}
+        unused = (path.name for path in folder.iterdir() if path.name not in used)
+        store.write({f"{layout.AGENT_FILES}/{name}": None for name in unused})
 
 
 def masked_input(store: Store, name: str, data: bytes, secrets: Secrets) -> bytes:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from trysquare.agents.sessions import read_session
 from trysquare.archive import format0, integrity, layout
+from trysquare.archive.agent_files import read_agent_files
 from trysquare.archive.contents import Contents
 from trysquare.archive.files import as_record, damaged, encode, read_json, read_record
 from trysquare.archive.records import (
@@ -107,6 +108,7 @@ class Matrix:
             commits=sorted({commit for cell, task in arms if (commit := self.commit(cell, task))}),
             configurations={cell: self.configuration(run) for cell, run in first_runs.items()},
             launches={row.id: row.launched or self._day_of(row.id) for row in valid},
+            without_context=self._without_context(valid),
             masked_patches=[row for row in valid if row.masked and self._patch_adds_a_mask(row.id)],
             session_pages={run: pages for run in self.rows if (pages := self._session_pages(run))},
         )
@@ -156,7 +158,7 @@ class Matrix:
             if ".." in Path(name).parts or Path(name).is_absolute() or not (folder / name).is_file():
                 raise damaged(folder, f"{name} is missing")
             files[name] = Blob((folder / name).read_bytes(), name in record.executable)
-        return Arm(record.cell, record.task, record.settings, files)
+        return Arm(record.cell, record.task, record.settings, files | read_agent_files(self.path, record))
 
     @cached_property
     def cells(self) -> list[str]:
@@ -245,6 +247,11 @@ class Matrix:
             for path in (self.run_path(run) / layout.SESSIONS).glob("*")
         )
         return max((day[0] for day in days if day), default="")
+
+    def _without_context(self, rows: list[Row]) -> list[str]:
+        wanting = {key for key, arm in self.arms.items() if arm.settings.own_context}
+        one_run_each = {row.arm: row.id for row in rows if row.arm in wanting}
+        return [arm for arm, run in one_run_each.items() if self.configuration(run).no_context]
 
     def _patch_adds_a_mask(self, run: str) -> bool:
         patch = self.run_path(run) / layout.PATCH

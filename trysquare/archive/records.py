@@ -243,6 +243,8 @@ class Configuration(Record):
     """Fingerprints of secret-looking values that the etalon already held."""
     places: dict[str, str] = _sparse({})
     """The folders of the machine that the run's files name, each with what pages show in its place."""
+    no_context: bool = _sparse(False)
+    """Whether `context = true` found nothing to load."""
     tries: list[Try] = []
 
 
@@ -255,6 +257,10 @@ class ArmRecord(Record):
     parts: dict[str, str]
     files: list[str]
     executable: list[str] = _sparse([])
+    stored: dict[str, str] = _sparse({})
+    """Its agent files, which are not beside it, each with its name in `inputs/agent_files/`."""
+    links: list[str] = _sparse([])
+    """Those of them that are links, and are stored as the text of their target."""
 
 
 class Scorer(Record):

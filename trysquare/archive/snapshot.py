@@ -6,7 +6,7 @@ from typing import Self
 
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Layout, Ledger, Row
-from trysquare.scenario.arm import Arm, Settings
+from trysquare.scenario.arm import AGENT_FILES, Arm, Settings
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,9 @@ def _parts_in_a_run(matrix: Matrix, key: str) -> dict[str, str]:
 
 
 def _change(arm: Arm, part: str, before: str) -> str:
+    if part.startswith(AGENT_FILES):
+        how = ("changed" if before else "is new") if part in arm.files else "is gone"
+        return f"the agent file {part.removeprefix(AGENT_FILES)} {how}"
     if part in arm.files:
         return f"{arm.files[part].origin or f'its inline {part}'} {'changed' if before else 'is new'}"
     if part in arm.parts:

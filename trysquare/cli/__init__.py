@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from trysquare import __version__
-from trysquare.cli import audit, explain, gate, measure, mine, project, rebuild, score, watch
+from trysquare.cli import audit, explain, gate, measure, mine, preview, project, rebuild, score, watch
 from trysquare.failures import status_of
 
 
@@ -33,6 +33,7 @@ for _command in (
     project.doit,
     mine.mine,
     measure.validate,
+    preview.preview,
     measure.run,
     watch.watch,
     score.render,

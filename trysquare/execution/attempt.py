@@ -22,6 +22,7 @@ from trysquare.execution.context import JobContext
 from trysquare.execution.glimpse import Glimpse
 from trysquare.execution.identity import mismatch
 from trysquare.execution.outcome import Course, Outcome, broken_by, full_disk, outcome_of
+from trysquare.execution.own_context import lacks_own_context
 from trysquare.execution.pricing.estimate import estimate
 from trysquare.execution.redaction import Redaction, shows_a_mask
 from trysquare.masking import Secrets, fingerprint
@@ -91,6 +92,7 @@ class _Findings:
     refused: Sequence[str] = ()
     masked: bool = False
     disk_was_full: bool = False
+    no_context: bool = False
 
 
 def _attempt(context: JobContext, job: AttemptJob) -> Attempt:
@@ -148,6 +150,7 @@ def _work(context: JobContext, job: AttemptJob, found: _Findings) -> Outcome:
     arm, start = context.workload.arms[job.arm], context.starts[job.arm]
     settings, agent = arm.settings, AGENTS[arm.settings.agent]
     with context.job_scratch() as folder, start.tree(folder / "repo") as tree:
+        found.no_context = lacks_own_context(settings, tree.path)
         call = context.call(arm, folder, job.run_id if job.number == 1 else f"{job.run_id}-{job.number}")
         emit(AgentStarted(job.run_id, Glimpse(context, call)))
         finished = context.start(call, agent.invoke(call), context.workload.timeout)
@@ -221,5 +224,6 @@ def _configuration(context: JobContext, arm: Arm, found: _Findings) -> Configura
         ignored=[found.secrets.mask_text(name) for name in found.ignored],
         left_out=[one_line(found.secrets.mask_text(name), 200) for name in found.left_out],
         masked=found.masked,
+        no_context=found.no_context,
         not_secret=sorted(map(fingerprint, start.public.values)),
     )

@@ -25,6 +25,7 @@ from trysquare.scenario.hosts import Host
 from trysquare.text import one_line
 from trysquare.workspace.git import job_environment, without_git_variables
 from trysquare.workspace.links import through_links
+from trysquare.workspace.replacing import with_agent_files
 from trysquare.workspace.start import Recipe, StartingPoint, StartingPoints
 from trysquare.workspace.trees import Tree, TreePool
 
@@ -103,7 +104,7 @@ class JobContext:
             for each in settings.extensions
         }
         is_scripted = settings.provider == SCRIPTED
-        endpoint = self._scripted().endpoint(arm.files.get(SCRIPT), run) if is_scripted else None
+        endpoint = self.scripted().endpoint(arm.files.get(SCRIPT), run) if is_scripted else None
         return Call(
             arm,
             self.programs[settings.agent],
@@ -176,7 +177,7 @@ class JobContext:
             egress=egress,
         )
 
-    def _scripted(self) -> "ScriptedServer":
+    def scripted(self) -> "ScriptedServer":
         from trysquare.providers.scripted.server import ScriptedServer
 
         with self._lock:
@@ -211,10 +212,17 @@ def _recipe(arm: Arm, checkout: Path) -> Recipe:
         setup=arm.files.get(SETUP),
         setup_once=settings.setup_once,
         history=settings.history,
-        injected=through_links(checkout, AGENTS[settings.agent].injects(arm)),
+        injected=_injected(arm, checkout),
         given=arm.under(GIVEN),
         skills=arm.under(SKILLS),
     )
+
+
+def _injected(arm: Arm, checkout: Path) -> dict[str, Blob | None]:
+    bricks = AGENTS[arm.settings.agent].injects(arm)
+    if source := arm.settings.agent_files:
+        return with_agent_files(checkout, arm, source, bricks)
+    return through_links(checkout, bricks)
 
 
 def _inherited(call: Call, invocation: Invocation) -> dict[str, str]:

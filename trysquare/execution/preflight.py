@@ -19,7 +19,7 @@ from trysquare.scenario.tables import at
 _PATIENCE = 120
 _TINY_PROMPT = Blob(b"Reply with the word ok, and use no tool.")
 # A probe starts in an empty folder, so these settings cannot change its answer.
-_ABOUT_THE_TREE = {"repo", "etalon", "commit", "own_context", "history"}
+_ABOUT_THE_TREE = {"repo", "etalon", "commit", "own_context", "history", "agent_files", "without"}
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from trysquare.archive.matrix import Matrix
 from trysquare.archive.store import Store
 from trysquare.errors import Refusal, suggest
 from trysquare.events import SynthesisPublished, caution, emit, note
+from trysquare.experiment.set_up.take import as_archived
 from trysquare.render.publish import published_files, synthesis_name
 from trysquare.scenario.load import Scenario
 from trysquare.scoring.form import ingest, rubric_problem
@@ -21,6 +22,7 @@ from trysquare.text import count, slug
 
 def render(scenario: Scenario, path: Path, reference: str | None = None, pages: bool = False) -> None:
     with locked(path):
+        scenario = as_archived(scenario, path)
         store = Store(matrix := Matrix.open(path))
         if reference is not None and reference not in matrix.cells:
             raise Refusal(f'--reference: "{reference}" is not a cell. {suggest(reference, matrix.cells)}')
@@ -39,6 +41,7 @@ def fill_form(scenario: Scenario, path: Path, answers: Path | None) -> None:
     if not scenario.of_mode("form"):
         raise Refusal(f'{scenario.path} declares no validator with mode = "form". Add one.')
     with locked(path):
+        scenario = as_archived(scenario, path)
         store, left = Store(Matrix.open(path)), list[str]()
         if answers:
             filled, left = ingest(store, scenario, answers)

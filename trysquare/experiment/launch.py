@@ -116,6 +116,7 @@ def _begin(plan: Plan, versions: dict[str, str]) -> Store:
             note(f"The replaced runs are set aside in {aside}")
         for arm in plan.arms.values():
             inputs.keep_arm(store, arm, secrets)
+        inputs.drop_unused_agent_files(store)
     if plan.changes_ledger or plan.has_jobs:
         inputs.keep_design(store, scenario, secrets)
         inputs.keep_validators(store, scenario, secrets, ["script", "judge", "form"])

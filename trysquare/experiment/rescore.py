@@ -22,6 +22,7 @@ from trysquare.execution.workload import Workload
 from trysquare.experiment.budget import StopCondition
 from trysquare.experiment.checks import as_scored, ready_to_score
 from trysquare.experiment.conclude import conclude
+from trysquare.experiment.set_up.take import as_archived
 from trysquare.experiment.workload import as_measured, dispatcher_for, keep_file_lists, make_workload
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.validators import FREE_MODES
@@ -63,6 +64,7 @@ def rescore(
 ) -> None:
     """Judges are only ever called where they failed or changed."""
     with locked(path):
+        scenario = as_archived(scenario, path)
         before = Matrix.open(path)
         store = Store(before)
         store.flush()

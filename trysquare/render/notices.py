@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from trysquare.analysis.report import Notice, Report
+from trysquare.analysis.unseen import set_up_warnings
 from trysquare.archive.contents import Contents
 from trysquare.archive.records import Row
 from trysquare.render import figures
 from trysquare.scenario.arm import PROMPT, SCRIPTED
-from trysquare.text import count
+from trysquare.text import count, first_few
 
 _EARLY_ENDS = {
     "timeout": "Ended by the timeout",
@@ -58,6 +59,12 @@ def matrix_notices(matrix: Contents) -> Iterator[Notice]:
         yield Notice(
             "stale", f"Kept, though the scenario no longer declares them: {', '.join(ledger.stale)}."
         )
+    if bare := matrix.without_context:
+        yield Notice(
+            "no-context", f"`context = true` finds no context file in {first_few(bare)}, so none was loaded."
+        )
+    for warning in set_up_warnings(matrix.arms.values(), matrix.design.reference) if matrix.design else ():
+        yield Notice("unseen", warning)
     prompts = [(arm.task, arm.parts.get(PROMPT, "")) for arm in matrix.arms.values()]
     for each in matrix.design.validators if matrix.design else ():
         if varying_pieces(each.pieces, prompts):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from trysquare.analysis.ablation import Removal
 from trysquare.analysis.build import removals
 from trysquare.analysis.comparison import Comparison, Decision
 from trysquare.analysis.contrasts import Contrast
@@ -38,7 +39,8 @@ def tables(report: Report) -> list[Table]:
     by_task = [task_table(report)] if report.tasks else []
     claims = [claim_table(report, report.comparisons)] if report.margin and report.gaps else []
     contrasts = [contrast_table(report)] if report.contrasts else []
-    return [*claims, score_table(report), cost_table(report), *compared, *contrasts, *by_task]
+    ablation = [ablation_table(report)] if report.ablation else []
+    return [*claims, *ablation, score_table(report), cost_table(report), *compared, *contrasts, *by_task]
 
 
 def criterion_first(report: Report, table: Table) -> Table:
@@ -92,6 +94,33 @@ def contrast_table(report: Report) -> Table:
     )
     columns = ("change", report.criterion.label, "95% interval")
     return Table("contrasts", "One axis at a time", columns, tuple(map(row, report.contrasts)), (note,))
+
+
+def ablation_table(report: Report) -> Table:
+    def row(removal: Removal) -> tuple[TableEntry, ...]:
+        criterion, *tokens = (
+            TableEntry(figures.marked(gap), gap.estimate.value if gap.estimate else None, (), gap.established)
+            for gap in removal.gaps
+        )
+        estimate = removal.gaps[0].estimate
+        interval = estimate and figures.interval(estimate, report.criterion.unit, signed=True)
+        return (
+            TableEntry(removal.cell.removeprefix("without ")),
+            TableEntry(str(removal.cut.words), removal.cut.words),
+            criterion,
+            TableEntry(interval or "-", estimate.low if estimate else None),
+            *tokens,
+        )
+
+    first = report.ablation[0]
+    note = (
+        f"What removing each section of {first.cut.file} did: the cell without it, less {first.cut.cell}. "
+        "* established, o inconclusive, and p is Holm-adjusted. An inconclusive section may still matter, and two "
+        "that say the same thing each look harmless to remove. Measure the trimmed file before adopting it."
+    )
+    tokens = (f"tokens {gap.measure.name}" for gap in first.gaps[1:])
+    columns = ("section removed", "words", report.criterion.name, "95% interval", *tokens)
+    return Table("ablation", "Ablation", columns, tuple(map(row, report.ablation)), (note,))
 
 
 def score_table(report: Report) -> Table:

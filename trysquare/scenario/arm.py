@@ -2,15 +2,18 @@
 
 import hashlib
 import json
+import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from trysquare.scenario.schema import AgentName, Thinking
+from trysquare.scenario.test_paths import matches_any
 
 PROMPT = "prompt.md"
 CONTEXT = "context.md"
@@ -22,6 +25,7 @@ SKILLS = "skills/"
 SUBAGENTS = "agents/"
 GIVEN = "files/"
 EXTENSIONS = "extensions/"
+AGENT_FILES = "agent_files/"
 
 SCRIPTED = "scripted"
 OWN_PYTHON = b"# Run by trysquare's own Python.\n"
@@ -42,16 +46,23 @@ class Blob:
     data: bytes
     executable: bool = False
     origin: Path | None = field(default=None, compare=False)
+    is_link: bool = False
+    """Its data is then its target."""
+    masked_from: str | None = field(default=None, compare=False)
+    """For an archived copy that was masked, the digest of the original, by which it is still known."""
 
     @cached_property
     def digest(self) -> str:
         """Blind to the line ends of text, which git converts on some machines."""
         data = self.data if b"\0" in self.data else self.data.replace(b"\r\n", b"\n")
-        return hashlib.sha256(data).hexdigest()[:16]
+        return self.masked_from or hashlib.sha256(data).hexdigest()[:16]
 
     def write(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
+        if self.is_link:
+            path.symlink_to(os.fsdecode(self.data))
+            return
         path.write_bytes(self.data)
         path.chmod(0o755 if self.executable else 0o644)
 
@@ -81,6 +92,54 @@ class Subagent(_Value):
     source: str
 
 
+class AgentFiles(_Value):
+    """Where a cell's agent files come from. With neither `ref` nor `folder`, it has none."""
+
+    ref: str | None = None
+    folder: str | None = None
+    also: tuple[str, ...] = ()
+    # The others are filled as the files are taken.
+    commit: str | None = None
+    replaces: tuple[str, ...] = ()
+    """Patterns for the etalon's files that give way."""
+    absent: tuple[str, ...] = ()
+    """Paths that the files refer to, and that the source lacks."""
+    kept: tuple[str, ...] = ()
+    """Paths that stay as the etalon has them, lest they give the task's solution away."""
+    unread: dict[str, str] = Field(default_factory=dict)
+    """The digest of each of the source's agent files that this cell's agent does not load."""
+    cautions: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.ref or (f'the folder "{self.folder}"' if self.folder else "nowhere")
+
+    @property
+    def as_declared(self) -> "AgentFiles":
+        return AgentFiles(ref=self.ref, folder=self.folder, also=self.also)
+
+    @property
+    def effect(self) -> str:
+        """What shapes the tree besides the files themselves. Where they came from does not."""
+        lists = (("also", self.also), ("keeping the etalon's", self.kept))
+        return "; ".join(["set", *(f"{label} {', '.join(names)}" for label, names in lists if names)])
+
+    def clears(self, path: str) -> bool:
+        return path not in self.kept and (path in self.absent or matches_any(path, self.replaces))
+
+    def but(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Cut(_Value):
+    """The section that an ablation removed from a file of `cell`."""
+
+    cell: str
+    file: str
+    heading: str
+    words: int
+
+
 class Settings(_Value):
     repo: str
     etalon: str
@@ -95,6 +154,8 @@ class Settings(_Value):
     setup_once: bool = False
     extensions: tuple[Extension, ...] = ()
     subagents: dict[str, Subagent] = Field(default_factory=dict)
+    agent_files: AgentFiles | None = Field(default=None, exclude_if=lambda value: not value)
+    without: Cut | None = Field(default=None, exclude_if=lambda value: not value)
 
 
 @dataclass(frozen=True)
@@ -111,6 +172,11 @@ class Arm:
     @property
     def loads_context(self) -> bool:
         return self.settings.own_context or CONTEXT in self.files
+
+    @property
+    def awaits_agent_files(self) -> bool:
+        """Reading a scenario starts no process, so it only notes where they are."""
+        return self.settings.agent_files is not None and not self.settings.agent_files.replaces
 
     @property
     def has_setup(self) -> bool:
@@ -158,6 +224,7 @@ class Arm:
                 f"{each.load}{f' at {each.commit or each.tag}' if each.repo else ''}{' nested' * each.nested}"
                 for each in settings.extensions
             ),
+            **({"agent_files": settings.agent_files.effect} if settings.agent_files else {}),
             **{name: blob.digest for name, blob in sorted(self.files.items())},
         }
 

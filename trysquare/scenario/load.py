@@ -9,12 +9,21 @@ from typing import TypeVar
 from trysquare import limits
 from trysquare.errors import Refusal, suggest
 from trysquare.scenario import arm as files
+from trysquare.scenario.agent_files import declared_source
 from trysquare.scenario.arm import Arm, Blob, Settings
 from trysquare.scenario.bricks import Brick, add_files, load_brick
 from trysquare.scenario.cells import Cell, expand, reference_name, refuse_shared_folders
 from trysquare.scenario.config import Config, load_config
 from trysquare.scenario.materials import Materials
-from trysquare.scenario.schema import COSTS, AgentTable, ProtocolTable, ScenarioFile, TaskTable, VerdictTable
+from trysquare.scenario.schema import (
+    COSTS,
+    AblationTable,
+    AgentTable,
+    ProtocolTable,
+    ScenarioFile,
+    TaskTable,
+    VerdictTable,
+)
 from trysquare.scenario.suite import suite_path, with_its_suite
 from trysquare.scenario.tables import at, parse_table
 from trysquare.scenario.task import Task, load_task
@@ -50,6 +59,8 @@ class Scenario:
     materials: frozenset[Path]
     """Every file that was read to build it."""
     suite: Path | None = None
+    ablation: AblationTable | None = None
+    """Its cells join the others when a launch is planned, since they depend on files that are in git."""
 
     @property
     def concurrency(self) -> int:
@@ -96,6 +107,10 @@ def load_scenario(
                 bricks[name] = load_brick(name, table, materials)
         arms = [_arm(file, cell, task, tables[task], bricks, materials) for cell in cells for task in tables]
         _check_arms(cells, arms, tables)
+        if file.ablation and file.ablation.cell not in (names := [cell.name for cell in cells]):
+            raise Refusal(
+                f'ablation.cell: "{file.ablation.cell}" is not a cell. {suggest(file.ablation.cell, names)}'
+            )
         if file.agent.command and not any(files.COMMAND in arm.files for arm in arms):
             raise Refusal('agent.command: only the agent "command" runs it. Set agent.name = "command".')
         with at("scenario.hypothesis"):
@@ -123,6 +138,7 @@ def load_scenario(
             validators=validators,
             materials=frozenset(read for read, _ in materials.read),
             suite=suite_path(path, file),
+            ablation=file.ablation,
         )
 
 
@@ -217,6 +233,9 @@ def _arm(
             if name not in bricks:
                 raise Refusal(f"there is no [harness.{name}] table. {suggest(name, bricks)}")
             add_files(found, bricks[name].files)
+    with at(cell.origins.get("agent_files") or _task_key(file, task, "agent_files")):
+        source = _first(delta.agent_files, table.agent_files)
+        agent_files = None if source is None else declared_source(source)
     settings = Settings(
         repo=table.repo,
         etalon=table.etalon,
@@ -225,7 +244,8 @@ def _arm(
         model=delta.model or file.agent.model,
         alias=file.agent.aliases.get(delta.model or file.agent.model),
         thinking=delta.thinking or file.agent.thinking,
-        own_context=delta.context is True,
+        own_context=_first(delta.context, agent_files is not None) is True,
+        agent_files=agent_files,
         history=_first(delta.history, table.history),
         setup_once=_first(delta.setup_once, table.setup_once),
         extensions=tuple(each for name in delta.harness for each in bricks[name].extensions),
@@ -268,7 +288,9 @@ def _check_arms(cells: Sequence[Cell], arms: Sequence[Arm], tasks: dict[str | No
                 f"{cell.origins['prompt']}: it would give every task the same prompt. "
                 "Put {{task}} where the task's own prompt goes."
             )
-        twin = seen.setdefault(tuple(arm.identity for arm in own), cell.name)
+        twin = seen.setdefault(
+            tuple((arm.identity, repr(arm.settings.agent_files)) for arm in own), cell.name
+        )
         if twin != cell.name and not cell.delta.description:
             raise Refusal(
                 f'the cells "{twin}" and "{cell.name}" give the agent the same thing. Change one, or give '

@@ -59,6 +59,26 @@ Words = Annotated[
 ]
 
 
+class AgentFilesTable(TomlTable):
+    ref: Name | None = _optional("Any ref of the task's repository: a branch, a tag or a commit.")
+    folder: Name | None = _optional("A folder, relative to the scenario, with its uncommitted edits.")
+    also: list[Name] = Field([], description="Patterns for more files to take, such as a hook's scripts.")
+
+
+AgentFilesSource = Annotated[
+    Annotated[Name, Tag("<str>")]
+    | Annotated[AgentFilesTable, Tag("<dict>")]
+    | Annotated[bool, Tag("<bool>")],
+    by_shape("a ref, { ref = ... }, { folder = ... } or false"),
+]
+
+
+class AblationTable(TomlTable):
+    cell: Name = Field(description="The cell that has the whole file.")
+    file: Name = Field(description="A Markdown file of that cell, by its path in the repository.")
+    level: Annotated[int, Field(ge=1, le=6)] = Field(2, description="The level of the headings to cut at.")
+
+
 class ScenarioTable(TomlTable):
     name: Name | None = _optional("Starts the matrix's folder name. By default, the file's stem.")
     title: str = Field("", description="The question, as the synthesis and the site show it.")
@@ -75,6 +95,9 @@ class TaskTable(TomlTable):
     setup: Name | None = _optional("An executable run in the tree before the agent.")
     setup_once: bool = Field(False, description="Copy the result of `setup` instead of running it each time.")
     history: bool = Field(True, description="`false` leaves the agent one commit, made after `setup`.")
+    agent_files: AgentFilesSource | None = _optional(
+        "Where the files that configure the agent come from. `false` leaves it none."
+    )
     data: dict[str, Any] = Field({}, description="A table of your own, handed to validators.")
     report: Glob | None = _optional("A glob for JUnit reports that the runner writes in the tree.")
     solution: Name | None = _optional("The known fix: a tag, a full commit id or a patch file.")
@@ -168,6 +191,7 @@ class Delta(TomlTable):
     setup: Name | None = _optional("Replaces the task's.")
     setup_once: bool | None = _optional("Replaces the task's.")
     history: bool | None = _optional("Replaces the task's.")
+    agent_files: AgentFilesSource | None = _optional("Replaces the task's.")
     use: list[Name] = Field([], description="Presets, applied in order before the cell's own keys.")
     description: str = Field("", description="Shown with the cell. Allows a deliberate A/A control.")
 
@@ -217,3 +241,4 @@ class ScenarioFile(TomlTable):
     presets: dict[Name, Delta] = {}
     variants: dict[Name, Delta] = {}
     harness: dict[Name, BrickTable] = {}
+    ablation: AblationTable | None = None

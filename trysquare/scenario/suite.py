@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trysquare.errors import Refusal
 from trysquare.scenario.materials import Materials
-from trysquare.scenario.schema import ScenarioFile, SuiteFile, TaskTable, TextTable
+from trysquare.scenario.schema import AgentFilesTable, ScenarioFile, SuiteFile, TaskTable, TextTable
 from trysquare.scenario.tables import at, parse_table, read_table
 
 
@@ -49,4 +49,6 @@ def _anchored(place: str, table: TaskTable, materials: Materials) -> TaskTable:
     if table.solution and materials.names_a_patch(table.solution):
         with at(f"{place}.solution"):
             files["solution"] = str(materials.path(table.solution))
+    if isinstance(source := table.agent_files, AgentFilesTable) and source.folder:
+        files["agent_files"] = source.model_copy(update={"folder": str(materials.root / source.folder)})
     return table.model_copy(update=files)

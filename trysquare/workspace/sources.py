@@ -64,7 +64,7 @@ class Sources:
 
     def holding(self, source: Source, commit: str) -> Path:
         """A repository on this machine that has the commit and its ancestors, whole."""
-        place = self._place(source)
+        place = self.place(source)
         if not _commit_in(place, commit):
             if source.kind == "folder":
                 self._keep_folder(source)
@@ -83,7 +83,7 @@ class Sources:
     def stamp(self, source: Source, name: str) -> object:
         """Changes when the etalon may have, and costs far less than resolving it."""
         if source.kind != "folder":
-            return _commit_in(self._place(source), name if is_commit_id(name) else f"refs/tags/{name}")
+            return _commit_in(self.place(source), name if is_commit_id(name) else f"refs/tags/{name}")
         files = (path for path in Path(source.location).rglob("*") if "__pycache__" not in path.parts)
         return sorted((str(path), path.lstat().st_ctime_ns) for path in files if not path.is_dir())
 
@@ -93,10 +93,10 @@ class Sources:
             if source.kind == "folder":
                 return os.listdir(source.location)
             words, offline = ("ls-tree", "-z", "--name-only", commit), {"GIT_NO_LAZY_FETCH": "1"}
-            return nul_split(operator_git(self._place(source), *words, env=offline))
+            return nul_split(operator_git(self.place(source), *words, env=offline))
         return []
 
-    def _place(self, source: Source) -> Path:
+    def place(self, source: Source) -> Path:
         """A local repository is read where it is. The others, bundles included, have a copy."""
         if source.kind == "local" and not Path(source.location).is_file():
             return Path(source.location)
@@ -114,7 +114,7 @@ class Sources:
                 raise Refusal(f"{source.entry}: {source.location} is not a folder.")
             with tempfile.TemporaryDirectory() as store:
                 return commit_folder(Path(source.location), Path(store))
-        place, ref = self._place(source), name if is_commit_id(name) else f"refs/tags/{name}"
+        place, ref = self.place(source), name if is_commit_id(name) else f"refs/tags/{name}"
         if commit := _commit_in(place, ref):
             return commit
         if place != Path(source.location) and not fetch:
@@ -144,7 +144,7 @@ class Sources:
         return {ref.removesuffix("^{}"): commit for commit, ref in lines}
 
     def _fetch(self, source: Source, commit: str, tag: str | None = None) -> None:
-        place = self._place(source)
+        place = self.place(source)
         with FileLock(f"{place}.lock"):
             init(place, "--bare", like=commit)
             try:
@@ -168,7 +168,7 @@ class Sources:
         return store
 
     def _keep_folder(self, source: Source, verbatim: bool = False) -> None:
-        place = self._place(source)
+        place = self.place(source)
         if not Path(source.location).is_dir():
             raise Unreachable(f"{source.entry}: {source.location} does not exist. Correct the path.")
         with FileLock(f"{place}.lock"), tempfile.TemporaryDirectory() as store:

@@ -187,7 +187,8 @@ def _inject(tree: Path, injected: Mapping[str, Blob | None], was_set_up: bool, a
     with (tree / ".git/info/exclude").open("ab") as exclude:
         patterns = (re.sub(r"([][*?\\ ])", r"\\\1", name) for name, blob in injected.items() if blob)
         exclude.write(os.fsencode("".join(f"\n/{pattern}" for pattern in patterns) + "\n"))
-    indexed = nul_split(git(tree, "ls-files", "-z")) if was_set_up else at_etalon
+    may_differ = was_set_up or ".gitmodules" in at_etalon
+    indexed = nul_split(git(tree, "ls-files", "-z")) if may_differ else at_etalon
     if tracked := injected.keys() & indexed:
         git(tree, "update-index", "--skip-worktree", "-z", "--stdin", stdin=nul_joined(tracked))
 

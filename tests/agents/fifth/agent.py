@@ -1,4 +1,6 @@
+from trysquare.agents.config_files import ConfigFiles
 from trysquare.agents.protocol import Invocation, Program
+from trysquare.agents.wording import Wording
 from trysquare.scenario.arm import CONTEXT
 
 KEY, ACCOUNT = "f1fth-9c41d07be2a85f36", "payer@example.org"
@@ -35,6 +37,8 @@ class Fifth:
     default_version = "5.0.0"
     steering = ()
     context_files = ("FIFTH.md",)
+    config_files = ConfigFiles(patterns=("FIFTH.md",), context=("/FIFTH.md",))
+    wording = Wording()
     exporter = FifthExporter()
 
     def check_arm(self, arm):

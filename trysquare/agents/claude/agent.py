@@ -7,6 +7,7 @@ from pathlib import Path
 
 from trysquare.agents.assemble import assemble, own_files
 from trysquare.agents.claude import login, route
+from trysquare.agents.claude.files import CONTEXT_NAMES, FILES
 from trysquare.agents.claude.session import BUDGETS, HEADER, read
 from trysquare.agents.claude.tree import other_contexts, other_skills
 from trysquare.agents.live import last_in_session
@@ -15,6 +16,7 @@ from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program
 from trysquare.agents.rehearsal import rehearse
 from trysquare.agents.relay import hand_back
 from trysquare.agents.transcript import Message, ToolUse
+from trysquare.agents.wording import Wording
 from trysquare.errors import Refusal
 from trysquare.process.supervisor import Finished
 from trysquare.scenario.arm import CONTEXT, PROMPT, SCRIPTED, SKILLS, SYSTEM, Arm, Blob
@@ -30,7 +32,13 @@ class ClaudeCode:
         *("MAX_THINKING_", "MAX_MCP_", "MAX_STRUCTURED_", "BASH_DEFAULT_", "BASH_MAX_", "TASK_MAX_"),
         *("SLASH_COMMAND_", "FORCE_PROMPT_", "USE_BUILTIN_"),
     )
-    context_files: tuple[str, ...] = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md")
+    context_files: tuple[str, ...] = CONTEXT_NAMES
+    config_files = FILES
+    wording = Wording(
+        skill_list=r"^The following skills are available for use with the Skill tool:\n[\s\S]*?(?=^</system-reminder>)",
+        skill=r"^- (\S+?)(?::\s|$).*(?:\n(?!- ).+)*",
+        noise=r"^x-anthropic-billing-header: .*",
+    )
     exporter: Exporter | None = None
 
     def check_arm(self, arm: Arm) -> None:

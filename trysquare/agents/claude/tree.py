@@ -5,12 +5,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from trysquare.agents.claude.files import CONTEXT_NAMES, imports_in
 from trysquare.agents.protocol import Call
 from trysquare.scenario.arm import CONTEXT, SKILLS
-
-_CONTEXT_NAMES = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md")
-_CODE = re.compile(r"(`+).*?\1", re.DOTALL)
-_IMPORT = re.compile(r"(?:^|(?<=\s))[*_]*@((?:\\ |[^\s\\#*])+)")
 
 
 def other_contexts(call: Call) -> Iterator[str]:
@@ -20,17 +17,20 @@ def other_contexts(call: Call) -> Iterator[str]:
         yield from (
             f"{_literal(folder)}/{name}" for name in ("*.md", ".claude/CLAUDE.md", ".claude/rules/**")
         )
-    if CONTEXT in call.arm.files and (context := tree / "CLAUDE.md").is_file():
+    stands_alone = CONTEXT in call.arm.files and not call.arm.settings.agent_files
+    if stands_alone and (context := tree / "CLAUDE.md").is_file():
         # An exclusion also stops an import, so each file is named, and those that are imported are spared.
         wanted = _with_imports(context, tree)
         yield from (_literal(path) for path in _contexts(tree) if _real(path) not in wanted)
 
 
 def other_skills(call: Call) -> list[str]:
-    """The repository's own skills and commands, which a cell gets only by naming them as a brick.
+    """The repository's own skills and commands, which a cell gets only as a brick or as `agent_files`.
 
     Those of a subfolder load when the agent works there, as `subfolder:name` if the name is taken.
     """
+    if call.arm.settings.agent_files:
+        return []
     names = set()
     for folder, below, _ in _walk(call.tree):
         if ".claude" in below:
@@ -49,7 +49,7 @@ def _skills(folder: Path) -> Iterator[str]:
 
 def _contexts(tree: Path) -> Iterator[Path]:
     for folder, below, files in _walk(tree):
-        yield from (folder / name for name in _CONTEXT_NAMES if name in files)
+        yield from (folder / name for name in CONTEXT_NAMES if name in files)
         if ".claude" in below:
             yield from _rules(folder / ".claude")
 
@@ -70,8 +70,8 @@ def _with_imports(context: Path, tree: Path) -> set[Path]:
     found, unread = {context}, [context]
     while unread:
         text = (file := unread.pop()).read_text("utf-8", "replace")
-        for name in _IMPORT.findall(_CODE.sub("", text)):
-            path = _real(file.parent / name.replace("\\ ", " ").replace("\0", ""))
+        for name in imports_in(text):
+            path = _real(file.parent / name)
             if path not in found and path.is_relative_to(tree) and os.path.isfile(path):
                 found.add(path)
                 unread.append(path)

@@ -13,6 +13,7 @@ from trysquare import limits
 from trysquare.agents import network
 from trysquare.agents.assemble import assemble, own_files
 from trysquare.agents.codex import login, route
+from trysquare.agents.codex.files import CONTEXT_NAMES, FILES
 from trysquare.agents.codex.renewal import renew_if_due
 from trysquare.agents.codex.session import read
 from trysquare.agents.codex.stream import notices
@@ -22,6 +23,7 @@ from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program
 from trysquare.agents.rehearsal import rehearse
 from trysquare.agents.relay import hand_back, lend_login
 from trysquare.agents.transcript import Message, ToolUse
+from trysquare.agents.wording import Wording
 from trysquare.errors import Refusal
 from trysquare.process.supervisor import Finished
 from trysquare.scenario.arm import CONTEXT, PROMPT, SCRIPTED, SKILLS, SYSTEM, Arm, Blob
@@ -33,7 +35,12 @@ _SESSIONS = "agent/sessions/**/*.jsonl"
 class Codex:
     default_version = "0.177.3"
     steering: tuple[str, ...] = ("CODEX_", "OPENAI_", "OTEL_")
-    context_files: tuple[str, ...] = ("AGENTS.override.md", "AGENTS.md")
+    context_files: tuple[str, ...] = CONTEXT_NAMES
+    config_files = FILES
+    wording = Wording(
+        skill_list=r"^### Skill roots\n[\s\S]*?(?=^</skills_instructions>)",
+        skill=r"^- (\S+): .*?(?=\(file: )",
+    )
     exporter: Exporter | None = None
 
     def check_arm(self, arm: Arm) -> None:
@@ -168,7 +175,8 @@ def _other_skills(call: Call) -> Iterator[str]:
     """Codex has no switch for the skills of the operator and of the repository, so each is named."""
     own = {call.tree / ".agents" / name for name in call.arm.files if name.startswith(SKILLS)}
     seen = {os.path.realpath(path.parent) for path in own if path.name == "SKILL.md"}
-    for root in (Path.home() / ".agents", Path("/etc/codex"), call.tree / ".agents", call.tree / ".codex"):
+    in_the_tree = () if call.arm.settings.agent_files else (call.tree / ".agents", call.tree / ".codex")
+    for root in (Path.home() / ".agents", Path("/etc/codex"), *in_the_tree):
         for folder, below, files in os.walk(root / "skills", followlinks=True):
             if (real := os.path.realpath(folder)) in seen:
                 below.clear()

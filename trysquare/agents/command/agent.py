@@ -8,9 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from trysquare import limits
+from trysquare.agents.config_files import ConfigFiles
 from trysquare.agents.live import last_lines
 from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start
 from trysquare.agents.transcript import Message
+from trysquare.agents.wording import Wording
 from trysquare.errors import Refusal
 from trysquare.process.supervisor import Finished, tail
 from trysquare.providers.proxy.policy import Route
@@ -24,6 +26,8 @@ class Command:
     default_version = ""
     steering: tuple[str, ...] = ()
     context_files: tuple[str, ...] = ("AGENTS.md",)
+    config_files = ConfigFiles(patterns=("AGENTS.md",), context=("/AGENTS.md",))
+    wording = Wording()
     exporter: Exporter | None = None
 
     def check_arm(self, arm: Arm) -> None:

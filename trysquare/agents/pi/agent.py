@@ -10,10 +10,12 @@ from trysquare.agents.live import last_in_session
 from trysquare.agents.pi import home, program, route
 from trysquare.agents.pi.bundled import bundled
 from trysquare.agents.pi.export import PiExporter
+from trysquare.agents.pi.files import CONTEXT_NAMES, FILES
 from trysquare.agents.pi.session import read
 from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start
 from trysquare.agents.relay import hand_back
 from trysquare.agents.transcript import Message, ToolUse, records
+from trysquare.agents.wording import Wording
 from trysquare.errors import Refusal, suggest
 from trysquare.process.supervisor import Finished
 from trysquare.scenario.arm import CONTEXT, PROMPT, SKILLS, SUBAGENTS, SYSTEM, Arm, Blob
@@ -21,22 +23,26 @@ from trysquare.text import one_line
 
 _SESSIONS = "session/*.jsonl"
 
+_NO_DISCOVERY = ("-ns", "-np", "-ne")
+"""Of skills, prompt templates and extensions."""
+
 
 class Pi:
     default_version = program.DEFAULT_VERSION
     steering: tuple[str, ...] = ("PI_",)
-    context_files: tuple[str, ...] = (
-        "AGENTS.override.md",
-        "AGENTS.md",
-        "AGENTS.MD",
-        "CLAUDE.md",
-        "CLAUDE.MD",
-    )
+    context_files: tuple[str, ...] = CONTEXT_NAMES
+    config_files = FILES
+    wording = Wording(skill_list=r"^<skills>\n[\s\S]*?^</skills>", skill=r"<name>(.*)</name>[\s\S]*?</skill>")
     exporter: Exporter | None = PiExporter()
 
     def check_arm(self, arm: Arm) -> None:
         if arm.settings.subagents and not arm.settings.extensions:
             raise Refusal("pi has no subagent tool of its own. Add the extension that gives one as a brick.")
+        if arm.settings.agent_files and any(each.nested for each in arm.settings.extensions):
+            raise Refusal(
+                'with `agent_files`, pi would load a brick with session = "nested" in its main session too. '
+                "Remove one of the two from this cell."
+            )
 
     def injects(self, arm: Arm) -> dict[str, Blob | None]:
         files: dict[str, Blob | None] = {}
@@ -122,7 +128,11 @@ class Pi:
             *call.program.argv,
             *mode,
             *("--provider", settings.provider, "--model", settings.model, "--thinking", settings.thinking),
-            *("-a", "-ns", "-np", "-ne", *([] if arm.loads_context else ["-nc"])),
+            *(
+                "-a",
+                *([] if settings.agent_files else _NO_DISCOVERY),
+                *([] if arm.loads_context else ["-nc"]),
+            ),
             *(word for path in own for word in ("-e", path)),
             *(word for name in skills for word in ("--skill", str(call.tree / ".pi/skills" / name))),
         ]

@@ -8,6 +8,7 @@ from trysquare.analysis.stats.power import Size, smallest_likely_gap
 from trysquare.experiment.audit.margin_sizing import HARDEST_RATE, at_a_rate
 from trysquare.experiment.planning.plan import Plan
 from trysquare.experiment.planning.testing import about_the_tests
+from trysquare.experiment.set_up.lines import set_up_lines
 from trysquare.render.notices import varying_pieces
 from trysquare.scenario.arm import PROMPT, SCRIPTED
 from trysquare.scenario.schema import COSTS
@@ -38,6 +39,7 @@ def announce(plan: Plan) -> Iterator[str]:
         else:
             yield f"{scorer.name}: blind over {count(len(scenario.cells), 'cell')} (pieces: {', '.join(scorer.pieces)})"
     yield from about_the_tests(scenario)
+    yield from set_up_lines(scenario, ledger.repetitions)
     if scenario.agent.image:
         yield "note: agent.image is accepted, and no backend uses it"
     yield from _departures(plan)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from trysquare.agents.registry import AGENTS, JUDGE_NAME
 from trysquare.execution.pricing.estimate import quote
+from trysquare.experiment.planning.own_context import missing_contexts
 from trysquare.experiment.planning.plan import Plan
 from trysquare.scenario.arm import SCRIPTED
 from trysquare.text import count
@@ -14,7 +15,13 @@ _FLAGGED_SHOWN = 5
 
 
 def remarks(plan: Plan) -> list[str]:
-    return [*_payers(plan), *_rates(plan), *_unread_context(plan), *_mined_prompts(plan)]
+    return [
+        *_payers(plan),
+        *_rates(plan),
+        *_unread_context(plan),
+        *missing_contexts(plan),
+        *_mined_prompts(plan),
+    ]
 
 
 def _payers(plan: Plan) -> Iterator[str]:
@@ -56,7 +63,7 @@ def _rates(plan: Plan) -> Iterator[str]:
 def _unread_context(plan: Plan) -> Iterator[str]:
     scenario, sources = plan.scenario, Sources(plan.scenario.config.workdir)
     unread: dict[tuple[str, str, str], dict[str, None]] = {}
-    for arm in (arm for arm in plan.arms.values() if not arm.loads_context):
+    for arm in (arm for arm in plan.arms.values() if not (arm.loads_context or arm.settings.agent_files)):
         unread.setdefault((arm.settings.repo, arm.settings.commit, arm.settings.agent), {})[arm.cell] = None
     for (repo, commit, agent), cells in unread.items():
         top = sources.top_level(scenario.config.source("repos", repo), commit)

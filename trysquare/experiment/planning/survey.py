@@ -11,16 +11,20 @@ from trysquare.experiment.planning.past import Past, read_past
 from trysquare.experiment.planning.pins import pin
 from trysquare.experiment.planning.plan import Plan, decide
 from trysquare.experiment.request import LaunchRequest
+from trysquare.experiment.set_up.guards import refuse_masked_files, refuse_twins
+from trysquare.experiment.set_up.take import with_its_set_ups
 from trysquare.scenario.arm import SCRIPT, SCRIPTED
 from trysquare.scenario.load import Scenario, refuse_too_many_runs
 from trysquare.scenario.tables import at
 
 
 def make_plan(scenario: Scenario, request: LaunchRequest, may_fetch: bool) -> Plan:
-    """The network is used only if it `may_fetch`, and there is something to measure."""
+    """The network is used only if it `may_fetch`, and there is something to measure or a branch to look at."""
     _refuse_mistakes(scenario, request)
     past = read_past(scenario, request)
+    scenario = _with_every_cell(scenario, request, past, may_fetch)
     plan = _decide(scenario, request, past, online=False)
+    refuse_masked_files(plan.arms[plan.ledger.runs[run].arm] for run in plan.to_measure)
     if may_fetch and plan.to_measure:
         return _decide(scenario, request, past, online=True)
     return plan
@@ -48,7 +52,6 @@ def _holders_of_checks(scenario: Scenario, request: LaunchRequest) -> list[Path]
 
 
 def _refuse_mistakes(scenario: Scenario, request: LaunchRequest) -> None:
-    refuse_too_many_runs(len(scenario.arms), request.size(scenario))
     with at(scenario.config.path):
         refuse_unknown_sellers(scenario.config.prices)
     for arm in scenario.arms:
@@ -58,6 +61,14 @@ def _refuse_mistakes(scenario: Scenario, request: LaunchRequest) -> None:
         from trysquare.providers.scripted.script import load_script
 
         load_script(script)
+
+
+def _with_every_cell(scenario: Scenario, request: LaunchRequest, past: Past, online: bool) -> Scenario:
+    """With its agent files, and so with the cells of its ablation."""
+    scenario = with_its_set_ups(scenario, online, [matrix.path for matrix in past.binding], past.reset)
+    refuse_twins(scenario)
+    refuse_too_many_runs(len(scenario.arms), request.size(scenario))
     for cell in request.only:
         if cell not in scenario.cells:
             raise Refusal(f'--only: "{cell}" is not a cell. {suggest(cell, scenario.cells)}')
+    return scenario

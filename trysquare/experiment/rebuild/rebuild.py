@@ -9,6 +9,7 @@ from pathlib import Path
 from trysquare.agents.registry import known_secrets
 from trysquare.analysis.withheld import withheld
 from trysquare.archive import inputs, layout
+from trysquare.archive.agent_files import stored_names
 from trysquare.archive.files import read_folder, write
 from trysquare.archive.lock import locked
 from trysquare.archive.matrix import Matrix
@@ -22,6 +23,7 @@ from trysquare.experiment.conclude import conclude
 from trysquare.experiment.rebuild.census import final_ledger, first_draft
 from trysquare.experiment.rebuild.recovery import Recovery
 from trysquare.experiment.rescore import Scripts, rescore
+from trysquare.experiment.set_up.take import as_archived
 from trysquare.scenario.arm import digest_of
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.validators import FREE_MODES
@@ -32,6 +34,7 @@ from trysquare.workspace.versions import sides
 
 def rebuild(path: Path, scenario: Scenario) -> None:
     with locked(path):
+        scenario = as_archived(scenario, path)
         store = _Repair(path, scenario).carry_out()
         matrix = store.matrix
         scenario = as_scored(scenario, matrix)
@@ -132,7 +135,7 @@ class _Repair:
 
     def _is_as_given(self, name: str, data: bytes) -> bool:
         """A task may well hand the agent a file with conflict markers."""
-        return any(
+        return name.startswith(f"{layout.AGENT_FILES}/") or any(
             name == f"{layout.arm_folder(arm.cell, arm.task)}/{own}" and blob.data == data
             for arm in self._scenario.arms
             for own, blob in arm.files.items()
@@ -171,7 +174,11 @@ class _Repair:
             arm = self._recovery.as_declared(key, self._ran[run])
             if arm and arm.digest == store.ledger.cells.get(key):
                 record, folder = self._arm_record(arm.cell, arm.task), layout.arm_folder(arm.cell, arm.task)
-                whole = all((self._path / folder / name).exists() for name in arm.files)
+                paths = {name: f"{folder}/{name}" for name in arm.files}
+                paths |= {
+                    name: f"{layout.AGENT_FILES}/{stored}" for name, stored in stored_names(arm).items()
+                }
+                whole = all((self._path / path).exists() for path in paths.values())
                 if not (record and whole and record.parts == arm.parts):
                     inputs.keep_arm(store, arm, known_secrets())
         if not (self._path / layout.VALIDATORS).exists() and store.ledger.format:

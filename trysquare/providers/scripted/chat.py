@@ -15,7 +15,8 @@ def read(body: dict[str, Any]) -> ModelRequest:
     ]
     return ModelRequest(
         model=body["model"],
-        text="\n".join([*given, *(f"{tool['name']}: {tool.get('description')}" for tool in tools)]),
+        instructions="\n".join(given),
+        descriptions={tool["name"]: tool.get("description") or "" for tool in tools},
         replies=sum(each["role"] == "assistant" for each in body["messages"]),
         tools={tool["name"]: tool.get("parameters", {}) for tool in tools},
     )

@@ -23,7 +23,8 @@ def read(body: dict[str, Any]) -> ModelRequest:
     given = [body.get("instructions") or "", *(text_of(item.get("content")) for item in opening)]
     return ModelRequest(
         model=body["model"],
-        text="\n".join([*given, *(f"{tool['name']}: {tool.get('description')}" for tool in tools)]),
+        instructions="\n".join(given),
+        descriptions={tool["name"]: tool.get("description") or "" for tool in tools},
         replies=sum(item.get("type") == "function_call" and item["name"] != _WAIT for item in items),
         tools={tool["name"]: tool.get("parameters", {}) for tool in tools},
         wait=_wait(items),

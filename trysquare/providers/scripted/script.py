@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
@@ -34,15 +35,22 @@ class Step(TomlTable):
 
 @dataclass(frozen=True)
 class ModelRequest:
-    """`text` is what the model was given before its first reply: instructions, tools and the prompt."""
-
     model: str
-    text: str
+    instructions: str
+    """What the model was given before its first reply, the prompt included and the tools left out."""
+    descriptions: dict[str, str]
+    """Of each tool, by name."""
     replies: int
     tools: dict[str, Any]
     """The schema of each tool's arguments, by name."""
     wait: Step | None = None
     """The step that waits for the last command, if the agent came back while it was still running."""
+
+    @cached_property
+    def text(self) -> str:
+        return "\n".join(
+            [self.instructions, *(f"{name}: {about}" for name, about in self.descriptions.items())]
+        )
 
 
 class Script(TomlTable):

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from trysquare.providers.scripted import chat, messages, responses
-from trysquare.providers.scripted.script import Script, load_script
+from trysquare.providers.scripted.script import ModelRequest, Script, load_script
 from trysquare.scenario.arm import Blob
 
 _PROTOCOLS = {
@@ -14,7 +14,7 @@ _PROTOCOLS = {
     "v1/messages": (messages.read, messages.stream),
     "v1/responses": (responses.read, responses.stream),
 }
-_BYTES_PER_TOKEN = 4
+BYTES_PER_TOKEN = 4
 
 
 class ScriptedServer(ThreadingHTTPServer):
@@ -23,6 +23,7 @@ class ScriptedServer(ThreadingHTTPServer):
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.scripts: dict[str, Script] = {}
+        self.heard: dict[str, list[ModelRequest]] = {}
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def endpoint(self, script: Blob | None, run: str) -> str:
@@ -30,6 +31,10 @@ class ScriptedServer(ThreadingHTTPServer):
         if key not in self.scripts:
             self.scripts[key] = load_script(script)
         return f"http://127.0.0.1:{self.server_port}/{key}/{run}"
+
+    def listen_to(self, run: str) -> list[ModelRequest]:
+        """A list that will hold the run's requests. Those of other runs are not kept."""
+        return self.heard.setdefault(run, [])
 
     def close(self) -> None:
         self.shutdown()
@@ -50,11 +55,13 @@ class _Handler(BaseHTTPRequestHandler):
             request = read(json.loads(body))
         except (LookupError, TypeError, ValueError) as error:
             return self._fail(404, f"the scripted provider cannot answer this request: {error!r}")
+        if run in self.server.heard:
+            self.server.heard[run].append(request)
         step = script.next_step(request, run)
         if step.fail:
             return self._fail(step.fail, step.say or "scripted failure")
         written = len(step.model_dump_json(include={"bash", "arguments", "say"}))
-        events = stream(request, step, len(body) // _BYTES_PER_TOKEN, written // _BYTES_PER_TOKEN)
+        events = stream(request, step, len(body) // BYTES_PER_TOKEN, written // BYTES_PER_TOKEN)
         return self._send(200, "text/event-stream", "".join(events))
 
     def _fail(self, status: int, message: str) -> None:

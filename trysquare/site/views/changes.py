@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 from trysquare.agents.registry import AGENTS
 from trysquare.archive.matrix import Matrix
-from trysquare.scenario.arm import CONTEXT, PROMPT, Arm, Blob, arm_key
+from trysquare.scenario.arm import AGENT_FILES, CONTEXT, PROMPT, Arm, Blob, arm_key
 from trysquare.site.views.excerpts import BYTES, cut
+
+_LISTED_PAST = 3
 
 
 @dataclass(frozen=True)
@@ -20,10 +22,12 @@ class Change:
 
 
 def changes(matrix: Matrix, cell: str, reference: str) -> list[Change]:
-    """Empty where the archive kept no inputs."""
+    """Empty where the archive kept no inputs. A cell of an ablation is compared with the one that it was cut from."""
     found: dict[str, list[str]] = {}
     for task in matrix.tasks:
-        before, after = arm_key(reference, task), arm_key(cell, task)
+        after = arm_key(cell, task)
+        section = matrix.arms[after].settings.without if after in matrix.arms else None
+        before = arm_key(section.cell if section else reference, task)
         if before in matrix.arms and after in matrix.arms:
             diff = "\n".join(_lines(matrix.arm(before), matrix.arm(after)))
             found.setdefault(cut(diff), []).extend([task] if task else [])
@@ -41,15 +45,47 @@ def prompts(matrix: Matrix, reference: str) -> dict[str, list[str]]:
 
 
 def _lines(before: Arm, after: Arm) -> Iterator[str]:
-    old, new = before.settings.model_dump(), after.settings.model_dump()
-    if keys := [key for key in old if old[key] != new[key]]:
+    old, new = _settings(before), _settings(after)
+    if keys := [key for key in old | new if old.get(key) != new.get(key)]:
         yield from ("diff --git a/settings b/settings", "@@ how the agent is started @@")
         for key in keys:
-            yield f"-{key} = {json.dumps(old[key], ensure_ascii=False)}"
-            yield f"+{key} = {json.dumps(new[key], ensure_ascii=False)}"
-    for name in sorted({*before.files, *after.files}):
-        shown = _context_name(after if name in after.files else before) if name == CONTEXT else name
-        yield from _file(shown, before.files.get(name), after.files.get(name))
+            for sign, side in (("-", old), ("+", new)):
+                if key in side:
+                    yield f"{sign}{key} = {json.dumps(side[key], ensure_ascii=False)}"
+    old_files, new_files = _files(before), _files(after)
+    diffs = {
+        name: lines
+        for name in sorted(old_files | new_files, key=lambda name: ("/" in name, name))
+        if (lines := list(_file(name, old_files.get(name), new_files.get(name))))
+    }
+    # A long diff is cut, and must still name every file.
+    if len(diffs) > _LISTED_PAST:
+        yield from ("diff --git a/files b/files", "@@ the files that differ @@")
+        yield from (
+            f"{'+' if name not in old_files else ' ' if name in new_files else '-'}{name}" for name in diffs
+        )
+    yield from (line for lines in diffs.values() for line in lines)
+
+
+def _settings(arm: Arm) -> dict[str, object]:
+    shown = arm.settings.model_dump(exclude={"agent_files", "without"})
+    if source := arm.settings.agent_files:
+        declared = source.model_dump(
+            include={"ref", "folder", "also", "commit", "kept"}, exclude_defaults=True
+        )
+        shown["agent_files"] = declared or False
+    if section := arm.settings.without:
+        shown["without"] = f"{section.heading}, cut from {section.file} of the cell {section.cell}"
+    return shown
+
+
+def _files(arm: Arm) -> dict[str, Blob]:
+    """Agent files go by their paths in the tree, where a context takes the place of one."""
+    files = {
+        name: blob for name, blob in arm.files.items() if name != CONTEXT and not name.startswith(AGENT_FILES)
+    }
+    taken = {f"./{name}" if name in files else name: blob for name, blob in arm.under(AGENT_FILES).items()}
+    return files | taken | ({_context_name(arm): arm.files[CONTEXT]} if CONTEXT in arm.files else {})
 
 
 def _context_name(arm: Arm) -> str:
@@ -66,6 +102,8 @@ def _file(name: str, old: Blob | None, new: Blob | None) -> Iterator[str]:
         yield "new file" if new else "deleted file"
     elif old.executable != new.executable:
         yield "now executable" if new.executable else "no longer executable"
+    if new and new.is_link:
+        yield "a link to:"
     sides = [blob.data if blob else b"" for blob in (old, new)]
     if any(b"\0" in side or len(side) > BYTES for side in sides):
         yield f"binary or too large to compare: {len(sides[0])} bytes, then {len(sides[1])}"

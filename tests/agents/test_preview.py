@@ -1,0 +1,70 @@
+"""`trysquare preview`, through each real agent."""
+
+from tests.agents.bench import BUILT_IN, among, skill
+from tests.lab import git
+
+
+def three_cells(lab, agent):
+    context = "CLAUDE.md" if agent == "claude-code" else "AGENTS.md"
+    skills = ".claude/skills" if agent == "claude-code" else ".agents/skills"
+    lab.commit({context: "Be brief.\nUse tabs.\n"})
+    lab.commit({f"{skills}/release/SKILL.md": skill("release")}, tag="skilled")
+    git(lab.repo, "checkout", "-q", "--detach", "v1")
+    lab.commit({context: "Be brief.\nUse spaces.\nAlways run the tests.\n"}, tag="reworded")
+    cells = {"base": "v1", "skill": "skilled", "rule": "reworded"}
+    lab.scenario["variants"] = {cell: {"agent_files": ref} for cell, ref in cells.items()}
+
+
+def blocks(lab, *flags):
+    """The lines under each cell's name."""
+    printed = lab.cli("preview", lab.path, *flags).output.split("\n\n")[1:]
+    lines = ([" ".join(line.split()) for line in block.splitlines()] for block in printed)
+    return {title: rest for title, *rest in lines}
+
+
+@among(BUILT_IN)
+def test_it_shows_the_skill_the_instructions_and_the_size_for_free(agent, lab, wire):
+    three_cells(lab, agent)
+    shown = blocks(lab)
+    assert wire.asked == []
+    assert not list(lab.output.glob("*_n*"))
+    assert shown["base (the reference)"][0].startswith("size about ")
+    _files, size, *with_skill = shown["skill, against base"]
+    assert "tokens (+" in size
+    assert with_skill == ["skills added release", "tools the same", "instructions the same"]
+    _files, size, *with_rule = shown["rule, against base"]
+    assert size.endswith(("tokens (+6)", "tokens (+7)"))
+    assert with_rule[2:] == [
+        "instructions 2 lines added, 1 removed",
+        "- Use tabs.",
+        "+ Use spaces.",
+        "+ Always run the tests.",
+    ]
+
+
+@among(["pi"])
+def test_a_long_change_is_cut_and_an_unseen_one_is_named(agent, lab, wire):
+    lab.write({"rule.md": "".join(f"Rule {number}\x1b[2J\n" for number in range(40))})
+    lab.scenario["harness"] = {"mcp": {"files": {".mcp.json": "rule.md"}}}
+    lab.scenario["variants"] = {"base": {}, "rule": {"context": "rule.md"}, "mcp": {"harness": ["mcp"]}}
+    shown = blocks(lab)
+    assert shown["rule, against base"][-1].endswith("more lines, which --full shows")
+    assert shown["mcp, against base"][1].startswith("request the same.")
+    assert shown["mcp, against base"][2].startswith("! In mcp: pi does not load .mcp.json")
+    assert r"+ Rule 39\x1b[2J" in blocks(lab, "--full")["rule, against base"]
+
+
+@among(["command"])
+def test_a_command_is_started_only_if_it_is_declared_scripted(agent, lab, wire):
+    three_cells(lab, agent)
+    lab.scenario["variants"].pop("skill")
+    assert blocks(lab)["rule, against base"][0] == "files changed AGENTS.md"
+    assert blocks(lab)["rule, against base"][1].startswith("not started")
+    lab.scenario["agent"]["provider"] = "scripted"
+    assert "+ Use spaces." in blocks(lab)["rule, against base"]
+    assert wire.asked == []
+
+
+def test_an_unknown_task_is_refused(lab):
+    lab.scenario["tasks"] = {"first": {}}
+    assert 'Did you mean "first"?' in lab.cli("preview", lab.path, "--task", "frist", status=1)

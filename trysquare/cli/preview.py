@@ -1,0 +1,25 @@
+"""`preview`."""
+
+from pathlib import Path
+
+import click
+
+from trysquare.cli import options
+
+
+@click.command()
+@options.scenario
+@options.config
+@click.option("--task", metavar="NAME", help="The task to start the agents on. By default, the first.")
+@click.option("--full", is_flag=True, help="Show every changed line, whole.")
+def preview(scenario: Path, config: Path | None, task: str | None, full: bool) -> None:
+    """Show how each cell's first request differs from the reference's, for free.
+
+    \b
+    Example:
+      trysquare preview experiments/scenarios/rule.toml
+    """
+    from trysquare.experiment.set_up import preview
+    from trysquare.scenario.load import load_scenario
+
+    preview.preview(load_scenario(scenario, config), task, whole=full)
