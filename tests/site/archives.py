@@ -125,6 +125,21 @@ def rewrite_sessions(path, commands_of):
             )
 
 
+def score(path, metric, value_of):
+    edit(
+        path / layout.MEASURES, lambda rows: [row["metrics"].update({metric: value_of(row)}) for row in rows]
+    )
+
+
+def started_on(path, day):
+    """Names each session by its start, as a launch does."""
+    name = f"{day}T09-00-00-000000Z_0.jsonl"
+    for session in list(path.glob("runs/*/*/session/1.jsonl")):
+        session.rename(session.with_name(name))
+        edit(session.parents[1] / layout.CONFIGURATION, lambda ran: ran["tries"][0].update(session=name))
+    return path
+
+
 def set_aside(path, run):
     """As a relaunch does: the run loses its row and its folder."""
     edit(path / layout.LEDGER, lambda ledger: ledger["runs"][run].update(state="missing"))

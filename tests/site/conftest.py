@@ -7,12 +7,15 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.conftest import CACHE, program
 from tests.site.archives import cut_short, edit, make_matrix, pi_session, put
 from tests.site.pages import AGENT_TEXT, ODD_CELLS, build
 from trysquare.agents import install
+
+PATIENCE = 60_000
+"""In milliseconds. Only a failing test or a very busy machine waits that long."""
 
 
 @pytest.fixture(scope="session")
@@ -81,7 +84,8 @@ def page(browser):
         route.abort()
 
     with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
-        context.set_default_timeout(15_000)
+        context.set_default_timeout(PATIENCE)
+        expect.set_options(timeout=PATIENCE)
         context.route(lambda url: not url.startswith(("file:", "data:", "http://127.0.0.1:")), only_local)
         page = context.new_page()
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
@@ -106,3 +110,14 @@ def served(site):
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}/team/results/"
         server.shutdown()
+
+
+@pytest.fixture(params=[("file", 1280, "light"), ("sub-path", 390, "dark")], ids=lambda each: each[0])
+def visit(request, page, site):
+    """Opens a page from disk on a desktop, or from a server on a phone. It must not be wider than either."""
+    way, width, scheme = request.param
+    root = f"{site.out.as_uri()}/" if way == "file" else request.getfixturevalue("served")
+    page.set_viewport_size({"width": width, "height": 900})
+    page.emulate_media(color_scheme=scheme)
+    yield lambda name: page.goto(root + name)
+    assert page.evaluate("document.documentElement.scrollWidth") <= width

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.lab import git, make_repository
-from tests.site.archives import cut_short, edit, make_matrix, pi_session, put
+from tests.site.archives import cut_short, edit, make_matrix, pi_session, put, score
 from tests.site.pages import broken_links, build, text_of
 from trysquare.analysis.build import build_report
 from trysquare.archive.matrix import Matrix
@@ -17,13 +17,6 @@ LONG = [f"+careful ticket +rules in AGENTS.md / thinking level {n}" for n in ran
 
 def on(day):
     return lambda run, text: pi_session(run, text).replace("2026-01-01", day)
-
-
-def score(matrix, metric, value_of):
-    edit(
-        matrix / "measures.json",
-        lambda rows: [row["metrics"].update({metric: value_of(row)}) for row in rows],
-    )
 
 
 @pytest.fixture(scope="module")
@@ -48,18 +41,13 @@ def site(tmp_path_factory, build_with_pi):
     return build_with_pi(archive, root / "www/team/results")
 
 
-@pytest.fixture(params=[(1280, "light"), (390, "dark")], ids=["desktop", "phone"])
-def visit(request, page, site, served):
-    width, scheme = request.param
-    page.set_viewport_size({"width": width, "height": 900})
-    page.emulate_media(color_scheme=scheme)
-    root = served if scheme == "dark" else f"{site.out.as_uri()}/"
-    yield lambda scenario: page.goto(f"{root}matrices/{site.folder(scenario).name}/index.html")
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
+@pytest.fixture
+def open_matrix(visit, site):
+    return lambda scenario: visit(f"matrices/{site.folder(scenario).name}/index.html")
 
 
-def test_the_front_page_is_dated_newest_first_and_grouped_by_scenario(page, site):
-    page.goto((site.out / "index.html").as_uri())
+def test_the_front_page_is_dated_newest_first_and_grouped_by_scenario(page, visit, site):
+    visit("index.html")
     scenarios = ["b", "a", "slow", "slower", "valid", "wide"]
     expect(page.locator("h2.scenario")).to_have_text(scenarios)
     expect(page.locator(".card time")).to_have_text(["2026-06-01", "2026-03-01", "2026-01-05"])
@@ -81,8 +69,8 @@ def test_gaps_in_different_units_sort_apart(page, site):
     assert criteria[-2:] == ["seconds", "seconds"]
 
 
-def test_a_matrix_page_says_what_was_asked_of_whom_with_the_criterion_first(page, visit):
-    visit("valid")
+def test_a_matrix_page_says_what_was_asked_of_whom_with_the_criterion_first(page, open_matrix):
+    open_matrix("valid")
     expect(page.locator(".prompt pre")).to_have_text(["Do it.", "Mend the cache."])
     expect(page.locator(".cell .diff .file").last).to_have_text("CLAUDE.md")
     expect(page.locator(".facts")).to_contain_text("scripted/m-1, scripted/m-2")
@@ -102,22 +90,23 @@ def test_a_matrix_page_says_what_was_asked_of_whom_with_the_criterion_first(page
         (".heat td a", 3),
     ],
 )
-def test_a_count_without_the_removed_runs_links_to_as_many_rows(page, visit, link, runs):
-    visit("valid")
+def test_a_count_without_the_removed_runs_links_to_as_many_rows(page, open_matrix, link, runs):
+    open_matrix("valid")
+    page.get_by_text("As counts of runs").click()
     page.locator(link).last.click()
     expect(page.locator(".runs tbody td.words:visible")).to_have_text(["valid"] * runs)
 
 
-def test_the_count_of_warnings_is_that_of_the_list_it_links_to(page, site):
-    page.goto((site.out / "index.html").as_uri())
+def test_the_count_of_warnings_is_that_of_the_list_it_links_to(page, visit):
+    visit("index.html")
     link = page.locator(".card", has_text="Does valid matter?").get_by_role("link", name="warning")
     promised = int(link.text_content().split()[0])
     link.click()
     expect(page.locator("#warnings li")).to_have_count(promised)
 
 
-def test_the_heat_map_tells_gain_from_loss_without_colour_and_keeps_task_names_in_view(page, visit):
-    visit("wide")
+def test_the_heat_map_tells_gain_from_loss_without_colour_and_keeps_task_names_in_view(page, open_matrix):
+    open_matrix("wide")
     heat = page.locator(".plot.heat")
     expect(heat.locator("th").first).to_contain_text("reference")
     expect(heat.locator("td.higher")).to_have_text(re.compile(r"100%\s*▲ \+100 pts"))

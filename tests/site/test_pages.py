@@ -52,7 +52,7 @@ def test_another_reference_has_a_page_of_its_own(site):
 
 def test_every_page_of_a_simulated_matrix_says_so(site):
     pages = [path.read_text("utf-8") for path in site.folder("main").glob("*.html")]
-    assert len(pages) == 27 and all(">simulated<" in page for page in pages)
+    assert len(pages) == 28 and all(">simulated<" in page for page in pages)
     assert "simulated" not in site.text("tasks").lower()
 
 
@@ -143,7 +143,7 @@ def test_a_matrix_page_lists_the_commits_of_its_own_measures(tmp_path):
     put(tmp_path / "repo/other.txt", "x")
     git(tmp_path / "repo", "commit", "-qam", "Re-score <one>")
     site = build(tmp_path / "repo/experiments", tmp_path / "www")
-    assert re.search(r"history \w{10} [\d-]{10} Re-score <one> \w{10} [\d-]{10} A commit", site.text("one"))
+    assert re.search(r"commits \w{10} [\d-]{10} Re-score <one> \w{10} [\d-]{10} A commit", site.text("one"))
     assert "A commit" in site.text("two") and "Re-score" not in site.text("two")
 
 

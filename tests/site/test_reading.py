@@ -54,15 +54,10 @@ def site(tmp_path_factory, build_with_pi):
     return built
 
 
-@pytest.fixture(params=[("file", 1280, "light"), ("sub-path", 390, "dark")], ids=lambda each: each[0])
-def visit(request, page, site):
-    """Opens a page of the largest matrix, from disk on a desktop, or from a server on a phone."""
-    way, width, scheme = request.param
-    root = f"{site.out.as_uri()}/" if way == "file" else request.getfixturevalue("served")
-    page.set_viewport_size({"width": width, "height": 900})
-    page.emulate_media(color_scheme=scheme)
-    yield lambda name: page.goto(f"{root}matrices/{site.folder('many').name}/{name}")
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
+@pytest.fixture
+def visit(visit, site):
+    """Opens a page of the largest matrix."""
+    return lambda name: visit(f"matrices/{site.folder('many').name}/{name}")
 
 
 def test_typing_filters_runs_by_cell_task_metric_and_number(page, visit):

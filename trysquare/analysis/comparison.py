@@ -1,6 +1,7 @@
 """A cell against the reference on the criterion: what is still possible, and the decision that follows."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -83,3 +84,9 @@ class Comparison:
         size = max(abs(gap), small)
         value = gap - math.copysign(size, gap)
         return Settlement(size, more_to_exclude(value, self.paired, bounds, self.over))
+
+
+def worst_decision(comparisons: Iterable[Comparison]) -> Decision | None:
+    """None without a margin."""
+    decisions = {each.decision for each in comparisons}
+    return next((decision for decision in reversed(Decision) if decision in decisions), None)

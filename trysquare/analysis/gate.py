@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from trysquare.analysis.comparison import Comparison, Decision
+from trysquare.analysis.comparison import Comparison, Decision, worst_decision
 from trysquare.analysis.report import Report
 
 _STATUS = {Decision.NO_WORSE: 0, Decision.WORSE: 3, Decision.UNDECIDED: 4}
@@ -21,8 +21,7 @@ class Gate:
     @property
     def decision(self) -> Decision:
         """That of the worst cell."""
-        decisions = {each.decision for each in self.comparisons}
-        return next(decision for decision in reversed(Decision) if decision in decisions)
+        return worst_decision(self.comparisons) or Decision.UNDECIDED
 
     @property
     def status(self) -> int:

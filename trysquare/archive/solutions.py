@@ -54,8 +54,12 @@ def keep_solutions(store: Store, tasks: Iterable[Task], secrets: Secrets) -> Non
 
 def solution_patch(matrix: Path, task: str | None) -> bytes | None:
     """From the etalon to the solution, tests included."""
-    path = matrix / layout.task_folder(task) / _PATCH
+    path = solution_path(matrix, task)
     return path.read_bytes() if path.is_file() else None
+
+
+def solution_path(matrix: Path, task: str | None) -> Path:
+    return matrix / layout.task_folder(task) / _PATCH
 
 
 def solution_of(matrix: Path, task: str | None) -> SolutionRecord | None:

@@ -1,16 +1,19 @@
 """The report's plots. Marks are inline SVG placed in percent and labels are HTML, so both fit any width."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
+from typing import NamedTuple
 
 from markupsafe import Markup
 
 from trysquare.analysis.gaps import Gap, Measure
+from trysquare.analysis.history import Level
 from trysquare.analysis.report import CellReport, Report
 from trysquare.analysis.stats.bounds import Bounds
 from trysquare.analysis.stats.margin import Margin
+from trysquare.analysis.why.pairs import TaskOutcome, task_outcomes
 from trysquare.render import figures
 from trysquare.text import count, printable
 from trysquare.usage import ESTIMATED
@@ -59,6 +62,15 @@ class _Axis:
         return Markup(f'<div class="axis"><svg aria-hidden="true">{"".join(texts)}</svg></div>')
 
 
+class DatedLevel(NamedTuple):
+    """A cell in one matrix of a scenario's history, with that matrix's reference."""
+
+    matrix: str
+    level: Level
+    reference: str
+    of_reference: Level | None
+
+
 def stylesheet() -> Markup:
     return Markup((files("trysquare.render") / "templates/plots.css").read_text("utf-8"))
 
@@ -86,7 +98,7 @@ def forest(report: Report, measure: Measure) -> Markup:
             figures.bound(margin.worst_gap, measure.unit), "right" if margin.better == "higher" else "left"
         )
     lines = (_gap(gap, axis, _claim(axis, margin, possible.get(gap.cell))) for gap in gaps)
-    return _figure(report, "forest", caption, [*lines, axis.labels(measure, signed=True)])
+    return _figure(report.matrix.cells, "forest", caption, [*lines, axis.labels(measure, signed=True)])
 
 
 def dots(report: Report, measure: Measure, link: Callable[[str], str]) -> Markup:
@@ -98,10 +110,14 @@ def dots(report: Report, measure: Measure, link: Callable[[str], str]) -> Markup
     axis = _Axis.around(value for values in runs.values() for value in values.values())
     lines = [_runs(cell, measure, runs[cell.name], axis, link) for cell in report.cells]
     caption = Markup("<b>{}</b> by run").format(_name(measure))
-    return _figure(report, "dots", caption, [*lines, axis.labels(measure, signed=False)])
+    return _figure(report.matrix.cells, "dots", caption, [*lines, axis.labels(measure, signed=False)])
 
 
-def heat_map(report: Report, link: Callable[[str, str], str] | None = None) -> Markup:
+def heat_map(
+    report: Report,
+    link: Callable[[str, str], str] | None = None,
+    task_link: Callable[[str], str] | None = None,
+) -> Markup:
     """The criterion by task and cell, shaded by its gap to the reference. An arrow says what the shade does."""
     unit = report.criterion.unit
     gaps = (abs(each.gap or 0) for cell in report.cells for each in cell.by_task.values())
@@ -126,16 +142,50 @@ def heat_map(report: Report, link: Callable[[str, str], str] | None = None) -> M
         mark = Markup(" <small>reference</small>" if cell.name == report.reference else "")
         return Markup("<th>{}{}</th>").format(printable(cell.name), mark)
 
+    def task_heading(outcome: TaskOutcome, task: str) -> Markup:
+        name = (
+            Markup('<a href="{}">{}</a>').format(task_link(task), printable(task))
+            if task_link
+            else printable(task)
+        )
+        mark = Markup(" <small>tells nothing</small>" if outcome.tells_nothing else "")
+        return Markup('<th scope="row">{}{}</th>').format(name, mark)
+
     head = Markup().join(map(heading, report.cells))
     rows = Markup().join(
-        Markup('<tr><th scope="row">{}</th>{}</tr>').format(
-            printable(task), Markup().join(tile(cell, task) for cell in report.cells)
+        Markup("<tr>{}{}</tr>").format(
+            task_heading(outcome, outcome.task),
+            Markup().join(tile(cell, outcome.task) for cell in report.cells),
         )
-        for task in report.tasks
+        for outcome in task_outcomes(report)
+        if outcome.task is not None
     )
     caption = Markup("<b>{}</b> by task and cell; ▲ is above the reference and ▼ below it")
     table = Markup('<div class="tiles" tabindex="0"><table><tr><td></td>{}</tr>{}</table></div>')
-    return _figure(report, "heat", caption.format(_name(report.criterion)), [table.format(head, rows)])
+    return _figure(
+        report.matrix.cells, "heat", caption.format(_name(report.criterion)), [table.format(head, rows)]
+    )
+
+
+def over_time(measure: Measure, cells: Mapping[str, Sequence[DatedLevel]]) -> Iterator[Markup]:
+    """A plot for each cell, all on one scale. No line joins two matrices, since nothing compares them."""
+    every = [each for lines in cells.values() for each in lines]
+    values = [level.value for each in every for level in (each.level, each.of_reference) if level]
+    axis = _Axis.around([*values, 1 if measure.unit == "rate" else 0])
+    for cell, lines in cells.items():
+        caption = Markup("<b>{}</b> {}").format(printable(cell), _name(measure))
+        parts = [*(_dated(each, measure, axis) for each in lines), axis.labels(measure, signed=False)]
+        yield _figure([each.matrix for each in every], "history", caption, parts)
+
+
+def _dated(found: DatedLevel, measure: Measure, axis: _Axis) -> Markup:
+    dot, value = '<circle class="{}" cx="{}" cy="50%" r="{}"/>', found.level.value
+    marks, detail = axis.grid(), count(found.level.runs, "run")
+    if other := found.of_reference:
+        marks += axis.stretch("span", other.value, value) + dot.format("reference", axis.at(other.value), 6.5)
+        detail += f"; {printable(found.reference)} {figures.number(other.value, measure.unit)}"
+    svg = f'<svg aria-hidden="true">{marks}{dot.format("cell", axis.at(value), 4.5)}</svg>'
+    return _line("dated", found.matrix, svg, figures.number(value, measure.unit), detail)
 
 
 def _claim(axis: _Axis, margin: Margin | None, possible: Bounds | None) -> str:
@@ -185,8 +235,8 @@ def _line(kind: str, name: str, svg: str, value: str, detail: str) -> Markup:
     ).format(kind, printable(name), Markup(svg), value, detail)
 
 
-def _figure(report: Report, kind: str, caption: Markup, parts: Iterable[Markup]) -> Markup:
-    names = f"min({max(len(cell.name) for cell in report.cells) + 1}ch, 36%)"
+def _figure(labels: Iterable[str], kind: str, caption: Markup, parts: Iterable[Markup]) -> Markup:
+    names = f"min({max(map(len, labels)) + 1}ch, 36%)"
     figure = Markup('<figure class="plot {}" style="--names: {}"><figcaption>{}</figcaption>\n{}\n</figure>')
     return figure.format(kind, names, caption, Markup("\n").join(parts))
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from trysquare.analysis.report import Report, Score
 from trysquare.analysis.why.explanation import Difference, Explanation
+from trysquare.analysis.why.pairs import TaskOutcome
+from trysquare.render import figures
 from trysquare.render.notices import notices
 from trysquare.text import count
 
@@ -37,6 +39,20 @@ def remarks(explanation: Explanation) -> Iterator[str]:
             f"The archive lists no tool calls for {explanation.without_calls} of the {sum(explanation.runs)} "
             "runs, so what they ran and read is not counted."
         )
+
+
+def outcome(report: Report, found: TaskOutcome) -> str:
+    name, unit = report.criterion.name, report.criterion.unit
+    if found.shared_value is not None:
+        value = (
+            str(bool(found.shared_value)).lower()
+            if unit == "rate"
+            else figures.number(found.shared_value, unit)
+        )
+        return f"{name} is {value} in all {found.runs} runs."
+    if unit == "rate":
+        return f"{name} is true in {found.true} of {count(found.runs, 'run')}."
+    return f"{name} was measured in {count(found.runs, 'run')}."
 
 
 def as_lines(report: Report, explanations: Sequence[Explanation]) -> Iterator[str]:

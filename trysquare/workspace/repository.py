@@ -80,7 +80,7 @@ class Repository:
         # GitPython can add to the environment but not take from it, so `env` does that.
         unset = [word for name in stray_variables() for word in ("-u", name)]
         status, output, errors = _gitpython().execute(
-            ["env", *unset, "git", "-C", str(self.folder), *_OPTIONS, *safety_options(), *words],
+            ["/usr/bin/env", *unset, "git", "-C", str(self.folder), *_OPTIONS, *safety_options(), *words],
             with_extended_output=True,
             with_exceptions=False,
             stdout_as_string=False,

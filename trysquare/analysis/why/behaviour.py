@@ -63,6 +63,11 @@ class Behaviour:
     def tells(self, kind: ActKind) -> bool:
         return kind in self.subjects
 
+    def without(self, other: "Behaviour") -> list[Act]:
+        """What this run did, and the other is known not to have done."""
+        alone = (act for act in self.acts if other.tells(act.kind) and not other.did(act))
+        return sorted(alone, key=lambda act: act.order)
+
 
 def read_behaviours(matrix: Matrix) -> dict[str, Behaviour]:
     """Of each valid run, by id."""

@@ -22,6 +22,8 @@ class TaskOutcome:
 
     task: str | None
     runs: int
+    true: int
+    """How many of the runs have a criterion that is true, or not zero."""
     shared_value: float | None
     """The criterion's value, if every run has the same. The task then tells nothing about the cells."""
     pairs: list[Pair]
@@ -46,7 +48,13 @@ def _outcome(report: Report, task: str | None) -> TaskOutcome:
     judged = {cell.name: [row for row in cell.counted if row.id in values] for cell in report.cells}
     is_uniform = len(values) > 1 and len(set(values.values())) == 1
     pairs = _pairs(judged, report.reference, lambda row: direction * values[row.id])
-    return TaskOutcome(task, len(values), min(values.values()) if is_uniform else None, list(pairs))
+    return TaskOutcome(
+        task=task,
+        runs=len(values),
+        true=sum(map(bool, values.values())),
+        shared_value=min(values.values()) if is_uniform else None,
+        pairs=list(pairs),
+    )
 
 
 def _pairs(judged: dict[str, list[Row]], reference: str, merit: Callable[[Row], float]) -> Iterator[Pair]:

@@ -141,10 +141,9 @@ def _open(env: BuildEnvironment, name: str) -> tuple[View, Report, str]:
             f'"{name}" has several matrices. Name one of: {", ".join(each.name for each in found)}.'
         )
     listing = found[0]
-    listing.read()
-    if listing.view is None or listing.view.report is None:
+    if (view := listing.open()) is None or view.report is None:
         raise Refusal(f"{listing.name} has no verdict to quote. {listing.summary.finding}")
-    return listing.view, listing.view.report, f"{root_from(env.docname)}{MATRICES}/{listing.folder}/"
+    return view, view.report, f"{root_from(env.docname)}{MATRICES}/{listing.folder}/"
 
 
 def _failed(source: SphinxDirective | SphinxRole, error: Refusal, markup: str = "") -> nodes.Node:

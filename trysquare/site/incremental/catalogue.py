@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from trysquare.archive import layout
 from trysquare.archive.files import read_json
 from trysquare.errors import Refusal
 from trysquare.scenario.arm import digest_of
+from trysquare.site.pages.history import HISTORIES
 from trysquare.site.pages.matrix import Surroundings, damaged_page, matrix_pages
 from trysquare.site.pages.templating import Page
 from trysquare.site.stamps import stamp_of
@@ -56,6 +58,19 @@ class Listing:
     def summary(self) -> MatrixSummary:
         return self.built.summary
 
+    @property
+    def history_page(self) -> str:
+        return self.around.history_page
+
+    def open(self) -> View | None:
+        """For a page that quotes it, which needs none of its own pages. None if it is damaged."""
+        if self.view is None and self.summary.state != "damaged":
+            try:
+                self.view = View.open(self.path)
+            except DAMAGE as error:
+                self.mark_damaged(error)
+        return self.view
+
     def read(self) -> list[Page]:
         if self.pages is None:
             try:
@@ -95,7 +110,9 @@ def survey(archive: Path, cache: Path) -> list[Listing]:
     code, found = stamp_of([Path(__file__).parents[2]]), []
     for path in paths:
         siblings = {p.name: folders[p] for p in paths if p != path and scenarios[p] == scenarios[path]}
-        around = Surroundings(siblings, history[measures[path]])
+        around = Surroundings(
+            siblings, f"{HISTORIES}/{_folder(scenarios[path])}.html", history[measures[path]]
+        )
         # Taken before the matrix is read, so that what a launch writes meanwhile is seen next time.
         stamp = digest_of([code, stamp_of([path]), siblings, around.history])
         known = _remembered(cache / folders[path], stamp)
@@ -108,12 +125,17 @@ def survey(archive: Path, cache: Path) -> list[Listing]:
     return found
 
 
-def by_scenario(listings: list[Listing]) -> dict[str, list[Listing]]:
+def by_scenario(listings: Sequence[Listing]) -> dict[str, list[Listing]]:
     """Newest first, both the scenarios and the matrices of each. Those with no date come last."""
     scenarios: dict[str, list[Listing]] = {}
     for listing in sorted(listings, key=lambda each: each.summary.measured_at, reverse=True):
         scenarios.setdefault(listing.scenario, []).append(listing)
-    return scenarios
+    return {name: sorted(matrices, key=_age, reverse=True) for name, matrices in scenarios.items()}
+
+
+def _age(listing: Listing) -> tuple[str, int]:
+    """Of two that are as recent, the larger may extend the other, and cannot come before it."""
+    return listing.summary.measured_at, layout.size_of(listing.path) or 0
 
 
 def _remembered(cache: Path, stamp: str) -> Built | None:

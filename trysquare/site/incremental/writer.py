@@ -3,20 +3,23 @@
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
-from trysquare.site.incremental.catalogue import Built, Listing
+from trysquare.site.incremental.catalogue import Built, Listing, by_scenario
 from trysquare.site.incremental.veil import Veil
 from trysquare.site.output import Output, empty, is_whole, rewriting
 from trysquare.site.pages.frame import Frame
+from trysquare.site.pages.history import HISTORIES, Measured, history_page
 from trysquare.site.pages.matrix import downloads
-from trysquare.site.pages.run import page_of, read_run
+from trysquare.site.pages.run import RunPages, read_run, read_solutions
 from trysquare.site.pages.session import SHARED, Exports, Sessions
+from trysquare.site.pages.task import TaskPages
 from trysquare.site.views.matrix import DAMAGE, View
 
 
 def write_matrices(listings: Sequence[Listing], out: Path, cache: Path, frame: Frame) -> None:
-    exports, folders = Exports(cache / SHARED), {SHARED, *(listing.folder for listing in listings)}
+    exports, folders = Exports(cache / SHARED), {SHARED, HISTORIES, *(listing.folder for listing in listings)}
     for folder in (path for path in out.glob("*/") if path.name not in folders):
         empty(folder)
     for folder in (path for path in cache.glob("*/") if path.name not in folders):
@@ -30,6 +33,17 @@ def write_matrices(listings: Sequence[Listing], out: Path, cache: Path, frame: F
     with rewriting(out / SHARED) as output:
         for name in {name for listing in listings for name in listing.built.blocks}:
             output.copy(name, exports.folder / name)
+    _write_histories(listings, out / HISTORIES, replace(frame, folder=HISTORIES))
+
+
+def _write_histories(listings: Sequence[Listing], folder: Path, frame: Frame) -> None:
+    """They need only the summaries, so they are all made at every build."""
+    with rewriting(folder) as output:
+        for scenario, newest_first in by_scenario(listings).items():
+            if len(newest_first) > 1:
+                matrices = [Measured(each.name, each.folder, each.summary) for each in reversed(newest_first)]
+                page = history_page(scenario, Path(newest_first[0].history_page).name, matrices)
+                output.write(page.name, frame.around(page))
 
 
 def _is_current(listing: Listing, folder: Path, frame: Frame, exports: Exports) -> bool:
@@ -63,10 +77,8 @@ def _damage_in_writing(listing: Listing, folder: Path, frame: Frame, exports: Ex
 
 def _is_the_sites(error: Exception, listing: Listing) -> bool:
     """A full disk, say, which is no fault of the matrix."""
-    gone_or_locked = isinstance(error, FileNotFoundError | PermissionError) and str(listing.path) in str(
-        error
-    )
-    return isinstance(error, OSError) and not gone_or_locked
+    is_gone_or_locked = isinstance(error, FileNotFoundError | PermissionError)
+    return isinstance(error, OSError) and not (is_gone_or_locked and str(listing.path) in str(error))
 
 
 def _write(listing: Listing, folder: Path, frame: Frame, exports: Exports) -> None:
@@ -96,7 +108,8 @@ def _write_runs(view: View, sessions: Sessions, output: Output, frame: Frame) ->
         output.write(name, content)
     runs = [read_run(view, row) for row in view.rows]
     sessions.write([attempt for run in runs for attempt in (*run.attempts, *run.judges)])
-    for index in range(len(runs)):
-        page = page_of(view, runs, index, sessions.unrendered, output)
+    solutions = read_solutions(view, output)
+    of_runs = RunPages(view, runs, sessions.unrendered, solutions, output)
+    for page in chain(of_runs, TaskPages(view, {run.row.id: run for run in runs}, solutions, output)):
         output.write(page.name, frame.around(page))
     return [run.damage for run in runs if run.damage]

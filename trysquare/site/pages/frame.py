@@ -36,7 +36,7 @@ class Frame:
         slots = {
             "title": escape(printable(page.title)),
             "body": page.body,
-            "menu": render("menu.html", caption="This matrix", links=page.menu, current=page.name),
+            "menu": render("menu.html", caption=page.menu_caption, links=page.menu, current=page.name),
             "folder": self.folder,
             "page": page.name.removesuffix(".html"),
         }

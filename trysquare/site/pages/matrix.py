@@ -1,9 +1,11 @@
 """The pages about a matrix as a whole, and its data."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from trysquare.analysis.build import build_report
+from trysquare.analysis.why.behaviour import Act
+from trysquare.analysis.why.explanation import explain
 from trysquare.archive import layout
 from trysquare.archive.files import encode, to_json
 from trysquare.render import data, markdown
@@ -13,6 +15,7 @@ from trysquare.site.views.excerpts import is_archived
 from trysquare.site.views.matrix import View
 from trysquare.site.views.summary import MatrixSummary
 from trysquare.site.views.tables import page_tables
+from trysquare.text import printable
 from trysquare.workspace.history import Commit
 
 _SYNTHESIS = ("verdicts.json", "synthesis.md")
@@ -30,6 +33,8 @@ class Surroundings:
     """What a matrix's page shows from outside its folder. `siblings` gives each one's folder on the site."""
 
     siblings: dict[str, str]
+    history_page: str
+    """That of its scenario, which has one if there are siblings."""
     history: list[Commit]
 
 
@@ -44,11 +49,15 @@ def matrix_pages(view: View, summary: MatrixSummary, around: Surroundings) -> It
         return
     others = [cell for cell in view.matrix.other_references if cell != view.report.reference]
     references = {view.report.reference: "index.html"} | {c: f"against-{view.anchor(c)}.html" for c in others}
+    named_acts: set[Act] = set()
     for reference, name in references.items():
         report = view.report if name == "index.html" else build_report(view.matrix, reference)
+        explanations = explain(report, view.behaviours)
+        named_acts.update(difference.act for each in explanations for difference in each.differences)
         body = render(
             "matrix.html",
-            view=replace(view, report=report),
+            view=view,
+            explanations=explanations,
             report=report,
             tables=page_tables(report),
             changes=_changes(view, reference),
@@ -59,7 +68,18 @@ def matrix_pages(view: View, summary: MatrixSummary, around: Surroundings) -> It
             **values,
         )
         yield Page(name, view.title, body, menu(view, name))
-    yield Page("runs.html", f"Runs of {view.matrix.name}", render("runs.html", view=view), menu(view))
+    body = render("runs.html", view=view, acts=_acts_by_run(view, named_acts))
+    yield Page("runs.html", f"Runs of {view.matrix.name}", body, menu(view))
+
+
+def _acts_by_run(view: View, acts: set[Act]) -> dict[str, list[str]]:
+    """What the list of runs is filtered by, when a count of the explanation leads there."""
+    ordered = sorted(acts, key=lambda act: act.order)
+    did = {
+        run: [printable(act.label) for act in ordered if each.did(act)]
+        for run, each in view.behaviours.items()
+    }
+    return {run: labels for run, labels in did.items() if labels}
 
 
 def damaged_page(name: str, why: str) -> Page:
@@ -68,16 +88,18 @@ def damaged_page(name: str, why: str) -> Page:
 
 def menu(view: View, page: str = "index.html") -> dict[str, str]:
     report = view.report
-    sections = {
-        "Scores": view.scored,
-        "Gaps": report and report.gaps,
-        "Tasks": report and report.tasks,
-        "Costs": report,
-        "Failures": not report and view.failures,
-        "Cells": not view.blind,
-        "Provenance": True,
-    }
-    links = {name: f"{page}#{name.lower()}" for name, shown in sections.items() if shown}
+    sections = [
+        ("Failures", "failures", not report and view.failures),
+        ("What changed", "cells", not view.blind),
+        ("Scores", "scores", view.scored),
+        ("Gaps", "gaps", report and report.gaps),
+        ("By task", "tasks", report and report.tasks),
+        ("Why", "why", report and report.gaps),
+        ("Side by side", "side-by-side", report),
+        ("Costs", "costs", report),
+        ("Provenance", "provenance", True),
+    ]
+    links = {label: f"{page}#{anchor}" for label, anchor, is_shown in sections if is_shown}
     return {"Finding" if report else "State": page, **links, "Runs": f"{view.runs_page}#runs"}
 
 

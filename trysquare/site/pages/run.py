@@ -1,7 +1,7 @@
 """A page for each run."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from trysquare.agents.sessions import read_session
 from trysquare.agents.transcript import Message, ToolUse, Transcript
 from trysquare.archive import layout
 from trysquare.archive.records import Configuration, Row
+from trysquare.archive.solutions import FailedTest, failed_tests, solution_path
 from trysquare.errors import Refusal
 from trysquare.render.notices import varying_pieces
 from trysquare.scenario.arm import PROMPT
@@ -16,7 +17,7 @@ from trysquare.site.output import Output
 from trysquare.site.pages.matrix import menu
 from trysquare.site.pages.templating import Page, render, run_page
 from trysquare.site.views.attempts import AttemptView
-from trysquare.site.views.diffs import read_patch
+from trysquare.site.views.diffs import ShownDiff, shown_diff
 from trysquare.site.views.excerpts import Excerpt, cut, excerpt, is_archived
 from trysquare.site.views.matrix import DAMAGE, View, without_paths
 from trysquare.text import slug
@@ -33,6 +34,7 @@ class RunView:
     attempts: list[AttemptView] = field(default_factory=list)
     damage: str = ""
     judges: list[AttemptView] = field(default_factory=list)
+    failed_tests: list[FailedTest] = field(default_factory=list)
 
 
 def read_run(view: View, row: Row) -> RunView:
@@ -56,42 +58,79 @@ def read_run(view: View, row: Row) -> RunView:
     judges = [
         AttemptView(row, number, path, None, judge=path.parent.name) for number, path in enumerate(judged, 1)
     ]
-    return RunView(row, ran if ran.model_fields_set else None, attempts, damage, judges)
+    failed = failed_tests(matrix.run_path(row.id))
+    return RunView(row, ran if ran.model_fields_set else None, attempts, damage, judges, failed)
 
 
-def page_of(
-    view: View, runs: Sequence[RunView], index: int, unrendered: Mapping[Path, str], output: Output
-) -> Page:
+def read_solutions(view: View, output: Output) -> dict[str | None, ShownDiff]:
+    """By task. A person who scores blind sees only what the form shows."""
+    found = {}
+    for number, task in enumerate(() if view.blind else view.matrix.tasks, 1):
+        if diff := shown_diff(solution_path(view.matrix.path, task), output, f"solution-{number}.patch"):
+            found[task] = diff
+    return found
+
+
+@dataclass(frozen=True)
+class RunPages:
     """`unrendered` says why, for each session that has no page."""
-    run = runs[index]
-    row, folder = run.row, view.matrix.run_path(view.id_of(run.row))
-    pieces: dict[str, Excerpt | None] = {}
-    for piece in _shown_pieces(view):
-        copy = f"{row.id}.patch" if piece == "diff" else f"{row.id}-{piece}.txt"
-        pieces[piece] = excerpt(folder / _FILES[piece], output, copy, always=piece == "diff")
-    transcript, unreadable = transcript_of(run.attempts[-1].session) if run.attempts else (None, "")
-    if transcript:  # Format 0 kept these in the session alone.
-        asked = (each.text for each in transcript.events if isinstance(each, Message) and each.role == "user")
-        for piece, text in (("prompt", next(asked, "")), ("response", transcript.response)):
-            pieces[piece] = pieces[piece] or Excerpt(cut(text), len(text), False, None)
-    answers = [] if view.blind else sorted((folder / layout.VALIDATION).glob("*.*"))
-    body = render(
-        "run.html",
-        view=view,
-        run=run,
-        row=row,
-        pieces=pieces,
-        patch=read_patch(folder / layout.PATCH) if "diff" in pieces else None,
-        transcript=transcript,
-        unreadable=unreadable,
-        unrendered=unrendered,
-        answers={p.name: e for p in answers if (e := excerpt(p, output, f"{row.id}-{slug(p.name)}.txt"))},
-        configuration=_settings(run.configuration),
-        previous=runs[index - 1].row if index else None,
-        next=runs[index + 1].row if index + 1 < len(runs) else None,
-        describe=describe,
-    )
-    return Page(run_page(row.id), f"Run {row.id}", body, menu(view))
+
+    view: View
+    runs: Sequence[RunView]
+    unrendered: Mapping[Path, str]
+    solutions: Mapping[str | None, ShownDiff]
+    output: Output
+
+    def __iter__(self) -> Iterator[Page]:
+        rows, shown = [None, *(run.row for run in self.runs), None], _shown_pieces(self.view)
+        for previous, run, following in zip(rows, self.runs, rows[2:], strict=False):
+            yield self._page(run, shown, previous, following)
+
+    def _page(self, run: RunView, shown: list[str], previous: Row | None, following: Row | None) -> Page:
+        view, row = self.view, run.row
+        folder = view.matrix.run_path(view.id_of(row))
+        transcript, unreadable = transcript_of(run.attempts[-1].session) if run.attempts else (None, "")
+        body = render(
+            "run.html",
+            view=view,
+            run=run,
+            row=row,
+            pieces=self._texts(row, folder, shown, transcript),
+            shows_diff="diff" in shown,
+            diff=shown_diff(folder / layout.PATCH, self.output, f"{row.id}.patch")
+            if "diff" in shown
+            else None,
+            solution=self.solutions.get(row.task),
+            transcript=transcript,
+            unreadable=unreadable,
+            unrendered=self.unrendered,
+            answers={} if view.blind else self._answers(row, folder),
+            configuration=_settings(run.configuration),
+            previous=previous,
+            next=following,
+            describe=describe,
+        )
+        return Page(run_page(row.id), f"Run {row.id}", body, menu(view))
+
+    def _texts(
+        self, row: Row, folder: Path, shown: list[str], transcript: Transcript | None
+    ) -> dict[str, Excerpt | None]:
+        pieces = {
+            piece: excerpt(folder / _FILES[piece], self.output, f"{row.id}-{piece}.txt")
+            for piece in shown
+            if piece != "diff"
+        }
+        if transcript:  # Format 0 kept these in the session alone.
+            messages = (each for each in transcript.events if isinstance(each, Message))
+            asked = next((each.text for each in messages if each.role == "user"), "")
+            for piece, text in (("prompt", asked), ("response", transcript.response)):
+                pieces[piece] = pieces[piece] or Excerpt(cut(text), len(text), False, None)
+        return pieces
+
+    def _answers(self, row: Row, folder: Path) -> dict[str, Excerpt]:
+        paths = sorted((folder / layout.VALIDATION).glob("*.*"))
+        answers = {path.name: excerpt(path, self.output, f"{row.id}-{slug(path.name)}.txt") for path in paths}
+        return {name: answer for name, answer in answers.items() if answer}
 
 
 def transcript_of(session: Path) -> tuple[Transcript | None, str]:

@@ -8,14 +8,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
 
-from trysquare.render import figures, headline, plots, prose
+from trysquare.analysis.comparison import Decision
+from trysquare.render import figures, headline, plots, prose, why
 from trysquare.site.views import attempts, excerpts
 from trysquare.site.views.matrix import STATES
 from trysquare.site.views.run_list import columns_for
+from trysquare.site.views.tables import leading_tables
 from trysquare.text import count, one_line, printable
 
 # An image would be fetched, and a link written for the repository would lead nowhere here.
 _MARKDOWN = MarkdownIt("js-default").disable(["image", "link", "reference"])
+_DECISION_TONES = {Decision.NO_WORSE: "good", Decision.UNDECIDED: "caution", Decision.WORSE: "bad"}
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Page:
     title: str
     body: str
     menu: dict[str, str]
+    menu_caption: str = "This matrix"
 
 
 def render(template: str, **values: object) -> Markup:
@@ -78,6 +82,7 @@ _TEMPLATES.globals |= {
     "STATES": STATES,
 }
 _TEMPLATES.globals |= {"columns_for": columns_for, "ending": attempts.ending, "retried": attempts.retried}
+_TEMPLATES.globals |= {"why": why, "leading_tables": leading_tables, "DECISION_TONES": _DECISION_TONES}
 _TEMPLATES.globals["run_link"] = lambda base: lambda run: base + run_page(run)
 _TEMPLATES.filters |= {
     "markdown": _markdown,

@@ -37,7 +37,8 @@ document.addEventListener("DOMContentLoaded", () => {
     return [...table.tBodies[0].rows].map((row) => {
       const valueUnder = (header) => row.cells[header.cellIndex].textContent.replace(/[✓✗\s]/g, "");
       const values = new Map(metrics.map((header) => [header.dataset.metric, valueUnder(header)]));
-      return { row, cell, task, values, text: [cell, task, ...[...row.cells].map(wordsOf)].join(" ").toLowerCase() };
+      const text = [cell, task, ...[...row.cells].map(wordsOf)].join(" ").toLowerCase();
+      return { row, cell, task, values, acts: JSON.parse(row.dataset.acts ?? "[]"), text };
     });
   };
 
@@ -65,10 +66,11 @@ document.addEventListener("DOMContentLoaded", () => {
   // A menu of the labels that entries have. It is left out where there is no choice to make.
   const menu = (name, entries, labelsOf) => {
     const labels = [...new Set(entries.flatMap(labelsOf))].filter(Boolean);
+    const narrows = labels.some((label) => entries.some((entry) => !labelsOf(entry).includes(label)));
     const control = element("select", { name, className: "filter", ariaLabel: `Filter by ${name}` });
     control.append(new Option(`Any ${name}`, ""), ...labels.map((label) => new Option(label, label)));
     const test = () => (entry) => !control.value || labelsOf(entry).includes(control.value);
-    return labels.length > 1 ? [{ control, test }] : [];
+    return narrows ? [{ control, test }] : [];
   };
 
   const outcomesOf = (entry) =>
@@ -84,6 +86,7 @@ document.addEventListener("DOMContentLoaded", () => {
       ...menu("cell", entries, (entry) => [entry.cell]),
       ...menu("task", entries, (entry) => [entry.task]),
       ...menu("metric", entries, outcomesOf),
+      ...menu("act", entries, (entry) => entry.acts),
       ...menu("validity", entries, (entry) => [entry.row.dataset.validity]),
     ];
     const count = element("output", { className: "note" });

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from trysquare.agents.registry import AGENTS
+from trysquare.archive.files import encode
 from trysquare.archive.matrix import Matrix
+from trysquare.archive.patches import paths_in
 from trysquare.scenario.arm import AGENT_FILES, CONTEXT, PROMPT, Arm, Blob, arm_key
 from trysquare.site.views.excerpts import BYTES, cut
 
@@ -19,6 +21,10 @@ class Change:
 
     tasks: list[str]
     diff: str
+
+    @property
+    def names(self) -> list[str]:
+        return paths_in(encode(self.diff))
 
 
 def changes(matrix: Matrix, cell: str, reference: str) -> list[Change]:

@@ -6,7 +6,8 @@ from itertools import islice
 from pathlib import Path
 
 from trysquare.archive.patches import HEADER, path_in
-from trysquare.site.views.excerpts import BYTES, LINES, ends_of, is_archived
+from trysquare.site.output import Output
+from trysquare.site.views.excerpts import BYTES, LINES, Excerpt, ends_of, excerpt, is_archived
 
 FILES = 300
 
@@ -28,6 +29,20 @@ class Patch:
     @property
     def cut(self) -> bool:
         return bool(self.more) or any(file.cut for file in self.files)
+
+
+@dataclass(frozen=True)
+class ShownDiff:
+    """With no `patch`, the file names no changed file, and is shown as text."""
+
+    patch: Patch | None
+    whole: Excerpt
+
+
+def shown_diff(path: Path, output: Output, copy: str) -> ShownDiff | None:
+    """None if the archive lacks it. `copy` names it on the site, where it is offered whole."""
+    whole = excerpt(path, output, copy, always=True)
+    return ShownDiff(read_patch(path), whole) if whole else None
 
 
 def read_patch(path: Path) -> Patch | None:

@@ -11,6 +11,9 @@ from urllib.parse import urlencode
 from trysquare.analysis.build import build_report, score_of
 from trysquare.analysis.kinds import COMPARABLE, MetricKind, kind_of
 from trysquare.analysis.report import Notice, Report
+from trysquare.analysis.why.behaviour import Behaviour, read_behaviours
+from trysquare.analysis.why.explanation import Difference
+from trysquare.analysis.why.pairs import TaskOutcome, task_outcomes
 from trysquare.analysis.withheld import withheld
 from trysquare.archive import layout
 from trysquare.archive.matrix import Matrix
@@ -20,7 +23,7 @@ from trysquare.render import prose
 from trysquare.render.notices import is_simulated, matrix_notices, notices
 from trysquare.render.tables import Table, TableEntry
 from trysquare.site.views.excerpts import is_archived
-from trysquare.text import one_line, slug
+from trysquare.text import one_line, printable, slug
 
 STATES = {
     "valid": "valid",
@@ -169,6 +172,27 @@ class View:
             found[run] = sorted(filter(is_archived, paths))
         return found
 
+    @cached_property
+    def behaviours(self) -> dict[str, Behaviour]:
+        return read_behaviours(self.matrix) if self.report else {}
+
+    @cached_property
+    def outcomes(self) -> dict[str | None, TaskOutcome]:
+        return {each.task: each for each in task_outcomes(self.report)} if self.report else {}
+
+    def task_page(self, task: str | None, cell: str | None = None) -> str:
+        """The page of that cell's pair of runs, if it has one, or else the task's own, which has its first pair."""
+        page = f"task-{self._tasks[task]}"
+        later_pairs = (pair.cell for pair in self.outcomes[task].pairs[1:])
+        return f"{page}-{self.anchor(cell)}.html" if cell and cell in later_pairs else f"{page}.html"
+
+    def runs_on(self, task: str | None) -> str:
+        return self.runs_page + ("" if task is None else f"?{_query({'task': task})}")
+
+    def runs_that_did(self, cell: str, difference: Difference) -> str:
+        wanted = {"validity": "counted", "cell": cell, "act": difference.act.label}
+        return f"{self.runs_page}?{_query(wanted | ({'task': difference.task} if difference.task else {}))}"
+
     @property
     def runs_page(self) -> str:
         return "runs.html" if self.report else "index.html"
@@ -194,7 +218,7 @@ class View:
     def _counted_runs(self, cell: str, task: str | None) -> str:
         """Where validity removed runs, the list is filtered down to those that a figure rests on."""
         wanted = {"validity": "counted", "cell": cell} | ({} if task is None else {"task": task})
-        query = "" if len(self.counted) == len(self.rows) else f"?{urlencode(wanted, errors='replace')}"
+        query = "" if len(self.counted) == len(self.rows) else f"?{_query(wanted)}"
         return f"{self.runs_page}{query}#{self.anchor(cell, task)}"
 
     @cached_property
@@ -208,6 +232,11 @@ class View:
     @cached_property
     def _tasks(self) -> dict[str | None, int]:
         return {task: number for number, task in enumerate(self.matrix.tasks, 1)}
+
+
+def _query(filters: dict[str, str]) -> str:
+    """Spelled as the page spells what it filters."""
+    return urlencode({name: printable(value) for name, value in filters.items()})
 
 
 def without_paths(error: Exception, matrix: Path) -> str:

@@ -1,8 +1,10 @@
-"""What the front page and the search need of a matrix. It is cached, so an unchanged one is not opened."""
+"""What the front page, the histories and the search need of a matrix, cached so that it need not be opened."""
 
 from pydantic import BaseModel
 
-from trysquare.analysis.gaps import Gap
+from trysquare.analysis.comparison import Decision, worst_decision
+from trysquare.analysis.gaps import Gap, Measure
+from trysquare.analysis.history import Level, MatrixSetup, levels, setup_of
 from trysquare.render import figures, headline, prose
 from trysquare.site.views.dates import measured_at
 from trysquare.site.views.matrix import View
@@ -29,7 +31,6 @@ class MatrixSummary(BaseModel):
     size: str = ""
     measured_at: str = ""
     simulated: bool = False
-    criterion: str = ""
     reference: str = ""
     warnings: int = 0
     verdicts: list[GapSummary] = []
@@ -38,6 +39,14 @@ class MatrixSummary(BaseModel):
     names: list[str] = []
     """Those of the cells and tasks."""
     words: str = ""
+    decision: Decision | None = None
+    measure: Measure | None = None
+    levels: dict[str, Level] = {}
+    setup: MatrixSetup | None = None
+
+    @property
+    def established(self) -> bool:
+        return any(verdict.established for verdict in self.verdicts)
 
 
 def summarise(view: View, history: list[Commit]) -> MatrixSummary:
@@ -56,11 +65,14 @@ def summarise(view: View, history: list[Commit]) -> MatrixSummary:
         size=view.facts["size"].replace(" x ", " \N{MULTIPLICATION SIGN} "),
         measured_at=measured_at(matrix, history),
         simulated=view.simulated,
-        criterion=report.criterion.name if report else "",
         reference=report.reference if report else "",
         warnings=sum(notice.kind != "simulated" for notice in view.notices),
         verdicts=[_verdict(gap) for gap in report.gaps_on(report.criterion)] if report else [],
         runs={row.id: "" if view.blind else row.arm for row in view.rows},
+        decision=worst_decision(report.comparisons) if report else None,
+        measure=report.criterion if report else None,
+        levels=levels(report) if report else {},
+        setup=setup_of(matrix.contents),
         names=[*matrix.cells, *tasks],
         words=" ".join(
             [matrix.ledger.scenario, model, finding, matrix.hypothesis, *matrix.cells, *tasks, *design]

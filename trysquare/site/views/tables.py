@@ -7,6 +7,7 @@ from trysquare.render.tables import Table, criterion_first, tables
 
 _WITH_UNIT = {"in": "tokens in", "cached": "cached tokens", "out": "tokens out", "duration": "duration (s)"}
 _OF_COSTS = ("costs", "gaps", "intervals")
+_IN_THEIR_OWN_SECTION = ("scores", "costs", "gaps", "intervals", "tasks")
 
 
 def page_tables(report: Report) -> dict[str, Table]:
@@ -17,3 +18,8 @@ def page_tables(report: Report) -> dict[str, Table]:
     for name in found.keys() & _OF_COSTS:
         found[name] = replace(found[name], columns=tuple(_WITH_UNIT.get(c, c) for c in found[name].columns))
     return found
+
+
+def leading_tables(by_name: dict[str, Table]) -> list[Table]:
+    """Those that only some designs have, such as an ablation's. They answer the question asked, so they lead."""
+    return [table for name, table in by_name.items() if name not in _IN_THEIR_OWN_SECTION]
