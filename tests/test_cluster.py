@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tarfile
+from pathlib import Path
 
 import psutil
 import pytest
@@ -80,6 +81,19 @@ def test_workers_check_a_task_and_score_by_its_tests(dask, lab):
     solved.run()
     assert [row["metrics"]["solved"] for row in solved.rows] == [True, False]
     assert (lab.root / "testers").read_text().split() == ["one"] * (3 + 2)
+
+
+def test_a_worker_gets_the_agent_files_and_previews_them(dask, lab):
+    (lab.repo / "AGENTS.md").symlink_to("rules.md")
+    lab.commit({"rules.md": "RULE\n"}, tag=None)
+    lab.scenario["variants"]["rule"] = {"agent_files": "main"}
+    dask.worker("one")
+    lab.run()
+    assert lab.row("rule")["worker"] == "one"
+    assert lab.row("rule")["metrics"]["ruled"]
+    lab.write({"agent.py": Path(__file__).with_name("agents").joinpath("small_agent.py").read_text()})
+    lab.scenario["agent"] |= {"command": "agent.py", "provider": "scripted"}
+    assert "+ RULE" in lab.cli("preview", lab.path)
 
 
 def test_a_worker_killed_midway_costs_an_attempt_and_the_matrix_completes(lab, dask):

@@ -123,6 +123,35 @@ def test_the_repositorys_package_manager_is_used_only_if_it_is_installed(tmp_pat
     assert "then pnpm install --frozen-lockfile\nelif" in (tmp_path / "with" / SETUP).read_text()
 
 
+@pytest.mark.parametrize(
+    ("set_up", "agent"),
+    [
+        (["AGENTS.md"], "pi"),
+        (["CLAUDE.md", ".claude/settings.json"], "claude-code"),
+        (["AGENTS.md", ".codex/config.toml"], "codex"),
+    ],
+)
+def test_its_cells_are_the_repositorys_set_up_and_none(tmp_path, set_up, agent):
+    make_repository(tmp_path, PYTHON | dict.fromkeys(set_up, ""))
+
+    trysquare("init", "--from-history")
+
+    written = tomllib.loads((tmp_path / SCENARIO).read_text())
+    assert written["variants"] == {"none": {"agent_files": False}, "current": {"agent_files": "HEAD"}}
+    assert written["verdict"]["reference"] == "none"
+    assert written["agent"]["name"] == agent
+
+
+def test_a_repository_with_no_set_up_gets_a_first_rule(tmp_path):
+    make_repository(tmp_path, PYTHON)
+
+    assert "No agent files are committed" in trysquare("init", "--from-history")
+
+    assert (
+        tomllib.loads((tmp_path / SCENARIO).read_text())["variants"]["rule"]["context"] == "history/rule.md"
+    )
+
+
 def test_it_says_when_it_does_not_know_the_runner(tmp_path):
     make_repository(tmp_path, {"Cargo.toml": ""})
     assert "write `setup` and `test_command` yourself" in trysquare("init", "--from-history")

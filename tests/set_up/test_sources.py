@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab import git, make_repository, write
+from tests.lab import git, write
 from tests.set_up.conftest import move_today, seen
 
 TODAY = {"AGENTS.md": "RULE", "sub/AGENTS.md": "new", "hook.sh": "old", "app.py": "a = 1"}
@@ -105,7 +105,7 @@ def test_the_experiments_inside_the_source_are_no_set_up(team, tmp_path_factory)
     team.config["defaults"]["workdir"] = str(tmp_path_factory.mktemp("work"))
     team.write({"brick/AGENTS.md": "a brick\n"})
     write(team.root, {"AGENTS.md": "RULE\n", ".gitignore": "/repo\n/paid\n"})
-    make_repository(team.root, {})
+    git(team.root, "init", "-q")
     take(team, folder="../..", also=["*.md"])
     team.run()
     assert "0 runs to perform" in team.run("--resume")

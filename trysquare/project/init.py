@@ -14,6 +14,7 @@ from trysquare.errors import Refusal
 from trysquare.events import caution, note
 from trysquare.isolation.registry import isolation_for
 from trysquare.project.proposals import propose
+from trysquare.project.set_up import find_set_up
 from trysquare.scenario.config import IsolationTable
 from trysquare.scenario.schema import ScenarioFile
 from trysquare.workspace.history import head_of, left_out
@@ -70,16 +71,20 @@ def write_from_history(folder: Path) -> None:
             "Run this in your repository."
         )
     root, commit = found
-    proposal = propose(Repository(root), commit)
-    values = {
+    scenario = folder / _SCENARIOS / "history.toml"
+    proposal, set_up = propose(Repository(root), commit), find_set_up(root, commit, scenario)
+    values = set_up.values | {
         "REPOSITORY": _repository_entry(root, folder),
         "SETUP_STEPS": proposal.setup,
         "SETUP_ONCE": json.dumps(proposal.setup_once),
         "TEST_COMMAND": proposal.test_command,
         "SANDBOX": _closed_sandbox_if_it_works(),
     }
-    _write(folder, _common_files() | dict(_read(_TEMPLATES / "history")), values)
-    scenario = folder / _SCENARIOS / "history.toml"
+    files = _common_files() | dict(_read(_TEMPLATES / "history"))
+    if set_up.files:
+        del files[f"{_SCENARIOS}/history/rule.md"]
+    _write(folder, files, values)
+    note(set_up.summary)
     if proposal.runner:
         note(f"The tests run with {proposal.runner}: {proposal.test_command}")
     if proposal.advice:
