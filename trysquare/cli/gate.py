@@ -1,6 +1,7 @@
 """`gate`: a decision for a pull request."""
 
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import click
@@ -49,12 +50,13 @@ def gate(
     from trysquare.experiment.locate import scenario_if_found
     from trysquare.render.gate import FORMATS
 
-    decided = gate(
-        matrix,
-        scenario_if_found(matrix, scenario, config),
-        cells,
-        allow_undecided="undecided" in allow,
-        allow_simulated="simulated" in allow,
-    )
+    with redirect_stdout(sys.stderr):  # A note must not end up in the Markdown or the JSON.
+        decided = gate(
+            matrix,
+            scenario_if_found(matrix, scenario, config),
+            cells,
+            allow_undecided="undecided" in allow,
+            allow_simulated="simulated" in allow,
+        )
     say(FORMATS[output_format](decided))
     sys.exit(decided.status)

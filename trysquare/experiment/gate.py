@@ -12,6 +12,7 @@ from trysquare.archive.snapshot import Snapshot
 from trysquare.errors import Refusal, suggest
 from trysquare.experiment.checks import as_scored
 from trysquare.experiment.planning.pins import pin
+from trysquare.experiment.set_up.take import with_its_set_ups
 from trysquare.render.notices import is_simulated
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.validators import FREE_MODES
@@ -31,6 +32,7 @@ def gate(
     """Without `cells`, it decides on every declared cell. Without `scenario`, it cannot tell stale results."""
     matrix = Matrix.open(path)
     report = build_report(matrix)
+    scenario = scenario and with_its_set_ups(scenario, online=False, matrices=[path])
     gated = _gated_cells(matrix, report.design, scenario, cells)
     if scenario and (changes := [*_changes(matrix, report.design, scenario, {report.reference, *gated})]):
         raise Refusal("\n  ".join([f"{path} is stale: it is not what {scenario.path} describes.", *changes]))

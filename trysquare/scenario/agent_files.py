@@ -23,4 +23,6 @@ def declared_source(value: str | AgentFilesTable | bool) -> AgentFiles:
                 f'also: "{glob}" is not a pattern inside the source. Write it from the source\'s root.'
             )
     folder = value.folder and posixpath.normpath(value.folder)
-    return AgentFiles(ref=value.ref, folder=folder, also=tuple(sorted(set(value.also))))
+    return AgentFiles(
+        ref=value.ref, folder=folder, also=tuple(sorted(set(value.also))), optional=value.optional
+    )

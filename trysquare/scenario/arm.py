@@ -98,6 +98,7 @@ class AgentFiles(_Value):
     ref: str | None = None
     folder: str | None = None
     also: tuple[str, ...] = ()
+    optional: bool = False
     # The others are filled as the files are taken.
     commit: str | None = None
     replaces: tuple[str, ...] = ()
@@ -116,7 +117,7 @@ class AgentFiles(_Value):
 
     @property
     def as_declared(self) -> "AgentFiles":
-        return AgentFiles(ref=self.ref, folder=self.folder, also=self.also)
+        return AgentFiles(ref=self.ref, folder=self.folder, also=self.also, optional=self.optional)
 
     @property
     def effect(self) -> str:

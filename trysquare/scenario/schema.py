@@ -63,6 +63,7 @@ class AgentFilesTable(TomlTable):
     ref: Name | None = _optional("Any ref of the task's repository: a branch, a tag or a commit.")
     folder: Name | None = _optional("A folder, relative to the scenario, with its uncommitted edits.")
     also: list[Name] = Field([], description="Patterns for more files to take, such as a hook's scripts.")
+    optional: bool = Field(False, description="Accept a source that has no file for the agent.")
 
 
 AgentFilesSource = Annotated[

@@ -66,7 +66,7 @@ def _refuse_mistakes(scenario: Scenario, request: LaunchRequest) -> None:
 def _with_every_cell(scenario: Scenario, request: LaunchRequest, past: Past, online: bool) -> Scenario:
     """With its agent files, and so with the cells of its ablation."""
     scenario = with_its_set_ups(scenario, online, [matrix.path for matrix in past.binding], past.reset)
-    refuse_twins(scenario)
+    refuse_twins(scenario, request.only or scenario.cells)
     refuse_too_many_runs(len(scenario.arms), request.size(scenario))
     for cell in request.only:
         if cell not in scenario.cells:

@@ -1,13 +1,13 @@
 """The refusals that only the agent files themselves can bring."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from trysquare.errors import Refusal
 from trysquare.scenario.arm import AGENT_FILES, Arm
 from trysquare.scenario.load import Scenario
 
 
-def refuse_twins(scenario: Scenario) -> None:
+def refuse_twins(scenario: Scenario, launched: Container[str]) -> None:
     """Sources that differ only in what the agent does not load are let through, with a warning."""
     contents: dict[str, list[object]] = {}
     for arm in (arm for arm in scenario.arms if not arm.settings.without):
@@ -17,7 +17,7 @@ def refuse_twins(scenario: Scenario) -> None:
     seen: dict[str, str] = {}
     for cell, content in contents.items():
         twin = seen.setdefault(repr(content), cell)
-        if twin != cell and not scenario.cells[cell]:
+        if twin != cell and cell in launched and not scenario.cells[cell]:
             raise Refusal(
                 f'{scenario.path}: the cells "{twin}" and "{cell}" have the same agent files, and nothing else '
                 f'differs. Change one, or give "{cell}" a description if it is a deliberate A/A control.'

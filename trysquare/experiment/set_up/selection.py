@@ -47,7 +47,7 @@ def select(whole: FileTree, source: AgentFiles, agent: str, scenario: Path) -> S
     files = [path for path in referred if tree.follow(path).end in tree.names]
     names = tree.reached_from([*matched, *folders, *files])
     unread = _of_any_agent(tree) - names | set(config.passed_over(tree)) | _for_others(tree, matched, config)
-    if not names:
+    if not (names or source.optional):
         raise Refusal(_holds_nothing(source, agent, sorted(unread)))
     if len(names) > limits.AGENT_FILES:
         raise Refusal(

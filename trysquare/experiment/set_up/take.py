@@ -105,7 +105,9 @@ class _Reader:
         settings = arm.settings
         if not (arm.awaits_agent_files and (source := settings.agent_files)):
             return arm
-        set_up = self._set_up(settings.repo, source.ref, source.folder, source.also, settings.agent)
+        set_up = self._set_up(
+            settings.repo, source.ref, source.folder, source.also, source.optional, settings.agent
+        )
         task, config = self._scenario.tasks[arm.task], AGENTS[settings.agent].config_files
         if task.solution and set_up.files:
             set_up = without_spoilers(set_up, config, task, self._changed_by(task.solution, arm))
@@ -113,9 +115,15 @@ class _Reader:
         return replace(arm.with_settings(agent_files=set_up.source), files={**arm.files, **files})
 
     def _read(
-        self, repo: str, ref: str | None, folder: str | None, also: tuple[str, ...], agent: str
+        self,
+        repo: str,
+        ref: str | None,
+        folder: str | None,
+        also: tuple[str, ...],
+        optional: bool,
+        agent: str,
     ) -> SetUp:
-        source = AgentFiles(ref=ref, folder=folder, also=also)
+        source = AgentFiles(ref=ref, folder=folder, also=also, optional=optional)
         if ref:
             place, commit = self._commit(self._scenario.config.source("repos", repo), ref)
             tree, source = tree_of_commit(place, commit), source.but(commit=commit)
