@@ -9,7 +9,7 @@ from pathlib import Path
 from trysquare.agents import install
 from trysquare.agents.pi.agent import Pi
 
-PARTS = ("runs", "rescoring", "workdir", "launcher", "start", "tables", "site", "mining", "margin")
+PARTS = ("runs", "rescoring", "workdir", "launcher", "sandbox", "start", "tables", "site", "mining", "margin")
 
 
 def main() -> None:

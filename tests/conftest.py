@@ -26,6 +26,9 @@ SHARED = Path(__file__).parents[2] / "shared/data"
 
 def pytest_addoption(parser):
     parser.addoption("--launches", type=int, default=8, help="how many faulty launches the fault test makes")
+    parser.addoption(
+        "--reply-mib", type=int, default=128, help="the size of the largest reply through the proxy"
+    )
     parser.addoption("--downloads", action="store_true", help="also run the tests that install large agents")
 
 
