@@ -232,6 +232,8 @@ def test_a_margin_that_is_set_late_is_said_wherever_the_claim_is(lab):
     lab.render()
     for text in everywhere(lab):
         assert "The margin was set after results existed" in text
+    lab.cli("site", lab.output, "--out", "public")
+    assert "margin set after results" in (lab.root / "public/index.html").read_text()
 
 
 def test_a_changed_margin_is_still_said_after_an_extension_and_a_rebuild(lab):

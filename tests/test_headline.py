@@ -129,6 +129,8 @@ def test_a_scenario_s_axes_give_its_contrasts_less_the_excluded_cells(lab):
     assert re.search(r"\| rule from off to on, with model big +\| \+100 pts o", lab.synthesis)
     assert "model from m to odd, with rule on" in lab.synthesis
     assert "with model odd" not in lab.synthesis
+    lab.cli("site", lab.output, "--out", "public")
+    assert "One axis at a time" in (lab.root / f"public/matrices/{lab.matrix.name}/index.html").read_text()
 
 
 def test_the_forest_plot_draws_the_margin_against_the_gaps_still_possible(tmp_path):
@@ -140,6 +142,7 @@ def test_the_forest_plot_draws_the_margin_against_the_gaps_still_possible(tmp_pa
         float(re.search(rf'class="{kind}" x1="([\d.]+)%', plot)[1]) for kind in ("band", "margin", "zero")
     )
     assert (zero - margin) / (zero - band) == pytest.approx(10 / 28.8, abs=0.01)
+    assert "The margin was set after results existed" in plot
     assert "margin" not in plots.forest(report, report.measures[0])
 
 

@@ -82,6 +82,7 @@ def test_two_teammates_each_add_a_cell_and_merge(lab, options):
     alone = Lab(lab.root / "alone")
     alone.scenario = lab.scenario
     alone.run()
+    assert merged["warnings"].pop()["kind"] == "interleaving"
     assert merged == figures(alone)
 
 

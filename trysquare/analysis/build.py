@@ -12,7 +12,6 @@ from trysquare.analysis.gaps import Gap, Measure, Sample, Unit, samples, with_ad
 from trysquare.analysis.kinds import COMPARABLE, MetricKind, examples_of, kind_of
 from trysquare.analysis.report import CellReport, Report, Score, TaskFigure
 from trysquare.analysis.stats import verdict
-from trysquare.analysis.stats.bounds import Paired, bounds_of_gap
 from trysquare.analysis.stats.margin import Margin
 from trysquare.analysis.stats.resample import Resampling, summarise
 from trysquare.analysis.success import price_of_success
@@ -212,7 +211,5 @@ def _margin(design: Design, criterion: Measure) -> Margin | None:
 
 
 def _comparison(sample: Sample, gap: Gap, margin: Margin | None) -> Comparison:
-    before, after = sample.sides(sample.design.reference, gap.cell, gap.measure)
-    statistic, over = gap.measure.statistic, sample.design.over
-    bounds = bounds_of_gap(before, after, statistic, over)
-    return Comparison(gap, bounds, margin, Paired.of(before, after, statistic), over)
+    design = sample.design
+    return Comparison(gap, margin, sample.sides(design.reference, gap.cell, gap.measure), design.over)

@@ -7,10 +7,10 @@ from enum import StrEnum
 from functools import cached_property
 
 from trysquare.analysis.gaps import Gap
-from trysquare.analysis.stats.bounds import Bounds, NoBounds, Paired
+from trysquare.analysis.stats.bounds import Bounds, NoBounds, Paired, bounds_of_gap
 from trysquare.analysis.stats.margin import Margin
 from trysquare.analysis.stats.settle import more_to_exclude
-from trysquare.analysis.stats.verdict import Over
+from trysquare.analysis.stats.verdict import ByTask, Over
 
 _SMALL_GAP_IN_A_RATE = 0.1
 
@@ -35,11 +35,19 @@ class Settlement:
 @dataclass(frozen=True)
 class Comparison:
     gap: Gap
-    bounds: Bounds | NoBounds
-    """The gaps that are still possible. Unlike the resampled interval, these hold near 0% and 100%."""
     margin: Margin | None
-    paired: Paired
+    sides: tuple[ByTask, ByTask]
+    """The reference's values, then the cell's."""
     over: Over
+
+    @cached_property
+    def bounds(self) -> Bounds | NoBounds:
+        """The gaps that are still possible. Unlike the resampled interval, these hold near 0% and 100%."""
+        return bounds_of_gap(*self.sides, self.gap.measure.statistic, self.over)
+
+    @cached_property
+    def _paired(self) -> Paired:
+        return Paired.of(*self.sides, self.gap.measure.statistic)
 
     @property
     def cell(self) -> str:
@@ -52,7 +60,7 @@ class Comparison:
             return None
         if self.margin.is_met_by(self.bounds):
             return Decision.NO_WORSE
-        if self.gap.established and self.margin.is_harm(self.paired.gap):
+        if self.gap.established and self.margin.is_harm(self._paired.gap):
             return Decision.WORSE
         return Decision.UNDECIDED
 
@@ -68,22 +76,22 @@ class Comparison:
 
     def _of_the_decision(self, margin: Margin, bounds: Bounds) -> Settlement:
         """A harm inside the margin can be settled either way, and the sooner counts."""
-        gap = self.paired.gap
+        gap = self._paired.gap
         to_exclude = [0.0] if margin.is_harm(gap) else []
         if margin.is_met_by(Bounds(gap, gap)):
             to_exclude.append(margin.worst_gap)
-        sizes = (more_to_exclude(value, self.paired, bounds, self.over) for value in to_exclude)
+        sizes = (more_to_exclude(value, self._paired, bounds, self.over) for value in to_exclude)
         return Settlement(gap, min(filter(None, sizes), default=None))
 
     def _of_the_gap(self, bounds: Bounds) -> Settlement | None:
         """No number of runs establishes a gap of zero, so a gap near it is sized as a small one."""
-        gap, widest = self.paired.gap, max(-bounds.low, bounds.high)
+        gap, widest = self._paired.gap, max(-bounds.low, bounds.high)
         small = _SMALL_GAP_IN_A_RATE if self.gap.measure.unit == "rate" else widest / 4
         if widest <= small:
             return None
         size = max(abs(gap), small)
         value = gap - math.copysign(size, gap)
-        return Settlement(size, more_to_exclude(value, self.paired, bounds, self.over))
+        return Settlement(size, more_to_exclude(value, self._paired, bounds, self.over))
 
 
 def worst_decision(comparisons: Iterable[Comparison]) -> Decision | None:

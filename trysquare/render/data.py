@@ -90,7 +90,7 @@ def claim_record(report: Report, comparison: Comparison) -> dict[str, Any]:
         "low": bounds.low if isinstance(bounds, Bounds) else None,
         "high": bounds.high if isinstance(bounds, Bounds) else None,
         "reason": "" if isinstance(bounds, Bounds) else bounds.reason,
-        "late_margin": bool([*headline.late_margin(report)]),
+        "late_margin": any(headline.late_margin(report)),
         "sentence": " ".join([headline.decision(report, comparison), *headline.late_margin(report)]),
     }
 

@@ -15,6 +15,7 @@ from trysquare.analysis.stats.bounds import Bounds
 from trysquare.analysis.stats.margin import Margin
 from trysquare.analysis.why.pairs import TaskOutcome, task_outcomes
 from trysquare.render import figures
+from trysquare.render.headline import late_margin
 from trysquare.text import count, printable
 from trysquare.usage import ESTIMATED
 
@@ -97,6 +98,7 @@ def forest(report: Report, measure: Measure) -> Markup:
         ).format(
             figures.bound(margin.worst_gap, measure.unit), "right" if margin.better == "higher" else "left"
         )
+        caption += "".join(f" {printable(sentence)}" for sentence in late_margin(report))
     lines = (_gap(gap, axis, _claim(axis, margin, possible.get(gap.cell))) for gap in gaps)
     return _figure(report.matrix.cells, "forest", caption, [*lines, axis.labels(measure, signed=True)])
 

@@ -40,6 +40,7 @@ class MatrixSummary(BaseModel):
     """Those of the cells and tasks."""
     words: str = ""
     decision: Decision | None = None
+    late_margin: bool = False
     measure: Measure | None = None
     levels: dict[str, Level] = {}
     setup: MatrixSetup | None = None
@@ -69,6 +70,7 @@ def summarise(view: View, history: list[Commit]) -> MatrixSummary:
         warnings=sum(notice.kind != "simulated" for notice in view.notices),
         verdicts=[_verdict(gap) for gap in report.gaps_on(report.criterion)] if report else [],
         runs={row.id: "" if view.blind else row.arm for row in view.rows},
+        late_margin=bool(report and any(headline.late_margin(report))),
         decision=worst_decision(report.comparisons) if report else None,
         measure=report.criterion if report else None,
         levels=levels(report) if report else {},
