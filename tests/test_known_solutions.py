@@ -7,7 +7,17 @@ import pytest
 
 from tests.conftest import program
 from tests.lab import git, snapshot, write
-from tests.solved_lab import BUGGY, FIX, FIXED, NEW_TESTS, OLD_TESTS, PYTEST, SolvedLab, shell_lab
+from tests.solved_lab import (
+    BUGGY,
+    FIX,
+    FIXED,
+    NEW_TESTS,
+    OLD_TESTS,
+    PYTEST,
+    SHELL_RUNNER,
+    SolvedLab,
+    shell_lab,
+)
 from trysquare.scoring.tests import trial
 
 
@@ -72,6 +82,24 @@ def test_an_editable_install_of_the_checkout_is_named_as_the_cause(root):
     done = lab.validate(status=1)
     assert "editable install" in done
     assert "3 passed" in done
+
+
+def test_tests_in_an_unusual_place_must_be_named_as_hidden(root):
+    runner = SHELL_RUNNER.replace("tests/*.txt", "*/*.txt")
+    lab = shell_lab(
+        root, {"run.sh": runner}, {"tests/new.txt": None, "qa/new.txt": "adds grep -q 'a + b' calc.py\n"}
+    )
+    assert "exist only in the solution's own code: adds" in lab.run(status=1)
+    lab.task["hidden"] = ["qa"]
+    lab.run()
+    assert solved(lab) == {"base": True}
+
+
+def test_a_patch_that_the_etalon_holds_is_refused(lab):
+    as_a_patch(lab, "fix.patch")
+    git(lab.repo, "checkout", "-q", "v1")
+    lab.commit({"notes/fix.patch": (lab.folder / "fix.patch").read_bytes()})
+    assert "the etalon holds the solution, as notes/fix.patch" in lab.run(status=1)
 
 
 def test_the_check_is_made_once_for_validate_a_launch_and_a_teammate(lab):

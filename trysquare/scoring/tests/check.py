@@ -11,11 +11,13 @@ from trysquare.execution.context import JobContext
 from trysquare.execution.reach import refuse_hidden_programs_of
 from trysquare.execution.redaction import Redaction
 from trysquare.process.scratch import remove
+from trysquare.scenario.arm import Blob
 from trysquare.scenario.solution import Cause, Check, Rejection
 from trysquare.scenario.task import Task
 from trysquare.scenario.test_paths import matches_any
 from trysquare.scoring.tests.protection import Protection
 from trysquare.scoring.tests.trial import TestBed, Trial
+from trysquare.text import first_few
 from trysquare.workspace.capture import was_edited
 from trysquare.workspace.git import GitError
 from trysquare.workspace.overlay import Overlay, lay_over, read_entries
@@ -78,10 +80,12 @@ class CheckJob:
             before = tree.try_with(protection.restoring(tree.as_new(), {}))
             if not (newly_passing := first.passed - before.passed):
                 return Rejection(Cause.NOTHING_FIXED, _why_nothing_is_fixed(protection), first.output)
+            if _only_lacks_tests(before, solved=first):
+                return Rejection(Cause.BAD_SOLUTION, _why_no_fix_could_pass(newly_passing), before.output)
         second = tree.try_with(protection.solving(tree.as_new()))
         required, unsteady = first.passed & second.passed, first.passed ^ second.passed
         if not required or (newly_passing and required.isdisjoint(newly_passing)):
-            named = ", ".join(sorted(newly_passing or unsteady)[:5])
+            named = first_few(sorted(newly_passing or unsteady))
             why = f"the tests that would decide it passed once and not twice: {named}. Make them steady."
             return Rejection(Cause.UNSTEADY, why, second.output)
         return Check(
@@ -156,13 +160,26 @@ def _mistake(task: Task, protection: Protection, start: StartingPoint) -> str | 
     patch = task.solution.patch
     namesakes = (name for name in start.files if name.rpartition("/")[2] == task.solution.name)
     for name, entry in read_entries(start.recipe.checkout, namesakes).items():
-        if patch and getattr(entry, "digest", None) == patch.digest:
+        if patch and isinstance(entry, Blob) and entry.digest == patch.digest:
             return f"the etalon holds the solution, as {name}. Keep that file outside the repository."
     return None
 
 
 def _any_matches(paths: Collection[str], globs: Collection[str]) -> bool:
     return any(matches_any(path, globs) for path in paths)
+
+
+def _only_lacks_tests(before: Trial, solved: Trial) -> bool:
+    """Whether the etalon differs from the solution by nothing but having fewer tests."""
+    not_passed = before.results.keys() - before.passed
+    return before.exited_with_0 and not_passed <= solved.results.keys() - solved.passed
+
+
+def _why_no_fix_could_pass(tests: Collection[str]) -> str:
+    return (
+        f"the tests that would show the fix exist only in the solution's own code: {first_few(sorted(tests))}. "
+        "No other fix would have them. Name their files in `hidden`, or move them to a test file."
+    )
 
 
 def _why_nothing_is_fixed(protection: Protection) -> str:

@@ -1,13 +1,13 @@
 """The tests validator: a run is scored by the tests that the check found to be required."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from trysquare.archive import layout
 from trysquare.archive.files import to_json
 from trysquare.archive.solutions import FailedTest
-from trysquare.assay import Assay
+from trysquare.assay import Assay, Metric
 from trysquare.assay.faults import MachineFault
 from trysquare.assay.junit import TestOutcome, TestResult
 from trysquare.assay.summaries import timeless
@@ -60,21 +60,14 @@ class _Scoring:
         if self._may_be_the_machine(trial, failed):
             self._make_sure_that_the_solution_passes(failed)
         work = self._without_artefacts(self._start.skills.work_among(list(sizes)))
-        answer = _about_the_tests(self._check, trial, failed, changed_nothing=not sizes)
-        metrics = {
-            "delivered": bool(work),
-            "tests_intact": not tampered,
-            "lines": sum(sizes[name] for name in work),
-            "files": len(work),
+        edits = f"it removed or changed lines of {_listed(tampered)}" if tampered else ""
+        metrics = _about_the_tests(self._check, trial, failed, changed_nothing=not sizes) | {
+            "delivered": Metric(bool(work)),
+            "tests_intact": Metric(not tampered, edits),
+            "lines": Metric(sum(sizes[name] for name in work)),
+            "files": Metric(len(work)),
         }
-        reasons = {"tests_intact": f"it removed or changed lines of {_listed(tampered)}"} if tampered else {}
-        answer = replace(
-            answer,
-            metrics=answer.metrics | metrics,
-            reasons=answer.reasons | reasons,
-            files={layout.FAILED_TESTS: to_json([each.model_dump() for each in failed]) if failed else None},
-        )
-        return with_traffic(answer, self._name, Traffic(trial.refused))
+        return with_traffic(_as_answer(metrics, failed), self._name, Traffic(trial.refused))
 
     def _run_in(self, tree: Path) -> Trial:
         return TestBed(self._context, self._submission.arm, self._task, tree, self._timeout).run()
@@ -83,7 +76,7 @@ class _Scoring:
         """The code under test runs inside the runner, where it can write a report or end with the status 0."""
         claims_a_pass = trial.passed.issuperset(self._check.required)
         if claims_a_pass and self._check.corroborated and not trial.corroborated:
-            return Trial(output=trial.output, problem=_CONTRADICTED)
+            return replace(trial, results={}, problem=_CONTRADICTED)
         return trial
 
     def _may_be_the_machine(self, trial: Trial, failed: Sequence[FailedTest]) -> bool:
@@ -123,25 +116,32 @@ def _failed_tests(check: Check, trial: Trial) -> list[FailedTest]:
 
 def _about_the_tests(
     check: Check, trial: Trial, failed: Sequence[FailedTest], changed_nothing: bool
-) -> Answer:
+) -> dict[str, Metric]:
     unfixed = [each for each in failed if each.shows_the_fix]
     broken = [each for each in failed if not each.shows_the_fix]
-    answer = Answer()
-    if check.show_the_fix:
-        answer.metrics["solved"] = not failed
-        answer.reasons["solved"] = _reason(failed, len(check.required), "required test", trial)
-        answer.metrics["fixed"] = (len(check.show_the_fix) - len(unfixed)) / len(check.show_the_fix)
-        answer.reasons["fixed"] = _reason(unfixed, len(check.show_the_fix), "test", trial)
-    if check.passed_before:
-        answer.metrics["no_regression"] = not broken
-        answer.reasons["no_regression"] = _reason(broken, len(check.passed_before), "earlier test", trial)
-    elif changed_nothing or not failed:
-        answer.metrics["no_regression"] = True
-    else:
-        answer.unjudged["no_regression"] = (
-            "no required test passes without the fix, so none shows a regression"
+    metrics = {}
+    if showing := len(check.show_the_fix):
+        metrics["solved"] = Metric(not failed, _reason(failed, len(check.required), "required test", trial))
+        metrics["fixed"] = Metric(
+            (showing - len(unfixed)) / showing, _reason(unfixed, showing, "test", trial)
         )
-    return answer
+    if earlier := len(check.passed_before):
+        metrics["no_regression"] = Metric(not broken, _reason(broken, earlier, "earlier test", trial))
+    elif changed_nothing or not failed:
+        metrics["no_regression"] = Metric(True)
+    else:
+        metrics["no_regression"] = Metric.unjudged("no required test passes without the fix")
+    return metrics
+
+
+def _as_answer(metrics: Mapping[str, Metric], failed: Sequence[FailedTest]) -> Answer:
+    judged = {name: metric for name, metric in metrics.items() if metric.judged}
+    return Answer(
+        metrics={name: metric.value for name, metric in judged.items()},
+        reasons={name: metric.reason for name, metric in judged.items() if metric.reason},
+        unjudged={name: metric.reason for name, metric in metrics.items() if not metric.judged},
+        files={layout.FAILED_TESTS: to_json([each.model_dump() for each in failed]) if failed else None},
+    )
 
 
 def _reason(failed: Sequence[FailedTest], total: int, noun: str, trial: Trial) -> str:

@@ -36,6 +36,7 @@ class Trial:
     problem: str = ""
     """Why it has no results."""
     timed_out: bool = False
+    exited_with_0: bool = False
     corroborated: bool = False
     """Whether the runner printed a summary, which shows no more failures than the results do."""
     refused: Sequence[str] = ()
@@ -100,7 +101,9 @@ class TestBed:
             for each in results
         ]
         said = runners.read_summaries(self.task.test_command, self.tree, output)
-        return Trial(_by_id(results), output, corroborated=_bears_out(said, results))
+        return Trial(
+            _by_id(results), output, exited_with_0=status == 0, corroborated=_bears_out(said, results)
+        )
 
     def _run(self, words: Sequence[str], temporary: Path) -> tuple[int, str]:
         context, box = self.context, self.tree.parent
