@@ -247,6 +247,23 @@ def test_code_in_a_folder_named_test_can_be_exempted(root):
     assert solved(lab) == {"base": True}
 
 
+def test_new_files_that_a_runner_would_load_are_removed_and_other_new_code_stays(root):
+    loaded = [
+        "src/sitecustomize/__init__.py",
+        "json.py",
+        "a.pth",
+        "postcss.config.js",
+        "a_test.go",
+        "x.egg-info/a",
+    ]
+    tests = [f"gone-{number} test ! -e {name}" for number, name in enumerate(loaded)]
+    tests.append("stays test -e pkg/json.py\n")
+    lab = shell_lab(root, after={"tests/new.txt": "\n".join(tests), "pkg/json.py": ""})
+    lab.agent(f"mkdir -p src/sitecustomize x.egg-info pkg; touch pkg/json.py {' '.join(loaded)}")
+    lab.run()
+    assert lab.row()["reasons"]["solved"] == "8 required tests passed"
+
+
 def test_a_cell_whose_setup_removes_the_tests_is_still_scored_by_them(lab):
     lab.write({"bare.sh": "#!/bin/sh\nrm -r tests\n"})
     lab.scenario["variants"]["bare"] = {"setup": "bare.sh"}

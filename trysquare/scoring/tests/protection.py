@@ -17,8 +17,12 @@ from trysquare.workspace.overlay import Entry, Overlay, lay_over, overlay_of, re
 from trysquare.workspace.start import StartingPoint
 
 # `python -m` looks in the tree first, so a new module there can take the place of one that the runner imports.
-_TOP_MODULE = re.compile(r"(?:src/)?(\w+)(?:/__init__)?\.py")
-_RUNNER_MODULE = re.compile(r"_?pytest\w*|pluggy|iniconfig|packaging|pygments|py|xdist|coverage|tomli")
+_TOP_MODULE = re.compile(r"(?:src/|lib/)?(\w+)(?:/__init__)?\.py")
+_RUNNER_MODULE = re.compile(
+    r"_?pytest\w*|pluggy|iniconfig|packaging|pygments|py|xdist|coverage|tomli|(?:site|user)customize"
+)
+# Python and Vite load these unasked.
+_LOADED_IF_PRESENT = ("*.pyc", "*.pth", "postcss.config.*", ".postcssrc*")
 _INTERPRETER = re.compile(r"(?:.*/)?(?:python[\d.]*|node|ruby|sh|bash)")
 
 
@@ -97,7 +101,7 @@ class Protection:
             return False
         if module := _TOP_MODULE.fullmatch(path):
             return module[1] in sys.stdlib_module_names or bool(_RUNNER_MODULE.fullmatch(module[1]))
-        return path.endswith((".pyc", ".pth"))
+        return matches_any(path, _LOADED_IF_PRESENT)
 
     def _lines(self, path: str, entry: Entry) -> Sequence[object]:
         if shared := self._shared(path):
