@@ -231,6 +231,16 @@ def test_an_archive_whose_sessions_are_all_kept_out_of_git_still_opens(lab):
     assert "rebuilt from 2 results" in lab.cli("rebuild", lab.matrix)
 
 
+def test_the_files_that_macos_adds_to_a_copy_are_no_damage(lab):
+    lab.run()
+    for path in [*lab.matrix.rglob("*")]:
+        write(path.parent, {f"._{path.name}": b"\0\5\26\7", ".DS_Store": b"\0"})
+    assert "0 runs to perform" in lab.run("--resume")
+    assert "Nothing changed" in lab.replay("--rescore")
+    lab.cli("parity", lab.matrix, "--smoke")
+    lab.cli("site", lab.output, "--out", lab.root / "www")
+
+
 def test_an_edited_patch_is_scored_again_before_it_is_published(lab):
     lab.run()
     (lab.run_folder("rule") / "diff.patch").write_bytes(b"")

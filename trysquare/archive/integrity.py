@@ -60,7 +60,7 @@ def is_void(matrix: "Matrix", folder: Path) -> bool:
 
 
 def _sessions(folder: Path) -> set[str]:
-    return {path.name for path in (folder / layout.SESSIONS).glob("*.jsonl")}
+    return {path.name for path in layout.sessions_in(folder)}
 
 
 def _flaw(matrix: "Matrix", row: Row, sessions: set[str] | None) -> str | None:

@@ -29,6 +29,7 @@ PATCH = "diff.patch"
 PROMPT = "prompt.txt"
 RESPONSE = "response.txt"
 SESSIONS = "session"
+A_SESSION = "[!.]*.jsonl"  # A copy made on macOS may put a `._name` beside each file.
 VALIDATION = "validation"
 FAILED_TESTS = "validation/tests/failed.json"
 ROW = "row.json"
@@ -77,6 +78,10 @@ def run_folders(matrix: Path) -> list[Path]:
 
     tops = sorted(matrix.glob(f"{RUNS}/*/"))
     return [run for top in tops for run in ([top] if is_run(top) else filter(is_run, sorted(top.glob("*/"))))]
+
+
+def sessions_in(run: Path) -> list[Path]:
+    return sorted((run / SESSIONS).glob(A_SESSION))
 
 
 def smaller_than(output: Path, scenario: Scenario, repetitions: int | None = None) -> list[Path]:

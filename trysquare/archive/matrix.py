@@ -210,7 +210,7 @@ class Matrix:
 
         Sessions are named at random, so a run that is measured again has another label.
         """
-        sessions = sorted(path.name for path in (self.run_path(run) / layout.SESSIONS).glob("*.jsonl"))
+        sessions = sorted(path.name for path in layout.sessions_in(self.run_path(run)))
         return hashlib.sha256(f"label/{run}/{sessions}".encode()).hexdigest()[:12]
 
     def configuration(self, run: str) -> Configuration:
@@ -220,7 +220,7 @@ class Matrix:
     def sessions(self, run: str) -> list[Path]:
         """One for each attempt. The last is the kept one's."""
         order = {each.session: number for number, each in enumerate(self.configuration(run).tries)}
-        found = (self.run_path(run) / layout.SESSIONS).glob("*.jsonl")
+        found = layout.sessions_in(self.run_path(run))
         return sorted(found, key=lambda path: (order.get(path.name, -1), path.name))
 
     def texts(self, run: str) -> tuple[bytes, bytes]:

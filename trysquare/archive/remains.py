@@ -42,7 +42,7 @@ class Remains:
     @cached_property
     def keeps_sessions(self) -> bool:
         """A team may keep them all out of git."""
-        return any(any(run.glob(f"{layout.SESSIONS}/*.jsonl")) for run in layout.run_folders(self.path))
+        return any(map(layout.sessions_in, layout.run_folders(self.path)))
 
     def awaits_overwrite(self, arm: str) -> bool:
         """Whether an arm was reset and has had no run since, so that its folders are the replaced ones."""

@@ -239,8 +239,7 @@ def _configuration(files: dict[str, bytes]) -> Configuration | None:
 
 
 def _sessions(files: dict[str, bytes]) -> set[str]:
-    paths = map(Path, files)
-    return {path.name for path in paths if path.parent == Path(layout.SESSIONS) and path.suffix == ".jsonl"}
+    return {path.name for path in map(Path, files) if path.match(f"{layout.SESSIONS}/{layout.A_SESSION}")}
 
 
 def _kept_session(files: dict[str, bytes]) -> str:

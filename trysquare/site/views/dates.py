@@ -32,7 +32,7 @@ def _recorded(matrix: Matrix) -> Iterator[str]:
 
 def _in_sessions(matrix: Matrix) -> Iterator[str]:
     for run in matrix.rows:
-        for session in filter(is_archived, (matrix.run_path(run) / layout.SESSIONS).glob("*.jsonl")):
+        for session in filter(is_archived, layout.sessions_in(matrix.run_path(run))):
             with session.open("rb") as file:
                 if found := _IN_A_SESSION.search(file.read(_HEAD)):
                     yield found[1].decode()

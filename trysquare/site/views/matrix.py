@@ -168,7 +168,7 @@ class View:
         """Listed once, so that every page links the same ones while a launch adds others."""
         found = {}
         for run in () if self.blind else self.matrix.rows:
-            paths = (self.matrix.run_path(run) / layout.SESSIONS).glob("*.jsonl")
+            paths = layout.sessions_in(self.matrix.run_path(run))
             found[run] = sorted(filter(is_archived, paths))
         return found
 
