@@ -16,8 +16,8 @@ def test_the_build_gives_no_warning_and_no_broken_link(site):
 
 def test_the_front_page_gives_each_matrix_its_question_state_and_finding(site):
     front = text_of(site.out / "index.html")
-    assert "Does main matter? Against base, rule is inconclusive on ruled, at +100 pts" in front
-    assert "Against base, rule raises ruled by 100 pts [+100 pts, +100 pts], though its adjusted p" in front
+    assert "Against base, rule is inconclusive on ruled, at +100 pts" in front.partition("Earlier")[2]
+    assert "Does main matter? Against base, rule raises ruled by 100 pts [+100 pts, +100 pts], though" in front
     assert "Does partial matter? No verdict yet: 4 of 6 runs are valid. incomplete" in front
     verdicts = front.partition("All verdicts")[2]
     assert re.search(
@@ -64,7 +64,7 @@ def test_several_tasks_get_a_heat_map_and_a_table(site):
 
 def test_an_incomplete_matrix_shows_progress_and_causes_but_no_scores(site):
     text = site.text("partial")
-    assert "base 2 0 0 0 rule 1 0 1 0 same 1 0 0 1" in text
+    assert "base 2 0 0 0 0 rule 1 0 0 1 0 same 1 0 0 0 1" in text
     assert re.search(r"1 run: produced nothing\. \w{8} 429: slow down", text)
     assert not re.search(r"\d/\d|true|false|established|pts", text)
     assert {path.suffix for path in site.folder("partial").glob("*.*")} == {".html", ".jsonl", ".patch", ""}
