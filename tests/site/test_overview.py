@@ -115,6 +115,16 @@ def test_the_heat_map_tells_gain_from_loss_without_colour_and_keeps_task_names_i
     expect(heat.locator("th[scope=row]").last).to_be_in_viewport(ratio=0.9)
 
 
+def test_several_effects_are_listed_and_many_cells_say_in_a_line_what_they_changed(tmp_path):
+    matrix = make_matrix(tmp_path / "experiments", ("base", "a", "b", "c", "d"))
+    score(matrix, "ruled", lambda row: row["cell"] != "base")
+    edit(matrix / "inputs/cells/d/arm.json", lambda record: record["settings"].update(model="m-2"))
+    built = build(matrix.parent, tmp_path / "www")
+    for page in (built.out / "index.html", built.first("s", "index.html")):
+        assert len(re.findall(r"<li>\w raises ruled by 100 pts", page.read_text("utf-8"))) == 4
+    assert "Differs in: model, AGENTS.md" in built.text("s")
+
+
 def test_the_synthesis_reads_on_a_phone_with_long_cell_names(page, site, tmp_path):
     put(tmp_path / "s.html", synthesis(build_report(Matrix.open(next(site.archive.glob("wide_*"))))))
     page.set_viewport_size({"width": 390, "height": 800})

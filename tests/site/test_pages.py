@@ -17,7 +17,9 @@ def test_the_build_gives_no_warning_and_no_broken_link(site):
 def test_the_front_page_gives_each_matrix_its_question_state_and_finding(site):
     front = text_of(site.out / "index.html")
     assert "Against base, rule is inconclusive on ruled, at +100 pts" in front.partition("Earlier")[2]
-    assert "Does main matter? Against base, rule raises ruled by 100 pts [+100 pts, +100 pts], though" in front
+    assert (
+        "Does main matter? Against base, rule raises ruled by 100 pts [+100 pts, +100 pts], though" in front
+    )
     assert "Does partial matter? No verdict yet: 4 of 6 runs are valid. incomplete" in front
     verdicts = front.partition("All verdicts")[2]
     assert re.search(

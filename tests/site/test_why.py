@@ -89,7 +89,7 @@ def test_a_task_shows_a_failing_run_beside_a_passing_one_and_its_solution(page, 
     open_matrix(visit, site, "why")
     page.locator(".heat").get_by_role("link", name="parse").click()
     sides = page.locator(".beside > section")
-    expect(sides.locator("h2")).to_have_text(["✗ false ruled", "✓ true ruled"])
+    expect(sides.locator("h2")).to_have_text(["ruled: ✗ false", "ruled: ✓ true"])
     expect(sides.locator(".meta b")).to_have_text(["base", "rule"])
     expect(sides.last.locator(".acts")).to_contain_text("ran cat")
     left, right = (side.bounding_box() for side in sides.all())
@@ -100,7 +100,7 @@ def test_a_task_shows_a_failing_run_beside_a_passing_one_and_its_solution(page, 
 
 
 def test_where_a_cell_harms_its_run_is_the_failing_one(site):
-    assert re.search(r"✗ false ruled rule run .* ✓ true ruled base run", site.text("why", "task-2.html"))
+    assert re.search(r"✗ false rule run .* ✓ true base run", site.text("why", "task-2.html"))
 
 
 def test_a_task_that_every_run_solved_is_marked_as_telling_nothing(site):

@@ -20,6 +20,11 @@ def finding(report: Report) -> str:
     return " ".join([_effects(report), *cautions(report)])
 
 
+def effects(report: Report) -> list[str]:
+    """A clause for each established gap on the criterion."""
+    return [f"{each.cell} {_established(each)}" for each in report.comparisons if each.gap.established]
+
+
 def open_questions(report: Report) -> list[str]:
     """A sentence for each inconclusive gap on the criterion that the finding does not spell out."""
     lead = _lead(report)
@@ -99,8 +104,7 @@ def _effects(report: Report) -> str:
             else ""
         )
         return f"Against {report.reference}, {_inconclusive(lead)}{too}"
-    found = (f"{each.cell} {_established(each)}" for each in report.comparisons if each.gap.established)
-    return f"Against {report.reference}, {'; '.join(found)}."
+    return f"Against {report.reference}, {'; '.join(effects(report))}."
 
 
 def _lead(report: Report) -> Comparison | None:

@@ -43,8 +43,9 @@ def matrix_pages(view: View, summary: MatrixSummary, around: Surroundings) -> It
     if view.report is None:
         design = view.matrix.design
         changed = _changes(view, design.reference) if design and not view.blind else {}
-        asked = prompts(view.matrix, design.reference) if design and not view.blind else {}
-        body = render("progress.html", view=view, changes=changed, prompts=asked, data=offered, **values)
+        body = render(
+            "progress.html", view=view, changes=changed, prompts=view.prompts, data=offered, **values
+        )
         yield Page("index.html", view.title, body, menu(view))
         return
     others = [cell for cell in view.matrix.other_references if cell != view.report.reference]
@@ -90,6 +91,7 @@ def menu(view: View, page: str = "index.html") -> dict[str, str]:
     report = view.report
     sections = [
         ("Failures", "failures", not report and view.failures),
+        ("What was asked", "prompt", view.prompts),
         ("What changed", "cells", not view.blind),
         ("Scores", "scores", view.scored),
         ("Gaps", "gaps", report and report.gaps),

@@ -12,7 +12,6 @@ from trysquare.site.output import Output
 from trysquare.site.pages.matrix import menu
 from trysquare.site.pages.run import RunView, describe, transcript_of
 from trysquare.site.pages.templating import Page, render
-from trysquare.site.views.changes import prompts
 from trysquare.site.views.diffs import ShownDiff, shown_diff
 from trysquare.site.views.matrix import View
 
@@ -35,10 +34,7 @@ class TaskPages:
     output: Output
 
     def __iter__(self) -> Iterator[Page]:
-        if self.view.report is None:
-            return
-        asked = prompts(self.view.matrix, self.view.report.reference)
-        prompt_of = {task: text for text, tasks in asked.items() for task in tasks or [""]}
+        prompt_of = {task: text for text, tasks in self.view.prompts.items() for task in tasks or [""]}
         for outcome in self.view.outcomes.values():
             yield from self._pages_of(outcome, prompt_of.get(outcome.task or ""))
 

@@ -2,13 +2,12 @@
 
 import difflib
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
 
 from trysquare.agents.registry import AGENTS
-from trysquare.archive.files import encode
 from trysquare.archive.matrix import Matrix
-from trysquare.archive.patches import paths_in
 from trysquare.scenario.arm import AGENT_FILES, CONTEXT, PROMPT, Arm, Blob, arm_key
 from trysquare.site.views.excerpts import BYTES, cut
 
@@ -21,24 +20,22 @@ class Change:
 
     tasks: list[str]
     diff: str
-
-    @property
-    def names(self) -> list[str]:
-        return paths_in(encode(self.diff))
+    names: list[str]
+    """Those of the settings and files that differ."""
 
 
 def changes(matrix: Matrix, cell: str, reference: str) -> list[Change]:
     """Empty where the archive kept no inputs. A cell of an ablation is compared with the one that it was cut from."""
-    found: dict[str, list[str]] = {}
+    found: dict[str, Change] = {}
     for task in matrix.tasks:
         after = arm_key(cell, task)
         section = matrix.arms[after].settings.without if after in matrix.arms else None
         before = arm_key(section.cell if section else reference, task)
         if before in matrix.arms and after in matrix.arms:
-            diff = "\n".join(_lines(matrix.arm(before), matrix.arm(after)))
-            found.setdefault(cut(diff), []).extend([task] if task else [])
+            change = _change(matrix.arm(before), matrix.arm(after))
+            found.setdefault(change.diff, change).tasks.extend([task] if task else [])
     everywhere = [task for task in matrix.tasks if task]
-    return [Change([] if tasks == everywhere else tasks, diff) for diff, tasks in found.items()]
+    return [replace(each, tasks=[]) if each.tasks == everywhere else each for each in found.values()]
 
 
 def prompts(matrix: Matrix, reference: str) -> dict[str, list[str]]:
@@ -50,27 +47,33 @@ def prompts(matrix: Matrix, reference: str) -> dict[str, list[str]]:
     return found
 
 
-def _lines(before: Arm, after: Arm) -> Iterator[str]:
+def _change(before: Arm, after: Arm) -> Change:
     old, new = _settings(before), _settings(after)
-    if keys := [key for key in old | new if old.get(key) != new.get(key)]:
-        yield from ("diff --git a/settings b/settings", "@@ how the agent is started @@")
-        for key in keys:
-            for sign, side in (("-", old), ("+", new)):
-                if key in side:
-                    yield f"{sign}{key} = {json.dumps(side[key], ensure_ascii=False)}"
+    keys = [key for key in old | new if old.get(key) != new.get(key)]
     old_files, new_files = _files(before), _files(after)
     diffs = {
         name: lines
         for name in sorted(old_files | new_files, key=lambda name: ("/" in name, name))
         if (lines := list(_file(name, old_files.get(name), new_files.get(name))))
     }
-    # A long diff is cut, and must still name every file.
-    if len(diffs) > _LISTED_PAST:
+    every_line = chain(_settings_diff(keys, old, new), _listing(diffs, old_files, new_files), *diffs.values())
+    return Change([], cut("\n".join(every_line)), [*keys, *diffs])
+
+
+def _settings_diff(keys: list[str], old: dict[str, object], new: dict[str, object]) -> Iterator[str]:
+    if keys:
+        yield from ("diff --git a/settings b/settings", "@@ how the agent is started @@")
+    for key in keys:
+        for sign, side in (("-", old), ("+", new)):
+            if key in side:
+                yield f"{sign}{key} = {json.dumps(side[key], ensure_ascii=False)}"
+
+
+def _listing(names: Collection[str], old: Collection[str], new: Collection[str]) -> Iterator[str]:
+    """A long diff is cut, and must still name every file."""
+    if len(names) > _LISTED_PAST:
         yield from ("diff --git a/files b/files", "@@ the files that differ @@")
-        yield from (
-            f"{'+' if name not in old_files else ' ' if name in new_files else '-'}{name}" for name in diffs
-        )
-    yield from (line for lines in diffs.values() for line in lines)
+        yield from (f"{'+' if name not in old else ' ' if name in new else '-'}{name}" for name in names)
 
 
 def _settings(arm: Arm) -> dict[str, object]:

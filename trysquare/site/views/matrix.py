@@ -22,6 +22,7 @@ from trysquare.errors import Refusal
 from trysquare.render import prose
 from trysquare.render.notices import is_simulated, matrix_notices, notices
 from trysquare.render.tables import Table, TableEntry
+from trysquare.site.views.changes import prompts
 from trysquare.site.views.excerpts import is_archived
 from trysquare.text import one_line, printable, slug
 
@@ -171,6 +172,12 @@ class View:
             paths = layout.sessions_in(self.matrix.run_path(run))
             found[run] = sorted(filter(is_archived, paths))
         return found
+
+    @cached_property
+    def prompts(self) -> dict[str, list[str]]:
+        """Each that the reference was given, with its tasks."""
+        design = self.matrix.design
+        return prompts(self.matrix, design.reference) if design and not self.blind else {}
 
     @cached_property
     def behaviours(self) -> dict[str, Behaviour]:

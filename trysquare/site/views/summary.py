@@ -27,6 +27,9 @@ class MatrixSummary(BaseModel):
     title: str
     state: str
     finding: str
+    effects: list[str] = []
+    cautions: list[str] = []
+    """With `effects`, the finding in parts, for one too long to read as a sentence."""
     model: str = ""
     size: str = ""
     measured_at: str = ""
@@ -62,6 +65,8 @@ def summarise(view: View, history: list[Commit]) -> MatrixSummary:
         title=view.title,
         state=view.state,
         finding=finding,
+        effects=headline.effects(report) if report else [],
+        cautions=list(headline.cautions(report)) if report else [],
         model=model,
         size=view.facts["size"].replace(" x ", " \N{MULTIPLICATION SIGN} "),
         measured_at=measured_at(matrix, history),
