@@ -163,9 +163,13 @@ def heat_map(
         if outcome.task is not None
     )
     caption = Markup("<b>{}</b> by task and cell; ▲ is above the reference and ▼ below it")
+    kind = "heat"
+    if better := report.design.better:
+        caption += f", and {better} is better"
+        kind += f" {better}-is-better"
     table = Markup('<div class="tiles" tabindex="0"><table><tr><td></td>{}</tr>{}</table></div>')
     return _figure(
-        report.matrix.cells, "heat", caption.format(_name(report.criterion)), [table.format(head, rows)]
+        report.matrix.cells, kind, caption.format(_name(report.criterion)), [table.format(head, rows)]
     )
 
 
@@ -181,12 +185,11 @@ def over_time(measure: Measure, cells: Mapping[str, Sequence[DatedLevel]]) -> It
 
 
 def _dated(found: DatedLevel, measure: Measure, axis: _Axis) -> Markup:
-    dot, value = '<circle class="{}" cx="{}" cy="50%" r="{}"/>', found.level.value
-    marks, detail = axis.grid(), count(found.level.runs, "run")
+    value, marks, detail = found.level.value, axis.grid(), count(found.level.runs, "run")
     if other := found.of_reference:
-        marks += axis.stretch("span", other.value, value) + dot.format("reference", axis.at(other.value), 6.5)
+        marks += axis.stretch("band", other.value, value) + axis.upright("median", other.value)
         detail += f"; {printable(found.reference)} {figures.number(other.value, measure.unit)}"
-    svg = f'<svg aria-hidden="true">{marks}{dot.format("cell", axis.at(value), 4.5)}</svg>'
+    svg = f'<svg aria-hidden="true">{marks}<circle cx="{axis.at(value)}" cy="50%" r="5"/></svg>'
     return _line("dated", found.matrix, svg, figures.number(value, measure.unit), detail)
 
 
