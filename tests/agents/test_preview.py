@@ -1,5 +1,7 @@
 """`trysquare preview`, through each real agent."""
 
+import pytest
+
 from tests.agents.bench import BUILT_IN, among, skill
 from tests.lab import git
 
@@ -39,6 +41,18 @@ def test_it_shows_the_skill_the_instructions_and_the_size_for_free(agent, lab, w
         "- Use tabs.",
         "+ Use spaces.",
         "+ Always run the tests.",
+    ]
+
+
+@pytest.mark.downloads
+@among(["claude-code"])
+def test_skills_are_found_in_the_wording_for_a_newer_model_too(agent, lab):
+    three_cells(lab, agent)
+    lab.scenario["agent"]["model"] = "rehearsal"
+    assert blocks(lab)["skill, against base"][2:] == [
+        "skills added release",
+        "tools the same",
+        "instructions the same",
     ]
 
 

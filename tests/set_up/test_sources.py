@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab import git, write
+from tests.lab import git, make_repository, write
 from tests.set_up.conftest import move_today, seen
 
 TODAY = {"AGENTS.md": "RULE", "sub/AGENTS.md": "new", "hook.sh": "old", "app.py": "a = 1"}
@@ -142,6 +142,7 @@ def test_no_solution_and_no_test_comes_in(team, solution):
             "variants.rule.agent_files: give exactly one of `ref` and `folder`",
         ),
         ({"ref": "today", "also": ["../x"]}, "is not a pattern inside the source"),
+        ({"folder": "../../repo", "also": [".git/config"]}, "is not a pattern inside the source"),
         (True, "true names no source"),
         (3, "expected a ref"),
     ],
@@ -152,6 +153,27 @@ def test_a_source_that_cannot_be_used_is_refused_before_anything_is_spent(team, 
     team.scenario["variants"]["rule"]["agent_files"] = source
     assert message in team.run(status=1)
     assert team.paid == 0
+
+
+def test_an_audit_starts_from_the_same_trees(team):
+    team.validator('return {"ruled": (run.repo / "AGENTS.md").exists(), "delivered": True}')
+    team.run()
+    git(team.repo, "branch", "-D", "today")
+    team.cli("parity", team.matrix, "--scenario", team.path)
+
+
+def test_a_submodule_is_left_alone_in_the_etalon_and_refused_in_a_ref(team):
+    make_repository(team.root / "library", {"AGENTS.md": "theirs\n"})
+    git(team.repo, "submodule", "add", "-q", team.root / "library", "vendor")
+    team.commit({})
+    team.run()
+    assert seen(team)["vendor/AGENTS.md"] == "theirs"
+    take(team, ref="main", also=["vendor"])
+    assert "vendor is a submodule" in team.run(status=1)
+    take(team, folder="../../repo", also=["vendor"])
+    write(team.repo, {"vendor/AGENTS.md": "edited\n"})
+    team.run("--overwrite", "rule")
+    assert seen(team)["vendor/AGENTS.md"] == "edited"
 
 
 def test_two_sources_with_the_same_files_are_refused(team):

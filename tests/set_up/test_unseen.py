@@ -74,3 +74,8 @@ def test_a_hooks_script_that_is_not_taken_is_named(team):
     planned = team.run("--dry-run")
     assert "runs hook.sh" not in planned
     assert '"scirpts/**" in `also` matches nothing in today' in planned
+
+
+def test_an_import_that_replaces_code_is_named(team):
+    planned = plan_for(team, "claude-code", {}, {"CLAUDE.md": "See @app.py and @sub/AGENTS.md"})
+    assert "! In rule: an import puts the source's app.py in the place of the starting commit's" in planned

@@ -69,7 +69,7 @@ def as_measured(scenario: Scenario, matrix: Matrix, run: Run) -> Arm:
         return _on_its_commit(declared or _bare(scenario, run), matrix)
     recorded = matrix.arms[run.arm].settings
     # The scenario's own files are preferred while they are the same: the archive's may be masked.
-    if declared and not inputs.has_changed(matrix, declared):
+    if declared and not declared.awaits_agent_files and not inputs.has_changed(matrix, declared):
         return declared.pinned_like(recorded).with_settings(etalon=recorded.etalon)
     archived = matrix.arm(run.arm)
     with suppress(Refusal):

@@ -18,7 +18,7 @@ def declared_source(value: str | AgentFilesTable | bool) -> AgentFiles:
     if (value.ref is None) == (value.folder is None):
         raise Refusal("give exactly one of `ref` and `folder`.")
     for glob in value.also:
-        if ".." in glob.split("/") or glob.startswith("~") or not is_glob(glob):
+        if {"..", ".git"} & set(glob.split("/")) or glob.startswith("~") or not is_glob(glob):
             raise Refusal(
                 f'also: "{glob}" is not a pattern inside the source. Write it from the source\'s root.'
             )

@@ -49,11 +49,15 @@ def tree_of_folder(folder: Path, even_if_ignored: Iterable[str] = ()) -> FileTre
     @cache
     def load(name: str) -> Blob:
         if name in links:
-            return Blob(os.fsencode(os.readlink(paths[name])), is_link=True)
+            return read_link(paths[name])
         read = Materials(root).file(paths[name])
         return Blob(read.data, read.executable)
 
     return FileTree(files | links, links, load)
+
+
+def read_link(path: Path) -> Blob:
+    return Blob(os.fsencode(os.readlink(path)), is_link=True)
 
 
 def _would_be_added(folder: Path) -> list[str]:

@@ -35,7 +35,7 @@ class ClaudeCode:
     context_files: tuple[str, ...] = CONTEXT_NAMES
     config_files = FILES
     wording = Wording(
-        skill_list=r"^The following skills are available for use with the Skill tool:\n[\s\S]*?(?=^</system-reminder>)",
+        skill_list=r"^The following skills are available for use with the Skill tool:\n(?:\n(?!</system-reminder>).+)+",
         skill=r"^- (\S+?)(?::\s|$).*(?:\n(?!- ).+)*",
         noise=r"^x-anthropic-billing-header: .*",
     )

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from trysquare import limits
 from trysquare.agents.config_files import ConfigFiles, settings_in, texts_at
@@ -16,6 +17,8 @@ from trysquare.scenario.file_tree import FileTree
 from trysquare.scenario.test_paths import literally, matches_any
 from trysquare.text import first_few
 
+_PROSE = (".md", ".mdc", ".txt", ".rst")
+_SETTINGS = (".json", ".toml")
 _PROJECT_FOLDER = re.compile(r"\$\{?\w+(?::-[^}]*)?\}?|\$\(git rev-parse --show-toplevel\)")
 
 
@@ -37,32 +40,47 @@ def no_set_up(agent: str) -> SetUp:
 
 
 def select(whole: FileTree, source: AgentFiles, agent: str, scenario: Path) -> SetUp:
+    """`scenario` is the path of the scenario's file, which may lie inside the source."""
     config = AGENTS[agent].config_files
     tree = whole.without({*_experiments(whole, scenario), *_personal(whole, source)})
     patterns = (*config.patterns, *source.also)
     _refuse_submodules(tree, patterns)
     matched = {name for name in tree.names if matches_any(name, patterns)} | _links_above(tree, patterns)
-    referred = list(config.referred_to(tree))
-    folders = [path.rstrip("/") for path in referred if path.endswith("/")]
-    files = [path for path in referred if tree.follow(path).end in tree.names]
-    names = tree.reached_from([*matched, *folders, *files])
-    unread = _of_any_agent(tree) - names | set(config.passed_over(tree)) | _for_others(tree, matched, config)
-    if not (names or source.optional):
-        raise Refusal(_holds_nothing(source, agent, sorted(unread)))
-    if len(names) > limits.AGENT_FILES:
-        raise Refusal(
-            f"{source.name} has {len(names)} agent files, over the limit of {limits.AGENT_FILES}. "
-            "Narrow `also`, or have git ignore what the agent does not need."
-        )
-    linked = (tree.follow(path).end for path in (*(names & tree.links), *folders))
-    ends = (tree.follow(path).end for path in referred if not path.endswith("/"))
+    referred = _Referred.by(config, tree)
+    taken = tree.reached_from([*matched, *referred.files, *referred.folders])
+    unread = _unread(tree, config, referred, matched, taken)
+    _refuse_none_or_too_many(taken, unread, source, agent)
     found = source.but(
-        replaces=(*patterns, *sorted({literally(end) for end in linked if end and tree.under(end)})),
-        absent=tuple(sorted({end for end in ends if end and end not in tree.names})),
-        unread={name: tree.load(name).digest for name in sorted(unread - tree.links)},
-        cautions=tuple(_cautions(tree, source, matched, names)),
+        replaces=(*patterns, *_folders_at(tree, [*(taken & tree.links), *referred.folders])),
+        absent=tuple(sorted(referred.missing)),
+        unread={name: tree.load(name).digest for name in sorted(unread)},
+        cautions=tuple(_cautions(tree, source, referred, matched, taken)),
     )
-    return SetUp(found, {name: tree.load(name) for name in sorted(names)})
+    return SetUp(found, {name: tree.load(name) for name in sorted(taken)})
+
+
+class _Referred(NamedTuple):
+    """What an agent's files import, or name in their settings."""
+
+    files: list[str]
+    folders: list[str]
+    missing: set[str]
+
+    @classmethod
+    def by(cls, config: ConfigFiles, tree: FileTree) -> "_Referred":
+        paths = list(config.referred_to(tree))
+        ends = {path: tree.follow(path).end for path in paths if not path.endswith("/")}
+        return cls(
+            files=[path for path, end in ends.items() if end in tree.names],
+            folders=[path.rstrip("/") for path in paths if path.endswith("/")],
+            missing={end for end in ends.values() if end and end not in tree.names},
+        )
+
+
+def _folders_at(tree: FileTree, paths: list[str]) -> list[str]:
+    """Patterns for the folders that these paths lead to. Each is taken whole, so the etalon's goes whole."""
+    ends = {tree.follow(path).end for path in paths}
+    return sorted(literally(end) for end in ends if end and tree.under(end))
 
 
 def _experiments(tree: FileTree, scenario: Path) -> list[str]:
@@ -101,35 +119,48 @@ def _refuse_submodules(tree: FileTree, patterns: tuple[str, ...]) -> None:
             )
 
 
-def _of_any_agent(tree: FileTree) -> set[str]:
+def _unread(
+    tree: FileTree, config: ConfigFiles, referred: _Referred, matched: set[str], taken: set[str]
+) -> set[str]:
+    """The source's files that are meant for some agent, and that this one does not load."""
     patterns = [pattern for agent in AGENTS.values() for pattern in agent.config_files.patterns]
-    return {name for name in tree.names if matches_any(name, patterns)}
+    own = (name for name in matched if name in tree.links or matches_any(name, config.patterns))
+    loaded = tree.reached_from([*own, *referred.files, *referred.folders])
+    for_others = {name for name in tree.names - loaded if matches_any(name, patterns)}
+    # A script that `also` takes from another agent's folder may be one that a hook runs.
+    scripts = {name for name in taken if not name.endswith((*_PROSE, *_SETTINGS))}
+    return ((for_others - scripts) | set(config.passed_over(tree))) - tree.links
 
 
-def _for_others(tree: FileTree, matched: set[str], config: ConfigFiles) -> set[str]:
-    """Other agents' settings that only `also` brings in. A script among them may be one that a hook runs."""
-    own = [name for name in matched if matches_any(name, config.patterns)]
-    referred = (path.rstrip("/") for path in config.referred_to(tree))
-    only_by_also = (_of_any_agent(tree) & matched) - tree.reached_from([*own, *referred])
-    return {name for name in only_by_also if name.endswith((".md", ".json", ".toml"))}
+def _refuse_none_or_too_many(taken: set[str], unread: set[str], source: AgentFiles, agent: str) -> None:
+    if not (taken or source.optional):
+        expected = (each.removeprefix("**").lstrip("/") for each in AGENTS[agent].config_files.patterns)
+        others = f" It has {first_few(sorted(unread))}, which {agent} does not load." if unread else ""
+        raise Refusal(
+            f"{source.name} has no file that configures {agent}, such as {', '.join(expected)}.{others} "
+            "Name another source, or write `agent_files = false` for a cell with none."
+        )
+    if len(taken) > limits.AGENT_FILES:
+        raise Refusal(
+            f"{source.name} has {len(taken)} agent files, over the limit of {limits.AGENT_FILES}. "
+            "Narrow `also`, or have git ignore what the agent does not need."
+        )
 
 
-def _holds_nothing(source: AgentFiles, agent: str, unread: list[str]) -> str:
-    expected = ", ".join(each.removeprefix("**").lstrip("/") for each in AGENTS[agent].config_files.patterns)
-    others = f" It has {first_few(unread)}, which {agent} does not load." if unread else ""
-    return (
-        f"{source.name} has no file that configures {agent}, such as {expected}.{others} "
-        "Name another source, or write `agent_files = false` for a cell with none."
-    )
-
-
-def _cautions(tree: FileTree, source: AgentFiles, matched: set[str], taken: set[str]) -> Iterator[str]:
+def _cautions(
+    tree: FileTree, source: AgentFiles, referred: _Referred, matched: set[str], taken: set[str]
+) -> Iterator[str]:
     for link in sorted(matched - taken):
         yield f"the link {link} leads to no file inside {source.name}, and is left out"
+    if code := sorted(name for name in set(referred.files) - matched if not name.endswith(_PROSE)):
+        yield (
+            f"an import puts the source's {first_few(code)} in the place of the starting commit's, "
+            "which may change how a task builds or tests"
+        )
     for glob in source.also:
         if not any(matches_any(name, [glob]) for name in taken) and not _links_above(tree, (glob,)):
             yield f'"{glob}" in `also` matches nothing in {source.name}'
-    for settings in sorted(name for name in taken if name.endswith((".json", ".toml"))):
+    for settings in sorted(name for name in taken if name.endswith(_SETTINGS)):
         if scripts := sorted(_scripts_run_by(tree, settings) - taken):
             yield f"{settings} runs {first_few(scripts)}, which is the starting commit's unless `also` names it"
 
