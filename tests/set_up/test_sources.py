@@ -4,6 +4,7 @@ import pytest
 
 from tests.lab import git, make_repository, write
 from tests.set_up.conftest import move_today, seen
+from tests.solved_lab import shell_lab
 
 TODAY = {"AGENTS.md": "RULE", "sub/AGENTS.md": "new", "hook.sh": "old", "app.py": "a = 1"}
 
@@ -179,3 +180,13 @@ def test_a_submodule_is_left_alone_in_the_etalon_and_refused_in_a_ref(team):
 def test_two_sources_with_the_same_files_are_refused(team):
     team.scenario["variants"]["base"]["agent_files"] = {"folder": "../../repo"}
     assert '"base" and "rule" have the same agent files' in team.run(status=1)
+
+
+def test_a_task_is_checked_on_the_etalons_own_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lab = shell_lab(tmp_path)
+    lab.commit({"AGENTS.md": "RULE\n"}, tag="today")
+    lab.scenario["variants"] = {"base": {"agent_files": {"ref": "today", "also": ["run.sh", "calc.py"]}}}
+    lab.agent("true")
+    lab.run()
+    assert lab.row()["metrics"]["solved"] is False

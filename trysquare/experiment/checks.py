@@ -248,7 +248,7 @@ def _common_ground(arms: Sequence[Arm], reference: str) -> Arm:
     bare = replace(arm, files={name: blob for name, blob in arm.files.items() if is_kept(name)})
     history = any(each.settings.history for each in arms)
     return bare.with_settings(
-        agent="command", extensions=(), subagents={}, own_context=False, history=history
+        agent="command", extensions=(), subagents={}, own_context=False, agent_files=None, history=history
     )
 
 
