@@ -13,7 +13,7 @@ from benchmarks.timing import Figure, command, seconds, slower
 from tests.histories import PYTEST, fix, make_minable
 from tests.lab import Lab, git, write
 
-FIXES = 12
+FIXES = 18
 OTHER_COMMITS = 8
 """Between two fixes."""
 TESTS = "import pytest\n\n@pytest.mark.parametrize('n', range(1000))\ndef test_it(n):\n    assert n >= 0\n"
