@@ -75,6 +75,8 @@ def test_the_table_compares_each_section_with_the_whole_file(ablated, reference,
     assert rows["Tests"]["tokens in"] == f"-9 {mark}"
     assert rows["Style"]["ruled"] == "+0 pts o"
     assert rows["Style"]["words"] == "7"
+    removals = ablated.json("verdicts.json")["ablation"]
+    assert {each["heading"]: each["gaps"]["ruled"]["gap"] for each in removals} == {"Style": 0, "Tests": -1}
 
 
 def test_its_cells_outlive_the_branch(ablated):

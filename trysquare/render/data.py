@@ -6,6 +6,7 @@ import json
 from dataclasses import asdict
 from typing import Any
 
+from trysquare.analysis.ablation import Removal
 from trysquare.analysis.comparison import Comparison, Decision
 from trysquare.analysis.contrasts import Contrast
 from trysquare.analysis.gaps import Gap
@@ -46,6 +47,7 @@ def verdicts(report: Report) -> dict[str, Any]:
         },
         "claims": {each.cell: claim_record(report, each) for each in report.comparisons if report.margin},
         "contrasts": [*map(_contrast_record, report.contrasts)],
+        **({"ablation": [*map(_removal_record, report.ablation)]} if report.ablation else {}),
         "tasks": {
             task: {
                 cell.name: {"n": len(found.runs), "value": found.value, "gap": found.gap}
@@ -98,6 +100,12 @@ def claim_record(report: Report, comparison: Comparison) -> dict[str, Any]:
 def _contrast_record(contrast: Contrast) -> dict[str, Any]:
     change = {"axis": contrast.axis, "from": contrast.before, "to": contrast.after, "with": contrast.others}
     return change | {"reference": contrast.baseline, "cell": contrast.gap.cell} | gap_record(contrast.gap)
+
+
+def _removal_record(removal: Removal) -> dict[str, Any]:
+    section = removal.cut.model_dump(include={"file", "heading", "words"})
+    gaps = {gap.measure.name: gap_record(gap) for gap in removal.gaps}
+    return section | {"reference": removal.cut.cell, "cell": removal.cell, "gaps": gaps}
 
 
 def run_records(matrix: Contents) -> list[dict[str, Any]]:
