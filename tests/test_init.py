@@ -112,20 +112,21 @@ def test_the_version_is_printed():
     assert trysquare("--version").output == f"trysquare, version {__version__}\n"
 
 
-def test_the_demo_tells_the_rule_that_works_from_the_one_that_does_not(tmp_path):
+def test_the_demo_tells_the_section_that_matters_from_the_one_that_does_not(tmp_path):
     trysquare("init", "--demo", tmp_path)
 
-    doit(tmp_path, "run", "repetitions=4")
+    doit(tmp_path, "run")
 
-    (matrix,) = (tmp_path / "experiments").glob("scope_*_n4")
-    verdicts = {each.cell: each.established for each in load(matrix).verdicts if each.measure == "in_scope"}
-    assert verdicts == {"scope rule": True, "style rule": False}
+    (matrix,) = (tmp_path / "experiments").glob("trim_*_n5")
+    trysquare("gate", matrix, "--cell", "without Style", "--allow", "simulated")
+    trysquare("gate", matrix, "--cell", "without Testing", "--allow", "simulated", status=3)
+    assert "unittest" in trysquare("explain", matrix)
     for page in (matrix / "synthesis.md", tmp_path / "site/_build/html/index.html"):
-        assert "scope rule raises in_scope" in page.read_text("utf-8")
+        assert "without Testing lowers solved" in page.read_text("utf-8")
     before = snapshot(tmp_path / "experiments"), snapshot(tmp_path / "site")
-    assert doit(tmp_path, "run", "repetitions=4").splitlines() == [
-        "-- measure:scope",
-        "-- rescore:scope",
+    assert doit(tmp_path, "run").splitlines() == [
+        "-- measure:trim",
+        "-- rescore:trim",
         "-- site",
     ]
     assert (snapshot(tmp_path / "experiments"), snapshot(tmp_path / "site")) == before

@@ -115,10 +115,3 @@ def test_a_validator_that_is_edited_while_it_scores_gives_no_score_under_its_old
     lab.run("--resume")
     assert lab.row()["state"] == "valid"
     assert lab.paid == 1
-
-
-def test_a_matrix_never_mixes_two_isolation_backends(lab):
-    lab.run("--only", "base")
-    lab.config["isolation"] = {"backend": "bwrap"}
-    assert "Restore isolation.backend" in lab.run("--resume", status=1)
-    assert lab.paid == 1

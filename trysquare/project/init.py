@@ -23,7 +23,7 @@ from trysquare.workspace.repository import Repository
 _PACKAGE = Path(__file__).parents[1]
 _TEMPLATES = _PACKAGE / "project/templates"
 _SCENARIOS = "experiments/scenarios"
-_DEMO = "scope"
+_DEMO = "trim"
 _REHEARSE = (
     "In that folder, `doit run` (or `trysquare doit run`) measures on the scripted provider, for free."
 )

@@ -11,5 +11,5 @@ class Pricing(unittest.TestCase):
     def test_a_large_order_gets_the_best_tier(self):
         self.assertEqual(line_total(100, 60), 5280)
 
-    def test_the_receipt_shows_the_discount(self):
-        self.assertEqual(line("notebook", 250, 20), "notebook x20  47.50 (-5%)")
+    def test_the_receipt_shows_two_decimals(self):
+        self.assertEqual(line("notebook", 250, 20), "notebook x20  47.50")

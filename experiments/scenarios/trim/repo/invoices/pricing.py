@@ -1,7 +1,8 @@
-"""What a line of an order costs, in cents."""
+"""What an order costs, in cents."""
 
 # From this many units, this discount in percent. Highest first.
 TIERS = [(50, 12), (10, 5)]
+SHIPPING = 490
 
 
 def discount(quantity: int) -> int:
@@ -15,3 +16,12 @@ def discount(quantity: int) -> int:
 def line_total(unit_price: int, quantity: int) -> int:
     gross = unit_price * quantity
     return gross - gross * discount(quantity) // 100
+
+
+def shipping(total: int) -> int:
+    return SHIPPING if total < 5000 else 0
+
+
+def tax(total: int) -> int:
+    """A fifth of the total."""
+    return total // 5

@@ -1,0 +1,5 @@
+"""Cents as people read them."""
+
+
+def money(cents: int) -> str:
+    return "%d.%02d" % (cents // 100, cents % 100)
