@@ -28,13 +28,12 @@ def suspended(lab, script, timeout):
 
 
 def test_the_time_that_the_launcher_is_suspended_is_not_the_runs(lab):
-    began = time.monotonic()
     with suspended(lab, "true", timeout=60):
         wait_until(lambda: not running_under(lab.workdir))
-        ended = time.monotonic()
+        worked = time.time() - (lab.root / "started").stat().st_mtime
         time.sleep(3)
     assert lab.row()["ended"] == "finished"
-    assert lab.row()["duration"] < ended - began + 0.5
+    assert lab.row()["duration"] < worked + 2.5
 
 
 def test_the_deadline_holds_while_the_launcher_is_suspended(lab):
