@@ -189,15 +189,21 @@ def test_a_test_file_that_cannot_be_imported_leaves_the_others_their_say(root):
     assert set(lab.check["required"]) - set(lab.check["show_the_fix"]) == {"tests.test_old::test_double"}
 
 
-def test_a_report_that_was_planted_in_the_tree_is_not_read(root):
-    lab = shell_lab(root, after={"tests/new.txt": "adds grep -q 'a + b' calc.py\n"})
+def test_a_report_that_was_planted_in_the_tree_is_not_read(lab):
+    def plant(outcome):
+        cases = f'<testcase name="adds">{outcome}</testcase><testcase name="doubles"/>'
+        return f"mkdir out; echo '<testsuite>{cases}</testsuite>' > out/planted.xml"
+
     lab.task |= {"test_command": "./run.sh out/real.xml", "report": "out/*.xml"}
-    plant = """mkdir out; echo '<testsuite><testcase name="adds"/></testsuite>' > out/planted.xml"""
     lab.agents(
-        {"fix": FIX, "plants": plant, "edits the runner": f"{plant}; echo 'cp out/planted.xml $1' >> run.sh"}
+        {
+            "fix and a stale report": f"{FIX}; {plant('<failure/>')}",
+            "plants": plant(""),
+            "edits the runner": f"{plant('')}; echo 'cp out/planted.xml $1' >> run.sh",
+        }
     )
     lab.run()
-    assert solved(lab) == {"fix": True, "plants": False, "edits the runner": False}
+    assert solved(lab) == {"fix and a stale report": True, "plants": False, "edits the runner": False}
 
 
 def test_with_no_report_the_exit_status_decides_and_the_plan_warns(root):
