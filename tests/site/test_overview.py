@@ -116,7 +116,7 @@ def test_the_heat_map_tells_gain_from_loss_without_colour_and_keeps_task_names_i
 
 
 def test_several_effects_are_listed_and_many_cells_say_in_a_line_what_they_changed(tmp_path):
-    matrix = make_matrix(tmp_path / "experiments", ("base", "a", "b", "c", "d"))
+    matrix = make_matrix(tmp_path / "experiments", cells=("base", "a", "b", "c", "d"))
     score(matrix, "ruled", lambda row: row["cell"] != "base")
     edit(matrix / "inputs/cells/d/arm.json", lambda record: record["settings"].update(model="m-2"))
     built = build(matrix.parent, tmp_path / "www")
@@ -138,3 +138,11 @@ def test_the_synthesis_reads_on_a_phone_with_long_cell_names(page, site, tmp_pat
 def test_a_blind_page_hides_a_cells_name_and_not_words_that_hold_it(tmp_path):
     cut_short(make_matrix(tmp_path / "experiments", form=["good"]), "no database in /work/base_1")
     assert "no database in /work/…_1" in build(tmp_path / "experiments", tmp_path / "www").text("s")
+
+
+def test_a_blind_page_hides_a_cells_name_in_the_cause_of_a_stop_and_keeps_the_command_whole(tmp_path):
+    cut_short(matrix := make_matrix(tmp_path / "experiments", form=["good"]))
+    put(matrix / "to-finish.json", {"stopped": "no room in /work/rule", "resume": "trysquare run rule.toml"})
+    text = build(matrix.parent, tmp_path / "www").text("s")
+    assert "stopped early: no room in /work/…." in text
+    assert "trysquare run rule.toml" in text

@@ -158,6 +158,13 @@ def test_a_claude_code_session_shows_its_cells_context(page, visit):
     expect(page.locator("#ending")).to_have_count(0)
 
 
+def test_a_session_shows_the_context_file_that_its_cell_took_from_git(tmp_path):
+    matrix = make_matrix(tmp_path / "experiments", cells=("base",), repetitions=1, session=claude_session)
+    put(matrix / "inputs/cells/base/agent_files/CLAUDE.md", "From the branch.")
+    edit(matrix / "inputs/cells/base/arm.json", lambda arm: arm["files"].append("agent_files/CLAUDE.md"))
+    assert "From the branch." in build(matrix.parent, tmp_path / "www").text("s", "session-*.html")
+
+
 def test_a_judges_session_is_linked_from_its_run(page, visit, site):
     visit(f"run-{site.run}.html")
     page.get_by_role("link", name="Session of the judge style").click()

@@ -124,7 +124,7 @@ def test_a_history_lists_matrices_by_date_with_what_differed_and_no_verdict(page
     page.get_by_role("link", name="History of this scenario").click()
     expect(page.locator(".card h3 a")).to_have_text(["3. 2026-03-01", "2. 2026-02-01", "1. 2026-01-05"])
     expect(page.locator(".card").first.locator(".changes dd")).to_have_text(
-        ["acme → other", "3 → 1", "added same"]
+        ["acme → other", "3 → 1", "added same", "changed in rule"]
     )
     lines = page.locator(".plot.history", has_text="rule ruled").locator(".line .value")
     expect(lines).to_have_text(["50% 2 runs; base 0%", "100% 1 run; base 0%"])
@@ -136,7 +136,7 @@ def test_a_history_names_the_agents_version_and_the_cell_whose_file_changed(tmp_
     next((tmp_path / "experiments").glob("past_*_n3")).rename(tmp_path / "gone")
     text = text_of(build(tmp_path / "experiments", tmp_path / "www").out / "matrices/_history/past.html")
     assert "version of pi 1.0 → 1.1" in text
-    assert "context.md changed in rule" in text
+    assert "context file changed in rule" in text
 
 
 def test_nothing_of_a_blind_matrix_is_explained(site):

@@ -7,11 +7,13 @@ from trysquare.analysis.gaps import samples
 from trysquare.analysis.report import Report
 from trysquare.analysis.stats.verdict import mean_over_tasks
 from trysquare.archive.contents import Contents
+from trysquare.scenario.arm import AGENT_FILES, CONTEXT, PROMPT, SYSTEM
 
 _OF_THE_LEDGER = (
     *("scenario", "etalon", "provider", "model", "thinking"),
     *("repetitions", "concurrency", "timeout", "isolation", "network"),
 )
+_IN_WORDS = {PROMPT: "prompt", CONTEXT: "context file", SYSTEM: "system prompt"}
 
 
 @dataclass(frozen=True)
@@ -63,15 +65,16 @@ def levels(report: Report) -> dict[str, Level]:
 
 def setup_of(matrix: Contents) -> MatrixSetup:
     rows, ledger, design = matrix.rows.values(), matrix.ledger, matrix.design
-    conditions = {key: str(getattr(ledger, key) or "") for key in _OF_THE_LEDGER}
+    conditions = {key: str(getattr(ledger, key)) for key in _OF_THE_LEDGER if getattr(ledger, key)}
     conditions["allow"] = ", ".join(ledger.allow)
     conditions |= {f"version of {name}": version for name, version in ledger.agents.items()}
-    conditions["model that answered"] = ", ".join(sorted({row.model_id for row in rows if row.model_id}))
+    if answered := sorted({row.model_id for row in rows if row.model_id}):
+        conditions["model that answered"] = ", ".join(answered)
     if design:
         conditions |= {"criterion": design.criterion, "reference": design.reference}
         conditions["validity"] = ", ".join(design.validity)
     scoring = {
-        f"validator {name}": ", ".join(sorted({row.scored_by.get(name, "") for row in rows}))
+        f"validator {name}": ", ".join(sorted({row.scored_by.get(name, "") for row in rows if row.is_result}))
         for name in sorted({name for row in rows for name in row.scored_by})
     }
     arms = {
@@ -126,7 +129,8 @@ def _arm_changes(before: MatrixSetup, after: MatrixSetup) -> Iterator[SetupChang
                 changed.setdefault(SetupChange(name, was, now), []).append(new)
         for name in old.files | new.files:
             if old.files.get(name) != new.files.get(name):
-                changed.setdefault(SetupChange(name), []).append(new)
+                shown = _IN_WORDS.get(name, name.removeprefix(AGENT_FILES))
+                changed.setdefault(SetupChange(shown), []).append(new)
     every_arm = [new for _, new in shared]
     for change, arms in changed.items():
         yield SetupChange(change.what, change.before, change.after, _where(arms, every_arm))

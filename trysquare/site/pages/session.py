@@ -11,9 +11,8 @@ from pathlib import Path
 from markupsafe import escape
 
 from trysquare.agents import pages
-from trysquare.archive import layout
 from trysquare.archive.files import encode, write
-from trysquare.scenario.arm import CONTEXT, SYSTEM
+from trysquare.scenario.arm import AGENT_FILES, CONTEXT, SYSTEM, Arm
 from trysquare.site.output import Output
 from trysquare.site.pages.frame import Frame
 from trysquare.site.pages.matrix import menu
@@ -68,6 +67,7 @@ class Sessions:
     blocks: set[str] = field(default_factory=set)
     awaited: dict[str, str] = field(default_factory=dict)
     """The agents that could have rendered a session and are not installed, with the versions that ran."""
+    _instructions: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def write(self, attempts: Sequence[AttemptView]) -> None:
         left = {attempt.session: attempt for attempt in attempts}
@@ -138,10 +138,19 @@ class Sessions:
         return Page(f"{attempt.stem}.html", _title(attempt), body, menu(self.view))
 
     def _given(self, attempt: AttemptView) -> dict[str, str]:
-        """What the cell told the agent outside the conversation, which a transcript does not hold."""
-        folder = self.view.matrix.path / layout.arm_folder(attempt.run.cell, attempt.run.task)
-        paths = {label: folder / name for name, label in _GIVEN.items() if is_archived(folder / name)}
-        return {label: path.read_text("utf-8", errors="replace") for label, path in paths.items()}
+        key, matrix = attempt.run.arm, self.view.matrix
+        if key not in self._instructions:
+            self._instructions[key] = _instructions(matrix.arm(key)) if key in matrix.arms else {}
+        return self._instructions[key]
+
+
+def _instructions(arm: Arm) -> dict[str, str]:
+    """What a cell told the agent outside the conversation, which a transcript does not hold."""
+    files = {label: arm.files[name] for name, label in _GIVEN.items() if name in arm.files}
+    for name, blob in arm.under(AGENT_FILES).items():
+        if "/" not in name and name.endswith(".md") and not blob.is_link:
+            files[f"{name}, among this cell's agent files"] = blob
+    return {label: blob.data.decode(errors="replace") for label, blob in files.items()}
 
 
 def _title(attempt: AttemptView) -> str:

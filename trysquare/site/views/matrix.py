@@ -18,6 +18,7 @@ from trysquare.analysis.withheld import withheld
 from trysquare.archive import layout
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
+from trysquare.archive.to_finish import ToFinish
 from trysquare.errors import Refusal
 from trysquare.render import prose
 from trysquare.render.notices import is_simulated, matrix_notices, notices
@@ -156,13 +157,17 @@ class View:
     def failures(self) -> dict[tuple[str, str], list[Row]]:
         """The runs that are not valid, by state and cause."""
         found: dict[tuple[str, str], list[Row]] = {}
-        names = sorted({name for cell in self.matrix.cells for name in (cell, slug(cell))}, key=len)
-        cell_names = re.compile(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, reversed(names)))})(?![^\W_])")
         for row in (row for row in self.rows if row.state != "valid"):
             cause = row.detail or "; ".join(row.failures.values()) or "no cause was recorded"
-            cause = cell_names.sub("…", cause).replace(self.id_of(row), "…") if self.blind else cause
+            cause = self._nameless(cause) if self.blind else cause
             found.setdefault((STATES[row.state], one_line(cause)), []).append(row)
         return found
+
+    @property
+    def next_steps(self) -> str:
+        """The `reason`, where the cause of a stop may quote a run's error. Its commands stay whole."""
+        stopped = ToFinish.of(self.matrix.path).stopped.rstrip(".")
+        return self.reason.replace(stopped, self._nameless(stopped), 1) if self.blind else self.reason
 
     @cached_property
     def sessions(self) -> dict[str, list[Path]]:
@@ -227,6 +232,16 @@ class View:
         wanted = {"validity": "counted", "cell": cell} | ({} if task is None else {"task": task})
         query = "" if len(self.counted) == len(self.rows) else f"?{_query(wanted)}"
         return f"{self.runs_page}{query}#{self.anchor(cell, task)}"
+
+    def _nameless(self, text: str) -> str:
+        return self._telling_names.sub("…", text)
+
+    @cached_property
+    def _telling_names(self) -> re.Pattern[str]:
+        """The cells' names and the runs' ids, as whole words: "database" does not name the cell "base"."""
+        names = {*self.matrix.cells, *map(slug, self.matrix.cells), *self.matrix.rows}
+        longest_first = sorted(names, key=len, reverse=True)
+        return re.compile(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, longest_first))})(?![^\W_])")
 
     @cached_property
     def _labelled(self) -> dict[str, str]:
