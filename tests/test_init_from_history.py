@@ -152,6 +152,21 @@ def test_a_repository_with_no_set_up_gets_a_first_rule(tmp_path):
     )
 
 
+def test_the_sandbox_is_closed_where_bwrap_works(tmp_path):
+    make_repository(tmp_path, PYTHON)
+    trysquare("init", "--from-history")
+    isolation = tomllib.loads((tmp_path / "trysquare.toml").read_text())["isolation"]
+    assert (isolation["backend"], isolation["network"]) == ("bwrap", "provider")
+
+
+def test_where_bwrap_fails_it_warns_that_a_solution_can_be_looked_up(tmp_path, home, monkeypatch):
+    make_repository(tmp_path, PYTHON)
+    (home / "bwrap").symlink_to(program("false"))
+    monkeypatch.setenv("PATH", f"{home}:{os.environ['PATH']}")
+    assert "can look a solution up" in trysquare("init", "--from-history")
+    assert tomllib.loads((tmp_path / "trysquare.toml").read_text())["isolation"] == {"home": "private"}
+
+
 def test_it_says_when_it_does_not_know_the_runner(tmp_path):
     make_repository(tmp_path, {"Cargo.toml": ""})
     assert "write `setup` and `test_command` yourself" in trysquare("init", "--from-history")

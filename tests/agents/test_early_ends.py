@@ -1,12 +1,13 @@
 """Whose failure it is, through each real agent: its own is a result, and its provider's never is."""
 
-import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from tests.agents.bench import ALL, BUILT_IN, MODELS, among, set_up
 from tests.agents.wire import in_turn
+from trysquare.agents.registry import AGENTS
 
 EDIT = {"say": "Editing.", "bash": "echo 'a = 2' > app.py"}
 IN_2100 = 4102444800
@@ -74,8 +75,10 @@ def test_pi_takes_a_refusal_in_anthropics_protocol_for_one(lab, wire):
 
 
 @cases("turns", ("claude-code", "1"))
-def test_claude_codes_own_cap_on_turns_is_a_result(agent, lab, wire, turns):
-    lab.commit({".claude/settings.json": json.dumps({"env": {"CLAUDE_CODE_MAX_TURNS": turns}})})
+def test_claude_codes_own_cap_on_turns_is_a_result(agent, lab, wire, turns, monkeypatch):
+    """Claude Code takes its cap as it starts, before it reads the `env` of a repository's settings."""
+    capped = replace(program := AGENTS[agent].locate(None), argv=(*program.argv, "--max-turns", turns))
+    monkeypatch.setattr(AGENTS[agent], "locate", lambda _: capped)
     wire.reply = in_turn(EDIT, EDIT, EDIT)
     lab.run()
     assert lab.row()["ended"] == "limit"

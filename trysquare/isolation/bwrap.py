@@ -26,6 +26,7 @@ _ETC = (
 )
 _VARIABLES = ("PATH", "LANG", "LANGUAGE", "LC_*", "TERM", "TZ", *AUTHORITIES)
 _PROXIES = ("*_PROXY", "*_proxy")
+_PYTHON = (os.path.realpath(sys.executable), "-I", "-S")
 _BRIDGE, _SOCKET = "/run/trysquare/bridge.py", "/run/trysquare/proxy"
 
 
@@ -52,7 +53,8 @@ class Bubblewrap:
         for path in self.readable:
             if not os.path.exists(path):
                 raise Refusal(f"isolation.bind: {path} does not exist. Correct it or remove it.")
-        tried = subprocess.run([*self._prefix(), "true"], capture_output=True, text=True, errors="replace")
+        trial = [*_PYTHON, "-c", ""] if self.network.is_closed else ["true"]
+        tried = subprocess.run([*self._prefix(), *trial], capture_output=True, text=True, errors="replace")
         if tried.returncode:
             raise Refusal(f"bwrap cannot make a sandbox on this machine: {one_line(tried.stderr)}")
 
@@ -102,10 +104,9 @@ def _start(egress: Egress | None) -> list[str]:
     """The words that end bwrap's own. With a way out, the command is started by the bridge to it."""
     if not egress:
         return ["--"]
-    python = os.path.realpath(sys.executable)
     return [
         *("--ro-bind", str(Path(__file__).with_name("bridge.py")), _BRIDGE),
         *("--ro-bind", str(egress.socket), _SOCKET),
-        *("--", python, "-I", "-S", _BRIDGE, _SOCKET),
+        *("--", *_PYTHON, _BRIDGE, _SOCKET),
         ",".join(f"{host.name}:{host.port}" for host in egress.ports),
     ]

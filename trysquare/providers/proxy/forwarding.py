@@ -13,7 +13,7 @@ from yarl import URL
 from trysquare import limits
 from trysquare.providers.proxy import outbound
 from trysquare.providers.proxy.browsing import browsing_tool_in
-from trysquare.providers.proxy.log import TrafficLog, is_the_networks
+from trysquare.providers.proxy.log import TrafficLog, is_network_error
 from trysquare.providers.proxy.policy import ADDRESS, Policy, Route
 from trysquare.providers.proxy.uplink import Uplink
 from trysquare.scenario.hosts import Host
@@ -38,7 +38,7 @@ class Forwarder:
         try:
             return await self._dispatch(request.clone(client_max_size=_LARGEST_REQUEST))
         except Exception as error:  # noqa: BLE001 (the attempt must learn of whatever went wrong here)
-            if not is_the_networks(error):
+            if not is_network_error(error):
                 self._log.fail(error)
             if request.writer.output_size and request.transport:
                 request.transport.close()  # The agent must see a reply that was cut as cut.
@@ -98,7 +98,7 @@ class Forwarder:
         return web.Response()
 
     async def _splice(self, client: socket.socket, server: outbound.Streams) -> None:
-        with client, self._log.unless_ours_to_blame():
+        with client, self._log.tolerating_network_errors():
             await outbound.splice(client, server, b"HTTP/1.1 200 Connection established\r\n\r\n")
 
     def _refuse(self, request: str) -> web.Response:

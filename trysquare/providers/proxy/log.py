@@ -13,7 +13,7 @@ _LONGEST = 4096
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 
 
-def is_the_networks(error: BaseException) -> bool:
+def is_network_error(error: BaseException) -> bool:
     """Whether an agent with no proxy would have met it too. Any other error is the proxy's own."""
     return isinstance(error, OSError | ClientError) and getattr(error, "errno", None) not in _EXHAUSTED
 
@@ -31,12 +31,12 @@ class TrafficLog:
         self._failure = self._failure or f"{type(error).__name__}: {error}"
 
     @contextmanager
-    def unless_ours_to_blame(self) -> Iterator[None]:
+    def tolerating_network_errors(self) -> Iterator[None]:
         """Lets a connection end quietly when the network breaks it."""
         try:
             yield
         except OSError as error:
-            if not is_the_networks(error):
+            if not is_network_error(error):
                 self.fail(error)
 
     def traffic(self) -> Traffic:

@@ -80,7 +80,7 @@ class SandboxServer:
                 self._spawn(self._join_to_this_machine(await _accept(listener), host))
 
     async def _join_to_this_machine(self, client: socket.socket, host: Host) -> None:
-        with client, self._log.unless_ours_to_blame():
+        with client, self._log.tolerating_network_errors():
             await outbound.splice(client, await outbound.connect(host, self._policy.uplink))
 
 
