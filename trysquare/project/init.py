@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from trysquare.errors import Refusal
 from trysquare.events import caution, note
 from trysquare.isolation.registry import isolation_for
+from trysquare.project import gate
 from trysquare.project.proposals import propose
 from trysquare.project.set_up import find_set_up
 from trysquare.scenario.config import IsolationTable
@@ -49,7 +50,12 @@ _TEST_COMMANDS = {
 
 def write_starter(folder: Path) -> None:
     files = _common_files() | dict(_read(_TEMPLATES / "starter"))
-    _write(folder, files, _about_the_repository(folder, files))
+    values = _about_the_repository(folder, files)
+    if found := _head_around(folder):
+        files, values = files | _gate_files("starter"), values | gate.gate_values(found[0], folder)
+    _write(folder, files, values)
+    if found:
+        _introduce_the_gate(found[0], folder)
     note(f"Write your task in {_SCENARIOS}/rule/, and check test_command in {_SCENARIOS}/rule.toml.")
     note(_REHEARSE)
 
@@ -83,8 +89,9 @@ def write_from_history(folder: Path) -> None:
     files = _common_files() | dict(_read(_TEMPLATES / "history"))
     if set_up.files:
         del files[f"{_SCENARIOS}/history/rule.md"]
-    _write(folder, files, values)
+    _write(folder, files | _gate_files("history"), values | gate.gate_values(root, folder))
     note(set_up.summary)
+    _introduce_the_gate(root, folder)
     if proposal.runner:
         note(f"The tests run with {proposal.runner}: {proposal.test_command}")
     if proposal.advice:
@@ -110,6 +117,16 @@ def _common_files() -> dict[str, str]:
     schema = json.dumps(ScenarioFile.model_json_schema(), indent=2) + "\n"
     files = dict(_read(_TEMPLATES / "common")) | dict(_read(_PACKAGE / "site/default", "site/"))
     return files | {f"{_SCENARIOS}/scenario.schema.json": schema}
+
+
+def _gate_files(kind: str) -> dict[str, str]:
+    return dict(_read(_TEMPLATES / "gate/common")) | dict(_read(_TEMPLATES / "gate" / kind))
+
+
+def _introduce_the_gate(root: Path, folder: Path) -> None:
+    note(f"To gate pull requests, finish {gate.SCENARIO} and {gate.WORKFLOW}. If not, delete both.")
+    if folder.resolve() != root.resolve():
+        caution(f"GitHub reads workflows only from {root / '.github/workflows'}. Move the gate's there.")
 
 
 def _write(folder: Path, files: dict[str, str], values: dict[str, str]) -> None:
