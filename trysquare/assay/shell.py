@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import dropwhile, pairwise
 from typing import NamedTuple
 
@@ -31,13 +32,19 @@ class SimpleCommand(NamedTuple):
         return [os.path.join(self.folder, name) for name in names]
 
 
-def simple_commands(line: str, folder: str = "") -> Iterator[SimpleCommand]:
+@lru_cache(maxsize=1024)
+def simple_commands(line: str) -> tuple[SimpleCommand, ...]:
+    """Cached, since a line is asked what it runs, reads and writes, and splitting it is the slow part."""
+    return tuple(_commands(line, ""))
+
+
+def _commands(line: str, folder: str) -> Iterator[SimpleCommand]:
     for words in _split(_COMMENT.sub("", _HEREDOC.sub(r"\3", line))):
         name, *arguments = list(dropwhile(_is_prefix, _without_redirections(words))) or [""]
         if name == "cd" and arguments:
             folder = os.path.join(folder, arguments[-1])
         if os.path.basename(name) in _SHELLS and arguments[1:] and re.fullmatch(r"-\w*c", arguments[0]):
-            yield from simple_commands(arguments[1], folder)
+            yield from _commands(arguments[1], folder)
             name, arguments = "", []
         inputs = [after for word, after in pairwise(words) if word == "<"]
         outputs = [after for word, after in pairwise(words) if word in (">", ">>", "&>", ">|")]
