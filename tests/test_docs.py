@@ -9,7 +9,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import tomllib
@@ -20,6 +19,7 @@ import pytest
 import tomli_w
 from markdown_it import MarkdownIt
 
+from docs.generate import up_to_date
 from tests.lab import git, make_repository, trysquare, write
 from trysquare import Claim, Results, Verdict
 from trysquare.archive.records import Ledger, Row
@@ -32,6 +32,8 @@ ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *(path for path in sorted(DOCS.rglob("*.md")) if "_build" not in path.parts)]
 SCENARIO = "experiments/scenarios/fix.toml"
+WALKS = ("tutorial", "one-task")
+"""The pages that build a project of their own, step by step."""
 SHOP = {
     ".gitignore": "__pycache__/\n.doit.db*\n",
     "shop/pricing.py": "def discount(units):\n    return 5 if units > 10 else 0\n",
@@ -111,7 +113,7 @@ def examples(shop):
     """The project that the how-tos and the reference describe."""
     git(shop, "tag", "start")
     write(shop / "experiments/scenarios/fix", MATERIALS)
-    write(shop, {block.file: block.text for block in BLOCKS if block.file and block.page != "tutorial"})
+    write(shop, {block.file: block.text for block in BLOCKS if block.file and block.page not in WALKS})
     return shop
 
 
@@ -129,6 +131,16 @@ def test_the_manual_builds_with_no_warning(tmp_path):
         "limits": "512 MiB",
     }.items():
         assert text in (tmp_path / f"reference/{page}.html").read_text("utf-8")
+
+
+def test_the_reference_tables_are_those_of_the_code():
+    stale = [page.name for page in PAGES if (text := page.read_text("utf-8")) != up_to_date(text)]
+    assert stale == [], "Run `doit docs`."
+
+
+def test_the_starting_commit_is_said_on_each_page_that_says_etalon():
+    prose = {page.name: " ".join(page.read_text("utf-8").lower().split()) for page in PAGES}
+    assert [name for name, text in prose.items() if "etalon" in text and "starting commit" not in text] == []
 
 
 def test_the_readme_links_every_page_and_the_workflow_runs_its_test_command():
@@ -175,7 +187,7 @@ def test_every_toml_and_json_example_is_well_formed():
 
 
 @pytest.mark.parametrize(
-    "block", [each for each in BLOCKS if each.edited and each.page != "tutorial"], ids=lambda each: each.page
+    "block", [each for each in BLOCKS if each.edited and each.page not in WALKS], ids=lambda each: each.page
 )
 def test_a_change_to_the_scenario_or_the_config_loads(examples, block):
     block.merge()
@@ -212,37 +224,62 @@ def test_the_validators_own_test_passes_and_the_dodo_file_loads(examples):
     assert "task_measure" in defined
 
 
-def test_the_tutorial_leads_to_a_published_verdict(shop, home, capsys):
-    """Its `console` blocks are typed, and print what they show. Its `sh` blocks need a key or a remote."""
+def follow(block):
+    """Types a `console` block, which must print what it shows, or makes an edit. `sh` blocks need a key or a remote."""
+    if block.language == "console":
+        done = subprocess.run(
+            ["sh", "-ec", "\n".join(block.commands)], input="", capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        for line in block.text.splitlines():
+            assert line.startswith(("$ ", "...")) or line in done.stdout
+        return done.stdout
+    if block.edited:
+        block.merge()
+    elif block.file:
+        with open(block.file, "a") as page:
+            page.write(f"\n{block.text}")
+    elif block.language == "diff":
+        name, old, new = block.text.splitlines()
+        path = Path(name.removeprefix("--- "))
+        assert old[1:] in path.read_text()
+        path.write_text(path.read_text().replace(old[1:], new[1:]))
+    return ""
+
+
+def test_the_tutorial_leads_from_a_history_to_a_decision_and_a_published_site(tmp_path, home, monkeypatch):
     write(home, {".gitconfig": "[user]\nname = T\nemail = t@example.invalid\n"})
-    scenario, printed = shop / "experiments/scenarios/rule.toml", {}
+    repository = tmp_path / "shop"
+    make_repository(
+        repository, {"AGENTS.md": "Be brief.\n", "tests/test_shop.py": "def test_it(): pass\n"}, tag=None
+    )
+    for name in ("tax", "rebate"):
+        test = f"from {name} import RATE\ndef test_rate(): assert RATE == 5\n"
+        make_repository(repository, {f"{name}.py": "RATE = 5\n", f"tests/test_{name}.py": test}, tag=None)
+    monkeypatch.chdir(repository)
+    scenario, printed = Path("experiments/scenarios/history.toml"), ""
     for block in blocks("tutorial"):
-        if block.language == "console":
-            script = "\n".join(block.commands)
-            done = subprocess.run(["sh", "-ec", script], input="", capture_output=True, text=True)
-            assert done.returncode == 0, done.stdout + done.stderr
-            printed[script] = done.stdout
-            for line in block.text.splitlines():
-                assert line.startswith(("$ ", "...")) or line in done.stdout
-        elif block.edited and "for real" in block.text:
-            rehearsal = shutil.copyfile(scenario, home / "rehearsal.toml")
+        if block.edited:  # It names a paid provider, so it is only loaded.
+            rehearsal = scenario.read_bytes()
             block.merge()
             assert load_scenario(scenario).agent.provider != "scripted"
-            shutil.copyfile(rehearsal, scenario)
-        elif block.edited:
-            block.merge()
-        elif block.file:
-            with open(block.file, "a") as page:
-                page.write(f"\n{block.text}")
-        elif block.language == "diff":
-            name, old, new = block.text.splitlines()
-            path = Path(name.removeprefix("--- "))
-            assert old[1:] in path.read_text()
-            path.write_text(path.read_text().replace(old[1:], new[1:]))
+            scenario.write_bytes(rehearsal)
+            continue
+        printed += follow(block)
+        if "trysquare init --from-history" in block.commands:  # The proposed set-up would download pytest.
+            write(scenario.with_suffix(""), {"setup.sh": "#!/bin/sh\n"})
+            scenario.write_text(scenario.read_text().replace(".venv/bin/python", sys.executable))
 
-    assert "8 runs scored again" in printed["doit rescore"]
-    assert "+100 pts" in git(shop, "show", "gh-pages:decision.html")
-    assert git(shop, "status", "--short") == ""
+    assert "4 runs to perform" in printed
+    assert "undecided" in printed
+    assert "history_tasks_scripted_rehearsal_n1" in git(repository, "show", "gh-pages:index.html")
+    assert git(repository, "status", "--short") == "?? .github/"
+
+
+def test_the_page_on_one_task_leads_to_a_quoted_verdict(shop, capsys):
+    printed = "".join(map(follow, blocks("one-task")))
+    assert "8 runs scored again" in printed
+    assert "+100 pts" in (shop / "site/_build/html/decision.html").read_text("utf-8")
 
     (notebook,) = (block for block in blocks("python") if block.language == "python")
     exec(notebook.text, names := {})

@@ -1,20 +1,23 @@
-"""Replaces each `{generated} KIND NAME` block of a page with Markdown made from the code."""
+"""Writes the reference tables from the code into the manual's pages: `doit docs`.
+
+Each stands between `<!-- generated: KIND NAME -->` and `<!-- end -->`, so that it reads on GitHub too.
+"""
 
 import inspect
 import json
 import pkgutil
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
-from sphinx.application import Sphinx
 
 from trysquare import limits
 from trysquare.cli import main
 from trysquare.tasks import tasks
 
-_BLOCK = re.compile(r"^```\{generated\} (.+)\n```$", re.MULTILINE)
+_BLOCK = re.compile(r"^(<!-- generated: ([^\n]+) -->)$.*?^<!-- end -->$", re.MULTILINE | re.DOTALL)
 _TYPES = {"string": "text", "object": "table", "array": "list"}
 _LIMITS = {
     "CELLS": "Cells in a scenario",
@@ -134,15 +137,14 @@ _KINDS: dict[str, Callable[..., str]] = {
 }
 
 
-def _expand(app: Sphinx, page: str, source: list[str]) -> None:
-    def made(block: re.Match[str]) -> str:
-        kind, *names = block[1].split()
-        app.env.note_reread()  # Sphinx cannot tell when the code has changed.
-        return _KINDS[kind](*names)
+def up_to_date(page: str) -> str:
+    def block(found: re.Match[str]) -> str:
+        kind, *names = found[2].split()
+        return f"{found[1]}\n\n{_KINDS[kind](*names)}\n\n<!-- end -->"
 
-    source[0] = _BLOCK.sub(made, source[0])
+    return _BLOCK.sub(block, page)
 
 
-def setup(app: Sphinx) -> dict[str, bool]:
-    app.connect("source-read", _expand)
-    return {"parallel_read_safe": True}
+if __name__ == "__main__":
+    for path in Path(__file__).parent.glob("reference/*.md"):
+        path.write_text(up_to_date(path.read_text("utf-8")), "utf-8")
