@@ -5,7 +5,7 @@ from tests.solved_lab import FIXED, SolvedLab
 from trysquare.experiment.checks import open_checker
 from trysquare.scenario.load import load_scenario
 from trysquare.scenario.schema import TaskTable
-from trysquare.scenario.solution import Cause
+from trysquare.scenario.solution import RejectionCause
 
 
 def check_candidates(lab, **candidates):
@@ -34,10 +34,10 @@ def test_each_candidate_gets_its_own_outcome(tmp_path):
     assert good.passed_before == {"tests.test_old::test_double"}
     assert good.hidden == ("tests/test_new.py",)
     assert {name: each.cause for name, each in outcomes.items()} == {
-        "comment": Cause.NOTHING_FIXED,
-        "swapped": Cause.BAD_SOLUTION,
-        "unbuilt": Cause.SETUP_FAILED,
-        "silent": Cause.NO_REPORT,
+        "comment": RejectionCause.NOTHING_FIXED,
+        "swapped": RejectionCause.BAD_SOLUTION,
+        "unbuilt": RejectionCause.SETUP_FAILED,
+        "silent": RejectionCause.NO_REPORT,
     }
     assert "3 passed" in outcomes["comment"].output
 

@@ -264,7 +264,7 @@ class Matrix:
     def _cell_folder(self, run: Run) -> Path:
         if self.layout == "blind":
             return self.path / "runs"
-        return self._cell_folders.get(run.cell) or self.path / "runs" / slug(run.cell)
+        return self._cell_folders[run.cell]
 
     @cached_property
     def _cell_folders(self) -> dict[str, Path]:
@@ -274,7 +274,9 @@ class Matrix:
         doubtful = (row for row in self.rows.values() if row.cell in respelled or not row.has_run_record)
         one_each = {row.cell: row.id for row in doubtful}
         found = {cell: next((self.path / "runs").glob(f"*/{run}"), None) for cell, run in one_each.items()}
-        return {cell: path.parent for cell, path in found.items() if path}
+        planned = {entry.cell for entry in self.ledger.runs.values()}
+        usual = {cell: self.path / "runs" / slug(cell) for cell in planned | cells}
+        return usual | {cell: path.parent for cell, path in found.items() if path}
 
 
 def refuse_later_format(path: Path, ledger: object) -> None:

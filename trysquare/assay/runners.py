@@ -34,7 +34,7 @@ _NO_PERCENTAGE = re.compile(r"(?<![\w-])-[qxv]*s[qxv]*\b|capture|console_output_
 _PYTHON_MODULE = r"(?:python[\d.]*|coverage run)(?: +(?>(?:-[WX]|--source|--rcfile) +\S+|-\S+))* +-m +"
 
 
-class Runner(NamedTuple):
+class KnownRunner(NamedTuple):
     """`silenced` matches a setting, on its command line or in its `configs`, that takes its summary away."""
 
     name: str
@@ -49,7 +49,7 @@ def _of_pytest(output: str) -> Iterator[RunnerSummary]:
     yield from list(summaries.of_pytest(output)) or summaries.of_quiet_pytest(output)
 
 
-_PYTEST = Runner(
+_PYTEST = KnownRunner(
     "pytest",
     rf"(?:{_PYTHON_MODULE})?py\.?test",
     _of_pytest,
@@ -58,17 +58,19 @@ _PYTEST = Runner(
 )
 _RUNNERS = (
     _PYTEST,
-    Runner("unittest", rf"{_PYTHON_MODULE}unittest", summaries.of_unittest, r"--help"),
-    Runner("jest", "jest", summaries.of_jest, r"reporters|--json|preset", ("jest.config.*", "package.json")),
-    Runner("vitest", "vitest", summaries.of_vitest, r"reporter", ("vite*.config.*",)),
-    Runner(
+    KnownRunner("unittest", rf"{_PYTHON_MODULE}unittest", summaries.of_unittest, r"--help"),
+    KnownRunner(
+        "jest", "jest", summaries.of_jest, r"reporters|--json|preset", ("jest.config.*", "package.json")
+    ),
+    KnownRunner("vitest", "vitest", summaries.of_vitest, r"reporter", ("vite*.config.*",)),
+    KnownRunner(
         "node",
         r"node(?: +-\S+)* +--test",
         summaries.of_node,
         r"--test-reporter(?![= ](?:spec|tap)\b)|-destination",
     ),
-    Runner("go", "go +test", summaries.of_go, r" -c\b", sums_up_once=False),
-    Runner(
+    KnownRunner("go", "go +test", summaries.of_go, r" -c\b", sums_up_once=False),
+    KnownRunner(
         "cargo",
         r"cargo(?: +[+-]\S+)* +test",
         summaries.of_cargo,
@@ -113,17 +115,17 @@ def judge(status: int, found: Sequence[RunnerSummary], last_line: str) -> Metric
     return Metric(False, f"{text}, but the exit status was {status}") if status else Metric(True, text)
 
 
-def _starts(line: str, runner: Runner) -> bool:
+def _starts(line: str, runner: KnownRunner) -> bool:
     """Output that is piped or redirected may never be seen, so nothing is expected of such a line."""
     return bool(re.fullmatch(rf"{_LAUNCHERS}{runner.program}(?: [^|>]*)?", line.replace(" 2>&1", "")))
 
 
-def _is_silenced(runner: Runner, line: str, folder: Path) -> bool:
+def _is_silenced(runner: KnownRunner, line: str, folder: Path) -> bool:
     has_settings_elsewhere = re.search(r" (?:--config|-c)[ =]", line)
     return bool(has_settings_elsewhere or re.search(runner.silenced, _settings(runner, line, folder)))
 
 
-def _settings(runner: Runner, line: str, folder: Path) -> str:
+def _settings(runner: KnownRunner, line: str, folder: Path) -> str:
     configs = (_text(path) for pattern in runner.configs for path in folder.glob(pattern))
     variables = (os.environ.get(name, "") for name in ("PYTEST_ADDOPTS", "NODE_OPTIONS"))
     return "\n".join([line, *configs, *variables])

@@ -19,7 +19,7 @@ from trysquare.experiment.solutions import Solutions, UnusableSolution
 from trysquare.experiment.workload import as_measured, dispatcher_for, make_workload
 from trysquare.scenario.arm import GIVEN, SETUP, Arm, digest_of
 from trysquare.scenario.load import Scenario
-from trysquare.scenario.solution import Cause, Check, Rejection
+from trysquare.scenario.solution import Check, Rejection, RejectionCause
 from trysquare.scenario.tables import at
 from trysquare.scenario.task import Task
 from trysquare.scoring.tests.check import CheckJob
@@ -49,7 +49,7 @@ def complete_checks(
         with at(_place(scenario, name, "solution")):
             tasks[name] = subjects.with_patch(tasks[name])
     subjects.scenario = replace(scenario, tasks=tasks)
-    if scenario.of_mode("tests") and (unchecked := [name for name in subjects.arms if not tasks[name].check]):
+    if scenario.tests_validator and (unchecked := [name for name in subjects.arms if not tasks[name].check]):
         for name, check in _run_checks(subjects, unchecked, output, bar).items():
             tasks[name] = replace(tasks[name], check=check)
     return replace(scenario, tasks=tasks)
@@ -146,9 +146,9 @@ class Checker:
             job = CheckJob(subjects.arms[name].key, subjects.with_patch(task), subjects.inputs(task), timeout)
             outcome = self._dispatcher.executor.run(job)
         except UnusableSolution as refusal:
-            return Rejection(Cause.BAD_SOLUTION, str(refusal))
+            return Rejection(RejectionCause.BAD_SOLUTION, str(refusal))
         except SetupFailed as refusal:
-            return Rejection(Cause.SETUP_FAILED, str(refusal))
+            return Rejection(RejectionCause.SETUP_FAILED, str(refusal))
         if isinstance(outcome, Check):
             write(subjects.cache(outcome.inputs), spell_check(outcome))
         return outcome
@@ -206,7 +206,7 @@ def _run_checks(
 
 def tell_checks(scenario: Scenario) -> None:
     """What each task's check found."""
-    for task in scenario.tasks.values() if scenario.of_mode("tests") else ():
+    for task in scenario.tasks.values() if scenario.tests_validator else ():
         if not (check := task.check):
             continue
         label = "check" if task.name is None else f"check of {task.name}"
@@ -234,7 +234,7 @@ def _refusal(scenario: Scenario, rejected: Mapping[TaskName, Rejection]) -> str:
 
 
 def _is_concerned(scenario: Scenario, task: TaskName) -> bool:
-    return task in scenario.tasks and bool(scenario.tasks[task].solution or scenario.of_mode("tests"))
+    return task in scenario.tasks and bool(scenario.tasks[task].solution or scenario.tests_validator)
 
 
 def _common_ground(arms: Sequence[Arm], reference: str) -> Arm:

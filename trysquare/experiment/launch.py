@@ -83,7 +83,8 @@ def _holding_the_matrices(scenario: Scenario, request: LaunchRequest) -> Iterato
 
 def _tell(plan: Plan, with_its_folder: bool = True) -> None:
     folder = [f"matrix: {plan.path}"] if with_its_folder else []
-    note("\n".join([*folder, *announce(plan), *remarks(plan)]))
+    lines = [*folder, *announce(plan), *remarks(plan)]
+    note("\n".join(lines))
 
 
 def _workload(plan: Plan) -> Workload:

@@ -10,7 +10,7 @@ from trysquare.scenario.arm import Blob
 _MOST_LINKS = 40
 
 
-class Route(NamedTuple):
+class Trail(NamedTuple):
     end: str | None
     """The path with no link in it, whether or not a file is there. None if it is outside the tree."""
     links: list[str]
@@ -38,18 +38,18 @@ class FileTree:
     def under(self, folder: str) -> list[str]:
         return sorted(name for name in self.names if name.startswith(f"{folder}/"))
 
-    def follow(self, path: str) -> Route:
+    def follow(self, path: str) -> Trail:
         """As the system would, a part at a time."""
         reached, left, links = "", path.split("/"), list[str]()
         while left:
             reached = posixpath.normpath(posixpath.join(reached, left.pop(0) or "."))
             if path.startswith("/") or reached.partition("/")[0] == ".." or len(links) > _MOST_LINKS:
-                return Route(None, links)
+                return Trail(None, links)
             if reached in self.links:
                 links.append(reached)
                 path = self.load(reached).data.decode(errors="surrogateescape")
                 reached, left = posixpath.dirname(reached), path.split("/") + left
-        return Route(reached, links)
+        return Trail(reached, links)
 
     def text(self, path: str) -> str:
         """Empty where the path leads to no file."""

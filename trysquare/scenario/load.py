@@ -74,6 +74,11 @@ class Scenario:
     def attempts(self) -> int:
         return self.protocol.attempts or self.config.defaults.attempts
 
+    @property
+    def tests_validator(self) -> Validator | None:
+        """A scenario has one at most."""
+        return next(iter(self.of_mode("tests")), None)
+
     def of_mode(self, *modes: str) -> list[Validator]:
         return [validator for validator in self.validators if validator.mode in modes]
 

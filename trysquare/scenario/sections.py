@@ -1,12 +1,18 @@
 """The sections of a Markdown file, for an ablation to remove one at a time."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import count, pairwise
+
+from trysquare.errors import Refusal
+from trysquare.scenario.schema import AblationTable
+from trysquare.text import one_line, slug
 
 _FRONT_MATTER = re.compile(r"---[ \t]*\r?\n.*?\n---[ \t]*\r?\n", re.DOTALL)
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+
+_LONGEST_HEADING = 60
 
 
 @dataclass(frozen=True)
@@ -46,3 +52,32 @@ def _headings(data: bytes) -> Iterator[tuple[str, int, int]]:
         if token.type == "heading_open" and token.level == 0 and token.map:
             words = (each.content or " " * each.type.endswith("break") for each in following.children or ())
             yield " ".join("".join(words).split()), int(token.tag[1]), token.map[0]
+
+
+def cells_without_sections(data: bytes, table: AblationTable, taken: Iterable[str]) -> dict[str, Section]:
+    """The name of each cell of an ablation, with the section that it lacks. `taken` are the other cells' names."""
+    sections = _at_its_level(data, table)
+    return dict(_named(sections, taken))
+
+
+def _at_its_level(data: bytes, table: AblationTable) -> list[Section]:
+    sections = sections_of(data)
+    if wanted := [section for section in sections if section.level == table.level]:
+        return wanted
+    levels = " or ".join(map(str, sorted({section.level for section in sections})))
+    fix = f"Set `level` to {levels}." if levels else "Divide it with headings."
+    raise Refusal(
+        f"{table.file} has no heading of level {table.level} ({'#' * table.level} Like this). {fix}"
+    )
+
+
+def _named(sections: list[Section], taken: Iterable[str]) -> Iterator[tuple[str, Section]]:
+    """A heading that is repeated, or that would share a folder with another cell, gets a number."""
+    folders = {slug(cell).casefold() for cell in taken}
+    for section in sections:
+        heading = one_line("".join(filter(str.isprintable, section.heading)), 10 * _LONGEST_HEADING)
+        name = f"without {heading.encode()[:_LONGEST_HEADING].decode(errors='ignore').strip() or 'untitled'}"
+        candidates = (name if number == 1 else f"{name} ({number})" for number in count(1))
+        cell = next(each for each in candidates if slug(each).casefold() not in folders)
+        folders.add(slug(cell).casefold())
+        yield cell, section

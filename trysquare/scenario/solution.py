@@ -47,7 +47,7 @@ class Check:
         return digest_of([self.inputs, self.required, self.show_the_fix, self.corroborated])
 
 
-class Cause(Enum):
+class RejectionCause(Enum):
     SETUP_FAILED = "the set-up failed"
     BAD_SOLUTION = "the solution cannot be used"
     NO_REPORT = "the tests gave no report"
@@ -62,7 +62,7 @@ class Cause(Enum):
 class Rejection:
     """Why a task did not pass the check."""
 
-    cause: Cause
+    cause: RejectionCause
     detail: str
     output: str = ""
     """The end of what the runner printed."""

@@ -153,7 +153,7 @@ def _has_hooks(tree: Path) -> bool:
     return (tree / ".codex/hooks.json").is_file() or (config.is_file() and b"hooks" in config.read_bytes())
 
 
-def _scripted(endpoint: str) -> login.Access:
+def _scripted(endpoint: str) -> login.CodexAccess:
     """A scripted failure comes again at every try, so there are no retries."""
     table = {
         "name": SCRIPTED,
@@ -161,7 +161,7 @@ def _scripted(endpoint: str) -> login.Access:
         "request_max_retries": 0,
         "stream_max_retries": 0,
     }
-    return login.Access({"model_providers": {SCRIPTED: table}})
+    return login.CodexAccess({"model_providers": {SCRIPTED: table}})
 
 
 def _levels(catalogue: Finished, model: str) -> list[str]:

@@ -26,7 +26,7 @@ _ADDRESSES = ("openai_base_url", "chatgpt_base_url")
 
 
 @dataclass(frozen=True)
-class Access:
+class CodexAccess:
     """What a call needs to reach its provider."""
 
     config: dict[str, Any]
@@ -36,7 +36,7 @@ class Access:
     routes: Sequence[Route] = ()
 
 
-def access_to(provider: str) -> Access:
+def access_to(provider: str) -> CodexAccess:
     """Refuses a provider that is not declared, or has no key."""
     theirs = _config()
     declared = theirs.get("model_providers", {})
@@ -52,14 +52,14 @@ def access_to(provider: str) -> Access:
         raise Refusal(f'codex has no key for the provider "{provider}". Set {key}.')
     env, variables = _network_settings(), (*AUTHORITIES, *_named(table))
     if not _takes_login(provider, table):
-        return Access(config, env, variables)
+        return CodexAccess(config, env, variables)
     variables += _VARIABLES
     if key or any(map(os.environ.get, _KEYS)):
-        return Access(config, env, variables)
+        return CodexAccess(config, env, variables)
     if (logins := (_operator_home() / "auth.json").resolve()).exists():
-        return Access(config, env, variables, logins)
+        return CodexAccess(config, env, variables, logins)
     if key := os.environ.get("OPENAI_API_KEY"):
-        return Access(config, env | {"CODEX_API_KEY": key}, variables)
+        return CodexAccess(config, env | {"CODEX_API_KEY": key}, variables)
     raise Refusal(
         "codex has no key or login. Set CODEX_API_KEY, or run `codex login` "
         'with cli_auth_credentials_store = "file".'

@@ -20,7 +20,7 @@ import tomli_w
 from filelock import FileLock
 
 from trysquare.agents import install
-from trysquare.agents.codex.login import Access
+from trysquare.agents.codex.login import CodexAccess
 from trysquare.agents.logins import json_object
 from trysquare.agents.protocol import Call
 from trysquare.agents.relay import hand_back
@@ -33,7 +33,7 @@ _PATIENCE = 60
 _QUIET = ("--disable", "apps", "--disable", "plugins", "-c", "analytics.enabled=false")
 
 
-def renew_if_due(call: Call, access: Access, login: Path) -> None:
+def renew_if_due(call: Call, access: CodexAccess, login: Path) -> None:
     """Leaves a login that no run will want to renew before this call's deadline."""
 
     def is_due() -> bool:
@@ -72,7 +72,7 @@ def _expiry(login: Path) -> float:
 
 
 @contextmanager
-def _app_server(call: Call, access: Access, login: Path) -> Iterator["subprocess.Popen[bytes]"]:
+def _app_server(call: Call, access: CodexAccess, login: Path) -> Iterator["subprocess.Popen[bytes]"]:
     """Codex's own server, on the operator's login. It calls no model."""
     with tempfile.TemporaryDirectory(dir=call.scratch, ignore_cleanup_errors=True) as home:
         Path(home, "auth.json").symlink_to(login)

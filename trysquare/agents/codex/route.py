@@ -14,7 +14,7 @@ _OPENAI = "https://api.openai.com/v1"
 _INSTEAD = "Set CODEX_API_KEY"
 
 
-def routed(call: Call, access: login.Access) -> login.Access:
+def routed(call: Call, access: login.CodexAccess) -> login.CodexAccess:
     """Each stand-in goes where its key was, so Codex chooses among them as it would have."""
     provider = call.arm.settings.provider
     table = access.config.get("model_providers", {}).get(provider, {})
@@ -28,11 +28,11 @@ def routed(call: Call, access: login.Access) -> login.Access:
     elif key := _login_key(access):
         env["CODEX_API_KEY"] = route.stand_in(key)
     if provider == login.BUILT_IN:
-        return login.Access({"openai_base_url": route.address}, env, routes=[route])
-    return login.Access({"model_providers": {provider: _table(call, table, route)}}, env, routes=[route])
+        return login.CodexAccess({"openai_base_url": route.address}, env, routes=[route])
+    return login.CodexAccess({"model_providers": {provider: _table(call, table, route)}}, env, routes=[route])
 
 
-def _login_key(access: login.Access) -> str | None:
+def _login_key(access: login.CodexAccess) -> str | None:
     if "CODEX_API_KEY" not in access.variables:
         return None
     if key := access.env.get("CODEX_API_KEY") or os.environ.get("CODEX_API_KEY"):

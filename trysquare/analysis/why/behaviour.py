@@ -141,7 +141,7 @@ def _declared_test_programs(matrix: Matrix) -> set[str]:
 
 
 def _test_commands(matrix: Matrix) -> Iterator[str]:
-    """Format 0 kept no scenario, and masking a secret may have broken one."""
+    """An archive may hold no scenario, and masking a secret may have broken one."""
     with suppress(OSError, ValueError):
         scenario = tomllib.loads((matrix.path / layout.SCENARIO).read_text("utf-8-sig"))
         for task in (scenario.get("task", {}), *scenario.get("tasks", {}).values()):

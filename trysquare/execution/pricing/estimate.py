@@ -8,6 +8,7 @@ from trysquare.archive.records import Quote
 from trysquare.errors import Refusal, suggest
 from trysquare.execution.identity import other_model
 from trysquare.scenario.arm import SCRIPTED, Settings
+from trysquare.scenario.config import Config
 from trysquare.scenario.rates import Prices
 from trysquare.usage import Request, Usage
 
@@ -54,14 +55,14 @@ def quote(prices: Prices, provider: str, *names: str) -> Quote | None:
     return None
 
 
-def refuse_unknown_sellers(prices: Prices) -> None:
-    for provider, seller in prices.items():
+def refuse_unknown_sellers(config: Config) -> None:
+    for provider, seller in config.prices.items():
         if isinstance(seller, str):
             from trysquare.execution.pricing.published import PROVIDERS
 
             if seller.lower() not in PROVIDERS:
                 raise Refusal(
-                    f'prices.{provider}: "{seller}" has no list prices. {suggest(seller, PROVIDERS)}'
+                    f'{config.path}: prices.{provider}: "{seller}" has no list prices. {suggest(seller, PROVIDERS)}'
                 )
 
 

@@ -20,7 +20,7 @@ from trysquare.experiment.mining.suite_writer import SuiteWriter
 from trysquare.experiment.mining.target import MiningRequest, MiningTarget
 from trysquare.scenario.arm import SCRIPTED, digest_of
 from trysquare.scenario.load import Scenario
-from trysquare.scenario.solution import Cause, Check, Rejection
+from trysquare.scenario.solution import Check, Rejection, RejectionCause
 from trysquare.text import count
 from trysquare.usage import Usage
 
@@ -30,7 +30,12 @@ _FROM_THE_COMMIT = "commit message"
 _PATIENCE = 5
 """How many commits may fail alike, with none passing, before the user is told."""
 # Until one commit passes, these more likely come from the scenario or the machine than from the commit.
-_TESTS_DID_NOT_RUN = (Cause.SETUP_FAILED, Cause.NO_REPORT, Cause.NOTHING_PASSES, Cause.TIMED_OUT)
+_TESTS_DID_NOT_RUN = (
+    RejectionCause.SETUP_FAILED,
+    RejectionCause.NO_REPORT,
+    RejectionCause.NOTHING_PASSES,
+    RejectionCause.TIMED_OUT,
+)
 
 
 def mine(request: MiningRequest) -> None:
@@ -151,11 +156,11 @@ class _Miner:
         tell(drop)
         self._drops.met.append(drop)
         alike = sum(each.reason == drop.reason for each in self._drops.met)
-        if cause is Cause.NOTHING_FIXED and alike == _PATIENCE and not self._one_has_passed:
+        if cause is RejectionCause.NOTHING_FIXED and alike == _PATIENCE and not self._one_has_passed:
             caution(f"No commit has passed the check yet: {drop.detail}")
         if cause in _TESTS_DID_NOT_RUN and not self._one_has_passed:
             self._did_not_run.append(drop)
-        elif cause is not Cause.MACHINE:
+        elif cause is not RejectionCause.MACHINE:
             self._drops.remember(drop)
 
     def _add_described(self, scenario: Scenario, kept: Mapping[str, Candidate]) -> None:

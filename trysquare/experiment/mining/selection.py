@@ -9,7 +9,7 @@ from trysquare.events import note
 from trysquare.experiment.mining.candidates import Candidate, Unfit, fingerprint, single_changes
 from trysquare.experiment.mining.drops import Drop, Drops
 from trysquare.scenario.schema import TaskTable
-from trysquare.scenario.solution import Cause
+from trysquare.scenario.solution import RejectionCause
 from trysquare.text import one_line
 from trysquare.workspace.commits import diff_between
 from trysquare.workspace.git import GitError
@@ -19,7 +19,7 @@ from trysquare.workspace.sources import is_commit_id
 # Most commits are of these kinds, so they are counted and not named.
 _NO_CANDIDATE = (Unfit.NO_PARENT, Unfit.NO_TEST, Unfit.NO_CODE)
 # In a branch that fixes nothing, a commit can only mend what another of them broke.
-_TRUE_OF_ITS_PARTS = (Unfit.DUPLICATE.value, Cause.NOTHING_FIXED.value)
+_TRUE_OF_ITS_PARTS = (Unfit.DUPLICATE.value, RejectionCause.NOTHING_FIXED.value)
 
 
 class Selection:
@@ -55,10 +55,10 @@ class Selection:
                 self._fixes.add(fingerprint(candidate.diff))
                 yield candidate
 
-    def reject(self, candidate: Candidate, cause: Cause) -> None:
+    def reject(self, candidate: Candidate, cause: RejectionCause) -> None:
         """It did not pass the check. The same fix may pass it on another etalon."""
         self._fixes.discard(fingerprint(candidate.diff))
-        if cause.value not in _TRUE_OF_ITS_PARTS and cause is not Cause.MACHINE:
+        if cause.value not in _TRUE_OF_ITS_PARTS and cause is not RejectionCause.MACHINE:
             self._take_apart(candidate)
 
     def _take_apart(self, candidate: Candidate) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Container, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from trysquare.archive import layout
 from trysquare.archive.matrix import Matrix
@@ -24,6 +25,8 @@ class Past:
     """The arms whose runs are measured again."""
     source: Snapshot | None
     """The smaller matrix that results are carried from."""
+    holders_of_checks: list[Path]
+    """Where a task's check may be archived: this matrix, its other sizes, then those in the project's usual folder."""
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -60,7 +63,11 @@ class Past:
 
 
 def read_past(scenario: Scenario, request: LaunchRequest) -> Past:
-    sizes = _read_sizes(scenario, request)
+    usual_folder = scenario.path.resolve().parent.parent
+    own = layout.matrix_path(request.output, scenario, request.repetitions)
+    here, elsewhere = (layout.matrices_of(folder, scenario) for folder in (request.output, usual_folder))
+    holders = [own, *reversed(here.values()), *reversed(elsewhere.values())]
+    sizes = _read_sizes(here, request.size(scenario), request.mode)
     matrix = sizes.get(request.size(scenario))
     smaller = [each for size, each in sizes.items() if size < request.size(scenario)]
     reset = _to_reset(scenario, request, matrix) if request.mode is Mode.OVERWRITE else frozenset()
@@ -68,14 +75,14 @@ def read_past(scenario: Scenario, request: LaunchRequest) -> Past:
         source: Snapshot | None = _to_extend(scenario, request, smaller)
     else:
         source = next((each for each in smaller if matrix and each.name == _awaited_from(matrix)), None)
-    return Past(matrix, list(sizes.values()), reset, source)
+    return Past(matrix, list(sizes.values()), reset, source, holders)
 
 
-def _read_sizes(scenario: Scenario, request: LaunchRequest) -> dict[int, Snapshot]:
+def _read_sizes(paths: dict[int, Path], own_size: int, mode: Mode) -> dict[int, Snapshot]:
     """Largest first, which tells the smaller ones that this launch rests on. Those must be sound."""
-    own_size, found = request.size(scenario), dict[int, Snapshot]()
-    seeks_a_source, awaited = request.mode is Mode.EXTEND, None
-    for size, path in reversed(layout.matrices_of(request.output, scenario).items()):
+    found: dict[int, Snapshot] = {}
+    seeks_a_source, awaited = mode is Mode.EXTEND, None
+    for size, path in reversed(paths.items()):
         if size == own_size:
             found[size] = Snapshot.of(Matrix.open(path))
             awaited = _awaited_from(found[size])

@@ -17,10 +17,10 @@ _FLAGGED_SHOWN = 5
 def remarks(plan: Plan) -> list[str]:
     return [
         *_payers(plan),
-        *_rates(plan),
         *_unread_context(plan),
         *missing_contexts(plan),
         *_mined_prompts(plan),
+        *_rates(plan),
     ]
 
 

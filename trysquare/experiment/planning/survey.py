@@ -1,9 +1,6 @@
 """Gathers what a plan is decided from: the archive, once, and the repositories' commits."""
 
-from pathlib import Path
-
 from trysquare.agents.registry import AGENTS
-from trysquare.archive import layout
 from trysquare.errors import Refusal, suggest
 from trysquare.execution.pricing.estimate import refuse_unknown_sellers
 from trysquare.experiment.checks import complete_checks, recall_checks, tell_checks
@@ -32,7 +29,7 @@ def make_plan(scenario: Scenario, request: LaunchRequest, may_fetch: bool) -> Pl
 
 def with_its_checks(plan: Plan) -> Plan:
     """The plan once every task has been checked. It refuses if one fails the check."""
-    request, matrices = plan.request, _holders_of_checks(plan.scenario, plan.request)
+    request, matrices = plan.request, plan.past.holders_of_checks
     scenario = complete_checks(plan.scenario, plan.arms.values(), matrices, request.output, request.progress)
     tell_checks(scenario)
     return plan if scenario.tasks == plan.scenario.tasks else decide(scenario, request, plan.past, plan.arms)
@@ -40,20 +37,12 @@ def with_its_checks(plan: Plan) -> Plan:
 
 def _decide(scenario: Scenario, request: LaunchRequest, past: Past, online: bool) -> Plan:
     arms = pin(scenario, past.binding, online)
-    recalled = recall_checks(scenario, arms.values(), _holders_of_checks(scenario, request))
+    recalled = recall_checks(scenario, arms.values(), past.holders_of_checks)
     return decide(recalled, request, past, arms)
 
 
-def _holders_of_checks(scenario: Scenario, request: LaunchRequest) -> list[Path]:
-    """The launch's own matrix, then its other sizes, then those of the project's usual folder."""
-    outputs = dict.fromkeys([request.output, scenario.path.resolve().parent.parent])
-    others = (path for output in outputs for path in reversed(layout.matrices_of(output, scenario).values()))
-    return [layout.matrix_path(request.output, scenario, request.repetitions), *others]
-
-
 def _refuse_mistakes(scenario: Scenario, request: LaunchRequest) -> None:
-    with at(scenario.config.path):
-        refuse_unknown_sellers(scenario.config.prices)
+    refuse_unknown_sellers(scenario.config)
     for arm in scenario.arms:
         with at(f'{scenario.path}: the cell "{arm.cell}"'):
             AGENTS[arm.settings.agent].check_arm(arm)

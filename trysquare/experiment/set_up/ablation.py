@@ -1,8 +1,6 @@
 """`[ablation]`: one more cell for each section of a Markdown file, which has the file without it."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import count
 
 from trysquare import limits
 from trysquare.agents.registry import AGENTS
@@ -11,11 +9,8 @@ from trysquare.scenario.arm import AGENT_FILES, CONTEXT, Arm, Cut
 from trysquare.scenario.file_tree import FileTree
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.schema import AblationTable
-from trysquare.scenario.sections import Section, sections_of
+from trysquare.scenario.sections import Section, cells_without_sections
 from trysquare.scenario.tables import at
-from trysquare.text import one_line, slug
-
-_LONGEST_HEADING = 60
 
 
 def with_its_ablation(scenario: Scenario) -> Scenario:
@@ -27,7 +22,7 @@ def with_its_ablation(scenario: Scenario) -> Scenario:
         return scenario
     with at(f"{scenario.path}: ablation"):
         part = _part_to_cut(whole, table)
-        cells = dict(_named(_sections(whole[0].files[part].data, table), scenario))
+        cells = cells_without_sections(whole[0].files[part].data, table, scenario.cells)
         if len(scenario.cells) + len(cells) > limits.CELLS:
             raise Refusal(f"its {len(cells)} sections make more than {limits.CELLS} cells. Lower `level`.")
     arms = [_without(section, cell, arm, part, table) for cell, section in cells.items() for arm in whole]
@@ -57,29 +52,6 @@ def _part_in(arm: Arm, table: AblationTable) -> str:
     if known := [*context, *sorted(name for name in tree.names if name.endswith(".md"))]:
         raise Refusal(f'the cell "{arm.cell}" has no file "{table.file}". {suggest(table.file, known[:20])}')
     raise Refusal(f'the cell "{arm.cell}" has no file to cut. Give it `agent_files`, or a file as `context`.')
-
-
-def _sections(data: bytes, table: AblationTable) -> list[Section]:
-    sections = sections_of(data)
-    if wanted := [section for section in sections if section.level == table.level]:
-        return wanted
-    levels = " or ".join(map(str, sorted({section.level for section in sections})))
-    fix = f"Set `level` to {levels}." if levels else "Divide it with headings."
-    raise Refusal(
-        f"{table.file} has no heading of level {table.level} ({'#' * table.level} Like this). {fix}"
-    )
-
-
-def _named(sections: list[Section], scenario: Scenario) -> Iterator[tuple[str, Section]]:
-    """A heading that is repeated, or that would share a folder with another cell, gets a number."""
-    folders = {slug(cell).casefold() for cell in scenario.cells}
-    for section in sections:
-        heading = one_line("".join(filter(str.isprintable, section.heading)), 10 * _LONGEST_HEADING)
-        name = f"without {heading.encode()[:_LONGEST_HEADING].decode(errors='ignore').strip() or 'untitled'}"
-        candidates = (name if number == 1 else f"{name} ({number})" for number in count(1))
-        cell = next(each for each in candidates if slug(each).casefold() not in folders)
-        folders.add(slug(cell).casefold())
-        yield cell, section
 
 
 def _without(section: Section, cell: str, whole: Arm, part: str, table: AblationTable) -> Arm:

@@ -12,7 +12,7 @@ from trysquare.execution.reach import refuse_hidden_programs_of
 from trysquare.execution.redaction import Redaction
 from trysquare.process.scratch import remove
 from trysquare.scenario.arm import Blob
-from trysquare.scenario.solution import Cause, Check, Rejection
+from trysquare.scenario.solution import Check, Rejection, RejectionCause
 from trysquare.scenario.task import Task
 from trysquare.scenario.test_paths import matches_any
 from trysquare.scoring.tests.protection import Protection
@@ -45,26 +45,28 @@ class CheckJob:
         try:
             outcome = self._check(context)
         except MachineFault as fault:
-            return Rejection(Cause.MACHINE, f"{fault}. Try again.")
+            return Rejection(RejectionCause.MACHINE, f"{fault}. Try again.")
         if isinstance(outcome, Check):
             return outcome
-        if outcome.cause in (Cause.NO_REPORT, Cause.NOTHING_PASSES):
+        if outcome.cause in (RejectionCause.NO_REPORT, RejectionCause.NOTHING_PASSES):
             refuse_hidden_programs_of(context, context.workload.arms[self.arm], self.task)
         redaction = Redaction.here(context, self.arm)
         shown = outcome.output.replace("\f", "").strip()[-_SHOWN_OUTPUT:]
         return replace(outcome, detail=redaction.message(outcome.detail), output=redaction.message(shown))
 
     def lost(self, worker: str) -> Rejection:
-        return Rejection(Cause.MACHINE, "every worker that checked it was lost. Try again.")
+        return Rejection(RejectionCause.MACHINE, "every worker that checked it was lost. Try again.")
 
     def _check(self, context: JobContext) -> Check | Rejection:
         start = context.starts[self.arm]
         try:
             protection = Protection(self.task, start, context.scratch)
         except GitError as error:
-            return Rejection(Cause.BAD_SOLUTION, f"the solution does not apply to the etalon ({error}).")
+            return Rejection(
+                RejectionCause.BAD_SOLUTION, f"the solution does not apply to the etalon ({error})."
+            )
         if mistake := _mistake(self.task, protection, start):
-            return Rejection(Cause.BAD_SOLUTION, mistake)
+            return Rejection(RejectionCause.BAD_SOLUTION, mistake)
         with context.job_scratch() as folder, ExitStack() as loans:
             bed = TestBed(context, self.arm, self.task, folder / "repo", self.timeout)
             return self._compare(_ReusedTree(bed, start, loans), protection)
@@ -79,15 +81,19 @@ class CheckJob:
             # Exactly what an agent that did nothing is scored on.
             before = tree.try_with(protection.restoring(tree.as_new(), {}))
             if not (newly_passing := first.passed - before.passed):
-                return Rejection(Cause.NOTHING_FIXED, _why_nothing_is_fixed(protection), first.output)
+                return Rejection(
+                    RejectionCause.NOTHING_FIXED, _why_nothing_is_fixed(protection), first.output
+                )
             if _only_lacks_tests(before, solved=first):
-                return Rejection(Cause.BAD_SOLUTION, _why_no_fix_could_pass(newly_passing), before.output)
+                return Rejection(
+                    RejectionCause.BAD_SOLUTION, _why_no_fix_could_pass(newly_passing), before.output
+                )
         second = tree.try_with(protection.solving(tree.as_new()))
         required, unsteady = first.passed & second.passed, first.passed ^ second.passed
         if not required or (newly_passing and required.isdisjoint(newly_passing)):
             named = first_few(sorted(newly_passing or unsteady))
             why = f"the tests that would decide it passed once and not twice: {named}. Make them steady."
-            return Rejection(Cause.UNSTEADY, why, second.output)
+            return Rejection(RejectionCause.UNSTEADY, why, second.output)
         return Check(
             self.inputs,
             required=tuple(sorted(required)),
@@ -101,17 +107,17 @@ class CheckJob:
         where = "on the solution" if self.task.solution else "on the etalon"
         if trial.timed_out:
             why = f"{where}, {trial.problem}. Run fewer tests, or raise the tests validator's timeout."
-            return Rejection(Cause.TIMED_OUT, why, trial.output)
+            return Rejection(RejectionCause.TIMED_OUT, why, trial.output)
         if trial.problem:
             why = f"{where}, {trial.problem}. Correct `setup`, `prepare` or `test_command`."
-            return Rejection(Cause.NO_REPORT, why, trial.output)
+            return Rejection(RejectionCause.NO_REPORT, why, trial.output)
         if trial.passed:
             return None
         if self.task.has_report:
             why = f"no test passes {where}. {_OTHER_CODE}"
         else:
             why = f"the test command fails {where}, and with no report all tests must pass. {_OTHER_CODE}"
-        return Rejection(Cause.NOTHING_PASSES, why, trial.output)
+        return Rejection(RejectionCause.NOTHING_PASSES, why, trial.output)
 
 
 class _ReusedTree:

@@ -19,12 +19,12 @@ from trysquare.site.extension.markup import (
     MISTAKES,
     Embed,
     Proofread,
-    Quote,
+    QuoteRole,
     ResultsDirective,
     root_from,
 )
 from trysquare.site.extension.mistakes import Mistakes
-from trysquare.site.extension.staging import Stage
+from trysquare.site.extension.staging import Staging
 from trysquare.site.incremental.catalogue import MATRICES, by_scenario, survey
 from trysquare.site.incremental.writer import write_matrices
 from trysquare.site.pages import frame
@@ -33,15 +33,15 @@ from trysquare.site.stamps import Needs
 
 _STATIC = Path(__file__).parents[1] / "static"
 _LOGGER = logging.getLogger(__name__)
-_STAGES: WeakKeyDictionary[Sphinx, Stage] = WeakKeyDictionary()
+_STAGES: WeakKeyDictionary[Sphinx, Staging] = WeakKeyDictionary()
 
 
 def register(app: Sphinx) -> ExtensionMetadata:
     app.add_config_value("trysquare_archive", "../experiments", "", types=frozenset({str}))
     app.add_directive("results", ResultsDirective)
     app.add_directive("matrix", Embed)
-    app.add_role("gap", Quote(established=True))
-    app.add_role("inconclusive", Quote(established=False))
+    app.add_role("gap", QuoteRole(established=True))
+    app.add_role("inconclusive", QuoteRole(established=False))
     app.add_transform(Proofread)
     app.add_css_file("trysquare.css")
     app.add_js_file("trysquare.js")
@@ -73,7 +73,7 @@ def _exclude_results(app: Sphinx, config: Config) -> None:
 
 
 def _set_stage(app: Sphinx, config: Config) -> None:
-    _STAGES[app] = Stage.set(app)
+    _STAGES[app] = Staging.set(app)
 
 
 def _start(app: Sphinx) -> None:

@@ -79,7 +79,7 @@ class Embed(SphinxDirective):
         )
 
 
-class Quote(SphinxRole):
+class QuoteRole(SphinxRole):
     """`matrix: cell` or `matrix: cell: measure`, which must be in the state that the sentence assumes."""
 
     def __init__(self, established: bool) -> None:

@@ -15,14 +15,14 @@ _COPIES = ("_images", "_downloads", "_sources")
 
 
 @dataclass(frozen=True)
-class Stage:
+class Staging:
     """Sphinx writes in `folder`, and the site is in `out`."""
 
     folder: Path
     out: Path
 
     @classmethod
-    def set(cls, app: Sphinx) -> "Stage":
+    def set(cls, app: Sphinx) -> "Staging":
         """Must come before Sphinx loads its environment and makes its builder."""
         stage = cls(Path(app.doctreedir, "stage"), Path(app.outdir))
         Path(app.doctreedir, ENV_PICKLE_FILENAME).unlink(missing_ok=True)

@@ -10,7 +10,7 @@ from trysquare.archive import layout
 from trysquare.archive.files import encode, to_json
 from trysquare.render import data, markdown
 from trysquare.site.pages.templating import Page, render
-from trysquare.site.views.changes import Change, changes, prompts
+from trysquare.site.views.changes import CellChange, changes, prompts
 from trysquare.site.views.excerpts import is_archived
 from trysquare.site.views.matrix import View
 from trysquare.site.views.summary import MatrixSummary
@@ -125,5 +125,5 @@ def _offered(view: View) -> list[str]:
     return [*(_SYNTHESIS if view.report else ()), "runs.csv", *archived]
 
 
-def _changes(view: View, reference: str) -> dict[str, list[Change]]:
+def _changes(view: View, reference: str) -> dict[str, list[CellChange]]:
     return {cell: changes(view.matrix, cell, reference) for cell in view.matrix.cells if cell != reference}

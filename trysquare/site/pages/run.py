@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from trysquare.agents.sessions import read_session
-from trysquare.agents.transcript import Message, ToolUse, Transcript
-from trysquare.archive import layout
+from trysquare.agents.transcript import ToolUse, Transcript
+from trysquare.archive import format0, layout
 from trysquare.archive.records import Configuration, Row
 from trysquare.archive.solutions import FailedTest, failed_tests, solution_path
 from trysquare.errors import Refusal
@@ -120,10 +120,8 @@ class RunPages:
             for piece in shown
             if piece != "diff"
         }
-        if transcript:  # Format 0 kept these in the session alone.
-            messages = (each for each in transcript.events if isinstance(each, Message))
-            asked = next((each.text for each in messages if each.role == "user"), "")
-            for piece, text in (("prompt", asked), ("response", transcript.response)):
+        if transcript:
+            for piece, text in zip(("prompt", "response"), format0.texts_in(transcript), strict=True):
                 pieces[piece] = pieces[piece] or Excerpt(cut(text), len(text), False, None)
         return pieces
 

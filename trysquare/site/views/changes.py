@@ -15,7 +15,7 @@ _LISTED_PAST = 3
 
 
 @dataclass(frozen=True)
-class Change:
+class CellChange:
     """A diff, and the tasks on which it is the same."""
 
     tasks: list[str]
@@ -24,9 +24,9 @@ class Change:
     """Those of the settings and files that differ."""
 
 
-def changes(matrix: Matrix, cell: str, reference: str) -> list[Change]:
+def changes(matrix: Matrix, cell: str, reference: str) -> list[CellChange]:
     """Empty where the archive kept no inputs. A cell of an ablation is compared with the one that it was cut from."""
-    found: dict[str, Change] = {}
+    found: dict[str, CellChange] = {}
     for task in matrix.tasks:
         after = arm_key(cell, task)
         section = matrix.arms[after].settings.without if after in matrix.arms else None
@@ -47,7 +47,7 @@ def prompts(matrix: Matrix, reference: str) -> dict[str, list[str]]:
     return found
 
 
-def _change(before: Arm, after: Arm) -> Change:
+def _change(before: Arm, after: Arm) -> CellChange:
     old, new = _settings(before), _settings(after)
     keys = [key for key in old | new if old.get(key) != new.get(key)]
     old_files, new_files = _files(before), _files(after)
@@ -57,7 +57,7 @@ def _change(before: Arm, after: Arm) -> Change:
         if (lines := list(_file(name, old_files.get(name), new_files.get(name))))
     }
     every_line = chain(_settings_diff(keys, old, new), _listing(diffs, old_files, new_files), *diffs.values())
-    return Change([], cut("\n".join(every_line)), [*keys, *diffs])
+    return CellChange([], cut("\n".join(every_line)), [*keys, *diffs])
 
 
 def _settings_diff(keys: list[str], old: dict[str, object], new: dict[str, object]) -> Iterator[str]:

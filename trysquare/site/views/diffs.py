@@ -13,7 +13,7 @@ FILES = 300
 
 
 @dataclass(frozen=True)
-class FileDiff:
+class FileExcerpt:
     name: str
     text: str
     cut: bool
@@ -23,7 +23,7 @@ class FileDiff:
 class Patch:
     """`more` counts the files past those that a page lists."""
 
-    files: list[FileDiff]
+    files: list[FileExcerpt]
     more: int
 
     @property
@@ -57,7 +57,7 @@ def read_patch(path: Path) -> Patch | None:
         spans = [range(start, stop) for (start, _), stop in zip(listed[:FILES], stops, strict=False)]
         texts = _share_the_page(data, spans)
     names = [path_in(header) for _, header in listed]
-    files = [FileDiff(name, *texts[span]) for name, span in zip(names, spans, strict=False)]
+    files = [FileExcerpt(name, *texts[span]) for name, span in zip(names, spans, strict=False)]
     return Patch(files, more) if files else None
 
 

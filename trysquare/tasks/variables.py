@@ -1,0 +1,41 @@
+"""The `name=value` words of a doit command line."""
+
+import sys
+from collections.abc import Collection
+from difflib import get_close_matches
+
+from doit import get_var
+
+from trysquare.errors import Refusal, suggest
+
+_VARIABLES = ("repetitions", "extend", "concurrency", "timeout")
+
+
+def refuse_misspelt_variables() -> None:
+    """doit takes any `name=value`, and a project may have its own, so only a near miss is refused."""
+    for name, value in (word.split("=", 1) for word in sys.argv[1:] if "=" in word and word[0] != "-"):
+        if name not in _VARIABLES and (near := get_close_matches(name.lower(), _VARIABLES, 1, cutoff=0.8)):
+            raise Refusal(f"{name}={value}: no task reads this variable. Did you mean {near[0]}={value}?")
+
+
+def number(name: str, most: int) -> int | None:
+    if (given := get_var(name, None)) is None:
+        return None
+    if not (given.isdecimal() and len(given) < 20 and 1 <= int(given) <= most):
+        raise Refusal(f"{name}={given}: expected a whole number from 1 to {most}.")
+    return int(given)
+
+
+def choices(name: str, valid: Collection[str]) -> list[str]:
+    """The words of `name=one,two`."""
+    words = [word for word in get_var(name, "").split(",") if word]
+    for word in words:
+        if word not in valid:
+            raise Refusal(f'{name}: "{word}" is not valid. {suggest(word, valid)}')
+    return words
+
+
+def yes_or_no(name: str) -> bool | None:
+    if (given := get_var(name, None)) not in (None, "yes", "no"):
+        raise Refusal(f"{name}={given}: expected {name}=yes or {name}=no.")
+    return None if given is None else given == "yes"
