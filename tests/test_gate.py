@@ -89,6 +89,22 @@ def test_the_worst_cell_decides_unless_others_are_named(tmp_path):
     assert "is the reference" in trysquare("gate", matrix, "--cell", "base", status=1)
 
 
+@pytest.mark.parametrize("emptied", ["base", "new"])
+def test_a_cell_with_no_run_that_counts_never_passes(tmp_path, emptied):
+    rows = [row(cell, n, ok=True, built=cell != emptied) for cell in ("base", "new") for n in range(40)]
+    said = trysquare("gate", of_rows(tmp_path, rows, validity=["built"]), "--allow", "undecided", status=4)
+    assert "does not pass new: one side has no run that counts" in said
+    assert "which is allowed" not in said
+
+
+def test_the_price_of_some_runs_does_not_pass_for_that_of_all(tmp_path):
+    rows = rows_of({"base": runs(40, 40), "new": runs(40, 40)})
+    rows = [each | {"usage": each["usage"] | {"cost": 0.25 * (each["cell"] == "base")}} for each in rows]
+    matrix = of_rows(tmp_path, rows)
+    assert "$10.00, with no price for 40 of them" in trysquare("gate", matrix)
+    assert json.loads(trysquare("gate", matrix, "--format", "json").output)["unpriced_runs"] == 40
+
+
 def test_the_runs_that_it_asks_for_do_settle_it(tmp_path):
     said = trysquare("gate", measured(tmp_path, {"base": runs(10, 10), "new": runs(10, 10)}), status=4)
     assert (

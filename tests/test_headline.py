@@ -11,6 +11,7 @@ from trysquare.analysis.build import build_report
 from trysquare.analysis.stats import power
 from trysquare.analysis.stats.verdict import holm
 from trysquare.render import data, headline, plots, tables
+from trysquare.render.last_screen import last_screen
 from trysquare.render.publish import published_files
 
 
@@ -92,6 +93,15 @@ def test_the_last_screen_has_the_criterion_first_and_ends_with_the_finding_that_
     lab.cli("site", lab.output, "--out", "public")
     for page in (lab.matrix / "synthesis.html", lab.root / f"public/matrices/{lab.matrix.name}/index.html"):
         assert finding in html.unescape(page.read_text())
+
+
+def test_with_a_margin_the_last_screen_ends_with_the_decisions_alone(tmp_path):
+    rows = rows_of({"base": runs(40, 40), "same": runs(40, 40), "down": runs(10, 40)})
+    report = report_of(tmp_path, rows, better="higher", margin=0.1)
+    blocks = last_screen(report, tmp_path).split("\n\n")
+    assert headline.finding(report) in blocks
+    assert blocks[-1].splitlines() == headline.decisions(report)
+    assert not any("same is inconclusive" in block for block in blocks)
 
 
 def test_a_grid_gives_the_effect_of_each_axis_at_each_setting_of_the_other(tmp_path):

@@ -8,13 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.provider import in_turn
+from trysquare import events
 from trysquare.agents.claude import session as claude
 from trysquare.agents.codex import session as codex
 from trysquare.agents.pi import session as pi_session
 from trysquare.agents.transcript import Transcript
 from trysquare.execution.pricing.estimate import estimate, quote
+from trysquare.experiment.budget import StopCondition
 from trysquare.scenario.arm import Settings
 from trysquare.scenario.rates import Tariff
+from trysquare.scenario.schema import ProtocolTable
 from trysquare.usage import Request, Usage
 
 RATES = {"input": 1000, "output": 10_000}
@@ -197,6 +200,15 @@ def test_max_cost_counts_estimates_of_discarded_attempts_too(priced):
     assert priced.paid == 4
     assert priced.row()["discarded_usage"]["estimated"] == ONE_RUN
     priced.cli("parity", priced.matrix)
+
+
+@pytest.mark.parametrize("max_tokens", [None, 1000])
+def test_a_run_with_no_price_asks_for_max_tokens_only_if_there_is_none(max_tokens):
+    heard, budget = [], ProtocolTable(repetitions=1, max_cost=1.0, max_tokens=max_tokens)
+    with events.listening(heard.append):
+        StopCondition(budget, Usage()).add(Usage(input=1, output=1, turns=1))
+    (said,) = heard
+    assert ("set max_tokens too" in said.text) is (max_tokens is None)
 
 
 def test_the_plan_says_when_max_cost_has_nothing_to_count(lab):

@@ -136,6 +136,16 @@ def test_a_provider_with_no_key_is_refused_as_it_is_in_the_open(agent, lab, wire
     assert "no key or login" in lab.run(status=1)
 
 
+@among(["pi"])
+@pytest.mark.parametrize("api", ["bedrock-converse-stream", "google-vertex"])
+def test_a_cloud_login_is_refused_by_name_before_anything_is_spent(agent, lab, wire, home, api):
+    providers = json.loads((home / ".pi/agent/models.json").read_text())["providers"]
+    pi_files(home, {"acme": providers["acme"] | {"api": api}})
+    close(lab, wire)
+    assert 'the cloud login of "acme" cannot be used in a closed sandbox' in lab.run(status=1)
+    assert wire.asked == []
+
+
 @pytest.mark.downloads
 @among(["claude-code"])
 @pytest.mark.parametrize("source", ["ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "apiKeyHelper"])

@@ -24,5 +24,15 @@ class Gate:
         return worst_decision(self.comparisons) or Decision.UNDECIDED
 
     @property
+    def uncompared(self) -> list[str]:
+        """The cells that have no gap at all, because they or the reference have no run that counts."""
+        return [each.cell for each in self.comparisons if not all(each.gap.runs)]
+
+    @property
+    def is_excused(self) -> bool:
+        """Doubt can be allowed. A change after which no run counts has not even been compared."""
+        return self.decision is Decision.UNDECIDED and self.allows_undecided and not self.uncompared
+
+    @property
     def status(self) -> int:
-        return 0 if self.decision is Decision.UNDECIDED and self.allows_undecided else _STATUS[self.decision]
+        return 0 if self.is_excused else _STATUS[self.decision]

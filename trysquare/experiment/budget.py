@@ -40,9 +40,10 @@ class StopCondition:
             has_no_price = usage.shows_work and not usage.cost
             if self.protocol.max_cost and has_no_price and not self._warned_of_no_price:
                 self._warned_of_no_price = True
+                otherwise = "" if self.protocol.max_tokens else ", or set max_tokens too"
                 caution(
                     "a provider reports no price and its model has no known rates, so max_cost cannot count "
-                    "its runs. Give the rates in [prices] of the config, or set max_tokens too."
+                    f"its runs. Give the rates in [prices] of the config{otherwise}."
                 )
 
     def after_run(self, row: Row) -> None:

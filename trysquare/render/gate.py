@@ -58,6 +58,7 @@ def as_json(gate: Gate) -> str:
         "cells": cells,
         "prices": data.prices(report),
         "spent": asdict(_spent(gate)),
+        "unpriced_runs": _unpriced_runs(gate),
         "cautions": [*headline.cautions(report)],
         "warnings": [asdict(each) for each in _notices(gate)],
     }
@@ -68,12 +69,15 @@ FORMATS: dict[str, Callable[[Gate], str]] = {"text": as_text, "markdown": as_mar
 
 
 def _outcome(gate: Gate) -> str:
-    allowed = ", which is allowed" if gate.decision is Decision.UNDECIDED and not gate.status else ""
+    allowed = ", which is allowed" if gate.is_excused else ""
     return f"{gate.decision}{allowed}{' (simulated)' if is_simulated(gate.report.matrix) else ''}"
 
 
 def _decisions(gate: Gate) -> list[str]:
     sentences = [headline.decision(gate.report, each) for each in gate.comparisons]
+    if gate.allows_undecided and gate.uncompared:
+        cells = ", ".join(gate.uncompared)
+        sentences.append(f"Allowing undecided does not pass {cells}: one side has no run that counts.")
     return [*sentences, *headline.late_margin(gate.report)]
 
 
@@ -104,11 +108,16 @@ def _spent(gate: Gate) -> Usage:
     return sum((row.spent for row in gate.report.matrix.rows.values()), Usage())
 
 
+def _unpriced_runs(gate: Gate) -> int:
+    return sum(not row.usage.cost for row in gate.report.matrix.rows.values())
+
+
 def _whereabouts(gate: Gate) -> str:
-    runs, spent = count(len(gate.report.matrix.rows), "run"), _spent(gate)
-    return (
-        f"The {runs} took {spend(spent)}{'' if spent.cost else ', with no price'}. They are in {gate.folder}"
-    )
+    runs, unpriced = len(gate.report.matrix.rows), _unpriced_runs(gate)
+    took = spend(_spent(gate))
+    if unpriced:
+        took += ", with no price" if unpriced == runs else f", with no price for {unpriced} of them"
+    return f"The {count(runs, 'run')} took {took}. They are in {gate.folder}"
 
 
 def _notices(gate: Gate) -> list[Notice]:

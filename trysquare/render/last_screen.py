@@ -10,18 +10,13 @@ _MARKS = "* established: the 95% interval excludes zero. o inconclusive, which d
 
 
 def last_screen(report: Report, synthesis: Path) -> str:
-    lines = [
-        "",
-        *_table(report),
-        "",
-        *(f"! {notice.text}" for notice in notices(report)),
-        f"synthesis: {synthesis}",
-        "",
-        *headline.open_questions(report),
-        headline.finding(report),
-        *headline.decisions(report),
-    ]
-    return "\n".join(lines)
+    table, finding = _table(report), headline.finding(report)
+    warnings = [*(f"! {notice.text}" for notice in notices(report)), f"synthesis: {synthesis}"]
+    if decisions := headline.decisions(report):  # They give each cell's gap, so no question is left to list.
+        blocks = [table, [finding], warnings, decisions]
+    else:
+        blocks = [table, warnings, [*headline.open_questions(report), finding]]
+    return "\n".join(line for block in blocks for line in ["", *block])
 
 
 def _table(report: Report) -> list[str]:
