@@ -66,6 +66,15 @@ def test_the_status_is_the_decision_in_every_format(tmp_path, base, new, status,
     assert (claim.decision, claim.established) == (decision, status == 0)
 
 
+@pytest.mark.parametrize(("better", "true"), [("higher", 0), ("lower", 40)])
+def test_no_worse_tells_nothing_where_no_run_succeeded(tmp_path, better, true):
+    matrix = measured(tmp_path, {"base": runs(true, 40), "new": runs(true, 40)}, better=better)
+    said = trysquare("gate", matrix).output
+    assert "which tells nothing: no run of either succeeded" in said
+    assert said.endswith("gate: no worse, which tells nothing\n")
+    assert json.loads(trysquare("gate", matrix, "--format", "json").output)["cells"]["new"]["never_succeeds"]
+
+
 def test_where_lower_is_better_a_rise_is_the_harm(tmp_path):
     matrix = measured(
         tmp_path, {"base": runs(5, 10), "up": runs(10, 10), "down": runs(0, 10)}, better="lower"

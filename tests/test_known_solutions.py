@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import click
 import pytest
 
 from tests.conftest import program
@@ -275,6 +276,32 @@ def test_a_cell_whose_setup_removes_the_tests_is_still_scored_by_them(lab):
     lab.scenario["variants"]["bare"] = {"setup": "bare.sh"}
     lab.run()
     assert solved(lab) == {"base": True, "bare": True}
+
+
+def test_a_fix_is_solved_though_its_own_test_has_the_name_of_one_that_setup_removed(lab):
+    lab.write({"bare.sh": "#!/bin/sh\nrm -r tests\n"})
+    lab.scenario["variants"]["bare"] = {"setup": "bare.sh"}
+    lab.agent(f"{FIX}; mkdir -p tests; echo 'mine true' > tests/old.txt")
+    lab.run()
+    assert solved(lab) == {"base": True, "bare": True}
+
+
+def test_a_fixture_that_is_named_like_an_agent_file_scores_every_cell_alike(root):
+    fixture = {"tests/AGENTS.md": "then\n", "tests/reads.txt": "reads grep -q then tests/AGENTS.md\n"}
+    lab = shell_lab(root, before=fixture)
+    lab.record({"tests/AGENTS.md": "now\n", "AGENTS.md": "RULE\n"}, "v3")
+    lab.scenario["variants"] = {"base": {"agent_files": False}, "today": {"agent_files": "v3"}}
+    lab.run()
+    assert solved(lab) == {"base": True, "today": True}
+
+
+def test_the_sandbox_hides_the_release_of_the_project_that_trysquare_itself_uses(root):
+    program("bwrap")
+    lab = shell_lab(root, before={"src/click/__init__.py": ""})
+    lab.config["isolation"] = {"backend": "bwrap"}
+    lab.agent(f"test ! -e {click.__file__} && test -e {pytest.__file__} && {FIX}; true")
+    lab.run()
+    assert solved(lab) == {"base": True}
 
 
 def test_code_that_hangs_is_not_solved(root):

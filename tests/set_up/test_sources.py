@@ -5,6 +5,11 @@ import pytest
 from tests.lab import git, make_repository, write
 from tests.set_up.conftest import move_today, seen
 from tests.solved_lab import shell_lab
+from trysquare.agents.registry import AGENTS
+from trysquare.experiment.set_up.selection import SetUp
+from trysquare.experiment.set_up.spoilers import without_spoilers
+from trysquare.scenario.arm import AgentFiles, Blob
+from trysquare.scenario.task import Task
 
 TODAY = {"AGENTS.md": "RULE", "sub/AGENTS.md": "new", "hook.sh": "old", "app.py": "a = 1"}
 
@@ -180,6 +185,17 @@ def test_a_submodule_is_left_alone_in_the_etalon_and_refused_in_a_ref(team):
 def test_two_sources_with_the_same_files_are_refused(team):
     team.scenario["variants"]["base"]["agent_files"] = {"folder": "../../repo"}
     assert '"base" and "rule" have the same agent files' in team.run(status=1)
+
+
+def test_a_hook_that_the_solution_mends_does_not_come_in_mended():
+    files = {
+        name: Blob(b"today") for name in ("CLAUDE.md", ".claude/hooks/lint.py", ".claude/hooks/other.py")
+    }
+    changed = {"CLAUDE.md", ".claude/hooks/lint.py"}
+    config = AGENTS["claude-code"].config_files
+    left = without_spoilers(SetUp(AgentFiles(ref="main"), files), config, Task("lint"), changed)
+    assert left.source.kept == (".claude/hooks/lint.py",)
+    assert sorted(left.files) == [".claude/hooks/other.py", "CLAUDE.md"]
 
 
 def test_a_task_is_checked_on_the_etalons_own_files(tmp_path, monkeypatch):

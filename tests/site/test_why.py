@@ -17,7 +17,7 @@ from tests.site.archives import (
     started_on,
 )
 from tests.site.pages import broken_links, build, text_of
-from tests.solved_lab import FIX, SolvedLab
+from tests.solved_lab import FIX, SolvedLab, shell_lab
 
 TWO = ("base", "rule")
 ODD_FILE = "<img src=x>&'a.md"
@@ -162,3 +162,13 @@ def test_a_real_run_shows_the_required_tests_that_it_failed_and_is_dated(tmp_pat
         r"Only this run changed notes.md failed the test \S*test_add", site.text("s", "task-1.html")
     )
     assert re.search(r"20\d\d-\d\d-\d\d complete", site.text("s"))
+
+
+def test_a_prompt_is_labelled_and_flagged_wherever_it_is_shown(tmp_path):
+    lab = shell_lab(tmp_path)
+    lab.task |= {"prompt_from": "model-written (p/m)", "flags": ["the prompt quotes the fix: <b>a + b"]}
+    lab.run()
+    site = build(lab.output, tmp_path / "www")
+    for name in ("index.html", "task-1.html", f"run-{lab.row()['id']}.html"):
+        assert "Source of the task's prompt: model-written (p/m)" in site.text("s", name)
+        assert "flagged the prompt quotes the fix: <b>a + b" in site.text("s", name)

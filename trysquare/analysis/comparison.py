@@ -64,6 +64,14 @@ class Comparison:
             return Decision.WORSE
         return Decision.UNDECIDED
 
+    @property
+    def never_succeeds(self) -> bool:
+        """Whether all runs of both cells have the worst value, where no cell can be worse than another."""
+        values = {value for side in self.sides for task in side for value in task}
+        if self.margin and self.margin.better == "lower":
+            return self.gap.measure.unit == "rate" and values == {1}
+        return bool(self.margin) and values == {0}
+
     @cached_property
     def settlement(self) -> Settlement | None:
         """What would settle the decision, or else the gap. None when it is settled, or there is no telling."""

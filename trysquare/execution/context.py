@@ -13,6 +13,7 @@ from trysquare.agents.protocol import Call, Confinement, Invocation, Program
 from trysquare.agents.registry import AGENTS, known_secrets
 from trysquare.errors import Refusal
 from trysquare.execution import extensions
+from trysquare.execution.installed import installed_releases
 from trysquare.execution.network import SandboxNetwork
 from trysquare.execution.outcome import FinishedCall
 from trysquare.execution.workload import Workload
@@ -146,9 +147,10 @@ class JobContext:
         self, call: Call, invocation: Invocation, egress: Egress | None, timeout: float
     ) -> Finished:
         command = CommandLine(invocation.argv, _inherited(call, invocation))
+        isolation = self._isolation_of(call.arm)
         with (
             private_temporary(self.scratch) as temporary,
-            self.isolation.confined(command, self._access(call, invocation, temporary, egress)) as confined,
+            isolation.confined(command, self._access(call, invocation, temporary, egress)) as confined,
         ):
             env = {**confined.env, **job_environment(call.scratch), "TMPDIR": str(temporary)}
             if call.endpoint:
@@ -165,6 +167,14 @@ class JobContext:
             )
             call.scratch.chmod(0o700)  # The agent may have locked it.
         return finished
+
+    def _isolation_of(self, arm: Arm) -> Isolation:
+        """A later release of the project would give a task's solution away."""
+        isolation, task, start = self.isolation, self.workload.tasks.get(arm.task), self.starts.get(arm.key)
+        if task and task.solution and start:
+            for folder in installed_releases(start.files):
+                isolation = isolation.hiding(folder)
+        return isolation
 
     def _access(self, call: Call, invocation: Invocation, temporary: Path, egress: Egress | None) -> Access:
         bricks = [extensions.folder_of(each, self.scratch) for each in call.arm.settings.extensions]

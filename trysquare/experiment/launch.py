@@ -10,6 +10,7 @@ from trysquare.archive import inputs, layout
 from trysquare.archive.files import read_folder
 from trysquare.archive.lock import locked
 from trysquare.archive.matrix import Matrix
+from trysquare.archive.prompts import keep_prompt_labels
 from trysquare.archive.refuge import Refuge
 from trysquare.archive.solutions import keep_solutions
 from trysquare.archive.store import Store
@@ -122,6 +123,7 @@ def _begin(plan: Plan, versions: dict[str, str]) -> Store:
         inputs.keep_design(store, scenario, secrets)
         inputs.keep_validators(store, scenario, secrets, ["script", "judge", "form"])
     keep_solutions(store, scenario.tasks.values(), secrets)
+    keep_prompt_labels(store, scenario.tasks.values(), secrets)
     if plan.past.source:
         source = plan.past.source.as_matrix()
         for run in plan.to_carry:

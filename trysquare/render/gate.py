@@ -45,7 +45,8 @@ def as_markdown(gate: Gate) -> str:
 def as_json(gate: Gate) -> str:
     report = gate.report
     cells = {
-        each.cell: data.claim_record(report, each) | {"worse_tasks": report.worse_tasks(each.cell)}
+        each.cell: data.claim_record(report, each)
+        | {"worse_tasks": report.worse_tasks(each.cell), "never_succeeds": each.never_succeeds}
         for each in gate.comparisons
     }
     record = {
@@ -70,7 +71,9 @@ FORMATS: dict[str, Callable[[Gate], str]] = {"text": as_text, "markdown": as_mar
 
 def _outcome(gate: Gate) -> str:
     allowed = ", which is allowed" if gate.is_excused else ""
-    return f"{gate.decision}{allowed}{' (simulated)' if is_simulated(gate.report.matrix) else ''}"
+    is_empty = gate.decision is Decision.NO_WORSE and any(each.never_succeeds for each in gate.comparisons)
+    empty = ", which tells nothing" if is_empty else ""
+    return f"{gate.decision}{allowed}{empty}{' (simulated)' if is_simulated(gate.report.matrix) else ''}"
 
 
 def _decisions(gate: Gate) -> list[str]:

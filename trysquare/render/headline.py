@@ -48,6 +48,9 @@ def decision(report: Report, comparison: Comparison) -> str:
         return f"{cell} is worse than {reference}: it {_established(comparison)}, and does not meet {margin}."
     claim = f"{cell} is no worse than {reference} on {name} by {margin}"
     evidence = _worst_case(comparison, comparison.margin)
+    if comparison.never_succeeds:
+        start = claim if comparison.decision is Decision.NO_WORSE else f"It is undecided whether {claim}"
+        return f"{start}, which tells nothing: no run of either succeeded. Check the tasks and their scoring."
     if comparison.decision is Decision.NO_WORSE:
         return f"{claim}: {evidence}."
     return f"It is undecided whether {claim}: {evidence}.{_what_would_settle(comparison, 'it')}"

@@ -122,9 +122,8 @@ class _Miner:
                 self._selection.reject(candidates[name], outcome.cause)
 
     def _check(self, scenario: Scenario, candidates: Mapping[str, Candidate], outcomes: Outcomes) -> None:
-        from trysquare.experiment.checks import (
-            open_checker,
-        )  # Slow to load, and not needed if nothing is new.
+        # Slow to load, and not needed if nothing is new.
+        from trysquare.experiment.checks import open_checker
 
         def check(name: str) -> None:
             if self._gives_up:

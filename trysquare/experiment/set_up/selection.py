@@ -22,6 +22,11 @@ _SETTINGS = (".json", ".toml")
 _PROJECT_FOLDER = re.compile(r"\$\{?\w+(?::-[^}]*)?\}?|\$\(git rev-parse --show-toplevel\)")
 
 
+def is_script(name: str) -> bool:
+    """Of an agent's files, those that are run and not read."""
+    return not name.endswith((*_PROSE, *_SETTINGS))
+
+
 @dataclass(frozen=True)
 class SetUp:
     source: AgentFiles
@@ -128,7 +133,7 @@ def _unread(
     loaded = tree.reached_from([*own, *referred.files, *referred.folders])
     for_others = {name for name in tree.names - loaded if matches_any(name, patterns)}
     # A script that `also` takes from another agent's folder may be one that a hook runs.
-    scripts = {name for name in taken if not name.endswith((*_PROSE, *_SETTINGS))}
+    scripts = set(filter(is_script, taken))
     return ((for_others - scripts) | set(config.passed_over(tree))) - tree.links
 
 

@@ -79,7 +79,8 @@ class CheckJob:
         newly_passing: frozenset[str] = frozenset()
         if self.task.solution:
             # Exactly what an agent that did nothing is scored on.
-            before = tree.try_with(protection.restoring(tree.as_new(), {}))
+            untouched = tree.as_new()
+            before = tree.try_with(protection.restoring(untouched, protection.displaced(untouched)))
             if not (newly_passing := first.passed - before.passed):
                 return Rejection(
                     RejectionCause.NOTHING_FIXED, _why_nothing_is_fixed(protection), first.output

@@ -13,7 +13,7 @@ from trysquare.scenario.placeholders import DEFAULT_PROTECTED
 from trysquare.scenario.task import Task
 from trysquare.scenario.test_paths import FIXTURES, RUNNER, TESTS, literally, matches_any
 from trysquare.scoring.tests.settings import SHARED_FILES, SharedFile
-from trysquare.workspace.overlay import Entry, Overlay, lay_over, overlay_of, read_entries
+from trysquare.workspace.overlay import Entry, Overlay, overlay_of, read_entries
 from trysquare.workspace.start import StartingPoint
 
 # `python -m` looks in the tree first, so a new module there can take the place of one that the runner imports.
@@ -58,8 +58,17 @@ class Protection:
         return matches_any(path, self._globs) or (is_addition and self._hijacks_the_runner(path))
 
     def originals(self, tree: Path, changed: Collection[str]) -> dict[str, Entry]:
-        """Of the paths that a patch is about to change, those that `restore` will need."""
+        """Of the paths that a patch is about to change, those that `restoring` will need."""
         return read_entries(tree, (name for name in changed if self.covers(name) or self._shared(name)))
+
+    def displaced(self, tree: Path) -> dict[str, Entry]:
+        """The etalon's version of each protected path that a cell's `setup` removed, or its own files took.
+
+        A cell may keep tests from its agent, and they still score it. `tree` is as the agent found it.
+        """
+        recipe = self._start.recipe
+        removed = [name for name in self._start.files if recipe.setup and not os.path.lexists(tree / name)]
+        return read_entries(recipe.checkout, filter(self.covers, [*removed, *recipe.injected]))
 
     def tampered(self, tree: Path, originals: Overlay) -> list[str]:
         """The protected files that have lost a line, or had one changed."""
@@ -71,26 +80,17 @@ class Protection:
         ]
 
     def restoring(self, tree: Path, originals: Overlay) -> dict[str, Entry]:
-        """What puts a tree's protected files to their state in the solution."""
-        wanted = {**self._removed_by_setup(tree), **originals, **self.solution}
+        """What puts protected files to their state in the solution. `originals` are those that left the etalon's."""
+        wanted = {**originals, **self.solution}
         overlay = {name: entry for name, entry in wanted.items() if self.covers(name)}
         for name in wanted:
             if shared := self._shared(name):
                 overlay[name] = shared.with_sections_of(read_entries(tree, [name])[name], wanted[name])
         return overlay
 
-    def restore(self, tree: Path, originals: Overlay) -> None:
-        lay_over(tree, self.restoring(tree, originals))
-
     def solving(self, tree: Path) -> dict[str, Entry]:
         """What turns a starting point into the solution."""
-        return {**self._removed_by_setup(tree), **self.solution}
-
-    def _removed_by_setup(self, tree: Path) -> dict[str, Entry]:
-        """A cell may keep the existing tests from its agent. They still score it."""
-        files = self._start.files if self._start.recipe.setup else ()
-        gone = (name for name in files if not os.path.lexists(tree / name) and self.covers(name))
-        return read_entries(self._start.recipe.checkout, gone)
+        return self.displaced(tree) | dict(self.solution)
 
     def _shared(self, path: str) -> SharedFile | None:
         shared = SHARED_FILES.get(posixpath.basename(path)) if self._has_defaults else None

@@ -52,9 +52,10 @@ class _Scoring:
         with self._context.job_scratch() as folder, self._start.tree(folder / "repo") as tree:
             sizes = lines_changed(patch, tree.path)
             originals = self._protection.originals(tree.path, sizes)
+            displaced = self._protection.displaced(tree.path)
             self._start.apply(tree, patch)
             tampered = self._protection.tampered(tree.path, originals)
-            self._protection.restore(tree.path, originals)
+            lay_over(tree.path, self._protection.restoring(tree.path, originals | displaced))
             trial = self._believed(self._run_in(tree.path))
         failed = _failed_tests(self._check, trial)
         if self._may_be_the_machine(trial, failed):

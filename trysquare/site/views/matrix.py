@@ -17,6 +17,7 @@ from trysquare.analysis.why.pairs import TaskOutcome, task_outcomes
 from trysquare.analysis.withheld import withheld
 from trysquare.archive import layout
 from trysquare.archive.matrix import Matrix
+from trysquare.archive.prompts import PromptLabel, prompt_label_of
 from trysquare.archive.records import Row
 from trysquare.archive.to_finish import ToFinish
 from trysquare.errors import Refusal
@@ -183,6 +184,16 @@ class View:
         """Each that the reference was given, with its tasks."""
         design = self.matrix.design
         return prompts(self.matrix, design.reference) if design and not self.blind else {}
+
+    @cached_property
+    def prompt_labels(self) -> dict[str | None, PromptLabel]:
+        """By task. A flag may quote the fix, so it is kept from a person who scores blind."""
+        found = {task: prompt_label_of(self.matrix.path, task) for task in self.matrix.tasks}
+        return {
+            task: PromptLabel(prompt_from=label.prompt_from) if self.blind else label
+            for task, label in found.items()
+            if label
+        }
 
     @cached_property
     def behaviours(self) -> dict[str, Behaviour]:
