@@ -12,6 +12,7 @@ from trysquare.usage import Usage
 if TYPE_CHECKING:
     from trysquare.analysis.report import Report
     from trysquare.archive.records import Row
+    from trysquare.scenario.task import Task
 
 
 class Event:
@@ -51,6 +52,11 @@ class StepDone(Event):
 @dataclass(frozen=True)
 class WorkEnded(Event):
     pass
+
+
+@dataclass(frozen=True)
+class TasksChecked(Event):
+    tasks: "tuple[Task, ...]"
 
 
 @dataclass(frozen=True)

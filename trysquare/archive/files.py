@@ -12,11 +12,9 @@ from pydantic import BaseModel, ValidationError
 
 from trysquare.archive.layout import is_matrix
 from trysquare.errors import Refusal
-from trysquare.text import read_text
 
 AnyRecord = TypeVar("AnyRecord", bound=BaseModel)
 PARTIAL = ".partial"
-_LARGEST = 2**31
 
 
 def write(path: Path, data: bytes) -> None:
@@ -54,7 +52,9 @@ def to_json(value: object) -> bytes:
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(read_text(path, _LARGEST))
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise Refusal(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
         raise damaged(path, f"not valid JSON: {error}") from None
 

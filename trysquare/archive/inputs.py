@@ -63,7 +63,8 @@ def design_for(matrix: Matrix, scenario: Scenario) -> Design:
 
 def as_designed(store: Store, scenario: Scenario, secrets: Secrets) -> Matrix:
     """The matrix as it will read after `keep_design`, which lets a report fail before anything is written."""
-    design = masked_input(store, layout.DESIGN, to_json(design_for(store.matrix, scenario)), secrets)
+    unmasked = to_json(design_for(store.matrix, scenario))
+    design = masked_input(store, layout.DESIGN, unmasked, secrets)
     hypothesis = masked_input(store, layout.HYPOTHESIS, scenario.hypothesis.encode(), secrets)
     return store.matrix.with_design(Design.model_validate_json(design), hypothesis.decode())
 
@@ -95,7 +96,7 @@ def changed_forms(matrix: Matrix, scenario: Scenario) -> list[str]:
     """The forms whose rubric or pieces are no longer those that their metrics were answered under."""
     return [
         form.name
-        for form in scenario.of_mode("form")
+        for form in scenario.forms
         if _scored_otherwise((row for row in matrix.rows.values() if row.metrics.keys() & form.metrics), form)
     ]
 

@@ -38,7 +38,7 @@ def render(scenario: Scenario, path: Path, reference: str | None = None, pages: 
 
 
 def fill_form(scenario: Scenario, path: Path, answers: Path | None) -> None:
-    if not scenario.of_mode("form"):
+    if not scenario.forms:
         raise Refusal(f'{scenario.path} declares no validator with mode = "form". Add one.')
     with locked(path):
         scenario = as_archived(scenario, path)

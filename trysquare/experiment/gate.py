@@ -10,12 +10,11 @@ from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design
 from trysquare.archive.snapshot import Snapshot
 from trysquare.errors import Refusal, suggest
-from trysquare.experiment.checks import as_scored
+from trysquare.experiment.checks.checked import as_scored
 from trysquare.experiment.planning.pins import pin
 from trysquare.experiment.set_up.take import with_its_set_ups
 from trysquare.render.notices import is_simulated
 from trysquare.scenario.load import Scenario
-from trysquare.scenario.validators import FREE_MODES
 from trysquare.scoring.rows import is_outdated
 
 _VERDICT_KEYS = ("criterion", "reference", "validity", "draws", "seed", "over", "better", "margin")
@@ -80,7 +79,7 @@ def _changes(matrix: Matrix, design: Design, scenario: Scenario, cells: Collecti
         yield f"agent.version was {measured}. `trysquare run --overwrite` measures {agent.version}."
     rows = [row for row in matrix.rows.values() if row.cell in cells and row.scored_by]
     checked = as_scored(scenario, matrix)
-    for script in scenario.of_mode(*FREE_MODES):
+    for script in scenario.free_validators:
         if any(is_outdated(row, script, checked) for row in rows):
             yield f"The {script.name} has changed. `trysquare replay --rescore` scores again for free."
     for judge in inputs.changed_judges(matrix, scenario):

@@ -136,7 +136,7 @@ def _work(plan: Plan, store: Store, dispatcher: Dispatcher) -> str | None:
     """Gives the reason why it launched no more, if it stopped early."""
     keep_to_finish(store, plan.scenario)  # A launch that is killed writes nothing at its end.
     if plan.to_score:
-        scripts = [each.name for each in plan.scenario.of_mode(*FREE_MODES)]
+        scripts = [each.name for each in plan.scenario.free_validators]
         score_again(
             plan.scenario, store, dispatcher, dict.fromkeys(plan.to_score, scripts), plan.request.progress
         )

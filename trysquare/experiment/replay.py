@@ -9,7 +9,7 @@ from trysquare.archive.matrix import Matrix
 from trysquare.events import note
 from trysquare.execution.checkouts import Checkouts
 from trysquare.execution.context import JobContext
-from trysquare.experiment.checks import ready_to_score
+from trysquare.experiment.checks.checked import ready_to_score
 from trysquare.experiment.rescore import results_of, scoring_workload
 from trysquare.process.scratch import remove
 from trysquare.process.supervisor import Supervisor

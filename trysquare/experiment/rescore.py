@@ -20,12 +20,11 @@ from trysquare.events import StepDone, emit, note, progress
 from trysquare.execution.dispatch import Dispatcher
 from trysquare.execution.workload import Workload
 from trysquare.experiment.budget import StopCondition
-from trysquare.experiment.checks import as_scored, ready_to_score
+from trysquare.experiment.checks.checked import as_scored, ready_to_score
 from trysquare.experiment.conclude import conclude
 from trysquare.experiment.set_up.take import as_archived
 from trysquare.experiment.workload import as_measured, dispatcher_for, keep_file_lists, make_workload
 from trysquare.scenario.load import Scenario
-from trysquare.scenario.validators import FREE_MODES
 from trysquare.scoring.evidence import archived_metrics, submission_of
 from trysquare.scoring.job import ScoreJob
 from trysquare.scoring.rows import is_outdated, scored
@@ -151,7 +150,7 @@ def score_runs(
 
 def _due(row: Row, scenario: Scenario, scripts: Scripts, judges: bool) -> list[str]:
     """Scripts run together, or not at all."""
-    free = scenario.of_mode(*FREE_MODES)
+    free = scenario.free_validators
     is_stale = any(is_outdated(row, each, scenario) for each in free)
     due = free if scripts is Scripts.ALL or (scripts is Scripts.OUTDATED and is_stale) else []
     if judges:

@@ -51,7 +51,7 @@ class Runner:
     def one_pass(self, runs: Sequence[str]) -> list[str]:
         """Gives the runs that still have no result."""
         ledger, store, numbers = self._plan.ledger, self._store, count(1)
-        blind = bool(self._scenario.of_mode("form")) and ledger.layout == "blind"
+        blind = bool(self._scenario.forms) and ledger.layout == "blind"
 
         def handle(run: str) -> None:
             emit(RunStarted(run, ledger.runs[run].name_with(run)))

@@ -2,15 +2,17 @@
 
 import sys
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, TextIO
 
 from trysquare import events
-from trysquare.text import printable
+from trysquare.text import count, first_few, one_line, printable
 from trysquare.usage import Usage, spend
 
 if TYPE_CHECKING:
     from trysquare.archive.records import Row
+    from trysquare.scenario.task import Task
 
 _LOCK = threading.Lock()
 
@@ -40,6 +42,10 @@ class Terminal:
                 say(f"! {text}")
             case events.Problem(text):
                 say(text, error=True)
+            case events.TasksChecked(tasks):
+                for task in tasks:
+                    for line in _check_lines(task):
+                        say(line)
             case events.RunRecorded(row, number, total, blind):
                 say(f"[{number}/{total}] {_run_line(row, blind)}")
             case events.SynthesisPublished(report, path):
@@ -75,6 +81,19 @@ class _Bar:
     def close(self) -> None:
         with suppress(OSError):
             self._progress.stop()
+
+
+def _check_lines(task: "Task") -> Iterator[str]:
+    if not (check := task.check):
+        return
+    label = "check" if task.name is None else f"check of {task.name}"
+    showing = f", {len(check.show_the_fix)} showing the fix" if task.solution else ""
+    yield f"{label}: {count(len(check.required), 'required test')}{showing}"
+    if check.unsteady:
+        named = first_few([one_line(test, 200) for test in check.unsteady])
+        yield f"! {label}: {count(len(check.unsteady), 'unsteady test')} left out: {named}"
+    if task.hidden and not check.hidden:
+        yield f"! {label}: the etalon already holds the hidden files as they are, so the agent sees them."
 
 
 def _run_line(row: "Row", blind: bool) -> str:

@@ -27,7 +27,7 @@ from trysquare.scenario.schema import (
 from trysquare.scenario.suite import suite_path, with_its_suite
 from trysquare.scenario.tables import at, parse_table
 from trysquare.scenario.task import Task, load_task
-from trysquare.scenario.validators import Validator, load_validators
+from trysquare.scenario.validators import FREE_MODES, Validator, load_validators
 from trysquare.text import read_text
 
 _TASK_MARK = b"{{task}}"
@@ -78,6 +78,16 @@ class Scenario:
     def tests_validator(self) -> Validator | None:
         """A scenario has one at most."""
         return next(iter(self.of_mode("tests")), None)
+
+    @property
+    def forms(self) -> list[Validator]:
+        """The validators that a person answers."""
+        return self.of_mode("form")
+
+    @property
+    def free_validators(self) -> list[Validator]:
+        """Those that cost no token and no person's time, and so are run again whenever they change."""
+        return self.of_mode(*FREE_MODES)
 
     def of_mode(self, *modes: str) -> list[Validator]:
         return [validator for validator in self.validators if validator.mode in modes]

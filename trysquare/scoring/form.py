@@ -42,7 +42,7 @@ class Labels:
 
 
 def metrics_of(scenario: Scenario) -> list[str]:
-    return [metric for form in scenario.of_mode("form") for metric in form.metrics]
+    return [metric for form in scenario.forms for metric in form.metrics]
 
 
 def ingest(store: Store, scenario: Scenario, path: Path) -> tuple[int, list[str]]:
@@ -95,7 +95,7 @@ def rubric_problem(matrix: Matrix, scenario: Scenario) -> str | None:
     """Why a form that is partly answered cannot be finished: one metric would mix two rubrics."""
     results = [row for row in matrix.rows.values() if row.is_result]
     changed = changed_forms(matrix, scenario)
-    for form in scenario.of_mode("form"):
+    for form in scenario.forms:
         if form.name in changed and any(set(form.metrics) - row.metrics.keys() for row in results):
             return (
                 f"The rubric or pieces of the {form.name} changed after some runs were scored with it. "
@@ -142,7 +142,7 @@ def _record(store: Store, scenario: Scenario, row: Row, values: dict[str, Any]) 
     known = row.metrics | values
     answers = {
         form.name: Answer({m: known[m] for m in form.metrics if m in known})
-        for form in scenario.of_mode("form")
+        for form in scenario.forms
         if values.keys() & form.metrics
     }
     files = {f"{layout.VALIDATION}/{name}.json": to_json(each.as_json()) for name, each in answers.items()}

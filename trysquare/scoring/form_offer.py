@@ -47,7 +47,7 @@ def write_form(store: Store, scenario: Scenario) -> list[str]:
     copies: dict[str, bytes] = {}
     for label, row in labels.rows.items():
         evidence = evidence_of(matrix, row.id)
-        pieces = (piece for form in scenario.of_mode("form") for piece in form.pieces)
+        pieces = (piece for form in scenario.forms for piece in form.pieces)
         pointers = {piece: f"{layout.FORM_COPIES}/{label}/{PIECES[piece]}" for piece in pieces}
         copies |= {name: getattr(evidence, piece) for piece, name in pointers.items()}
         entry = entries.get(label, FormEntry())
@@ -79,7 +79,7 @@ def _instructions(store: Store, scenario: Scenario) -> list[str]:
 
 
 def _rubric(scenario: Scenario) -> list[str]:
-    return [line for form in scenario.of_mode("form") for line in form.rubric.strip().splitlines()]
+    return [line for form in scenario.forms for line in form.rubric.strip().splitlines()]
 
 
 def _notes(earlier: FormFile, scenario: Scenario) -> list[str]:

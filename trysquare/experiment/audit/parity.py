@@ -19,7 +19,7 @@ from trysquare.execution.identity import mismatch
 from trysquare.execution.pricing.estimate import priced
 from trysquare.experiment.audit.leaks import leaks
 from trysquare.experiment.audit.published import disagreements
-from trysquare.experiment.checks import ready_to_score
+from trysquare.experiment.checks.checked import ready_to_score
 from trysquare.experiment.rescore import results_of, score_runs, scoring_workload
 from trysquare.experiment.workload import dispatcher_for
 from trysquare.render.publish import published_files
@@ -122,7 +122,7 @@ def _scores(matrix: Matrix) -> Iterator[str]:
 
 
 def _scores_from_patches(matrix: Matrix, scenario: Scenario) -> Iterator[str]:
-    scripts = [each.name for each in scenario.of_mode(*FREE_MODES)]
+    scripts = [each.name for each in scenario.free_validators]
     wanted = {row.id: scripts for row in results_of(matrix, scenario, None) if scripts}
     fresh: dict[str, Row] = {}
     scenario = ready_to_score(scenario, matrix, wanted)

@@ -92,7 +92,7 @@ def _layout(scenario: Scenario, request: LaunchRequest, past: Past) -> Layout:
                 "Drop the flag, or choose another output folder."
             )
         return matrix.layout
-    if asked or scenario.of_mode("form"):
+    if asked or scenario.forms:
         return asked or "blind"
     earlier = matrix or past.source
     return earlier.layout if earlier else "by-cell"

@@ -12,7 +12,6 @@ from trysquare.experiment.planning.past import Past
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.scenario.arm import Arm
 from trysquare.scenario.load import Scenario
-from trysquare.scenario.validators import FREE_MODES
 from trysquare.scoring.rows import is_outdated
 
 
@@ -29,8 +28,6 @@ class Plan:
     kept: dict[str, Row]
     """The results that stand, carried ones included."""
     to_carry: list[str]
-    to_score: list[str]
-    """Results whose scripts failed or changed, and cost nothing to score again."""
 
     @property
     def path(self) -> Path:
@@ -45,6 +42,12 @@ class Plan:
         """Of those to finish, the ones that have no result waiting to be scored."""
         paid = {row.id for row in self.past.standing}
         return [run for run in self.to_finish if run not in paid]
+
+    @cached_property
+    def to_score(self) -> list[str]:
+        """Results whose scripts failed or changed, and cost nothing to score again."""
+        beside_new_runs = bool(self.to_finish)
+        return [run for run, row in self.kept.items() if _needs_scoring(row, self.scenario, beside_new_runs)]
 
     @property
     def has_jobs(self) -> bool:
@@ -66,9 +69,7 @@ def decide(scenario: Scenario, request: LaunchRequest, past: Past, arms: dict[st
     kept = past.recorded | carried
     cells = request.only or scenario.cells
     asked = [run for run, entry in runs.items() if entry.arm in arms and entry.cell in cells]
-    measures = any(run not in kept for run in asked)
-    to_score = [run for run, row in kept.items() if _needs_scoring(row, scenario, measures)]
-    plan = Plan(scenario, request, past, ledger, arms, asked, kept, [*carried], to_score)
+    plan = Plan(scenario, request, past, ledger, arms, asked, kept, [*carried])
     guards.refuse_a_mixed_matrix(plan)
     return plan
 
@@ -78,4 +79,4 @@ def _needs_scoring(row: Row, scenario: Scenario, beside_new_runs: bool) -> bool:
     has_no_digest = row.state == "valid" and not row.scored_by
     if has_no_digest and not beside_new_runs:
         return False
-    return any(is_outdated(row, script, scenario) for script in scenario.of_mode(*FREE_MODES))
+    return any(is_outdated(row, script, scenario) for script in scenario.free_validators)

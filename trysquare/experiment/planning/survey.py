@@ -2,8 +2,9 @@
 
 from trysquare.agents.registry import AGENTS
 from trysquare.errors import Refusal, suggest
+from trysquare.events import TasksChecked, emit
 from trysquare.execution.pricing.estimate import refuse_unknown_sellers
-from trysquare.experiment.checks import complete_checks, recall_checks, tell_checks
+from trysquare.experiment.checks.checked import complete_checks, recall_checks
 from trysquare.experiment.planning.past import Past, read_past
 from trysquare.experiment.planning.pins import pin
 from trysquare.experiment.planning.plan import Plan, decide
@@ -31,7 +32,8 @@ def with_its_checks(plan: Plan) -> Plan:
     """The plan once every task has been checked. It refuses if one fails the check."""
     request, matrices = plan.request, plan.past.holders_of_checks
     scenario = complete_checks(plan.scenario, plan.arms.values(), matrices, request.output, request.progress)
-    tell_checks(scenario)
+    if scenario.tests_validator:
+        emit(TasksChecked(tuple(scenario.tasks.values())))
     return plan if scenario.tasks == plan.scenario.tasks else decide(scenario, request, plan.past, plan.arms)
 
 

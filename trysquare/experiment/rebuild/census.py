@@ -105,7 +105,7 @@ def _from_nothing(scenario: Scenario, path: Path) -> Ledger:
         repetitions=size,
         concurrency=scenario.concurrency,
         timeout=scenario.timeout,
-        layout="blind" if scenario.of_mode("form") and not folders else laid_out,
+        layout="blind" if scenario.forms and not folders else laid_out,
         overrides={} if size == scenario.protocol.repetitions else {"repetitions": size},
         runs={},
     )

@@ -18,7 +18,7 @@ from trysquare.archive.remains import Remains, records
 from trysquare.archive.store import Store, new_folder
 from trysquare.errors import Refusal
 from trysquare.events import caution, note
-from trysquare.experiment.checks import as_scored
+from trysquare.experiment.checks.checked import as_scored
 from trysquare.experiment.conclude import conclude
 from trysquare.experiment.rebuild.census import final_ledger, first_draft
 from trysquare.experiment.rebuild.recovery import Recovery
@@ -26,7 +26,6 @@ from trysquare.experiment.rescore import Scripts, rescore
 from trysquare.experiment.set_up.take import as_archived
 from trysquare.scenario.arm import digest_of
 from trysquare.scenario.load import Scenario
-from trysquare.scenario.validators import FREE_MODES
 from trysquare.scoring.rows import is_outdated
 from trysquare.text import count, first_few
 from trysquare.workspace.versions import sides
@@ -41,7 +40,7 @@ def rebuild(path: Path, scenario: Scenario) -> None:
         unscored = any(
             is_outdated(row, script, scenario) and (row.has_run_record or row.state != "valid")
             for row in matrix.rows.values()
-            for script in scenario.of_mode(*FREE_MODES)
+            for script in scenario.free_validators
         )
         if not unscored:
             if matrix.complete:

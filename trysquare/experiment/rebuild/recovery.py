@@ -116,7 +116,7 @@ class Recovery:
             return replace(version, files=ours | {layout.PATCH: b""}, note="cleared of what a merge left")
         if row.patch_digest and not self._was_edited(files):
             return None
-        scripts = {each.name for each in self._scenario.of_mode(*FREE_MODES)}
+        scripts = {each.name for each in self._scenario.free_validators}
         row = row.but(
             patch_digest=patch_digest(patch),
             scored_by={name: digest for name, digest in row.scored_by.items() if name not in scripts},
