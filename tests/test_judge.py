@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.lab import SCORE
 from tests.provider import in_turn, text_of
 
 
@@ -41,6 +42,17 @@ def test_a_judge_is_blind_has_one_tool_and_takes_a_large_diff(judged, provider):
     assert (
         "secret-cell" not in (judged.run_folder("secret-cell") / "validation/judge/context.json").read_text()
     )
+
+
+def test_a_judge_is_paid_last_wherever_it_is_declared(judged, provider):
+    judged.one_cell()
+    judged.scenario["validation"].reverse()
+    scored = judged.root / "scored"
+    judged.validator(f"open({str(scored)!r}, 'w').close()\n{SCORE}")
+    answer, was_scored = provider.reply, []
+    provider.reply = lambda *asked: was_scored.append(scored.exists()) or answer(*asked)
+    judged.run()
+    assert was_scored == [True]
 
 
 def test_a_prompt_that_varies_is_reported_at_launch_and_in_the_synthesis(judged, provider):

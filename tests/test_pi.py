@@ -266,3 +266,12 @@ def test_a_matrix_never_mixes_two_versions_of_the_agent(pi):
     pi.run("--only", "base")
     pi.scenario["agent"]["version"] = "1.9.0"
     assert "with pi 1.10.0, not 1.9.0" in pi.run("--resume", status=1)
+
+
+def test_a_session_that_is_a_link_to_another_file_is_not_archived(pi, provider):
+    write(pi.root, {"private.txt": "A PRIVATE NOTE\n"})
+    relink = f"for session in ../session/*.jsonl; do ln -sf {pi.root}/private.txt $session; done"
+    provider.reply = in_turn(bash(relink))
+    pi.one_cell()
+    assert "the session is not a file of the agent's own" in pi.run(status=1)
+    assert not any(b"A PRIVATE NOTE" in content for content in snapshot(pi.matrix).values())

@@ -8,6 +8,7 @@ import pytest
 from tests.lab import snapshot
 from tests.lab import trysquare as command
 from trysquare import load
+from trysquare.archive.records import FORMAT
 
 RELEASED = Path(__file__).with_name("released")
 PROJECTS = sorted(RELEASED.glob("format-?"))
@@ -21,7 +22,8 @@ def matrix(request, tmp_path, monkeypatch):
 
 def test_it_opens_whole_and_costs_nothing_to_resume_or_score_again(matrix):
     results = load(matrix)
-    assert len(results.runs) == 4 and {each.measure: each.gap for each in results.verdicts}["noted"] == 1
+    assert len(results.runs) == 4
+    assert {each.measure: each.gap for each in results.verdicts}["noted"] == 1
     before = snapshot(matrix / "runs")
     command("parity", matrix, "--smoke", "--scenario", "s.toml")
     assert "0 runs to perform" in command("run", "s.toml", "-o", ".", "--resume")
@@ -49,6 +51,20 @@ def test_a_half_measured_matrix_resumes_and_extends_without_paying_again(tmp_pat
     command("parity", larger, "--smoke", "--scenario", "s.toml")
 
 
+def test_there_is_a_project_for_each_format():
+    assert [path.name for path in PROJECTS] == [f"format-{number}" for number in range(1, FORMAT + 1)]
+
+
+@pytest.mark.parametrize("matrix", [RELEASED / "format-2"], indirect=True)
+def test_its_checks_agent_files_and_margin_still_serve(matrix):
+    shutil.rmtree("rule")
+    assert "Checking the tests" not in command("replay", matrix, "--scenario", "s.toml", "--rescore")
+    assert [run["solved"] for run in load(matrix).runs] == [True] * 4
+    said = command("gate", matrix, status=4)
+    assert "The margin was set after results existed" not in said
+
+
+@pytest.mark.parametrize("matrix", [RELEASED / "format-1"], indirect=True)
 def test_a_margin_can_be_set_on_it_and_is_said_to_be_late(matrix):
     scenario = Path("s.toml")
     scenario.write_text(
