@@ -1,8 +1,15 @@
 """What a report needs of a matrix, as a value. It has no path, so nothing that holds it can open a file."""
 
+import re
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+from trysquare.archive import layout
 from trysquare.archive.records import ArmRecord, Configuration, Design, Ledger, Row
+from trysquare.masking.patches import adds_a_mask
+
+if TYPE_CHECKING:
+    from trysquare.archive.matrix import Matrix
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,3 +38,48 @@ class Contents:
     @property
     def valid(self) -> list[Row]:
         return [row for row in self.rows.values() if row.state == "valid"]
+
+
+def read_contents(matrix: "Matrix") -> Contents:
+    valid = [row for row in matrix.rows.values() if row.state == "valid"]
+    first_runs = {row.cell: row.id for row in reversed(valid)}
+    arms = {(entry.cell, entry.task) for entry in matrix.ledger.runs.values()}
+    return Contents(
+        name=matrix.name,
+        ledger=matrix.ledger,
+        design=matrix.design,
+        hypothesis=matrix.hypothesis,
+        rows=matrix.rows,
+        arms=matrix.arms,
+        cells=matrix.cells,
+        tasks=matrix.tasks,
+        commits=sorted({commit for cell, task in arms if (commit := matrix.commit(cell, task))}),
+        configurations={cell: matrix.configuration(run) for cell, run in first_runs.items()},
+        launches={row.id: row.launched or _day_of(matrix, row.id) for row in valid},
+        without_context=_without_context(matrix, valid),
+        masked_patches=[row for row in valid if row.masked and _patch_adds_a_mask(matrix, row.id)],
+        session_pages={run: pages for run in matrix.rows if (pages := _session_pages(matrix, run))},
+    )
+
+
+def _day_of(matrix: "Matrix", run: str) -> str:
+    """A session's name starts with its date."""
+    sessions = (matrix.run_path(run) / layout.SESSIONS).glob("*")
+    days = (re.match(r"\d{4}-\d\d-\d\d", path.name) for path in sessions)
+    return max((day[0] for day in days if day), default="")
+
+
+def _without_context(matrix: "Matrix", rows: list[Row]) -> list[str]:
+    wanting = {key for key, arm in matrix.arms.items() if arm.settings.own_context}
+    one_run_each = {row.arm: row.id for row in rows if row.arm in wanting}
+    return [arm for arm, run in one_run_each.items() if matrix.configuration(run).no_context]
+
+
+def _patch_adds_a_mask(matrix: "Matrix", run: str) -> bool:
+    patch = matrix.run_path(run) / layout.PATCH
+    return patch.is_file() and adds_a_mask(patch.read_bytes())
+
+
+def _session_pages(matrix: "Matrix", run: str) -> list[str]:
+    pages = (matrix.run_path(run) / layout.SESSIONS).glob("*.html")
+    return sorted(page.relative_to(matrix.path).as_posix() for page in pages)

@@ -1,7 +1,6 @@
 """A matrix as it stands on disk. Reading it writes nothing and needs no lock."""
 
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from pathlib import Path
 from trysquare.agents.sessions import read_session
 from trysquare.archive import format0, integrity, layout
 from trysquare.archive.agent_files import read_agent_files
-from trysquare.archive.contents import Contents
+from trysquare.archive.contents import Contents, read_contents
 from trysquare.archive.files import as_record, damaged, encode, read_json, read_record
 from trysquare.archive.records import (
     FORMAT,
@@ -26,7 +25,6 @@ from trysquare.archive.records import (
     State,
 )
 from trysquare.errors import Refusal
-from trysquare.masking.patches import adds_a_mask
 from trysquare.scenario.arm import Arm, Blob, arm_key
 from trysquare.text import count, read_text, slug, slug_without_marks
 
@@ -93,25 +91,7 @@ class Matrix:
     @cached_property
     def contents(self) -> Contents:
         """All that a report needs, read once."""
-        valid = [row for row in self.rows.values() if row.state == "valid"]
-        first_runs = {row.cell: row.id for row in reversed(valid)}
-        arms = {(entry.cell, entry.task) for entry in self.ledger.runs.values()}
-        return Contents(
-            name=self.name,
-            ledger=self.ledger,
-            design=self.design,
-            hypothesis=self.hypothesis,
-            rows=self.rows,
-            arms=self.arms,
-            cells=self.cells,
-            tasks=self.tasks,
-            commits=sorted({commit for cell, task in arms if (commit := self.commit(cell, task))}),
-            configurations={cell: self.configuration(run) for cell, run in first_runs.items()},
-            launches={row.id: row.launched or self._day_of(row.id) for row in valid},
-            without_context=self._without_context(valid),
-            masked_patches=[row for row in valid if row.masked and self._patch_adds_a_mask(row.id)],
-            session_pages={run: pages for run in self.rows if (pages := self._session_pages(run))},
-        )
+        return read_contents(self)
 
     @cached_property
     def design(self) -> Design | None:
@@ -239,27 +219,6 @@ class Matrix:
             return self.arms[key].settings.commit
         results = (row.id for row in self.rows.values() if row.arm == key and row.is_result)
         return next(filter(None, (self.configuration(run).etalon_commit for run in results)), None)
-
-    def _day_of(self, run: str) -> str:
-        """A session's name starts with its date."""
-        days = (
-            re.match(r"\d{4}-\d\d-\d\d", path.name)
-            for path in (self.run_path(run) / layout.SESSIONS).glob("*")
-        )
-        return max((day[0] for day in days if day), default="")
-
-    def _without_context(self, rows: list[Row]) -> list[str]:
-        wanting = {key for key, arm in self.arms.items() if arm.settings.own_context}
-        one_run_each = {row.arm: row.id for row in rows if row.arm in wanting}
-        return [arm for arm, run in one_run_each.items() if self.configuration(run).no_context]
-
-    def _patch_adds_a_mask(self, run: str) -> bool:
-        patch = self.run_path(run) / layout.PATCH
-        return patch.is_file() and adds_a_mask(patch.read_bytes())
-
-    def _session_pages(self, run: str) -> list[str]:
-        pages = (self.run_path(run) / layout.SESSIONS).glob("*.html")
-        return sorted(page.relative_to(self.path).as_posix() for page in pages)
 
     def _cell_folder(self, run: Run) -> Path:
         if self.layout == "blind":
