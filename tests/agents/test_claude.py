@@ -87,8 +87,8 @@ def test_a_subscription_login_is_used_and_a_change_to_it_reaches_the_operator(
     }
     write(home, {".claude/.credentials.json": json.dumps({"claudeAiOauth": login})})
     # Claude Code renews only at its maker's address, so a command replaces the file in its store instead.
-    renew = "cd ../login; sed s/up-refresh/up-renewed/ .credentials.json > new; mv new .credentials.json"
-    wire.reply = in_turn({"bash": renew})
+    renew = "sed s/up-refresh/up-renewed/ .credentials.json > new && mv new .credentials.json"
+    wire.reply = in_turn({"bash": f'cd "${{CLAUDE_SECURESTORAGE_CONFIG_DIR:?}}" && {renew}'})
     lab.config["isolation"] = {"backend": backend}
     lab.run()
     assert "made-up-renewed" in (home / ".claude/.credentials.json").read_text()
