@@ -24,6 +24,7 @@ from tests.lab import git, make_repository, trysquare, write
 from trysquare import Claim, Results, Verdict
 from trysquare.archive.records import Ledger, Row
 from trysquare.cli import main
+from trysquare.cli.terms import TERMS
 from trysquare.scenario.config import load_config
 from trysquare.scenario.load import load_scenario
 from trysquare.tasks import tasks
@@ -126,7 +127,7 @@ def test_the_manual_builds_with_no_warning(tmp_path):
         "config": "What confines the agent.",
         "scripted": "Answer with this HTTP error.",
         "commands": "--until-complete",
-        "doit": "Audit every matrix",
+        "doit": "follow from the runs",
         "python": "first_write(path)",
         "limits": "512 MiB",
     }.items():
@@ -141,6 +142,19 @@ def test_the_reference_tables_are_those_of_the_code():
 def test_the_starting_commit_is_said_on_each_page_that_says_etalon():
     prose = {page.name: " ".join(page.read_text("utf-8").lower().split()) for page in PAGES}
     assert [name for name, text in prose.items() if "etalon" in text and "starting commit" not in text] == []
+
+
+@pytest.mark.parametrize("words", [[], *([name] for name in main.commands)], ids=" ".join)
+def test_help_defines_the_terms_that_it_uses(words):
+    text, _, defined = trysquare(*words, "--help").output.partition("Terms:")
+    assert re.findall(r"\b(?:arm|ledger|launch|digest|etalon|brick)s?\b", text, re.I) == []
+    for term in ("cell", "matrix", "synthesis", "margin"):
+        assert term not in text or f"  {term}  " in defined
+
+
+def test_the_glossary_has_the_terms_of_the_help():
+    listed = re.findall(r"^\| (.+?) \|", (DOCS / "glossary.md").read_text("utf-8"), re.M)
+    assert set(TERMS) <= set(listed)
 
 
 def test_the_readme_links_every_page_and_the_workflow_runs_its_test_command():

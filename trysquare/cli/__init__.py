@@ -7,6 +7,7 @@ import click
 
 from trysquare import __version__
 from trysquare.cli import audit, explain, gate, measure, mine, preview, project, rebuild, score, watch
+from trysquare.cli.terms import definitions
 from trysquare.failures import status_of
 
 
@@ -48,4 +49,6 @@ for _command in (
     project.site,
     project.schema,
 ):
+    _command.epilog = definitions(_command)
     main.add_command(_command)
+main.epilog = definitions(main)

@@ -17,7 +17,9 @@ _MOST_TASKS = 1000
 @click.argument("a", type=options.FOLDER)
 @click.argument("b", type=options.FOLDER)
 def compare(a: Path, b: Path) -> None:
-    """Show two matrices side by side, with every difference of set-up and no verdict.
+    """Show two matrices side by side.
+
+    It lists every difference of set-up. It gives no verdict, since they were not measured together.
 
     \b
     Example:
@@ -33,14 +35,20 @@ def compare(a: Path, b: Path) -> None:
 @click.argument("directory", metavar="DIR", type=options.FOLDER)
 @click.option("--scenario", type=options.FILE, help="Also score every patch again with its validators.")
 @options.config
-@click.option("--smoke", is_flag=True, help="Also check that files are whole and that what ran was declared.")
+@click.option(
+    "--smoke",
+    is_flag=True,
+    help="Also check that no file is missing, and that the declared model and thinking level ran.",
+)
 @click.option(
     "--workdir", type=options.FOLDER, help="Where --smoke looks for sessions that were not archived."
 )
 def parity(
     directory: Path, scenario: Path | None, config: Path | None, smoke: bool, workdir: Path | None
 ) -> None:
-    """Audit a matrix, or a folder of them, for free.
+    """Check that the published figures follow from the runs.
+
+    DIR is a matrix, or a folder of them. It also looks for known secrets. It costs no token.
 
     \b
     Example:
@@ -54,10 +62,15 @@ def parity(
 
 @click.command()
 @click.option(
-    "--baseline", metavar="RATE", type=click.FloatRange(0, 1), help="The reference's rate, such as 0.3."
+    "--baseline",
+    metavar="RATE",
+    type=click.FloatRange(0, 1),
+    help="The reference's rate of success, such as 0.3.",
 )
-@click.option("--effect", metavar="GAP", type=float, help="The gap to establish: 0.5 takes 30% to 80%.")
-@click.option("--repetitions", type=options.REPETITIONS, help="The size to give the chance for.")
+@click.option(
+    "--effect", metavar="GAP", type=float, help="The true gap to look for: 0.5 is a rise from 30% to 80%."
+)
+@click.option("--repetitions", type=options.REPETITIONS, help="Give the chance at this many repetitions.")
 @click.option(
     "--from", "pilot", metavar="MATRIX", type=options.FOLDER, help="Take rates and prices from a pilot."
 )
@@ -69,7 +82,9 @@ def parity(
 )
 @click.option("--tasks", type=click.IntRange(1, _MOST_TASKS), help="With --margin: the number of tasks.")
 @click.option(
-    "--over", type=click.Choice(["runs", "tasks"]), help="With --margin and no pilot: as verdict.over."
+    "--over",
+    type=click.Choice(["runs", "tasks"]),
+    help="With --margin and no pilot: whether the claim is about these tasks (runs), or tasks like them (tasks).",
 )
 def power(
     baseline: float | None,
@@ -80,7 +95,10 @@ def power(
     tasks: int | None,
     over: Literal["runs", "tasks"] | None,
 ) -> None:
-    """Give the chance of establishing an effect, or of passing a margin, and the size that it takes.
+    """Work out how many runs an experiment needs.
+
+    It gives the chance that a true gap is established, or that a harmless change passes a margin, and the
+    size that makes that chance 80%.
 
     \b
     Example:
@@ -97,7 +115,9 @@ def power(
     if not margin and (tasks or over):
         raise click.UsageError("--tasks and --over go with --margin.")
     if pilot and (baseline is not None or over):
-        raise click.UsageError("A pilot has its own baseline and its own --over. Give them, or else --from.")
+        raise click.UsageError(
+            "--from takes the baseline and --over from the pilot. Remove --baseline and --over, or remove --from."
+        )
     if margin and pilot:
         lines: Iterable[str] = margin_sizing.from_pilot(Matrix.open(pilot), margin, repetitions, tasks)
     elif margin:

@@ -12,7 +12,9 @@ from trysquare.render.terminal import say
 @click.argument("path", metavar="MATRIX", type=options.FOLDER)
 @click.option("--reference", metavar="CELL", help="Compare with this cell, not the scenario's reference.")
 def explain(path: Path, reference: str | None) -> None:
-    """Show what each cell's runs did differently from the reference's, for free and with no verdict.
+    """Show what each cell's runs did differently.
+
+    It counts what they ran, read and changed, against the reference. It costs no token, and gives no verdict.
 
     \b
     Example:

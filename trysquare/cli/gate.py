@@ -38,9 +38,12 @@ def gate(
     scenario: Path | None,
     config: Path | None,
 ) -> None:
-    """Decide whether each cell is no worse than the reference by the margin. It costs nothing.
+    """Decide whether each cell is no worse than the reference.
 
-    It exits 0 when every cell is no worse, 3 when one is worse, 4 when one is undecided, and 1 for a refusal.
+    A cell is no worse if the runs show that it loses less than the scenario's margin. It costs no token.
+
+    It exits 0 when every cell is no worse, 3 when one is worse, 4 when one is undecided, and 1 on an error,
+    such as an incomplete matrix.
 
     \b
     Example:

@@ -24,7 +24,9 @@ _EVERY_CELL = "\0"
 @options.config
 @click.option("--ping", is_flag=True, help="Also send each model one tiny request.")
 def validate(scenario: Path, config: Path | None, ping: bool) -> None:
-    """Make every check that `run` makes, and spend nothing.
+    """Check a scenario as `run` would, without measuring it.
+
+    It spends nothing, except with --ping.
 
     \b
     Example:
@@ -42,13 +44,25 @@ def validate(scenario: Path, config: Path | None, ping: bool) -> None:
 @options.scenario
 @options.output
 @options.config
-@click.option("--repetitions", type=options.REPETITIONS, help="Measure another size, in its own matrix.")
-@click.option("--concurrency", type=click.IntRange(1, limits.CONCURRENCY), help="Runs at once.")
-@click.option("--timeout", type=click.IntRange(1, limits.TIMEOUT), help="Seconds an attempt may take.")
-@click.option("--only", metavar="CELL", multiple=True, help="Launch this cell alone. Repeatable.")
+@click.option(
+    "--repetitions",
+    type=options.REPETITIONS,
+    help="Use this many repetitions. Each number has a matrix of its own.",
+)
+@click.option(
+    "--concurrency", type=click.IntRange(1, limits.CONCURRENCY), help="How many runs go on at once."
+)
+@click.option(
+    "--timeout", type=click.IntRange(1, limits.TIMEOUT), help="Stop the agent after this many seconds."
+)
+@click.option("--only", metavar="CELL", multiple=True, help="Measure this cell only. Repeatable.")
 @click.option("--group-by-cell/--no-group-by-cell", default=None, help="Whether runs/ has a folder per cell.")
-@click.option("--resume", is_flag=True, help="Launch only the runs that have produced nothing.")
-@click.option("--extend", is_flag=True, help="Carry the runs of a smaller matrix, and measure the rest.")
+@click.option("--resume", is_flag=True, help="Keep the results, and measure only the runs that have none.")
+@click.option(
+    "--extend",
+    is_flag=True,
+    help="Reuse the results of a matrix with fewer repetitions, and measure the rest.",
+)
 @click.option(
     "--overwrite",
     metavar="[CELL]",
@@ -64,9 +78,13 @@ def validate(scenario: Path, config: Path | None, ping: bool) -> None:
     type=click.IntRange(1, limits.ATTEMPTS),
     is_flag=False,
     flag_value=3,
-    help="Resume by itself, for at most N passes (3).",
+    help="Resume until every run has a result, for at most N passes. By default, 3.",
 )
-@click.option("--dry-run", is_flag=True, help="Print the plan. No write and no network.")
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Print what would be measured and what it would cost. It writes nothing and uses no network.",
+)
 @click.option("--progress/--no-progress", default=True, help="Whether a terminal gets a progress bar.")
 def run(
     scenario: Path,
@@ -78,7 +96,10 @@ def run(
     dry_run: bool,
     **asked: Any,
 ) -> None:
-    """Measure a scenario's matrix, and publish its synthesis once it is complete.
+    """Run the agent as a scenario says, score the runs, and report.
+
+    It writes the synthesis once the matrix is complete. If the matrix already has results and no option says
+    what to do with them, it asks on a terminal, and overwrites them anywhere else. Give scripts --resume.
 
     \b
     Example:
@@ -127,5 +148,5 @@ def _settle(scenario: "Scenario", request: "LaunchRequest", ask: bool) -> "Launc
             raise abort.__context__ from None
         raise Refusal("No answer.") from None
     if answer == "quit":
-        raise Refusal("Nothing was launched.")
+        raise Refusal("Nothing was measured.")
     return replace(request, mode=Mode.RESUME if answer == "afresh" else Mode(answer))

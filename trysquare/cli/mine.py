@@ -25,7 +25,9 @@ from trysquare.cli import options
 )
 @click.option("--progress/--no-progress", default=True, help="Whether a terminal gets a progress bar.")
 def mine(**asked: Any) -> None:
-    """Add tasks to a scenario's suite: past commits whose tests fail before them and pass after.
+    """Find tasks in the repository's history.
+
+    A task is a past commit whose tests fail before it and pass after it. Each is added to the scenario's suite.
 
     \b
     Example:

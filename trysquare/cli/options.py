@@ -12,7 +12,19 @@ REPETITIONS = click.IntRange(1, limits.REPETITIONS)
 
 scenario = click.argument("scenario", type=FILE)
 output = click.option(
-    "-o", "--output", type=FOLDER, required=True, help="The folder that holds the matrices."
+    "-o",
+    "--output",
+    type=FOLDER,
+    required=True,
+    help="The folder for the results, which has a folder for each matrix.",
 )
-config = click.option("--config", type=FILE, help="The config. By default, the nearest trysquare.toml above.")
-size = click.option("--repetitions", type=REPETITIONS, help="Which matrix, if not the scenario's own size.")
+config = click.option(
+    "--config",
+    type=FILE,
+    help="This machine's settings. By default, the nearest trysquare.toml above the scenario.",
+)
+size = click.option(
+    "--repetitions",
+    type=REPETITIONS,
+    help="Use the matrix with this many repetitions. By default, the scenario's number.",
+)

@@ -13,7 +13,9 @@ from trysquare.cli import options
 @click.option("--task", metavar="NAME", help="The task to start the agents on. By default, the first.")
 @click.option("--full", is_flag=True, help="Show every changed line, whole.")
 def preview(scenario: Path, config: Path | None, task: str | None, full: bool) -> None:
-    """Show how each cell's first request differs from the reference's, for free.
+    """Show what each cell changes in what the model is sent.
+
+    It compares each cell's first request with the reference's. It costs no token.
 
     \b
     Example:

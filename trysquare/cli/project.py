@@ -15,7 +15,9 @@ from trysquare.render.terminal import say
 @click.option("--demo", is_flag=True, help="Write the demo, which needs no key.")
 @click.option("--from-history", is_flag=True, help="Write a scenario whose tasks come from past commits.")
 def init(directory: Path, demo: bool, from_history: bool) -> None:
-    """Write a project that runs. It overwrites nothing.
+    """Start a project: a scenario, a config, doit tasks and a site.
+
+    It overwrites nothing. The project starts on a scripted model, so it runs with no key.
 
     \b
     Example:
@@ -36,7 +38,9 @@ def init(directory: Path, demo: bool, from_history: bool) -> None:
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("words", nargs=-1, type=click.UNPROCESSED)
 def doit(words: tuple[str, ...]) -> None:
-    """Run doit with trysquare's own Python, for installs such as pipx that expose one command.
+    """Run doit, the task runner, with trysquare's own Python.
+
+    Use it when `doit` is not on PATH, as after an install with pipx.
 
     \b
     Example:

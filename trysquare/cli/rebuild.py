@@ -14,7 +14,9 @@ from trysquare.cli import options
 )
 @options.config
 def rebuild(directory: Path, scenario: Path | None, config: Path | None) -> None:
-    """Rebuild a matrix's ledger and tables from its runs, after a merge or a loss. It costs no token.
+    """Repair a matrix after a git merge or a lost file.
+
+    It writes state.json, measures.json and the tables again from the runs' own folders. It costs no token.
 
     \b
     Example:

@@ -12,7 +12,7 @@ from trysquare.cli import options
 @options.output
 @options.config
 @options.size
-@click.option("--reference", metavar="CELL", help="Also write the synthesis against this cell.")
+@click.option("--reference", metavar="CELL", help="Also write a synthesis with this cell as the reference.")
 @click.option(
     "--html", is_flag=True, help="Also write a page for each session. The matrix may be incomplete."
 )
@@ -24,7 +24,7 @@ def render(
     reference: str | None,
     html: bool,
 ) -> None:
-    """Write the synthesis again from the measures.
+    """Write the synthesis again from the recorded scores.
 
     \b
     Example:
@@ -42,10 +42,15 @@ def render(
 @click.argument("directory", metavar="DIR", type=options.FOLDER)
 @click.option("--scenario", type=options.FILE, required=True, help="The scenario that was measured.")
 @options.config
-@click.option("--rescore", is_flag=True, help="Run the script validators again. It costs no token.")
-@click.option("--rejudge", is_flag=True, help="Pay for the judge alone, where it failed or has changed.")
+@click.option("--rescore", is_flag=True, help="Run the scripts and the tests again. It costs no token.")
+@click.option(
+    "--rejudge", is_flag=True, help="Call the judge again, where it failed or has changed. It spends tokens."
+)
 def replay(directory: Path, scenario: Path, config: Path | None, rescore: bool, rejudge: bool) -> None:
-    """Rebuild the trees and contexts of a matrix or of one run, or score them again.
+    """Score runs again, or restore their files to debug a validator.
+
+    DIR is a matrix, or the folder of one run. Without --rescore or --rejudge, it restores the repository as each
+    run left it, with the context.json that a validator gets, and prints where they are.
 
     \b
     Example:
@@ -70,11 +75,13 @@ def replay(directory: Path, scenario: Path, config: Path | None, rescore: bool, 
 @options.output
 @options.config
 @options.size
-@click.option("--ingest", type=options.FILE, help="Take the answers of this filled form.")
+@click.option("--ingest", type=options.FILE, help="Record the answers in this form.")
 def form(
     scenario: Path, output: Path, config: Path | None, repetitions: int | None, ingest: Path | None
 ) -> None:
-    """Write the blind form that a person fills, or take its answers.
+    """Write the form in which a person scores runs, or read it back.
+
+    The form does not show which cell a run belongs to.
 
     \b
     Example:

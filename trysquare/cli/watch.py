@@ -14,9 +14,10 @@ from trysquare.render.terminal import say
 @click.command()
 @click.argument("matrix", type=options.FOLDER)
 def watch(matrix: Path) -> None:
-    """Follow a launch from another terminal: its progress, spend and failures, and what each agent last did.
+    """Follow a measurement from another terminal.
 
-    It shows no score and takes no lock. It ends when the matrix is finished or nothing is measuring it.
+    It shows the progress, the spend, the failures and what each agent last did, and no score. It takes no lock,
+    and ends when the matrix is finished or nothing is measuring it.
 
     \b
     Example:
@@ -28,7 +29,7 @@ def watch(matrix: Path) -> None:
     try:
         show(follow(matrix))
     except KeyboardInterrupt:
-        say("Stopped watching. The launch is not affected.", error=True)
+        say("Stopped watching. Measuring is not affected.", error=True)
         sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:  # As with `| head`. Python would complain again when it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

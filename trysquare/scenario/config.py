@@ -45,12 +45,14 @@ class _MachineTable(TomlTable):
 
 class Defaults(_MachineTable):
     workdir: Name | None = Field(
-        None, description="A disposable folder for trees. By default, `trysquare` in the temporary folder."
+        None,
+        description="A disposable folder for the runs' copies of the repository. "
+        "By default, `trysquare` in the temporary folder.",
     )
-    concurrency: Concurrency = Field(5, description="Runs at once.")
-    timeout: Seconds = Field(900, description="Seconds an attempt may take.")
-    attempts: Attempts = Field(3, description="Tries while nothing is produced.")
-    draws: Draws = Field(10_000, description="Resampling draws.")
+    concurrency: Concurrency = Field(5, description="How many runs go on at once.")
+    timeout: Seconds = Field(900, description="Seconds after which the agent is stopped.")
+    attempts: Attempts = Field(3, description="How many times to try a run that gives no result.")
+    draws: Draws = Field(10_000, description="How many resamples make an interval.")
     seed: int = Field(20260729, description="The resampling seed.")
 
 

@@ -81,19 +81,27 @@ class AblationTable(TomlTable):
 
 
 class ScenarioTable(TomlTable):
-    name: Name | None = _optional("Starts the matrix's folder name. By default, the file's stem.")
-    title: str = Field("", description="The question, as the synthesis and the site show it.")
+    name: Name | None = _optional(
+        "The first part of the name of the results' folder. By default, the file's stem."
+    )
+    title: str = Field("", description="The question, as the report and the site show it.")
     hypothesis: Name | None = _optional("A file that says what you expect, written before measuring.")
 
 
 class TaskTable(TomlTable):
     repo: Name | None = _optional("A name from the config's `[repos]`. Every task needs one.")
-    etalon: Name | None = _optional("The tag or full commit id to start from. Every task needs one.")
+    etalon: Name | None = _optional("The starting commit: a tag or a full commit id. Every task needs one.")
     prompt: Text | None = _optional("What the agent is asked: a file or inline text.")
     test_command: Words | None = _optional("Runs the tests. `{junit}` becomes the path for its JUnit report.")
     prepare: Words = Field([], description="Commands that run before `test_command`.")
-    artefacts: list[Name] = Field([], description="Patterns for by-products: a whole path or one component.")
-    setup: Name | None = _optional("An executable run in the tree before the agent.")
+    artefacts: list[Name] = Field(
+        [],
+        description="Patterns for files that are not the agent's work, such as `__pycache__`. "
+        "Each matches a whole path or one part of it.",
+    )
+    setup: Name | None = _optional(
+        "An executable that prepares each run's copy of the repository, before the agent starts."
+    )
     setup_once: bool = Field(False, description="Copy the result of `setup` instead of running it each time.")
     history: bool = Field(True, description="`false` leaves the agent one commit, made after `setup`.")
     agent_files: AgentFilesSource | None = _optional(
@@ -103,13 +111,16 @@ class TaskTable(TomlTable):
     report: Glob | None = _optional("A glob for JUnit reports that the runner writes in the tree.")
     solution: Name | None = _optional("The known fix: a tag, a full commit id or a patch file.")
     hidden: list[Glob] | None = _optional(
-        "Globs for the solution's tests. By default, the test files that it changes."
+        "Globs for the solution's tests, which the agent does not see. By default, the test files that it changes."
     )
     protected: list[Glob] = Field(
-        [DEFAULT_PROTECTED], description="Globs for the runner's configuration, which scoring puts back."
+        [DEFAULT_PROTECTED],
+        description="Globs for the test runner's configuration. The agent's edits to it are undone before scoring.",
     )
     prompt_from: Name | None = _optional("Who wrote the prompt, as `trysquare mine` labels it.")
-    flags: list[Name] = Field([], description="What may make the prompt unfair. The plan repeats them.")
+    flags: list[Name] = Field(
+        [], description="Warnings that the prompt may be unfair. They are printed before each measurement."
+    )
 
 
 class SharedTaskTable(TaskTable):
@@ -122,27 +133,35 @@ class SuiteFile(TomlTable):
 
 class AgentTable(TomlTable):
     provider: Name = Field(description="The provider, as the agent names it, or `scripted`.")
-    model: Name = Field(description="A pattern for the model. The one that answered is recorded.")
+    model: Name = Field(
+        description="The model, or a family such as `sonnet`. The one that answered is recorded."
+    )
     thinking: Thinking = Field(description="The thinking level.")
     name: AgentName = Field("pi", description="Which agent runs.")
     version: Annotated[str, Field(pattern=r"^\d+\.\d+\.\d+[\w.+-]*$")] | None = _optional(
         "Pins that agent to an exact version, installed on first use."
     )
     command: Name | None = _optional("The executable of the `command` agent.")
-    script: Name | None = _optional("The behaviour file of the `scripted` provider.")
+    script: Name | None = _optional("The file of steps that the `scripted` provider plays.")
     aliases: dict[Name, Name] = Field(
-        {}, description="For a provider that answers under another name: model pattern = that name."
+        {}, description="For a provider that answers under another name: maps your `model` to that name."
     )
     image: str | None = _optional("Accepted for older scenarios. No backend uses it.")
 
 
 class ProtocolTable(TomlTable):
     repetitions: Repetitions = Field(description="Runs of each cell on each task.")
-    concurrency: Concurrency | None = _optional("Runs at once. By default, the config's.")
-    timeout: Seconds | None = _optional("Seconds an attempt may take. By default, the config's.")
-    attempts: Attempts | None = _optional("Tries while nothing is produced. By default, the config's.")
-    max_cost: Annotated[float, Field(gt=0)] | None = _optional("Launch nothing more at this spend, in USD.")
-    max_tokens: Annotated[int, Field(gt=0)] | None = _optional("Launch nothing more at this many tokens.")
+    concurrency: Concurrency | None = _optional("How many runs go on at once. By default, the config's.")
+    timeout: Seconds | None = _optional("Seconds after which the agent is stopped. By default, the config's.")
+    attempts: Attempts | None = _optional(
+        "How many times to try a run that gives no result. By default, the config's."
+    )
+    max_cost: Annotated[float, Field(gt=0)] | None = _optional(
+        "No run starts once this much is spent, in USD."
+    )
+    max_tokens: Annotated[int, Field(gt=0)] | None = _optional(
+        "No run starts once this many tokens are spent."
+    )
 
 
 class ValidationTable(TomlTable):
@@ -169,9 +188,12 @@ class VerdictTable(TomlTable):
         by_shape("a cell's name, or a table of axis = value"),
     ] = Field(description="The cell that the others are compared with: a name, or a value for each axis.")
     validity: list[Name] = Field([], description="Metrics that must be true for a run to count.")
-    draws: Draws | None = _optional("Resampling draws. By default, the config's.")
+    draws: Draws | None = _optional("How many resamples make an interval. By default, the config's.")
     seed: int | None = _optional("The resampling seed. By default, the config's.")
-    over: Over = Field("runs", description="`tasks` resamples tasks, to speak of tasks like these.")
+    over: Over = Field(
+        "runs",
+        description="With `runs`, the verdict holds for these tasks. With `tasks`, it extends to tasks like them.",
+    )
     better: Better | None = _optional("Which way the criterion is better. A margin needs it.")
     margin: Annotated[float, Field(gt=0)] | None = _optional(
         "How much worse a cell may be and still count as no worse, in the criterion's unit. "
@@ -181,20 +203,27 @@ class VerdictTable(TomlTable):
 
 class Delta(TomlTable):
     prompt: Text | None = _optional("Replaces the task's prompt, or wraps it where it holds `{{task}}`.")
-    context: Context | None = _optional("The agent's context file. `true` loads the repository's own.")
+    context: Context | None = _optional(
+        "The agent's instructions file, such as `AGENTS.md`. `true` loads the repository's own."
+    )
     system: Text | None = _optional("Replaces the agent's system prompt.")
-    thinking: Thinking | None = _optional("Replaces the agent's.")
-    provider: Name | None = _optional("Replaces the agent's.")
-    model: Name | None = _optional("Replaces the agent's.")
+    thinking: Thinking | None = _optional("Replaces `[agent] thinking`.")
+    provider: Name | None = _optional("Replaces `[agent] provider`.")
+    model: Name | None = _optional("Replaces `[agent] model`.")
     agent: AgentName | None = _optional("Replaces `[agent] name`.")
-    command: Name | None = _optional("Replaces the agent's.")
-    harness: list[Name] = Field([], description="Names of bricks. Lists add up.")
-    setup: Name | None = _optional("Replaces the task's.")
-    setup_once: bool | None = _optional("Replaces the task's.")
-    history: bool | None = _optional("Replaces the task's.")
-    agent_files: AgentFilesSource | None = _optional("Replaces the task's.")
+    command: Name | None = _optional("Replaces `[agent] command`.")
+    harness: list[Name] = Field(
+        [],
+        description="The `[harness.<name>]` tables to give the agent, added to those of the cell's presets.",
+    )
+    setup: Name | None = _optional("Replaces the task's `setup`.")
+    setup_once: bool | None = _optional("Replaces the task's `setup_once`.")
+    history: bool | None = _optional("Replaces the task's `history`.")
+    agent_files: AgentFilesSource | None = _optional("Replaces the task's `agent_files`.")
     use: list[Name] = Field([], description="Presets, applied in order before the cell's own keys.")
-    description: str = Field("", description="Shown with the cell. Allows a deliberate A/A control.")
+    description: str = Field(
+        "", description="Shown with the cell. With one, a cell may be the same as another, as an A/A control."
+    )
 
 
 class Include(Delta):
@@ -205,7 +234,10 @@ class AxesTable(TomlTable):
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[Name, Annotated[list[Name], Field(min_length=1)]] = Field(init=False)
 
-    exclude: list[dict[str, str]] = Field([], description="Partial axis-to-value tables to drop.")
+    exclude: list[dict[str, str]] = Field(
+        [],
+        description="Combinations to leave out, each a table of axis = value. It need not name every axis.",
+    )
     include: list[
         Annotated[
             Annotated[list[Name], Tag("<list>")] | Annotated[Include, Tag("<dict>")],
@@ -216,15 +248,19 @@ class AxesTable(TomlTable):
 
 class BrickTable(TomlTable):
     kind: Literal["extension", "skills", "agents", "files"] | None = _optional(
-        "By default, told by its keys."
+        "What it gives the agent. By default, its other keys decide."
     )
     repo: Name | None = _optional("Extension: a name from the config's `[harness]`.")
-    tag: Name | None = _optional("Extension: the ref to fetch, once a matrix.")
-    load: Name | None = _optional("Extension: its entry, in `repo` or else beside the scenario.")
+    tag: Name | None = _optional(
+        "Extension: the git ref to fetch. A matrix keeps the commit that it first got."
+    )
+    load: Name | None = _optional("Extension: the file to load, in `repo` or else beside the scenario.")
     session: Literal["main", "nested"] = Field("main", description="Extension: which sessions load it.")
     paths: list[Name] = Field([], description="Skills or agents: their folders or files.")
-    model: Name | None = _optional("Agents: replaces the model of each definition.")
-    files: dict[Name, Name] = Field({}, description="Files: destination in the tree = source.")
+    model: Name | None = _optional("Agents: the model of each subagent, in place of its own.")
+    files: dict[Name, Name] = Field(
+        {}, description="Files: maps each path in the repository to the file to put there."
+    )
 
 
 class ScenarioFile(TomlTable):

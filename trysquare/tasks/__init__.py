@@ -54,7 +54,7 @@ class _Project:
         self._built = site / "_build/html"
 
     def measure(self) -> Iterator[Task]:
-        """Measure each scenario until its matrix is complete. A result is never measured again."""
+        """Run the agent until every run of each scenario has a result. A result is never measured again."""
         for name, scenario in self._scenarios.items():
             task = _task(name, scenario, self._measure)
             if isinstance(scenario, Scenario):
@@ -67,16 +67,18 @@ class _Project:
                 task["targets"] = staleness.file_names([matrix / layout.LEDGER])
                 task["uptodate"] = [
                     staleness.UnchangedSinceStart("the cells", partial(staleness.cells_as_read, scenario)),
-                    staleness.Unchanged("the etalon and the overrides", partial(self._pins, scenario)),
+                    staleness.Unchanged(
+                        "the starting commit and the overrides", partial(self._pins, scenario)
+                    ),
                     staleness.UnchangedSinceStart(
                         "the agent files", partial(staleness.agent_files_now, scenario)
                     ),
-                    staleness.Unchanged("the ledger", partial(staleness.is_complete, matrix)),
+                    staleness.Unchanged("the state of the runs", partial(staleness.is_complete, matrix)),
                 ]
             yield task
 
     def rescore(self) -> Iterator[Task]:
-        """Score again the runs whose validator changed, and render. It costs no token."""
+        """Score again the runs whose validator changed, and write the reports again. It costs no token."""
         for name, scenario in self._scenarios.items():
             task = _task(name, scenario, self._rescore)
             if isinstance(scenario, Scenario):
@@ -91,7 +93,7 @@ class _Project:
             yield task
 
     def site(self) -> Task:
-        """Build the website from the matrices."""
+        """Build the website from the results."""
         own = [
             path
             for path in self._site.rglob("*")
@@ -113,14 +115,14 @@ class _Project:
         yield from (_task(name, scenario, self._plan) for name, scenario in self._scenarios.items())
 
     def gate(self) -> Iterator[Task]:
-        """Decide whether each cell is no worse, in each scenario that has a margin. It never measures."""
+        """Decide whether each set-up is no worse, in each scenario that has a margin. It never measures."""
         scenarios = self._scenarios.items()
         gated = {name: each for name, each in scenarios if isinstance(each, Refusal) or each.verdict.margin}
         nothing = Refusal("No scenario has a margin. Set better and margin in the [verdict] of one.")
         yield from (_task(name, each, self._gate) for name, each in (gated or {"none": nothing}).items())
 
     def verify(self) -> Task:
-        """Audit every matrix, for free."""
+        """Check that the published figures follow from the runs, and look for secrets. It costs no token."""
         return _task(None, None, self._verify)
 
     def publish(self) -> Task:
@@ -156,7 +158,7 @@ class _Project:
         extend = variables.yes_or_no("extend")
         if smaller and not exists and extend is None:
             raise Refusal(
-                f"{smaller[-1]} holds runs of this experiment. Add extend=yes to carry them and pay for the rest, "
+                f"{smaller[-1]} holds runs of this experiment. Add extend=yes to reuse them and pay for the rest, "
                 "or extend=no to measure every run afresh."
             )
         return LaunchRequest(
