@@ -75,7 +75,7 @@ def test_compare_names_differences_gives_no_verdict_and_refuses_other_commits(la
     assert "Costs are set aside" in trysquare("compare", first, lab.matrix)
     lab.commit({"app.py": "moved"})
     lab.run("--repetitions", 3)
-    assert "different etalon commits" in trysquare("compare", first, lab.matrix, status=1)
+    assert "different starting commits" in trysquare("compare", first, lab.matrix, status=1)
 
 
 @pytest.fixture

@@ -169,7 +169,7 @@ def test_attempts_that_a_really_full_archive_cannot_take_are_adopted_by_the_resu
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("No space left") == 1
     assert lab.paid == 8
-    assert "Adopted 4 runs" in done.stdout
+    assert "Recovered 4 runs" in done.stdout
     assert not list(lab.workdir.glob("unarchived/*"))
 
 

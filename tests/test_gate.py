@@ -282,7 +282,7 @@ def test_a_cell_that_is_measured_later_was_not_interleaved(gated):
     assert '"rule" has not been measured' in gated.cli("gate", gated.matrix, status=1)
     gated.run("--resume")
     first, second = (gated.row(cell)["launched"][:10] for cell in ("base", "rule"))
-    expected = f"Not interleaved: base was measured on {first}, and in another launch rule on {second}."
+    expected = f"Not interleaved: base was measured on {first}, and separately rule on {second}."
     assert expected in gated.cli("gate", gated.matrix, "--format", "markdown")
 
 

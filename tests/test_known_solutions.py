@@ -51,10 +51,10 @@ def as_a_patch(lab, path, spell=lambda patch: patch):
         ({"solution": "main"}, '"main" is a branch'),
         ({"solution": "v22"}, 'Did you mean "v2"?'),
         ({"solution": "0" * 40}, "has no commit 0000"),
-        ({"solution": "v1"}, "the solution is the etalon itself"),
+        ({"solution": "v1"}, "the solution is the starting commit itself"),
         ({"solution": "fix.patch"}, "fix.patch does not exist"),
         ({"solution": "prompt.md"}, "is not a patch"),
-        ({"etalon": "v2", "solution": "v1"}, "the solution is in the etalon's history"),
+        ({"etalon": "v2", "solution": "v1"}, "the solution is in the starting commit's history"),
         ({"hidden": ["test/new.txt"]}, "no file of the solution matches test/new.txt"),
         ({"hidden": ["[z-a]"]}, "expected a glob"),
         ({"protected": ["{default}", "*.py"]}, "the solution changes only protected files"),
@@ -100,7 +100,7 @@ def test_a_patch_that_the_etalon_holds_is_refused(lab):
     as_a_patch(lab, "fix.patch")
     git(lab.repo, "checkout", "-q", "v1")
     lab.commit({"notes/fix.patch": (lab.folder / "fix.patch").read_bytes()})
-    assert "the etalon holds the solution, as notes/fix.patch" in lab.run(status=1)
+    assert "the starting commit holds the solution, as notes/fix.patch" in lab.run(status=1)
 
 
 def test_the_check_is_made_once_for_validate_a_launch_and_a_teammate(lab):

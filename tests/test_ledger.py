@@ -101,7 +101,7 @@ def test_a_matrix_that_stops_being_complete_loses_its_synthesis(lab):
     lab.scenario["variants"]["new"] = {"context": "Another RULE"}
     lab.run("--resume", "--only", "base")
     assert lab.synthesis is None and not lab.ledger["complete"]
-    assert "1 never launched" in lab.render(status=1)
+    assert "1 not run yet" in lab.render(status=1)
 
 
 @pytest.mark.parametrize("flags", [["--resume"], ["--extend", "--repetitions", 2]])

@@ -208,7 +208,7 @@ def test_lost_files_come_back_as_they_were(lab, lost):
 def test_rebuilding_a_sound_matrix_changes_nothing(lab):
     lab.run("--only", "base")
     before = snapshot(lab.matrix)
-    assert "1 never launched" in lab.cli("rebuild", lab.matrix)
+    assert "1 not run yet" in lab.cli("rebuild", lab.matrix)
     assert snapshot(lab.matrix) == before
 
 

@@ -65,10 +65,10 @@ def test_it_notices_a_launcher_that_was_killed(lab):
         watcher.wait_for("thinking hard")
         launch.send_signal(signal.SIGKILL)  # Not waited for, so it stays a zombie.
         assert watcher.process.wait(60) == 0
-    assert "Its launch was killed" in watcher.text
+    assert "The command that measured it was killed" in watcher.text
 
     before = snapshot(lab.matrix)
-    assert "2 never launched, 1 produced nothing" in lab.cli("watch", lab.matrix)
+    assert "2 not run yet, 1 produced nothing" in lab.cli("watch", lab.matrix)
     assert snapshot(lab.matrix) == before
     lab.run("--resume")
     assert lab.cli("watch", lab.matrix).output.endswith("The matrix is finished.\n")
@@ -107,7 +107,7 @@ def test_on_a_terminal_it_redraws_and_ctrl_c_leaves_the_launch_alone(lab):
         os.close(ours)
         assert watcher.wait(60) == 130
         assert launch.poll() is None
-    assert b"The launch is not affected" in screen
+    assert b"Measuring is not affected" in screen
 
 
 def test_a_folder_that_holds_no_matrix_is_refused_and_not_made(lab):

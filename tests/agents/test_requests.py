@@ -116,7 +116,7 @@ def test_a_brick_written_for_pi_is_refused(agent, lab, wire, brick):
     lab.write({"tool.js": "", "helper.md": skill("helper")})
     lab.scenario["harness"] = {"extra": brick}
     lab.one_cell(harness=["extra"])
-    assert "Remove that brick" in lab.run("--dry-run", status=1)
+    assert "Remove it from this cell's `harness`" in lab.run("--dry-run", status=1)
 
 
 @among(BUILT_IN)

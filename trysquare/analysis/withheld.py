@@ -42,7 +42,7 @@ def withheld(matrix: Matrix) -> str | None:
 def _incomplete(matrix: Matrix, commands: ToFinish) -> str:
     states = matrix.states
     words: dict[State, str] = {
-        "missing": "never launched",
+        "missing": "not run yet",
         "empty": "produced nothing",
         "unscored": "not scored yet",
         "validator_failed": "failed a validator",
@@ -61,7 +61,7 @@ def _incomplete(matrix: Matrix, commands: ToFinish) -> str:
         fixes.append(f"{mend}`doit rescore` or `{commands.rescore}` scores again for free")
     if any(name.startswith("judge") for name in failed | awaited):
         fixes.append(f"`{commands.rejudge}` pays for the judge alone")
-    stopped = f"The launch stopped early: {commands.stopped.rstrip('.')}.\n" if commands.stopped else ""
+    stopped = f"Measuring stopped early: {commands.stopped.rstrip('.')}.\n" if commands.stopped else ""
     return (
         f"{stopped}This matrix is incomplete: {found}. No synthesis is published. "
         f"In the project's folder, {'; '.join(fixes)}."

@@ -74,6 +74,6 @@ def as_record(value: object, kind: type[AnyRecord], path: Path) -> AnyRecord:
 def damaged(path: Path, how: str) -> Refusal:
     matrix = next(filter(is_matrix, [path, *path.parents]), path.parent)
     return Refusal(
-        f"{path} is damaged ({how}). To rebuild the ledger and the tables from the runs, for free: "
+        f"{path} is damaged ({how}). To repair the matrix from its runs, for free: "
         f"trysquare rebuild {shlex.quote(str(matrix))}"
     )

@@ -65,9 +65,13 @@ class Matrix:
         found = {row.id: row for row in (*_measures(path), *journal) if ledger.admits(row)}
         for run, entry in ledger.runs.items():
             if run not in found and entry.state in RESULTS:
-                raise damaged(path / layout.MEASURES, f"the ledger has the run {run}, and it has no row")
+                raise damaged(
+                    path / layout.MEASURES, f"it has no row for the run {run}, which {layout.LEDGER} lists"
+                )
             if run in found and (found[run].arm, found[run].repetition) != (entry.arm, entry.repetition):
-                raise damaged(path / layout.MEASURES, f"it and the ledger disagree on which run {run} is")
+                raise damaged(
+                    path / layout.MEASURES, f"it and {layout.LEDGER} disagree on which run {run} is"
+                )
         stored = cls(path, ledger, {run: found[run] for run in ledger.plan_order if run in found})
         return cls(path, ledger, format0.converted_rows(stored.rows, stored.run_path))
 

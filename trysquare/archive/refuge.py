@@ -52,7 +52,7 @@ class Refuge:
                     adopted += 1
             store.flush()
             if adopted:
-                note(f"Adopted {count(adopted, 'run')} that the archive had no room for.")
+                note(f"Recovered {count(adopted, 'run')} that the archive had no room for earlier.")
         shutil.rmtree(self._folder)
 
 

@@ -67,7 +67,7 @@ def _install_dependencies(extension: Extension, folder: Path, installed: set[Pat
         installed.add(package)
         manifest = package / "package.json"
         if manifest.is_file() and b'"dependencies"' in manifest.read_bytes():
-            note(f"Installing the npm dependencies of the brick {extension.name}.")
+            note(f"Installing the npm dependencies of the extension {extension.name}.")
             verb = "ci" if (package / "package-lock.json").exists() else "install"
             install.npm(install.node(), package, [verb, "--omit=dev", "--omit=peer"])
 

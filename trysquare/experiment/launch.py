@@ -143,7 +143,9 @@ def _work(plan: Plan, store: Store, dispatcher: Dispatcher) -> str | None:
     runner, runs = Runner(plan, store, dispatcher), plan.to_finish
     for number in range(1, plan.request.passes + 1):
         if number > 1:
-            note(f"pass {number} of {plan.request.passes}: launching the {len(runs)} that produced nothing")
+            note(
+                f"pass {number} of {plan.request.passes}: trying again the {len(runs)} that produced nothing"
+            )
         runs = runner.one_pass(runs)
         if not runs:
             return None

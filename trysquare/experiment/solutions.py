@@ -76,11 +76,11 @@ def _difference(repository: Repository, arm: Arm, solution: str) -> bytes:
     etalon = arm.settings.commit
     if solution == etalon:
         raise UnusableSolution(
-            "the solution is the etalon itself. The etalon must be the commit before the fix."
+            "the solution is the starting commit itself. `etalon` must be the commit before the fix."
         )
     if arm.settings.history and not repository.text("rev-list", "-1", solution, "--not", etalon):
         raise UnusableSolution(
-            "the solution is in the etalon's history, where the agent could read it. If the two are swapped, "
+            "the solution is in the starting commit's history, where the agent could read it. If the two are swapped, "
             "swap them back. Otherwise set history = false, in every cell."
         )
     patch = repository.ask("diff-tree", *_AS_A_PATCH, etalon, solution, "--")

@@ -96,7 +96,9 @@ def write_from_history(folder: Path) -> None:
         note(f"The tests run with {proposal.runner}: {proposal.test_command}")
     if proposal.advice:
         caution(proposal.advice)
-    note(f"Check test_command in {scenario}, and the set-up in {scenario.with_suffix('') / 'setup.sh'}.")
+    note(
+        f"Check test_command in {scenario}, and the setup script in {scenario.with_suffix('') / 'setup.sh'}."
+    )
     note(
         f"Next, find tasks in the history. It spends no token:\n  trysquare mine {shlex.quote(str(scenario))}"
     )

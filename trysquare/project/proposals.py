@@ -155,8 +155,8 @@ def _node_modules(files: _Files) -> tuple[str, str | None]:
             continue
         if not shutil.which(manager):
             advice = (
-                f"{manager} is not on PATH, so the set-up uses npm, which does not keep to {lock}. For the locked "
-                f"versions, install {manager} and have the set-up run: {manager} install --frozen-lockfile"
+                f"{manager} is not on PATH, so setup.sh uses npm, which does not keep to {lock}. For the locked "
+                f"versions, install {manager} and have setup.sh run: {manager} install --frozen-lockfile"
             )
             return start + _INSTALL_WITH_NPM, advice
         # Older commits may be from before the repository chose it.

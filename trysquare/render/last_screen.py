@@ -23,4 +23,4 @@ def _table(report: Report) -> list[str]:
     if not report.gaps:
         return [markdown.layout(tables.criterion_first(report, tables.score_table(report)), str)]
     gaps = tables.criterion_first(report, tables.gap_table(report))
-    return [markdown.layout(gaps, str), f"Each cell less {report.reference}. {_MARKS}"]
+    return [markdown.layout(gaps, str), f"Each cell minus {report.reference}. {_MARKS}"]

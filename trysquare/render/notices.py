@@ -43,8 +43,8 @@ def matrix_notices(matrix: Contents) -> Iterator[Notice]:
     for carry in ledger.carried:
         yield Notice(
             "carried",
-            f"Extended: {count(carry.runs, 'run')} were carried from {carry.source}, whose results could be read "
-            "before more were asked for. Its durations and retries come from another launch.",
+            f"Extended: {count(carry.runs, 'run')} were copied from {carry.source}, whose results could be read "
+            "before more were asked for. Their durations and retries were measured at another time.",
         )
     if ledger.earlier_timeouts:
         earlier = ", ".join(f"{seconds} s" for seconds in ledger.earlier_timeouts)
@@ -54,7 +54,7 @@ def matrix_notices(matrix: Contents) -> Iterator[Notice]:
     if relaunches := ledger.relaunches + sum(
         {each.source: each.relaunches for each in ledger.carried}.values()
     ):
-        yield Notice("relaunched", f"Results were overwritten {count(relaunches, 'time')} by a relaunch.")
+        yield Notice("relaunched", f"Results were overwritten {count(relaunches, 'time')}.")
     if ledger.stale:
         yield Notice(
             "stale", f"Kept, though the scenario no longer declares them: {', '.join(ledger.stale)}."
@@ -97,8 +97,8 @@ def _not_interleaved(report: Report) -> Iterator[Notice]:
     if apart:
         yield Notice(
             "interleaving",
-            f"Not interleaved: {report.reference} was measured {_dates(reference.values())}, and in another launch "
-            f"{'; '.join(apart)}. A change in the model or its provider between launches would pass for an effect.",
+            f"Not interleaved: {report.reference} was measured {_dates(reference.values())}, and separately "
+            f"{'; '.join(apart)}. A change in the model or its provider in between would pass for an effect.",
         )
 
 

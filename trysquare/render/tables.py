@@ -69,8 +69,8 @@ def claim_table(report: Report, comparisons: Iterable[Comparison]) -> Table:
         )
 
     note = (
-        f"Each cell less {report.reference} on {report.criterion.label}, where {margin.better} is better. A cell is no "
-        f"worse if every gap still possible (a 95% interval) is {'above' if margin.better == 'higher' else 'below'} "
+        f"Each cell minus {report.reference} on {report.criterion.label}, where {margin.better} is better. A cell is "
+        f"no worse if every gap still possible (a 95% interval) is {'above' if margin.better == 'higher' else 'below'} "
         "the margin."
     )
     columns = ("cell", "decision", "gap", "still possible", "margin")
@@ -114,7 +114,7 @@ def ablation_table(report: Report) -> Table:
 
     first = report.ablation[0]
     note = (
-        f"What removing each section of {first.cut.file} did: the cell without it, less {first.cut.cell}. "
+        f"What removing each section of {first.cut.file} did: the cell without it, minus {first.cut.cell}. "
         "* established, o inconclusive, and p is Holm-adjusted. An inconclusive section may still matter, and two "
         "that say the same thing each look harmless to remove. Measure the trimmed file before adopting it."
     )
@@ -152,7 +152,7 @@ def cost_table(report: Report) -> Table:
 
     what = "The mean of the tasks' medians" if len(report.tasks) > 1 else "The median"
     notes = [
-        f"{what} and its 95% interval, over the n runs that the verdict rests on. Levels carry no verdict."
+        f"{what} and its 95% interval, over the n runs that the verdict rests on. Only the gaps have a verdict."
     ]
     for cell in (cell for cell in report.cells if cell.removed):
         left = count(len(cell.counted), "run") if cell.counted else "no run"
@@ -168,9 +168,9 @@ def _with_price_of_success(costs: Table, report: Report) -> Table:
     prices = (cell.price_of_success for cell in report.cells)
     entries = (TableEntry(figures.number(price, "price") if price else "-", price) for price in prices)
     note = (
-        f"One success is the price of all of a cell's runs, divided by those of the n where {report.criterion.name} "
-        f"is {str(success_of(report.design)).lower()}. It leaves out discarded attempts and judges, "
-        "and is - with no success or a run with no price."
+        "One success is the price of all of a cell's runs, divided by its successes: those of the n runs where "
+        f"{report.criterion.name} is {str(success_of(report.design)).lower()}. It leaves out discarded attempts "
+        "and judges, and is - with no success or a run with no price."
     )
     return replace(
         costs,
@@ -188,8 +188,8 @@ def gap_table(report: Report) -> Table:
             TableEntry(figures.marked(gap), value, (), gap.established)
         )
     notes = [
-        f"Each cell less {report.reference}. * established: the 95% interval excludes zero. o inconclusive: no "
-        "sentence may rest on it. p is Holm-adjusted over this table, and never changes a mark."
+        f"Each cell minus {report.reference}. * established: the 95% interval excludes zero. o inconclusive: it "
+        "shows neither an effect nor the lack of one. p is Holm-adjusted over this table, and never changes a mark."
     ]
     reasons: dict[str, dict[str, list[str]]] = {}
     for gap in report.gaps:

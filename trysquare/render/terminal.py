@@ -93,7 +93,7 @@ def _check_lines(task: "Task") -> Iterator[str]:
         named = first_few([one_line(test, 200) for test in check.unsteady])
         yield f"! {label}: {count(len(check.unsteady), 'unsteady test')} left out: {named}"
     if task.hidden and not check.hidden:
-        yield f"! {label}: the etalon already holds the hidden files as they are, so the agent sees them."
+        yield f"! {label}: the starting commit already holds the hidden files as they are, so the agent sees them."
 
 
 def _run_line(row: "Row", blind: bool) -> str:

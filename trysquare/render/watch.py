@@ -51,7 +51,7 @@ def _lines(sighting: Sighting, with_ages: bool) -> Iterator[str]:
         yield f"time left: {_time_left(standing.seconds_left)}"
         yield from _under_way(live, standing, with_ages)
     elif live:
-        yield "The launch is preparing its runs, or scoring earlier ones again."
+        yield "The runs are being prepared, or earlier ones scored again."
     elif standing:
         yield _ending(standing, sighting.was_killed)
         yield from (sighting.withheld or "").splitlines()
@@ -100,4 +100,6 @@ def _doing(run: RunUnderWay, live: Live) -> str:
 def _ending(standing: Standing, was_killed: bool) -> str:
     if standing.complete:
         return "The matrix is finished."
-    return "Its launch was killed, and nothing is measuring it." if was_killed else "Nothing is measuring it."
+    if was_killed:
+        return "The command that measured it was killed, and nothing is measuring it."
+    return "Nothing is measuring it."

@@ -36,9 +36,11 @@ def load_brick(name: str, table: BrickTable, materials: Materials) -> Brick:
     with_paths = "skills" if name == "skills" else "agents"
     kind = table.kind or ("files" if table.files else with_paths if table.paths else "extension")
     if extra := sorted(table.model_fields_set - {"kind", *_KEYS[kind]}):
-        raise Refusal(f"a brick of the kind {kind} takes no `{extra[0]}`. Remove it, or set `kind`.")
+        raise Refusal(
+            f"a [harness] table of the kind `{kind}` takes no `{extra[0]}`. Remove it, or set `kind`."
+        )
     if not (getattr(table, _KEYS[kind][0]) or table.repo or table.tag):
-        raise Refusal(f"a brick of the kind {kind} needs `{_KEYS[kind][0]}`.")
+        raise Refusal(f"a [harness] table of the kind `{kind}` needs `{_KEYS[kind][0]}`.")
     if kind == "extension":
         # The name is in the digest of measured cells, so its spelling cannot change.
         return _extension(slug_without_marks(name), table, materials)

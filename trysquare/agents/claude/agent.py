@@ -45,8 +45,8 @@ class ClaudeCode:
         settings = arm.settings
         if settings.extensions or settings.subagents:
             raise Refusal(
-                "claude-code takes no extension and no subagent brick: those are written for pi. "
-                "Remove that brick from this cell."
+                "claude-code takes no extension and no subagent from [harness]: those are written for pi. "
+                "Remove it from this cell's `harness`."
             )
         if settings.provider not in ("anthropic", SCRIPTED):
             raise Refusal(

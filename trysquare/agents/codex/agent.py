@@ -46,8 +46,8 @@ class Codex:
     def check_arm(self, arm: Arm) -> None:
         if arm.settings.extensions or arm.settings.subagents:
             raise Refusal(
-                "codex takes no extension and no subagent brick: those are written for pi. "
-                "Remove that brick from this cell."
+                "codex takes no extension and no subagent from [harness]: those are written for pi. "
+                "Remove it from this cell's `harness`."
             )
 
     def injects(self, arm: Arm) -> dict[str, Blob | None]:

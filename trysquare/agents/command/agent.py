@@ -32,7 +32,9 @@ class Command:
 
     def check_arm(self, arm: Arm) -> None:
         if arm.settings.extensions or arm.settings.subagents:
-            raise Refusal("a command takes no extension and no subagents. Remove that brick from this cell.")
+            raise Refusal(
+                "a command takes no extension and no subagents. Remove it from this cell's `harness`."
+            )
 
     def injects(self, arm: Arm) -> dict[str, Blob | None]:
         context = {"AGENTS.md": arm.files[CONTEXT]} if CONTEXT in arm.files else {}

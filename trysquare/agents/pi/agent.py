@@ -37,10 +37,12 @@ class Pi:
 
     def check_arm(self, arm: Arm) -> None:
         if arm.settings.subagents and not arm.settings.extensions:
-            raise Refusal("pi has no subagent tool of its own. Add the extension that gives one as a brick.")
+            raise Refusal(
+                "pi has no subagent tool of its own. Add an extension that gives one to this cell's `harness`."
+            )
         if arm.settings.agent_files and any(each.nested for each in arm.settings.extensions):
             raise Refusal(
-                'with `agent_files`, pi would load a brick with session = "nested" in its main session too. '
+                'with `agent_files`, pi would load an extension with session = "nested" in its main session too. '
                 "Remove one of the two from this cell."
             )
 

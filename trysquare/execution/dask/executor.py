@@ -200,7 +200,7 @@ class DaskExecutor:
                 if isinstance(found.get(address), str)
                 else "no working trysquare"
             )
-            self._refuse(member, f"it has {has}, and the launcher has {__version__}")
+            self._refuse(member, f"it has {has}, and this machine has {__version__}")
         with self._changed:
             self._members[address] = member
 

@@ -28,7 +28,7 @@ def compare(a: Matrix, b: Matrix) -> Iterator[str]:
     if commits[0] != commits[1]:
         one, other = (", ".join(sorted(commit[:12] for commit in each)) for each in commits)
         raise Refusal(
-            f"The matrices start from different etalon commits ({one} and {other}), so they do not compare."
+            f"The matrices have different starting commits ({one} and {other}), so they do not compare."
         )
     for label, matrix in (("A", a), ("B", b)):
         yield f"{label}: {matrix.path}{' (simulated)' * is_simulated(matrix.contents)}"

@@ -78,7 +78,7 @@ def _paid_before(plan: Plan) -> Iterator[str]:
     for matrix in (each for each in matrices if each.ledger.repetitions != ledger.repetitions):
         same = {key for key in fresh if matrix.ledger.cells.get(key) in (None, ledger.cells[key])}
         if held := sum(row.id in wanted and row.arm in same for row in matrix.results):
-            hint = "; --extend would carry them instead" if smaller and matrix is smaller[-1] else ""
+            hint = "; --extend would reuse them instead" if smaller and matrix is smaller[-1] else ""
             yield f"note: {matrix.path} already holds {count(held, 'result')} of the runs to perform{hint}"
 
 
@@ -127,7 +127,7 @@ def _departures(plan: Plan) -> Iterator[str]:
         yield f"ADDED: {', '.join(added)}"
     if ledger.stale:
         yield (
-            f"STALE: {', '.join(ledger.stale)}: no longer declared, so never launched, and kept in every table. "
+            f"STALE: {', '.join(ledger.stale)}: no longer declared, so no longer measured, but kept in every table. "
             "--overwrite with the cell's name drops it."
         )
     if plan.past.source and plan.to_carry:

@@ -63,7 +63,7 @@ class CheckJob:
             protection = Protection(self.task, start, context.scratch)
         except GitError as error:
             return Rejection(
-                RejectionCause.BAD_SOLUTION, f"the solution does not apply to the etalon ({error})."
+                RejectionCause.BAD_SOLUTION, f"the solution does not apply to the starting commit ({error})."
             )
         if mistake := _mistake(self.task, protection, start):
             return Rejection(RejectionCause.BAD_SOLUTION, mistake)
@@ -105,7 +105,7 @@ class CheckJob:
         )
 
     def _nothing_passed(self, trial: Trial) -> Rejection | None:
-        where = "on the solution" if self.task.solution else "on the etalon"
+        where = "on the solution" if self.task.solution else "on the starting commit"
         if trial.timed_out:
             why = f"{where}, {trial.problem}. Run fewer tests, or raise the tests validator's timeout."
             return Rejection(RejectionCause.TIMED_OUT, why, trial.output)
@@ -161,14 +161,16 @@ def _mistake(task: Task, protection: Protection, start: StartingPoint) -> str | 
     if task.solution is None:
         return None
     if not protection.solution:
-        return "the solution changes nothing. The etalon must be the commit before the fix."
+        return "the solution changes nothing. `etalon` must be the commit before the fix."
     if task.hidden and not _any_matches([*protection.solution, *start.files], task.hidden):
         return f"hidden: no file of the solution matches {', '.join(task.hidden)}. Correct it or remove it."
     patch = task.solution.patch
     namesakes = (name for name in start.files if name.rpartition("/")[2] == task.solution.name)
     for name, entry in read_entries(start.recipe.checkout, namesakes).items():
         if patch and isinstance(entry, Blob) and entry.digest == patch.digest:
-            return f"the etalon holds the solution, as {name}. Keep that file outside the repository."
+            return (
+                f"the starting commit holds the solution, as {name}. Keep that file outside the repository."
+            )
     return None
 
 
@@ -195,4 +197,4 @@ def _why_nothing_is_fixed(protection: Protection) -> str:
             "the solution changes only protected files, which scoring puts in every tree. If one of them is "
             f'code, exempt it: protected = ["{{default}}", "!{next(iter(protection.solution))}"]'
         )
-    return f"no test fails on the etalon and passes on the solution, so nothing shows the fix. {_OTHER_CODE}"
+    return f"no test fails on the starting commit and passes on the solution, so nothing shows the fix. {_OTHER_CODE}"
