@@ -91,6 +91,9 @@ def menu(view: View, page: str = "index.html") -> dict[str, str]:
     report = view.report
     sections = [
         ("Failures", "failures", not report and view.failures),
+        ("Gate", "claims", report and report.margin and report.gaps),
+        ("Ablation", "ablation", report and report.ablation),
+        ("One axis at a time", "contrasts", report and report.contrasts),
         ("What was asked", "prompt", view.prompts),
         ("What changed", "cells", not view.blind),
         ("Scores", "scores", view.scored),

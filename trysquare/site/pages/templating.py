@@ -11,6 +11,7 @@ from markupsafe import Markup, escape
 from trysquare.analysis.comparison import Decision
 from trysquare.render import figures, headline, plots, prose, why
 from trysquare.site.views import attempts, excerpts
+from trysquare.site.views.gaps import by_decision, has_no_width
 from trysquare.site.views.matrix import STATES
 from trysquare.site.views.run_list import columns_for
 from trysquare.site.views.tables import leading_tables
@@ -83,6 +84,8 @@ _TEMPLATES.globals |= {
 }
 _TEMPLATES.globals |= {"columns_for": columns_for, "ending": attempts.ending, "retried": attempts.retried}
 _TEMPLATES.globals |= {"why": why, "leading_tables": leading_tables, "DECISION_TONES": _DECISION_TONES}
+_TEMPLATES.globals["by_decision"] = by_decision
+_TEMPLATES.tests["of_no_width"] = has_no_width
 _TEMPLATES.globals["run_link"] = lambda base: lambda run: base + run_page(run)
 _TEMPLATES.filters |= {
     "markdown": _markdown,

@@ -2,11 +2,12 @@
 
 from pydantic import BaseModel
 
-from trysquare.analysis.comparison import Decision, worst_decision
+from trysquare.analysis.comparison import Decision
 from trysquare.analysis.gaps import Gap, Measure
 from trysquare.analysis.history import Level, MatrixSetup, levels, setup_of
 from trysquare.render import figures, headline, prose
 from trysquare.site.views.dates import measured_at
+from trysquare.site.views.gaps import by_decision, has_no_width
 from trysquare.site.views.matrix import View
 from trysquare.workspace.history import Commit
 
@@ -19,6 +20,7 @@ class GapSummary(BaseModel):
     unit: str
     gap: str
     interval: str
+    no_width: bool
     p: str
     established: bool
 
@@ -42,7 +44,8 @@ class MatrixSummary(BaseModel):
     names: list[str] = []
     """Those of the cells and tasks."""
     words: str = ""
-    decision: Decision | None = None
+    decisions: dict[Decision, list[str]] = {}
+    """The cells that the gate gave each, from the worst."""
     late_margin: bool = False
     measure: Measure | None = None
     levels: dict[str, Level] = {}
@@ -61,6 +64,7 @@ def summarise(view: View, history: list[Commit]) -> MatrixSummary:
     design = [*matrix.design.metrics, *matrix.design.cells.values()] if matrix.design else []
     tasks = [task for task in matrix.tasks if task]
     model = prose.models(matrix.contents)
+    decided = by_decision(report) if report else {}
     return MatrixSummary(
         title=view.title,
         state=view.state,
@@ -76,7 +80,7 @@ def summarise(view: View, history: list[Commit]) -> MatrixSummary:
         verdicts=[_verdict(gap) for gap in report.gaps_on(report.criterion)] if report else [],
         runs={row.id: "" if view.blind else row.arm for row in view.rows},
         late_margin=bool(report and any(headline.late_margin(report))),
-        decision=worst_decision(report.comparisons) if report else None,
+        decisions={found: [each.cell for each in group] for found, group in decided.items()},
         measure=report.criterion if report else None,
         levels=levels(report) if report else {},
         setup=setup_of(matrix.contents),
@@ -95,6 +99,7 @@ def _verdict(gap: Gap) -> GapSummary:
         unit=unit if unit == "rate" else gap.measure.name,
         gap=figures.number(estimate.value, unit, signed=True) if estimate else "-",
         interval=(estimate and figures.interval(estimate, unit, signed=True)) or figures.why_no_interval(gap),
+        no_width=has_no_width(gap),
         p="-" if gap.adjusted_p is None else figures.p_value(gap.adjusted_p),
         established=gap.established,
     )

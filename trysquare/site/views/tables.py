@@ -17,6 +17,8 @@ def page_tables(report: Report) -> dict[str, Table]:
         found[name] = criterion_first(report, found[name])
     for name in found.keys() & _OF_COSTS:
         found[name] = replace(found[name], columns=tuple(_WITH_UNIT.get(c, c) for c in found[name].columns))
+    if "claims" in found:
+        found["claims"] = replace(found["claims"], title="Gate")
     return found
 
 
