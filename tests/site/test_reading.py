@@ -182,3 +182,15 @@ def test_a_patch_of_very_many_files_lists_the_first_and_counts_the_rest(tmp_path
     text = build(matrix.parent, tmp_path / "www").text("s", "run-*")
     assert "f 299.py and 5 more files" in text
     assert "Download it whole" in text
+
+
+def test_a_long_record_of_an_unknown_kind_is_folded_so_that_the_prompt_shows(page, tmp_path):
+    def session(run, text):
+        header, rest = claude_session(run, text).split("\n", 1)
+        return "\n".join([header, json.dumps({"type": "novel", "tools": "a tool " * 500}), rest])
+
+    make_matrix(tmp_path / "experiments", cells=("base",), repetitions=1, session=session)
+    page.goto(build(tmp_path / "experiments", tmp_path / "www").first("s", "session-*.html").as_uri())
+    assert not page.locator(".raw pre").is_visible()
+    page.get_by_text("as recorded").click()
+    assert page.locator(".raw pre").is_visible()
