@@ -157,6 +157,7 @@ def test_four_runs_a_side_are_the_fewest_that_can_stand_out():
         ),
         ("/usr/bin/git -C sub diff --stat; echo done", ["git diff"], False),
         ("bash -lc 'npm run test:unit'", ["npm test:unit"], True),
+        ("pytest || git checkout app.py; ls", ["pytest", "ls"], True),
         ("npx -y vitest run", ["vitest"], True),
         ("if go test ./...; then sh ci/lint.sh; fi", ["go test", "lint.sh"], True),
         ("python tests/test_app.py", ["test_app.py"], True),

@@ -33,7 +33,7 @@ def programs_in(line: str) -> Iterator[str]:
     """`uv run python -m pytest -q` is `pytest`, `git diff app.py` is `git diff`, `sh ci/lint.sh` is `lint.sh`."""
     for command in simple_commands(line):
         program = _program([command.name, *command.arguments])
-        if _NAME.match(program) and program not in _SHELL_WORDS:
+        if _NAME.match(program) and program not in _SHELL_WORDS and not command.is_fallback:
             yield program
 
 

@@ -27,6 +27,8 @@ class SimpleCommand(NamedTuple):
     folder: str
     inputs: list[str]
     outputs: list[str]
+    is_fallback: bool
+    """It follows `||`, so it ran only if the command before it failed."""
 
     def paths(self, names: Iterable[str]) -> list[str]:
         return [os.path.join(self.folder, name) for name in names]
@@ -39,7 +41,7 @@ def simple_commands(line: str) -> tuple[SimpleCommand, ...]:
 
 
 def _commands(line: str, folder: str) -> Iterator[SimpleCommand]:
-    for words in _split(_COMMENT.sub("", _HEREDOC.sub(r"\3", line))):
+    for operator, words in _split(_COMMENT.sub("", _HEREDOC.sub(r"\3", line))):
         name, *arguments = list(dropwhile(_is_prefix, _without_redirections(words))) or [""]
         if name == "cd" and arguments:
             folder = os.path.join(folder, arguments[-1])
@@ -48,7 +50,7 @@ def _commands(line: str, folder: str) -> Iterator[SimpleCommand]:
             name, arguments = "", []
         inputs = [after for word, after in pairwise(words) if word == "<"]
         outputs = [after for word, after in pairwise(words) if word in (">", ">>", "&>", ">|")]
-        yield SimpleCommand(name, arguments, folder, inputs, outputs)
+        yield SimpleCommand(name, arguments, folder, inputs, outputs, is_fallback="||" in operator)
 
 
 def written_by(line: str) -> list[str]:
@@ -111,17 +113,18 @@ def _is_operator(word: str) -> bool:
     return bool(word) and set(word) <= _OPERATORS
 
 
-def _split(line: str) -> Iterator[list[str]]:
+def _split(line: str) -> Iterator[tuple[str, list[str]]]:
+    """The words of each command, with the operator before it."""
     lexer = shlex.shlex(line.replace("\\\n", ""), posix=True, punctuation_chars="".join(_OPERATORS))
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
-    words: list[str] = []
+    operator, words = "", list[str]()
     try:
         for word in lexer:
             if _is_operator(word) and not set(word) & set("<>"):
-                yield words
-                words = []
+                yield operator, words
+                operator, words = word, []
             else:
                 words.append(word)
     except ValueError:  # An unclosed quote: the shell ran nothing from there on either.
         return
-    yield words
+    yield operator, words
