@@ -175,7 +175,7 @@ def test_the_markdown_holds_what_a_reviewer_needs(tmp_path):
     shown = " ".join(text.replace("\\", "").split())
     assert "| new | worse | -41.7 pts | [-" in shown
     assert "| -10 pts |" in shown
-    assert "Tasks that got worse with new: broken (-100 pts), dented (-25 pts)." in shown
+    assert "Tasks that got worse in the cell new: broken (-100 pts), dented (-25 pts)." in shown
     assert "| one success (estimated) |" in shown
     assert "| $0.429 |" in shown
     assert "$6.00 (estimated)" in shown

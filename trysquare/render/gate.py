@@ -96,7 +96,7 @@ def _tables(gate: Gate) -> list[Table]:
 
 def _worse_tasks(gate: Gate) -> Iterator[str]:
     for comparison in gate.comparisons if gate.report.tasks else ():
-        yield f"Tasks that got worse with {comparison.cell}: {_name_worse_tasks(gate, comparison)}"
+        yield f"Tasks that got worse in the cell {comparison.cell}: {_name_worse_tasks(gate, comparison)}"
 
 
 def _name_worse_tasks(gate: Gate, comparison: Comparison) -> str:

@@ -24,7 +24,7 @@ _DATA = {
     "synthesis.md": "the synthesis, to paste",
     "runs.csv": "a line for each run",
     layout.MEASURES: "the rows, with reasons",
-    layout.LEDGER: "the ledger",
+    layout.LEDGER: "how it was measured, and each run's state",
 }
 
 
