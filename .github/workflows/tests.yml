@@ -11,7 +11,7 @@ permissions:
 jobs:
   tests:
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:
@@ -21,7 +21,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      # Under CI a test that lacks its program fails instead of being skipped. The image has Chromium.
+      # Under CI a test that lacks its program fails instead of being skipped. The image has Chromium, Go and cargo.
       - run: sudo apt-get update -qq && sudo apt-get install -y -qq bubblewrap
       # Ubuntu otherwise forbids the user namespaces that bubblewrap needs.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
