@@ -3,6 +3,7 @@ import shutil
 import signal
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -62,12 +63,11 @@ def pinned_pi():
         return node, install.package(PACKAGE, Pi.default_version)
 
 
-@pytest.fixture(autouse=True)
-def home(tmp_path_factory, pinned_pi, monkeypatch):
-    """Every test runs with a cleared environment and an empty home. Only the install cache is shared."""
+@contextmanager
+def cleared_environment(tmp_path_factory, node):
+    """Yields an empty home. Only the install cache is shared."""
     home, temporary = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("tmp")
-    (home / ".cache").mkdir()
-    own_node = [] if pinned_pi[0].is_relative_to(CACHE) else [pinned_pi[0].parent]
+    own_node = [] if node.is_relative_to(CACHE) else [node.parent]
     folders = [Path(sys.executable).parent, *own_node, Path(program("git")).parent, "/usr/bin", "/bin"]
     env = {
         "HOME": str(home),
@@ -75,10 +75,24 @@ def home(tmp_path_factory, pinned_pi, monkeypatch):
         "LANG": "C.UTF-8",
         "PATH": ":".join(map(str, folders)),
     }
-    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
-    with mock.patch.dict(os.environ, env, clear=True):
+    with mock.patch.dict(os.environ, env, clear=True), mock.patch.object(tempfile, "tempdir", str(temporary)):
+        (home / ".cache").mkdir()
         install.cache().parent.mkdir(parents=True, exist_ok=True)
         install.cache().symlink_to(CACHE)
+        yield home
+
+
+@pytest.fixture(scope="session", autouse=True)
+def environment_of_shared_fixtures(tmp_path_factory, pinned_pi):
+    """A fixture that outlives a test is made before that test's own home."""
+    with cleared_environment(tmp_path_factory, pinned_pi[0]):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, pinned_pi):
+    """Every test runs with a cleared environment and an empty home of its own."""
+    with cleared_environment(tmp_path_factory, pinned_pi[0]) as home:
         yield home
 
 

@@ -1,44 +1,20 @@
 import functools
-import os
-import sys
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
-from unittest import mock
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.conftest import CACHE, program
+from tests.conftest import program
 from tests.site.archives import cut_short, edit, make_matrix, pi_session, put
 from tests.site.pages import AGENT_TEXT, ODD_CELLS, build
-from trysquare.agents import install
 
 PATIENCE = 60_000
 """In milliseconds. Only a failing test or a very busy machine waits that long."""
 
 
 @pytest.fixture(scope="session")
-def build_with_pi(tmp_path_factory, pinned_pi):
-    """Builds a site that outlives a test, and so cannot use a test's cleared environment."""
-    folders = [Path(sys.executable).parent, pinned_pi[0].parent, Path(program("git")).parent]
-
-    def built(archive, out):
-        env = {
-            "HOME": str(tmp_path_factory.mktemp("home")),
-            "PATH": ":".join(map(str, folders)),
-            "LANG": "C.UTF-8",
-        }
-        with mock.patch.dict(os.environ, env, clear=True):
-            install.cache().parent.mkdir(parents=True)
-            install.cache().symlink_to(CACHE)
-            return build(archive, out)
-
-    return built
-
-
-@pytest.fixture(scope="session")
-def site(tmp_path_factory, build_with_pi):
+def site(tmp_path_factory):
     """One site with every kind of matrix, for the tests that only read it."""
     root = tmp_path_factory.mktemp("site")
     archive = root / "experiments"
@@ -58,7 +34,7 @@ def site(tmp_path_factory, build_with_pi):
     edit(half / "measures.json", lambda rows: [row["metrics"].update(good=True) for row in rows])
     large = make_matrix(archive, "large", cells=("base",), repetitions=1)
     put(next(large.rglob("diff.patch")), b"diff --git a/x b/x\n@@ -0,0 +1 @@\n" + b"+123456789\n" * 2_000_000)
-    return build_with_pi(archive, root / "www/team/results")
+    return build(archive, root / "www/team/results")
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.site.archives import edit, make_matrix, rewrite_sessions, score
-from tests.site.pages import broken_links
+from tests.site.pages import broken_links, build
 
 GRID = {f"{model} / {rule}": {"model": model, "rule": rule} for model in ("large", "small") for rule in "ab"}
 SECTIONS = ("today", "without Testing", "without Style")
@@ -30,7 +30,7 @@ def make_ablation(archive):
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory, build_with_pi):
+def site(tmp_path_factory):
     root = tmp_path_factory.mktemp("designs")
     archive = root / "experiments"
     grid = make_matrix(archive, "grid", [*GRID])
@@ -40,7 +40,7 @@ def site(tmp_path_factory, build_with_pi):
     with_a_margin_and_one_harmful_cell(wide, LONG[4])
     rewrite_sessions(wide, lambda row: ["ruff check"] if row["cell"] == LONG[4] else None)
     rewrite_sessions(wide, lambda row: [] if row["cell"] == LONG[0] else None)
-    return build_with_pi(archive, root / "www/team/results")
+    return build(archive, root / "www/team/results")
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ def on(day):
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory, build_with_pi):
+def site(tmp_path_factory):
     root = tmp_path_factory.mktemp("overview")
     archive, two = root / "experiments", ("base", "rule")
     for scenario, size, day in (("a", 1, "2026-03-01"), ("a", 2, "2026-01-05"), ("b", 1, "2026-06-01")):
@@ -38,7 +38,7 @@ def site(tmp_path_factory, build_with_pi):
         put(prompt, "Mend the cache.")
     wide = make_matrix(archive, "wide", LONG, 1, tasks=("parse", "cache"))
     score(wide, "ruled", lambda row: (row["task"] == "parse") == (row["cell"] == LONG[1]))
-    return build_with_pi(archive, root / "www/team/results")
+    return build(archive, root / "www/team/results")
 
 
 @pytest.fixture

@@ -39,7 +39,7 @@ def time_out_after_a_crash(matrix):
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory, build_with_pi):
+def site(tmp_path_factory):
     root = tmp_path_factory.mktemp("reading")
     archive = root / "experiments"
     shape = {"cells": CELLS, "tasks": ("parse", "cache"), "metrics": ("in_scope", "delivered")}
@@ -49,7 +49,7 @@ def site(tmp_path_factory, build_with_pi):
     put(run / "validation/style/session.jsonl", pi_session("judge", "A tidy change."))
     make_matrix(archive, "many", repetitions=1, **shape)
     time_out_after_a_crash(make_matrix(archive, "pi", cells=("base",), repetitions=1, session=pi_session))
-    built = build_with_pi(archive, root / "www/team/results")
+    built = build(archive, root / "www/team/results")
     built.run = run.name
     return built
 

@@ -50,7 +50,7 @@ def make_history(archive):
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory, build_with_pi):
+def site(tmp_path_factory):
     root = tmp_path_factory.mktemp("why")
     archive = root / "experiments"
     make_explained(archive)
@@ -58,7 +58,7 @@ def site(tmp_path_factory, build_with_pi):
     blind = make_matrix(archive, "blind", ("plainarm", "treatedarm"), form=["good"])
     rewrite_sessions(blind, lambda row: [f"{row['cell']}-tool"])
     put(blind / "inputs/tasks/task/solution.patch", PATCH)
-    return build_with_pi(archive, root / "www/team/results")
+    return build(archive, root / "www/team/results")
 
 
 def open_matrix(visit, site, scenario):
