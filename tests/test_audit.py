@@ -50,6 +50,12 @@ def test_parity_scores_patches_again_and_writes_nothing(lab):
     assert snapshot(lab.matrix) == before
 
 
+def test_parity_looks_for_secrets_before_its_slow_step_and_announces_that(lab):
+    lab.run()
+    said = trysquare("parity", lab.matrix, "--scenario", lab.path).output
+    assert said.index("ok: no known secret") < said.index("Scoring 2 runs again")
+
+
 def test_parity_names_missing_files_and_what_git_would_leave_out(lab):
     lab.run()
     (lab.run_folder() / "response.txt").unlink()

@@ -286,6 +286,7 @@ def test_the_tutorial_leads_from_a_history_to_a_decision_and_a_published_site(tm
 
     assert "4 runs to perform" in printed
     assert "undecided" in printed
+    assert "no run of either succeeded. In a rehearsal, that is expected." in printed
     assert "history_tasks_scripted_rehearsal_n1" in git(repository, "show", "gh-pages:index.html")
     assert git(repository, "status", "--short") == "?? .github/"
 

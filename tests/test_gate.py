@@ -337,5 +337,6 @@ def test_doit_gates_the_scenarios_that_have_a_margin_and_never_measures(lab):
     assert lab.paid == 0
     lab.run()
     assert "gate: undecided" in lab.doit("gate", status=1)
+    assert "add repetitions=1" in lab.doit("gate", "repetitions=5", status=1)
     assert "Undecided, which is allowed: s" in lab.doit("gate", "allow=undecided", "format=markdown")
     assert lab.paid == 2

@@ -189,3 +189,10 @@ def test_a_pilot_sizes_the_margin_of_a_number(tmp_path):
 )
 def test_power_refuses_what_it_cannot_size(flags, status, message):
     assert message in trysquare("power", *flags, status=status)
+
+
+@pytest.mark.parametrize(("true", "warned"), [(0, True), (5, False), (10, True)])
+def test_a_pilot_whose_runs_all_ended_alike_also_gives_the_size_at_the_hardest_rate(tmp_path, true, warned):
+    matrix_of(tmp_path, rows_of({"base": runs(true, 10)}))
+    hardest = trysquare("power", "--margin", 0.2).output.strip()
+    assert (hardest in trysquare("power", "--from", tmp_path, "--margin", 0.2).output) is warned

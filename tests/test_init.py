@@ -78,7 +78,9 @@ def test_the_test_command_follows_the_repository(tmp_path, marker, command):
 
 def test_it_names_its_files_that_git_ignores(tmp_path):
     make_repository(tmp_path, {".gitignore": "/site\n"})
-    assert "git ignores site/.gitignore, site/conf.py, site/index.md." in trysquare("init", tmp_path)
+    said = trysquare("init", tmp_path)
+    assert "git ignores site/.gitignore, site/conf.py, site/index.md." in said
+    assert "`git check-ignore -v site/.gitignore`" in said
 
 
 @pytest.mark.parametrize("flags", [[], ["--demo"]])

@@ -6,10 +6,12 @@ from tests.lab import git, make_repository, write
 from tests.set_up.conftest import move_today, seen
 from tests.solved_lab import shell_lab
 from trysquare.agents.registry import AGENTS
+from trysquare.archive.matrix import Matrix
 from trysquare.experiment.set_up.selection import SetUp
 from trysquare.experiment.set_up.spoilers import without_spoilers
 from trysquare.scenario.arm import AgentFiles, Blob
 from trysquare.scenario.task import Task
+from trysquare.site.views.changes import changes
 
 TODAY = {"AGENTS.md": "RULE", "sub/AGENTS.md": "new", "hook.sh": "old", "app.py": "a = 1"}
 
@@ -206,3 +208,11 @@ def test_a_task_is_checked_on_the_etalons_own_files(tmp_path, monkeypatch):
     lab.agent("true")
     lab.run()
     assert lab.row()["metrics"]["solved"] is False
+
+
+def test_a_rule_added_to_no_agent_files_is_the_only_change_shown(lab):
+    for cell in lab.scenario["variants"].values():
+        cell["agent_files"] = False
+    assert "agent files of rule: none from the repository" in lab.run()
+    (change,) = changes(Matrix.open(lab.matrix), "rule", "base")
+    assert change.names == ["AGENTS.md"]

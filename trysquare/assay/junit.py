@@ -1,5 +1,6 @@
 """JUnit XML reports: where a runner writes them, and what they say of each test."""
 
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from enum import StrEnum
@@ -9,6 +10,8 @@ from typing import NamedTuple
 from trysquare.scenario.placeholders import JUNIT
 
 _LARGEST = 256 * 1024 * 1024
+# XML cannot hold the escape character, so pytest spells it out.
+_COLOUR = re.compile(r"#x1B\[[\d;]*m")
 
 
 class TestOutcome(StrEnum):
@@ -80,6 +83,7 @@ def _results_in(path: Path) -> Iterable[TestResult]:
         failures = [each for each in case.result if not isinstance(each, Skipped)]
         if told := failures or case.result:
             outcome = TestOutcome.FAILED if failures else TestOutcome.SKIPPED
-            yield TestResult(test, outcome, told[0].message or told[0].text or "", len(failures))
+            message = _COLOUR.sub("", told[0].message or told[0].text or "")
+            yield TestResult(test, outcome, message, len(failures))
         else:
             yield TestResult(test, TestOutcome.PASSED)

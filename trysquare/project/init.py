@@ -151,7 +151,8 @@ def _write(folder: Path, files: dict[str, str], values: dict[str, str]) -> None:
     if ".gitignore" in kept:
         note("Add .doit.db* to .gitignore.")
     if ignored := sorted(files.keys() & set(left_out(folder))):
-        note(f"git ignores {', '.join(ignored)}. Remove the rule that `git check-ignore -v FILE` names.")
+        find_the_rule = f"git check-ignore -v {ignored[0]}"
+        note(f"git ignores {', '.join(ignored)}. Remove the rule that `{find_the_rule}` names.")
 
 
 def _read(folder: Path, prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -13,6 +13,7 @@ from trysquare.analysis.report import Report
 from trysquare.analysis.stats.bounds import Bounds, NoBounds
 from trysquare.analysis.stats.margin import Margin
 from trysquare.render import figures
+from trysquare.render.notices import is_simulated
 from trysquare.text import count
 
 
@@ -50,7 +51,9 @@ def decision(report: Report, comparison: Comparison) -> str:
     evidence = _worst_case(comparison, comparison.margin)
     if comparison.never_succeeds:
         start = claim if comparison.decision is Decision.NO_WORSE else f"It is undecided whether {claim}"
-        return f"{start}, which tells nothing: no run of either succeeded. Check the tasks and their scoring."
+        is_rehearsal = is_simulated(report.matrix)
+        advice = "In a rehearsal, that is expected." if is_rehearsal else "Check the tasks and their scoring."
+        return f"{start}, which tells nothing: no run of either succeeded. {advice}"
     if comparison.decision is Decision.NO_WORSE:
         return f"{claim}: {evidence}."
     return f"It is undecided whether {claim}: {evidence}.{_what_would_settle(comparison, 'it')}"

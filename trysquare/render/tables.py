@@ -131,13 +131,12 @@ def score_table(report: Report) -> Table:
         )
         return (TableEntry(cell.name), *entries)
 
-    notes = [
-        "Runs where the metric was true, of those that could be judged on it. Validity does not filter this."
-    ]
+    notes = ["Runs where the metric was true, of those that could be judged on it."]
+    if report.design.validity:
+        notes.append("Runs that validity leaves out of the gaps are counted here.")
     if report.others:
-        notes.append(
-            f"With no x/n: {'; '.join(f'{name} is {kind}' for name, kind in report.others.items())}."
-        )
+        kinds = "; ".join(f"{name} is {kind}" for name, kind in report.others.items())
+        notes.append(f"Left out, since they are not true or false: {kinds}.")
     return Table("scores", "Scores", ("cell", *report.rates), tuple(map(row, report.cells)), tuple(notes))
 
 

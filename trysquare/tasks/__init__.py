@@ -209,8 +209,10 @@ class _Project:
         render = FORMATS[(variables.choices("format", FORMATS) or ["text"])[-1]]
         matrix = layout.matrix_path(self._output, scenario, self._size)
         if not layout.is_matrix(matrix):
+            sizes = " or ".join(f"repetitions={size}" for size in layout.matrices_of(self._output, scenario))
+            instead = f" To decide on what is measured, add {sizes}." if sizes else ""
             raise Refusal(
-                f"{matrix} has not been measured, and the gate never measures. `doit measure` does."
+                f"{matrix} has not been measured, and the gate never measures. `doit run` does.{instead}"
             )
         decided = gate(
             matrix, scenario, allow_undecided="undecided" in allowed, allow_simulated="simulated" in allowed

@@ -57,6 +57,9 @@ def from_pilot(matrix: Matrix, margin: float, repetitions: int | None, tasks: in
     yield f"From {matrix.name}{' (simulated)' * is_simulated(report.matrix)}. A small pilot's figures are rough."
     line = _line(chance_after_validity, figures.size(margin, measure.unit), size, most)
     yield f"With {measure.name} at {figures.number(level, measure.unit)}, {line}."
+    if measure.unit == "rate" and level in (0, 1):
+        hardest = at_a_rate(HARDEST_RATE, margin, size)
+        yield f"Every run of the reference ended alike, so that size may be far too small: {hardest}."
     yield f"One repetition of every cell on {count(size.tasks, 'task')} costs about {spend(repetition)}."
 
 

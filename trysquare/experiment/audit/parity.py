@@ -48,6 +48,7 @@ def audit(
             failed += _report("readable", iter([str(refusal)]))
             continue
         own = next((scenario for scenario in scenarios if scenario.name == matrix.ledger.scenario), None)
+        failed += _report("no known secret", leaks(each))
         failed += _report("each row has its own files", _flaws(matrix))
         failed += _report("layer 1, usage from sessions", _usage(matrix))
         if own:
@@ -60,7 +61,6 @@ def audit(
         if smoke:
             failed += _report("smoke: files whole, model and thinking as declared", _smoke(matrix, workdir))
         failed += _report("nothing that git would leave out", _ignored(matrix))
-        failed += _report("no known secret", leaks(each))
         if own is None:
             note("  note: given its own scenario, layer 2 also scores every patch again.")
         elif paid := [metric for each in own.of_mode("judge", "form") for metric in each.metrics]:
@@ -125,6 +125,7 @@ def _scores_from_patches(matrix: Matrix, scenario: Scenario) -> Iterator[str]:
     scripts = [each.name for each in scenario.free_validators]
     wanted = {row.id: scripts for row in results_of(matrix, scenario, None) if scripts}
     fresh: dict[str, Row] = {}
+    note(f"  Scoring {count(len(wanted), 'run')} again, which takes as long as it did the first time.")
     scenario = ready_to_score(scenario, matrix, wanted)
     with dispatcher_for(scenario, scoring_workload(scenario, matrix, wanted)) as dispatcher:
         score_runs(scenario, matrix, dispatcher, wanted, lambda row, _: fresh.update({row.id: row}))

@@ -27,7 +27,7 @@ def _source(arm: Arm) -> str | None:
     if arm.awaits_agent_files:
         return f"agent files of {arm.cell}: from {source.name}, which a dry run does not fetch"
     if not (source.ref or source.folder):
-        return f"agent files of {arm.cell}: none"
+        return f"agent files of {arm.cell}: none from the repository"
     commit = f" at {source.commit[:10]}" if source.commit and source.commit != source.ref else ""
     return f"agent files of {arm.cell}: from {source.name}{commit}"
 

@@ -83,6 +83,8 @@ def _settings(arm: Arm) -> dict[str, object]:
             include={"ref", "folder", "also", "commit", "kept"}, exclude_defaults=True
         )
         shown["agent_files"] = declared or False
+        # Agent files imply it, so a context in its place is one change, which the files show.
+        shown["own_context"] = arm.loads_context
     if section := arm.settings.without:
         shown["without"] = f"{section.heading}, cut from {section.file} of the cell {section.cell}"
     return shown
