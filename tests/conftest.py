@@ -74,6 +74,7 @@ def cleared_environment(tmp_path_factory, node):
         "TMPDIR": str(temporary),
         "LANG": "C.UTF-8",
         "PATH": ":".join(map(str, folders)),
+        "PYTEST_CURRENT_TEST": "",  # pytest removes it after each test, and fails if it is gone.
     }
     with mock.patch.dict(os.environ, env, clear=True), mock.patch.object(tempfile, "tempdir", str(temporary)):
         (home / ".cache").mkdir()
