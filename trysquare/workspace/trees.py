@@ -4,6 +4,7 @@ import os
 import shutil
 import stat
 import subprocess
+import threading
 import time
 import uuid
 from collections.abc import Iterator
@@ -24,6 +25,8 @@ OUT_OF_REACH: Stamp = (0, 0, 0, 0, 0)
 """Stands for a path that is too long or too deep, and for all that is under it."""
 
 _LONGEST_NAME = 255
+# Threads that scan together hand the interpreter's lock to each other at every file, which is slower.
+_ONE_SCAN_AT_A_TIME = threading.Lock()
 
 
 def scan(root: Path) -> Listing:
@@ -112,7 +115,8 @@ class TreePool:
 
     def _restore(self, tree: Tree) -> Tree:
         tree.path.chmod(0o755)
-        now = scan(tree.path)
+        with _ONE_SCAN_AT_A_TIME:
+            now = scan(tree.path)
         if OUT_OF_REACH in now.values():
             raise OSError("only a fresh copy can be trusted")
         changed = [name for name, stamp in now.items() if tree.pristine.get(name) != stamp]
