@@ -29,7 +29,8 @@ def figures(folder: Path) -> Iterator[Figure]:
 
 
 def _cold(matrix: Matrix) -> None:
-    resample._remembered.cache_clear()
+    resample._remembered_picks.cache_clear()
+    resample._remembered_draws.cache_clear()
     tables(build_report(matrix))
 
 

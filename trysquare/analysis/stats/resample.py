@@ -23,10 +23,14 @@ class Resampling:
     def of(self, samples: Sequence[Floats], statistic: Statistic, fewer: int = 0) -> list[Floats]:
         """Each sample's statistic in every draw. A draw takes from each sample in turn, `fewer` than it has."""
         shape = tuple((len(sample), len(sample) - fewer) for sample in samples)
-        small = self.draws * sum(map(len, samples)) <= _NUMBERS_AT_ONCE
+        if self.draws * sum(map(len, samples)) <= _NUMBERS_AT_ONCE:
+            return [
+                _remembered_draws(self, shape, place, tuple(sample), statistic).copy()
+                for place, sample in enumerate(samples)
+            ]
         chunks = [
             [summarise(sample[picks], statistic) for sample, picks in zip(samples, chunk, strict=True)]
-            for chunk in (_remembered if small else _picks)(self, shape)
+            for chunk in _picks(self, shape)
         ]
         return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
 
@@ -60,6 +64,15 @@ def _picks(resampling: Resampling, shape: _Shape) -> Iterator[list[NDArray[np.in
 
 
 @lru_cache(maxsize=4)
-def _remembered(resampling: Resampling, shape: _Shape) -> list[list[NDArray[np.intp]]]:
+def _remembered_picks(resampling: Resampling, shape: _Shape) -> list[NDArray[np.intp]]:
     """Every interval starts the same stream afresh, so samples of the same sizes share their picks."""
-    return list(_picks(resampling, shape))
+    (all_at_once,) = _picks(resampling, shape)
+    return all_at_once
+
+
+@lru_cache(maxsize=16)
+def _remembered_draws(
+    resampling: Resampling, shape: _Shape, place: int, sample: tuple[float, ...], statistic: Statistic
+) -> Floats:
+    """The reference is drawn in the same way for each cell that is compared with it."""
+    return summarise(np.array(sample)[_remembered_picks(resampling, shape)[place]], statistic)
