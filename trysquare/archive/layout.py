@@ -21,6 +21,8 @@ FORM = "form.toml"
 FORM_COPIES = "form"
 TO_FINISH = "to-finish.json"
 PENDING = ".pending"
+DONE = "done.json"
+HELD = "held.json"
 RUNS = "runs"
 PUBLISHED = ("synthesis*.md", "synthesis*.html", "verdicts*.json", "runs.csv")
 

@@ -28,9 +28,6 @@ from trysquare.errors import Refusal
 from trysquare.scenario.arm import Arm, Blob, arm_key
 from trysquare.text import count, read_text, slug, slug_without_marks
 
-DONE = "done.json"
-HELD = "held.json"
-
 
 @dataclass(frozen=True)
 class Matrix:
@@ -61,7 +58,7 @@ class Matrix:
         refuse_later_format(path, raw)
         ledger = as_record(format0.converted_ledger(raw), Ledger, path / layout.LEDGER)
         # In the reverse of the order they are written in, so that a launch under way loses no row between.
-        journal = list(_journal(path, DONE))
+        journal = list(_journal(path, layout.DONE))
         found = {row.id: row for row in (*_measures(path), *journal) if ledger.admits(row)}
         for run, entry in ledger.runs.items():
             if run not in found and entry.state in RESULTS:
@@ -111,7 +108,7 @@ class Matrix:
     @cached_property
     def held(self) -> dict[str, Row]:
         """Runs under way when a launch ended: results still to score, and failed attempts."""
-        rows = (row for row in _journal(self.path, HELD) if self.ledger.admits(row))
+        rows = (row for row in _journal(self.path, layout.HELD) if self.ledger.admits(row))
         return {
             row.id: row
             for row in rows

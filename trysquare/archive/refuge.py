@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from trysquare.archive import layout
 from trysquare.archive.files import read_folder, read_record, to_json, write
-from trysquare.archive.matrix import DONE, HELD, Matrix
+from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
 from trysquare.archive.store import Files, Store
 from trysquare.events import note
@@ -33,7 +34,7 @@ class Refuge:
                 for name, data in files.items():
                     if data is not None:
                         write(folder / name, data)
-                write(folder / (DONE if scored else HELD), to_json(row))
+                write(folder / (layout.DONE if scored else layout.HELD), to_json(row))
                 note(f"{row.id}: the archive could not take it. It waits for a resume in {folder}")
             raise
 
@@ -41,14 +42,14 @@ class Refuge:
         """Moves into the archive the runs that it still lacks."""
         if not self._folder.exists():
             return
-        records = [path for name in (HELD, DONE) for path in self._folder.glob(f"*/{name}")]
+        records = [path for name in (layout.HELD, layout.DONE) for path in self._folder.glob(f"*/{name}")]
         if matrix := Matrix.find(self._matrix):
             store, adopted = Store(matrix), 0
             for record in records:
                 if _lacks(matrix, row := read_record(record, Row)):
                     files = read_folder(record.parent)
                     del files[record.name]
-                    (store.record if record.name == DONE else store.hold)(row, files)
+                    (store.record if record.name == layout.DONE else store.hold)(row, files)
                     adopted += 1
             store.flush()
             if adopted:

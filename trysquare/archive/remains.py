@@ -10,7 +10,7 @@ from pathlib import Path
 from trysquare.archive import format0, layout
 from trysquare.archive.files import AnyRecord
 from trysquare.archive.integrity import is_row_of
-from trysquare.archive.matrix import DONE, refuse_later_format
+from trysquare.archive.matrix import refuse_later_format
 from trysquare.archive.records import Configuration, Design, Ledger, Row
 from trysquare.workspace.versions import OTHER_SIDES, file_at, sides
 
@@ -51,7 +51,7 @@ class Remains:
 
     def journalled(self, run: str) -> list[Row]:
         """The row that a launch was about to put beside the run's files."""
-        return records(self._on_disk(f"{layout.PENDING}/{run}/{DONE}"), Row)
+        return records(self._on_disk(f"{layout.PENDING}/{run}/{layout.DONE}"), Row)
 
     def rows(self, run: str, revision: str | None = None) -> list[Row]:
         """Every row on record for a run, the likeliest first."""

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from trysquare.archive import layout
 from trysquare.archive.files import PARTIAL, read_folder, read_record, to_json, write
-from trysquare.archive.matrix import DONE, HELD, Matrix
+from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Configuration, Ledger, Row
 from trysquare.process.scratch import remove
 
@@ -37,7 +37,7 @@ class Store:
         self._paths = matrix
         self._lock = threading.RLock()
         self._spelled: dict[str, bytes] = {}
-        self._unwritten = {path.parent.name for path in (self.path / layout.PENDING).glob(f"*/{DONE}")}
+        self._unwritten = {path.parent.name for path in (self.path / layout.PENDING).glob(f"*/{layout.DONE}")}
         self._unwritten |= {run for run, row in self.rows.items() if self.ledger.runs[run].state != row.state}
         self._written_at = 0.0
         self._published = True
@@ -75,14 +75,14 @@ class Store:
         if row.id in self._unwritten:  # Its folder is about to be removed.
             self.flush()
         _write_files(self._pending(row.id), files)
-        write(self._pending(row.id) / HELD, to_json(row))
+        write(self._pending(row.id) / layout.HELD, to_json(row))
 
     def held_files(self, row: Row) -> dict[str, bytes]:
         """Without those of a later attempt, which a kill cut off from its row."""
         folder = self._pending(row.id)
         tries = read_record(folder / layout.CONFIGURATION, Configuration).tries
         own = {f"{layout.SESSIONS}/{each.session}" for each in tries[: row.attempts]}
-        others = {HELD, DONE} if row.is_result else {HELD, DONE, layout.PATCH}
+        others = {layout.HELD, layout.DONE} if row.is_result else {layout.HELD, layout.DONE, layout.PATCH}
         return {
             name: data
             for name, data in read_folder(folder).items()
@@ -101,7 +101,7 @@ class Store:
         _write_files(self._paths.run_path(row.id), files)
         if changed:
             with self._lock:
-                write(self._pending(row.id) / DONE, to_json(row))
+                write(self._pending(row.id) / layout.DONE, to_json(row))
                 self.rows[row.id] = row
                 self._spelled.pop(row.id, None)
                 self._unwritten.add(row.id)
@@ -152,7 +152,7 @@ class Store:
         self.ledger = self._derived_ledger()
         write(self.path / layout.LEDGER, to_json(self.ledger))
         for run in self._unwritten:
-            (self._pending(run) / HELD).unlink(missing_ok=True)
+            (self._pending(run) / layout.HELD).unlink(missing_ok=True)
             remove(self._pending(run))
         self._unwritten.clear()
         self._written_at = time.monotonic()

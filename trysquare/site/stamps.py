@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from trysquare.archive import layout
 from trysquare.archive.files import encode
-from trysquare.archive.matrix import DONE, HELD
 
 _RECORD = "needs.json"
 
@@ -51,7 +50,7 @@ def _files(folder: str, without: Collection[str], top: bool = True, pending: boo
         for entry in (entry for entry in entries if entry.name not in without):
             if entry.is_dir(follow_symlinks=top):
                 yield from _files(entry.path, without, False, pending or entry.name == layout.PENDING)
-            elif not pending or entry.name in (DONE, HELD):
+            elif not pending or entry.name in (layout.DONE, layout.HELD):
                 yield from _status(entry.path)
 
 

@@ -16,7 +16,6 @@ from trysquare.archive import layout
 from trysquare.errors import Refusal
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.failures import status_of
-from trysquare.process.scratch import remove
 from trysquare.render.terminal import say
 from trysquare.scenario.config import FILE_NAME
 from trysquare.scenario.load import Scenario, load_scenario
@@ -94,20 +93,15 @@ class _Project:
 
     def site(self) -> Task:
         """Build the website from the results."""
-        own = [
-            path
-            for path in self._site.rglob("*")
-            if path.is_file() and not staleness.is_built(path, self._site)
-        ]
         return _task(None, None, self._build_site) | {
-            "file_dep": staleness.file_names(own),
+            "file_dep": staleness.file_names(staleness.site_files(self._site)),
             "targets": staleness.file_names([self._built / "index.html"]),
             "uptodate": [
                 staleness.UnchangedSinceStart("the matrices and the pages", self._site_sources),
                 staleness.Unchanged("the built site", partial(stamp_of, [self._built])),
                 not Needs.of_last_build(cache_of(self._built)).exporter,
             ],
-            "clean": [partial(remove, self._site / "_build")],
+            "clean": [self._clean_site],
         }
 
     def plan(self) -> Iterator[Task]:
@@ -237,6 +231,11 @@ class _Project:
         from trysquare.site.build import build_site
 
         build_site(self._output, self._built, self._site if (self._site / "conf.py").exists() else None)
+
+    def _clean_site(self) -> None:
+        from trysquare.process.scratch import remove
+
+        remove(self._site / "_build")
 
     def _verify(self) -> None:
         from trysquare.experiment.audit.parity import audit

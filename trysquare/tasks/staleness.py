@@ -1,5 +1,6 @@
 """What doit compares to tell whether a task has anything to do."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -79,8 +80,12 @@ def file_names(*groups: Iterable[Path | None]) -> list[str]:
     return sorted({str(path.relative_to(here) if path.is_relative_to(here) else path) for path in paths})
 
 
-def is_built(path: Path, site: Path) -> bool:
-    return not {"_build", "__pycache__"}.isdisjoint(path.relative_to(site).parts)
+def site_files(site: Path) -> Iterator[Path]:
+    """The user's own, without what a build leaves among them."""
+    for folder, subfolders, names in os.walk(site):
+        subfolders[:] = set(subfolders) - {"_build", "__pycache__"}
+        paths = (Path(folder, name) for name in names)
+        yield from filter(Path.is_file, paths)
 
 
 def files_state(matrices: Iterable[Path]) -> object:
