@@ -10,6 +10,7 @@ import tomllib
 
 import click
 import pytest
+import yaml
 
 from tests.lab import git, make_repository, snapshot, trysquare, write
 from trysquare import __version__, load
@@ -18,6 +19,7 @@ from trysquare.agents.pi.program import PACKAGE as PI
 from trysquare.cli import main
 
 SCENARIO = "experiments/scenarios/rule.toml"
+PAGES = ".github/workflows/trysquare-pages.yml"
 PACKAGE = {
     "src/adding.py": "def add(a, b):\n    return a + b\n",
     "tests/test_adding.py": "from adding import add\n\ndef test_add():\n    assert add(1, 1) == 2\n",
@@ -101,13 +103,30 @@ def test_it_overwrites_nothing(tmp_path, flags):
 
 def test_the_pages_workflow_uploads_the_site_and_measures_nothing(tmp_path):
     trysquare("init", tmp_path)
-    workflow = (tmp_path / ".github/workflows/trysquare-pages.yml").read_text("utf-8")
+    workflow = (tmp_path / PAGES).read_text("utf-8")
     assert re.findall(r"run: doit (.*)", workflow) == ["site"]
     assert f"{PI}@{Pi.default_version} " in workflow
 
     doit(tmp_path, "site")
 
     assert (tmp_path / re.search(r" path: (.*)", workflow)[1] / "index.html").is_file()
+
+
+@pytest.mark.parametrize("flags", [[], ["--demo"], ["--from-history"]])
+def test_it_names_every_file_that_it_writes_and_no_push_publishes(tmp_path, flags):
+    make_repository(tmp_path, PACKAGE)
+    before = snapshot(tmp_path)
+
+    said = trysquare("init", tmp_path, *flags)
+
+    written = snapshot(tmp_path).keys() - before.keys()
+    assert written == {line.strip() for line in said.output.splitlines() if re.fullmatch(r"  \S+", line)}
+    assert "Pages are public, even for a private repository" in said
+    # BaseLoader keeps the key `on` a word, where YAML 1.1 makes it true.
+    workflow = yaml.load((tmp_path / PAGES).read_bytes(), yaml.BaseLoader)
+    assert list(workflow["on"]) == ["workflow_dispatch"]
+    assert workflow["on"]["workflow_dispatch"]["inputs"]["publish"]["default"] == "false"
+    assert workflow["jobs"]["deploy"]["if"] == "inputs.publish"
 
 
 def test_the_version_is_printed():

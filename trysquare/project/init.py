@@ -18,6 +18,7 @@ from trysquare.project.proposals import propose
 from trysquare.project.set_up import find_set_up
 from trysquare.scenario.config import IsolationTable
 from trysquare.scenario.schema import ScenarioFile
+from trysquare.text import count
 from trysquare.workspace.history import head_of, left_out
 from trysquare.workspace.repository import Repository
 
@@ -25,6 +26,7 @@ _PACKAGE = Path(__file__).parents[1]
 _TEMPLATES = _PACKAGE / "project/templates"
 _SCENARIOS = "experiments/scenarios"
 _DEMO = "trim"
+_PAGES_WORKFLOW = ".github/workflows/trysquare-pages.yml"
 _REHEARSE = (
     "In that folder, `doit run` (or `trysquare doit run`) measures on the scripted provider, for free."
 )
@@ -137,13 +139,17 @@ def _write(folder: Path, files: dict[str, str], values: dict[str, str]) -> None:
     kept = [name for name in files if os.path.lexists(folder / name)]
     if len(kept) == len(files):
         raise Refusal(f"{folder.resolve()} already has every file of a project, and none was overwritten.")
-    for name, text in files.items():
-        if name not in kept:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(
-                re.sub(r"@([A-Z_]+)@", lambda m: values.get(m[1], m[0]), text).encode()
-            )
-    note(f"Wrote {len(files) - len(kept)} files in {folder.resolve()}.")
+    written = sorted(files.keys() - kept)
+    for name in written:
+        text = re.sub(r"@([A-Z_]+)@", lambda found: values.get(found[1], found[0]), files[name])
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(text.encode())
+    note("\n  ".join([f"Wrote {count(len(written), 'file')} in {folder.resolve()}:", *written]))
+    if _PAGES_WORKFLOW in written:
+        note(
+            f"{_PAGES_WORKFLOW} puts the results on GitHub Pages, and only when you start it by hand. "
+            "Pages are public, even for a private repository."
+        )
     for name in kept:
         note(f"kept as it is: {name}")
     if "trysquare.toml" in kept:

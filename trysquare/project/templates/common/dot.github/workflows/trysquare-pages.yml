@@ -1,11 +1,16 @@
 # Builds the results website from the archive in git, and deploys it. It measures nothing and needs no key.
-# In the repository's settings, set Pages > Source to "GitHub Actions".
+# The site holds every prompt, diff and session. Anyone can read GitHub Pages, even when the repository is private,
+# unless an Enterprise Cloud organization restricts them. So this runs only when a person starts it.
+# First set TRYSQUARE below and, in the repository's settings, set Pages > Source to "GitHub Actions".
 name: Results website
 
 on:
-  push:
-    branches: [main, master]
   workflow_dispatch:
+    inputs:
+      publish:
+        description: Make every prompt, diff and session public, in place of whatever this repository's Pages hold
+        type: boolean
+        default: false
 
 permissions:
   contents: read
@@ -20,6 +25,7 @@ env:
 
 jobs:
   deploy:
+    if: inputs.publish
     runs-on: ubuntu-latest
     environment:
       name: github-pages
