@@ -6,9 +6,8 @@ import os
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from http.client import HTTPConnection, IncompleteRead
-from itertools import count
 
 import psutil
 import pytest
@@ -18,64 +17,11 @@ from tests.closed.servers import KEY, process_of_the_proxy
 from tests.lab import wait_until
 from trysquare.errors import Refusal
 from trysquare.providers.proxy.browsing import browsing_tool_in
-from trysquare.providers.proxy.client import Proxy
-from trysquare.providers.proxy.policy import PORT, Policy, Route
+from trysquare.providers.proxy.policy import PORT, Route
 from trysquare.providers.proxy.uplink import Uplink
 from trysquare.scenario.hosts import Host
 
 MIB = 1024 * 1024
-NUMBERS = count(2)
-
-
-@pytest.fixture(scope="module")
-def proxy():
-    with closing(Proxy()) as shared:
-        yield shared
-
-
-@pytest.fixture
-def route(server):
-    return Route(f"{server.url}/v1", Uplink.of())
-
-
-class Inside:
-    """A sandbox's side of the proxy. With no network of its own here, it has a loopback address of its own."""
-
-    def __init__(self, address, service):
-        self.address, self.service = address, service
-
-    @contextmanager
-    def open(self, target, body=None, method=None, **headers):
-        with closing(HTTPConnection(self.address, PORT, timeout=60)) as connection:
-            headers = {name.replace("_", "-"): value for name, value in headers.items()}
-            connection.request(method or ("POST" if body else "GET"), target, body, headers)
-            with connection.getresponse() as reply:
-                yield reply
-
-    def ask(self, *words, **headers):
-        with self.open(*words, **headers) as reply:
-            reply.body = reply.read()
-            return reply
-
-
-@pytest.fixture
-def sandbox(proxy, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)  # A socket's path must be short.
-
-    @contextmanager
-    def served(*routes, allow=()):
-        number = next(NUMBERS)
-        address = f"127.{os.getpid() // 256 % 256}.{os.getpid() % 256}.{number}"
-        with proxy.serving(Policy(routes, allow, Uplink.of()), f"socket{number}") as service:
-            with (
-                socket.create_server((address, PORT), backlog=1024) as port,
-                socket.socket(socket.AF_UNIX) as door,
-            ):
-                door.connect(f"socket{number}")
-                socket.send_fds(door, [b"+"], [port.fileno()])
-            yield Inside(address, service)
-
-    return served
 
 
 def test_the_key_replaces_its_stand_in_only_where_a_key_travels(sandbox, route, server):
@@ -233,6 +179,17 @@ def test_a_request_for_the_providers_search_is_refused(sandbox, route, server):
         ({"tools": [{"googleSearch": {}}]}, "googleSearch"),
         ({"tools": [{"type": "mcp", "server_url": "x"}]}, "mcp"),
         ({"web_search_options": {}}, "web_search_options"),
+        ({"input": [{"type": "additional_tools", "tools": [{"type": "web_search"}]}]}, "web_search"),
+        ({"input": ["hello", {"additional_tools": [{"type": "web_search"}]}]}, "web_search"),
+        ({"input": [{"type": "tool_search_output", "tools": [{"type": "mcp"}]}]}, "mcp"),
+        ({"tools": [{"type": "namespace", "tools": [{"type": "web_search"}]}]}, "web_search"),
+        ({"tools": [{"type": "openrouter:browser_use"}]}, "openrouter:browser_use"),
+        ({"plugins": [{"id": "response-healing"}, {"id": "web"}]}, "web"),
+        ({"plugins": [{"id": "web-fetch"}]}, "web-fetch"),
+        ({"model": "openai/gpt-5:online"}, "openai/gpt-5:online"),
+        ({"plugins": [{"id": "web", "enabled": False}, {"id": "context-compression"}]}, None),
+        ({"input": [{"type": "additional_tools", "tools": [{"type": "function", "name": "mcp"}]}]}, None),
+        ({"input": [{"type": "web_search_call"}], "model": "qwen3:free"}, None),
         ({"tools": [{"name": "web_search", "input_schema": {}}]}, None),
         ({"tools": [{"type": "function", "function": {"name": "web_fetch"}}], "mcp_servers": []}, None),
         ({"tools": None, "messages": ['{"type": "web_search"}']}, None),

@@ -72,14 +72,23 @@ def any_spelling(text: str) -> bytes:
 
 
 def _sign(character: str) -> bytes:
+    raw = os.fsencode(character)
+    return raw if raw.isalnum() else any_escape(character)
+
+
+def any_escape(character: str) -> bytes:
+    """A regular expression for one character, plain or escaped. Even a letter can be escaped."""
     raw, code = os.fsencode(character), ord(character)
-    if raw.isalnum():
-        return raw
     units = character.encode("utf-16-be", "surrogatepass").hex(" ", 2).encode().split()
     in_url = b"".join(b"%%(?:25)?%02x" % byte for byte in raw)
     in_json = b"".join(_ESCAPE + b"u" + unit for unit in units)
     in_html = b"&#0*%d;|&#x0*%x;" % (code, code)
-    plain = rb"(?:\\{8}|\\{4}|\\{2}|\\)" if character == "\\" else rb"\\{0,7}" + re.escape(raw)
+    if raw.isalnum():
+        plain = raw
+    elif character == "\\":
+        plain = rb"(?:\\{8}|\\{4}|\\{2}|\\)"
+    else:
+        plain = rb"\\{0,7}" + re.escape(raw)
     return b"(?:%s)" % b"|".join(
         [b"(?i:%s|%s|%s)" % (in_url, in_json, in_html), *_NAMED.get(character, ()), plain]
     )

@@ -1,6 +1,5 @@
 """What the proxy does with one HTTP request: sends it to a provider or an allowed host, or refuses it."""
 
-import asyncio
 import socket
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
@@ -11,6 +10,7 @@ from aiohttp import hdrs, web
 from yarl import URL
 
 from trysquare import limits
+from trysquare.masking.stream import StreamMask
 from trysquare.providers.proxy import outbound
 from trysquare.providers.proxy.browsing import browsing_tool_in
 from trysquare.providers.proxy.log import TrafficLog, is_network_error
@@ -27,7 +27,6 @@ _HOP_BY_HOP = {
     *("proxy-authenticate", "proxy-authorization", "proxy-connection"),
 }
 _LARGEST_REQUEST = 256 * limits.MIB
-_LARGEST_ERROR = limits.MIB
 
 
 class Forwarder:
@@ -57,7 +56,9 @@ class Forwarder:
         url, headers = URL(request.raw_path, encoded=True), _end_to_end(request.headers)
         uplink = Uplink({}, ()) if host.is_loopback else self._policy.uplink
         async with await self._send(request, url, headers, uplink) as reply:
-            return await _stream(request, reply, _end_to_end(reply.headers))
+            passed = _end_to_end(reply.headers)
+            response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=passed)
+            return await _stream(request, reply, response, StreamMask({}))
 
     async def _to_provider(self, request: web.BaseRequest, path: str, query: str) -> web.StreamResponse:
         routes = sorted(self._policy.routes, key=lambda each: len(each.path), reverse=True)
@@ -67,15 +68,15 @@ class Forwarder:
             return _error(426, "use HTTP, not a WebSocket")  # On this status, Codex does so at once.
         if tool := browsing_tool_in(await _body(request)):
             return self._refuse(f"{request.method} {url} with the provider's tool {tool}")
-        # An error is searched for the key, so it must not come compressed.
-        sent = _end_to_end(request.headers, "accept-encoding")
+        # The reply is searched for the key, so it is asked for plain, and unpacked if it comes compressed anyway.
+        sent = [*_end_to_end(request.headers, "accept-encoding"), (hdrs.ACCEPT_ENCODING, "identity")]
         headers = [(name, route.with_real_keys(name, value)) for name, value in sent]
         target = URL(url + _query_with_real_keys(query, route), encoded=True)
-        async with await self._send(request, target, headers, route.uplink) as reply:
+        async with await self._send(request, target, headers, route.uplink, unpack=True) as reply:
             return await _pass_back(request, reply, route)
 
     async def _send(
-        self, request: web.BaseRequest, url: URL, headers: Headers, uplink: Uplink
+        self, request: web.BaseRequest, url: URL, headers: Headers, uplink: Uplink, unpack: bool = False
     ) -> aiohttp.ClientResponse:
         proxy = outbound.operators_proxy(url.scheme, Host(url.raw_host or "", url.port), uplink)
         is_secure = "https" in (url.scheme, proxy and proxy.scheme)
@@ -85,6 +86,7 @@ class Forwarder:
             headers=headers,
             data=await _body(request) or None,
             allow_redirects=False,  # The agent may follow one itself, with its stand-in.
+            auto_decompress=unpack,
             proxy=proxy,
             ssl=outbound.tls(uplink.authorities, uplink.certificate) if is_secure else True,
         )
@@ -149,19 +151,29 @@ def _query_with_real_keys(query: str, route: Route) -> str:
 async def _pass_back(
     request: web.BaseRequest, reply: aiohttp.ClientResponse, route: Route
 ) -> web.StreamResponse:
-    """A provider's reply. What the model wrote is left as it is, and the rest may quote the key."""
-    headers = [(name, route.with_stand_ins(value)) for name, value in _end_to_end(reply.headers, "location")]
+    """Passes on a provider's reply with no key in it. Even a stream that starts well may end in an error."""
+    mask = route.mask_for_errors()
+    if encoding := _unreadable_encoding(reply):
+        return _error(502, f"the provider's reply is in an unknown encoding: {mask.mask_text(encoding)}")
+    given = _end_to_end(reply.headers, "location", "content-length", "content-encoding")
     if location := reply.headers.get(hdrs.LOCATION):
-        headers.append((hdrs.LOCATION, route.with_stand_ins(_seen_from_inside(location, reply, route))))
+        given.append((hdrs.LOCATION, _seen_from_inside(location, reply, route)))
+    headers = [(mask.mask_text(name), mask.mask_text(value)) for name, value in given]
+    response = web.StreamResponse(
+        status=reply.status, reason=mask.mask_text(reply.reason or ""), headers=headers
+    )
     if reply.status < 300:
-        return await _stream(request, reply, headers)
-    try:
-        said = await reply.content.readexactly(_LARGEST_ERROR)
-    except asyncio.IncompleteReadError as shorter:
-        said = shorter.partial
-    body = route.with_stand_ins(said.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-    unsized = [(name, value) for name, value in headers if name.lower() != "content-length"]
-    return web.Response(status=reply.status, reason=reply.reason, headers=unsized, body=body)
+        mask = route.mask_for_answer(await _body(request))
+    return await _stream(request, reply, response, mask)
+
+
+def _unreadable_encoding(reply: aiohttp.ClientResponse) -> str | None:
+    """Names an encoding that aiohttp leaves on the body, and that an agent might still undo."""
+    content = ", ".join(reply.headers.getall(hdrs.CONTENT_ENCODING, ()))
+    if content.lower() not in ("", "identity", "gzip", "deflate", "br", "zstd"):
+        return content
+    transfer = ", ".join(reply.headers.getall(hdrs.TRANSFER_ENCODING, ()))
+    return None if transfer.lower() in ("", "identity", "chunked") else transfer
 
 
 def _seen_from_inside(location: str, reply: aiohttp.ClientResponse, route: Route) -> str:
@@ -170,12 +182,12 @@ def _seen_from_inside(location: str, reply: aiohttp.ClientResponse, route: Route
 
 
 async def _stream(
-    request: web.BaseRequest, reply: aiohttp.ClientResponse, headers: Headers
+    request: web.BaseRequest, reply: aiohttp.ClientResponse, response: web.StreamResponse, mask: StreamMask
 ) -> web.StreamResponse:
-    response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=headers)
     await response.prepare(request)
     async for chunk in reply.content.iter_any():
-        await response.write(chunk)
+        await response.write(mask.feed(chunk))
+    await response.write(mask.finish())
     return response
 
 

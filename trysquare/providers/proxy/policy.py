@@ -2,11 +2,14 @@
 
 import re
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
 from trysquare.errors import Refusal
+from trysquare.masking import SHORTEST, credentials_in
+from trysquare.masking.recognise import is_words
+from trysquare.masking.stream import StreamMask
 from trysquare.providers.proxy.uplink import Uplink
 from trysquare.scenario.hosts import Host
 
@@ -24,7 +27,14 @@ _SHORTEST_SECRET = 8
 class _Key:
     real: str = field(repr=False)
     stand_in: str
-    carriers: Collection[str]
+    carriers: Sequence[str]
+
+    def secrets(self) -> list[str]:
+        """What a model would never write by chance: not a header's plain setting, nor a key like `lm-studio`."""
+        found = list(credentials_in(self.carriers[0], self.real))
+        if not is_words(self.real):
+            found.append(self.real)
+        return [each for each in found if len(each) >= (SHORTEST if is_words(each) else _SHORTEST_SECRET)]
 
 
 @dataclass
@@ -81,6 +91,21 @@ class Route:
             if len(key.real) >= _SHORTEST_SECRET:
                 text = text.replace(key.real, key.stand_in)
         return text
+
+    def mask_for_errors(self) -> StreamMask:
+        """Hides every value that has a stand-in. It is for errors and headers, which no model writes."""
+        hidden = {secret: key.stand_in for key in self.keys for secret in key.secrets()}
+        hidden |= {key.real: key.stand_in for key in self.keys if len(key.real) >= _SHORTEST_SECRET}
+        return StreamMask(hidden)
+
+    def mask_for_answer(self, request: bytes) -> StreamMask:
+        """Hides the keys and spares the model's work, which may well repeat what the agent itself sent."""
+        hidden = {}
+        for key in self.keys:
+            for secret in key.secrets():
+                if secret.encode() not in request:
+                    hidden[secret] = key.stand_in
+        return StreamMask(hidden)
 
 
 @dataclass(frozen=True)
