@@ -10,6 +10,9 @@ WORDINGS = {
         "429 You have exceeded your premium request allowance",
         "429 You have exhausted your capacity on this model. Your quota will reset after 4h12m",
         "Session limit reached, resets 8pm",
+        '{"error":{"code":402,"message":"Payment required","status":"FAILED_PRECONDITION"}}',
+        '{"error":{"code":429,"message":"Your prepayment credits are depleted.","status":"RESOURCE_EXHAUSTED"}}',
+        "Error code: 402 - {'error': {'message': 'Top up'}}",
         "429 Quota exceeded for requests per day. Please retry in 23.4s.",
     ],
     Cause.OUTAGE: [
@@ -20,6 +23,16 @@ WORDINGS = {
         "500 The filter is down: content_filter_error",
         "502 The content_filter service is unavailable",
         "503 Too many tokens in flight",
+        '{"error":{"code":503,"message":"Too many tokens in flight","status":"UNAVAILABLE"}}',
+        '{"error":{"code":500,"message":"Upstream failed","details":[{"code":404}]}}',
+        '500 {"error":{"code":402,"message":"Upstream failed"}}',
+        "Provider stopped with: MALFORMED_RESPONSE",
+    ],
+    Cause.NO_ACCESS: [
+        '{"error":{"code":404,"message":"models/gemini-9 is not found for API version v1beta"}}',
+        r'{"error":{"message":"{\n  \"error\": {\n    \"code\": 404\n  }\n}","code":404,"status":"Not Found"}}',
+        'got status: PERMISSION_DENIED. {"error":{"code":403,"message":"No."}}',
+        '{"error":{"code":400,"message":"User location is not supported for the API use."}}',
     ],
     Cause.OVERFLOW: [
         "400 input length and `max_tokens` exceed context limit: 198000 + 32000 > 200000",
@@ -33,6 +46,7 @@ WORDINGS = {
         "400 Content Exists Risk",
         "400 data_inspection_failed",
         "403 The model requires moderation and your input was flagged",
+        "Google prompt blocked: PROHIBITED_CONTENT",
     ],
     Cause.KEY: [
         "400 API key not valid. Please pass a valid API key.",

@@ -17,6 +17,8 @@ class Cause(Enum):
     """The model is unknown or forbidden."""
     OVERFLOW = auto()
     REFUSAL = auto()
+    MALFORMED = auto()
+    """The model wrote a tool call that its provider could not accept."""
     OWN_LIMIT = auto()
     """The agent reached a cap of its own, such as a number of turns."""
 
@@ -34,8 +36,10 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 
 def _status(codes: str) -> str:
-    """An HTTP status, where the agents put it: never a number in the body."""
-    return rf"(?:^\W*|status:? |API Error:? \(?)(?:{codes})\b"
+    """An HTTP status, where the agents put it: never another number in the body."""
+    # Google's SDK gives the body alone, whose first "code" is the status.
+    in_a_bare_body = r'^(?:got status: \w+\. )?\W*error\W(?:(?!"code\W)[\s\S])*"code\W+'
+    return rf"(?:^\W*|status:? |API Error:? \(?|^Error code: |{in_a_bare_body})(?:{codes})\b"
 
 
 _DAILY = _any_of(r"per.?day", r"\bdaily\b")
@@ -46,6 +50,7 @@ _QUOTA = _any_of(
     _status("402"),
     r"insufficient.(?:quota|credit|balance|funds)|credit balance|out of (?:budget|credits|usage|extra usage)",
     r"quota.(?:exceeded|exhausted)|exceeded your (?:current )?quota|budget has been exceeded",
+    r"credits are depleted|exceeded its (?:monthly )?spending cap",
     r"(?<!not your )(?:usage|spend|spending|billing.hard).?limit",
     r"(?:hit|reached) (?:your|today's) (?![^.]{0,20}(?:rate.?limit|concurren))[^.]{0,40}?(?:limit|allowance)",
     r"exceeded your [^.]{0,40}?allowance|quota will reset|key limit exceeded|check your billing details",
@@ -65,7 +70,10 @@ _REFUSAL = _any_of(
     r"content_filter(?!_error)|content_policy_violation|content management policy|\b(?:cyber|bio)_policy",
     r"invalid_prompt|flagged (?:as|for) (?:potentially violating|possible)",
     r"blocked by content filtering|violate our usage policy|input was flagged",
-    r"content exists risk|data_inspection_failed",
+    r"content exists risk|data_inspection_failed|prompt blocked: ",
+)
+_MALFORMED = _any_of(
+    r"malformed_(?:function_call|tool_use|model_output)|unexpected_tool_call|too_many_tool_calls|tool_use_failed"
 )
 _KEY = _any_of(
     _status("401"),
@@ -73,7 +81,7 @@ _KEY = _any_of(
     r"authentication.(?:error|failed)|not logged in",
     r"api.?key (?:is )?(?:not valid|expired)|(?:oauth|security) token[^.]{0,30} expired",
 )
-_NO_ACCESS = _any_of(_status("40[34]"), "model.not.found")
+_NO_ACCESS = _any_of(_status("40[34]"), "model.not.found", "location is not supported")
 _RESETS = re.compile(r"resets_?at\W+(\d{10})\b", re.IGNORECASE)
 
 
@@ -94,5 +102,10 @@ def _cause_in(message: str) -> Cause:
         return Cause.KEY
     if throttled or _UNAVAILABLE.search(message):
         return Cause.OUTAGE
-    wordings = {Cause.OVERFLOW: _OVERFLOW, Cause.REFUSAL: _REFUSAL, Cause.NO_ACCESS: _NO_ACCESS}
+    wordings = {
+        Cause.MALFORMED: _MALFORMED,
+        Cause.OVERFLOW: _OVERFLOW,
+        Cause.REFUSAL: _REFUSAL,
+        Cause.NO_ACCESS: _NO_ACCESS,
+    }
     return next((cause for cause, wording in wordings.items() if wording.search(message)), Cause.OUTAGE)

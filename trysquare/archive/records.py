@@ -15,7 +15,15 @@ FORMAT = 2
 State = Literal["missing", "empty", "unscored", "validator_failed", "valid"]
 RESULTS: tuple[State, ...] = ("unscored", "validator_failed", "valid")
 Ended = Literal[
-    "finished", "timeout", "length", "overflow", "refusal", "limit", "provider_error", "harness_error"
+    "finished",
+    "timeout",
+    "length",
+    "overflow",
+    "refusal",
+    "malformed",
+    "limit",
+    "provider_error",
+    "harness_error",
 ]
 Layout = Literal["by-cell", "blind"]
 RunId = Annotated[str, Field(pattern=r"^[\w-]+$")]

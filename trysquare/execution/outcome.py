@@ -22,6 +22,7 @@ _START, _END = 120, 400
 _OWN_DOING: dict[Cause, Ended] = {
     Cause.OVERFLOW: "overflow",
     Cause.REFUSAL: "refusal",
+    Cause.MALFORMED: "malformed",
     Cause.OWN_LIMIT: "limit",
 }
 
@@ -69,7 +70,9 @@ def _by_how_it_ended(finished: Finished, transcript: Transcript) -> Outcome:
         return Outcome(Course.RETRY, "harness_error", limits.exceeded("the agent's output", limits.STREAM))
     # An agent may exit 0 after giving up on its provider, so its last message decides, not its status.
     if fault := transcript.fault:
-        return _after(fault, worked)
+        # Gemini bills no output for a call that it rejects, though the model did answer.
+        answered = fault.cause is Cause.MALFORMED and transcript.usage.turns > 0
+        return _after(fault, worked or answered)
     if finished.timed_out and worked:
         return Outcome(Course.RESULT, "timeout")
     if finished.timed_out:

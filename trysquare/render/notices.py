@@ -16,6 +16,7 @@ _EARLY_ENDS = {
     "length": "Cut at the model's length limit",
     "overflow": "Ended by a context overflow",
     "refusal": "Ended by the model's refusal",
+    "malformed": "Ended by the model's malformed tool call",
     "limit": "Ended by the agent's own limit",
 }
 

@@ -23,6 +23,7 @@ _COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*')
 _TRAILING_COMMA = re.compile(r'("(?:\\.|[^"\\])*")|,(?=\s*[]}])')
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 _CREDENTIAL_FIELDS = ("key", "access", "refresh")
+_FALLBACKS = "allowedFallbackModels"
 # A built-in provider's variables start with its name, except for these.
 _PREFIXES = {
     "amazon": ("AWS",),
@@ -58,9 +59,9 @@ def make_home(home: Path, call: Call, nested: list[str]) -> None:
 def lend(call: Call, home: Path, invocation: Invocation) -> Invocation:
     """Gives a call, whose agent directory is `home`, the operator's providers and logins."""
     if call.confinement is Confinement.NONE:
-        for name in ("models.json", "models-store.json"):
-            with suppress(FileNotFoundError):
-                shutil.copyfile(operator_home() / name, home / name)
+        _write_models(home, read("models.json"))
+        with suppress(FileNotFoundError):
+            shutil.copyfile(operator_home() / "models-store.json", home / "models-store.json")
     else:
         write_providers(home, call, declared_providers(call))
     if not (logins := (operator_home() / "auth.json").resolve()).exists():
@@ -101,8 +102,24 @@ def declared_providers(call: Call) -> dict[str, Any]:
 
 def write_providers(home: Path, call: Call, providers: dict[str, Any]) -> None:
     """With the models that pi has learnt from them."""
-    (home / "models.json").write_text(json.dumps({"providers": providers}))
+    _write_models(home, {"providers": providers})
     (home / "models-store.json").write_text(json.dumps(in_use(call, read("models-store.json"))))
+
+
+def _write_models(home: Path, declared: dict[str, Any]) -> None:
+    """Writes models.json with every server-side fallback off, so that no other model answers for the one asked."""
+    providers = declared.setdefault("providers", {})
+    # pi's own catalogue gives some of Anthropic's models a fallback, and a provider's `compat` outranks it.
+    providers.setdefault("anthropic", {}).setdefault("compat", {})[_FALLBACKS] = []
+    (home / "models.json").write_text(json.dumps(_without_fallbacks(declared)))
+
+
+def _without_fallbacks(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: [] if key == _FALLBACKS else _without_fallbacks(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_without_fallbacks(each) for each in value]
+    return value
 
 
 def proxy() -> dict[str, str]:

@@ -13,8 +13,8 @@ _UNKNOWN = "unknown"
 _READERS = {"grep", "find", "ls"}
 # pi calls each of these an error, and keeps the provider's own word in `rawStopReason`.
 _REFUSALS = (
-    *("refusal", "sensitive", "content_filter", "incomplete.content_filter", "content_filtered"),
-    *("guardrail_intervened", "safety", "prohibited_content", "blocklist", "recitation", "spii"),
+    *("refusal", "sensitive", "content_filter", "content_filtered", "guardrail_intervened"),
+    *("safety", "prohibited_content", "blocklist", "recitation", "spii", "language", "model_armor"),
 )
 _CAUSES = dict.fromkeys(_REFUSALS, Cause.REFUSAL) | {"model_context_window_exceeded": Cause.OVERFLOW}
 
@@ -50,8 +50,7 @@ def _read_reply(message: dict[str, Any], transcript: Transcript, uses: dict[str,
     transcript.bill(Request(usage, str(message.get("provider") or ""), str(model or "")))
     failed = stop in ("error", "aborted") or not (usage.tokens or message["content"])
     error = str(message.get("errorMessage") or f"an empty reply ({stop})")
-    cause = _CAUSES.get(str(message.get("rawStopReason")).lower())
-    transcript.fault = fault_in(error, cause) if failed else None
+    transcript.fault = fault_in(error, _cause_of_stop(message)) if failed else None
     transcript.cut = stop == "length"
     if model and (usage.output or not failed):
         transcript.provider = str(message.get("provider"))
@@ -67,6 +66,14 @@ def _read_reply(message: dict[str, Any], transcript: Transcript, uses: dict[str,
         elif block["type"] == "toolCall":
             use = uses[block.get("id")] = tool_use(str(block["name"]), dict(block.get("arguments") or {}))
             transcript.events.append(use)
+
+
+def _cause_of_stop(message: dict[str, Any]) -> Cause | None:
+    """pi joins a general reason to a precise one with a dot, as in `incomplete.content_filter`."""
+    for reason in str(message.get("rawStopReason")).lower().split("."):
+        if reason in _CAUSES:
+            return _CAUSES[reason]
+    return None
 
 
 def tool_use(name: str, arguments: dict[str, Any]) -> ToolUse:
