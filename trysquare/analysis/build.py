@@ -16,6 +16,7 @@ from trysquare.analysis.stats.margin import Margin
 from trysquare.analysis.stats.resample import Resampling, summarise
 from trysquare.analysis.success import price_of_success
 from trysquare.analysis.withheld import withheld
+from trysquare.archive.commands import matrix_command
 from trysquare.archive.contents import Contents
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design, Row
@@ -32,7 +33,11 @@ def build_report(matrix: Matrix, reference: str | None = None) -> Report:
     """Refuses a matrix that may not be published. No file is opened once its contents are read."""
     if (reason := withheld(matrix)) or matrix.design is None:
         raise Withheld(reason)
-    return _report(matrix.contents, matrix.design.but(reference=reference or matrix.design.reference))
+    try:
+        return _report(matrix.contents, matrix.design.but(reference=reference or matrix.design.reference))
+    except Withheld as unsuited:
+        render = matrix_command("render", matrix.path)
+        raise Withheld(f"{unsuited} Once the scenario is mended, run `{render}`.") from None
 
 
 def _report(matrix: Contents, design: Design) -> Report:
@@ -155,9 +160,7 @@ def _criterion(
     if name in COSTS and name not in kinds:
         if cost := next((each for each in costs if each.name == name), None):
             return cost
-        raise Withheld(
-            f'the criterion is "{name}", and no run has any. Choose another, then `trysquare render`.'
-        )
+        raise Withheld(f'the criterion is "{name}", and no run has any. Choose another.')
     _require_kind("criterion", name, COMPARABLE, kinds, valid)
     unit: Unit = "rate" if kinds[name] is MetricKind.BOOLEAN else "number"
     return Measure(f"{name} (metric)" if name in COSTS else name, unit, metric=name)
@@ -204,8 +207,7 @@ def _margin(design: Design, criterion: Measure) -> Margin | None:
     if criterion.unit == "rate" and declared.amount >= 1:
         raise Withheld(
             f'verdict.margin is {declared.amount:g}, and "{design.criterion}" is a rate, whose margin is a '
-            f"fraction below 1. For {declared.amount:g} points write {declared.amount / 100:g}, then "
-            "`trysquare render`."
+            f"fraction below 1. For {declared.amount:g} points write {declared.amount / 100:g}."
         )
     return Margin(declared.amount, declared.better)
 

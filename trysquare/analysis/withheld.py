@@ -1,5 +1,7 @@
 """Whether a matrix may be published, and if not, what to do."""
 
+from trysquare.archive import layout
+from trysquare.archive.commands import matrix_command, timeout_flag
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import State
 from trysquare.archive.to_finish import ToFinish
@@ -8,20 +10,20 @@ from trysquare.text import count
 
 def withheld(matrix: Matrix) -> str | None:
     """Why no synthesis is published, or None."""
-    commands = ToFinish.of(matrix.path)
     if not matrix.complete:
-        return _incomplete(matrix, commands)
+        return _incomplete(matrix)
     if matrix.design is None:
-        return "This matrix has no verdict settings. `trysquare render` with its scenario gives it some."
+        render = matrix_command("render", matrix.path)
+        return f"This matrix has no verdict settings. `{render}` gives it those of its scenario."
     valid = [row for row in matrix.rows.values() if row.state == "valid"]
     for validator in (each for each in matrix.design.validators if each.mode != "form"):
-        fix = f"`{commands.rejudge if validator.mode == 'judge' else commands.rescore}`"
+        is_judge = validator.mode == "judge"
         digests = {(row.task, row.scored_by.get(validator.name, "")) for row in valid}
         if len(digests) > len(dict(digests)) or len({digest.partition(".")[0] for _, digest in digests}) > 1:
             dropped = " A task that the scenario dropped must be restored first, or removed with --overwrite."
             return (
                 f"The runs were scored by different versions of the validator {validator.name}. "
-                f"No synthesis is published; {fix} scores them alike."
+                f"No synthesis is published; `{_score_again(matrix, is_judge)}` scores them alike."
             ) + (dropped if matrix.ledger.stale and matrix.tasks != [None] else "")
         for metric in validator.metrics:
             lacking = [row for row in valid if row.metrics.get(metric) is None and metric not in row.unjudged]
@@ -29,17 +31,22 @@ def withheld(matrix: Matrix) -> str | None:
             if never_asked or any(row.scored_by for row in lacking):
                 return (
                     f'The run {lacking[0].id} has no value for the metric "{metric}". '
-                    f"No synthesis is published; {fix} scores it."
+                    f"No synthesis is published; `{_score_again(matrix, is_judge)}` scores it."
                 )
     if matrix.awaiting_form:
+        ingest = matrix_command("form", matrix.path, "--ingest", matrix.path / layout.FORM)
         return (
             f"The form lacks answers for {count(len(matrix.awaiting_form), 'run')}. "
-            f"No synthesis is published; fill form.toml, then run `{commands.ingest}` in the project's folder."
+            f"No synthesis is published; fill form.toml, then run `{ingest}`."
         )
     return None
 
 
-def _incomplete(matrix: Matrix, commands: ToFinish) -> str:
+def _score_again(matrix: Matrix, by_a_judge: bool) -> str:
+    return matrix_command("replay", matrix.path, "--rejudge" if by_a_judge else "--rescore")
+
+
+def _incomplete(matrix: Matrix) -> str:
     states = matrix.states
     words: dict[State, str] = {
         "missing": "not run yet",
@@ -48,7 +55,10 @@ def _incomplete(matrix: Matrix, commands: ToFinish) -> str:
         "validator_failed": "failed a validator",
     }
     found = ", ".join(f"{states[state]} {word}" for state, word in words.items() if states[state])
-    fixes = [f"`{commands.resume}` completes it"] if states["missing"] or states["empty"] else []
+    fixes = []
+    if states["missing"] or states["empty"]:
+        resume = matrix_command("run", matrix.path, *timeout_flag(matrix.ledger), "--resume")
+        fixes.append(f"`{resume}` completes it")
     failed = {
         name
         for row in matrix.rows.values()
@@ -58,13 +68,13 @@ def _incomplete(matrix: Matrix, commands: ToFinish) -> str:
     awaited = _awaited(matrix)
     if any(not name.startswith("judge") for name in failed | awaited):
         mend = "mend the validator, then " if any(not name.startswith("judge") for name in failed) else ""
-        fixes.append(f"{mend}`doit rescore` or `{commands.rescore}` scores again for free")
+        fixes.append(f"{mend}`{_score_again(matrix, by_a_judge=False)}` scores again for free")
     if any(name.startswith("judge") for name in failed | awaited):
-        fixes.append(f"`{commands.rejudge}` pays for the judge alone")
-    stopped = f"Measuring stopped early: {commands.stopped.rstrip('.')}.\n" if commands.stopped else ""
+        fixes.append(f"`{_score_again(matrix, by_a_judge=True)}` pays for the judge alone")
+    cause = ToFinish.of(matrix.path).stopped.rstrip(".")
+    stopped = f"Measuring stopped early: {cause}.\n" if cause else ""
     return (
-        f"{stopped}This matrix is incomplete: {found}. No synthesis is published. "
-        f"In the project's folder, {'; '.join(fixes)}."
+        f"{stopped}This matrix is incomplete: {found}. No synthesis is published. Next, {'; '.join(fixes)}."
     )
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from trysquare.archive.commands import matrix_command
 from trysquare.archive.layout import is_matrix
 from trysquare.errors import Refusal
 
@@ -75,5 +75,5 @@ def damaged(path: Path, how: str) -> Refusal:
     matrix = next(filter(is_matrix, [path, *path.parents]), path.parent)
     return Refusal(
         f"{path} is damaged ({how}). To repair the matrix from its runs, for free: "
-        f"trysquare rebuild {shlex.quote(str(matrix))}"
+        f"{matrix_command('rebuild', matrix)}"
     )

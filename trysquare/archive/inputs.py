@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from trysquare.archive import layout
 from trysquare.archive.agent_files import stored_names
 from trysquare.archive.files import to_json
+from trysquare.archive.locate import origin_record
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import ArmRecord, Design, Row, Scorer
 from trysquare.archive.snapshot import MeasuredArm
@@ -73,6 +74,7 @@ def keep_design(store: Store, scenario: Scenario, secrets: Secrets) -> None:
     """The scenario file is kept only while it describes the cells that were measured."""
     matrix, designed = store.matrix, as_designed(store, scenario, secrets)
     files = {layout.DESIGN: to_json(designed.design), layout.HYPOTHESIS: designed.hypothesis.encode() or None}
+    files[layout.ORIGIN] = origin_record(scenario, store.path)
     if not any(has_changed(matrix, arm) for arm in scenario.arms if arm.key in matrix.arms):
         files[layout.SCENARIO] = masked_input(store, layout.SCENARIO, scenario.text.encode(), secrets)
     if matrix.design and matrix.design != designed.design:

@@ -49,8 +49,8 @@ def gate(
     Example:
       trysquare gate experiments/rule_v1_openai_gpt-5_n40 --format markdown
     """
+    from trysquare.archive.locate import scenario_if_found
     from trysquare.experiment.gate import gate
-    from trysquare.experiment.locate import scenario_if_found
     from trysquare.render.gate import FORMATS
 
     with redirect_stdout(sys.stderr):  # A note must not end up in the Markdown or the JSON.

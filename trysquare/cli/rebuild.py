@@ -22,7 +22,7 @@ def rebuild(directory: Path, scenario: Path | None, config: Path | None) -> None
     Example:
       trysquare rebuild experiments/rule_v1_openai_gpt-5_n10
     """
-    from trysquare.experiment.locate import scenario_of
+    from trysquare.archive.locate import scenario_of
     from trysquare.experiment.rebuild import rebuild
 
     rebuild.rebuild(directory, scenario_of(directory, scenario, config))

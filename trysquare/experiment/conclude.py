@@ -7,6 +7,7 @@ from trysquare.agents.registry import known_secrets
 from trysquare.analysis.build import build_report
 from trysquare.analysis.withheld import withheld
 from trysquare.archive import inputs, layout
+from trysquare.archive.commands import matrix_command
 from trysquare.archive.lock import locked
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.store import Store
@@ -80,7 +81,8 @@ def conclude(store: Store, scenario: Scenario, reference: str | None = None, qui
     before = path.read_bytes() if path.exists() else None
     store.publish(files)
     for name in inputs.changed_judges(matrix, scenario):
-        caution(f"The {name} has changed since it scored. `trysquare replay --rejudge` pays for the new one.")
+        rejudge = matrix_command("replay", matrix.path, "--rejudge", scenario=scenario)
+        caution(f"The {name} has changed since it scored. `{rejudge}` pays for the new one.")
     if not (quiet and before == path.read_bytes()):
         emit(SynthesisPublished(shown, path))
 

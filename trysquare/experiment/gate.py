@@ -6,6 +6,7 @@ from pathlib import Path
 from trysquare.analysis.build import build_report
 from trysquare.analysis.gate import Gate
 from trysquare.archive import inputs
+from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_flag
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design
 from trysquare.archive.snapshot import Snapshot
@@ -36,9 +37,10 @@ def gate(
     if scenario and (changes := [*_changes(matrix, report.design, scenario, {report.reference, *gated})]):
         raise Refusal("\n  ".join([f"{path} is stale: it is not what {scenario.path} describes.", *changes]))
     if report.margin is None:
+        render = matrix_command("render", path, scenario=scenario)
         raise Refusal(
             f"{path} has no margin, so there is nothing to decide. In the scenario's [verdict], set better and "
-            'margin, such as better = "higher" and margin = 0.1, then run `trysquare render`.'
+            f'margin, such as better = "higher" and margin = 0.1, then run `{render}`.'
         )
     if is_simulated(report.matrix) and not allow_simulated:
         raise Refusal(
@@ -76,27 +78,37 @@ def _changes(matrix: Matrix, design: Design, scenario: Scenario, cells: Collecti
     yield from _changed_arms(Snapshot.of(matrix), scenario, cells)
     agent = scenario.agent
     if agent.version and (measured := matrix.ledger.agents.get(agent.name, agent.version)) != agent.version:
-        yield f"agent.version was {measured}. `trysquare run --overwrite` measures {agent.version}."
+        overwrite = matrix_command("run", matrix.path, "--overwrite", scenario=scenario)
+        yield f"agent.version was {measured}. `{overwrite}` measures {agent.version}."
     rows = [row for row in matrix.rows.values() if row.cell in cells and row.scored_by]
     checked = as_scored(scenario, matrix)
     for script in scenario.free_validators:
         if any(is_outdated(row, script, checked) for row in rows):
-            yield f"The {script.name} has changed. `trysquare replay --rescore` scores again for free."
+            rescore = matrix_command("replay", matrix.path, "--rescore", scenario=scenario)
+            yield f"The {script.name} has changed. `{rescore}` scores again for free."
     for judge in inputs.changed_judges(matrix, scenario):
-        yield f"The {judge} has changed. `trysquare replay --rejudge` pays for the new one."
+        rejudge = matrix_command("replay", matrix.path, "--rejudge", scenario=scenario)
+        yield f"The {judge} has changed. `{rejudge}` pays for the new one."
     for form in inputs.changed_forms(matrix, scenario):
         yield f"The {form} has changed since it was answered. Restore its rubric and pieces."
     declared = inputs.design_of(scenario)
     for key in _VERDICT_KEYS:
         if getattr(declared, key) != getattr(design, key):
-            yield f"verdict.{key} has changed. `trysquare render` or `doit rescore` applies it for free."
+            render = matrix_command("render", matrix.path, scenario=scenario)
+            yield f"verdict.{key} has changed. `{render}` applies it for free."
 
 
 def _changed_arms(matrix: Snapshot, scenario: Scenario, cells: Collection[str]) -> Iterator[str]:
+    unmeasured, changes = [], {}
     for key, arm in pin(scenario, [matrix], online=False).items():
-        if arm.cell not in cells:
-            continue
         if key not in matrix.arms or key in matrix.ledger.stale:
-            yield f'"{key}" has not been measured. `trysquare run --resume` measures it.'
-        elif changes := matrix.arms[key].changes_in(arm):
-            yield f'"{key}": {"; ".join(changes)}. `trysquare run --overwrite` with its name measures it again.'
+            unmeasured += [key] if arm.cell in cells else []
+        elif found := matrix.arms[key].changes_in(arm):
+            changes[key] = (arm.cell, "; ".join(found))
+    lines = [f'"{key}" has not been measured.' for key in unmeasured]
+    lines += [f'"{key}": {change}.' for key, (cell, change) in changes.items() if cell in cells]
+    if lines:
+        # A launch is refused while any arm differs from its results, gated or not, so one command names them all.
+        flags = [*timeout_flag(matrix.ledger), *(overwrite_flags(changes) or ["--resume"])]
+        yield from lines
+        yield f"`{matrix_command('run', matrix.path, *flags, scenario=scenario)}` measures what is out of date."

@@ -134,7 +134,7 @@ def _begin(plan: Plan, versions: dict[str, str]) -> Store:
 
 def _work(plan: Plan, store: Store, dispatcher: Dispatcher) -> str | None:
     """Gives the reason why it launched no more, if it stopped early."""
-    keep_to_finish(store, plan.scenario)  # A launch that is killed writes nothing at its end.
+    keep_to_finish(store)  # A launch that is killed writes nothing at its end.
     if plan.to_score:
         scripts = [each.name for each in plan.scenario.free_validators]
         score_again(
@@ -160,7 +160,7 @@ def _finish(plan: Plan, store: Store, why_stopped: str | None) -> None:
         conclude(store, plan.scenario)
         return
     matrix.refuse_flaws()
-    keep_to_finish(store, plan.scenario, why_stopped or "")
+    keep_to_finish(store, why_stopped or "")
     valid = {run for run, row in matrix.rows.items() if row.state == "valid"}
     if not valid.issuperset(plan.asked):
         raise Refusal(withheld(matrix))

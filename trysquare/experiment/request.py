@@ -1,7 +1,5 @@
 """What a command line or a doit task asks of a launch."""
 
-import os
-import shlex
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
@@ -40,14 +38,3 @@ class LaunchRequest:
 
     def size(self, scenario: Scenario) -> int:
         return self.repetitions or scenario.protocol.repetitions
-
-    def command(self, scenario: Scenario, repetitions: int, *flags: str) -> str:
-        """The command line that a message tells the user to type."""
-        size = ["--repetitions", str(repetitions)] if repetitions != scenario.protocol.repetitions else []
-        return shlex.join(
-            ["trysquare", "run", _short(scenario.path), "-o", _short(self.output), *size, *flags]
-        )
-
-
-def _short(path: Path) -> str:
-    return os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from trysquare.command_lines import command_line
 from trysquare.errors import Refusal
 from trysquare.scenario.materials import Materials
 from trysquare.scenario.schema import AgentFilesTable, ScenarioFile, SuiteFile, TaskTable, TextTable
@@ -24,7 +25,7 @@ def with_its_suite(scenario: Path, file: ScenarioFile, materials: Materials) -> 
     """The file with the suite's tasks after its own."""
     if (path := suite_path(scenario, file)) is None:
         return file
-    mine = f"To fill it from the repository's history: trysquare mine {scenario}"
+    mine = f"To fill it from the repository's history: {command_line('trysquare', 'mine', scenario)}"
     if not path.exists():
         raise Refusal(f"task.suite: {path} does not exist. {mine}")
     tasks = parse_table(materials.text_file(path).data.decode(), path, SuiteFile).tasks

@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from trysquare.archive import layout
+from trysquare.archive.commands import matrix_command, project_folder
 from trysquare.archive.files import write
 from trysquare.archive.store import Store
-from trysquare.archive.to_finish import ToFinish, commands_for, keep_to_finish
+from trysquare.command_lines import typed_in
 from trysquare.errors import Refusal
 from trysquare.scenario.load import Scenario
 from trysquare.scoring.evidence import evidence_of
@@ -63,17 +64,17 @@ def write_form(store: Store, scenario: Scenario) -> list[str]:
         store.write({kept: path.read_bytes()})
         warnings.append(f"The form as it was, with all that was typed in it, is kept as {store.path / kept}")
     store.write({**copies, layout.FORM: ("\n".join(lines) + "\n").encode() if labels.rows else None})
-    if matrix.awaiting_form:
-        keep_to_finish(store, scenario, ToFinish.of(store.path).stopped)
     return warnings
 
 
 def _instructions(store: Store, scenario: Scenario) -> list[str]:
+    with typed_in(project_folder(store.path)):
+        ingest = matrix_command("form", store.path, "--ingest", store.path / layout.FORM, scenario=scenario)
     lines = [
         "Under each run, complete each line that ends in =, with true, false or a number, and no quotes.",
         "Its # may stay or go. Any other line that starts with # is a note of your own.",
         "Then, in the project's folder:",
-        f"  {commands_for(store, scenario).ingest}",
+        f"  {ingest}",
     ]
     return [spell_instruction(line) for line in (*lines, *_rubric(scenario))]
 

@@ -1,8 +1,11 @@
 """Building the website from an archive."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock, Timeout
 from sphinx.application import Sphinx
 from sphinx.errors import SphinxError
 from sphinx.util.console import strip_colors
@@ -15,18 +18,44 @@ from trysquare.site.output import LISTING
 from trysquare.site.stamps import cache_of
 
 _DEFAULT = Path(__file__).with_name("default")
+_FRONT_FILES = ("index.html", "index.md", "_config.yml")
+"""Each shows that a folder is a website, built or for Jekyll to build."""
 
 
 def build_site(archive: Path, out: Path, source: Path | None) -> None:
     """Builds all that can be built, then refuses if a matrix is damaged or a page has a mistake."""
     project, out = (source or _DEFAULT).resolve(), out.resolve()
     if not (project / "conf.py").is_file():
-        raise Refusal(f"{project} is not a Sphinx project: it has no conf.py. `trysquare init` writes one.")
+        raise Refusal(
+            f"{project} is not a Sphinx project: it has no conf.py. Add one, or leave out --source."
+        )
+    fronts = [name for name in _FRONT_FILES if (out / name).exists()]
+    if fronts and not (cache_of(out).exists() or (out / LISTING).exists()):
+        raise Refusal(f"{out} holds another site, with its own {fronts[0]}. Choose another folder.")
+    with holding(out):
+        _build(archive, out, project)
+
+
+@contextmanager
+def holding(out: Path) -> Iterator[None]:
+    """Waits until no other process builds or publishes this site, and keeps them waiting in turn."""
     cache = cache_of(out)
-    if (out / "index.html").exists() and not (cache.exists() or (out / LISTING).exists()):
-        raise Refusal(f"{out} holds another site, whose index.html would be replaced. Choose another folder.")
     cache.mkdir(parents=True, exist_ok=True)
     (cache / ".gitignore").write_text("*\n")
+    lock = FileLock(cache / "lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        note(f"Another command is working on {out}. Waiting for it to end.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _build(archive: Path, out: Path, project: Path) -> None:
+    cache = cache_of(out)
     warnings, settings = io.StringIO(), {"trysquare_archive": str(archive.resolve())}
     try:
         with patch_docutils(project), docutils_namespace():

@@ -9,10 +9,12 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from doit import get_initial_workdir
 from doit.exceptions import TaskFailed
 
 from trysquare import limits
 from trysquare.archive import layout
+from trysquare.command_lines import doit_command, typed_in
 from trysquare.errors import Refusal
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.failures import status_of
@@ -205,8 +207,9 @@ class _Project:
         if not layout.is_matrix(matrix):
             sizes = " or ".join(f"repetitions={size}" for size in layout.matrices_of(self._output, scenario))
             instead = f" To decide on what is measured, add {sizes}." if sizes else ""
+            measure = doit_command("run", *([f"repetitions={self._size}"] if self._size else []))
             raise Refusal(
-                f"{matrix} has not been measured, and the gate never measures. `doit run` does.{instead}"
+                f"{matrix} has not been measured, and the gate never measures. `{measure}` does.{instead}"
             )
         decided = gate(
             matrix, scenario, allow_undecided="undecided" in allowed, allow_simulated="simulated" in allowed
@@ -255,7 +258,9 @@ def _task(name: str | None, scenario: Scenario | Refusal | None, work: Callable[
     def call() -> None:
         if isinstance(scenario, Refusal):
             raise scenario
-        work(*filter(None, [scenario]))
+        # doit moves to the folder of dodo.py, and its user's shell does not.
+        with typed_in(Path(get_initial_workdir() or ".")):
+            work(*filter(None, [scenario]))
 
     def action() -> TaskFailed | None:
         if (status := status_of(call)) > 128:

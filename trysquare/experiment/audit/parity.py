@@ -9,6 +9,7 @@ from trysquare.agents.sessions import read_session
 from trysquare.analysis.build import build_report
 from trysquare.analysis.withheld import withheld
 from trysquare.archive import format0, layout
+from trysquare.archive.commands import matrix_command
 from trysquare.archive.files import damaged
 from trysquare.archive.integrity import flaws
 from trysquare.archive.matrix import Matrix
@@ -158,7 +159,7 @@ def _tables(matrix: Matrix) -> Iterator[str]:
             if (matrix.path / name).exists():
                 yield from disagreements(name, (matrix.path / name).read_bytes(), expected)
             else:
-                yield f"{name} is missing. `trysquare render` writes it."
+                yield f"{name} is missing. `{matrix_command('render', matrix.path)}` writes it."
 
 
 def _smoke(matrix: Matrix, workdir: Path | None) -> Iterator[str]:

@@ -1,14 +1,15 @@
 """`trysquare mine`: check the newest candidates, a round at a time, until the suite is full."""
 
 import os
-import shlex
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from trysquare.command_lines import command_line
 from trysquare.errors import Refusal
 from trysquare.events import StepDone, caution, emit, note, progress
 from trysquare.experiment.mining.candidates import Candidate
@@ -201,19 +202,21 @@ def _say_why_no_more(target: MiningTarget) -> None:
 
 def _say_what_is_next(target: MiningTarget, suite: SuiteWriter) -> None:
     request = target.request
+    config: list[str | Path] = ["--config", request.config] if request.config else []
     if flagged := sum(bool(task.flags) for task in suite.tasks.values()):
+        describe = command_line("trysquare", "mine", request.scenario, *config, "--describe")
         note(
             f"Flagged: {count(flagged, 'task')}. Reword each prompt and delete its `flags`, or delete the task and "
-            "run `trysquare mine --describe`, which has the scenario's model write it."
+            f"run `{describe}`, which has the scenario's model write it."
         )
-    run = f"trysquare run {shlex.quote(str(request.scenario))} -o {_output(request)}"
+    run = command_line("trysquare", "run", request.scenario, "-o", _output(request), *config)
     if target.file.agent.provider == SCRIPTED:
         note(f"Next, rehearse on the scripted provider, for free:\n  {run} --repetitions 1")
     else:
         note(f"Next, see what measuring would take:\n  {run} --dry-run")
 
 
-def _output(request: MiningRequest) -> str:
+def _output(request: MiningRequest) -> Path:
     """Where a project that `init` wrote keeps its matrices."""
-    folder = request.scenario.parent
-    return shlex.quote(str(folder.parent)) if folder.name == "scenarios" else "experiments"
+    folder = request.scenario.resolve().parent
+    return folder.parent if folder.name == "scenarios" else Path("experiments")

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from trysquare.analysis.stats.power import Size, smallest_likely_gap
+from trysquare.command_lines import command_line
 from trysquare.experiment.audit.margin_sizing import HARDEST_RATE, at_a_rate
 from trysquare.experiment.planning.plan import Plan
 from trysquare.experiment.planning.testing import about_the_tests
@@ -89,7 +90,7 @@ def _power(plan: Plan) -> Iterator[str]:
         gap = smallest_likely_gap(Size(repetitions, tasks, scenario.verdict.over))
         size = count(repetitions, "repetition") + (f" of {tasks} tasks" if tasks > 1 else "")
         if gap is None:
-            yield f"power: no gap can be established at {size}; see `trysquare power`"
+            yield f"power: no gap can be established at {size}; see `{command_line('trysquare', 'power')}`"
         else:
             hedge = " at best, if it is the same on every task" if tasks > 1 else ""
             smallest = f"{gap * 100:.0f} pts{hedge}"
@@ -101,7 +102,8 @@ def _margin(plan: Plan) -> Iterator[str]:
     verdict = plan.scenario.verdict
     if verdict.margin is None:
         return
-    pilot = f"`trysquare power --from MATRIX --margin {verdict.margin:g}`"
+    sizing = command_line("trysquare", "power", "--from", "MATRIX", "--margin", f"{verdict.margin:g}")
+    pilot = f"`{sizing}`"
     if verdict.criterion in COSTS:
         yield f"margin: the size that it takes depends on how {verdict.criterion} varies. See {pilot}"
         return

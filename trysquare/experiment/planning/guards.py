@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_flag
 from trysquare.archive.records import Row
 from trysquare.archive.snapshot import Snapshot
 from trysquare.errors import Refusal
@@ -44,8 +45,8 @@ def _refuse_changed_arms(plan: "Plan", matrix: Snapshot, results: Iterable[Row])
     if changed == measured and not plan.request.overwrite:
         flags = ["--overwrite"]
     else:
-        flags = [word for key in (*plan.request.overwrite, *changed) for word in ("--overwrite", key)]
-    command = plan.request.command(plan.scenario, matrix.ledger.repetitions, *flags)
+        flags = [*timeout_flag(matrix.ledger), *overwrite_flags([*plan.request.overwrite, *changed])]
+    command = matrix_command("run", matrix.path, *flags, scenario=plan.scenario)
     lines += ["Undo the change, or measure again, which replaces those results:", f"  {command}"]
     raise Refusal("\n".join(lines))
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from trysquare.archive import layout
+from trysquare.archive.commands import matrix_command, timeout_flag
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Entry, Row
 from trysquare.archive.snapshot import Snapshot
@@ -123,7 +124,9 @@ def _to_reset(scenario: Scenario, request: LaunchRequest, matrix: Snapshot | Non
 def _to_extend(scenario: Scenario, request: LaunchRequest, smaller: list[Snapshot]) -> Snapshot:
     """The largest smaller matrix that has a result."""
     for matrix in reversed(smaller):
-        resume = request.command(scenario, matrix.ledger.repetitions, "--resume")
+        resume = matrix_command(
+            "run", matrix.path, *timeout_flag(matrix.ledger), "--resume", scenario=scenario
+        )
         if any(row.is_result for row in matrix.held.values()):
             raise Refusal(f"--extend: {matrix.name} holds a paid run that is not scored yet. First: {resume}")
         if matrix.results:

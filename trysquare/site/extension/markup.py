@@ -56,6 +56,9 @@ class Embed(SphinxDirective):
             return [nodes.raw("", self._html(), format="html")]
         except Refusal as error:
             return [nodes.paragraph("", "", _failed(self, error))]
+        except Exception as error:  # noqa: BLE001 (one matrix's fault costs only its own figures)
+            fault = Refusal(f"{self.arguments[0]} could not be shown ({type(error).__name__}).")
+            return [nodes.paragraph("", "", _failed(self, fault))]
 
     def _html(self) -> Markup:
         view, report, base = _open(self.env, self.arguments[0])

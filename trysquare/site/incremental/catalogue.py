@@ -3,21 +3,23 @@
 import json
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from trysquare.archive import layout
+from trysquare.archive.commands import project_folder
 from trysquare.archive.files import read_json
+from trysquare.command_lines import typed_in
 from trysquare.errors import Refusal
 from trysquare.scenario.arm import digest_of
 from trysquare.site.pages.history import HISTORIES
 from trysquare.site.pages.matrix import Surroundings, damaged_page, matrix_pages
 from trysquare.site.pages.templating import Page
 from trysquare.site.stamps import stamp_of
-from trysquare.site.views.matrix import DAMAGE, View, without_paths
+from trysquare.site.views.matrix import View, without_paths
 from trysquare.site.views.summary import MatrixSummary, summarise
 from trysquare.workspace.history import commits_of
 
@@ -66,21 +68,27 @@ class Listing:
         """For a page that quotes it, which needs none of its own pages. None if it is damaged."""
         if self.view is None and self.summary.state != "damaged":
             try:
-                self.view = View.open(self.path)
-            except DAMAGE as error:
+                with self.for_its_readers():
+                    self.view = View.open(self.path)
+            except Exception as error:  # noqa: BLE001 (one matrix's fault costs only its own pages)
                 self.mark_damaged(error)
         return self.view
 
     def read(self) -> list[Page]:
         if self.pages is None:
             try:
-                view = View.open(self.path)
-                summary = summarise(view, self.around.history)
-                self.pages, self.view = list(matrix_pages(view, summary, self.around)), view
+                with self.for_its_readers():
+                    view = View.open(self.path)
+                    summary = summarise(view, self.around.history)
+                    self.pages, self.view = list(matrix_pages(view, summary, self.around)), view
                 self.built = self.built.model_copy(update={"summary": summary})
-            except DAMAGE as error:
+            except Exception as error:  # noqa: BLE001 (one matrix's fault costs only its own pages)
                 return self.mark_damaged(error)
         return self.pages
+
+    def for_its_readers(self) -> AbstractContextManager[None]:
+        """A page's commands are typed in the project's folder, wherever the site was built from."""
+        return typed_in(project_folder(self.path))
 
     def mark_damaged(self, error: Exception) -> list[Page]:
         why = without_paths(error, self.path)

@@ -11,11 +11,11 @@ from trysquare.site.incremental.veil import Veil
 from trysquare.site.output import Output, empty, is_whole, rewriting
 from trysquare.site.pages.frame import Frame
 from trysquare.site.pages.history import HISTORIES, Measured, history_page
-from trysquare.site.pages.matrix import downloads
+from trysquare.site.pages.matrix import damaged_page, downloads
 from trysquare.site.pages.run import RunPages, read_run, read_solutions
 from trysquare.site.pages.session import SHARED, Exports, Sessions
 from trysquare.site.pages.task import TaskPages
-from trysquare.site.views.matrix import DAMAGE, View
+from trysquare.site.views.matrix import View, without_paths
 
 
 def write_matrices(listings: Sequence[Listing], out: Path, cache: Path, frame: Frame) -> None:
@@ -28,7 +28,6 @@ def write_matrices(listings: Sequence[Listing], out: Path, cache: Path, frame: F
         if not _is_current(listing, out / listing.folder, frame, exports):
             listing.forget()
             _write_or_explain(listing, out / listing.folder, replace(frame, folder=listing.folder), exports)
-            listing.remember()
         listing.view = listing.pages = None
     with rewriting(out / SHARED) as output:
         for name in {name for listing in listings for name in listing.built.blocks}:
@@ -42,7 +41,14 @@ def _write_histories(listings: Sequence[Listing], folder: Path, frame: Frame) ->
         for scenario, newest_first in by_scenario(listings).items():
             if len(newest_first) > 1:
                 matrices = [Measured(each.name, each.folder, each.summary) for each in reversed(newest_first)]
-                page = history_page(scenario, Path(newest_first[0].history_page).name, matrices)
+                latest = newest_first[0]
+                name = Path(latest.history_page).name
+                try:
+                    page = history_page(scenario, name, matrices)
+                except Exception as error:  # noqa: BLE001 (one scenario's fault costs only its own page)
+                    problem = f"The history of {scenario} is missing. {without_paths(error, latest.path)}"
+                    latest.built.problems.append(problem)
+                    page = replace(damaged_page(scenario, problem), name=name)
                 output.write(page.name, frame.around(page))
 
 
@@ -68,7 +74,7 @@ def _write_or_explain(listing: Listing, folder: Path, frame: Frame, exports: Exp
 def _damage_in_writing(listing: Listing, folder: Path, frame: Frame, exports: Exports) -> Exception | None:
     try:
         _write(listing, folder, frame, exports)
-    except DAMAGE as error:
+    except Exception as error:
         if listing.view is None or _is_the_sites(error, listing):
             raise
         return error
@@ -82,8 +88,9 @@ def _is_the_sites(error: Exception, listing: Listing) -> bool:
 
 
 def _write(listing: Listing, folder: Path, frame: Frame, exports: Exports) -> None:
-    with rewriting(folder) as output:
+    with rewriting(folder) as output, listing.for_its_readers():
         _write_pages(listing, output, frame, exports)
+    listing.remember()
 
 
 def _write_pages(listing: Listing, output: Output, frame: Frame, exports: Exports) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from markupsafe import escape
 
 from trysquare.agents import pages
+from trysquare.archive.commands import matrix_command
 from trysquare.archive.files import encode, write
 from trysquare.scenario.arm import AGENT_FILES, CONTEXT, SYSTEM, Arm
 from trysquare.site.output import Output
@@ -27,7 +28,7 @@ _GIVEN = {SYSTEM: "system prompt of this cell", CONTEXT: "context file of this c
 _VERSION = version("trysquare")
 _NOT_INSTALLED = (
     "{agent} renders this session, and it was not installed where the site was built. "
-    "Install {agent}, or run `trysquare render --html`, then build again."
+    "Install {agent}, or run `{render}`, then build again."
 )
 _OPENING = re.compile(rb"<(script|style)>")
 _LINKED = re.compile(rb'="\.\./%s/(\w+\.(?:js|css))"' % SHARED.encode())
@@ -109,7 +110,8 @@ class Sessions:
         program = self.exports.installed.find(agent, ran)
         if program is None:
             self.awaited[agent] = ran or ""
-            self.unrendered |= dict.fromkeys(wanted, _NOT_INSTALLED.format(agent=agent))
+            command = matrix_command("render", self.view.matrix.path, "--html")
+            self.unrendered |= dict.fromkeys(wanted, _NOT_INSTALLED.format(agent=agent, render=command))
             return
         for session, whole in pages.exported(agent, program, list(wanted), for_site=True):
             wanted.pop(session).write_bytes(page := self.exports.slim(agent, whole))
