@@ -37,6 +37,14 @@ class Check:
     hidden: tuple[str, ...] = ()
     corroborated: bool = False
     """Whether the runner printed a summary that bore its report out. It must then do so for every run."""
+    failing_hidden: tuple[str, ...] = ()
+    """The tests that the solution adds or changes, and fails. What they test is required of no run."""
+    skipped_hidden: tuple[str, ...] = ()
+    """The tests that the solution adds or changes, and that are skipped on it."""
+    solution_only: tuple[str, ...] = ()
+    """The tests that are left out because only the solution's own code gives rise to them."""
+    may_be_code: tuple[str, ...] = ()
+    """The solution's files that every run is given because they are named like tests, though they hold none."""
 
     @property
     def passed_before(self) -> frozenset[str]:
