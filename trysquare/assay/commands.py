@@ -160,12 +160,15 @@ def _inside(tree: Path, path: Path) -> Path:
 def _run(
     command: Command, tree: Path, timeout: float, sandbox: Sandbox, reports: Reports | None = None
 ) -> tuple[int, str, str]:
-    argv, env = reports.command(_words(command)) if reports else _words(command), None
-    if sandbox:
+    argv, env = reports.command(_words(command)) if reports else _words(command), dict(os.environ)
+    if sandbox and "prefix" in sandbox:
         writable = [tree, reports.folder] if reports else [tree]
         shared = [str(folder) if word == "{}" else word for folder in writable for word in sandbox["share"]]
         argv = [*sandbox["prefix"], *shared, *sandbox.get("start", ["--"]), "env", *argv]
         env = {name: os.environ[name] for name in sandbox["variables"] if name in os.environ} | sandbox["env"]
+    if sandbox and "tools" in sandbox:
+        env |= sandbox["tools"]
+        env["PATH"] = os.pathsep.join([*(str(tree / name) for name in sandbox["path"]), env["PATH"]])
     # Files, not pipes: a child that outlives the command would hold a pipe open.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         try:

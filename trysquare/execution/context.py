@@ -2,7 +2,7 @@
 
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ from trysquare.agents.protocol import Call, Confinement, Invocation, Program
 from trysquare.agents.registry import AGENTS, known_secrets
 from trysquare.errors import Refusal
 from trysquare.execution import extensions
-from trysquare.execution.installed import installed_releases
+from trysquare.execution.installed import installed_releases, toolchain_for
 from trysquare.execution.network import SandboxNetwork
 from trysquare.execution.outcome import FinishedCall
 from trysquare.execution.workload import Workload
@@ -61,7 +61,8 @@ class JobContext:
     ) -> None:
         self.workload, self.scratch, self.supervisor, self.worker = workload, scratch, supervisor, worker
         self.workdir = scratch.parents[1]
-        self.isolation = workload.isolation.hiding(self.workdir)
+        self.toolchain = toolchain_for(workload, self.workdir)
+        self.isolation = workload.isolation.hiding(self.workdir).showing(self.toolchain)
         self.network = SandboxNetwork(self.isolation.network, scratch)
         self.programs: dict[str, Program] = {}
         self.starts: dict[str, StartingPoint] = {}
@@ -97,6 +98,10 @@ class JobContext:
     def environment(self, folder: Path) -> dict[str, str]:
         """The operator's variables, with a git that is neutral and cannot see above `folder`."""
         return without_git_variables() | job_environment(folder)
+
+    def tool_environment(self, tree: Path, path: Sequence[str]) -> dict[str, str]:
+        """The variables of a command that works in a tree. `path` is the task's."""
+        return self.toolchain.environment(self.environment(tree.parent), [tree / name for name in path])
 
     def call(self, arm: Arm, folder: Path, run: str) -> Call:
         settings = arm.settings
@@ -146,7 +151,10 @@ class JobContext:
     def _run_confined(
         self, call: Call, invocation: Invocation, egress: Egress | None, timeout: float
     ) -> Finished:
-        command = CommandLine(invocation.argv, _inherited(call, invocation))
+        first = [call.tree / name for name in call.arm.settings.path]
+        command = CommandLine(
+            invocation.argv, self.toolchain.environment(_inherited(call, invocation), first)
+        )
         isolation = self._isolation_of(call.arm)
         with (
             private_temporary(self.scratch) as temporary,
@@ -171,8 +179,8 @@ class JobContext:
     def _isolation_of(self, arm: Arm) -> Isolation:
         """A later release of the project would give a task's solution away."""
         isolation, task, start = self.isolation, self.workload.tasks.get(arm.task), self.starts.get(arm.key)
-        if task and task.solution and start:
-            for folder in installed_releases(start.files):
+        if start and (self.workload.toolchain or (task and task.solution)):
+            for folder in installed_releases(start, self.toolchain):
                 isolation = isolation.hiding(folder)
         return isolation
 

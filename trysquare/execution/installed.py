@@ -1,15 +1,62 @@
-"""A release of the project under test that trysquare's own environment holds, as it does of click."""
+"""The programs that this machine gives runs, and the copies of the project that may lie among them."""
 
+import json
+import os
 import re
 import site
-from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
+
+from trysquare.execution.workload import Workload
+from trysquare.isolation.toolchain import Toolchain, find_toolchain
+from trysquare.workspace.git import GitError
+from trysquare.workspace.repository import Repository
+from trysquare.workspace.start import StartingPoint
 
 _TOP_PACKAGE = re.compile(r"(?:src/|lib/)?(\w+)/__init__\.py")
 
 
-def installed_releases(files: Iterable[str]) -> list[Path]:
-    """The folders of the installed packages that are named like the top-level ones among these files."""
-    packages = [found[1] for found in map(_TOP_PACKAGE.fullmatch, files) if found]
-    folders = (Path(place, package) for place in site.getsitepackages() for package in packages)
-    return [folder.resolve() for folder in folders if folder.is_dir()]
+def toolchain_for(workload: Workload, workdir: Path) -> Toolchain:
+    """Each machine surveys its own PATH."""
+    if not workload.toolchain:
+        return Toolchain()
+    commits = sorted({arm.settings.commit for arm in workload.arms.values()} - {""})
+    home = Path.home().resolve()
+
+    @cache
+    def is_project(path: Path) -> bool:
+        if home.is_relative_to(path):
+            return False
+        if path in (workdir, *workload.projects) or _is_clone(path, commits):
+            return True
+        return is_project(path.parent)
+
+    return find_toolchain(os.environ, is_project)
+
+
+def _is_clone(folder: Path, commits: list[str]) -> bool:
+    """Whether it is the root of a work tree that has one of these commits."""
+    if commits and os.path.exists(folder / ".git"):
+        with suppress(GitError):
+            return bool(Repository(folder).text("rev-list", "--no-walk", "--ignore-missing", *commits))
+    return False
+
+
+def installed_releases(start: StartingPoint, toolchain: Toolchain) -> list[Path]:
+    """The installed packages that are named like the project's own, as click is in trysquare's environment."""
+    modules = [found[1] for found in map(_TOP_PACKAGE.fullmatch, start.files) if found]
+    folders = []
+    for place in (*site.getsitepackages(), *toolchain.python_packages):
+        folders += [Path(place, module) for module in modules]
+    if name := _npm_name(start.recipe.checkout):
+        folders += [Path(place, name) for place in toolchain.node_packages]
+    return [folder.resolve() for folder in folders if os.path.isdir(folder)]
+
+
+def _npm_name(checkout: Path) -> str | None:
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        name = json.loads((checkout / "package.json").read_bytes())["name"]
+        if re.fullmatch(r"(@[\w.-]+/)?\w[\w.-]*", name):
+            return str(name)
+    return None

@@ -40,19 +40,23 @@ def _refuse_if_hidden(context: JobContext, arm: Arm, key: str, command: Sequence
     start = context.starts[arm.key]
     with context.job_scratch() as scratch, ExitStack() as stack:
         tree = start.recipe.checkout
-        if "/" in command[0] and not os.path.isabs(command[0]):  # `setup` may have made it.
+        path = context.workload.tasks[arm.task].path
+        if path or ("/" in command[0] and not os.path.isabs(command[0])):  # `setup` may have made it.
             tree = stack.enter_context(start.furnished(scratch / "repo")).path
         access = Access(scratch, readable=[str(tree)])
-        if hidden := next(_hidden(context.isolation, access, command, tree), None):
+        env = context.tool_environment(tree, path)
+        if hidden := next(_hidden(context.isolation, access, command, tree, env), None):
             raise Refusal(
                 f"{key} needs {hidden}, which the sandbox does not show, so no run could pass its tests. "
                 f'Add "{_installation(hidden)}" to isolation.bind in the config.'
             )
 
 
-def _hidden(isolation: Isolation, access: Access, command: Sequence[str], tree: Path) -> Iterator[Path]:
+def _hidden(
+    isolation: Isolation, access: Access, command: Sequence[str], tree: Path, env: dict[str, str]
+) -> Iterator[Path]:
     def succeeds(*argv: str | Path) -> bool:
-        with isolation.confined(CommandLine([*map(str, argv)], os.environ), access) as confined:
+        with isolation.confined(CommandLine([*map(str, argv)], env), access) as confined:
             done = subprocess.run(confined.argv, cwd=tree, env=confined.env, input=b"", capture_output=True)
         return done.returncode == 0
 
@@ -61,7 +65,7 @@ def _hidden(isolation: Isolation, access: Access, command: Sequence[str], tree: 
 
     program, *arguments = command
     named = [tree / program] if "/" in program else []
-    if not named and (found := shutil.which(program)):
+    if not named and (found := shutil.which(program, path=env.get("PATH"))):
         # Another program of that name may be in reach. It will do, unless it is a Python without the runner.
         check = ["sh", "-c", 'command -v "$0"', program]
         if program.startswith("python") and arguments[:1] == ["-m"] and arguments[1:]:

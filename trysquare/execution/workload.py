@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
+from typing import Literal
 
 from trysquare.isolation.home import Home
 from trysquare.isolation.protocol import Isolation
@@ -32,6 +34,9 @@ class Workload:
     versions: dict[str, str] = field(default_factory=dict)
     """The agents that are pinned."""
     prices: Prices = field(default_factory=dict)
+    toolchain: Literal["path"] | None = None
+    projects: tuple[Path, ...] = ()
+    """The work trees of the repositories, whose programs are never part of the toolchain."""
     ping: bool = False
     only_checks: bool = False
     """Its jobs check tasks, any of which may be rejected. Nothing is prepared ahead, and no run is captured."""

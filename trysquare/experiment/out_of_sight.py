@@ -20,6 +20,13 @@ def out_of_sight(scenario: Scenario, output: Path) -> list[Path]:
     return list(dict.fromkeys(paths))
 
 
+def work_trees(scenario: Scenario) -> tuple[Path, ...]:
+    """The folders of this machine that hold the repositories that are measured."""
+    names = {arm.settings.repo for arm in scenario.arms}
+    sources = [source for name, source in scenario.config.repos.items() if name in names]
+    return tuple(Path(source.location) for source in sources if source.kind != "url")
+
+
 def _holders_of_solutions(scenario: Scenario, output: Path) -> Iterator[Path]:
     for task in scenario.tasks.values():
         if task.solution and task.solution.patch and task.solution.patch.origin:

@@ -12,7 +12,7 @@ from trysquare.archive.store import Store
 from trysquare.errors import Refusal
 from trysquare.execution.dispatch import Dispatcher, open_dispatcher
 from trysquare.execution.workload import Workload
-from trysquare.experiment.out_of_sight import out_of_sight
+from trysquare.experiment.out_of_sight import out_of_sight, work_trees
 from trysquare.isolation.registry import home_for, isolation_for
 from trysquare.scenario.arm import PROMPT, Arm, Settings
 from trysquare.scenario.load import Scenario
@@ -44,6 +44,8 @@ def make_workload(
         home=home_for(config.isolation),
         judges={each.name: judge_arm(each, arms) for each in validators if each.mode == "judge"},
         prices=config.prices,
+        toolchain=config.isolation.toolchain,
+        projects=work_trees(scenario) if config.isolation.toolchain else (),
         versions=dict(versions) | ({agent.name: agent.version} if agent.version else {}),
     )
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Self
@@ -14,13 +14,13 @@ from typing import Self
 from trysquare.errors import Refusal
 from trysquare.isolation.masks import masks
 from trysquare.isolation.protocol import AUTHORITIES, Access, CommandLine, Egress, Network, Wrapper
+from trysquare.isolation.toolchain import SYSTEM_FOLDERS, Toolchain
 from trysquare.text import one_line
 
 HOME = "/home/agent"
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
 # /etc holds keys too, so only what programs need to find hosts, certificates and each other is shown.
 _ETC = (
-    "alternatives ca-certificates fonts group hosts ld.so.cache ld.so.conf ld.so.conf.d localtime mime.types "
+    "ca-certificates fonts group hosts ld.so.cache ld.so.conf ld.so.conf.d localtime mime.types "
     "nsswitch.conf os-release passwd pki/ca-trust pki/tls/certs protocols resolv.conf services ssl/cert.pem "
     "ssl/certs ssl/openssl.cnf"
 )
@@ -38,11 +38,20 @@ class Bubblewrap:
     readable: Sequence[str]
     hidden: Sequence[str]
     network: Network
+    toolchain: Toolchain = field(default_factory=Toolchain)
     name = "bwrap"
     hides_the_machine = True
 
     def hiding(self, folder: Path) -> Self:
         return replace(self, hidden=[*self.hidden, str(folder)])
+
+    def showing(self, toolchain: Toolchain) -> Self:
+        return replace(
+            self,
+            toolchain=toolchain,
+            variables=[*self.variables, *toolchain.variables],
+            hidden=[*self.hidden, *toolchain.logins],
+        )
 
     def check(self) -> None:
         if not shutil.which("bwrap"):
@@ -84,10 +93,12 @@ class Bubblewrap:
     def _prefix(self, readable: Collection[str] = (), writable: Collection[str] = ()) -> list[str]:
         """The words to put before a command. It keeps the folder it is started in."""
         certificates = filter(None, map(os.environ.get, AUTHORITIES))
-        shown = {*_SYSTEM, *(f"/etc/{name}" for name in _ETC.split()), sys.prefix, sys.base_prefix}
+        shown = {*SYSTEM_FOLDERS, *(f"/etc/{name}" for name in _ETC.split()), sys.prefix, sys.base_prefix}
         shown.add(os.path.realpath(sys.base_prefix))  # Where the bridge's Python really is.
         shown |= {*map(str, Path("/etc").glob("java-*")), *certificates, *self.readable, *readable}
+        shown = self._with_the_toolchain(shown)
         mounts = {path: ["--ro-bind-try", path, path] for path in shown}
+        mounts |= self._home_links()
         mounts |= masks(self.hidden, shown)
         mounts |= {path: ["--bind", path, path] for path in writable}
         return [
@@ -98,6 +109,23 @@ class Bubblewrap:
             # Sorted, a folder is mounted before anything inside it.
             *(word for path in sorted(mounts) for word in mounts[path]),
         ]
+
+    def _with_the_toolchain(self, paths: Collection[str]) -> set[str]:
+        """A path inside the toolchain is taken where it really is, since bwrap cannot mount on a link."""
+        folders = tuple(f"{folder}/" for folder in self.toolchain.shown)
+        shown = set(self.toolchain.shown)
+        for path in paths:
+            shown.add(os.path.realpath(path) if path.startswith(folders) else path)
+        return shown
+
+    def _home_links(self) -> dict[str, list[str]]:
+        """Programs look for their installation under `$HOME`, which is another folder in the sandbox."""
+        home, links = Path.home(), {}
+        for path in map(Path, self.toolchain.shown):
+            if path.is_relative_to(home) and not path.is_relative_to(HOME) and os.path.exists(path):
+                link = str(HOME / path.relative_to(home))
+                links[link] = ["--symlink", str(path), link]
+        return links
 
 
 def _start(egress: Egress | None) -> list[str]:

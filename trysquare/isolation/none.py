@@ -8,6 +8,7 @@ from typing import Self
 
 from trysquare.isolation.home import Home, named_under_home
 from trysquare.isolation.protocol import Access, CommandLine, Egress, Network
+from trysquare.isolation.toolchain import Toolchain
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,9 @@ class NoIsolation:
 
     def hiding(self, folder: Path) -> Self:
         return self
+
+    def showing(self, toolchain: Toolchain) -> Self:
+        return replace(self, home=replace(self.home, lent=(*self.home.lent, *toolchain.shown)))
 
     def check(self) -> None:
         pass

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, Self, TypedDict
 
+from trysquare.isolation.toolchain import Toolchain
 from trysquare.scenario.config import ProviderTable
 from trysquare.scenario.hosts import Host
 
@@ -83,6 +84,9 @@ class Isolation(Protocol):
 
     def hiding(self, folder: Path) -> Self:
         """The same, with one more folder kept out of sight even if it lies inside the toolchain."""
+
+    def showing(self, toolchain: Toolchain) -> Self:
+        """The same, with the programs that were found on this machine."""
 
     def check(self) -> None:
         """Refuses if it cannot work on this machine."""

@@ -153,6 +153,7 @@ class Settings(_Value):
     own_context: bool = False
     history: bool = True
     setup_once: bool = False
+    path: tuple[str, ...] = Field(default=(), exclude_if=lambda value: not value)
     extensions: tuple[Extension, ...] = ()
     subagents: dict[str, Subagent] = Field(default_factory=dict)
     agent_files: AgentFiles | None = Field(default=None, exclude_if=lambda value: not value)
@@ -225,6 +226,7 @@ class Arm:
                 f"{each.load}{f' at {each.commit or each.tag}' if each.repo else ''}{' nested' * each.nested}"
                 for each in settings.extensions
             ),
+            **({"path": ":".join(settings.path)} if settings.path else {}),
             **({"agent_files": settings.agent_files.effect} if settings.agent_files else {}),
             **{name: blob.digest for name, blob in sorted(self.files.items())},
         }

@@ -83,6 +83,11 @@ class IsolationTable(_MachineTable):
     home: Literal["shared", "private"] = Field(
         "shared", description="`private` gives each attempt and each validator a new `$HOME`."
     )
+    toolchain: Literal["path"] | None = Field(
+        None,
+        description="`path` gives runs the programs on your `PATH`, less trysquare's own and the project's. "
+        "Without it, a sandbox shows only the system's.",
+    )
     env: list[Name] = Field([], description="Names of more variables to let into the sandbox.")
     bind: list[Name] = Field([], description="More paths that the sandbox may read.")
     network: Literal["open", "provider"] = Field(

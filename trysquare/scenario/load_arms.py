@@ -74,6 +74,7 @@ def load_arm(
         agent_files=agent_files,
         history=_first(delta.history, table.history),
         setup_once=_first(delta.setup_once, table.setup_once),
+        path=tuple(table.path),
         extensions=tuple(each for name in delta.harness for each in bricks[name].extensions),
         subagents={key: each for name in delta.harness for key, each in bricks[name].subagents.items()},
     )

@@ -1,5 +1,6 @@
 """A scenario file as it is written. The manual's reference and the editors' JSON Schema come from here."""
 
+import posixpath
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field, GetPydanticSchema, Tag
@@ -33,7 +34,14 @@ def _glob(value: str) -> str:
     return value
 
 
+def _tree_folder(value: str) -> str:
+    if value.startswith(("/", "~", "$")) or ".." in value.split("/") or ":" in value:
+        raise ValueError('expected one folder inside the repository, such as ".venv/bin"')
+    return posixpath.normpath(value)
+
+
 Name = Annotated[str, AfterValidator(_name)]
+TreeFolder = Annotated[Name, AfterValidator(_tree_folder)]
 Glob = Annotated[Name, AfterValidator(_glob)]
 Repetitions = Annotated[int, Field(ge=1, le=limits.REPETITIONS)]
 Concurrency = Annotated[int, Field(ge=1, le=limits.CONCURRENCY)]
@@ -94,6 +102,9 @@ class TaskTable(TomlTable):
     prompt: Text | None = _optional("What the agent is asked: a file or inline text.")
     test_command: Words | None = _optional("Runs the tests. `{junit}` becomes the path for its JUnit report.")
     prepare: Words = Field([], description="Commands that run before `test_command`.")
+    path: list[TreeFolder] = Field(
+        [], description="Folders of the tree that come first on `PATH`, for the agent and the tests."
+    )
     artefacts: list[Name] = Field(
         [],
         description="Patterns for files that are not the agent's work, such as `__pycache__`. "

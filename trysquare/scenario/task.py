@@ -27,6 +27,7 @@ class Task:
     protected: tuple[str, ...] = (DEFAULT_PROTECTED,)
     prompt_from: str | None = None
     flags: tuple[str, ...] = ()
+    path: tuple[str, ...] = ()
     check: Check | None = None
     """Not in the scenario: it comes from the archive, or from running the check."""
 
@@ -38,7 +39,12 @@ class Task:
     def as_scripts_see_it(self) -> list[object]:
         """What a script's digest covers. A task that has none of the later keys keeps its earlier digest."""
         later = [self.report, self.solution and self.solution.digest, self.hidden]
-        return [self.test_command, self.prepare, self.artefacts, self.data, *(later if any(later) else [])]
+        covered: list[object] = [self.test_command, self.prepare, self.artefacts, self.data]
+        if any(later):
+            covered += later
+        if self.path:
+            covered.append(self.path)
+        return covered
 
 
 def load_task(
@@ -81,6 +87,7 @@ def load_task(
         protected=tuple(table.protected),
         prompt_from=table.prompt_from,
         flags=tuple(table.flags),
+        path=tuple(table.path),
     )
 
 

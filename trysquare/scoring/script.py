@@ -136,6 +136,9 @@ def laid_out(
         }
         if wrapper := context.isolation.wrapper(egress):
             handed["sandbox"] = wrapper
+        if context.workload.toolchain or task.path:
+            tools = context.toolchain.environment({"PATH": os.environ.get("PATH", os.defpath)})
+            handed["sandbox"] = {**(wrapper or {}), "tools": tools, "path": task.path}
         (folder / "context.json").write_bytes(_spelled(handed))
         yield handed
 

@@ -1,0 +1,136 @@
+"""With `toolchain = "path"` the agent has its user's programs, less their logins and the project."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.conftest import REAL_ENVIRONMENT, program
+from tests.isolation.conftest import printed_by, printing, put_on_path
+from tests.lab import git, write
+
+READS_ITS_LIBRARY = '#!/bin/sh\ncat "$(dirname "$(readlink -f "$0")")/../lib/version"\n'
+
+
+def link(path, target):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.symlink_to(target)
+
+
+def test_programs_start_however_they_were_installed(sandboxed, home, tmp_path_factory):
+    nvm = home / ".nvm/versions/node/v26.1.0"
+    write(nvm, {"bin/node": READS_ITS_LIBRARY, "lib/version": "node 26\n"})
+    pnpm = nvm / "lib/node_modules/pnpm"
+    write(pnpm, {"bin/pnpm.cjs": READS_ITS_LIBRARY, "lib/version": "pnpm 10\n"})
+    link(nvm / "bin/pnpm", "../lib/node_modules/pnpm/bin/pnpm.cjs")
+
+    python = home / ".local/share/uv/python/cpython-3.14"
+    write(python, {"bin/python3": READS_ITS_LIBRARY, "lib/version": "python 3.14\n"})
+    tool = home / ".local/share/uv/tools/ruff"
+    link(tool / "bin/python", python / "bin/python3")
+    write(tool, {"bin/ruff": f"#!{tool}/bin/python\n"})
+    link(home / ".local/bin/ruff", tool / "bin/ruff")
+
+    mise = home / ".local/share/mise"
+    write(mise, {"installs/bun/1/bin/bun": printing("bun 1")})
+    write(
+        home, {".local/bin/mise": '#!/bin/sh\nexec "$HOME"/.local/share/mise/installs/"${0##*/}"/1/bin/*\n'}
+    )
+    link(mise / "shims/bun", home / ".local/bin/mise")
+
+    cache = tmp_path_factory.mktemp("hostedtoolcache")
+    write(cache, {"uv/0.9/x86_64/uv": printing("uv 0.9")})
+    write(cache, {"zig-0.14/zig": '#!/bin/sh\ncat "${0%/*}/version"\n', "zig-0.14/version": "zig 0.14\n"})
+    write(home, {"bin/zig": f'#!/bin/sh\nexec {cache}/zig-0.14/zig "$@"\n'})
+    link(home / "current", nvm)
+    put_on_path(
+        home / "current/bin", home / ".local/bin", mise / "shims", cache / "uv/0.9/x86_64", home / "bin"
+    )
+
+    printed = printed_by(sandboxed, "node; pnpm; ruff; bun; uv; zig")
+
+    assert printed == ["node 26", "pnpm 10", "python 3.14", "bun 1", "uv 0.9", "zig 0.14"]
+
+
+@pytest.mark.parametrize(("manager", "name"), [("rustup", "cargo"), ("pyenv", "python3")])
+def test_a_real_version_manager_starts_the_same_version(sandboxed, manager, name):
+    if not shutil.which(manager, path=REAL_ENVIRONMENT["PATH"]):
+        pytest.skip(f"{manager} is not installed")
+    real_home = Path(REAL_ENVIRONMENT["HOME"])
+    os.environ["RUSTUP_HOME"] = REAL_ENVIRONMENT.get("RUSTUP_HOME", str(real_home / ".rustup"))
+    pyenv = Path(REAL_ENVIRONMENT.get("PYENV_ROOT", real_home / ".pyenv"))
+    folder = Path(program(manager)).parent if manager == "rustup" else pyenv / "shims"
+    put_on_path(folder)
+    with os.popen(f"{name} --version") as outside:
+        version = outside.read().strip()
+
+    assert printed_by(sandboxed, f"command -v {name}; {name} --version") == [str(folder / name), version]
+
+
+def test_no_login_and_nothing_else_of_the_home_is_shown(sandboxed, home):
+    programs = [".cargo/bin/cargo", ".local/bin/uv", "bin/hello", "stray", "Downloads/once", "node/bin/node"]
+    programs += [".pyenv/shims/pip", "Documents/work/notes-tool"]
+    private = [".npmrc", ".cargo/credentials.toml", ".cargo/registry/src/app/lib.rs", "Downloads/tax.pdf"]
+    private += [".local/share/uv/credentials/credentials.toml", ".local/share/keyrings/login", "bin/.env"]
+    private += ["node/etc/npmrc", "node/lib/node_modules/npm/npmrc", ".pyenv/versions/3.12/pip.conf"]
+    private += ["Documents/work/plan.txt", "lib/diary.txt"]
+    write(home, dict.fromkeys(programs, printing("started")))
+    write(home, dict.fromkeys(private, "PRIVATE\n"))
+    link(home / "bin/once", home / "Downloads/once")
+    link(home / "bin/notes-tool", home / "Documents/work/notes-tool")
+    put_on_path(
+        home, *(home / name for name in (".cargo/bin", ".local/bin", "bin", "node/bin", ".pyenv/shims"))
+    )
+
+    starts = "; ".join(Path(name).name for name in programs)
+    printed = printed_by(sandboxed, f"{starts}; grep -Rls PRIVATE {home} ~")
+
+    assert printed == ["started"] * len(programs)
+
+
+def test_no_copy_of_the_project_is_shown(sandboxed, home):
+    lab = sandboxed
+    lab.commit({"calc/__init__.py": "", "package.json": '{"name": "@acme/calc"}'})
+    lab.commit({"bin/calc": printing("ANSWER"), "lib/calc.py": "ANSWER\n"}, tag="v2")
+    git(home, "clone", "-q", lab.repo, "second-clone")
+    write(lab.repo, {".venv/bin/check": printing("ANSWER")})
+    link(home / ".local/bin/linked", lab.repo / "bin/calc")
+    write(home / "tools", {"bin/tool": printing("started")})
+    write(home / "tools/lib", {"python3.12/site-packages/calc/__init__.py": "ANSWER\n"})
+    write(home / "tools/lib", {"node_modules/@acme/calc/index.js": "ANSWER\n"})
+    put_on_path(lab.repo / ".venv/bin", home / "second-clone/bin", home / ".local/bin", home / "tools/bin")
+
+    script = f"tool; command -v calc check linked; grep -Rls ANSWER {home} {lab.repo}"
+
+    assert printed_by(lab, script) == ["started"]
+
+
+@pytest.mark.parametrize("backend", ["bwrap", "none"])
+def test_the_trees_programs_come_first_and_trysquares_own_are_absent(sandboxed, backend):
+    lab = sandboxed
+    lab.config["isolation"] = {"backend": backend, "toolchain": "path"}
+    lab.commit({"tools/pytest": printing("of the tree")})
+    lab.scenario["task"]["path"] = ["not/there", "./tools/"]
+
+    printed = printed_by(lab, "cd /; pytest; echo $PATH")
+
+    assert printed[0] == "of the tree"
+    assert str(Path(sys.prefix, "bin")) not in printed[1].split(":")
+
+
+def test_a_config_without_the_key_shows_only_the_system(sandboxed, home):
+    del sandboxed.config["isolation"]["toolchain"]
+    write(home, {"tools/bin/tool": printing("started")})
+    put_on_path(home / "tools/bin")
+
+    assert printed_by(sandboxed, "command -v tool; echo $PATH") == [os.environ["PATH"]]
+    assert "toolchain" not in sandboxed.ledger
+
+
+@pytest.mark.parametrize("folder", ["/usr/bin", "../bin", "~/bin", "a:b", "$HOME/bin"])
+def test_a_path_outside_the_tree_is_refused(lab, folder):
+    lab.scenario["task"]["path"] = [folder]
+
+    assert "expected one folder inside the repository" in lab.cli("validate", lab.path, status=1)

@@ -1,0 +1,291 @@
+"""What `toolchain = "path"` gives a run: the programs on the operator's PATH, and their installations.
+
+A folder is never shown just because it is near a program. Of an installation, only the parts that programs
+are made of are shown, since the rest is where package managers keep their logins and caches.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/etc/alternatives")
+"""Every sandbox shows these."""
+
+_PROGRAM_FOLDERS = ("bin", "sbin", "shims", "libexec", "condabin")
+_PARTS_OF_AN_INSTALLATION = (
+    *_PROGRAM_FOLDERS,
+    *("lib", "lib32", "lib64", "include", "share"),
+    *("pyvenv.cfg", "conda-meta", "ssl", "*-linux-gnu"),  # Python
+    *("package.json", "node_modules", "dist"),  # Node
+    *("boot", "conf", "jmods", "release"),  # Java
+    *("Cellar", "Homebrew", "opt"),  # Homebrew
+)
+_PARTS_OF_A_VERSION_MANAGER = ("versions", "version", "installs", "plugins", "*env.d")
+_LOGIN_FILE = re.compile(
+    r"\.?(npmrc|yarnrc(\.yml)?|pypirc|condarc|mambarc|netrc|gemrc|git-credentials|bunfig\.toml)"
+    r"|pip\.(conf|ini)|uv(-receipt)?\.toml|(\.?credentials|auth)(\.toml|\.json)?|\.env(\..+)?|\.envrc"
+)
+_SYSTEM_ADDITIONS = ("/usr/etc", "/usr/local/etc", "/usr/local/lib", "/usr/lib/node_modules")
+"""Where `npm` and `pip` write when they are the system's own."""
+_SEARCH_DEPTH = 5  # As far as installs/node/22/lib/node_modules/npm/npmrc.
+_PYTHON_LIBRARY = re.compile(r"python\d\.\d+t?")
+_LIBRARY_CODE = re.compile(r"python\d\.\d+t?|include|share|src|pkg|test|rustlib|\.git")
+_SCRIPT_HEAD = 4096
+_PATH_IN_A_SCRIPT = re.compile(r"""(?:(?<=#!)|(?<=[\s"'=]))(~|\$HOME|\$\{HOME\}|)"?(/[\w./@+-]+)""")
+
+
+@dataclass(frozen=True)
+class _Store:
+    """A folder away from PATH in which a program keeps the versions that it starts."""
+
+    programs: tuple[str, ...]
+    variable: str
+    default: str
+    parts: tuple[str, ...] = (".",)
+
+
+_STORES = (
+    _Store(("rustup",), "RUSTUP_HOME", "~/.rustup", ("toolchains", "settings.toml")),
+    _Store(("uv",), "UV_PYTHON_INSTALL_DIR", "$XDG_DATA_HOME/uv/python"),
+    _Store(("corepack",), "COREPACK_HOME", "$XDG_CACHE_HOME/node/corepack"),
+    _Store(("mise",), "MISE_DATA_DIR", "$XDG_DATA_HOME/mise", ("installs", "plugins", "shims")),
+    _Store(("asdf",), "ASDF_DATA_DIR", "~/.asdf", ("installs", "plugins", "shims")),
+    _Store(("volta",), "VOLTA_HOME", "~/.volta", ("bin", "tools", "layout.v3", "layout.v4")),
+)
+_USUAL_FOLDERS = {"$XDG_DATA_HOME": "~/.local/share", "$XDG_CACHE_HOME": "~/.cache"}
+_VERSION_FILES = ("~/.tool-versions",)
+_CHOICES = (
+    *("PYENV_ROOT", "PYENV_VERSION", "RBENV_ROOT", "RBENV_VERSION", "NODENV_ROOT", "NODENV_VERSION"),
+    *("RUSTUP_TOOLCHAIN", "GOROOT", "JAVA_HOME", "PNPM_HOME", "LD_LIBRARY_PATH"),
+)
+"""The variables by which a program on PATH finds the rest of itself, or chooses its version."""
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """The default is that of a config with no `toolchain`, which adds nothing and removes nothing."""
+
+    shown: Sequence[str] = ()
+    """The folders and files that a sandbox shows, read-only."""
+    logins: Sequence[str] = ()
+    """The files among those that may hold a registry's login."""
+    python_packages: Sequence[str] = ()
+    node_packages: Sequence[str] = ()
+    """The folders among those in which packages are installed."""
+    left_out: Sequence[str] = ()
+    """The entries of the operator's PATH that a run does not get."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """These lead programs to their installations from another home folder."""
+
+    def environment(self, env: Mapping[str, str], first: Iterable[Path] = ()) -> dict[str, str]:
+        """The variables of a command that has these programs, and the folders `first` ahead of them."""
+        result = {**env, **self.variables}
+        entries = env.get("PATH", os.defpath).split(os.pathsep)
+        wanted = [*map(str, first), *(entry for entry in entries if entry not in self.left_out)]
+        if wanted != entries:
+            result["PATH"] = os.pathsep.join(wanted)
+        if os.path.join(env.get("VIRTUAL_ENV", ""), "bin") in self.left_out:
+            result.pop("VIRTUAL_ENV", None)
+        return result
+
+
+def find_toolchain(env: Mapping[str, str], is_project: Callable[[Path], bool]) -> Toolchain:
+    """Surveys the PATH of `env`. `is_project` tells whether a real path lies in a copy of the project."""
+    survey = _Survey(Path(env.get("HOME") or Path.home()), is_project)
+    left_out = []
+    for entry in env.get("PATH", os.defpath).split(os.pathsep):
+        if not os.path.isabs(entry):  # It is looked up in the run's own tree.
+            continue
+        folder = Path(os.path.normpath(entry))
+        if is_own_environment(folder) or is_project(_real(folder)):
+            left_out.append(entry)
+        else:
+            survey.add_path_entry(folder)
+
+    variables = {name: env[name] for name in _CHOICES if name in env}
+    for store in _STORES:
+        if survey.names.intersection(store.programs):
+            root = Path(env.get(store.variable) or survey.expand(store.default, env))
+            variables[store.variable] = str(root)
+            # Shown even if it is not there yet: `setup` may be the first to install a version.
+            for part in store.parts:
+                survey.show(root / part)
+    for name in _VERSION_FILES:
+        survey.show(survey.expand(name, env))
+
+    shown = _outermost(survey.shown)
+    logins, folders = _logins_and_folders([*shown, *_SYSTEM_ADDITIONS])
+    pythons = [name for name in folders if _PYTHON_LIBRARY.fullmatch(os.path.basename(name))]
+    return Toolchain(
+        shown=shown,
+        logins=logins,
+        python_packages=[f"{name}/{kind}-packages" for name in pythons for kind in ("site", "dist")],
+        node_packages=[name for name in folders if name.endswith("/node_modules")],
+        left_out=left_out,
+        variables=variables,
+    )
+
+
+def is_own_environment(folder: Path) -> bool:
+    """Whether it holds the programs of trysquare's virtual environment. A machine's own Python is not one."""
+    return sys.prefix != sys.base_prefix and _real(folder) == _real(Path(sys.prefix, "bin"))
+
+
+class _Survey:
+    """Collects what must be shown for some programs to start."""
+
+    def __init__(self, home: Path, is_project: Callable[[Path], bool]) -> None:
+        self.home = home
+        self.is_project = is_project
+        self.shown: set[Path] = set()
+        self.names: set[str] = set()
+        """Those of the programs, and of the programs that they lead to."""
+        self._real_home = _real(home)
+        self._visited: set[Path] = set()
+        self._prefixes: set[Path] = set()
+
+    def add_path_entry(self, folder: Path) -> None:
+        if not os.path.isdir(folder):
+            return
+        if not self._holds_much_else(folder):
+            self.show(folder)
+        for entry in _entries(folder):
+            self._add_program(Path(entry.path))
+
+    def show(self, path: Path) -> None:
+        """Shows it where it is named and, if that is through a link, where it really is."""
+        real = _real(path)
+        if not self.is_project(real) and not self._real_home.is_relative_to(real):
+            self.shown.update(each for each in (path, real) if not _is_system(each))
+
+    def expand(self, spelled: str, env: Mapping[str, str]) -> Path:
+        start, _, rest = spelled.partition("/")
+        if start == "~":
+            return self.home / rest
+        return Path(env.get(start[1:]) or self.expand(_USUAL_FOLDERS[start], env), rest)
+
+    def _add_program(self, program: Path) -> None:
+        if program in self._visited or not (os.path.isfile(program) and os.access(program, os.X_OK)):
+            return
+        self._visited.add(program)
+        self.names.add(program.name)
+        if not _is_system(program):
+            if self.is_project(_real(program)):
+                return
+            self._add_installation_of(program)
+        if program.is_symlink():
+            target = _real(program.parent) / os.readlink(program)
+            self._add_program(Path(os.path.normpath(target)))
+        elif not _is_system(program) or program.is_relative_to("/usr/local"):
+            for started in self._started_by(program):
+                self._add_program(started)
+
+    def _add_installation_of(self, program: Path) -> None:
+        folder = program.parent
+        packages = [parent for parent in program.parents if parent.name == "node_modules"]
+        if packages:
+            self.show(packages[-1])
+        elif folder.name in _PROGRAM_FOLDERS:
+            self._add_prefix(folder)
+            self._add_prefix(_real(folder))
+        elif self._is_named_after(folder, program):
+            self.show(folder)
+        elif folder not in self.shown:
+            self.show(program)
+
+    def _add_prefix(self, programs: Path) -> None:
+        """Shows a folder such as `bin`, and what lies beside it for its programs' use."""
+        if programs in self._prefixes:
+            return
+        self._prefixes.add(programs)
+        self.show(programs)
+        prefix = programs.parent
+        parts: tuple[str, ...] = _PARTS_OF_AN_INSTALLATION
+        if _real(prefix) == _real(self.home / ".local"):
+            parts = ("lib",)  # Its `share` holds every application's data.
+        elif self._real_home.is_relative_to(_real(prefix)):
+            parts = ()
+        elif os.path.isdir(prefix / "pkg/tool"):  # Go compiles its library from source.
+            parts = ("*",)
+        elif os.path.isdir(prefix / "shims"):
+            parts += _PARTS_OF_A_VERSION_MANAGER
+        for pattern in parts:
+            for part in prefix.glob(pattern):
+                self.show(part)
+
+    def _started_by(self, script: Path) -> Iterator[Path]:
+        """A script's interpreter and, if it is a shell script, the paths that it names: it may be a wrapper."""
+        try:
+            with script.open("rb") as file:
+                head = os.fsdecode(file.read(_SCRIPT_HEAD))
+        except OSError:
+            return
+        if not head.startswith("#!"):
+            return
+        shebang = head.partition("\n")[0]
+        is_shell = re.search(r"\b(ba|da|z)?sh\b", shebang)
+        for under_home, path in _PATH_IN_A_SCRIPT.findall(head if is_shell else shebang):
+            yield Path(os.path.normpath(f"{self.home}{path}" if under_home else path))
+
+    def _is_named_after(self, folder: Path, program: Path) -> bool:
+        """Whether it is a folder such as `zig-0.14` or `tool/1.2`, which an archive of one program unpacks to."""
+        if self._holds_much_else(folder) or _real(folder).parent == self._real_home:
+            return False
+        return program.stem.lower() in f"{folder.parent.name}/{folder.name}".lower()
+
+    def _holds_much_else(self, folder: Path) -> bool:
+        real = _real(folder)
+        general = (".local", ".local/share", ".config", ".cache", "Desktop", "Documents", "Downloads")
+        is_general = real in (self._real_home / name for name in general) or real == _real(Path("/tmp"))
+        return is_general or self._real_home.is_relative_to(real)
+
+
+def _logins_and_folders(roots: Sequence[str]) -> tuple[list[str], list[str]]:
+    logins, folders = [], list(roots)
+    for root in roots:
+        for entry in _near_the_top(root):
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(entry.path)
+            elif _is_login(entry):
+                logins.append(os.path.realpath(entry.path))
+    return logins, folders
+
+
+def _near_the_top(folder: str, depth: int = _SEARCH_DEPTH) -> Iterator[os.DirEntry[str]]:
+    """The entries of a folder's first few levels, without the many files of its libraries."""
+    for entry in _entries(folder):
+        yield entry
+        if depth and entry.is_dir(follow_symlinks=False) and not _LIBRARY_CODE.fullmatch(entry.name):
+            is_package = folder.endswith("/node_modules")
+            yield from _near_the_top(entry.path, 0 if is_package else depth - 1)
+
+
+def _is_login(entry: os.DirEntry[str]) -> bool:
+    if not (_LOGIN_FILE.fullmatch(entry.name) and entry.is_file(follow_symlinks=False)):
+        return False
+    is_program = entry.name.isalpha() and os.access(entry.path, os.X_OK)
+    return entry.stat().st_size > 0 and not is_program
+
+
+def _entries(folder: Path | str) -> list[os.DirEntry[str]]:
+    """A folder that cannot be listed has nothing that the operator could run from it."""
+    try:
+        return list(os.scandir(str(folder)))
+    except OSError:
+        return []
+
+
+def _outermost(paths: set[Path]) -> list[str]:
+    return sorted(str(path) for path in paths if paths.isdisjoint(path.parents))
+
+
+def _is_system(path: Path) -> bool:
+    return f"{path}/".startswith(tuple(f"{folder}/" for folder in SYSTEM_FOLDERS))
+
+
+def _real(path: Path) -> Path:
+    """Unlike `Path.resolve`, it accepts a loop of links."""
+    return Path(os.path.realpath(path))
