@@ -4,7 +4,10 @@ import re
 
 from trysquare.agents.transcript import Transcript
 
-_WEIGHTS = re.compile(r"(?<![a-z\d])\d+(?:x\d+)?[bm](?![a-z\d\]])")
+_SIZE = re.compile(r"[-_: ]\d+(?:[x.]\d+)?[bm](?![a-z\d\]])")
+_WORDS = re.compile(r"(?:[\W_]+[a-z]+)+")
+# As in `qwen3`, which names a whole generation: `qwen3-coder:30b` is one of its members.
+_GENERATION = re.compile(r"[a-z]{3,}\d[\d.]*")
 # As in `gpt-oss-120`, which leaves out the unit of a size. A single digit is a version.
 _BARE_SIZE = re.compile(r"[-_:]\d\d+$")
 _SAME_MODEL = re.compile(
@@ -17,8 +20,12 @@ _SAME_MODEL = re.compile(
 )
 
 # What a request's name may carry and the reply's does not: a cloud's region and vendor, a channel, a window's size.
-_ROUTING = re.compile(r"^(?:[a-z]+\.)?anthropic\.|(?:[-:@](?:latest|free|nitro)|-v\d:\d|\[1m\])$")
+_ROUTING = re.compile(
+    r"^(?:[a-z]+\.)?anthropic\.|(?:[-:@](?:latest|free|nitro|floor|exacto)|-v\d:\d|\[1m\])$"
+)
 _FIRST_RELEASE = re.compile(r"(?<=\d)-0$")
+# Anthropic once put the version before the family, and OpenRouter still answers so: `claude-4.6-sonnet`.
+_VERSION_FIRST = re.compile(r"(?<=claude-)(\d+(?:[.-]\d)?)-([a-z]+)")
 
 
 def mismatch(transcript: Transcript, model: str, alias: str | None, thinking: str) -> str | None:
@@ -46,9 +53,16 @@ def names(pattern: str, model: str) -> bool:
     With no digit it is a family, and any name that holds it will do. With one it is a full name, which
     only a snapshot's date or the like may follow. Open weights have their size in their full name.
     """
-    declared = pattern.rpartition("/")[2].lower()
-    bare = _FIRST_RELEASE.sub("", _ROUTING.sub("", declared))
-    return any(_is_named(name, model.lower()) for name in (declared, bare or declared))
+    declared, answered = pattern.rpartition("/")[2].lower(), model.lower()
+    bare = _FIRST_RELEASE.sub("", _ROUTING.sub("", declared)) or declared
+    for name in (declared, bare):
+        if _is_named(name, answered) or _is_named(_family_first(name), _family_first(answered)):
+            return True
+    return False
+
+
+def _family_first(name: str) -> str:
+    return _VERSION_FIRST.sub(r"\2-\1", name)
 
 
 def _is_named(name: str, model: str) -> bool:
@@ -56,12 +70,21 @@ def _is_named(name: str, model: str) -> bool:
     spelled = r"[\W_]*".join(wanted)
     if not any(map(str.isdigit, wanted)):
         return bool(re.search(spelled, model))
+    if "distill" in model and "distill" not in name:
+        return False
     if _BARE_SIZE.search(name):
         spelled += "b?"
-    rests = (model[found.end() :] for found in re.finditer(rf"(?<![^\W_]){spelled}(?![^\W_])", model))
-    return any(_SAME_MODEL.fullmatch(rest) or _is_member(rest) for rest in rests)
+    for found in re.finditer(rf"(?<![^\W_]){spelled}(?![^\W_])", model):
+        rest = model[found.end() :]
+        if _SAME_MODEL.fullmatch(rest) or _picks_a_size(found[0], rest):
+            return True
+    return False
 
 
-def _is_member(rest: str) -> bool:
-    """Whether what follows a name picks one size of its family. A distillation is another model."""
-    return bool(_WEIGHTS.search(rest)) and "distill" not in rest
+def _picks_a_size(name: str, rest: str) -> bool:
+    """Whether what follows a name is one of its sizes. A word in between makes another model: `gpt-5-oss-20b`."""
+    for size in _SIZE.finditer(rest):
+        between = rest[: size.start()]
+        if _SAME_MODEL.fullmatch(between) or (_GENERATION.fullmatch(name) and _WORDS.fullmatch(between)):
+            return True
+    return False
