@@ -96,6 +96,8 @@ class _Job:
             shutil.rmtree(self._cache, ignore_errors=True)
             shutil.copytree(path, self._cache)
         elif action == "actions/upload-artifact":
+            refused = [each for each in path.rglob("*") if set(each.name) & set('":<>|*?\r\n')]
+            assert refused == [], "upload-artifact fails on a path that Windows forbids"
             self.run.artifact = path
 
     def _shell(self, step, env):

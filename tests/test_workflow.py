@@ -115,6 +115,19 @@ def test_reference_runs_on_main_are_reused_until_mains_files_change(shop, github
     assert "Not interleaved" not in afresh.summary
 
 
+def test_a_model_with_a_colon_keeps_its_artifact_and_reuses_a_folder_named_with_one(shop, github):
+    shop.commit("Try a free model", {SCENARIO: edited(SCENARIO, agent={"model": "qwen3:free"})})
+    shop.git("update-ref", "refs/remotes/origin/main", "HEAD")
+    trysquare("run", SCENARIO, "-o", "experiments/gate", "--only", "main")
+    (matrix,) = Path("experiments/gate").glob("*_n5")
+    matrix.rename(matrix.with_name(matrix.name.replace("qwen3-free", "qwen3:free")))
+    shop.commit("Keep the reference runs", {})
+    shop.branch("harm", ("Tidy", HARMFUL | {".claude/commands/git:tidy.md": "Tidy.\n"}))
+    run = github.pull_request("harm")
+    assert (run.status, measured(run)) == (3, RUNS), run.log
+    assert (run.artifact / "site/index.html").is_file()
+
+
 def test_an_undecided_gate_exits_4_and_names_stay_text(shop, github):
     cells = {"pr": None, NASTY: {"agent_files": {"folder": "../.."}}}
     shop.commit("Rename", {SCENARIO: edited(SCENARIO, variants=cells, protocol={"repetitions": 1})})

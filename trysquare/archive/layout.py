@@ -45,7 +45,9 @@ def files_at(commit: str) -> str:
 
 
 def matrix_path(output: Path, scenario: Scenario, repetitions: int | None = None) -> Path:
-    return output / f"{_experiment(scenario)}_n{repetitions or scenario.protocol.repetitions}"
+    name = f"{_experiment(scenario)}_n{repetitions or scenario.protocol.repetitions}"
+    # Earlier releases kept those signs in the name, and such a matrix stays where it is.
+    return output / (name if is_matrix(output / name) else _portable(name))
 
 
 def matrices_of(output: Path, scenario: Scenario) -> dict[int, Path]:
@@ -55,9 +57,12 @@ def matrices_of(output: Path, scenario: Scenario) -> dict[int, Path]:
 
 def folders_of(output: Path, scenario: Scenario) -> dict[int, Path]:
     """The same, with those that a launch has only just made."""
-    pattern = re.compile(re.escape(_experiment(scenario)) + r"_n(\d+)")
-    named = ((pattern.fullmatch(path.name), path) for path in output.glob("*"))
-    return dict(sorted((int(found[1]), path) for found, path in named if found and path.is_dir()))
+    folders = {}
+    for path in output.glob("*_n*/"):
+        size = size_of(path)
+        if size and path == matrix_path(output, scenario, size):
+            folders[size] = path
+    return dict(sorted(folders.items()))
 
 
 def is_matrix(path: Path) -> bool:
@@ -119,3 +124,8 @@ def task_folder(task: str | None) -> str:
 def _experiment(scenario: Scenario) -> str:
     parts = (scenario.name, scenario.etalon, scenario.agent.provider, scenario.agent.model)
     return "_".join(re.sub(r"[/\\\s]", "-", part) for part in parts)
+
+
+def _portable(name: str) -> str:
+    """Without the signs that Windows forbids in a path, for which GitHub refuses a whole artifact."""
+    return re.sub(r'[":<>|*?]', "-", name)

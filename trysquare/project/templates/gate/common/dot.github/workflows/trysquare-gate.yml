@@ -118,8 +118,10 @@ jobs:
 
           # A dry run refuses results that are no longer those of the cell's files, or of this machine's set-up.
           reuse() {
-            [ -d "$1/$matrix" ] && trysquare run "$scenario" -o "$1" "$2" --dry-run > /dev/null 2>&1 || return 1
-            cp -a "$1/$matrix" "$runs/" || exit
+            plan=$(trysquare run "$scenario" -o "$1" "$2" --dry-run 2>&1) || return 1
+            found="$1/$(basename "$(sed -n 's/^matrix: //p' <<< "$plan")")"
+            [ -d "$found" ] || return 1
+            cp -a "$found" "$runs/$matrix" || exit
             mode=$2
           }
           committed=$(dirname "$scenario")
