@@ -79,12 +79,17 @@ def test_a_request_costs_what_the_library_says(model, fresh, output, read, writt
         ("openai", "gpt-5-nano-tuned"),
         ("my-openai-box", "gpt-5.4"),
         ("ollama", "gpt-oss-120b"),
+        ("azure", "gpt-5-nano-tuned"),
         ("scripted", "gpt-5.4"),
         ("openai", "text-embedding-3-small"),
     ],
 )
 def test_a_model_that_only_resembles_a_known_one_has_no_price(provider, model):
     assert quote({}, provider, model) is None
+
+
+def test_a_cloud_sells_a_model_that_it_does_not_list_at_its_makers_price():
+    assert quote({}, "azure", "gpt-5.4").tariff == quote({}, "openai", "gpt-5.4").tariff
 
 
 def test_the_config_outranks_list_prices_and_can_point_at_them():

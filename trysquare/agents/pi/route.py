@@ -8,12 +8,14 @@ import json
 import os
 import subprocess
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from trysquare.agents import install, keys
 from trysquare.agents.pi import home
+from trysquare.agents.pi.azure import Azure
 from trysquare.agents.pi.bundled import bundled
 from trysquare.agents.protocol import Call, Invocation
 from trysquare.errors import Refusal
@@ -35,20 +37,31 @@ def routed(call: Call, folder: Path, invocation: Invocation) -> Invocation:
             raise keys.unusable_login(f'your subscription login to "{provider}"', instead)
     wanted = tuple(home.models_in_use(call).items())
     declared, providers, routes = home.declared_providers(call), {}, list[Route]()
+    env = dict(invocation.env)
     for name, found in _resolved.get(call, (call.arm.settings.model, wanted), lambda: _resolve(call)).items():
-        _refuse_if_unroutable(name, found)
-        providers[name], used = _from_inside(declared.get(name, {}), found)
+        base_url: Callable[[str], str] = str
+        if Azure.serves(name, found["api"]):
+            azure = Azure(found["auth"].get("env") or {})
+            base_url = azure.base_url
+            env |= azure.variables_inside()
+        _refuse_if_unroutable(name, found | {"url": base_url(found["url"])})
+        providers[name], used = _from_inside(declared.get(name, {}), found, base_url)
         routes += used
     home.write_providers(folder, call, providers)
-    return replace(invocation, variables=(), routes=routes)
+    return replace(invocation, env=env, variables=(), routes=routes)
 
 
-def _from_inside(declared: dict[str, Any], found: dict[str, Any]) -> tuple[dict[str, Any], list[Route]]:
-    """A provider's entry in models.json. Models that have an address of their own share its keys."""
+def _from_inside(
+    declared: dict[str, Any], found: dict[str, Any], base_url: Callable[[str], str]
+) -> tuple[dict[str, Any], list[Route]]:
+    """A provider's entry in models.json. Models that have an address of their own share its keys.
+
+    `base_url` turns a model's address into the one that pi would send to.
+    """
     auth, proxy = found["auth"], home.proxy().get("httpProxy")
     # pi's setting gives way to the environment.
     own = {name: proxy for name in ("HTTP_PROXY", "HTTPS_PROXY") if proxy and name not in os.environ}
-    routes = [main := Route(auth.get("baseUrl") or found["url"], Uplink.of(own))]
+    routes = [main := Route(base_url(auth.get("baseUrl") or found["url"]), Uplink.of(own))]
     entry: dict[str, Any] = _keyless(declared) | {"baseUrl": main.address}
     if auth.get("apiKey"):
         entry["apiKey"] = main.stand_in(auth["apiKey"])
@@ -60,7 +73,7 @@ def _from_inside(declared: dict[str, Any], found: dict[str, Any]) -> tuple[dict[
         entry["models"] = [*map(_keyless, entry["models"])]
     for model in entry.get("models", ()):
         if url := model.get("baseUrl", declared.get("baseUrl")):
-            routes.append(route := replace(main, url=url))
+            routes.append(route := replace(main, url=base_url(url)))
             model["baseUrl"] = route.address
     return entry, routes
 

@@ -55,6 +55,11 @@ def quote(prices: Prices, provider: str, *names: str) -> Quote | None:
     return None
 
 
+def declared_names(settings: Settings) -> list[str]:
+    """The names to price a cell's model by. A deployment's own name has no price, and its alias may."""
+    return [settings.model, settings.alias] if settings.alias else [settings.model]
+
+
 def refuse_unknown_sellers(config: Config) -> None:
     for provider, seller in config.prices.items():
         if isinstance(seller, str):
@@ -76,5 +81,5 @@ def _quote_for(request: Request, settings: Settings, prices: Prices) -> Quote | 
     names = [request.model] if request.model else []
     is_own_provider = provider.lower() == settings.provider.lower()
     if is_own_provider and not other_model(request.model, settings.model, settings.alias):
-        names.append(settings.model)
+        names += declared_names(settings)
     return quote(prices, provider, *names)

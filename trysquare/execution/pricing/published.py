@@ -23,7 +23,8 @@ def list_price(provider: str, model: str) -> Tariff | None:
     `claude-opus-4-5-distill` as Opus.
     """
     seller, name = PROVIDERS.get(provider.lower()), model.lower()
-    found = seller.find_model(name) if seller else None
+    # A cloud such as Azure sells most models at their maker's price, and lists only the others.
+    found = seller.find_model(name, all_providers=providers) if seller else None
     if found is None:
         return None
     known = {spelling.lower() for spelling in (found.id, *_spellings(found.match))}
