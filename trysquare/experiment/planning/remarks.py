@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from trysquare.agents.registry import AGENTS, JUDGE_NAME
-from trysquare.execution.pricing.estimate import quote
+from trysquare.execution.pricing.estimate import declared_names, quote
 from trysquare.experiment.planning.own_context import missing_contexts
 from trysquare.experiment.planning.plan import Plan
 from trysquare.scenario.arm import SCRIPTED
@@ -16,12 +16,27 @@ _FLAGGED_SHOWN = 5
 
 def remarks(plan: Plan) -> list[str]:
     return [
+        *_another_agents_version(plan),
         *_payers(plan),
         *_unread_context(plan),
         *missing_contexts(plan),
         *_mined_prompts(plan),
         *_rates(plan),
     ]
+
+
+def _another_agents_version(plan: Plan) -> Iterator[str]:
+    """Asks about a `version` that stayed when `name` was changed. Each agent has a major version of its own."""
+    agent = plan.scenario.agent
+    has_run = plan.ledger.agents.get(agent.name) == agent.version
+    if not agent.version or has_run:
+        return
+    major = agent.version.partition(".")[0]
+    owners = [name for name, each in AGENTS.items() if each.default_version.startswith(f"{major}.")]
+    if owners and agent.name not in owners:
+        default = AGENTS[agent.name].default_version
+        remedy = f'write version = "{default}"' if default else "remove it"
+        yield f"! agent.version is {agent.version}: is that {owners[0]}'s version? For {agent.name}, {remedy}"
 
 
 def _payers(plan: Plan) -> Iterator[str]:
@@ -47,10 +62,10 @@ def _rates(plan: Plan) -> Iterator[str]:
     if not (scenario.protocol.max_cost and plan.to_measure):
         return
     measured = [plan.arms[plan.ledger.runs[run].arm].settings for run in plan.to_measure]
-    models = [(each.provider, each.model) for each in measured]
+    models = [(each.provider, *declared_names(each)) for each in measured]
     models += [(judge.provider, judge.model) for judge in scenario.of_mode("judge")]
-    for provider, model in dict.fromkeys(models):
-        if found := quote(scenario.config.prices, provider, model):
+    for provider, model, *alias in dict.fromkeys(models):
+        if found := quote(scenario.config.prices, provider, model, *alias):
             rates = f"${found.tariff.input:g} in and ${found.tariff.output:g} out for a million tokens"
             yield f"price: {provider}/{model} is estimated at {rates} ({found.source}), unless the agent reports it"
         elif provider != SCRIPTED:
