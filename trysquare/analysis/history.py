@@ -11,7 +11,7 @@ from trysquare.scenario.arm import AGENT_FILES, CONTEXT, PROMPT, SYSTEM
 
 _OF_THE_LEDGER = (
     *("scenario", "etalon", "provider", "model", "thinking"),
-    *("repetitions", "concurrency", "timeout", "isolation", "network"),
+    *("repetitions", "concurrency", "timeout", "isolation", "toolchain", "network"),
 )
 _IN_WORDS = {PROMPT: "prompt", CONTEXT: "context file", SYSTEM: "system prompt"}
 

@@ -90,6 +90,10 @@ class Row(Run):
     masked: bool = _sparse(False)
     left_out: list[str] = _sparse([])
     """The first few paths that it changed and that no validator sees, other than new ignored files."""
+    missing_commands: list[str] = _sparse([])
+    """The first few commands that the agent's shell did not find."""
+    failed_servers: list[str] = _sparse([])
+    """The MCP servers that did not start."""
     discarded_usage: StoredUsage = _sparse(Usage())
     discarded_after_work: int = _sparse(0)
     """How many of the earlier attempts had done real work."""
@@ -165,6 +169,7 @@ class Ledger(Record):
     isolation: str | None = _sparse(None)
     private_home: bool = _sparse(False)
     """Whether runs with no sandbox had a home of their own."""
+    toolchain: Literal["path"] | None = _sparse(None)
     network: Literal["provider"] | None = _sparse(None)
     """Absent for an open one."""
     allow: list[str] = _sparse([])
@@ -238,6 +243,7 @@ class Configuration(Record):
     model_id: str | None = None
     thinking: str = ""
     isolation: str | None = None
+    toolchain: Literal["path"] | None = _sparse(None)
     network: Literal["provider"] | None = _sparse(None)
     allow: list[str] = _sparse([])
     injected: list[str] = []
@@ -246,6 +252,8 @@ class Configuration(Record):
     extensions: list[Any] = _sparse([])
     ignored: list[str] = []
     left_out: list[str] = _sparse([])
+    missing_commands: list[str] = _sparse([])
+    failed_servers: list[str] = _sparse([])
     masked: bool = _sparse(False)
     not_secret: list[str] = _sparse([])
     """Fingerprints of secret-looking values that the etalon already held."""

@@ -36,6 +36,7 @@ def facts(matrix: Contents) -> dict[str, str]:
         "agent": ", ".join(f"{name} {version}".strip() for name, version in ledger.agents.items()),
         "load": f"concurrency {ledger.concurrency}, timeout {ledger.timeout} s" if ledger.timeout else "",
         "isolation": ledger.isolation or "",
+        "toolchain": "the programs on the operator's PATH" if ledger.toolchain else "",
         "network": ", ".join(["closed but for the provider", *ledger.allow]) if ledger.network else "",
         "overrides": ", ".join(f"{key} {value}" for key, value in ledger.overrides.items()),
         "carried": ", ".join(f"{count(each.runs, 'run')} from {each.source}" for each in ledger.carried),

@@ -74,6 +74,12 @@ def _refuse_another_isolation(plan: "Plan", matrix: Snapshot) -> None:
             f"{matrix.name} was measured with a {home} home, and the config asks for the other. "
             "Restore isolation.home, or measure again with --overwrite."
         )
+    if matrix.ledger.toolchain != plan.ledger.toolchain:
+        measured = "with" if matrix.ledger.toolchain else "without"
+        raise Refusal(
+            f'{matrix.name} was measured {measured} toolchain = "path", and the config asks for the other. '
+            "Restore isolation.toolchain, or measure again with --overwrite."
+        )
 
 
 def _refuse_another_network(plan: "Plan", matrix: Snapshot) -> None:

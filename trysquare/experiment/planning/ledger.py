@@ -69,6 +69,7 @@ def next_ledger(
         agents={name: version for each in binding for name, version in each.agents.items()},
         isolation=isolation.backend,
         private_home=isolation.home == "private" and isolation.backend == "none",
+        toolchain=isolation.toolchain,
         network="provider" if isolation.network == "provider" else None,
         allow=sorted(set(isolation.allow)),
         earlier_timeouts=[*dict.fromkeys(timeouts)] if set(timeouts) - {timeout} else [],
