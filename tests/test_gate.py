@@ -10,6 +10,8 @@ from tests.lab import snapshot, trysquare
 from trysquare import load
 
 TEN_POINTS = {"better": "higher", "margin": 0.1}
+WITH_ROOM = TEN_POINTS | {"criterion": "delivered"}
+"""In the lab every run delivers, so the reference has room to worsen."""
 
 
 def runs(true, of):
@@ -64,15 +66,6 @@ def test_the_status_is_the_decision_in_every_format(tmp_path, base, new, status,
     assert (record["decision"], record["status"]) == (decision, status)
     [claim] = load(matrix).claims
     assert (claim.decision, claim.established) == (decision, status == 0)
-
-
-@pytest.mark.parametrize(("better", "true"), [("higher", 0), ("lower", 40)])
-def test_no_worse_tells_nothing_where_no_run_succeeded(tmp_path, better, true):
-    matrix = measured(tmp_path, {"base": runs(true, 40), "new": runs(true, 40)}, better=better)
-    said = trysquare("gate", matrix).output
-    assert "which tells nothing: no run of either succeeded" in said
-    assert said.endswith("gate: no worse, which tells nothing\n")
-    assert json.loads(trysquare("gate", matrix, "--format", "json").output)["cells"]["new"]["never_succeeds"]
 
 
 def test_where_lower_is_better_a_rise_is_the_harm(tmp_path):
@@ -292,7 +285,7 @@ def test_a_cell_that_is_measured_later_was_not_interleaved(gated):
         (lambda lab: lab.write({"rule.md": "Another rule\n"}), "rule.md changed"),
         (lambda lab: lab.commit({"app.py": "a = 3\n"}), "its etalon commit was"),
         (lambda lab: lab.validator('return {"ruled": True, "delivered": True}'), "--rescore"),
-        (lambda lab: lab.scenario["verdict"].update(validity=["delivered"]), "verdict.validity has changed"),
+        (lambda lab: lab.scenario["verdict"].update(validity=["ruled"]), "verdict.validity has changed"),
         (lambda lab: (lab.folder / "rule.md").unlink(), "rule.md"),
         (
             lambda lab: (lab.run_folder("rule") / "diff.patch").write_text(""),
@@ -302,7 +295,7 @@ def test_a_cell_that_is_measured_later_was_not_interleaved(gated):
     ids=["cell", "etalon", "validator", "verdict", "broken scenario", "patch"],
 )
 def test_stale_or_flawed_results_are_refused(lab, change, message):
-    lab.scenario["verdict"] |= TEN_POINTS
+    lab.scenario["verdict"] |= WITH_ROOM
     lab.run()
     lab.cli("gate", lab.matrix, status=4)
     change(lab)
@@ -332,7 +325,7 @@ def test_simulated_results_pass_only_when_allowed(tmp_path):
 
 def test_doit_gates_the_scenarios_that_have_a_margin_and_never_measures(lab):
     assert "No scenario has a margin" in lab.doit("gate", status=1)
-    lab.scenario["verdict"] |= TEN_POINTS
+    lab.scenario["verdict"] |= WITH_ROOM
     assert "never measures" in lab.doit("gate", status=1)
     assert lab.paid == 0
     lab.run()

@@ -60,7 +60,10 @@ def test_its_checks_agent_files_and_margin_still_serve(matrix):
     shutil.rmtree("rule")
     assert "Checking the tests" not in command("replay", matrix, "--scenario", "s.toml", "--rescore")
     assert [run["solved"] for run in load(matrix).runs] == [True] * 4
-    said = command("gate", matrix, status=4)
+    said = command("gate", matrix, status=1)
+    assert "noted: 0/2 (0%) in base, 2/2 (100%) in rule." in said
+    assert "0 pts of room to worsen" in said
+    assert "is stale" not in said
     assert "The margin was set after results existed" not in said
 
 
@@ -71,6 +74,7 @@ def test_a_margin_can_be_set_on_it_and_is_said_to_be_late(matrix):
         scenario.read_text().replace("[verdict]", '[verdict]\nbetter = "higher"\nmargin = 0.1')
     )
     command("render", scenario, "-o", ".")
-    said = command("gate", matrix, status=4)
+    said = command("gate", matrix, status=1)
+    assert "0 pts of room to worsen" in said
     assert "The margin was set after results existed" in said
     assert "Not interleaved" not in said

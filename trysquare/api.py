@@ -11,7 +11,7 @@ from trysquare.analysis.gaps import Gap
 from trysquare.analysis.report import Report
 from trysquare.archive.matrix import Matrix
 from trysquare.errors import Refusal
-from trysquare.render.data import claim_record, gap_record, run_records
+from trysquare.render.data import claims, gap_record, run_records
 from trysquare.render.notices import matrix_notices, notices
 
 __all__ = ["Claim", "Refusal", "Results", "Verdict", "load"]
@@ -44,7 +44,7 @@ class Claim:
     margin: float
     established: bool
     decision: str
-    """`no worse`, `undecided` or `worse`, as the gate says it."""
+    """`no worse`, `undecided`, `worse` or `refused`, as the gate says it of the archive alone."""
     gap: float | None
     low: float | None
     high: float | None
@@ -53,6 +53,9 @@ class Claim:
     late_margin: bool
     """Whether the margin was set or changed after results existed."""
     sentence: str
+    reference_value: float | None = None
+    value: float | None = None
+    """The criterion in the reference and in the cell, on the tasks that the gap rests on."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,10 +96,9 @@ def load(path: str | os.PathLike[str], *, reference: str | None = None) -> Resul
 def _claims(report: Report) -> Iterator[Claim]:
     if (margin := report.margin) is None:
         return
-    for comparison in report.comparisons:
-        record = claim_record(report, comparison)
+    for cell, record in claims(report).items():
         yield Claim(
-            cell=comparison.cell,
+            cell=cell,
             reference=report.reference,
             better=margin.better,
             margin=margin.amount,

@@ -5,7 +5,7 @@ from tests.set_up.conftest import move_today, seen
 
 
 def test_the_gate_decides_on_agent_files_until_their_branch_changes_them(team):
-    team.scenario["verdict"] |= {"better": "higher", "margin": 0.1}
+    team.scenario["verdict"] |= {"criterion": "delivered", "better": "higher", "margin": 0.1}
     team.run()
     team.cli("gate", team.matrix, status=4)
     move_today(team, {"AGENTS.md": "another rule\n"})

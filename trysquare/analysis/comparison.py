@@ -1,14 +1,16 @@
 """A cell against the reference on the criterion: what is still possible, and the decision that follows."""
 
 import math
-from collections.abc import Iterable
+import statistics
 from dataclasses import dataclass
 from enum import StrEnum
+from fractions import Fraction
 from functools import cached_property
 
 from trysquare.analysis.gaps import Gap
 from trysquare.analysis.stats.bounds import Bounds, NoBounds, Paired, bounds_of_gap
 from trysquare.analysis.stats.margin import Margin
+from trysquare.analysis.stats.resample import Statistic
 from trysquare.analysis.stats.settle import more_to_exclude
 from trysquare.analysis.stats.verdict import ByTask, Over
 
@@ -21,6 +23,28 @@ class Decision(StrEnum):
     NO_WORSE = "no worse"
     UNDECIDED = "undecided"
     WORSE = "worse"
+    REFUSED = "refused"
+    """Only the gate gives it, where the runs cannot answer the question that was asked."""
+
+
+@dataclass(frozen=True)
+class Level:
+    """One side's figure on the criterion. It is exact, so that rounding never decides against a margin."""
+
+    value: Fraction
+    runs: int
+    total: Fraction
+    """The sum over its runs, which for a rate counts those where it is true."""
+
+    @classmethod
+    def of(cls, side: ByTask, statistic: Statistic) -> "Level | None":
+        """Every task that has runs weighs the same. It is None if none has."""
+        tasks = [[Fraction(str(value)) for value in task] for task in side if task]
+        if not tasks:
+            return None
+        summarise = statistics.mean if statistic == "mean" else statistics.median
+        runs = [value for task in tasks for value in task]
+        return cls(statistics.mean(summarise(task) for task in tasks), len(runs), sum(runs, Fraction()))
 
 
 @dataclass(frozen=True)
@@ -64,6 +88,29 @@ class Comparison:
             return Decision.WORSE
         return Decision.UNDECIDED
 
+    @cached_property
+    def levels(self) -> tuple[Level | None, Level | None]:
+        """The reference's and the cell's, on the tasks that the gap rests on, or on their own if there is none."""
+        before, after = self.sides
+        shared = [index for index in range(len(before)) if before[index] and after[index]]
+        if shared:
+            before, after = [before[index] for index in shared], [after[index] for index in shared]
+        statistic = self.gap.measure.statistic
+        return Level.of(before, statistic), Level.of(after, statistic)
+
+    @property
+    def is_past_the_margin(self) -> bool:
+        """Whether the gap that was seen, whatever its uncertainty, is a larger harm than the margin."""
+        before, after = self.levels
+        if not (self.margin and before and after):
+            return False
+        harm = before.value - after.value if self.margin.better == "higher" else after.value - before.value
+        return harm > Fraction(str(self.margin.amount))
+
+    @property
+    def is_established_better(self) -> bool:
+        return bool(self.margin and self.gap.established and not self.margin.is_harm(self._paired.gap))
+
     @property
     def never_succeeds(self) -> bool:
         """Whether all runs of both cells have the worst value, where no cell can be worse than another."""
@@ -100,9 +147,3 @@ class Comparison:
         size = max(abs(gap), small)
         value = gap - math.copysign(size, gap)
         return Settlement(size, more_to_exclude(value, self._paired, bounds, self.over))
-
-
-def worst_decision(comparisons: Iterable[Comparison]) -> Decision | None:
-    """None without a margin."""
-    decisions = {each.decision for each in comparisons}
-    return next((decision for decision in reversed(Decision) if decision in decisions), None)

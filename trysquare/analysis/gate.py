@@ -1,38 +1,186 @@
-"""Whether a change may be merged: the decisions of some cells, taken together."""
+"""Whether a change may be merged. The terminal, the Markdown, the JSON and the site all show this one value."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
-from trysquare.analysis.comparison import Comparison, Decision, worst_decision
-from trysquare.analysis.report import Report
+from trysquare.analysis.comparison import Comparison, Decision
+from trysquare.analysis.report import Objection, Report
+from trysquare.analysis.stats.bounds import NoBounds
+from trysquare.analysis.unseen import unseen_changes
+from trysquare.archive.records import Design
+from trysquare.errors import Refusal, suggest
+from trysquare.scenario.schema import COSTS
 
-_STATUS = {Decision.NO_WORSE: 0, Decision.WORSE: 3, Decision.UNDECIDED: 4}
+_STATUS = {Decision.NO_WORSE: 0, Decision.REFUSED: 1, Decision.WORSE: 3, Decision.UNDECIDED: 4}
+_NO_CELL = Objection(
+    "no-cell", "There is no cell to compare with the reference.", "Declare one, and measure it."
+)
+_SIMULATED = Objection(
+    "simulated",
+    "The results are simulated, and tell nothing of a real model.",
+    "To rehearse the gate, add `--allow simulated`, or `allow=simulated` with doit.",
+)
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """The gate's answer for one cell."""
+
+    cell: str
+    comparison: Comparison | None
+    """None if the cell was never measured."""
+    objections: tuple[Objection, ...]
+    unseen_changes: tuple[str, ...]
+    """The changes that the cell declares, and that never reached its agent."""
+
+    @property
+    def decision(self) -> Decision:
+        if self.objections or self.comparison is None:
+            return Decision.REFUSED
+        return self.comparison.decision or Decision.REFUSED
+
+    @property
+    def more_than_doubt(self) -> str:
+        """Why allowing undecided does not pass this undecided cell. It is empty if it does."""
+        comparison = self.comparison
+        if comparison is None or self.decision is not Decision.UNDECIDED:
+            return ""
+        if not all(comparison.gap.runs):
+            return "one side has no run that counts"
+        if comparison.gap.estimate is None:
+            return "no task has runs that count on both sides"
+        # With no interval no harm can be established, however large, so the gap itself is all there is.
+        if isinstance(comparison.bounds, NoBounds) and comparison.is_past_the_margin:
+            return "there is no interval, and the gap seen is past the margin"
+        return ""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Gate:
     report: Report
-    comparisons: tuple[Comparison, ...]
-    """Those of the cells that were asked about."""
+    rulings: tuple[Ruling, ...]
+    """One for each cell that was asked about."""
+    dropped: tuple[str, ...]
+    """The cells that were measured and are no longer declared. They have no part in the decision."""
     allows_undecided: bool
-    folder: str
-    """Where the runs are, as the user named it."""
-    checked_against_scenario: bool
 
     @property
     def decision(self) -> Decision:
         """That of the worst cell."""
-        return worst_decision(self.comparisons) or Decision.UNDECIDED
+        return next(iter(self.by_decision), Decision.REFUSED)
 
     @property
-    def uncompared(self) -> list[str]:
-        """The cells that have no gap at all, because they or the reference have no run that counts."""
-        return [each.cell for each in self.comparisons if not all(each.gap.runs)]
+    def by_decision(self) -> dict[Decision, list[Ruling]]:
+        """The rulings, from the worst."""
+        groups: dict[Decision, list[Ruling]] = {decision: [] for decision in reversed(Decision)}
+        for ruling in self.rulings:
+            groups[ruling.decision].append(ruling)
+        return {decision: group for decision, group in groups.items() if group}
+
+    @property
+    def objections(self) -> list[Objection]:
+        """Why it refuses, with each reason once."""
+        if not self.rulings:
+            return [_NO_CELL]
+        return list(dict.fromkeys(each for ruling in self.rulings for each in ruling.objections))
 
     @property
     def is_excused(self) -> bool:
-        """Doubt can be allowed. A change after which no run counts has not even been compared."""
-        return self.decision is Decision.UNDECIDED and self.allows_undecided and not self.uncompared
+        if self.decision is not Decision.UNDECIDED or not self.allows_undecided:
+            return False
+        return not any(ruling.more_than_doubt for ruling in self.rulings)
 
     @property
     def status(self) -> int:
         return 0 if self.is_excused else _STATUS[self.decision]
+
+
+def decide(
+    report: Report, cells: Sequence[str] = (), *, allow_undecided: bool = False, allow_simulated: bool = True
+) -> Gate:
+    """Decides on `cells`, or on every declared cell. The report must have a margin.
+
+    A page cannot be given flags, so by default simulated results are decided on, and labelled as simulated.
+    """
+    declared = _declared_cells(report)
+    for cell in cells:
+        if cell == report.reference:
+            raise Refusal(f'--cell: "{cell}" is the reference. Name a cell that is compared with it.')
+        if cell not in declared:
+            raise Refusal(f'--cell: "{cell}" is not a declared cell. {suggest(cell, declared)}')
+    dropped = [each.cell for each in report.comparisons if each.cell not in declared]
+    return Gate(
+        report=report,
+        rulings=tuple(rule_on(report, cell, allow_simulated) for cell in dict.fromkeys(cells or declared)),
+        dropped=() if cells else tuple(dropped),
+        allows_undecided=allow_undecided,
+    )
+
+
+def rule_on(report: Report, cell: str, allow_simulated: bool = True) -> Ruling:
+    comparison = next((each for each in report.comparisons if each.cell == cell), None)
+    check = report.scenario_check
+    objections = []
+    if check:
+        objections += [each for each in check.objections if each.cell in (None, report.reference, cell)]
+    if comparison is None and not objections:
+        objections.append(Objection("stale", f'"{cell}" has not been measured.', "Measure it.", cell))
+    objections += verdict_mistakes(report.design)
+    objections += _mixed_versions(report)
+    if report.matrix.is_simulated and not allow_simulated:
+        objections.append(_SIMULATED)
+    if comparison and not objections and not report.matrix.is_simulated:
+        objections += _lack_of_room(report, comparison)
+    unseen = check.unseen_changes if check else unseen_changes(report.matrix.arms.values(), report.reference)
+    return Ruling(cell, comparison, tuple(objections), tuple(unseen.get(cell, ())))
+
+
+def verdict_mistakes(design: Design) -> Iterator[Objection]:
+    """The settings under which a harmful cell would pass, whatever the runs show."""
+    criterion = design.criterion
+    if criterion in design.validity:
+        yield Objection(
+            "verdict",
+            f'verdict.validity holds the criterion "{criterion}", so each run where it is false is left out, '
+            "and no cell can differ from another.",
+            "Take it out of verdict.validity, which needs no new run.",
+        )
+    if criterion in COSTS and criterion not in design.metrics and design.better == "higher":
+        yield Objection(
+            "verdict",
+            f'verdict.better is "higher", and the criterion "{criterion}" is a cost, so any dearer cell would pass.',
+            'Write better = "lower", which needs no new run.',
+        )
+
+
+def _declared_cells(report: Report) -> list[str]:
+    """Those that are compared with the reference."""
+    declared = report.scenario_check.cells if report.scenario_check else tuple(report.design.cells)
+    return [cell for cell in declared if cell != report.reference]
+
+
+def _mixed_versions(report: Report) -> Iterator[Objection]:
+    for agent, versions in report.matrix.agent_versions.items():
+        if len(versions) > 1:
+            yield Objection(
+                "versions",
+                f"The runs were measured with {agent} {' and '.join(versions)}, which could hide a harm.",
+                "Measure them again with one version.",
+            )
+
+
+def _lack_of_room(report: Report, comparison: Comparison) -> Iterator[Objection]:
+    """A reference at 5% cannot lose 15 points, so a cell that never succeeds would be no worse than it."""
+    margin, level = comparison.margin, comparison.levels[0]
+    if margin is None or level is None or report.criterion.unit != "rate" or comparison.is_established_better:
+        return
+    room = level.value if margin.better == "higher" else 1 - level.value
+    if room < Fraction(str(margin.amount)):
+        yield Objection(
+            "room",
+            f"{report.reference} has {float(room * 100):.4g} pts of room to worsen on {report.criterion.label}, "
+            f"less than the margin of {margin.amount * 100:.4g} pts, so no cell could lose that much.",
+            "Only a cell that is established better can pass. Otherwise choose a smaller verdict.margin, or tasks "
+            "on which the reference does better.",
+        )

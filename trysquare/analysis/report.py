@@ -1,6 +1,6 @@
 """Every figure of a synthesis. Each page and table is rendered from this, never from another rendering."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trysquare.analysis.ablation import Removal
 from trysquare.analysis.comparison import Comparison
@@ -59,6 +59,32 @@ class Notice:
 
 
 @dataclass(frozen=True)
+class Objection:
+    """A reason why the gate gives no decision."""
+
+    kind: str
+    text: str
+    fix: str = ""
+    cell: str | None = None
+    """The cell whose runs it is about, or None if it is about the whole matrix."""
+    detail: str = ""
+    """An error as it was raised. It may name this machine's paths, so only the terminal shows it."""
+
+
+@dataclass(frozen=True)
+class ScenarioCheck:
+    """How a matrix stands to its scenario today, which the archive alone cannot tell."""
+
+    cells: tuple[str, ...]
+    """Those that the scenario declares."""
+    objections: tuple[Objection, ...]
+    unseen_changes: dict[str, list[str]] = field(default_factory=dict)
+    """For each cell, the changes in its source that never reach its agent."""
+    without_source: tuple[str, ...] = ()
+    """The cells whose agent files could not be compared with their source, since it is gone."""
+
+
+@dataclass(frozen=True)
 class Report:
     matrix: Contents
     design: Design
@@ -75,6 +101,8 @@ class Report:
     """One for each cell but the reference."""
     contrasts: tuple[Contrast, ...]
     ablation: tuple[Removal, ...]
+    scenario_check: ScenarioCheck | None = None
+    """None in a report that rests on the archive alone, as the archived synthesis does."""
 
     @property
     def title(self) -> str:
@@ -106,6 +134,13 @@ class Report:
         gaps = {task: figure.gap or 0 for task, figure in by_task.items()}
         worse = [task for task, gap in gaps.items() if self.margin and self.margin.is_harm(gap)]
         return {task: gaps[task] for task in sorted(worse, key=lambda task: -abs(gaps[task]))}
+
+    def uncompared_tasks(self, cell: str) -> list[str]:
+        """The declared tasks that a cell's gap leaves out, since it or the reference has no run that counts."""
+        ledger = self.matrix.ledger
+        declared = {entry.task for entry in ledger.runs.values() if entry.arm not in ledger.stale}
+        by_task = next((each.by_task for each in self.cells if each.name == cell), {})
+        return [task for task, figure in by_task.items() if task in declared and figure.gap is None]
 
     def gaps_on(self, measure: Measure) -> list[Gap]:
         return [gap for gap in self.gaps if gap.measure == measure]

@@ -1,5 +1,6 @@
-"""Changes that a cell declares and that its agent cannot see. The plan and the finding both warn of them."""
+"""Changes that a cell declares and that its agent cannot see. The plan, the finding and the gate name them."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
 
@@ -24,18 +25,50 @@ class ArmParts(Protocol):
 
 def set_up_warnings(arms: Iterable[ArmParts], reference: str) -> list[str]:
     """Each is said once, with all the cells that it is about."""
-    by_name = {(arm.cell, arm.task): arm for arm in arms}
+    arms = list(arms)
+    unseen = unseen_changes(arms, reference)
     cells: dict[str, dict[str, None]] = {}
-    for arm in by_name.values():
-        source, cut = arm.settings.agent_files, arm.settings.without
-        other = by_name.get((cut.cell if cut else reference, arm.task))
-        cautions = source.cautions if source and not cut else ()
-        for warning in (*(_unseen(arm, other) if other else ()), *cautions):
+    for arm in arms:
+        source = arm.settings.agent_files
+        cautions = source.cautions if source and not arm.settings.without else ()
+        for warning in (*unseen.get(arm.cell, ()), *cautions):
             cells.setdefault(warning, {})[arm.cell] = None
     return [f"In {', '.join(names)}: {warning}." for warning, names in cells.items()]
 
 
-def _unseen(arm: ArmParts, other: ArmParts) -> Iterator[str]:
+def unseen_changes(arms: Iterable[ArmParts], reference: str) -> dict[str, list[str]]:
+    """For each cell that has some, a clause on each change that its agent does not load or is not given."""
+    by_name = {(arm.cell, arm.task): arm for arm in arms}
+    tasks = Counter(cell for cell, _ in by_name)
+    clauses: dict[str, dict[str, None]] = {}
+    tasks_without: dict[str, Counter[str]] = {}
+    for arm in by_name.values():
+        cut = arm.settings.without
+        other = by_name.get((cut.cell if cut else reference, arm.task))
+        if other:
+            clauses.setdefault(arm.cell, {}).update(dict.fromkeys(_not_loaded(arm, other)))
+            tasks_without.setdefault(arm.cell, Counter()).update(_changed_and_withheld(arm, other))
+    for cell, counts in tasks_without.items():
+        for number in sorted(set(counts.values()), reverse=True):
+            names = first_few([name for name in sorted(counts) if counts[name] == number], 10)
+            when = "never" if number == tasks[cell] else f"on {number} of {tasks[cell]} tasks not"
+            clauses[cell][f"the change to {names} is {when} given to the agent"] = None
+    return {cell: list(found) for cell, found in clauses.items() if found}
+
+
+def _changed_and_withheld(arm: ArmParts, other: ArmParts) -> set[str]:
+    """The files that differ between two sources, and that one of them keeps from its agent."""
+    own, others = _withheld(arm), _withheld(other)
+    own_source, other_source = _digests(arm) | own, _digests(other) | others
+    return {name for name in own | others if own_source.get(name) != other_source.get(name)}
+
+
+def _withheld(arm: ArmParts) -> dict[str, str]:
+    source = arm.settings.agent_files
+    return source.withheld if source else {}
+
+
+def _not_loaded(arm: ArmParts, other: ArmParts) -> Iterator[str]:
     agent = arm.settings.agent
     if agent != other.settings.agent:
         return

@@ -2,6 +2,7 @@
 
 from trysquare.archive import layout
 from trysquare.archive.commands import matrix_command, timeout_flag
+from trysquare.archive.conditions import mixed_sandboxes
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import State
 from trysquare.archive.to_finish import ToFinish
@@ -12,6 +13,8 @@ def withheld(matrix: Matrix) -> str | None:
     """Why no synthesis is published, or None."""
     if not matrix.complete:
         return _incomplete(matrix)
+    if mixed := mixed_sandboxes(matrix):
+        return mixed
     if matrix.design is None:
         render = matrix_command("render", matrix.path)
         return f"This matrix has no verdict settings. `{render}` gives it those of its scenario."

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from trysquare.archive import layout
 from trysquare.archive.records import ArmRecord, Configuration, Design, Ledger, Row
 from trysquare.masking.patches import adds_a_mask
+from trysquare.scenario.arm import SCRIPTED
 
 if TYPE_CHECKING:
     from trysquare.archive.matrix import Matrix
@@ -26,6 +27,8 @@ class Contents:
     """Those that the results were measured on."""
     configurations: dict[str, Configuration]
     """For each cell, what its first valid run really ran."""
+    agent_versions: dict[str, list[str]]
+    """For each agent, the versions that its results were measured with. Only a merge brings several."""
     launches: dict[str, str]
     """For each run, when its launch began. For one that does not say, the day of its session, or empty."""
     without_context: list[str]
@@ -38,6 +41,13 @@ class Contents:
     @property
     def valid(self) -> list[Row]:
         return [row for row in self.rows.values() if row.state == "valid"]
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether the scripted provider answered for an agent or a judge."""
+        agents = {arm.settings.provider for arm in self.arms.values()} or {self.ledger.provider}
+        judges = {each.provider for each in self.design.validators} if self.design else set()
+        return SCRIPTED in agents | judges
 
 
 def read_contents(matrix: "Matrix") -> Contents:
@@ -54,12 +64,21 @@ def read_contents(matrix: "Matrix") -> Contents:
         cells=matrix.cells,
         tasks=matrix.tasks,
         commits=sorted({commit for cell, task in arms if (commit := matrix.commit(cell, task))}),
-        configurations={cell: matrix.configuration(run) for cell, run in first_runs.items()},
+        configurations={cell: matrix.configurations[run] for cell, run in first_runs.items()},
+        agent_versions=_agent_versions(matrix),
         launches={row.id: row.launched or _day_of(matrix, row.id) for row in valid},
         without_context=_without_context(matrix, valid),
         masked_patches=[row for row in valid if row.masked and _patch_adds_a_mask(matrix, row.id)],
         session_pages={run: pages for run in matrix.rows if (pages := _session_pages(matrix, run))},
     )
+
+
+def _agent_versions(matrix: "Matrix") -> dict[str, list[str]]:
+    versions: dict[str, set[str]] = {}
+    for ran in matrix.configurations.values():
+        if ran.agent_version:
+            versions.setdefault(ran.agent, set()).add(ran.agent_version)
+    return {agent: sorted(found) for agent, found in versions.items()}
 
 
 def _day_of(matrix: "Matrix", run: str) -> str:

@@ -110,7 +110,9 @@ def _usual_folders(matrix: Path) -> list[Path]:
 
 def _nearby_files(matrix: Path) -> list[Path]:
     folders = dict.fromkeys([*_usual_folders(matrix), Path.cwd()])
-    return [file for folder in folders for file in sorted(folder.glob("*.toml"))]
+    files = [file for folder in folders for file in sorted(folder.glob("*.toml"))]
+    # A scenario is usually named as its file is. Trying that one first spares loading all the others.
+    return sorted(files, key=lambda file: not matrix.name.startswith(f"{file.stem}_"))
 
 
 def _origin_in_a_stored_command(matrix: Path) -> Origin | None:

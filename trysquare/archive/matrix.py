@@ -198,6 +198,11 @@ class Matrix:
         path = self.run_path(run) / layout.CONFIGURATION
         return read_record(path, Configuration) if path.exists() else Configuration()
 
+    @cached_property
+    def configurations(self) -> dict[str, Configuration]:
+        """What each result really ran."""
+        return {row.id: self.configuration(row.id) for row in self.rows.values() if row.is_result}
+
     def sessions(self, run: str) -> list[Path]:
         """One for each attempt. The last is the kept one's."""
         order = {each.session: number for number, each in enumerate(self.configuration(run).tries)}

@@ -7,7 +7,6 @@ from pathlib import Path
 import click
 
 from trysquare.cli import options
-from trysquare.render.terminal import say
 
 
 @click.command()
@@ -42,24 +41,24 @@ def gate(
 
     A cell is no worse if the runs show that it loses less than the scenario's margin. It costs no token.
 
-    It exits 0 when every cell is no worse, 3 when one is worse, 4 when one is undecided, and 1 on an error,
-    such as an incomplete matrix.
+    It exits 0 when every cell is no worse, 3 when one is worse, 4 when one is undecided, and 1 when it
+    refuses to decide, as on an incomplete or stale matrix.
 
     \b
     Example:
       trysquare gate experiments/rule_v1_openai_gpt-5_n40 --format markdown
     """
-    from trysquare.archive.locate import scenario_if_found
+    from trysquare.archive.locate import Origin
     from trysquare.experiment.gate import gate
-    from trysquare.render.gate import FORMATS
+    from trysquare.render.gate import show
 
     with redirect_stdout(sys.stderr):  # A note must not end up in the Markdown or the JSON.
         decided = gate(
             matrix,
-            scenario_if_found(matrix, scenario, config),
+            Origin(scenario, config),
             cells,
             allow_undecided="undecided" in allow,
             allow_simulated="simulated" in allow,
         )
-    say(FORMATS[output_format](decided))
+    show(decided, matrix, output_format)
     sys.exit(decided.status)

@@ -1,5 +1,6 @@
 """Publishing a matrix from its measures. It costs no token and needs no repository."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from trysquare.agents.pages import export_sessions
@@ -8,12 +9,14 @@ from trysquare.analysis.build import build_report
 from trysquare.analysis.withheld import withheld
 from trysquare.archive import inputs, layout
 from trysquare.archive.commands import matrix_command
+from trysquare.archive.locate import Origin
 from trysquare.archive.lock import locked
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.store import Store
 from trysquare.errors import Refusal, suggest
 from trysquare.events import SynthesisPublished, caution, emit, note
 from trysquare.experiment.set_up.take import as_archived
+from trysquare.experiment.staleness import check_scenario
 from trysquare.render.publish import published_files, synthesis_name
 from trysquare.scenario.load import Scenario
 from trysquare.scoring.form import ingest, rubric_problem
@@ -84,6 +87,10 @@ def conclude(store: Store, scenario: Scenario, reference: str | None = None, qui
         rejudge = matrix_command("replay", matrix.path, "--rejudge", scenario=scenario)
         caution(f"The {name} has changed since it scored. `{rejudge}` pays for the new one.")
     if not (quiet and before == path.read_bytes()):
+        if (
+            shown.margin
+        ):  # The archived files rest on the archive alone. The terminal says what the gate would.
+            shown = replace(shown, scenario_check=check_scenario(matrix, Origin.of(scenario)))
         emit(SynthesisPublished(shown, path))
 
 

@@ -7,13 +7,14 @@ from dataclasses import asdict
 from typing import Any
 
 from trysquare.analysis.ablation import Removal
-from trysquare.analysis.comparison import Comparison, Decision
+from trysquare.analysis.comparison import Decision, Level
 from trysquare.analysis.contrasts import Contrast
 from trysquare.analysis.gaps import Gap
+from trysquare.analysis.gate import Ruling, decide, rule_on
 from trysquare.analysis.report import Report
-from trysquare.analysis.stats.bounds import Bounds
+from trysquare.analysis.stats.bounds import Bounds, NoBounds
 from trysquare.archive.contents import Contents
-from trysquare.render import figures, headline
+from trysquare.render import decision, figures, headline
 from trysquare.render.notices import is_simulated, notices
 from trysquare.text import printable
 
@@ -45,7 +46,8 @@ def verdicts(report: Report) -> dict[str, Any]:
             cell: {gap.measure.name: gap_record(gap) for gap in report.gaps if gap.cell == cell}
             for cell in dict.fromkeys(gap.cell for gap in report.gaps)
         },
-        "claims": {each.cell: claim_record(report, each) for each in report.comparisons if report.margin},
+        "claims": claims(report),
+        **({"gate": _gate_record(report)} if report.margin else {}),
         "contrasts": [*map(_contrast_record, report.contrasts)],
         **({"ablation": [*map(_removal_record, report.ablation)]} if report.ablation else {}),
         "tasks": {
@@ -82,18 +84,42 @@ def gap_record(gap: Gap) -> dict[str, Any]:
     }
 
 
-def claim_record(report: Report, comparison: Comparison) -> dict[str, Any]:
+def claims(report: Report) -> dict[str, dict[str, Any]]:
+    """The claim of each cell that was measured, whether or not it is still declared. There is none without a margin."""
+    cells = [each.cell for each in report.comparisons] if report.margin else []
+    return {cell: claim_record(report, rule_on(report, cell)) for cell in cells}
+
+
+def claim_record(report: Report, ruling: Ruling) -> dict[str, Any]:
     """The claim that a cell is no worse than the reference by the margin."""
-    bounds, estimate = comparison.bounds, comparison.gap.estimate
+    comparison = ruling.comparison
+    before, after = comparison.levels if comparison else (None, None)
+    bounds = comparison.bounds if comparison else NoBounds("not measured")
+    estimate = comparison.gap.estimate if comparison else None
     return {
-        "state": "established" if comparison.decision is Decision.NO_WORSE else "inconclusive",
-        "decision": str(comparison.decision),
+        "reference_value": _value_of(before),
+        "value": _value_of(after),
+        "state": "established" if ruling.decision is Decision.NO_WORSE else "inconclusive",
+        "decision": str(ruling.decision),
         "gap": estimate and estimate.value,
         "low": bounds.low if isinstance(bounds, Bounds) else None,
         "high": bounds.high if isinstance(bounds, Bounds) else None,
         "reason": "" if isinstance(bounds, Bounds) else bounds.reason,
         "late_margin": any(headline.late_margin(report)),
-        "sentence": " ".join([headline.decision(report, comparison), *headline.late_margin(report)]),
+        "sentence": " ".join([decision.sentence(report, ruling), *headline.late_margin(report)]),
+    }
+
+
+def _value_of(level: Level | None) -> float | None:
+    return float(level.value) if level else None
+
+
+def _gate_record(report: Report) -> dict[str, Any]:
+    gate = decide(report)
+    return {
+        "decision": str(gate.decision),
+        "cells": [ruling.cell for ruling in gate.rulings],
+        "not_measured": [*decision.not_measured(gate)],
     }
 
 

@@ -1,4 +1,4 @@
-"""What a matrix found and decided, in the sentences that the terminal, the synthesis and the site share.
+"""What a matrix found, in the sentences that the terminal, the synthesis and the site share.
 
 A claim of an effect rests on an established gap. What is still possible comes from the bounds, and never
 from the resampled interval.
@@ -34,14 +34,7 @@ def open_questions(report: Report) -> list[str]:
     ]
 
 
-def decisions(report: Report) -> list[str]:
-    """A sentence for each cell, then what to know of the margin. Without a margin there are none."""
-    if report.margin is None or not report.comparisons:
-        return []
-    return [*(decision(report, each) for each in report.comparisons), *late_margin(report)]
-
-
-def decision(report: Report, comparison: Comparison) -> str:
+def against_the_margin(report: Report, comparison: Comparison) -> str:
     assert comparison.margin
     cell, reference, name = comparison.cell, report.reference, report.criterion.label
     margin = f"the margin of {figures.size(comparison.margin.amount, report.criterion.unit)}"

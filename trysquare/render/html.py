@@ -5,7 +5,7 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from trysquare.analysis.report import Report
-from trysquare.render import headline, plots, prose
+from trysquare.render import decision, headline, plots, prose
 from trysquare.render.notices import notices
 from trysquare.render.tables import tables
 
@@ -22,6 +22,7 @@ def synthesis(report: Report) -> str:
     pages = {run: [*map(quote, paths)] for run, paths in report.matrix.session_pages.items()}
     return _TEMPLATES.get_template("synthesis.html").render(
         report=report,
+        decision=decision,
         headline=headline,
         prose=prose,
         plots=plots,

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from trysquare.analysis.report import Report
-from trysquare.render import headline, markdown, tables
+from trysquare.render import decision, headline, markdown, tables
 from trysquare.render.notices import notices
 
 _MARKS = "* established: the 95% interval excludes zero. o inconclusive, which does not mean no effect."
@@ -12,7 +12,7 @@ _MARKS = "* established: the 95% interval excludes zero. o inconclusive, which d
 def last_screen(report: Report, synthesis: Path) -> str:
     table, finding = _table(report), headline.finding(report)
     warnings = [*(f"! {notice.text}" for notice in notices(report)), f"synthesis: {synthesis}"]
-    if decisions := headline.decisions(report):  # They give each cell's gap, so no question is left to list.
+    if decisions := decision.of_report(report):  # They give each cell's gap, so no question is left to list.
         blocks = [table, [finding], warnings, decisions]
     else:
         blocks = [table, warnings, [*headline.open_questions(report), finding]]

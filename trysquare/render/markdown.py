@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from trysquare.analysis.report import Report
-from trysquare.render import headline, prose
+from trysquare.render import decision, headline, prose
 from trysquare.render.notices import notices
 from trysquare.render.tables import Table, tables
 from trysquare.text import printable
@@ -21,7 +21,7 @@ def synthesis(report: Report) -> str:
         f"# {escape(report.title)}",
         *(_warning(each.text) for each in found if each.kind == "simulated"),
         f"**{escape(headline.finding(report))}** {escape(prose.reach(report))}",
-        bullets([*headline.decisions(report), *headline.open_questions(report)]),
+        bullets([*decision.of_report(report), *headline.open_questions(report)]),
         bullets([f"{name}: {value}" for name, value in prose.facts(report.matrix).items()]),
     ]
     if hypothesis := report.matrix.hypothesis.strip():

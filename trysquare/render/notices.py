@@ -8,7 +8,7 @@ from trysquare.analysis.unseen import set_up_warnings
 from trysquare.archive.contents import Contents
 from trysquare.archive.records import Row
 from trysquare.render import figures
-from trysquare.scenario.arm import PROMPT, SCRIPTED
+from trysquare.scenario.arm import PROMPT
 from trysquare.text import count, first_few
 
 _EARLY_ENDS = {
@@ -22,10 +22,7 @@ _EARLY_ENDS = {
 
 
 def is_simulated(matrix: Contents) -> bool:
-    agents = {arm.settings.provider for arm in matrix.arms.values()} or {matrix.ledger.provider}
-    return SCRIPTED in agents | {
-        each.provider for each in (matrix.design.validators if matrix.design else ())
-    }
+    return matrix.is_simulated
 
 
 def varying_pieces(pieces: Sequence[str], prompts: Iterable[tuple[str | None, str]]) -> list[str]:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from trysquare.analysis.ablation import Removal
 from trysquare.analysis.build import removals
-from trysquare.analysis.comparison import Comparison, Decision
+from trysquare.analysis.comparison import Decision
 from trysquare.analysis.contrasts import Contrast
+from trysquare.analysis.gate import Ruling, rule_on
 from trysquare.analysis.report import CellReport, Report
 from trysquare.analysis.success import success_of
 from trysquare.render import figures
@@ -37,7 +38,9 @@ class Table:
 def tables(report: Report) -> list[Table]:
     compared = [gap_table(report), interval_table(report)] if report.gaps else []
     by_task = [task_table(report)] if report.tasks else []
-    claims = [claim_table(report, report.comparisons)] if report.margin and report.gaps else []
+    claims = []
+    if report.margin and report.gaps:
+        claims = [claim_table(report, [rule_on(report, each.cell) for each in report.comparisons])]
     contrasts = [contrast_table(report)] if report.contrasts else []
     ablation = [ablation_table(report)] if report.ablation else []
     return [*claims, *ablation, score_table(report), cost_table(report), *compared, *contrasts, *by_task]
@@ -54,17 +57,19 @@ def criterion_first(report: Report, table: Table) -> Table:
     return replace(table, columns=tuple(table.columns[index] for index in order), rows=rows)
 
 
-def claim_table(report: Report, comparisons: Iterable[Comparison]) -> Table:
+def claim_table(report: Report, rulings: Iterable[Ruling]) -> Table:
     assert report.margin
     unit, margin = report.criterion.unit, report.margin
 
-    def row(each: Comparison) -> tuple[TableEntry, ...]:
-        gap = each.gap.estimate.value if each.gap.estimate else None
+    def row(ruling: Ruling) -> tuple[TableEntry, ...]:
+        comparison = ruling.comparison
+        gap = comparison.gap.estimate.value if comparison and comparison.gap.estimate else None
+        is_settled = ruling.decision in (Decision.NO_WORSE, Decision.WORSE)
         return (
-            TableEntry(each.cell),
-            TableEntry(str(each.decision), established=each.decision is not Decision.UNDECIDED),
+            TableEntry(ruling.cell),
+            TableEntry(str(ruling.decision), established=is_settled),
             TableEntry("-" if gap is None else figures.bound(gap, unit), gap),
-            TableEntry(figures.bounds(each.bounds, unit)),
+            TableEntry(figures.bounds(comparison.bounds, unit) if comparison else "-"),
             TableEntry(figures.bound(margin.worst_gap, unit), margin.worst_gap),
         )
 
@@ -74,7 +79,7 @@ def claim_table(report: Report, comparisons: Iterable[Comparison]) -> Table:
         "the margin."
     )
     columns = ("cell", "decision", "gap", "still possible", "margin")
-    return Table("claims", "No worse", columns, tuple(map(row, comparisons)), (note, *late_margin(report)))
+    return Table("claims", "No worse", columns, tuple(map(row, rulings)), (note, *late_margin(report)))
 
 
 def contrast_table(report: Report) -> Table:

@@ -109,6 +109,8 @@ class AgentFiles(_Value):
     """Paths that stay as the etalon has them, lest they give the task's solution away."""
     unread: dict[str, str] = Field(default_factory=dict)
     """The digest of each of the source's agent files that this cell's agent does not load."""
+    withheld: dict[str, str] = Field(default_factory=dict, exclude_if=lambda value: not value)
+    """The digest of each file that the source was asked for, and that the agent is not given."""
     cautions: tuple[str, ...] = ()
 
     @property

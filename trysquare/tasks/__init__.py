@@ -100,6 +100,7 @@ class _Project:
             "targets": staleness.file_names([self._built / "index.html"]),
             "uptodate": [
                 staleness.UnchangedSinceStart("the matrices and the pages", self._site_sources),
+                staleness.UnchangedSinceStart("the scenarios that have a gate", self._gated_scenarios),
                 staleness.Unchanged("the built site", partial(stamp_of, [self._built])),
                 not Needs.of_last_build(cache_of(self._built)).exporter,
             ],
@@ -177,6 +178,23 @@ class _Project:
         pages = stamp_of([self._site, *included], without=["_build"])
         return [pages, stamp_of(layout.matrices_in(self._output)), last_commit(self._output)]
 
+    def _gated_scenarios(self) -> object:
+        """Changes when a matrix may have become stale, which its page says."""
+        stamps: dict[str, object] = {}
+        for name, scenario in self._scenarios.items():
+            if isinstance(scenario, Refusal):
+                stamps[name] = str(scenario)
+            elif scenario.verdict.margin:
+                stamps[name] = [
+                    staleness.cells_as_read(scenario),
+                    staleness.agent_files_now(scenario),
+                    staleness.scoring_as_read(scenario),
+                    staleness.solution_tags(scenario),
+                    self._pins(scenario),
+                    stamp_of(filter(None, staleness.own_files(scenario))),
+                ]
+        return stamps
+
     def _state_of(self, scenario: Scenario) -> object:
         matrices = staleness.files_state(layout.matrices_of(self._output, scenario).values())
         return [
@@ -198,11 +216,11 @@ class _Project:
 
     def _gate(self, scenario: Scenario) -> None:
         from trysquare.experiment.gate import gate
-        from trysquare.render.gate import FORMATS
+        from trysquare.render.gate import FORMATS, show
 
         variables.refuse_misspelt_variables()
         allowed = variables.choices("allow", ["undecided", "simulated"])
-        render = FORMATS[(variables.choices("format", FORMATS) or ["text"])[-1]]
+        output_format = (variables.choices("format", FORMATS) or ["text"])[-1]
         matrix = layout.matrix_path(self._output, scenario, self._size)
         if not layout.is_matrix(matrix):
             sizes = " or ".join(f"repetitions={size}" for size in layout.matrices_of(self._output, scenario))
@@ -214,7 +232,7 @@ class _Project:
         decided = gate(
             matrix, scenario, allow_undecided="undecided" in allowed, allow_simulated="simulated" in allowed
         )
-        say(render(decided))
+        show(decided, matrix, output_format)
         if decided.status:
             raise Refusal(f"{scenario.name} does not pass the gate.")
 

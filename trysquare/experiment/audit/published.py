@@ -19,6 +19,8 @@ from trysquare.text import one_line
 
 _NUMBER = re.compile(r"(?<![\w.])\d+(?:\.\d+)?")
 _PROSE_KEYS = {"finding", "sentence", "reason", "warnings"}
+_NO_PASS = ("undecided", "worse")
+_WHAT_WOULD_SETTLE = re.compile(r"About \d+ more [\w ]+ would settle it|Settling it would take [\w ]+")
 Place = tuple[str, ...]
 """A table, a row and a column, or a path of JSON keys."""
 
@@ -42,6 +44,7 @@ def disagreements(name: str, archived: bytes, expected: bytes) -> Iterator[str]:
     except (ValueError, RecursionError, csv.Error) as error:
         yield f"{name} cannot be read: {error}"
         return
+    _excuse_later_refusals(found, given)
     shared_tables = {row[0] for row in found.rows()} & {row[0] for row in given.rows()}
     if not shared_tables and given.rows():
         yield f"{name} has none of its tables"
@@ -56,6 +59,14 @@ def disagreements(name: str, archived: bytes, expected: bytes) -> Iterator[str]:
     for text in (*found.prose, *unplaced):
         if unknown := [number for number in _NUMBER.findall(text) if number not in known]:
             yield f"{name} has {unknown[0]}, which the measures do not give, in: {one_line(text, 300)}"
+
+
+def _excuse_later_refusals(found: Statement, given: Statement) -> None:
+    """An earlier release decided on some cells that the gate now refuses. That is wrong only if it passed them."""
+    for place, value in given.entries.items():
+        if value.strip('"') == "refused" and found.entries.get(place, "").strip('"') in _NO_PASS:
+            found.entries[place] = value
+            found.prose = [_WHAT_WOULD_SETTLE.sub("", text) for text in found.prose]
 
 
 class _PageReader(HTMLParser):

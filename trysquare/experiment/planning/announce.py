@@ -4,7 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
+from trysquare.analysis.gate import verdict_mistakes
 from trysquare.analysis.stats.power import Size, smallest_likely_gap
+from trysquare.archive.inputs import design_of
 from trysquare.command_lines import command_line
 from trysquare.experiment.audit.margin_sizing import HARDEST_RATE, at_a_rate
 from trysquare.experiment.planning.plan import Plan
@@ -102,6 +104,8 @@ def _margin(plan: Plan) -> Iterator[str]:
     verdict = plan.scenario.verdict
     if verdict.margin is None:
         return
+    for mistake in verdict_mistakes(design_of(plan.scenario)):
+        yield f"! the gate will refuse: {mistake.text} {mistake.fix}"
     sizing = command_line("trysquare", "power", "--from", "MATRIX", "--margin", f"{verdict.margin:g}")
     pilot = f"`{sizing}`"
     if verdict.criterion in COSTS:

@@ -12,6 +12,7 @@ from trysquare.archive.remains import Remains, records
 from trysquare.archive.snapshot import Snapshot
 from trysquare.errors import Refusal
 from trysquare.experiment.planning.ledger import carry_of
+from trysquare.scenario.config import IsolationTable
 from trysquare.scenario.load import Scenario
 
 
@@ -71,23 +72,37 @@ def final_ledger(
     timeouts = [seconds for each in remains.ledgers for seconds in (*each.earlier_timeouts, each.timeout)]
     timeouts = [*dict.fromkeys(filter(None, timeouts + [row.timeout for row in results]))]
     timeout = draft.timeout if remains.ledgers or not timeouts else timeouts[-1]
-    backends = {each.isolation for each in ran.values() if each.isolation}
-    by_openness = sorted(ran.values(), key=lambda each: (bool(each.network), -len(each.allow)))
-    most_open = by_openness[0] if by_openness else draft
+    results_ran = [ran[row.id] for row in results]
+    sandbox = _sandbox_to_keep(results_ran or [*ran.values()], scenario.config.isolation) or draft
     versions = {each.agent: each.agent_version for each in ran.values() if each.agent_version is not None}
     ledger = draft.but(
         timeout=timeout,
         earlier_timeouts=timeouts if set(timeouts) - {timeout} else [],
         agents=versions | draft.agents,
-        isolation="none" if "none" in backends else next(iter(backends), draft.isolation),
-        network=most_open.network,
-        allow=most_open.allow,
+        isolation=sandbox.isolation,
+        toolchain=sandbox.toolchain,
+        network=sandbox.network,
+        allow=sandbox.allow,
         relaunches=max([draft.relaunches, *(row.generation for row in rows.values())]),
         stale=[key for key in arms if key not in declared],
         cells={key: draft.cells[key] for key in arms if key in draft.cells},
         runs=runs,
     )
     return ledger if remains.ledgers else _with_carries(ledger, scenario, remains.path, results)
+
+
+def _sandbox_to_keep(ran: list[Configuration], wanted: IsolationTable) -> Configuration | None:
+    """If the runs had several, it is the nearest to the config's, so that the others can be measured again."""
+
+    def likeness(run: Configuration) -> tuple[bool, ...]:
+        return (
+            run.isolation == wanted.backend,
+            (run.network or "open") == wanted.network,
+            set(run.allow) == set(wanted.allow),
+            run.toolchain == wanted.toolchain,
+        )
+
+    return max((run for run in ran if run.isolation), key=likeness, default=None)
 
 
 def _from_nothing(scenario: Scenario, path: Path) -> Ledger:

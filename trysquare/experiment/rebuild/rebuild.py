@@ -10,6 +10,7 @@ from trysquare.agents.registry import known_secrets
 from trysquare.analysis.withheld import withheld
 from trysquare.archive import inputs, layout
 from trysquare.archive.agent_files import stored_names
+from trysquare.archive.conditions import mixed_sandboxes
 from trysquare.archive.files import read_folder, write
 from trysquare.archive.lock import locked
 from trysquare.archive.matrix import Matrix
@@ -36,6 +37,10 @@ def rebuild(path: Path, scenario: Scenario) -> None:
         scenario = as_archived(scenario, path)
         store = _Repair(path, scenario).carry_out()
         matrix = store.matrix
+        if mixed := mixed_sandboxes(matrix):
+            inputs.keep_design(store, scenario, known_secrets())
+            store.unpublish()
+            raise Refusal(mixed)
         scenario = as_scored(scenario, matrix)
         unscored = any(
             is_outdated(row, script, scenario) and (row.has_run_record or row.state != "valid")

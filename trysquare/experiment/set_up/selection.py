@@ -37,7 +37,10 @@ class SetUp:
         """With the etalon's own version of some paths: of its files, or of `others` that it would clear."""
         kept = set(filter(is_kept, {*self.files, *filter(self.source.clears, others)}))
         files = {name: blob for name, blob in self.files.items() if name not in kept}
-        return SetUp(self.source.but(kept=tuple(sorted(kept))), files)
+        withheld = self.source.withheld | {
+            name: blob.digest for name, blob in self.files.items() if name in kept
+        }
+        return SetUp(self.source.but(kept=tuple(sorted(kept)), withheld=withheld), files)
 
 
 def no_set_up(agent: str) -> SetUp:
@@ -47,7 +50,9 @@ def no_set_up(agent: str) -> SetUp:
 def select(whole: FileTree, source: AgentFiles, agent: str, scenario: Path) -> SetUp:
     """`scenario` is the path of the scenario's file, which may lie inside the source."""
     config = AGENTS[agent].config_files
-    tree = whole.without({*_experiments(whole, scenario), *_personal(whole, source)})
+    matrices = _matrices(whole)
+    left_out = {*_scenarios(whole, scenario), *_personal(whole, source)} - matrices
+    tree = whole.without(left_out | matrices)
     patterns = (*config.patterns, *source.also)
     _refuse_submodules(tree, patterns)
     matched = {name for name in tree.names if matches_any(name, patterns)} | _links_above(tree, patterns)
@@ -59,6 +64,9 @@ def select(whole: FileTree, source: AgentFiles, agent: str, scenario: Path) -> S
         replaces=(*patterns, *_folders_at(tree, [*(taken & tree.links), *referred.folders])),
         absent=tuple(sorted(referred.missing)),
         unread={name: tree.load(name).digest for name in sorted(unread)},
+        withheld={
+            name: whole.load(name).digest for name in sorted(left_out) if matches_any(name, source.also)
+        },
         cautions=tuple(_cautions(tree, source, referred, matched, taken)),
     )
     return SetUp(found, {name: tree.load(name) for name in sorted(taken)})
@@ -88,12 +96,16 @@ def _folders_at(tree: FileTree, paths: list[str]) -> list[str]:
     return sorted(literally(end) for end in ends if end and tree.under(end))
 
 
-def _experiments(tree: FileTree, scenario: Path) -> list[str]:
-    """A team may keep its scenarios and matrices in the repository that it measures. They are no set-up."""
+def _scenarios(tree: FileTree, scenario: Path) -> list[str]:
+    """A team may keep its scenarios in the repository that it measures. Their folder is no set-up."""
     own = (name for name in tree.names if "/" in name and scenario.as_posix().endswith(f"/{name}"))
+    return [name for path in own for name in tree.under(posixpath.dirname(path))]
+
+
+def _matrices(tree: FileTree) -> set[str]:
+    """A team may keep its matrices there too, and they hold copies of agent files."""
     designs = (name for name in tree.names if name.endswith(f"/{layout.DESIGN}"))
-    folders = [*map(posixpath.dirname, own), *(name.removesuffix(f"/{layout.DESIGN}") for name in designs)]
-    return [name for folder in folders for name in tree.under(folder)]
+    return {name for design in designs for name in tree.under(design.removesuffix(f"/{layout.DESIGN}"))}
 
 
 def _personal(tree: FileTree, source: AgentFiles) -> list[str]:

@@ -40,22 +40,31 @@ def with_its_set_ups(
 
     Where a source is gone, `matrices` give the files that they were measured with, except to the arms being `reset`.
     """
-    reader, arms, fallbacks = _Reader(scenario, online, matrices), [], dict[str, None]()
+    scenario, missing = take_set_ups(scenario, online, matrices, reset)
+    archived = [arm.cell for arm in scenario.arms if arm.key in missing and not arm.awaits_agent_files]
+    if archived:
+        cells = ", ".join(dict.fromkeys(archived))
+        note(f"note: the source of {cells} is not at hand, so the archived agent files are used")
+    return scenario
+
+
+def take_set_ups(
+    scenario: Scenario, online: bool, matrices: Sequence[Path] = (), reset: Collection[str] = ()
+) -> tuple[Scenario, dict[str, Unreachable]]:
+    """The same scenario, with the error of each arm whose source is not at hand."""
+    reader, arms, missing = _Reader(scenario, online, matrices), [], {}
     for arm in scenario.arms:
         with at(f'{scenario.path}: agent_files, in the cell "{arm.cell}"'):
             try:
                 arms.append(reader.furnished(arm))
-            except Unreachable as missing:
+            except Unreachable as error:
                 archived = (archived_arm(arm, matrix) for matrix in matrices if arm.key not in reset)
-                if not (found := next(filter(None, archived), None)) and not isinstance(missing, NotFetched):
+                found = next(filter(None, archived), None)
+                if not found and not isinstance(error, NotFetched):
                     raise
                 arms.append(found or arm)
-                fallbacks |= {arm.cell: None} if found else {}
-    if fallbacks:
-        note(
-            f"note: the source of {', '.join(fallbacks)} is not at hand, so the archived agent files are used"
-        )
-    return with_its_ablation(replace(scenario, arms=tuple(arms)))
+                missing[arm.key] = error
+    return with_its_ablation(replace(scenario, arms=tuple(arms))), missing
 
 
 def as_archived(scenario: Scenario, matrix: Path) -> Scenario:
@@ -84,11 +93,13 @@ def stamp(scenario: Scenario) -> object:
     """Changes when a cell's agent files may have. It uses no network."""
     reader = _Reader(scenario, online=False)
     try:
-        return [reader.furnished(arm).identity for arm in scenario.arms]
+        arms = [reader.furnished(arm) for arm in scenario.arms]
     except NotFetched:
         return uuid4()
     except Refusal as refusal:
         return str(refusal)
+    sources = filter(None, (arm.settings.agent_files for arm in arms))
+    return [arm.identity for arm in arms], [(each.unread, each.withheld) for each in sources]
 
 
 class _Reader:

@@ -9,11 +9,16 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from trysquare.analysis.report import ScenarioCheck
 from trysquare.archive import layout
 from trysquare.archive.commands import project_folder
-from trysquare.archive.files import read_json
+from trysquare.archive.files import read_json, read_record
+from trysquare.archive.locate import Origin
+from trysquare.archive.matrix import Matrix
+from trysquare.archive.records import Design
 from trysquare.command_lines import typed_in
 from trysquare.errors import Refusal
+from trysquare.experiment.staleness import check_scenario
 from trysquare.scenario.arm import digest_of
 from trysquare.site.pages.history import HISTORIES
 from trysquare.site.pages.matrix import Surroundings, damaged_page, matrix_pages
@@ -49,6 +54,7 @@ class Listing:
     around: Surroundings
     cache: Path
     built: Built
+    check: ScenarioCheck | None
     view: View | None = None
     pages: list[Page] | None = None
 
@@ -69,7 +75,7 @@ class Listing:
         if self.view is None and self.summary.state != "damaged":
             try:
                 with self.for_its_readers():
-                    self.view = View.open(self.path)
+                    self.view = View.open(self.path, self.check)
             except Exception as error:  # noqa: BLE001 (one matrix's fault costs only its own pages)
                 self.mark_damaged(error)
         return self.view
@@ -78,7 +84,7 @@ class Listing:
         if self.pages is None:
             try:
                 with self.for_its_readers():
-                    view = View.open(self.path)
+                    view = View.open(self.path, self.check)
                     summary = summarise(view, self.around.history)
                     self.pages, self.view = list(matrix_pages(view, summary, self.around)), view
                 self.built = self.built.model_copy(update={"summary": summary})
@@ -122,11 +128,15 @@ def survey(archive: Path, cache: Path) -> list[Listing]:
             siblings, f"{HISTORIES}/{_folder(scenarios[path])}.html", history[measures[path]]
         )
         # Taken before the matrix is read, so that what a launch writes meanwhile is seen next time.
-        stamp = digest_of([code, stamp_of([path]), siblings, around.history])
+        files = stamp_of([path])
+        check = _scenario_check(path)
+        stamp = digest_of([code, files, siblings, around.history, check])
         known = _remembered(cache / folders[path], stamp)
         unread = Built(stamp=stamp, summary=MatrixSummary(title="", state="", finding=""))
         found.append(
-            Listing(path, scenarios[path], folders[path], around, cache / folders[path], known or unread)
+            Listing(
+                path, scenarios[path], folders[path], around, cache / folders[path], known or unread, check
+            )
         )
         if not known:
             found[-1].read()
@@ -144,6 +154,18 @@ def by_scenario(listings: Sequence[Listing]) -> dict[str, list[Listing]]:
 def _age(listing: Listing) -> tuple[str, int]:
     """Of two that are as recent, the larger may extend the other, and cannot come before it."""
     return listing.summary.measured_at, layout.size_of(listing.path) or 0
+
+
+def _scenario_check(path: Path) -> ScenarioCheck | None:
+    """A matrix goes stale with no change to its own files, so one that has a gate is checked at every build."""
+    try:
+        if read_record(path / layout.DESIGN, Design).margin is None:
+            return None
+        matrix = Matrix.read(path)
+    except (Refusal, OSError):
+        return None  # Such a matrix shows no decision, and reading it names the cause.
+    with typed_in(project_folder(path)):
+        return check_scenario(matrix, Origin())
 
 
 def _remembered(cache: Path, stamp: str) -> Built | None:

@@ -1,7 +1,7 @@
 """The pages about a matrix as a whole, and its data."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trysquare.analysis.build import build_report
 from trysquare.analysis.why.behaviour import Act
@@ -52,7 +52,9 @@ def matrix_pages(view: View, summary: MatrixSummary, around: Surroundings) -> It
     references = {view.report.reference: "index.html"} | {c: f"against-{view.anchor(c)}.html" for c in others}
     named_acts: set[Act] = set()
     for reference, name in references.items():
-        report = view.report if name == "index.html" else build_report(view.matrix, reference)
+        report = view.report
+        if reference != report.reference:
+            report = replace(build_report(view.matrix, reference), scenario_check=report.scenario_check)
         explanations = explain(report, view.behaviours)
         named_acts.update(difference.act for each in explanations for difference in each.differences)
         body = render(

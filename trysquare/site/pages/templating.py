@@ -9,9 +9,10 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
 
 from trysquare.analysis.comparison import Decision
-from trysquare.render import figures, headline, plots, prose, why
+from trysquare.analysis.gate import decide
+from trysquare.render import decision, figures, headline, plots, prose, why
 from trysquare.site.views import attempts, excerpts
-from trysquare.site.views.gaps import by_decision, has_no_width
+from trysquare.site.views.gaps import has_no_width
 from trysquare.site.views.matrix import STATES
 from trysquare.site.views.run_list import columns_for
 from trysquare.site.views.tables import leading_tables
@@ -19,7 +20,12 @@ from trysquare.text import count, one_line, printable
 
 # An image would be fetched, and a link written for the repository would lead nowhere here.
 _MARKDOWN = MarkdownIt("js-default").disable(["image", "link", "reference"])
-_DECISION_TONES = {Decision.NO_WORSE: "good", Decision.UNDECIDED: "caution", Decision.WORSE: "bad"}
+_DECISION_TONES = {
+    Decision.NO_WORSE: "good",
+    Decision.UNDECIDED: "caution",
+    Decision.WORSE: "bad",
+    Decision.REFUSED: "bad",
+}
 
 
 @dataclass(frozen=True)
@@ -84,7 +90,7 @@ _TEMPLATES.globals |= {
 }
 _TEMPLATES.globals |= {"columns_for": columns_for, "ending": attempts.ending, "retried": attempts.retried}
 _TEMPLATES.globals |= {"why": why, "leading_tables": leading_tables, "DECISION_TONES": _DECISION_TONES}
-_TEMPLATES.globals["by_decision"] = by_decision
+_TEMPLATES.globals |= {"decide": decide, "wording": decision}
 _TEMPLATES.tests["of_no_width"] = has_no_width
 _TEMPLATES.globals["run_link"] = lambda base: lambda run: base + run_page(run)
 _TEMPLATES.filters |= {

@@ -3,14 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlencode
 
 from trysquare.analysis.build import build_report, score_of
 from trysquare.analysis.kinds import COMPARABLE, MetricKind, kind_of
-from trysquare.analysis.report import Notice, Report
+from trysquare.analysis.report import Notice, Report, ScenarioCheck
 from trysquare.analysis.why.behaviour import Behaviour, read_behaviours
 from trysquare.analysis.why.explanation import Difference
 from trysquare.analysis.why.pairs import TaskOutcome, task_outcomes
@@ -46,13 +46,13 @@ class View:
     reason: str
 
     @classmethod
-    def open(cls, path: Path) -> "View":
+    def open(cls, path: Path, check: ScenarioCheck | None = None) -> "View":
         """Refuses a damaged matrix."""
         matrix = Matrix.open(path)
         if reason := withheld(matrix):
             return cls(matrix, None, reason)
         try:
-            return cls(matrix, build_report(matrix), "")
+            return cls(matrix, replace(build_report(matrix), scenario_check=check), "")
         except Refusal as error:
             if str(path) in str(error):  # A refusal that names a file is about damage, not about the figures.
                 raise

@@ -4,10 +4,12 @@ from pydantic import BaseModel
 
 from trysquare.analysis.comparison import Decision
 from trysquare.analysis.gaps import Gap, Measure
+from trysquare.analysis.gate import decide
 from trysquare.analysis.history import Level, MatrixSetup, levels, setup_of
+from trysquare.analysis.report import Report
 from trysquare.render import figures, headline, prose
 from trysquare.site.views.dates import measured_at
-from trysquare.site.views.gaps import by_decision, has_no_width
+from trysquare.site.views.gaps import has_no_width
 from trysquare.site.views.matrix import View
 from trysquare.workspace.history import Commit
 
@@ -64,7 +66,6 @@ def summarise(view: View, history: list[Commit]) -> MatrixSummary:
     design = [*matrix.design.metrics, *matrix.design.cells.values()] if matrix.design else []
     tasks = [task for task in matrix.tasks if task]
     model = prose.models(matrix.contents)
-    decided = by_decision(report) if report else {}
     return MatrixSummary(
         title=view.title,
         state=view.state,
@@ -80,7 +81,7 @@ def summarise(view: View, history: list[Commit]) -> MatrixSummary:
         verdicts=[_verdict(gap) for gap in report.gaps_on(report.criterion)] if report else [],
         runs={row.id: "" if view.blind else row.arm for row in view.rows},
         late_margin=bool(report and any(headline.late_margin(report))),
-        decisions={found: [each.cell for each in group] for found, group in decided.items()},
+        decisions=_decisions(report) if report and report.margin else {},
         measure=report.criterion if report else None,
         levels=levels(report) if report else {},
         setup=setup_of(matrix.contents),
@@ -89,6 +90,12 @@ def summarise(view: View, history: list[Commit]) -> MatrixSummary:
             [matrix.ledger.scenario, model, finding, matrix.hypothesis, *matrix.cells, *tasks, *design]
         ),
     )
+
+
+def _decisions(report: Report) -> dict[Decision, list[str]]:
+    gate = decide(report)
+    cells = {decision: [each.cell for each in group] for decision, group in gate.by_decision.items()}
+    return cells or {gate.decision: []}
 
 
 def _verdict(gap: Gap) -> GapSummary:

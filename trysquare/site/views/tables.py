@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from trysquare.analysis.gate import decide
 from trysquare.analysis.report import Report
-from trysquare.render.tables import Table, criterion_first, tables
+from trysquare.render.tables import Table, claim_table, criterion_first, tables
 
 _WITH_UNIT = {"in": "tokens in", "cached": "cached tokens", "out": "tokens out", "duration": "duration (s)"}
 _OF_COSTS = ("costs", "gaps", "intervals")
@@ -18,7 +19,7 @@ def page_tables(report: Report) -> dict[str, Table]:
     for name in found.keys() & _OF_COSTS:
         found[name] = replace(found[name], columns=tuple(_WITH_UNIT.get(c, c) for c in found[name].columns))
     if "claims" in found:
-        found["claims"] = replace(found["claims"], title="Gate")
+        found["claims"] = replace(claim_table(report, decide(report).rulings), title="Gate")
     return found
 
 

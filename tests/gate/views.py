@@ -1,0 +1,63 @@
+"""Reading the gate's decision in each place that shows it."""
+
+import contextlib
+import html
+import io
+import json
+import re
+from dataclasses import dataclass
+
+import pytest
+
+from tests.lab import trysquare
+from trysquare.cli import main
+
+
+@dataclass
+class Printed:
+    status: int
+    stdout: str
+    stderr: str
+
+
+def gate(matrix, output_format, *flags):
+    stdout, stderr = io.StringIO(), io.StringIO()
+    with (
+        contextlib.redirect_stdout(stdout),
+        contextlib.redirect_stderr(stderr),
+        pytest.raises(SystemExit) as end,
+    ):
+        main(["gate", str(matrix), "--format", output_format, *flags])
+    return Printed(end.value.code, stdout.getvalue(), stderr.getvalue())
+
+
+def as_json(matrix, *flags):
+    return json.loads(gate(matrix, "json", *flags).stdout)
+
+
+def words_of(markup):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
+
+
+def decision_on_the_page(site, matrix):
+    """The decision in the page's heading, and the words of the list that explains it."""
+    page = (site / "matrices" / matrix.name / "index.html").read_text("utf-8")
+    heading = re.search(r">gate: ([a-z ]+)<", page)[1]
+    explained = re.search(r'<ul class="decisions" id="decision".*?</ul>', page, re.DOTALL)[0]
+    return heading, words_of(explained)
+
+
+def everywhere(matrix, status):
+    """What the terminal, the Markdown, the JSON and the site say. Each format must exit with `status`."""
+    text, markdown, record = (gate(matrix, each) for each in ("text", "markdown", "json"))
+    assert [text.status, markdown.status, record.status] == [status] * 3, text
+    site = matrix.parents[1] / "public"
+    trysquare("site", matrix.parent, "--out", site)
+    heading, explained = decision_on_the_page(site, matrix)
+    assert heading == json.loads(record.stdout)["decision"]
+    return [
+        text.stdout + text.stderr,
+        markdown.stdout.replace("\\", ""),
+        record.stdout.replace('\\"', '"'),
+        explained,
+    ]
