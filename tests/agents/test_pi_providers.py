@@ -89,3 +89,10 @@ def test_no_fallback_of_the_operators_own_is_asked_for(agent, lab, wire, home):
     wire.reply = in_turn()
     lab.run()
     assert "fallbacks" not in wire.asked[0].body
+
+
+def test_pi_reads_its_stand_in_where_an_error_in_a_stream_quotes_the_key(gemini, lab):
+    event = json.dumps({"error": {"code": 401, "status": "UNAUTHENTICATED", "message": f"Who is {KEY}?"}})
+    gemini.answer = lambda asked: asked.reply(200, event.encode(), Content_Type="text/event-stream")
+    lab.config["isolation"] = CLOSED
+    assert "Who is sk-stand-in-" in lab.run(status=1)

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import pytest
 
-KEY = "made-up/0123456789+abcdefABCDEF=="
+KEY = "made-up/0123456789+abcdef012345678=="
 SPELLINGS = {
     "plain": KEY,
     "slash": KEY.replace("/", r"\/"),
@@ -40,6 +40,13 @@ def test_a_key_is_replaced_wherever_the_reply_is_cut(route, spelling):
     for pieces in [*cuts, byte_by_byte]:
         mask = route.mask_for_answer(b"")
         assert b"".join(map(mask.feed, pieces)) == error_event(stand_in)
+
+
+def test_a_key_that_is_quoted_in_two_events_is_never_whole(route):
+    route.stand_in(KEY)
+    for at in range(len(KEY)):
+        heard = route.mask_for_answer(b"").mask_text(f"data: {KEY[:at]}\n\ndata: {KEY[at:]}\n\n")
+        assert max(KEY[:at], KEY[at:], key=len) not in heard
 
 
 def test_what_comes_before_half_a_key_is_passed_on_at_once(sandbox, route, server):

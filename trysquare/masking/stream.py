@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
+from trysquare.masking.recognise import is_words
+from trysquare.masking.secrets import SHORTEST
 from trysquare.masking.spellings import any_escape, any_spelling, spellings_of
 
 _END_OF_PIECE = rb"(?:\\{1,8}(?:u[0-9a-fA-F]{0,3})?|%[0-9a-fA-F]{0,3}|&#?\w{0,6})?\Z"
@@ -15,6 +17,7 @@ class StreamMask:
     """Replaces each secret, however it is escaped or encoded, and wherever the pieces are cut."""
 
     def __init__(self, replacements: Mapping[str, str]) -> None:
+        replacements = _with_halves(replacements)
         longest_first = tuple(sorted(replacements, key=len, reverse=True))
         self._pattern = _whole_or_cut(longest_first)
         self._replacements = [replacements[secret].encode() for secret in longest_first]
@@ -39,6 +42,17 @@ class StreamMask:
             return b""
         assert found.lastindex
         return self._replacements[found.lastindex - 1]
+
+
+def _with_halves(replacements: Mapping[str, str]) -> dict[str, str]:
+    """A secret that is quoted cut short, or in two events of a stream, still has one of its halves whole."""
+    halves = {}
+    for secret, replacement in replacements.items():
+        middle = len(secret) // 2
+        for half in (secret[:middle], secret[middle:]):
+            if len(half) >= SHORTEST and not is_words(half):
+                halves[half] = replacement
+    return halves | dict(replacements)
 
 
 @lru_cache(maxsize=64)
