@@ -40,7 +40,7 @@ def _refuse_if_hidden(context: JobContext, arm: Arm, key: str, command: Sequence
     start = context.starts[arm.key]
     with context.job_scratch() as scratch, ExitStack() as stack:
         tree = start.recipe.checkout
-        path = context.workload.tasks[arm.task].path
+        path = arm.settings.path
         if path or ("/" in command[0] and not os.path.isabs(command[0])):  # `setup` may have made it.
             tree = stack.enter_context(start.furnished(scratch / "repo")).path
         access = Access(scratch, readable=[str(tree)])
