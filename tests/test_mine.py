@@ -65,7 +65,6 @@ def test_from_a_history_to_a_suite_that_tells_a_solution_from_none(lab, history)
 
     written, checked = suite(lab).read_bytes(), runs_of_tests(lab)
     assert "      1  no test goes from failing to passing" in mine(lab)
-    assert "the prompt is thin" in lab.cli("validate", lab.path)
     assert suite(lab).read_bytes() == written
     assert runs_of_tests(lab) == checked
 
@@ -224,7 +223,7 @@ def test_describe_has_the_scenarios_model_write_the_prompt(lab, history):
     checked = runs_of_tests(lab)
 
     report = "I need a function that gives the total of my basket, and there is none."
-    lab.write({"script.toml": f'[[step]]\nwhen = "These are new: grand_total."\nsay = "{report}"\n'})
+    lab.write({"script.toml": f'[[step]]\nwhen = "Use these names: `grand_total`."\nsay = "{report}"\n'})
     done = mine(lab, "--describe")
 
     (task,) = tasks(lab).values()

@@ -5,13 +5,11 @@ import pytest
 from tests.histories import History, fix
 from tests.lab import write
 from trysquare.experiment.mining.candidates import Candidate, Unfit, single_changes
-from trysquare.experiment.mining.flags import flags_of
+from trysquare.experiment.mining.needs import needs_of
 from trysquare.experiment.mining.messages import without_metadata
 from trysquare.experiment.mining.prompts import name_of, prompt_of
 from trysquare.workspace import commits
 from trysquare.workspace.repository import Repository
-
-ENOUGH = "The total of an empty basket is wrong, and it should be nothing at all."
 
 
 @pytest.fixture
@@ -86,6 +84,53 @@ def test_of_a_fix_that_landed_twice_only_the_first_can_be_a_task(history):
     assert fit(history) == [first]
 
 
+def module(total, tax=0):
+    return f"def total():\n{total}\n" + "\n" * 9 + f"def tax():\n    return {tax}\n"
+
+
+BUG, FIX = "    return sum(prices[1:])", "    return sum(prices)"
+
+
+def start_with_a_fix_and_its_revert(history):
+    history.commit("Start", {"shop.py": module(BUG)})
+    first = history.commit("Count all", {"shop.py": module(FIX), "tests/test_shop.py": "1"})
+    history.commit("Back out", {"shop.py": module(BUG), "tests/test_shop.py": None})
+    return first
+
+
+@pytest.mark.parametrize(
+    ("path", "again", "unfit"),
+    [
+        ("shop.py", FIX, Unfit.REVERT),
+        ("shop.py", f"    # The first price too.\n{FIX}  # Really.", Unfit.REVERT),
+        ("store.py", FIX, Unfit.REVERT),
+        ("shop.py", "    return math.fsum(prices)", None),
+    ],
+)
+def test_a_fix_that_was_reverted_is_in_the_log_whatever_came_between(history, path, again, unfit):
+    first = start_with_a_fix_and_its_revert(history)
+    history.commit("Raise the tax", {"shop.py": None} | {path: module(BUG, tax=1)})
+    history.commit("Count all, again", {path: module(again, tax=1), "tests/test_shop.py": "1"})
+
+    assert candidates(history)[0].why_unfit() is unfit
+    assert fit(history)[-1] == first
+
+
+def test_a_fix_that_a_merged_branch_made_and_undid_is_in_the_log_too(history):
+    history.commit("Start", {"shop.py": module(BUG)})
+    history.branch("try", ("Try", {"shop.py": module(FIX, tax=2)}), ("No", {"shop.py": module(BUG)}))
+    history.merge("try")
+    history.commit("Count all", {"shop.py": module(FIX), "tests/test_shop.py": "1"})
+    assert candidates(history)[0].why_unfit() is Unfit.REVERT
+
+
+def test_mending_a_regression_is_a_task(history):
+    history.commit("Start", {"shop.py": module(FIX)})
+    history.commit("Rework", {"shop.py": module(BUG, tax=1)})
+    history.commit("Count all", {"shop.py": module(FIX, tax=1), "tests/test_shop.py": "1"})
+    assert candidates(history)[0].why_unfit() is None
+
+
 def test_a_merged_branch_is_one_candidate_with_all_its_messages(history):
     code, test = ({name: text} for name, text in fix("a").items())
     history.branch("topic", ("Add the code", code), ("Test it\n\nSigned-off-by: Ada <a@example.org>", test))
@@ -99,8 +144,8 @@ def test_a_merged_branch_is_one_candidate_with_all_its_messages(history):
 
     assert fit(history) == [merge, before]
     assert whole.etalon == before
-    assert prompt_of(whole) == "Support a\n\nAdd the code\n\nTest it"
-    assert name_of(whole) == f"support-a-{merge[:8]}"
+    assert prompt_of(whole).text == "Support a\n\nAdd the code\n\nTest it"
+    assert name_of(whole, prompt_of(whole)) == f"support-a-{merge[:8]}"
 
 
 @pytest.mark.parametrize(
@@ -126,7 +171,7 @@ def test_a_branch_that_pull_requests_were_merged_into_gives_each_of_them(history
 
 
 def test_a_long_history_is_read_whole_whatever_the_users_settings(history, home, monkeypatch):
-    made = [history.commit(message, fix(f"m{n}")) for n, message in enumerate(["One", "", "é\n\nx\n", "4"])]
+    made = [history.commit(message, fix(f"m{n}m")) for n, message in enumerate(["One", "", "é\n\nx\n", "4"])]
     monkeypatch.setattr(commits, "_PAGE", 2)
     settings = (
         "[log]\nshowSignature\n[color]\nui=always\n[diff]\nnoprefix\n[i18n]\nlogOutputEncoding=latin1\n"
@@ -134,8 +179,13 @@ def test_a_long_history_is_read_whole_whatever_the_users_settings(history, home,
     write(home, {".gitconfig": f"{settings}[grep]\nlineNumber\n"})
 
     assert fit(history) == made[::-1]
-    assert [prompt_of(each) for each in candidates(history)][:4] == ["4", "é\n\nx", "Fix the bug.", "One"]
-    assert flags_of(candidates(history)[0], f"{ENOUGH} m3") == []
+    assert [prompt_of(each).text for each in candidates(history)][:4] == [
+        "4",
+        "é\n\nx",
+        "Fix the bug.",
+        "One",
+    ]
+    assert needs_of(candidates(history)[0]).names == ("m3m",)
 
 
 @pytest.mark.parametrize(
@@ -164,33 +214,3 @@ def test_a_long_history_is_read_whole_whatever_the_users_settings(history, home,
 )
 def test_a_prompt_is_the_message_without_its_trailers_and_links(message, prompt):
     assert without_metadata(message) == (prompt or message)
-
-
-@pytest.mark.parametrize(
-    ("prompt", "flags"),
-    [
-        (f"{ENOUGH} Add `grand_total(prices, rounding)`.", []),
-        ("Add grand_total with rounding", ["the prompt is thin: 4 words"]),
-        (ENOUGH, ["the prompt lacks new names that the tests use: grand_total, rounding"]),
-        (f"{ENOUGH} Add def grand_total(prices, rounding=0):", []),
-        (
-            f"{ENOUGH} In grand_total: subtotal=sum( prices ), then rounding.",
-            ["the prompt quotes the fix: subtotal = sum(prices)"],
-        ),
-    ],
-)
-def test_an_unfair_prompt_is_flagged(history, prompt, flags):
-    history.commit("Start", {"basket.py": "prices = []\n"})
-    code = "def grand_total(prices, rounding=0):\n    subtotal = sum(prices)  # Cents.\n    return subtotal\n"
-    test = "def test_it():\n    subtotal = basket.grand_total(prices, rounding=2)  # Cents.\n"
-    history.commit("Add it", {"basket.py": f"prices = []\n{code}", "tests/test_basket.py": test})
-    assert flags_of(candidates(history)[0], prompt) == flags
-
-
-def test_a_module_that_was_renamed_is_a_new_name(history):
-    history.commit("Start", fix("old_name"))
-    moved = {"old_name.py": None, "new_name.py": fix("old_name")["old_name.py"]}
-    history.commit("Move it", moved | {"tests/test_old_name.py": "from new_name import old_name\n"})
-    assert flags_of(candidates(history)[0], ENOUGH) == [
-        "the prompt lacks new names that the tests use: new_name"
-    ]

@@ -21,6 +21,11 @@ from trysquare.cli import options
     help="Stop once the suite holds this many tasks. By default, 20.",
 )
 @click.option(
+    "--issues",
+    is_flag=True,
+    help="Start each prompt with the issue that its commit closes, read through `gh`.",
+)
+@click.option(
     "--describe", is_flag=True, help="Have the scenario's model write each prompt. It spends tokens."
 )
 @click.option("--progress/--no-progress", default=True, help="Whether a terminal gets a progress bar.")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -57,6 +57,12 @@ class FileDiff:
         return bool(re.search(r"^(new file mode|rename to) ", self.text, re.M))
 
     @property
+    def old_blob(self) -> str | None:
+        """The id of its old content. None if it was created, or only moved."""
+        found = re.search(r"^index (\w+)\.\.", self.text, re.M)
+        return found[1] if found and found[1].strip("0") else None
+
+    @property
     def new_blob(self) -> str | None:
         """The id of its new content. None if it was deleted, or only moved."""
         found = re.search(r"^index \w+\.\.(\w+)", self.text, re.M)
@@ -91,9 +97,18 @@ def changes_on(
 
 def diff_between(repository: Repository, old: str, new: str) -> list[FileDiff]:
     """For reading, not for applying: a file that only moved has no lines, and bad bytes are replaced."""
-    options = ("-r", "--patch", "--full-index", "--find-renames", "--no-ext-diff", "--no-textconv")
+    return _diff(repository, old, new)
+
+
+def diff_of(repository: Repository, commit: str) -> list[FileDiff]:
+    """What one commit changed. A merge changed nothing."""
+    return _diff(repository, commit)
+
+
+def _diff(repository: Repository, *commits: str) -> list[FileDiff]:
+    options = ("-r", "--root", "--patch", "--full-index", "--find-renames", "--no-ext-diff", "--no-textconv")
     patch = repository.ask(
-        "-c", "core.quotePath=false", "diff-tree", *options, "--end-of-options", old, new, "--"
+        "-c", "core.quotePath=false", "diff-tree", *options, "--end-of-options", *commits, "--"
     )
     diffs = []
     for text in re.split(r"(?m)^(?=diff --git )", patch.decode(errors="replace")):
@@ -109,13 +124,37 @@ def was_ever_held(repository: Repository, commit: str, change: FileDiff) -> bool
     return bool(repository.ask(*search, "--no-show-signature", commit, "--", change.path))
 
 
+def commits_that_changed(repository: Repository, commit: str, path: str, lines: Iterable[str]) -> list[str]:
+    """The commit's ancestors that added or removed one of the lines, newest first. It follows renames."""
+    pattern = "|".join(re.sub(r"[][\\.^$*+?(){}|]", r"\\\g<0>", line) for line in lines)
+    options = ("--follow", "--topo-order", "--format=%H", "--no-show-signature", "--no-textconv")
+    return repository.text("log", *options, f"-G{pattern}", commit, "--", path).split()
+
+
+def content_of(repository: Repository, blob: str | None) -> str:
+    """A file's text, for reading. It is empty if there is no such file, as for a submodule."""
+    with suppress(GitError):
+        return repository.blob(blob).decode(errors="replace").replace("\r\n", "\n") if blob else ""
+    return ""
+
+
 def words_at(repository: Repository, commit: str, words: Collection[str]) -> set[str]:
     """Those of the words that some text file of the commit holds."""
     patterns = [part for word in words for part in ("-e", word)]
-    options = ("-I", "-h", "--only-matching", "--no-line-number", "--no-column", "--no-color", "-w", "-F")
+    return set(_grep(repository, commit, "--only-matching", "-w", *patterns)) if words else set()
+
+
+def lines_with(repository: Repository, commit: str, words: Iterable[str]) -> list[str]:
+    """The lines of the commit's text files that hold all the words, in any case."""
+    _, *patterns = (part for word in words for part in ("--and", "-e", word))
+    return _grep(repository, commit, "--ignore-case", *patterns)
+
+
+def _grep(repository: Repository, commit: str, *search: str) -> list[str]:
+    options = ("-I", "-h", "--no-line-number", "--no-column", "--no-color", "-F")
     with suppress(GitError):  # Finding none is an error to git.
-        return set(repository.text("grep", *options, *patterns, commit, "--").split("\n")) if words else set()
-    return set()
+        return repository.text("grep", *options, *search, commit, "--").split("\n")
+    return []
 
 
 def _change(record: bytes) -> Change:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 
+from trysquare.experiment.mining.reverts import is_in_the_history
 from trysquare.scenario.arm import digest_of
 from trysquare.scenario.test_paths import Role, matches_any, role_of
-from trysquare.workspace.commits import Change, FileDiff, changes_on, diff_between, was_ever_held, words_at
+from trysquare.workspace.commits import Change, FileDiff, changes_on, diff_between, words_at
 from trysquare.workspace.repository import Repository
 
 _NOT_CODE = (
@@ -109,11 +110,9 @@ class Candidate:
         return Unfit.REVERT if self._goes_back() else None
 
     def _goes_back(self) -> bool:
-        """By its message, or since each file of the fix was once just as it leaves it."""
         if all(_REVERT.search(each.change.message) for each in self.parts or [self]):
             return True
-        written = [each for each in self.fix if each.new_blob]
-        return bool(written) and all(was_ever_held(self.repository, self.etalon, each) for each in written)
+        return is_in_the_history(self.repository, self.etalon, self.fix)
 
     def _has_inline_tests(self, has_other_tests: bool) -> bool:
         """Such a test cannot be hidden without hiding the fix, nor be put back without giving it."""

@@ -38,6 +38,12 @@ _AN_EXAMPLE = re.compile(r"https?://([\w.:@-]*\b(example|localhost)\b|127\.0\.0\
 _LINE_OF_A_LINK = re.compile(rf"^[ \t*-]*(?:{_POINTS_AT}|[\w ]{{1,20}}:)[ \t:]*\0[\0 \t.,]*$\n?", re.I | re.M)
 _PLACE_OF_A_LINK = re.compile(r""" ?[(`'"]\0[)`'"]| ?\0""")
 
+_ONLY_A_POINTER = re.compile(
+    rf"(?:(?:{_POINTS_AT}|address(?:e[sd])?|for|the|issues?|bug|and)\W+)*{_ISSUES}\W*", re.I
+)
+_HTML_COMMENT = re.compile(r"^[ \t]*<!--.*?-->", re.S | re.M)
+_LINK_TO_A_CHANGE = re.compile(r"https?://[^\s/]+/[\w.-]+/[\w.-]+/(pulls?|commits?|compare)/[^\s<>)]*")
+
 
 def without_metadata(message: str) -> str:
     text = _MERGE_SUBJECT.sub("", printable(message.replace("\r\n", "\n")).strip())
@@ -45,6 +51,17 @@ def without_metadata(message: str) -> str:
     text = _ISSUE_AS_A_CLAUSE.sub("", _ISSUE_IN_BRACKETS.sub("", text))
     text = "\n".join(line.rstrip() for line in text.split("\n"))
     return re.sub(r"\n{3,}", "\n\n", text).strip()
+
+
+def only_points_elsewhere(message: str) -> bool:
+    """Whether it says no more than "Fix issue #12"."""
+    return bool(_ONLY_A_POINTER.fullmatch(message))
+
+
+def statement_of_issue(title: str, body: str) -> str:
+    """An issue keeps its links and its layout, but not a template's comments or the way to the fix."""
+    body = _LINK_TO_A_CHANGE.sub("", _HTML_COMMENT.sub("", body.replace("\r\n", "\n")))
+    return printable(f"{title.strip()}\n\n{body.strip()}".strip())
 
 
 def _without_trailers(text: str) -> str:

@@ -14,8 +14,10 @@ from trysquare.errors import Refusal
 from trysquare.events import StepDone, caution, emit, note, progress
 from trysquare.experiment.mining.candidates import Candidate
 from trysquare.experiment.mining.drops import Drop, Drops
-from trysquare.experiment.mining.flags import flags_of
-from trysquare.experiment.mining.prompts import name_of, prompt_of
+from trysquare.experiment.mining.flags import flags_of_check, flags_of_prompt
+from trysquare.experiment.mining.issues import IssueTracker
+from trysquare.experiment.mining.needs import needs_of
+from trysquare.experiment.mining.prompts import Prompt, name_of, prompt_of
 from trysquare.experiment.mining.selection import Selection, tell
 from trysquare.experiment.mining.suite_writer import SuiteWriter
 from trysquare.experiment.mining.target import MiningRequest, MiningTarget
@@ -27,7 +29,7 @@ from trysquare.usage import Usage
 
 Outcomes = dict[str, Check | Rejection]
 
-_FROM_THE_COMMIT = "commit message"
+_FEWEST_WORDS = 8
 _PATIENCE = 5
 """How many commits may fail alike, with none passing, before the user is told."""
 # Until one commit passes, these more likely come from the scenario or the machine than from the commit.
@@ -69,6 +71,8 @@ class _Miner:
         self._selection = Selection(
             target.repository, target.history(), tasks, suite.commented_out(), self._drops
         )
+        self._tracker = IssueTracker(target.source) if target.request.issues else None
+        self._prompts: dict[str, Prompt] = {}
         self._tasks_before = len(suite.tasks)
         self._one_has_passed = bool(suite.tasks)
         self._did_not_run: list[Drop] = []
@@ -104,7 +108,12 @@ class _Miner:
         return len(self._did_not_run) >= _PATIENCE
 
     def _next_round(self) -> dict[str, Candidate]:
-        return {name_of(candidate): candidate for candidate in islice(self._selection, self._lacking)}
+        candidates = {}
+        for candidate in islice(self._selection, self._lacking):
+            prompt = prompt_of(candidate, self._tracker)
+            name = name_of(candidate, prompt)
+            candidates[name], self._prompts[name] = candidate, prompt
+        return candidates
 
     def _mine_round(self, scenario: Scenario, candidates: Mapping[str, Candidate]) -> None:
         outcomes: Outcomes = {}
@@ -112,12 +121,12 @@ class _Miner:
             self._check(scenario, candidates, outcomes)
         finally:
             # In the history's order, whichever ended first. After Ctrl-C too, unless that would spend tokens.
-            kept = {name: each for name, each in candidates.items() if isinstance(outcomes.get(name), Check)}
+            checks = {name: check for name in candidates if isinstance(check := outcomes.get(name), Check)}
             if not self._target.request.describe:
-                for name, candidate in kept.items():
-                    self._add(name, candidate, prompt_of(candidate), _FROM_THE_COMMIT)
-        if kept and self._target.request.describe:
-            self._add_described(scenario, kept)
+                for name, check in checks.items():
+                    self._add(name, candidates[name], check, self._prompts[name])
+        if checks and self._target.request.describe:
+            self._add_described(scenario, {name: candidates[name] for name in checks}, checks)
         for name in reversed([*candidates]):
             if isinstance(outcome := outcomes.get(name), Rejection):
                 self._selection.reject(candidates[name], outcome.cause)
@@ -163,19 +172,31 @@ class _Miner:
         elif cause is not RejectionCause.MACHINE:
             self._drops.remember(drop)
 
-    def _add_described(self, scenario: Scenario, kept: Mapping[str, Candidate]) -> None:
+    def _add_described(
+        self, scenario: Scenario, kept: Mapping[str, Candidate], checks: Mapping[str, Check]
+    ) -> None:
         from trysquare.experiment.mining.describe import describe, writer_of
 
         model = writer_of(scenario).settings
         label = f"model-written ({model.provider}/{model.model})"
-        flags = ["the prompt is simulated: no real model wrote it"] if model.provider == SCRIPTED else []
-        describe(scenario, kept, lambda name, report: self._add(name, kept[name], report, label, *flags))
+        flags = ("the prompt is simulated: no real model wrote it",) if model.provider == SCRIPTED else ()
 
-    def _add(self, name: str, candidate: Candidate, prompt: str, prompt_from: str, *more_flags: str) -> None:
-        flags = [*more_flags, *flags_of(candidate, prompt)]
-        self._suite.add(name, candidate, prompt, prompt_from, flags)
+        def keep(name: str, report: str) -> None:
+            self._add(name, kept[name], checks[name], Prompt(report, label, flags))
+
+        describe(scenario, kept, self._prompts, keep)
+
+    def _add(self, name: str, candidate: Candidate, check: Check, prompt: Prompt) -> None:
+        missing = needs_of(candidate).missing_from(prompt.text)
+        flags = [*prompt.flags, *flags_of_prompt(candidate, prompt.text, missing), *flags_of_check(check)]
+        self._suite.add(name, candidate, prompt, flags, missing.lines)
         for flag in flags:
             caution(f"{name}: {flag}")
+        if missing.lines:
+            note("\n  ".join([f"Lines to add to the prompt of {name}:", *missing.lines]))
+        words = len(prompt.text.split())
+        if words < _FEWEST_WORDS and not flags:
+            note(f"note: {name}: the prompt is thin: {count(words, 'word')}. It may be enough.")
 
 
 @contextmanager
@@ -206,8 +227,8 @@ def _say_what_is_next(target: MiningTarget, suite: SuiteWriter) -> None:
     if flagged := sum(bool(task.flags) for task in suite.tasks.values()):
         describe = command_line("trysquare", "mine", request.scenario, *config, "--describe")
         note(
-            f"Flagged: {count(flagged, 'task')}. Reword each prompt and delete its `flags`, or delete the task and "
-            f"run `{describe}`, which has the scenario's model write it."
+            f"Flagged: {count(flagged, 'task')}. Mend what each flag names, then delete it. Or delete the task "
+            f"and run `{describe}`, which has the scenario's model write the prompt."
         )
     run = command_line("trysquare", "run", request.scenario, "-o", _output(request), *config)
     if target.file.agent.provider == SCRIPTED:

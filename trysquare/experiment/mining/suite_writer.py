@@ -9,6 +9,7 @@ import tomli_w
 from trysquare.archive.files import write
 from trysquare.errors import Refusal
 from trysquare.experiment.mining.candidates import Candidate
+from trysquare.experiment.mining.prompts import Prompt
 from trysquare.scenario.schema import SuiteFile
 from trysquare.scenario.suite import read_suite
 from trysquare.scenario.tables import parse_table
@@ -31,12 +32,19 @@ class SuiteWriter:
         return set(_COMMENTED_SOLUTION.findall(read_text(self.path))) if self.path.exists() else set()
 
     def add(
-        self, name: str, candidate: Candidate, prompt: str, prompt_from: str, flags: Sequence[str]
+        self, name: str, candidate: Candidate, prompt: Prompt, flags: Sequence[str], offered: Sequence[str]
     ) -> None:
-        table = {"etalon": candidate.etalon, "solution": candidate.solution, "prompt_from": prompt_from}
+        """The lines that are `offered` for the prompt go above it, as comments."""
+        table = {"etalon": candidate.etalon, "solution": candidate.solution, "prompt_from": prompt.origin}
         about = tomli_w.dumps({"tasks": {name: table | ({"flags": flags} if flags else {})}})
+        if offered:
+            about += "# Lines to add to the prompt:\n"
+            # Escaped, so that they can be pasted between the prompt's quotes.
+            about += (
+                "".join(f"#   {line}\n" for line in offered).replace("\\", "\\\\").replace('"""', '""\\"')
+            )
         # As `text`, since a bare prompt such as "setup.py" would be read as the name of a file.
-        asked = tomli_w.dumps({"text": f"{prompt}\n"}, multiline_strings=True)
+        asked = tomli_w.dumps({"text": f"{prompt.text}\n"}, multiline_strings=True)
         # Read again, since the user may be editing prompts while more tasks are found.
         before = self.path.read_bytes() if self.path.exists() else _HEADER
         after = before + f"\n{about}prompt.{asked}".encode()

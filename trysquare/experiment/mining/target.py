@@ -19,7 +19,16 @@ from trysquare.workspace.repository import Repository
 from trysquare.workspace.sources import Sources
 
 _NO_COMMIT = "0" * 40
-_SHAPE_THE_CHECK = {"test_command", "prepare", "report", "hidden", "protected", "setup_once", "history"}
+_SHAPE_THE_CHECK = {
+    "test_command",
+    "prepare",
+    "report",
+    "hidden",
+    "protected",
+    "setup_once",
+    "history",
+    "path",
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,7 @@ class MiningRequest:
     limit: int = 20
     describe: bool = False
     progress: bool = True
+    issues: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,202 @@
+"""What a fix makes up and its tests rely on: names, modules and exact words that the etalon does not hold."""
+
+import builtins
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import islice
+from pathlib import PurePosixPath
+
+from trysquare.experiment.mining.candidates import Candidate
+from trysquare.experiment.mining.source import HOLE, SourceFile, names_in
+from trysquare.text import one_line, printable
+from trysquare.workspace.commits import FileDiff, content_of, lines_with, words_at
+
+_MOST_COMPARED = 500
+_LARGEST_FILE = 500_000
+_LONGEST_TEXT = 2000
+_LONGEST_SHOWN = 200
+_LONGEST_COINCIDENCE = 4
+"""How many words two unrelated texts may have in a row."""
+# `--dry-run` and `app.state` are one word each. So is each character of Chinese or Japanese, which have no spaces.
+_LETTERS = r"[^\W\u3040-\u9fff]+"
+_WORD = re.compile(rf"{HOLE}|[\u3040-\u9fff]|(?:--)?{_LETTERS}(?:[.-]{_LETTERS})*")
+_A_VALUE = r"\S{0,80}(?:\s+\S{1,80}){0,3}?\s*"
+"""What may stand between two runs: a placeholder, or an example."""
+_HEADER = re.compile(r"\w+(-\w+)+")
+_DOTTED_NAME = re.compile(r"[\w$.]+")
+_BUILT_IN = {*dir(builtins), "AbortError", "RangeError", "ExperimentalWarning"}
+
+Run = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Wording:
+    """A text of the tests, and the runs of its words that come from one text of the fix."""
+
+    text: str
+    runs: tuple[Run, ...]
+
+    @property
+    def words(self) -> Run:
+        return tuple(word for run in self.runs for word in run)
+
+    def is_in(self, text: str) -> bool:
+        """Punctuation does not count. Nor does case, for a header, or for what a sentence would capitalise."""
+        if len(self.runs) > 1 and self.text in text:
+            return True
+        pattern = _A_VALUE.join(map(_pattern_of, self.runs))
+        words = " ".join(self.words)
+        any_case = re.IGNORECASE if words.islower() or _HEADER.fullmatch(words) else re.NOFLAG
+        return bool(re.search(rf"(?<!\w){pattern}(?!\w)", text, re.ASCII | any_case))
+
+
+@dataclass(frozen=True)
+class Needs:
+    names: tuple[str, ...]
+    modules: dict[str, str]
+    """The path of each new file that the tests import, by the name that they import it under."""
+    wordings: tuple[Wording, ...]
+
+    def missing_from(self, prompt: str) -> "Needs":
+        said = names_in(prompt)
+        return Needs(
+            tuple(name for name in self.names if name not in said),
+            {name: path for name, path in self.modules.items() if not _wording_of(name).is_in(prompt)},
+            tuple(wording for wording in self.wordings if not wording.is_in(prompt)),
+        )
+
+    @property
+    def lines(self) -> list[str]:
+        """Sentences that give a prompt all of it."""
+        lines = [f"Create `{printable(one_line(path))}`." for path in self.modules.values()]
+        if self.names:
+            lines.append(f"Use these names: {', '.join(f'`{name}`' for name in self.names)}.")
+        return lines + [f"Use these exact words: `{wording.text}`" for wording in self.wordings]
+
+
+def needs_of(candidate: Candidate) -> Needs:
+    tests, fix = _read(candidate, candidate.tests), _read(candidate, candidate.fix)
+    names = _new_names(candidate, tests, fix)
+    wordings = [each for each in _new_wordings(candidate, tests, fix) if not names.issuperset(each.words)]
+    return Needs(tuple(sorted(names)), _new_modules(candidate, tests), tuple(wordings))
+
+
+def _new_names(candidate: Candidate, tests: Sequence[SourceFile], fix: Sequence[SourceFile]) -> set[str]:
+    defined, mentioned = set[str](), set[str]()
+    for file in fix:
+        # A keyword argument may be declared by a string alone, as in `options.get("name")`.
+        defined |= file.defined.union(file.new_texts)
+        mentioned |= file.names
+
+    needed = set[str]()
+    for test in tests:
+        # A string can name a thing too, as the target of a mock does.
+        named_in_strings = names_in(" ".join(filter(_DOTTED_NAME.fullmatch, test.new_texts)))
+        needed |= test.used & defined
+        needed |= named_in_strings & defined & mentioned
+        needed |= test.keys & mentioned
+    for file in (*tests, *fix):
+        needed -= names_in(file.before)
+
+    searched = sorted(needed - _BUILT_IN)[:_MOST_COMPARED]
+    return set(searched) - words_at(candidate.repository, candidate.etalon, searched)
+
+
+def _new_modules(candidate: Candidate, tests: Sequence[SourceFile]) -> dict[str, str]:
+    imports = "\n".join(line for test in tests for line in test.imports)
+    modules = {}
+    for diff in candidate.fix:
+        module = PurePosixPath(diff.path).with_suffix("")
+        if module.name in ("__init__", "index"):
+            module = module.parent
+        if not (diff.is_new and module.name and _wording_of(module.name).is_in(imports)):
+            continue
+        # The bare name may be a common word, which says nothing of where the file goes.
+        with_its_folder = Wording(diff.path, (module.parts[-2:],))
+        if not _is_at_etalon(candidate, with_its_folder):
+            modules[module.name] = diff.path
+    return modules
+
+
+def _new_wordings(
+    candidate: Candidate, tests: Sequence[SourceFile], fix: Sequence[SourceFile]
+) -> list[Wording]:
+    shared: dict[Run, Wording] = {}
+    for wording in _shared_wordings(_new_texts(tests), _new_texts(fix)):
+        shared.setdefault(wording.words, wording)
+    longest_first = sorted(shared.values(), key=lambda each: -len(each.words))
+
+    # A search of the etalon's lines would miss a text that is wrapped over several.
+    old_texts = [text for file in (*tests, *fix) for text in file.old_texts]
+    new: list[Wording] = []
+    for wording in longest_first[:_MOST_COMPARED]:
+        is_known = _BUILT_IN.issuperset(wording.words) or any(map(wording.is_in, old_texts))
+        is_listed = any(wording.is_in(longer.text) for longer in new)
+        if not (is_known or is_listed or _is_at_etalon(candidate, wording)):
+            new.append(wording)
+    return new
+
+
+def _shared_wordings(of_tests: Iterable[str], of_fix: Iterable[str]) -> Iterator[Wording]:
+    templates = [[_WORD.findall(part) for part in text.split(HOLE)] for text in of_fix]
+    for text in of_tests:
+        words = _WORD.findall(text)
+        for parts in templates:
+            runs = _runs_in(words, parts)
+            if any(len(word) > 2 or not word.isascii() for run in runs for word in run):
+                yield Wording(_shown(text, runs), runs)
+
+
+def _runs_in(words: list[str], parts: Iterable[list[str]]) -> tuple[Run, ...]:
+    """The words of a test's text that each part of a template accounts for, in order."""
+    runs, end = [], 0
+    for part in parts:
+        if set(part).isdisjoint(words[end:]):
+            continue
+        match = SequenceMatcher(a=words, b=part, autojunk=False).find_longest_match(alo=end)
+        start, stop = match.a, match.a + match.size
+        # If one text is the other's source, they never differ where both still have words.
+        agree_before = match.b == 0 or start == 0 or words[start - 1] == HOLE
+        agree_after = match.b + match.size == len(part) or stop == len(words) or words[stop] == HOLE
+        is_enough = match.size > 1 or len(part) == 1 or len(words) == 1
+        if (agree_before and agree_after and is_enough) or match.size > _LONGEST_COINCIDENCE:
+            runs.append(tuple(words[start:stop]))
+            end = stop
+    return tuple(runs)
+
+
+def _is_at_etalon(candidate: Candidate, wording: Wording) -> bool:
+    return any(map(wording.is_in, lines_with(candidate.repository, candidate.etalon, wording.words)))
+
+
+def _wording_of(word: str) -> Wording:
+    return Wording(word, ((word,),))
+
+
+def _pattern_of(run: Run) -> str:
+    return r"\W*?".join(map(re.escape, run))
+
+
+def _shown(text: str, runs: Iterable[Run]) -> str:
+    if len(text) > _LONGEST_SHOWN:
+        spans = (re.search(_pattern_of(run), text) for run in runs)
+        text = f" {HOLE} ".join(span[0] for span in spans if span)
+    return printable(text.replace("\t", " "))
+
+
+def _new_texts(files: Iterable[SourceFile]) -> list[str]:
+    """Code comes first, so that a lock file or a snapshot does not crowd it out."""
+    in_order = sorted(files, key=lambda file: (not file.is_code, len(file.content)))
+    texts = (text[:_LONGEST_TEXT] for file in in_order for text in file.new_texts)
+    return list(islice(texts, _MOST_COMPARED))
+
+
+def _read(candidate: Candidate, diffs: Iterable[FileDiff]) -> list[SourceFile]:
+    files = []
+    for diff in diffs:
+        content = content_of(candidate.repository, diff.new_blob)
+        if content and len(content) <= _LARGEST_FILE:
+            files.append(SourceFile(diff.path, content, content_of(candidate.repository, diff.old_blob)))
+    return files
