@@ -5,8 +5,8 @@ import pytest
 from tests.histories import History, fix
 from tests.lab import write
 from trysquare.experiment.mining.candidates import Candidate, Unfit, single_changes
-from trysquare.experiment.mining.needs import needs_of
 from trysquare.experiment.mining.messages import without_metadata
+from trysquare.experiment.mining.needs import needs_of
 from trysquare.experiment.mining.prompts import name_of, prompt_of
 from trysquare.workspace import commits
 from trysquare.workspace.repository import Repository
