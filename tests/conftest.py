@@ -35,6 +35,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--reply-mib", type=int, default=128, help="the size of the largest reply through the proxy"
     )
+    parser.addoption("--rate-window", type=int, default=4, help="the seconds in a rate limit's minute")
     parser.addoption("--downloads", action="store_true", help="also run the tests that install large agents")
 
 

@@ -15,10 +15,20 @@ WORDINGS = {
         "Error code: 402 - {'error': {'message': 'Top up'}}",
         "429 Quota exceeded for requests per day. Please retry in 23.4s.",
     ],
-    Cause.OUTAGE: [
+    Cause.TOO_LARGE: [
+        "429 Request too large for gpt-4o in organization org-a on tokens per min (TPM): Limit 30000, Requested 45000.",
+        "413 Request too large for model on tokens per minute (TPM)",
+        "429 Rate limit reached on tokens per min (TPM): Limit 6000, Used 0, Requested 7200. Try again in 12s.",
+        "429 Quota exceeded for metric: generate_content_free_tier_requests, limit: 0. Please retry in 23.4s.",
+    ],
+    Cause.RATE_LIMIT: [
+        "429 Rate limit reached on tokens per min (TPM): Limit 30000, Used 29000, Requested 2000.",
+        '{"error":{"code":429,"message":"Resource has been exhausted","status":"RESOURCE_EXHAUSTED"}}',
         "429 You exceeded your current quota. Please retry in 23.4s.",
         "429 You have reached your concurrency limit",
         "429 You have hit your request rate limit",
+    ],
+    Cause.OUTAGE: [
         "500 context deadline exceeded",
         "500 The filter is down: content_filter_error",
         "502 The content_filter service is unavailable",

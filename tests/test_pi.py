@@ -86,7 +86,7 @@ def test_any_prompt_is_delivered_whole(pi, provider, prompt):
     assert text_of(provider.requests[0], "user") == prompt
 
 
-@pytest.mark.parametrize("status", [400, 429, 500])
+@pytest.mark.parametrize("status", [400, 500])
 def test_a_provider_that_fails_after_good_turns_gives_no_result(pi, provider, status):
     def fail_the_first_attempt(request):
         if len(provider.conversations) == 1:

@@ -92,14 +92,14 @@ def test_a_spent_quota_stops_the_launch_in_the_providers_words(one, error):
     "error",
     [
         "429 Quota exceeded for quota metric 'Generate requests per minute'",
-        "413 Request too large for model on tokens per minute (TPM)",
         "Throttling error: Too many tokens, please wait before trying again.",
         "API Error: Server is temporarily limiting requests (not your usage limit)",
         "500 The server failed: No space left on device",
         "500 Request 413 failed after 402 ms",
     ],
 )
-def test_a_passing_failure_is_neither_a_result_nor_a_stop(one, error):
+def test_a_passing_failure_is_neither_a_result_nor_a_stop(one, error, monkeypatch):
+    monkeypatch.setattr("trysquare.process.supervisor.Supervisor.pause", lambda *_: None)
     one.agent("", report(error=error))
     assert "stopped early" not in one.run(status=1)
     assert [(row["state"], row["detail"]) for row in one.rows] == [("empty", error)] * 2

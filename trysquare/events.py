@@ -74,6 +74,7 @@ class RunStarted(Event):
 
 class Stage(StrEnum):
     AGENT = "with the agent"
+    HELD_BACK = "held back by a rate limit"
     BACK_OFF = "waiting to try again"
     SCORING = "being scored"
 
@@ -92,6 +93,13 @@ class AgentStarted(Event):
     run: str
     last_action: Callable[[], str]
     """One masked line, read from its session at the time of the call."""
+
+
+@dataclass(frozen=True)
+class RateLimited(Event):
+    """An agent is waiting on a rate limit. From a cluster, a launcher learns it only once the attempt ends."""
+
+    run: str
 
 
 @dataclass(frozen=True)

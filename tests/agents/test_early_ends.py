@@ -120,9 +120,9 @@ def test_a_spent_quota_stops_the_launch_at_once_and_says_when_it_resets(agent, l
 
 
 @among(BUILT_IN)
-def test_a_passing_rate_limit_is_tried_again_and_the_lost_work_is_counted(agent, lab, wire):
-    limited = {"status": 429, "say": "Too many tokens, please wait", "error": {"type": "rate_limit_error"}}
-    wire.reply = lambda asked: limited if asked.turn and wire.billed["turns"] == 1 else in_turn(EDIT)(asked)
+def test_a_passing_outage_is_tried_again_and_the_lost_work_is_counted(agent, lab, wire):
+    busy = {"status": 503, "say": "Too many tokens in flight"}
+    wire.reply = lambda asked: busy if asked.turn and wire.billed["turns"] == 1 else in_turn(EDIT)(asked)
     lab.scenario["protocol"]["attempts"] = 2
     lab.run()
     assert (lab.row()["ended"], lab.row()["attempts"]) == ("finished", 2)

@@ -74,8 +74,8 @@ def test_a_timeout_after_real_work_is_a_result_with_its_usage(agent, lab, wire):
 
 
 @among(LARGE)
-def test_a_timeout_while_the_provider_is_failing_is_empty(agent, lab, wire):
-    set_up(agent, lab, wire, retries=10)
+def test_an_outage_that_outlasts_the_timeout_is_empty(agent, lab, wire):
+    set_up(agent, lab, wire, retries=5)
     wire.reply = in_turn(EDIT, {"status": 503, "say": "Out of order"})
     lab.scenario["protocol"]["timeout"] = 4
     lab.run(status=1)

@@ -10,6 +10,10 @@ class Cause(Enum):
 
     OUTAGE = auto()
     """The provider failed, and may not the next time. So does any error that is not recognised."""
+    RATE_LIMIT = auto()
+    """Too much was asked for in a short time, which waiting cures."""
+    TOO_LARGE = auto()
+    """One request is larger than the account's whole rate limit, which no waiting cures."""
     KEY = auto()
     QUOTA = auto()
     """Credit or an allowance is spent, for longer than a launch would wait."""
@@ -45,6 +49,8 @@ def _status(codes: str) -> str:
 _DAILY = _any_of(r"per.?day", r"\bdaily\b")
 _BY_THE_MINUTE = _any_of(r"per.?(?:min|second)", r"\b[TR]PM\b", r"retry in [\d.]+m?s\b")
 _THROTTLED = _any_of(_status("429"), r"rate.?limit", "too many requests", "throttl")
+_REQUEST_TOO_LARGE = _any_of(r"request too large", r"\blimit: 0\b")
+_LIMIT_AND_REQUEST = re.compile(r"\bLimit:? (\d+),(?: Used:? \d+,)? Requested:? ~?(\d+)")
 _UNAVAILABLE = _any_of(_status("50[234]|529"))
 _QUOTA = _any_of(
     _status("402"),
@@ -91,16 +97,23 @@ def fault_in(message: str, known: Cause | None = None) -> Fault:
     return Fault(known or _cause_in(message), message, float(resets[1]) if resets else None)
 
 
+def _can_never_fit(message: str) -> bool:
+    sizes = _LIMIT_AND_REQUEST.search(message)
+    return bool(_REQUEST_TOO_LARGE.search(message) or (sizes and int(sizes[2]) > int(sizes[1])))
+
+
 def _cause_in(message: str) -> Cause:
     throttled, daily = _THROTTLED.search(message), _DAILY.search(message)
-    # A limit by the minute can be worded as a quota or as a request that is too large, and passes by itself.
+    # A limit by the minute can be worded as a quota or as an overflow.
     if _BY_THE_MINUTE.search(message) and not daily:
-        return Cause.OUTAGE
+        return Cause.TOO_LARGE if _can_never_fit(message) else Cause.RATE_LIMIT
     if _QUOTA.search(message) or (throttled and daily):
         return Cause.QUOTA
     if _KEY.search(message):
         return Cause.KEY
-    if throttled or _UNAVAILABLE.search(message):
+    if throttled:
+        return Cause.RATE_LIMIT
+    if _UNAVAILABLE.search(message):
         return Cause.OUTAGE
     wordings = {
         Cause.MALFORMED: _MALFORMED,

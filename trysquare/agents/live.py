@@ -20,11 +20,17 @@ def last_lines(call: Call, pattern: str) -> list[bytes]:
     return tail(newest, _END).strip().splitlines() if newest else []
 
 
+def end_of_session(
+    call: Call, pattern: str, read: Callable[[Iterable[dict[str, Any]]], Transcript]
+) -> Transcript:
+    return read(_whole_records(last_lines(call, pattern)))
+
+
 def last_in_session(
     call: Call, pattern: str, read: Callable[[Iterable[dict[str, Any]]], Transcript]
 ) -> Message | ToolUse | None:
     """The latest thing that the model said or called."""
-    events = read(_whole_records(last_lines(call, pattern))).events
+    events = end_of_session(call, pattern, read).events
     own = (each for each in reversed(events) if isinstance(each, ToolUse) or each.role == "assistant")
     return next(own, None)
 

@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from trysquare.agents.config_files import ConfigFiles
 from trysquare.agents.transcript import Message, ToolUse
 from trysquare.agents.wording import Wording
 from trysquare.process.supervisor import Finished
+from trysquare.providers.proxy.gateway import Gateway
 from trysquare.providers.proxy.policy import Route
+from trysquare.providers.signs import Sign
 from trysquare.scenario.arm import Arm, Blob
 from trysquare.scenario.config import ProviderTable
 
@@ -60,6 +62,15 @@ class Call:
     def tree(self) -> Path:
         return self.scratch / "repo"
 
+    @property
+    def logs(self) -> Path:
+        return self.scratch / "logs"
+
+    @property
+    def journal(self) -> Path:
+        """Where the proxy, or an extension of the agent, writes the signs of the provider."""
+        return self.logs / "provider.jsonl"
+
 
 @dataclass(frozen=True)
 class Invocation:
@@ -76,6 +87,12 @@ class Invocation:
     """In a closed sandbox, where its providers are and which keys they get."""
     endpoint: str | None = None
     """A scripted provider that it asks in place of its call's own."""
+    sign_in: Callable[[dict[str, Any]], Sign | None] | None = None
+    """What a line of its standard output tells of its provider. Without it, the proxy alone can tell."""
+    proxy_waits: bool = False
+    """Whether the proxy waits out rate limits for it, because it cannot be made to."""
+    gateway: Gateway | None = None
+    """Its way to the proxy on an open network."""
 
     def needs(self, variable: str) -> bool:
         return any(fnmatchcase(variable, pattern) for pattern in self.variables)

@@ -223,6 +223,8 @@ class Try(Record):
     rates: dict[str, Quote] = _sparse({})
     """What the estimated part of its price was worked out from, by the model that answered."""
     duration: float = 0
+    waited: float = _sparse(0)
+    """The seconds lost to the provider, which `duration` leaves out."""
     worker: str | None = _sparse(None)
     refused: list[str] = _sparse([])
     """The first requests that a closed sandbox refused."""

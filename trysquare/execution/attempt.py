@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from trysquare import limits
+from trysquare.agents.faults import Cause
 from trysquare.agents.protocol import Call
 from trysquare.agents.registry import AGENTS, known_secrets
 from trysquare.agents.sessions import read_session
@@ -17,7 +18,8 @@ from trysquare.archive import layout
 from trysquare.archive.files import encode
 from trysquare.archive.records import Configuration, Try
 from trysquare.errors import Refusal
-from trysquare.events import AgentStarted, emit
+from trysquare.events import AgentStarted, RateLimited, emit
+from trysquare.execution.clock import ProviderDelay
 from trysquare.execution.context import JobContext
 from trysquare.execution.glimpse import Glimpse
 from trysquare.execution.identity import mismatch
@@ -48,6 +50,7 @@ class Attempt:
     files: dict[str, bytes]
     configuration: Configuration | None = None
     course: Course = Course.RETRY
+    rate_limited: bool = False
 
     @property
     def is_result(self) -> bool:
@@ -86,6 +89,7 @@ class _Findings:
     stderr: bytes = b""
     transcript: Transcript = field(default_factory=Transcript)
     duration: float = 0
+    delay: ProviderDelay = field(default_factory=ProviderDelay)
     patch: bytes | None = None
     ignored: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
@@ -125,10 +129,13 @@ def _attempt(context: JobContext, job: AttemptJob) -> Attempt:
         usage=usage,
         rates=rates,
         duration=round(found.duration, 2),
+        waited=round(found.delay.seconds, 2),
         worker=context.worker,
         refused=[one_line(found.secrets.mask_text(request), 300) for request in found.refused],
     )
-    return Attempt(record, clean, _configuration(context, arm, found), outcome.course)
+    fault = found.transcript.fault
+    rate_limited = found.delay.rate_limited or (fault is not None and fault.cause is Cause.RATE_LIMIT)
+    return Attempt(record, clean, _configuration(context, arm, found), outcome.course, rate_limited)
 
 
 def _redacted(attempt: Attempt, context: JobContext, arm: str) -> Attempt:
@@ -153,7 +160,10 @@ def _work(context: JobContext, job: AttemptJob, found: _Findings) -> Outcome:
         found.no_context = lacks_own_context(settings, tree.path)
         call = context.call(arm, folder, job.run_id if job.number == 1 else f"{job.run_id}-{job.number}")
         emit(AgentStarted(job.run_id, Glimpse(context, call)))
-        finished = context.start(call, agent.invoke(call), context.workload.timeout)
+        finished = context.start(
+            call, agent.invoke(call), context.workload.timeout, lambda: emit(RateLimited(job.run_id))
+        )
+        found.delay = finished.delay
         found.duration, found.refused = finished.duration, finished.traffic.refused
         found.secrets |= known_secrets() - start.public  # A login may have been renewed meanwhile.
         found.disk_was_full = _is_full(

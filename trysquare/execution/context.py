@@ -2,9 +2,10 @@
 
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -13,6 +14,7 @@ from trysquare.agents.protocol import Call, Confinement, Invocation, Program
 from trysquare.agents.registry import AGENTS, known_secrets
 from trysquare.errors import Refusal
 from trysquare.execution import extensions
+from trysquare.execution.clock import AgentClock, LastAnswer, ProviderWatch
 from trysquare.execution.installed import installed_releases, toolchain_for
 from trysquare.execution.network import SandboxNetwork
 from trysquare.execution.outcome import FinishedCall
@@ -69,6 +71,7 @@ class JobContext:
         """Those of the etalons that are prepared, by arm."""
         self._check_out = check_out
         self._etalons: dict[str, _Etalon] = {}
+        self._last_answers: dict[str, LastAnswer] = {}
         self._server: ScriptedServer | None = None
         self._lock = threading.Lock()
 
@@ -122,14 +125,27 @@ class JobContext:
             self.isolation.network.providers.get(settings.provider),
         )
 
-    def start(self, call: Call, invocation: Invocation, timeout: float) -> FinishedCall:
-        """Runs an agent to its end, confined."""
+    def start(
+        self,
+        call: Call,
+        invocation: Invocation,
+        timeout: float,
+        on_rate_limit: Callable[[], None] = lambda: None,
+    ) -> FinishedCall:
+        """Runs an agent to its end, confined. Neither `timeout` nor its duration counts waits for its provider."""
         scripted = invocation.endpoint or call.endpoint
         servers = [Host.parse(urlsplit(scripted).netloc)] if scripted else []
-        with self.network.lease(invocation.routes, servers) as lease:
-            finished = self._run_confined(call, invocation, lease.egress, timeout)
+        journal = call.journal if invocation.proxy_waits and not scripted else None
+        last_answer = self._last_answers.setdefault(call.arm.settings.model, LastAnswer())
+        clock = AgentClock(timeout, last_answer, time.monotonic())
+        with (
+            closing(ProviderWatch(call, invocation, clock, on_rate_limit)) as watch,
+            self.network.lease(invocation.routes, servers, journal, invocation.gateway) as lease,
+        ):
+            finished = self._run_confined(call, invocation, lease.egress, timeout, watch)
         self.mask_logs(finished, call.arm.key)
-        return FinishedCall(**vars(finished), traffic=lease.traffic)
+        finished = replace(finished, duration=max(0, finished.duration - clock.delay.seconds))
+        return FinishedCall(**vars(finished), traffic=lease.traffic, delay=clock.delay)
 
     def secrets(self, arm: str | None = None) -> Secrets:
         """Read again each time, since a login may have been renewed. A judge and `setup` have no starting point."""
@@ -149,7 +165,7 @@ class JobContext:
             self._server.close()
 
     def _run_confined(
-        self, call: Call, invocation: Invocation, egress: Egress | None, timeout: float
+        self, call: Call, invocation: Invocation, egress: Egress | None, timeout: float, watch: ProviderWatch
     ) -> Finished:
         first = [call.tree / name for name in call.arm.settings.path]
         command = CommandLine(
@@ -169,9 +185,10 @@ class JobContext:
                 confined.argv,
                 cwd=call.tree,
                 env=env | dict(invocation.env),
-                logs=call.scratch / "logs",
+                logs=call.logs,
                 timeout=timeout,
                 stdin=invocation.stdin,
+                extension=watch.extension,
             )
             call.scratch.chmod(0o700)  # The agent may have locked it.
         return finished

@@ -1,4 +1,4 @@
-"""Opening a closed sandbox's way out, for as long as a command runs in it."""
+"""Opening a command's way to the proxy, for as long as it runs."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +9,7 @@ from trysquare.errors import Refusal
 from trysquare.isolation.protocol import Egress, Network
 from trysquare.process.scratch import private_temporary
 from trysquare.providers.proxy.client import Proxy
+from trysquare.providers.proxy.gateway import Gateway
 from trysquare.providers.proxy.policy import ADDRESS, PORT, Policy, Route, Traffic
 from trysquare.providers.proxy.uplink import Uplink
 from trysquare.scenario.hosts import Host
@@ -38,12 +39,25 @@ class SandboxNetwork:
         self._network, self._scratch, self._proxy = network, scratch, Proxy()
 
     @contextmanager
-    def lease(self, routes: Sequence[Route] = (), servers: Iterable[Host] = ()) -> Iterator[Lease]:
-        """To `allow`, to the providers of `routes`, and to the harness's own `servers`."""
+    def lease(
+        self,
+        routes: Sequence[Route] = (),
+        servers: Iterable[Host] = (),
+        journal: Path | None = None,
+        gateway: Gateway | None = None,
+    ) -> Iterator[Lease]:
+        """To `allow`, to the providers of `routes`, and to the harness's own `servers`.
+
+        With a `journal`, the proxy waits out rate limits. On an open network it serves only a `gateway`.
+        """
+        if gateway:
+            with self._through(gateway, journal) as lease:
+                yield lease
+            return
         if not self._network.is_closed:
             yield Lease()
             return
-        policy = Policy(routes, [*self._network.allow, *servers], Uplink.of())
+        policy = Policy(routes, [*self._network.allow, *servers], Uplink.of(), journal)
         env = _PROXY_VARIABLES | {name.lower(): value for name, value in _PROXY_VARIABLES.items()}
         with private_temporary(self._scratch) as folder:
             egress = Egress(folder / "proxy", [Host("127.0.0.1", PORT), *_loopback_ports(policy.allow)], env)
@@ -54,6 +68,16 @@ class SandboxNetwork:
 
     def close(self) -> None:
         self._proxy.close()
+
+    @contextmanager
+    def _through(self, gateway: Gateway, journal: Path | None) -> Iterator[Lease]:
+        policy = Policy([gateway.route], (), gateway.route.uplink, journal, gateway.port, is_closed=False)
+        lease = Lease()
+        with private_temporary(self._scratch) as folder:
+            with self._proxy.serving(policy, folder / "proxy") as service:
+                gateway.hand_over(folder / "proxy")
+                yield lease
+            lease.traffic = service.traffic
 
 
 def _loopback_ports(allow: Iterable[Host]) -> list[Host]:

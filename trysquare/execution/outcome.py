@@ -12,6 +12,7 @@ from trysquare.agents.faults import Cause, Fault
 from trysquare.agents.transcript import Transcript
 from trysquare.archive.records import Ended
 from trysquare.errors import Refusal
+from trysquare.execution.clock import ProviderDelay
 from trysquare.masking import Secrets
 from trysquare.process.supervisor import Finished
 from trysquare.providers.proxy.policy import Traffic
@@ -30,6 +31,7 @@ _OWN_DOING: dict[Cause, Ended] = {
 @dataclass(frozen=True)
 class FinishedCall(Finished):
     traffic: Traffic
+    delay: ProviderDelay
 
 
 class Course(Enum):
@@ -37,6 +39,8 @@ class Course(Enum):
     """It is scored as it stands. Trying again would keep only the lucky attempts."""
     RETRY = auto()
     """The provider or the machine failed, and may not the next time."""
+    WAIT = auto()
+    """A rate limit came before anything was paid for, so starting again later is no other attempt."""
     STOP = auto()
     """Other attempts would fail alike, and be paid for in vain."""
 
@@ -64,10 +68,12 @@ def outcome_of(finished: FinishedCall, transcript: Transcript) -> Outcome:
     return outcome
 
 
-def _by_how_it_ended(finished: Finished, transcript: Transcript) -> Outcome:
+def _by_how_it_ended(finished: FinishedCall, transcript: Transcript) -> Outcome:
     worked = transcript.usage.shows_work
     if finished.flooded:
         return Outcome(Course.RETRY, "harness_error", limits.exceeded("the agent's output", limits.STREAM))
+    if finished.timed_out and finished.delay.fault:
+        return _after_waiting(finished.delay.fault, transcript)
     # An agent may exit 0 after giving up on its provider, so its last message decides, not its status.
     if fault := transcript.fault:
         # Gemini bills no output for a call that it rejects, though the model did answer.
@@ -113,6 +119,17 @@ def _says_disk_is_full(complaint: str) -> bool:
     return any(os.strerror(code).lower() in complaint.lower() for code in _NO_ROOM)
 
 
+def _after_waiting(fault: Fault, transcript: Transcript) -> Outcome:
+    """The outcome of an agent that was ended while it waited for its provider."""
+    # The session may know more of a quota than the agent printed.
+    if transcript.fault and transcript.fault.cause is Cause.QUOTA:
+        fault = replace(transcript.fault, resets=transcript.fault.resets or fault.resets)
+    worked = transcript.usage.shows_work
+    if fault.cause is Cause.RATE_LIMIT and not worked:
+        return Outcome(Course.STOP, "provider_error", f"the rate limit does not pass: {fault.message}")
+    return _after(fault, worked)
+
+
 def _after(fault: Fault, worked: bool) -> Outcome:
     if worked and fault.cause in _OWN_DOING:
         return Outcome(Course.RESULT, _OWN_DOING[fault.cause])
@@ -122,6 +139,14 @@ def _after(fault: Fault, worked: bool) -> Outcome:
         case Cause.QUOTA:
             problem = f"the provider's quota or credit is spent{_until(fault.resets)}: {fault.message}"
             return Outcome(Course.STOP, "provider_error", problem)
+        case Cause.TOO_LARGE:
+            advice = "Raise the limit with the provider, or choose another model"
+            problem = (
+                f"one request is over the account's rate limit, so no wait helps: {fault.message} ({advice})"
+            )
+            return Outcome(Course.STOP, "provider_error", problem)
+        case Cause.RATE_LIMIT if not worked:
+            return Outcome(Course.WAIT, "provider_error", fault.message)
         case Cause.NO_ACCESS if not worked:  # A model that has just answered exists, so a gateway stumbled.
             return Outcome(Course.STOP, "provider_error", fault.message)
         case Cause.OVERFLOW:

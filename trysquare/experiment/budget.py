@@ -1,6 +1,7 @@
 """When a launch starts no more attempts."""
 
 import threading
+from collections import Counter
 from dataclasses import dataclass, field
 
 from trysquare.archive.records import Row
@@ -9,6 +10,7 @@ from trysquare.scenario.schema import ProtocolTable
 from trysquare.usage import Usage, spend
 
 _FAILURES_IN_A_ROW = 8
+_MOST_PAID_ATTEMPTS = 3
 
 
 def over_budget(protocol: ProtocolTable, spent: Usage) -> str | None:
@@ -26,7 +28,12 @@ class StopCondition:
     protocol: ProtocolTable
     spent: Usage
     failure: str | None = None
-    _unanswered: int = 0
+    discarded: Usage = field(default_factory=Usage)
+    """What this launch has spent on attempts that gave no result."""
+    discarded_attempts: Counter[str] = field(default_factory=Counter)
+    """How many of those were paid for, by run."""
+    _failed_runs: int = 0
+    _failures: int = 0
     _warned_of_no_price: bool = False
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -46,8 +53,25 @@ class StopCondition:
                     f"its runs. Give the rates in [prices] of the config{otherwise}."
                 )
 
+    def discard(self, run: str, usage: Usage) -> None:
+        """Takes note of an attempt that gave no result."""
+        if usage.tokens:
+            with self._lock:
+                self.discarded += usage
+                self.discarded_attempts[run] += 1
+
+    def may_pay_for(self, run: str, attempts: int) -> bool:
+        """Further passes are for failures that cost nothing. They do not multiply a run's `attempts`."""
+        return self.discarded_attempts[run] < max(attempts, _MOST_PAID_ATTEMPTS)
+
     def after_run(self, row: Row) -> None:
+        """A run with no result is one failure, or one for each time that it was paid for."""
         with self._lock:
-            self._unanswered = 0 if row.usage.shows_work else self._unanswered + 1
-            if self._unanswered >= _FAILURES_IN_A_ROW and not self.failure:
-                self.failure = f"{self._unanswered} runs in a row got no answer: {row.detail}"
+            if row.is_result:
+                self._failed_runs = self._failures = 0
+                return
+            self._failed_runs += 1
+            self._failures += max(1, self.discarded_attempts[row.id])
+            if self._failures >= _FAILURES_IN_A_ROW and not self.failure:
+                what = "were paid for and gave no result" if row.spent.tokens else "got no answer"
+                self.failure = f"{self._failed_runs} runs in a row {what}: {row.detail}"

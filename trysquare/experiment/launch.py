@@ -33,6 +33,8 @@ from trysquare.experiment.workload import as_measured, dispatcher_for, make_work
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.tables import at
 from trysquare.scenario.validators import FREE_MODES
+from trysquare.text import count
+from trysquare.usage import spend
 
 
 def launch(scenario: Scenario, request: LaunchRequest) -> None:
@@ -141,17 +143,18 @@ def _work(plan: Plan, store: Store, dispatcher: Dispatcher) -> str | None:
             plan.scenario, store, dispatcher, dict.fromkeys(plan.to_score, scripts), plan.request.progress
         )
     runner, runs = Runner(plan, store, dispatcher), plan.to_finish
+    stop_condition = runner.stop_condition
     for number in range(1, plan.request.passes + 1):
         if number > 1:
             note(
                 f"pass {number} of {plan.request.passes}: trying again the {len(runs)} that produced nothing"
             )
         runs = runner.one_pass(runs)
-        if not runs:
-            return None
-        if runner.stop_condition.reason:
+        if not runs or stop_condition.reason:
             break
-    return runner.stop_condition.reason
+    if discarded := stop_condition.discarded_attempts.total():
+        note(f"Paid for and discarded: {count(discarded, 'attempt')}, {spend(stop_condition.discarded)}.")
+    return stop_condition.reason if runs else None
 
 
 def _finish(plan: Plan, store: Store, why_stopped: str | None) -> None:

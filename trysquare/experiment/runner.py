@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import count
 
@@ -13,7 +14,9 @@ from trysquare.archive.records import Configuration, Row
 from trysquare.archive.refuge import Refuge
 from trysquare.archive.store import Store
 from trysquare.events import (
+    Event,
     PassStarted,
+    RateLimited,
     RunAdvanced,
     RunEnded,
     RunRecorded,
@@ -21,13 +24,19 @@ from trysquare.events import (
     Stage,
     StepDone,
     emit,
+    listening,
     progress,
 )
 from trysquare.execution.attempt import Attempt, AttemptJob
+from trysquare.execution.clock import LONGEST_WAIT
 from trysquare.execution.dispatch import Dispatcher
+from trysquare.execution.outcome import Course
 from trysquare.experiment.budget import StopCondition
+from trysquare.experiment.pace import Pace
 from trysquare.experiment.planning.plan import Plan
 from trysquare.experiment.workload import keep_file_lists
+from trysquare.providers.signs import wait_asked
+from trysquare.scenario.arm import SCRIPTED
 from trysquare.scenario.validators import FREE_MODES
 from trysquare.scoring.evidence import Evidence, Submission
 from trysquare.scoring.job import ScoreJob
@@ -35,6 +44,8 @@ from trysquare.scoring.rows import scored
 from trysquare.usage import Usage
 
 _LONGEST_BACK_OFF = 60
+_WAITS = (1, 2, 4, 8, 16, 32)
+"""The seconds between the starts of an agent that gives up on a rate limit. Together they outlast a minute."""
 
 
 class Runner:
@@ -47,9 +58,10 @@ class Runner:
         self._held = dict(self._matrix.held)
         spent = sum((row.spent for row in (self._matrix.rows | self._held).values()), Usage())
         self.stop_condition = StopCondition(plan.scenario.protocol, spent)
+        self._pace = Pace(plan.ledger.concurrency or 1)
 
     def one_pass(self, runs: Sequence[str]) -> list[str]:
-        """Gives the runs that still have no result."""
+        """Gives the runs that still have no result, and that another pass may try."""
         ledger, store, numbers = self._plan.ledger, self._store, count(1)
         blind = bool(self._scenario.forms) and ledger.layout == "blind"
 
@@ -69,12 +81,19 @@ class Runner:
 
         arms = {run: ledger.runs[run].arm for run in runs}
         emit(PassStarted(len(runs), ledger.concurrency or 1, blind))
-        with progress(len(runs), self._plan.request.progress):
+        with progress(len(runs), self._plan.request.progress), listening(self._hear):
             try:
                 self._dispatcher.work(arms, handle, ledger.concurrency or 1, tick)
             finally:
                 store.flush()
-        return [run for run in runs if not (run in store.rows and store.rows[run].is_result)]
+        unfinished = [run for run in runs if not (run in store.rows and store.rows[run].is_result)]
+        if self.stop_condition.reason:
+            return unfinished
+        return [run for run in unfinished if self.stop_condition.may_pay_for(run, self._scenario.attempts)]
+
+    def _hear(self, event: Event) -> None:
+        if isinstance(event, RateLimited):
+            self._pace.slow_down(event.run)
 
     def _finish(self, run: str) -> Row | None:
         """Records the run, unless nothing could be started for it."""
@@ -96,23 +115,59 @@ class Runner:
         held = self._held.pop(run, None)
         row, files = (held, self._store.held_files(held)) if held else (self._store.rows.get(run), {})
         for number in range(self._scenario.attempts):
-            if row and row.is_result:
+            if (row and row.is_result) or not self.stop_condition.may_pay_for(run, self._scenario.attempts):
                 break
             if number and row and row.ended == "provider_error" and not self.stop_condition.reason:
-                emit(RunAdvanced(run, Stage.BACK_OFF, row.attempts))
-                self._dispatcher.supervisor.pause(min(2 ** (number - 1), _LONGEST_BACK_OFF))
-            if self.stop_condition.reason:
-                break
+                self._back_off(run, row.attempts, row.detail, min(2 ** (number - 1), _LONGEST_BACK_OFF))
             job = AttemptJob(self._store.ledger.runs[run].arm, run, row.attempts + 1 if row else 1)
-            emit(RunAdvanced(run, Stage.AGENT, job.number))
-            attempt = self._dispatcher.executor.run(job)
-            self.stop_condition.add(attempt.record.usage)
-            self.stop_condition.failure = self.stop_condition.failure or attempt.fatal
+            attempt = self._attempt_past_rate_limits(job)
+            if attempt is None:
+                break
             row, fresh = self._with_attempt(run, row, files, attempt)
             files |= fresh
             with self._refuge.catching(row, files, scored=False):
                 self._store.hold(row, fresh)
         return row, files
+
+    def _attempt_past_rate_limits(self, job: AttemptJob) -> Attempt | None:
+        """An agent that gives up on a rate limit before it has cost anything is started again, as the same attempt."""
+        attempt = self._attempt(job)
+        if self._plan.arms[job.arm].settings.provider == SCRIPTED:  # Its failure comes again at every start.
+            return attempt
+        for seconds in _WAITS:
+            if attempt is None or attempt.course is not Course.WAIT or attempt.record.usage.tokens:
+                break
+            self._back_off(job.run_id, job.number, attempt.record.detail, seconds)
+            attempt = self._attempt(job) or replace(attempt, course=Course.RETRY)
+        return attempt
+
+    def _attempt(self, job: AttemptJob) -> Attempt | None:
+        """Starts the agent once the pace allows, unless the launch has stopped by then."""
+        run, stop_condition = job.run_id, self.stop_condition
+
+        def while_held_back() -> None:
+            emit(RunAdvanced(run, Stage.HELD_BACK, job.number))
+            self._dispatcher.supervisor.pause()
+
+        with self._pace.slot(run, while_held_back):
+            if stop_condition.reason:
+                return None
+            emit(RunAdvanced(run, Stage.AGENT, job.number))
+            attempt = self._dispatcher.executor.run(job)
+            stop_condition.add(attempt.record.usage)
+            stop_condition.failure = stop_condition.failure or attempt.fatal
+            if not attempt.is_result:
+                stop_condition.discard(run, attempt.record.usage)
+            if attempt.rate_limited:
+                self._pace.slow_down(run)
+            elif attempt.is_result:
+                self._pace.speed_up(run)
+        return attempt
+
+    def _back_off(self, run: str, attempts: int, error: str, seconds: float) -> None:
+        """Waits that long, or for as long as the provider's error asks."""
+        emit(RunAdvanced(run, Stage.BACK_OFF, attempts))
+        self._dispatcher.supervisor.pause(max(seconds, min(wait_asked(error), LONGEST_WAIT)))
 
     def _with_attempt(
         self, run: str, earlier: Row | None, files: dict[str, bytes], attempt: Attempt

@@ -3,8 +3,9 @@
 It holds the clock, the deadline and the ceiling on output, since a launcher may be suspended or busy.
 
 As a subreaper it inherits every orphan, however it was detached. Its standard input is a socket to the
-launcher, which sends the commands. The one under way is killed when that closes, so even `kill -9` on the
-launcher leaves nothing running. It runs as `python -I -S keeper.py`, with the standard library alone.
+launcher, which sends the commands, and the seconds by which to move the deadline of the one under way. That one
+is killed when the socket closes, so even `kill -9` on the launcher leaves nothing running. It runs as
+`python -I -S keeper.py`, with the standard library alone.
 """
 
 import marshal
@@ -13,6 +14,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 
@@ -32,6 +34,7 @@ class Keeper:
         self._commands: SimpleQueue[Command | None] = SimpleQueue()
         self._child: int | None = None
         self._abandoned = False
+        self._extension = 0.0
 
     def serve(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
@@ -43,7 +46,12 @@ class Keeper:
     def _listen(self) -> None:
         with suppress(EOFError, OSError), open(_LAUNCHER, "rb", closefd=False) as stream:
             while True:
-                self._commands.put(marshal.load(stream))
+                order = marshal.load(stream)
+                if isinstance(order, float):
+                    self._extension = order
+                else:
+                    self._extension = 0.0
+                    self._commands.put(order)
         self._abandoned = True
         self._commands.put(None)
         if child := self._child:
@@ -59,7 +67,7 @@ class Keeper:
             return str(getattr(error, "strerror", error))
         if self._abandoned:
             _kill(child)
-        watchdog = _Watchdog(child, started + timeout, streams[1:], ceiling)
+        watchdog = _Watchdog(child, lambda: started + timeout + self._extension, streams[1:], ceiling)
         watchdog.start()
         while (ended := os.wait())[0] != child:
             pass
@@ -76,15 +84,15 @@ class Keeper:
 class _Watchdog(threading.Thread):
     """Kills a command at its deadline, or once it has printed too much."""
 
-    def __init__(self, child: int, deadline: float, outputs: list[bytes], ceiling: int) -> None:
+    def __init__(self, child: int, deadline: Callable[[], float], outputs: list[bytes], ceiling: int) -> None:
         super().__init__(daemon=True)
         self._child, self._deadline, self._outputs, self._ceiling = child, deadline, outputs, ceiling
         self.dismissed = threading.Event()
         self.struck = False
 
     def run(self) -> None:
-        while not self.dismissed.wait(min(_TICK, self._deadline - time.monotonic())):
-            if time.monotonic() >= self._deadline or self.sees_a_flood():
+        while not self.dismissed.wait(min(_TICK, self._deadline() - time.monotonic())):
+            if time.monotonic() >= self._deadline() or self.sees_a_flood():
                 self.struck = True
                 _kill(self._child)
                 return

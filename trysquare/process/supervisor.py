@@ -1,6 +1,7 @@
 """Commands with a deadline and a ceiling on their output, which a stop interrupts."""
 
 import marshal
+import math
 import os
 import signal
 import socket
@@ -9,7 +10,7 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,10 +69,10 @@ class _Keeper:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def send(self, command: Command) -> None:
+    def send(self, order: Command | float) -> None:
         self._socket.settimeout(None)
         with suppress(ConnectionError):
-            self._socket.sendall(marshal.dumps(command))
+            self._socket.sendall(marshal.dumps(order))
         self._socket.settimeout(_TICK)
 
     def report(self) -> bytes | None:
@@ -123,7 +124,9 @@ class Supervisor:
         timeout: float,
         stdin: bytes = b"",
         ceiling: int = limits.STREAM,
+        extension: Callable[[], float | None] = lambda: 0,
     ) -> Finished:
+        """`extension` is asked while the command runs: by how much its deadline has moved, or None to end it."""
         self.pause()
         logs.mkdir(parents=True, exist_ok=True)
         source, out, err = logs / "stdin", logs / "stdout", logs / "stderr"
@@ -137,8 +140,13 @@ class Supervisor:
         started = time.monotonic()
         try:
             keeper.send((words, variables, bytes(cwd), streams, timeout, ceiling))
+            granted: float | None = 0
             while (report := keeper.report()) is None:
                 self.pause()
+                seconds = extension()
+                if seconds != granted:
+                    keeper.send(-math.inf if seconds is None else float(seconds))
+                    granted = seconds
         finally:
             status = 0 if report else keeper.dismiss()
             if status or sys.platform != "linux":

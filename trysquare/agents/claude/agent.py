@@ -3,14 +3,17 @@
 import json
 import uuid
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from trysquare.agents.assemble import assemble, own_files
 from trysquare.agents.claude import login, route
 from trysquare.agents.claude.files import CONTEXT_NAMES, FILES
 from trysquare.agents.claude.session import BUDGETS, HEADER, read
+from trysquare.agents.claude.stream import sign_in
 from trysquare.agents.claude.tree import other_contexts, other_skills
-from trysquare.agents.live import last_in_session
+from trysquare.agents.live import end_of_session, last_in_session
 from trysquare.agents.native import native_program
 from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start
 from trysquare.agents.rehearsal import rehearse
@@ -23,6 +26,8 @@ from trysquare.scenario.arm import CONTEXT, PROMPT, SCRIPTED, SKILLS, SYSTEM, Ar
 
 PACKAGE = "@anthropic-ai/claude-code"
 _SESSIONS = "agent/projects/**/*.jsonl"
+_LONGEST_SILENCE = 600
+"""The seconds that Claude Code itself allows a silent stream."""
 
 
 class ClaudeCode:
@@ -92,6 +97,7 @@ class ClaudeCode:
         (call.scratch / "settings.json").write_text(json.dumps(settings))
         argv = [
             *("-p", "--output-format", "stream-json", "--verbose", "--dangerously-skip-permissions"),
+            "--include-partial-messages",  # They tell a stalled reply from a long one.
             *("--model", arm.settings.model, "--session-id", _session_id(call)),
             *("--settings", str(call.scratch / "settings.json"), "--strict-mcp-config"),
         ]
@@ -100,7 +106,8 @@ class ClaudeCode:
         if SYSTEM in arm.files:
             arm.files[SYSTEM].write(call.scratch / SYSTEM)
             argv += ["--system-prompt-file", str(call.scratch / SYSTEM)]
-        return _invocation(call, argv, arm.files[PROMPT].data)
+        invocation = _invocation(call, argv, arm.files[PROMPT].data)
+        return replace(invocation, sign_in=partial(sign_in, last_error=partial(_last_error, call)))
 
     def session(self, call: Call, finished: Finished) -> Path | None:
         """Its own file, with those of its subagents and of any session that it started."""
@@ -129,8 +136,27 @@ def _invocation(call: Call, words: list[str], stdin: bytes) -> Invocation:
     env = _switches(call) | {"CLAUDE_CONFIG_DIR": str(home), "IS_SANDBOX": "1"}
     if call.endpoint:
         return Invocation([*call.program.argv, *words], stdin, env | {"ANTHROPIC_CONFIG_DIR": str(home)})
+    env |= _patience(call)
     reach_provider = route.routed if call.is_closed else login.lend
     return reach_provider(call, home, Invocation([*call.program.argv, *words], stdin, env))
+
+
+def _patience(call: Call) -> dict[str, str]:
+    """How it meets a provider in trouble. A repository's own settings outrank these."""
+    silence = str(round(1000 * min(call.timeout, _LONGEST_SILENCE)))
+    return {
+        # Without this it gives up on a rate limit after ten tries, or at once if told to wait over a minute.
+        "CLAUDE_CODE_RETRY_WATCHDOG": "1",
+        "CLAUDE_CODE_MAX_RETRIES": "10",  # Its usual number for other errors, which the above would raise.
+        "CLAUDE_STREAM_IDLE_TIMEOUT_MS": silence,
+        "CLAUDE_BYTE_STREAM_IDLE_TIMEOUT_MS": silence,
+        # A stalled request is sent again as a stream, since a reply in one piece would look like another stall.
+        "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",
+    }
+
+
+def _last_error(call: Call) -> str | None:
+    return end_of_session(call, _SESSIONS, read).error
 
 
 def _session_id(call: Call) -> str:

@@ -16,7 +16,7 @@ from trysquare.agents.codex import login, route
 from trysquare.agents.codex.files import CONTEXT_NAMES, FILES
 from trysquare.agents.codex.renewal import renew_if_due
 from trysquare.agents.codex.session import read
-from trysquare.agents.codex.stream import notices
+from trysquare.agents.codex.stream import notices, sign_in
 from trysquare.agents.live import last_in_session
 from trysquare.agents.native import native_program
 from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start
@@ -75,8 +75,11 @@ class Codex:
         arm, home = call.arm, call.scratch / "agent"
         home.mkdir(exist_ok=True)
         access = _scripted(call.endpoint) if call.endpoint else login.access_to(arm.settings.provider)
+        gateway = None
         if call.is_closed and not call.endpoint:
             access = route.routed(call, access)
+        elif not call.endpoint:
+            access, gateway = route.through_a_gateway(call, access)
         config = access.config | {
             "projects": {str(call.tree.resolve()): {"trust_level": "trusted"}},
             "skills": {"config": [{"path": path, "enabled": False} for path in _other_skills(call)]},
@@ -112,7 +115,16 @@ class Codex:
         env = access.env | {"CODEX_HOME": str(home)}
         authorities = network.files_named(login.AUTHORITIES, env)
         invocation = Invocation(
-            argv, arm.files[PROMPT].data, env, access.variables, readable=authorities, routes=access.routes
+            argv,
+            arm.files[PROMPT].data,
+            env,
+            access.variables,
+            readable=authorities,
+            routes=access.routes,
+            sign_in=sign_in,
+            # No setting makes Codex retry a 429 that has no retry-after, or tell what the provider said.
+            proxy_waits=True,
+            gateway=gateway,
         )
         if not access.login:
             return invocation

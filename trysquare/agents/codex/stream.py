@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trysquare import limits
+from trysquare.providers.signs import Sign, wait_asked
 
 _REROUTED = re.compile(r"model rerouted: \S+ -> (\S+)")
 _FROM_THE_MODEL = ("agent_message", "reasoning", "file_change")
@@ -31,6 +32,13 @@ def notices(stdout: Path) -> tuple[str, list[dict[str, Any]]]:
         elif kind in ("item.started", "turn.completed") or item.get("type") in _FROM_THE_MODEL:
             failing = None
     return thread, [*found, *([{"type": "failing", "message": failing}] if failing else [])]
+
+
+def sign_in(event: dict[str, Any]) -> Sign | None:
+    """Codex prints only its retries and whole items. The rest is in the proxy's journal."""
+    if event["type"] == "error" and event["message"].startswith("Reconnecting"):
+        return Sign("failed", event["message"], wait_asked(event["message"]))
+    return None
 
 
 def _events(stdout: Path) -> Iterator[dict[str, Any]]:

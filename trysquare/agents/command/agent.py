@@ -64,9 +64,8 @@ class Command:
             blob.write(call.scratch / SKILLS / name)
         (call.scratch / "settings.json").write_text(json.dumps(settings))
         argv = arm.files[COMMAND].install(call.scratch / COMMAND)
-        return Invocation(
-            [*argv, str(call.scratch / "settings.json")], arm.files[PROMPT].data, env, routes=routes
-        )
+        argv = [*argv, str(call.scratch / "settings.json")]
+        return Invocation(argv, arm.files[PROMPT].data, env, routes=routes, proxy_waits=True)
 
     def session(self, call: Call, finished: Finished) -> Path:
         """The prompt, the end of what it printed, and its report."""

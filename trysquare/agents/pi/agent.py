@@ -12,6 +12,7 @@ from trysquare.agents.pi.bundled import bundled
 from trysquare.agents.pi.export import PiExporter
 from trysquare.agents.pi.files import CONTEXT_NAMES, FILES
 from trysquare.agents.pi.session import read
+from trysquare.agents.pi.stream import sign_in
 from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start
 from trysquare.agents.relay import hand_back
 from trysquare.agents.transcript import Message, ToolUse, records
@@ -125,6 +126,9 @@ class Pi:
             own.append("builtin:llama.cpp")
         if settings.extensions and not arm.loads_context:
             nested.insert(0, bundled(call.scratch, "no-context", {}))
+        if not call.endpoint:  # A scripted failure comes again at every try.
+            own.append(bundled(call.scratch, "wait", {"journal": str(call.journal)}))
+            nested.append(own[-1])
         skills = sorted({name.partition("/")[0] for name in arm.under(SKILLS)})
         argv = [
             *call.program.argv,
@@ -145,7 +149,9 @@ class Pi:
             "NODE_COMPILE_CACHE": str(install.cache() / "compiled"),
         }
         home.make_home(call.scratch / "agent", call, nested)
-        invocation = Invocation(argv, arm.files[PROMPT].data, env, home.provider_variables(call))
+        invocation = Invocation(
+            argv, arm.files[PROMPT].data, env, home.provider_variables(call), sign_in=sign_in
+        )
         if call.endpoint:
             return invocation
         reach_provider = route.routed if call.is_closed else home.lend

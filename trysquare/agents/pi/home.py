@@ -50,6 +50,8 @@ def make_home(home: Path, call: Call, nested: list[str]) -> None:
         # These two are for the sessions that the agent starts, which do not get its flags.
         "extensions": nested,
         "skills": ["!*"],
+        # pi sends a stalled request again, by default after five minutes.
+        "httpIdleTimeoutMs": round(1000 * min(call.timeout, 300)),
     }
     (home / "settings.json").write_text(json.dumps(own if call.endpoint or call.is_closed else own | proxy()))
     if call.endpoint:

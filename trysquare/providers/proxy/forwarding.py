@@ -1,7 +1,8 @@
 """What the proxy does with one HTTP request: sends it to a provider or an allowed host, or refuses it."""
 
 import socket
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import AsyncIterable, Callable, Coroutine, Mapping
+from functools import partial
 from typing import Any
 from urllib.parse import quote, urljoin
 
@@ -16,6 +17,7 @@ from trysquare.providers.proxy.browsing import browsing_tool_in
 from trysquare.providers.proxy.log import TrafficLog, is_network_error
 from trysquare.providers.proxy.policy import ADDRESS, Policy, Route
 from trysquare.providers.proxy.uplink import Uplink
+from trysquare.providers.proxy.waiting import Journal, admitted
 from trysquare.scenario.hosts import Host
 
 Headers = list[tuple[str, str]]
@@ -30,7 +32,15 @@ _LARGEST_REQUEST = 256 * limits.MIB
 
 
 class Forwarder:
-    def __init__(self, policy: Policy, session: aiohttp.ClientSession, log: TrafficLog, spawn: Spawn) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        session: aiohttp.ClientSession,
+        log: TrafficLog,
+        spawn: Spawn,
+        journal: Journal | None,
+    ) -> None:
+        self._journal = journal
         self._policy, self._session, self._log, self._spawn = policy, session, log, spawn
 
     async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -58,7 +68,7 @@ class Forwarder:
         async with await self._send(request, url, headers, uplink) as reply:
             passed = _end_to_end(reply.headers)
             response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=passed)
-            return await _stream(request, reply, response, StreamMask({}))
+            return await _stream(request, reply.content.iter_any(), response, StreamMask({}))
 
     async def _to_provider(self, request: web.BaseRequest, path: str, query: str) -> web.StreamResponse:
         routes = sorted(self._policy.routes, key=lambda each: len(each.path), reverse=True)
@@ -66,14 +76,18 @@ class Forwarder:
             return self._refuse(f"{request.method} {path}")
         if hdrs.UPGRADE in request.headers and request.headers[hdrs.UPGRADE].lower() == "websocket":
             return _error(426, "use HTTP, not a WebSocket")  # On this status, Codex does so at once.
-        if tool := browsing_tool_in(await _body(request)):
+        if self._policy.is_closed and (tool := browsing_tool_in(await _body(request))):
             return self._refuse(f"{request.method} {url} with the provider's tool {tool}")
         # The reply is searched for the key, so it is asked for plain, and unpacked if it comes compressed anyway.
         sent = [*_end_to_end(request.headers, "accept-encoding"), (hdrs.ACCEPT_ENCODING, "identity")]
         headers = [(name, route.with_real_keys(name, value)) for name, value in sent]
         target = URL(url + _query_with_real_keys(query, route), encoded=True)
-        async with await self._send(request, target, headers, route.uplink, unpack=True) as reply:
-            return await _pass_back(request, reply, route)
+        send = partial(self._send, request, target, headers, route.uplink, unpack=True)
+        if not self._journal:
+            async with await send() as reply:
+                return await _pass_back(request, reply, reply.content.iter_any(), route)
+        async with admitted(send, self._journal, route.mask_for_errors().mask_text) as (reply, body):
+            return await _pass_back(request, reply, body, route)
 
     async def _send(
         self, request: web.BaseRequest, url: URL, headers: Headers, uplink: Uplink, unpack: bool = False
@@ -149,7 +163,7 @@ def _query_with_real_keys(query: str, route: Route) -> str:
 
 
 async def _pass_back(
-    request: web.BaseRequest, reply: aiohttp.ClientResponse, route: Route
+    request: web.BaseRequest, reply: aiohttp.ClientResponse, body: AsyncIterable[bytes], route: Route
 ) -> web.StreamResponse:
     """Passes on a provider's reply with no key in it. Even a stream that starts well may end in an error."""
     mask = route.mask_for_errors()
@@ -164,7 +178,7 @@ async def _pass_back(
     )
     if reply.status < 300:
         mask = route.mask_for_answer(await _body(request))
-    return await _stream(request, reply, response, mask)
+    return await _stream(request, body, response, mask)
 
 
 def _unreadable_encoding(reply: aiohttp.ClientResponse) -> str | None:
@@ -182,10 +196,10 @@ def _seen_from_inside(location: str, reply: aiohttp.ClientResponse, route: Route
 
 
 async def _stream(
-    request: web.BaseRequest, reply: aiohttp.ClientResponse, response: web.StreamResponse, mask: StreamMask
+    request: web.BaseRequest, body: AsyncIterable[bytes], response: web.StreamResponse, mask: StreamMask
 ) -> web.StreamResponse:
     await response.prepare(request)
-    async for chunk in reply.content.iter_any():
+    async for chunk in body:
         await response.write(mask.feed(chunk))
     await response.write(mask.finish())
     return response

@@ -4,6 +4,7 @@ import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from trysquare.errors import Refusal
@@ -44,6 +45,8 @@ class Route:
     url: str
     uplink: Uplink
     keys: list[_Key] = field(default_factory=list)
+    proxy: str = ADDRESS
+    """Where the agent finds the proxy."""
 
     def __post_init__(self) -> None:
         self.url = self.url.strip().rstrip("/")
@@ -61,7 +64,7 @@ class Route:
 
     @property
     def address(self) -> str:
-        return f"{ADDRESS}{self.path}"
+        return f"{self.proxy}{self.path}"
 
     def stand_in(self, key: str, carrier: str | None = None) -> str:
         """`carrier` is the header or query parameter in which the key travels, if not a usual one."""
@@ -114,6 +117,11 @@ class Policy:
     allow: Sequence[Host]
     uplink: Uplink
     """For the hosts in `allow`."""
+    journal: Path | None = None
+    """With one, the proxy waits out rate limits, and writes there how the provider serves the agent."""
+    port: int = PORT
+    is_closed: bool = True
+    """On an open network, the provider's own tools may browse."""
 
     def allows(self, host: Host) -> bool:
         return any(each.covers(host) for each in self.allow)

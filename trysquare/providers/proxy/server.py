@@ -18,7 +18,8 @@ from aiohttp import web
 from trysquare.providers.proxy import outbound
 from trysquare.providers.proxy.forwarding import Forwarder
 from trysquare.providers.proxy.log import TrafficLog
-from trysquare.providers.proxy.policy import PORT, Policy, Traffic
+from trysquare.providers.proxy.policy import Policy, Traffic
+from trysquare.providers.proxy.waiting import open_journal
 from trysquare.scenario.hosts import Host
 
 _MOST_SOCKETS = 253  # What Linux passes in one message.
@@ -32,9 +33,9 @@ class SandboxServer:
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def serve(self, entrance: socket.socket, line: socket.socket) -> Traffic:
-        async with outbound.session() as session:
+        async with outbound.session() as session, open_journal(self._policy.journal) as journal:
             web_server = web.Server(
-                Forwarder(self._policy, session, self._log, self._spawn).answer,
+                Forwarder(self._policy, session, self._log, self._spawn, journal).answer,
                 handler_cancellation=True,  # A reply that the agent has given up on is not paid for to its end.
                 auto_decompress=False,
                 access_log=None,
@@ -74,7 +75,7 @@ class SandboxServer:
     async def _listen(self, listener: socket.socket, web_server: web.Server) -> None:
         with listener:
             host = Host(*listener.getsockname()[:2])
-            while host.port == PORT:
+            while host.port == self._policy.port:
                 await asyncio.get_running_loop().connect_accepted_socket(web_server, await _accept(listener))
             while self._policy.allows(host):
                 self._spawn(self._join_to_this_machine(await _accept(listener), host))
