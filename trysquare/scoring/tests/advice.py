@@ -11,7 +11,7 @@ _SYMPTOMS = (
         'and in a sandbox set toolchain = "path" under [isolation].',
     ),
     (
-        r"([\w.+-]+): (?:command )?not found$",
+        r"sh: (?:line )?(?:\d+: )?(?:exec: )?(\S+): (?:command )?not found$",
         "`{}` was not found. Install it in `setup`, or put it on PATH, "
         'and in a sandbox set toolchain = "path" under [isolation].',
     ),
@@ -33,17 +33,16 @@ _SYMPTOMS = (
     ),
 )
 _OUTSIDE = "If the tests import the project from outside the run's tree, they never see a change to it."
-_OTHER_CODE = (
-    (
-        r"\b(?:vitest|jest|mocha|node|npm|npx|pnpm|yarn|bun)\b",
-        "If the tests import built files, such as those in dist/, they never see a change to the source. "
-        "Build them in `prepare`, which runs before each run of the tests.",
-    ),
-    (
-        r"\b(?:pytest|python[\d.]*|unittest|tox|nox)\b",
-        f"{_OUTSIDE} The usual cause is an editable install (pip install -e) that points at your own checkout. "
-        "Install the project in `setup` instead, in editable mode, or start test_command with: env PYTHONPATH=src",
-    ),
+_EDITABLE_INSTALL = (
+    f"{_OUTSIDE} The usual cause is an editable install (pip install -e) that points at your own checkout. "
+    "Install the project in `setup` instead, in editable mode, or start test_command with: env PYTHONPATH=src"
+)
+_BUILT_FILES = (
+    "If the tests import built files, such as those in dist/, they never see a change to the source. "
+    "Build them in `prepare`, which runs before each run of the tests."
+)
+_RUNNER = re.compile(
+    r"\b(?:(?P<python>pytest|python[\d.]*|unittest|tox|nox)|vitest|jest|mocha|node|npm|npx|pnpm|yarn|bun)\b"
 )
 
 
@@ -59,8 +58,7 @@ def cause_shown(output: str) -> str | None:
 def why_the_fix_is_unseen(test_command: str, output: str) -> str:
     """How the tests of this runner usually come to run other code than the tree's."""
     # A command such as `make test` does not name its runner, but the output does.
-    for text in (test_command, output):
-        for runner, advice in _OTHER_CODE:
-            if re.search(runner, text):
-                return advice
-    return _OUTSIDE
+    runner = _RUNNER.search(test_command) or _RUNNER.search(output)
+    if not runner:
+        return _OUTSIDE
+    return _EDITABLE_INSTALL if runner["python"] else _BUILT_FILES
