@@ -84,7 +84,8 @@ def write_from_history(folder: Path) -> None:
     values = set_up.values | {
         "REPOSITORY": _repository_entry(root, folder),
         "SETUP_STEPS": proposal.setup,
-        "SETUP_ONCE": json.dumps(proposal.setup_once),
+        "PATH": json.dumps(proposal.path),
+        "REHEARSED_TESTS": proposal.test_command.replace("{junit}", '"$TMPDIR/report.xml"'),
         "TEST_COMMAND": proposal.test_command,
         "SANDBOX": _closed_sandbox_if_it_works(),
     }

@@ -19,6 +19,7 @@ from trysquare.scenario.arm import Blob, digest_of
 from trysquare.workspace.capture import Baseline, Capture, apply_patch
 from trysquare.workspace.checkout import files_of
 from trysquare.workspace.git import git, init, init_byte_store, nul_joined, nul_split
+from trysquare.workspace.relocation import Relocation
 from trysquare.workspace.skills import Skills
 from trysquare.workspace.trees import Tree, TreePool, scan
 
@@ -58,7 +59,7 @@ class StartingPoint:
         self._home, self._known = home, known
 
     def take_baseline(self) -> None:
-        """Needed before a run is captured or its patch applied. It costs a `setup`."""
+        """Needed before a run is captured or its patch applied. It may cost a `setup`."""
         recipe, home = self.recipe, self._home
         self._store = home / "apply"
         init_byte_store(self._store, like=recipe.commit)
@@ -125,7 +126,7 @@ class StartingPoints:
         key = digest_of([base, bricks, sorted(recipe.skills)])
         with self._lock:
             if base not in self._pools:
-                self._pools[base] = TreePool(self._template(recipe, self._home / base), self._home / "shelf")
+                self._pools[base] = self._make_pool(recipe, self._home / base)
             if key not in self._points:
                 remove(self._home / key)
                 point = StartingPoint(recipe, self._pools[base], self._home / key, self._run_setup, known)
@@ -134,13 +135,19 @@ class StartingPoints:
                 self._points[key] = point
             return self._points[key]
 
-    def _template(self, recipe: Recipe, home: Path) -> Path:
+    def _make_pool(self, recipe: Recipe, home: Path) -> TreePool:
+        shelf = self._home / "shelf"
         if recipe.sets_up_each_tree or (recipe.history and recipe.setup is None):
-            return recipe.checkout
+            return TreePool(recipe.checkout, shelf)
         remove(home)
         template = shutil.copytree(recipe.checkout, home / "repo", symlinks=True)
         _set_up(recipe, template, self._run_setup)
-        return template
+        if recipe.setup is None:
+            return TreePool(template, shelf)
+        modes = {name: stamp[0] for name, stamp in scan(template).items()}
+        relocation = Relocation.find(template.resolve(), modes)
+        relocation.remove_bytecode()
+        return TreePool(template, shelf, relocation)
 
 
 def _exactly(blob: Blob) -> tuple[str, bool]:

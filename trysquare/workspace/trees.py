@@ -15,6 +15,7 @@ from pathlib import Path
 from trysquare import limits
 from trysquare.process.scratch import remove
 from trysquare.text import one_line
+from trysquare.workspace.relocation import Relocation
 
 Stamp = tuple[int, int, int, int, int]
 """A path's mode, size, change time, inode and modification time. No write can keep the change time."""
@@ -72,18 +73,21 @@ class Tree:
 
 
 class TreePool:
-    def __init__(self, template: Path, shelf: Path) -> None:
+    def __init__(self, template: Path, shelf: Path, relocation: Relocation | None = None) -> None:
         self.template = template
         self._shelf = shelf
+        self._relocation = relocation
         self._listing = scan(template)
         self._idle: list[Tree] = []
         shelf.mkdir(parents=True, exist_ok=True)
 
     @contextmanager
     def lend(self, path: Path, keep: bool = False) -> Iterator[Tree]:
-        """An exact copy of the template at `path`. It is taken back afterwards, unless it is to be kept."""
+        """Lends a copy of the template at `path`. It is taken back afterwards, unless it is to be kept."""
         tree = self._take()
         tree.move(path)
+        if self._relocation:
+            _relocate(tree, self._relocation)
         try:
             yield tree
         finally:
@@ -146,6 +150,14 @@ class TreePool:
             shutil.copy2(f"{self.template}/{name}", target, follow_symlinks=False)
             return _stamp(os.lstat(target))
         return OUT_OF_REACH
+
+
+def _relocate(tree: Tree, relocation: Relocation) -> None:
+    """The rewritten files count as pristine, since they are no change of the borrower's."""
+    relocation.apply_to(tree.path)
+    stamps = {name: _stamp(os.lstat(tree.path / name)) for name in relocation.names}
+    tree.pristine.update(stamps)
+    _let_the_clock_tick(tree.path, max((found[2] for found in stamps.values()), default=0))
 
 
 def _stamp(found: os.stat_result) -> Stamp:
