@@ -9,7 +9,7 @@ import pytest
 
 from tests.conftest import REAL_ENVIRONMENT, program
 from tests.histories import History
-from tests.lab import make_repository, trysquare, write
+from tests.lab import make_repository, trysquare
 from trysquare.scenario.load import load_scenario
 from trysquare.scenario.schema import TaskTable
 
@@ -17,9 +17,7 @@ SCENARIO = "experiments/scenarios/history.toml"
 SETUP = "experiments/scenarios/history/setup.sh"
 PYTHON = {"tests/test_a.py": ""}
 BUILT = '[build-system]\nrequires = ["hatchling"]\n'
-GROUPS = (
-    '[dependency-groups]\ntests = ["trio>=1", {include-group = "base"}]\nbase = ["attrs"]\ndocs = ["furo"]\n'
-)
+NO_PACKAGE = "[tool.poetry]\npackage-mode = false\n"
 
 
 def package(**fields):
@@ -77,18 +75,14 @@ def in_the_repository(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("files", "in_command", "in_setup"),
     [
-        (
-            PYTHON | {"pyproject.toml": BUILT + GROUPS},
-            ".venv/bin/python",
-            "pytest 'trio>=1' attrs --editable .\n",
-        ),
-        (PYTHON | {"setup.py": "setup(extras_require={'test': []})"}, "pytest", "--editable '.[test]'"),
-        (PYTHON | {"src/a.py": "", "requirements-dev.txt": ""}, "PYTHONPATH=src", "-r requirements-dev.txt"),
-        (PYTHON | {"pyproject.toml": "not = = toml"}, "pytest", "--no-compile pytest\n"),
-        (PYTHON | package(devDependencies={"vitest": "4"}), "vitest run", "npm ci"),
+        (PYTHON | {"pyproject.toml": BUILT, "src/a.py": ""}, ".venv/bin/python", "uv sync"),
+        (PYTHON | {"src/a.py": ""}, "env PYTHONPATH=src", "uv sync"),
+        (PYTHON | {"src/a.py": "", "pyproject.toml": BUILT + NO_PACKAGE}, "env PYTHONPATH=src", "poetry"),
+        (PYTHON | package(devDependencies={"vitest": "4"}), "node_modules/.bin/vitest run", "npm ci"),
+        (package(devDependencies={"vitest": "4"}) | {"yarn.lock": "__metadata:"}, "yarn run", "--immutable"),
         (
             package(devDependencies={"vitest": "4", "jest": "29"}, scripts={"test": "jest"}),
-            "jest --ci",
+            "env JEST_JUNIT_OUTPUT_FILE",
             "jest-junit",
         ),
         ({"go.mod": "", "a_test.go": "", "package.json": "[]"}, "gotestsum", "go mod vendor"),
@@ -100,7 +94,7 @@ def test_it_proposes_what_the_files_call_for(tmp_path, files, in_command, in_set
     trysquare("init", "--from-history")
 
     command = tomllib.loads((tmp_path / SCENARIO).read_text())["task"]["test_command"]
-    assert in_command in command
+    assert command.startswith(in_command)
     assert "{junit}" in command
     assert in_setup in (tmp_path / SETUP).read_text()
     assert str(tmp_path) not in (tmp_path / SETUP).read_text()
@@ -110,17 +104,17 @@ def test_it_proposes_what_the_files_call_for(tmp_path, files, in_command, in_set
     )
 
 
-def test_the_repositorys_package_manager_is_used_only_if_it_is_installed(tmp_path, monkeypatch):
-    make_repository(tmp_path, package(devDependencies={"vitest": "4"}) | {"pnpm-lock.yaml": ""})
-    write(tmp_path, {"bin/git": f'#!/bin/sh\nexec {program("git")} "$@"\n'})
-    os.symlink(program("env"), "bin/env")
-    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
-    assert "pnpm is not on PATH" in trysquare("init", "--from-history", "without")
-    write(tmp_path, {"bin/pnpm": "#!/bin/sh\n"})
-    trysquare("init", "--from-history", "with")
+def test_the_scenario_and_the_gate_give_the_agent_the_same_tool_chain(tmp_path):
+    make_repository(tmp_path, PYTHON)
 
-    assert "pnpm" not in (tmp_path / "without" / SETUP).read_text()
-    assert "then pnpm install --frozen-lockfile\nelif" in (tmp_path / "with" / SETUP).read_text()
+    trysquare("init", "--from-history")
+
+    for config in ("trysquare.toml", "experiments/gate/trysquare.toml"):
+        assert tomllib.loads((tmp_path / config).read_text())["isolation"]["toolchain"] == "path"
+    for scenario in (SCENARIO, "experiments/gate/pull-request.toml"):
+        task = tomllib.loads((tmp_path / scenario).read_text())["task"]
+        assert ".venv/bin" in task["path"]
+        assert task["setup_once"]
 
 
 @pytest.mark.parametrize(
@@ -164,7 +158,8 @@ def test_where_bwrap_fails_it_warns_that_a_solution_can_be_looked_up(tmp_path, h
     (home / "bwrap").symlink_to(program("false"))
     monkeypatch.setenv("PATH", f"{home}:{os.environ['PATH']}")
     assert "can look a solution up" in trysquare("init", "--from-history")
-    assert tomllib.loads((tmp_path / "trysquare.toml").read_text())["isolation"] == {"home": "private"}
+    isolation = tomllib.loads((tmp_path / "trysquare.toml").read_text())["isolation"]
+    assert isolation == {"home": "private", "toolchain": "path"}
 
 
 def test_it_says_when_it_does_not_know_the_runner(tmp_path):

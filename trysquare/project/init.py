@@ -41,7 +41,7 @@ _CLOSED_SANDBOX = """\
 backend = "bwrap"
 network = "provider"
 # allow = ["packages.example.org"]  # More hosts, for the agent and the tests. `setup` has the whole network.
-# bind = ["~/.nvm"]  # Toolchains that are not among the system's programs.\
+# bind = ["~/data"]  # More folders to show, read-only.\
 """
 _TEST_COMMANDS = {
     "package.json": "npm test",

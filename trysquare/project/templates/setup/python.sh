@@ -22,8 +22,16 @@ PATH="$PWD/.package-manager/bin:$PATH"
 wanted="test tests testing dev"
 has_table() { grep -Eqs "^\[($1)\]" pyproject.toml; }
 has_key() { [ -f pyproject.toml ] && sed -En "/^\[($1)\]/,/^\[/p" pyproject.toml | grep -q "^$2 *="; }
+
 # Takes the releases of the commit's day or, where that fails, as with an index that has no dates, today's.
-uv_at_the_commit() { uv "$@" --exclude-newer "$(git log -1 --format=%cI)" 2> /dev/null || uv "$@"; }
+uv_at_the_commit() {
+  dates="--exclude-newer=$(git log -1 --format=%cI)"
+  if [ "$(git log -1 --format=%ct)" -lt 1688169600 ]; then
+    # Before July 2023, these tools did not work on a recent Python.
+    for tool in setuptools wheel pytest py; do dates="$dates --exclude-newer-package=$tool=2023-07-01"; done
+  fi
+  uv "$@" $dates 2> /dev/null || uv "$@"
+}
 
 install_with_uv() {
   if [ ! -f uv.lock ]; then
@@ -73,7 +81,6 @@ install_with_no_lock_file() {
     done
   fi
   uv_at_the_commit pip install --quiet "$@"
-  uv pip install --quiet 'pytest>=6.2.5' # An older one does not work on Python 3.10 or later.
 }
 
 # Each commit is installed by its own files: an older one may be from before a change of package manager.
