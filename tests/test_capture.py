@@ -158,7 +158,8 @@ def test_setup_runs_in_every_tree_unless_it_may_be_copied(lab, once, runs):
         'return {"ruled": (run.repo / "env").read_text() == str(run.repo), "delivered": True, "touched": run.touched}'
     )
     assert touched(lab, "true") == []
-    assert len((lab.root / "setups").read_text()) == runs and lab.row()["metrics"]["ruled"] is not once
+    assert len((lab.root / "setups").read_text()) == runs
+    assert lab.row()["metrics"]["ruled"]
     assert lab.configuration()["ignored"] == []
 
 

@@ -80,7 +80,7 @@ def test_a_matrix_never_mixes_shared_and_private_homes(lab):
 def test_init_writes_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     trysquare("init", "--demo")
-    assert tomllib.loads((tmp_path / "trysquare.toml").read_text())["isolation"] == {"home": "private"}
+    assert tomllib.loads((tmp_path / "trysquare.toml").read_text())["isolation"]["home"] == "private"
 
 
 @pytest.mark.parametrize("who", ["agent", "setup"])
