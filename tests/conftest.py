@@ -99,6 +99,14 @@ def home(tmp_path_factory, pinned_pi):
 
 
 @pytest.fixture
+def registries(home, monkeypatch):
+    """Lets the installers that a set-up runs reach their registries."""
+    for name, value in REAL_ENVIRONMENT.items():
+        if name.upper().startswith(("PIP_", "UV_", "NPM_CONFIG_")) or "CERT" in name or "CA_BUNDLE" in name:
+            monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
 def lab(tmp_path, monkeypatch):
     """A project whose agent is a shell script: quick, for all that does not depend on pi."""
     monkeypatch.chdir(tmp_path)

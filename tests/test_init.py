@@ -45,7 +45,8 @@ def measured(folder):
     return json.loads((matrix / "measures.json").read_bytes())
 
 
-def test_in_a_repository_it_measures_the_current_commit(tmp_path):
+@pytest.mark.downloads
+def test_in_a_repository_it_measures_the_current_commit(tmp_path, registries):
     commit = make_repository(tmp_path, PACKAGE, tag=None)
     write(tmp_path, {"src/adding.py": "raise SystemExit('not committed')\n"})
     folder = tmp_path / "evaluation/agents"

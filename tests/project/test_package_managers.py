@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import tomli_w
 
-from tests.conftest import REAL_ENVIRONMENT, installing
+from tests.conftest import installing
 from tests.histories import History
 from tests.lab import trysquare, write
 
@@ -151,11 +151,8 @@ def uv(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def with_the_registries(tmp_path, monkeypatch):
+def in_the_repository(tmp_path, monkeypatch, registries):
     monkeypatch.chdir(tmp_path)
-    for name, value in REAL_ENVIRONMENT.items():
-        if name.upper().startswith(("PIP_", "UV_", "NPM_CONFIG_")) or "CERT" in name or "CA_BUNDLE" in name:
-            monkeypatch.setenv(name, value)
 
 
 def commit_with_a_fix(project, folder, uv):

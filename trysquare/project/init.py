@@ -14,7 +14,7 @@ from trysquare.errors import Refusal
 from trysquare.events import caution, note
 from trysquare.isolation.registry import isolation_for
 from trysquare.project import gate
-from trysquare.project.proposals import propose
+from trysquare.project.proposals import NO_SETUP, Proposal, propose
 from trysquare.project.set_up import find_set_up
 from trysquare.scenario.config import IsolationTable
 from trysquare.scenario.schema import ScenarioFile
@@ -55,7 +55,11 @@ def write_starter(folder: Path) -> None:
     values = _about_the_repository(folder, files)
     if found := _head_around(folder):
         files, values = files | _gate_files("starter"), values | gate.gate_values(found[0], folder)
-    _write(folder, files, values)
+        proposal = propose(Repository(found[0]), found[1])
+    else:
+        proposal = Proposal(None, NO_SETUP, values["TEST_COMMAND"])
+    files[f"{_SCENARIOS}/rule/setup.sh"] = proposal.script
+    _write(folder, files, values | {"PATH": json.dumps(proposal.path)})
     if found:
         _introduce_the_gate(found[0], folder)
     note(f"Write your task in {_SCENARIOS}/rule/, and check test_command in {_SCENARIOS}/rule.toml.")
@@ -83,13 +87,13 @@ def write_from_history(folder: Path) -> None:
     proposal, set_up = propose(Repository(root), commit), find_set_up(root, commit, scenario)
     values = set_up.values | {
         "REPOSITORY": _repository_entry(root, folder),
-        "SETUP_STEPS": proposal.setup,
         "PATH": json.dumps(proposal.path),
         "REHEARSED_TESTS": proposal.test_command.replace("{junit}", '"$TMPDIR/report.xml"'),
         "TEST_COMMAND": proposal.test_command,
         "SANDBOX": _closed_sandbox_if_it_works(),
     }
     files = _common_files() | dict(_read(_TEMPLATES / "history"))
+    files[f"{_SCENARIOS}/history/setup.sh"] = proposal.script
     if set_up.files:
         del files[f"{_SCENARIOS}/history/rule.md"]
     _write(folder, files | _gate_files("history"), values | gate.gate_values(root, folder))

@@ -15,6 +15,7 @@ from trysquare.scenario.test_paths import Role, role_of
 from trysquare.workspace.repository import Repository
 
 _SCRIPTS = Path(__file__).with_name("templates") / "setup"
+NO_SETUP = "# Install the dependencies here."
 _PYTHON_PATH = (".package-manager/bin", ".venv/bin")
 _NODE_PATH = (".package-manager/node_modules/.bin", "node_modules/.bin")
 _INSTALL_JEST_JUNIT = """
@@ -32,6 +33,11 @@ class Proposal:
     path: tuple[str, ...] = ()
     """The folders of the tree in which `setup` puts programs."""
     advice: str | None = None
+
+    @property
+    def script(self) -> str:
+        """The whole of `setup.sh`."""
+        return f"{_script('opening')}\n\n{self.setup}\n"
 
 
 class _Files:
@@ -130,4 +136,4 @@ def _unknown(files: _Files) -> Proposal:
     if "package.json" in files.entries:
         return Proposal(None, _script("node"), "npm test", _NODE_PATH, advice)
     command = "cargo test" if "Cargo.toml" in files.entries else "make test"
-    return Proposal(None, "# Install the dependencies here.", command, advice=advice)
+    return Proposal(None, NO_SETUP, command, advice=advice)

@@ -4,7 +4,8 @@ export VIRTUAL_ENV="$PWD/.venv" UV_PROJECT_ENVIRONMENT="$PWD/.venv" UV_COMPILE_B
 if ! uv=$(command -v uv); then
   python3 -m venv .package-manager/pip
   .package-manager/pip/bin/pip install --quiet --no-compile --target .package-manager/uv uv
-  # uv does not read pip's settings.
+  # uv does not read pip's settings, nor by default the system's certificates.
+  export UV_SYSTEM_CERTS=1
   if index=${PIP_INDEX_URL:-$(.package-manager/pip/bin/pip config get global.index-url 2> /dev/null)} &&
     [ -n "$index" ]; then export UV_DEFAULT_INDEX="$index"; fi
   rm -r .package-manager/pip

@@ -4,5 +4,3 @@ set -e
 
 # What it installs is no part of the agent's work.
 ignore() { mkdir -p .git/info && printf '%s\n' "$@" >> .git/info/exclude; }
-
-@SETUP_STEPS@
