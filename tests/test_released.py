@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.conftest import program
 from tests.lab import snapshot
 from tests.lab import trysquare as command
 from trysquare import load
@@ -49,6 +50,21 @@ def test_a_half_measured_matrix_resumes_and_extends_without_paying_again(tmp_pat
     assert sessions < {path.name for path in larger.rglob("*.jsonl")}
     assert {each.measure: each.gap for each in load(larger).verdicts}["noted"] == 1
     command("parity", larger, "--smoke", "--scenario", "s.toml")
+
+
+def test_a_half_measured_matrix_in_a_closed_sandbox_resumes_without_paying_again(tmp_path, monkeypatch):
+    """Its budget ended it after two runs. Its config has no `toolchain`, and its task no `path`."""
+    program("bwrap")
+    monkeypatch.chdir(shutil.copytree(RELEASED / "format-2-half-measured", tmp_path / "project"))
+    scenario = Path("s.toml")
+    scenario.write_text(scenario.read_text().replace("max_tokens = 200", ""))
+    sessions = {path.name for path in Path().rglob("*.jsonl")}
+    assert len(sessions) == 2
+
+    assert "2 runs to perform, of 4" in command("run", "s.toml", "-o", ".", "--resume")
+
+    assert sessions < {path.name for path in Path().rglob("*.jsonl")}
+    assert [run["solved"] for run in load("s_v1_p_m_n2").runs] == [True] * 4
 
 
 def test_there_is_a_project_for_each_format():

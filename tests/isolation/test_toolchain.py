@@ -129,6 +129,19 @@ def test_a_config_without_the_key_shows_only_the_system(sandboxed, home):
     assert "toolchain" not in sandboxed.ledger
 
 
+def test_a_matrix_never_mixes_two_toolchains_or_two_paths(sandboxed):
+    lab = sandboxed
+    lab.run()
+    assert lab.ledger["toolchain"] == "path"
+    assert lab.configuration()["toolchain"] == "path"
+
+    lab.scenario["task"]["path"] = ["tools"]
+    assert "its path was unset and is tools" in lab.run("--repetitions", 2, "--extend", status=1)
+
+    del lab.scenario["task"]["path"], lab.config["isolation"]["toolchain"]
+    assert "Restore isolation.toolchain" in lab.run("--repetitions", 2, "--extend", status=1)
+
+
 @pytest.mark.parametrize("folder", ["/usr/bin", "../bin", "~/bin", "a:b", "$HOME/bin"])
 def test_a_path_outside_the_tree_is_refused(lab, folder):
     lab.scenario["task"]["path"] = [folder]

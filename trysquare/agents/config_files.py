@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from trysquare.agents.mcp import McpServer
 from trysquare.scenario.file_tree import FileTree
 
 Finder = Callable[[FileTree], Iterable[str]]
@@ -33,6 +34,11 @@ class ConfigFiles:
     """The other paths that those files make it load. One that ends in a slash is a folder."""
     passed_over: Finder = _none
     """The files that match `patterns` and that it does not load, as when another takes their place."""
+    hook_files: tuple[str, ...] = ()
+    """The settings whose `hooks` table holds command lines."""
+    servers_file: str = ""
+    servers: Callable[[FileTree], list[McpServer]] = lambda tree: []
+    """The MCP servers that `servers_file` declares."""
 
 
 def all_but_the_first(tree: FileTree, names: Sequence[str]) -> set[str]:

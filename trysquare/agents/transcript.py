@@ -57,6 +57,10 @@ class Transcript:
     lists_tools: bool = True
     reported_skills: list[str] | None = None
     """Those that it says it used, for an agent whose tool calls cannot show it."""
+    failed_servers: list[str] = field(default_factory=list)
+    """The MCP servers that it says did not start."""
+    hook_errors: list[str] = field(default_factory=list)
+    """What the hooks that failed printed."""
     cwd: str = ""
     provider: str | None = None
     model: str | None = None

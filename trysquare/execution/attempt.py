@@ -23,6 +23,7 @@ from trysquare.execution.clock import ProviderDelay
 from trysquare.execution.context import JobContext
 from trysquare.execution.glimpse import Glimpse
 from trysquare.execution.identity import mismatch
+from trysquare.execution.not_found import commands_not_found
 from trysquare.execution.outcome import Course, Outcome, broken_by, full_disk, outcome_of
 from trysquare.execution.own_context import lacks_own_context
 from trysquare.execution.pricing.estimate import estimate
@@ -210,8 +211,14 @@ def read_call(call: Call, finished: Finished) -> tuple[bytes, Transcript]:
     return path.read_bytes(), transcript
 
 
+def _shown(names: Sequence[str], secrets: Secrets) -> list[str]:
+    """The first few names, fit for a row. They come from the agent's own text."""
+    return sorted({one_line(secrets.mask_text(name), 100) for name in names})[:_PATHS_NAMED]
+
+
 def _configuration(context: JobContext, arm: Arm, found: _Findings) -> Configuration:
     settings, start = arm.settings, context.starts[arm.key]
+    said_to_have_failed = found.transcript.failed_servers
     return Configuration(
         cell=arm.cell,
         task=arm.task,
@@ -225,6 +232,7 @@ def _configuration(context: JobContext, arm: Arm, found: _Findings) -> Configura
         model_id=found.transcript.model,
         thinking=settings.thinking,
         isolation=context.isolation.name,
+        toolchain=context.workload.toolchain,
         network="provider" if context.isolation.network.is_closed else None,
         allow=sorted(set(map(str, context.isolation.network.allow))),
         injected=sorted(name for name, blob in start.recipe.injected.items() if blob),
@@ -233,6 +241,10 @@ def _configuration(context: JobContext, arm: Arm, found: _Findings) -> Configura
         extensions=[each.model_dump(exclude_none=True) for each in settings.extensions],
         ignored=[found.secrets.mask_text(name) for name in found.ignored],
         left_out=[one_line(found.secrets.mask_text(name), 200) for name in found.left_out],
+        missing_commands=_shown(commands_not_found(found.transcript, found.stderr), found.secrets),
+        failed_servers=_shown(
+            [*context.failed_servers.get(arm.key, ()), *said_to_have_failed], found.secrets
+        ),
         masked=found.masked,
         no_context=found.no_context,
         not_secret=sorted(map(fingerprint, start.public.values)),

@@ -69,6 +69,8 @@ class JobContext:
         self.programs: dict[str, Program] = {}
         self.starts: dict[str, StartingPoint] = {}
         """Those of the etalons that are prepared, by arm."""
+        self.failed_servers: dict[str, list[str]] = {}
+        """The MCP servers that did not start when they were checked, by arm."""
         self._check_out = check_out
         self._etalons: dict[str, _Etalon] = {}
         self._last_answers: dict[str, LastAnswer] = {}

@@ -8,19 +8,24 @@ from trysquare.execution.context import JobContext
 from trysquare.execution.executor import Job, Result
 from trysquare.execution.on_demand import OnDemand
 from trysquare.execution.reach import refuse_hidden_test_programs
+from trysquare.execution.servers import ServerCheck
 
 
 class LocalExecutor:
     def __init__(self, context: JobContext) -> None:
         self._context = context
         self._prepared = OnDemand(self._prepare)
+        self._servers = ServerCheck(context)
+        self._served = OnDemand(self._check_servers)
 
     @property
     def versions(self) -> dict[str, str]:
         return {name: program.version for name, program in self._context.programs.items()}
 
     def run(self, job: Job[Result]) -> Result:
-        self._prepared.get(self._context.workload.etalon_of[job.arm])
+        etalon = self._context.workload.etalon_of[job.arm]
+        self._prepared.get(etalon)
+        self._served.get(etalon)
         return job.run(self._context)
 
     def release(self, etalon: str) -> None:
@@ -32,6 +37,12 @@ class LocalExecutor:
         for etalon in self._context.workload.first_batch:
             self._prepared.get(etalon)
         preflight.check_agents(self._context)
+        for etalon in self._context.workload.first_batch:
+            self._served.get(etalon)
+
+    def _check_servers(self, etalon: str) -> None:
+        for arm in self._context.workload.etalons[etalon]:
+            self._servers.check(arm)
 
     def _prepare(self, etalon: str) -> None:
         self._context.prepare(etalon)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from trysquare.errors import Refusal
 from trysquare.execution.context import JobContext
+from trysquare.execution.workload import Workload
 from trysquare.isolation.protocol import Access, CommandLine, Isolation
 from trysquare.scenario.arm import Arm
 from trysquare.scenario.task import Task
@@ -48,7 +49,7 @@ def _refuse_if_hidden(context: JobContext, arm: Arm, key: str, command: Sequence
         if hidden := next(_hidden(context.isolation, access, command, tree, env), None):
             raise Refusal(
                 f"{key} needs {hidden}, which the sandbox does not show, so no run could pass its tests. "
-                f'Add "{_installation(hidden)}" to isolation.bind in the config.'
+                f"{fix_for_hidden(hidden, context.workload)}"
             )
 
 
@@ -89,5 +90,12 @@ def _with_interpreter(program: Path) -> Iterator[Path]:
                 yield Path(os.fsdecode(shebang[1]))
 
 
-def _installation(program: Path) -> Path:
-    return program.parents[1] if program.parent.name == "bin" else program.parent
+def fix_for_hidden(program: Path, workload: Workload) -> str:
+    """How to have the sandbox show a program. It never advises a home folder, which holds logins."""
+    prefix = program.parents[1] if program.parent.name == "bin" else program.parent
+    home = Path.home()
+    is_private = home.is_relative_to(prefix) or prefix in (home / ".local", home / ".cargo")
+    bind = f'Add "{program if is_private else prefix}" to isolation.bind in the config'
+    if not workload.toolchain and str(program.parent) in os.get_exec_path():
+        return f'{bind}, or set toolchain = "path" in its [isolation] to show all that is on your PATH.'
+    return f"{bind}."

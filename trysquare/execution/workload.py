@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from trysquare.agents.mcp import McpServer
 from trysquare.isolation.home import Home
 from trysquare.isolation.protocol import Isolation
 from trysquare.scenario.arm import Arm, digest_of
@@ -37,6 +38,10 @@ class Workload:
     toolchain: Literal["path"] | None = None
     projects: tuple[Path, ...] = ()
     """The work trees of the repositories, whose programs are never part of the toolchain."""
+    servers: dict[str, list[McpServer]] = field(default_factory=dict)
+    """The MCP servers of each arm that is measured."""
+    varied_servers: dict[str, set[str]] = field(default_factory=dict)
+    """The names of those that another cell lacks, or has otherwise."""
     ping: bool = False
     only_checks: bool = False
     """Its jobs check tasks, any of which may be rejected. Nothing is prepared ahead, and no run is captured."""

@@ -24,6 +24,7 @@ from trysquare.experiment.conclude import conclude
 from trysquare.experiment.planning.announce import announce
 from trysquare.experiment.planning.plan import Plan
 from trysquare.experiment.planning.remarks import remarks
+from trysquare.experiment.planning.servers import with_servers
 from trysquare.experiment.planning.survey import make_plan, with_its_checks
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.experiment.rescore import score_again
@@ -99,7 +100,7 @@ def _workload(plan: Plan) -> Workload:
         holder = plan.past.source if run in plan.to_carry else plan.past.matrix
         if holder and key not in to_score:
             to_score[key] = to_finish.get(key) or as_measured(scenario, holder.as_matrix(), runs[run])
-    return make_workload(
+    workload = make_workload(
         scenario,
         plan.path,
         (to_score | to_finish).values(),
@@ -108,6 +109,7 @@ def _workload(plan: Plan) -> Workload:
         timeout=plan.ledger.timeout,
         versions=plan.ledger.agents,
     )
+    return with_servers(workload, plan)
 
 
 def _begin(plan: Plan, versions: dict[str, str]) -> Store:

@@ -193,6 +193,8 @@ class Runner:
             worker=record.worker,
             masked=now.masked,
             left_out=now.left_out,
+            missing_commands=now.missing_commands,
+            failed_servers=now.failed_servers,
             discarded_usage=earlier.spent if earlier else Usage(),
             discarded_after_work=sum(each.usage.shows_work for each in tries[:-1]),
             generation=self._store.ledger.relaunches,

@@ -13,6 +13,7 @@ from trysquare.analysis.report import Report
 from trysquare.analysis.stats.bounds import Bounds, NoBounds
 from trysquare.analysis.stats.margin import Margin
 from trysquare.render import figures
+from trysquare.render.environment import environment_cautions
 from trysquare.render.notices import is_simulated
 from trysquare.text import count
 
@@ -73,6 +74,7 @@ def late_margin(report: Report) -> Iterator[str]:
 
 def cautions(report: Report) -> Iterator[str]:
     """What may have made the gaps, other than the cells' set-ups."""
+    yield from environment_cautions(report)
     if removed := _uneven(report, {cell.name: cell.valid - len(cell.counted) for cell in report.cells}):
         yield f"Validity removed runs unevenly ({removed}), so the gaps speak only of the runs that stayed."
     if unjudged := _uneven(report, {cell.name: cell.unjudged for cell in report.cells}):

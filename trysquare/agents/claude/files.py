@@ -3,12 +3,14 @@
 import posixpath
 import re
 
-from trysquare.agents.config_files import ConfigFiles
+from trysquare.agents.config_files import ConfigFiles, settings_in
+from trysquare.agents.mcp import McpServer, servers_in
 from trysquare.scenario.file_tree import FileTree
 from trysquare.scenario.test_paths import matches_any
 
 CONTEXT_NAMES = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md")
 _CONTEXT = (*CONTEXT_NAMES, "**/.claude/rules")
+_SETTINGS, _SERVERS = ".claude/settings.json", ".mcp.json"
 _CODE = re.compile(r"(`+).*?\1", re.DOTALL)
 _IMPORT = re.compile(r"(?:^|(?<=\s))[*_]*@((?:\\ |[^\s\\#*])+)")
 
@@ -43,6 +45,10 @@ def _unloaded_agents_md(tree: FileTree) -> set[str]:
     return others - tree.reached_from([*own, *imported])
 
 
+def _servers(tree: FileTree) -> list[McpServer]:
+    return servers_in(settings_in(tree, _SERVERS).get("mcpServers"), settings_in(tree, _SETTINGS).get("env"))
+
+
 FILES = ConfigFiles(
     patterns=(*CONTEXT_NAMES, ".claude", "/.mcp.json"),
     context=_CONTEXT,
@@ -55,4 +61,7 @@ FILES = ConfigFiles(
     ),
     referred_to=_imported,
     passed_over=_unloaded_agents_md,
+    hook_files=(_SETTINGS,),
+    servers_file=_SERVERS,
+    servers=_servers,
 )

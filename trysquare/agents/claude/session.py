@@ -77,8 +77,8 @@ class _ClaudeReader:
             if not side and record.get("querySource") == "sdk":
                 transcript.thinking = transcript.thinking or _level(record["params"])
                 self.unanswered = True
-        elif kind == "attachment" and record["attachment"].get("type") == "max_turns_reached" and not side:
-            transcript.fault = Fault(Cause.OWN_LIMIT, "it reached its limit of turns")
+        elif kind == "attachment":
+            self._attachment(record["attachment"], side)
         elif kind == "cost-state":
             self.totals[record.get("sessionId")] = record
             self.has_own_total |= not side
@@ -117,6 +117,16 @@ class _ClaudeReader:
             model, for_an_hour = self.billing[reply]
             yield Request(Usage(*tokens), model=model, cached_for_an_hour=for_an_hour)
         yield Request(without_message)
+
+    def _attachment(self, attachment: dict[str, Any], side: bool) -> None:
+        transcript, kind = self.transcript, attachment.get("type")
+        if kind == "max_turns_reached" and not side:
+            transcript.fault = Fault(Cause.OWN_LIMIT, "it reached its limit of turns")
+        elif kind == "hook_non_blocking_error":
+            stderr = str(attachment.get("stderr", ""))
+            transcript.hook_errors.append(stderr.removeprefix("Failed with non-blocking status code: "))
+        for server in attachment.get("failedMcpServers") or ():
+            transcript.failed_servers.append(str(server.get("name") if isinstance(server, dict) else server))
 
     def _fail(self, fault: Fault, side: bool) -> None:
         if not side:

@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterator
 
 from trysquare.agents.config_files import ConfigFiles, all_but_the_first, settings_in, texts_at
+from trysquare.agents.mcp import servers_in
 from trysquare.scenario.file_tree import FileTree
 
 CONTEXT_NAMES = ("AGENTS.override.md", "AGENTS.md")
@@ -30,4 +31,7 @@ FILES = ConfigFiles(
     dormant=("**/.agents/skills", "**/.codex/skills"),
     referred_to=_named_in_settings,
     passed_over=_overridden,
+    hook_files=(_SETTINGS, ".codex/hooks.json"),
+    servers_file=_SETTINGS,
+    servers=lambda tree: servers_in(settings_in(tree, _SETTINGS).get("mcp_servers")),
 )

@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterator
 
 from trysquare.agents.config_files import ConfigFiles, all_but_the_first, settings_in, texts_at
+from trysquare.agents.mcp import servers_in
 from trysquare.scenario.file_tree import FileTree
 
 CONTEXT_NAMES = ("AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD")
@@ -24,4 +25,6 @@ FILES = ConfigFiles(
     dormant=("/.pi/skills", "/.pi/prompts", "/.pi/extensions", "/.pi/mcp.json", "/.agents/skills"),
     referred_to=_resources,
     passed_over=lambda tree: all_but_the_first(tree, CONTEXT_NAMES),
+    servers_file=".pi/mcp.json",
+    servers=lambda tree: servers_in(settings_in(tree, ".pi/mcp.json").get("mcpServers")),
 )

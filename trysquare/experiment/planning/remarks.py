@@ -7,6 +7,7 @@ from trysquare.agents.registry import AGENTS, JUDGE_NAME
 from trysquare.execution.pricing.estimate import declared_names, quote
 from trysquare.experiment.planning.own_context import missing_contexts
 from trysquare.experiment.planning.plan import Plan
+from trysquare.experiment.planning.programs import program_warnings
 from trysquare.scenario.arm import SCRIPTED
 from trysquare.text import count
 from trysquare.workspace.sources import Sources
@@ -20,6 +21,7 @@ def remarks(plan: Plan) -> list[str]:
         *_payers(plan),
         *_unread_context(plan),
         *missing_contexts(plan),
+        *program_warnings(plan),
         *_mined_prompts(plan),
         *_rates(plan),
     ]

@@ -174,6 +174,8 @@ class Recovery:
             state="empty",
             model_id=ran.model_id,
             masked=ran.masked,
+            missing_commands=ran.missing_commands,
+            failed_servers=ran.failed_servers,
             generation=self._remains.reset.get(entry.arm, 0),
         )
         if ran.tries:

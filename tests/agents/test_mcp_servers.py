@@ -1,0 +1,133 @@
+"""An MCP server in which the cells differ must start, and one that they share is counted when it does not."""
+
+import json
+import os
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+import tomli_w
+
+from tests.agents.bench import BUILT_IN, among
+from tests.conftest import program
+from tests.isolation.conftest import put_on_path
+from tests.lab import write
+from trysquare.agents.claude.session import read
+from trysquare.agents.mcp import servers_in
+
+SERVER = Path(__file__).with_name("small_mcp_server.py").read_text()
+CLOSED = {"backend": "bwrap", "network": "provider"}
+
+
+def declaring(**servers):
+    """The files that declare these servers, for every agent."""
+    as_json = json.dumps({"mcpServers": servers})
+    as_toml = tomli_w.dumps({"mcp_servers": servers})
+    return {".mcp.json": as_json, ".pi/mcp.json": as_json, ".codex/config.toml": as_toml}
+
+
+def compare_with_no_files(lab, **servers):
+    lab.commit(declaring(**servers), tag=None)
+    lab.scenario["variants"] = {"base": {"agent_files": False}, "today": {"agent_files": "main"}}
+
+
+@among(BUILT_IN)
+def test_a_server_of_the_users_is_refused_until_the_sandbox_shows_it(agent, lab, wire, home):
+    program("bwrap")
+    write(home, {".local/bin/docs-server": f"#!{os.path.realpath(sys.executable)}\n{SERVER}"})
+    put_on_path(home / ".local/bin")
+    compare_with_no_files(lab, docs={"command": "docs-server", "exposure": "direct", "required": True})
+    lab.config["isolation"] = dict(CLOSED)
+
+    said = lab.run("--only", "today", status=1)
+    assert 'in the cell "today", the MCP server "docs" does not start: docs-server was not found' in said
+    assert wire.asked == []
+
+    lab.config["isolation"]["toolchain"] = "path"
+    lab.run("--only", "today")
+    assert "MARK" in json.dumps(wire.asked[0].body)
+    assert "failed_servers" not in lab.row("today")
+
+
+@among(BUILT_IN)
+def test_a_server_that_every_cell_lacks_is_counted(agent, lab):
+    dying = {"command": "sh", "args": ["-c", "echo no token >&2; exit 3"]}
+    lab.commit(declaring(docs=dying))
+    lab.scenario["variants"] = {
+        "base": {"agent_files": "main"},
+        "rule": {"agent_files": "main", "context": "rule.md"},
+    }
+    lab.scenario["verdict"] |= {"better": "higher", "margin": 0.1}
+    caution = "MCP servers did not start: docs in 1 of 1 run of base; docs in 1 of 1 run of rule."
+
+    said = lab.run()
+
+    assert '! in the cell "base", the MCP server "docs" does not start: it exited with 3. no token' in said
+    assert caution in lab.synthesis
+    assert caution in lab.cli("gate", lab.matrix, status=None)
+
+
+@among(["pi"])
+def test_cells_that_differ_only_in_a_servers_script_differ_in_that_server(agent, lab):
+    lab.commit(declaring(docs={"command": sys.executable, "args": ["server.py"]}) | {"server.py": SERVER})
+    lab.commit({"server.py": "import absent\n"}, tag=None)
+    lab.scenario["variants"] = {
+        "base": {"agent_files": {"ref": "v1", "also": ["server.py"]}},
+        "today": {"agent_files": {"ref": "main", "also": ["server.py"]}},
+    }
+
+    said = lab.cli("validate", lab.path, status=1)
+
+    assert 'in the cell "today", the MCP server "docs" does not start' in said
+    assert "No module named 'absent'" in said
+
+
+class RemoteServer(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.send_response(200 if self.headers["Authorization"] == "Bearer made-up" else 401)
+        self.end_headers()
+
+    def log_message(self, *words):
+        pass
+
+
+@pytest.fixture
+def port():
+    with HTTPServer(("127.0.0.1", 0), RemoteServer) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server.server_port
+        server.shutdown()
+
+
+@among(["pi"])
+def test_a_remote_server_needs_its_host_and_its_variable(agent, lab, port):
+    program("bwrap")
+    os.environ["DOCS_LOGIN"] = "made-up"
+    docs = {"url": f"http://127.0.0.1:{port}/mcp", "headers": {"Authorization": "Bearer ${DOCS_LOGIN}"}}
+    compare_with_no_files(lab, docs=docs)
+    lab.config["isolation"] = dict(CLOSED)
+    assert "isolation.allow" in lab.cli("validate", lab.path, status=1)
+
+    lab.config["isolation"]["allow"] = [f"127.0.0.1:{port}"]
+    assert "it answered HTTP 401" in lab.cli("validate", lab.path, status=1)
+
+    lab.config["isolation"]["env"] = ["DOCS_LOGIN"]
+    assert "does not start" not in lab.cli("validate", lab.path)
+
+
+def test_claude_codes_own_word_on_a_failed_server_is_kept():
+    attachment = {
+        "type": "deferred_tools_delta",
+        "failedMcpServers": [{"name": "docs", "errorCode": "ENOENT"}],
+    }
+
+    assert read([{"type": "attachment", "attachment": attachment}]).failed_servers == ["docs"]
+
+
+@pytest.mark.parametrize(
+    "table", [{"off": {"command": "x", "enabled": False}}, {"odd": "text"}, {"bare": {}}, [1]]
+)
+def test_an_entry_that_no_agent_starts_is_not_checked(table):
+    assert servers_in(table) == []
