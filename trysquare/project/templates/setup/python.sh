@@ -23,6 +23,8 @@ PATH="$PWD/.package-manager/bin:$PATH"
 wanted="test tests testing dev"
 has_table() { grep -Eqs "^\[($1)\]" pyproject.toml; }
 has_key() { [ -f pyproject.toml ] && sed -En "/^\[($1)\]/,/^\[/p" pyproject.toml | grep -q "^$2 *="; }
+# If a run adds a dependency, this script runs again on its tree, in the sandbox.
+was_edited() { ! git diff --quiet HEAD -- '*pyproject.toml'; }
 
 # Takes the releases of the commit's day or, where that fails, as with an index that has no dates, today's.
 uv_at_the_commit() {
@@ -38,6 +40,8 @@ install_with_uv() {
   if [ ! -f uv.lock ]; then
     ignore /uv.lock
     uv_at_the_commit lock --quiet
+  elif was_edited; then
+    uv lock --quiet
   fi
   set -- --frozen --all-packages
   for name in $wanted; do
@@ -59,7 +63,9 @@ install_with_poetry() {
     if has_key 'project.optional-dependencies|tool.poetry.extras' "$name"; then set -- "$@" --extras "$name"; fi
   done
   [ -d .venv ] || uv venv --quiet .venv
-  if command -v poetry > /dev/null; then poetry "$@"; else uv tool run poetry "$@"; fi
+  command -v poetry > /dev/null || poetry() { uv tool run poetry "$@"; }
+  if was_edited; then poetry lock --no-interaction; fi
+  poetry "$@"
 }
 
 install_with_no_lock_file() {
