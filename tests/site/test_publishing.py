@@ -1,10 +1,13 @@
 """Publishing, against a local bare repository."""
 
 import base64
+import shutil
 
 import pytest
 
 from tests.lab import git, make_repository, snapshot, write
+from tests.site.archives import cut_short, edit, make_matrix
+from tests.site.pages import build
 from trysquare.errors import Refusal
 from trysquare.site.output import LISTING
 from trysquare.site.publish import publish
@@ -15,9 +18,10 @@ KEY = "sk-made-up-0123456789abcdef"
 class Project:
     def __init__(self, root, remote):
         self.root, self.remote, self.built = root, remote, root / "site/_build/html"
+        listing = "index.html\na/é b.html\n.buildinfo\nnotes.html\nsession.html\n"
         write(
             self.built,
-            {"index.html": "one\r\n", LISTING: "index.html\n", "a/é b.html": "x", ".buildinfo": ""},
+            {"index.html": "one\r\n", LISTING: listing, "a/é b.html": "x", ".buildinfo": ""},
         )
 
     def publish(self, push=False):
@@ -125,3 +129,171 @@ def test_doit_publish_builds_the_site_and_pushes_it(lab):
     assert "Pushed to origin." in lab.doit("publish", "push=yes")
     names = git(lab.root / "remote.git", "ls-tree", "-r", "--name-only", "gh-pages").split()
     assert {".nojekyll", "index.html", f"matrices/{lab.matrix.name}/run-{lab.row()['id']}.html"} <= set(names)
+
+
+def on_the_site(project):
+    return set(git(project.remote, "ls-tree", "-rz", "--name-only", "gh-pages").strip("\0").split("\0"))
+
+
+def add_to_the_branch(project, files):
+    """Somebody commits to the remote's gh-pages with plain git."""
+    folder = project.root.with_name("by hand")
+    git(project.root, "clone", "-q", project.remote, folder)
+    exists = git(project.remote, "branch", "--list", "gh-pages")
+    git(folder, "switch", "-q", *([] if exists else ["--orphan"]), "gh-pages")
+    tip = make_repository(folder, files, tag=None)
+    git(folder, "push", "-q", "origin", "gh-pages")
+    return tip
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"_config.yml": "theme: minima\n", "index.md": "# Our manual\n"},
+        {"docs/index.html": "Our manual"},
+        {"README.md": "Our manual", "CNAME": "example.invalid"},
+        {"index.yaml": "apiVersion: v1\n"},
+    ],
+)
+def test_a_website_with_no_index_html_at_its_root_is_not_replaced(project, files):
+    tip = add_to_the_branch(project, files)
+    with pytest.raises(Refusal, match="holds another website"):
+        project.publish(push=True)
+    assert git(project.remote, "rev-parse", "gh-pages") == tip
+
+
+def test_a_branch_with_only_the_settings_of_pages_is_no_website(project):
+    add_to_the_branch(project, {"CNAME": "example.invalid", ".nojekyll": ""})
+    project.publish(push=True)
+    assert {"CNAME", "index.html"} <= on_the_site(project)
+
+
+def test_what_somebody_added_beside_the_site_stays_and_is_never_replaced(project):
+    project.publish(push=True)
+    add_to_the_branch(project, {"manual/index.html": "Our manual", "team.html": "Who we are"})
+    for text in ("two", "three"):
+        write(project.built, {"index.html": text})
+        project.publish(push=True)
+    assert git(project.remote, "show", "gh-pages:manual/index.html") == "Our manual"
+
+    write(project.built, {"team.html": "Ours", LISTING: "index.html\nteam.html\n"})
+    with pytest.raises(Refusal, match=r"Somebody added team\.html"):
+        project.publish(push=True)
+
+
+def test_a_file_that_no_build_wrote_is_not_published(project, tmp_path):
+    write(project.built, {"salaries.csv": "a", "a/.env": "b", "matrices/m/notes.txt": "c"})
+    write(tmp_path, {"private.txt": "d"})
+    (project.built / "notes.html").symlink_to(tmp_path / "private.txt")
+    project.publish(push=True)
+    assert on_the_site(project) == {LISTING, "a/é b.html", "index.html"}
+
+
+class Teammate:
+    """A clone whose site is built from its own archive."""
+
+    def __init__(self, project, name):
+        git(project.root.parent, "clone", "-q", project.remote, name)
+        self.root = project.root.with_name(name)
+        self.archive, self.built = self.root / "experiments", self.root / "site/_build/html"
+
+    def measure(self, scenario, cells=("base",)):
+        return make_matrix(self.archive, scenario, cells, repetitions=1)
+
+    def share(self):
+        git(self.root, "add", "-A", "experiments")
+        git(self.root, "commit", "-qm", "Measure")
+        git(self.root, "push", "-q", "origin", "main")
+
+    def pull(self):
+        git(self.root, "pull", "-q", "origin", "main")
+
+    def publish(self, **options):
+        build(self.archive, self.built)
+        publish(self.built, self.archive, push=True, **options)
+
+
+@pytest.fixture
+def team(project):
+    return Teammate(project, "ana"), Teammate(project, "ben")
+
+
+def matrices(project):
+    return {name.split("/")[1].partition("_")[0] for name in on_the_site(project) if "_v1_" in name}
+
+
+def test_a_clone_that_is_behind_is_refused_until_it_pulls(project, team):
+    ana, ben = team
+    ana.measure("first")
+    ana.measure("odd:name")
+    ana.share()
+    ana.publish()
+    ben.measure("second")
+
+    with pytest.raises(Refusal, match=r"never had, in: first_v1_acme_m-1_n1, odd-name_v1"):
+        ben.publish()
+    assert matrices(project) == {"first", "odd-name"}
+
+    ben.pull()
+    ben.publish()
+    assert matrices(project) == {"first", "odd-name", "second"}
+
+
+def add_a_cell(matrix):
+    make_matrix(matrix.parent, "first", ("base", "rule"), repetitions=1)
+
+
+def add_a_cell_and_stop(matrix):
+    cut_short(make_matrix(matrix.parent, "first", ("base", "rule", "more"), repetitions=1))
+
+
+def measure_again(matrix):
+    edit(matrix / "measures.json", lambda rows: rows[0].update(launched="2026-02-01T00:00:00.000+00:00"))
+
+
+def score_again(matrix):
+    edit(matrix / "measures.json", lambda rows: rows[0].update(scored_by={"script": "mended"}))
+
+
+@pytest.mark.parametrize("go_further", [add_a_cell, add_a_cell_and_stop, measure_again, score_again])
+def test_an_older_state_of_a_matrix_does_not_replace_a_teammates_newer_one(team, go_further):
+    ana, ben = team
+    matrix = ana.measure("first")
+    ana.share()
+    ben.pull()
+    go_further(matrix)
+    ana.publish()
+    with pytest.raises(Refusal, match="never had, in: first_v1"):
+        ben.publish()
+
+
+def test_a_matrix_that_is_deleted_on_purpose_leaves_the_site(project, team):
+    ana, ben = team
+    shared = ana.measure("shared")
+    ana.share()
+    draft = ana.measure("draft")
+    ana.publish()
+
+    shutil.rmtree(draft)
+    ana.publish()
+    assert matrices(project) == {"shared"}
+
+    ben.pull()
+    shutil.rmtree(ben.archive / shared.name)
+    ben.share()
+    ben.publish()
+    assert matrices(project) == set()
+
+
+def test_an_old_commit_of_the_clone_that_published_is_behind_too(project, team):
+    ana, _ = team
+    matrix = ana.measure("first")
+    ana.share()
+    ana.publish()
+    git(ana.root, "switch", "-q", "--detach", "HEAD~1")
+
+    with pytest.raises(Refusal, match=f"drop={matrix.name}"):
+        ana.publish()
+
+    ana.publish(drop=[matrix.name])
+    assert matrices(project) == set()

@@ -83,9 +83,13 @@ def empty(folder: Path) -> None:
 
 def listed(folder: Path) -> set[str]:
     with suppress(FileNotFoundError):
-        names = (folder / LISTING).read_text("utf-8", errors="replace").split("\n")
-        return {name for name in names if name and not os.path.isabs(name) and ".." not in name.split("/")}
+        return names_in((folder / LISTING).read_bytes())
     return set()
+
+
+def names_in(listing: bytes) -> set[str]:
+    names = listing.decode(errors="replace").replace("\r\n", "\n").split("\n")
+    return {name for name in names if name and not os.path.isabs(name) and ".." not in name.split("/")}
 
 
 def is_whole(folder: Path) -> bool:

@@ -269,7 +269,7 @@ class _Project:
     def _publish(self) -> None:
         from trysquare.site.publish import publish
 
-        publish(self._built, self._output, push=bool(variables.yes_or_no("push")))
+        publish(self._built, self._output, bool(variables.yes_or_no("push")), variables.words("drop"))
 
 
 def _task(name: str | None, scenario: Scenario | Refusal | None, work: Callable[..., None]) -> Task:

@@ -26,13 +26,16 @@ def number(name: str, most: int) -> int | None:
     return int(given)
 
 
-def choices(name: str, valid: Collection[str]) -> list[str]:
+def words(name: str) -> list[str]:
     """The words of `name=one,two`."""
-    words = [word for word in get_var(name, "").split(",") if word]
-    for word in words:
+    return [word for word in get_var(name, "").split(",") if word]
+
+
+def choices(name: str, valid: Collection[str]) -> list[str]:
+    for word in words(name):
         if word not in valid:
             raise Refusal(f'{name}: "{word}" is not valid. {suggest(word, valid)}')
-    return words
+    return words(name)
 
 
 def yes_or_no(name: str) -> bool | None:

@@ -1,6 +1,6 @@
 """A second look for secrets, before an archive or a site leaves the machine."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,14 +14,14 @@ from trysquare.masking import Secrets, fingerprint
 from trysquare.masking.patches import binary_content
 
 
-def leaks(archive: Path, *others: Path) -> Iterator[str]:
+def leaks(archive: Path, made_from_it: Iterable[Path] = ()) -> Iterator[str]:
     """Names each file, in an archive or in what was made from it, that holds a secret known here."""
     public = set()
     for path in archive.rglob(layout.CONFIGURATION):
         with suppress(Refusal):
             public |= set(read_record(path, Configuration).not_secret)
     secrets = Secrets(frozenset(each for each in known_secrets().values if fingerprint(each) not in public))
-    for path in (path for folder in (archive, *others) for path in sorted(folder.rglob("*"))):
+    for path in (*sorted(archive.rglob("*")), *made_from_it):
         if secrets.values and path.is_file() and secrets.found_in(_content(path)).values:
             yield f"{path} holds a secret known on this machine. Remove it, and replace that key."
 

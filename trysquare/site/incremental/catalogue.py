@@ -16,6 +16,7 @@ from trysquare.archive.files import read_json, read_record
 from trysquare.archive.locate import Origin
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design
+from trysquare.archive.sizes import sizes_with_a_form
 from trysquare.command_lines import typed_in
 from trysquare.errors import Refusal
 from trysquare.experiment.staleness import check_scenario
@@ -119,18 +120,26 @@ def survey(archive: Path, cache: Path) -> list[Listing]:
     history = commits_of(archive, list(measures.values()))
     scenarios, folders = (
         {path: _scenario(path) for path in paths},
-        {path: _folder(path.name) for path in paths},
+        {path: site_folder(path.name) for path in paths},
     )
     code, found = stamp_of([Path(__file__).parents[2]]), []
     for path in paths:
         siblings = {p.name: folders[p] for p in paths if p != path and scenarios[p] == scenarios[path]}
         around = Surroundings(
-            siblings, f"{HISTORIES}/{_folder(scenarios[path])}.html", history[measures[path]]
+            siblings, f"{HISTORIES}/{site_folder(scenarios[path])}.html", history[measures[path]]
         )
         # Taken before the matrix is read, so that what a launch writes meanwhile is seen next time.
-        files = stamp_of([path])
-        check = _scenario_check(path)
-        stamp = digest_of([code, files, siblings, around.history, check])
+        # Another size's form decides whether the runs that they share may be shown with their cells.
+        forms = [
+            other / name for other in sizes_with_a_form(path) for name in (layout.DESIGN, layout.MEASURES)
+        ]
+        files = stamp_of([path, *forms])
+        check, fault = None, None
+        try:
+            check = _scenario_check(path)
+        except Exception as error:  # noqa: BLE001 (one matrix's fault costs only its own pages)
+            fault = error
+        stamp = digest_of([code, files, siblings, around.history, check, repr(fault)])
         known = _remembered(cache / folders[path], stamp)
         unread = Built(stamp=stamp, summary=MatrixSummary(title="", state="", finding=""))
         found.append(
@@ -138,7 +147,9 @@ def survey(archive: Path, cache: Path) -> list[Listing]:
                 path, scenarios[path], folders[path], around, cache / folders[path], known or unread, check
             )
         )
-        if not known:
+        if fault:
+            found[-1].mark_damaged(fault)
+        elif not known:
             found[-1].read()
     return found
 
@@ -181,7 +192,7 @@ def _scenario(path: Path) -> str:
     return path.name.partition("_")[0]
 
 
-def _folder(name: str) -> str:
+def site_folder(name: str) -> str:
     """A name that needs no quoting in a URL, and that no other matrix has."""
     plain = re.sub(r"[^A-Za-z0-9_.-]|^[._]", "-", name)[:150]
     return plain if plain == name else f"{plain}-{digest_of(name)[:8]}"

@@ -14,7 +14,7 @@ from trysquare.archive.files import encode
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
 from trysquare.masking.accounts import accounts_in, without_accounts
-from trysquare.masking.places import Places
+from trysquare.masking.places import CACHE, WORKDIR, Places
 from trysquare.site.views.excerpts import is_archived
 from trysquare.site.views.matrix import DAMAGE
 
@@ -30,6 +30,7 @@ class Veil:
         guessed: dict[str, str] = {}
         accounts: set[str] = set()
         for row in matrix.rows.values():
+            guessed |= _judges_places(matrix, row)
             if places := _recorded(matrix, row):
                 recorded |= places
                 continue
@@ -53,6 +54,15 @@ def _recorded(matrix: Matrix, row: Row) -> dict[str, str]:
     with suppress(*DAMAGE):  # The run's own page tells of the damage.
         return matrix.configuration(row.id).places
     return {}
+
+
+def _judges_places(matrix: Matrix, row: Row) -> dict[str, str]:
+    """A run's record lists no folder of its judges, which may have worked later, on another machine."""
+    guessed: dict[str, str] = {}
+    for session in (matrix.run_path(row.id) / layout.VALIDATION).glob("*/session.jsonl"):
+        if is_archived(session):
+            guessed |= Places.guessed_from(session.read_bytes()).names
+    return {path: name for path, name in guessed.items() if name in (WORKDIR, CACHE)}
 
 
 def _texts(matrix: Matrix, row: Row) -> Iterator[bytes]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlencode
 
-from trysquare.analysis.build import build_report, score_of
+from trysquare.analysis.build import Withheld, build_report, score_of
 from trysquare.analysis.kinds import COMPARABLE, MetricKind, kind_of
 from trysquare.analysis.report import Notice, Report, ScenarioCheck
 from trysquare.analysis.why.behaviour import Behaviour, read_behaviours
@@ -16,11 +16,14 @@ from trysquare.analysis.why.explanation import Difference
 from trysquare.analysis.why.pairs import TaskOutcome, task_outcomes
 from trysquare.analysis.withheld import withheld
 from trysquare.archive import layout
+from trysquare.archive.files import encode
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.prompts import PromptLabel, prompt_label_of
 from trysquare.archive.records import Row
+from trysquare.archive.sizes import size_awaiting_its_runs
 from trysquare.archive.to_finish import ToFinish
 from trysquare.errors import Refusal
+from trysquare.masking.places import PROJECT, Places
 from trysquare.render import prose
 from trysquare.render.notices import is_simulated, matrix_notices, notices
 from trysquare.render.tables import Table, TableEntry
@@ -44,17 +47,26 @@ class View:
     matrix: Matrix
     report: Report | None
     reason: str
+    asked_elsewhere: bool = False
+    """Whether the form of another size of the experiment asks about runs that this matrix holds too."""
 
     @classmethod
     def open(cls, path: Path, check: ScenarioCheck | None = None) -> "View":
         """Refuses a damaged matrix."""
         matrix = Matrix.open(path)
+        other = size_awaiting_its_runs(matrix)
         if reason := withheld(matrix):
-            return cls(matrix, None, reason)
+            return cls(matrix, None, reason, asked_elsewhere=bool(other))
+        if other:
+            reason = (
+                f"The form of {other.name} lacks answers for runs that are also here, so the verdict waits."
+            )
+            return cls(matrix, None, reason, asked_elsewhere=True)
         try:
             return cls(matrix, replace(build_report(matrix), scenario_check=check), "")
         except Refusal as error:
-            if str(path) in str(error):  # A refusal that names a file is about damage, not about the figures.
+            # Any other refusal that names a file is about damage, not about the figures.
+            if not isinstance(error, Withheld) and str(path) in str(error):
                 raise
             return cls(matrix, None, f"There is no verdict: {error}")
 
@@ -66,6 +78,8 @@ class View:
     def blind(self) -> bool:
         """A person has runs to score, or will have, so nothing may tie a run to its cell."""
         matrix = self.matrix
+        if self.asked_elsewhere:
+            return True
         if matrix.design is None:
             return (matrix.path / layout.FORM).exists()
         return bool(matrix.design.form_metrics and (matrix.awaiting_form or not matrix.complete))
@@ -273,9 +287,13 @@ def _query(filters: dict[str, str]) -> str:
 
 
 def without_paths(error: Exception, matrix: Path) -> str:
-    """An error as a published page may show it, without the archive's place on the builder's machine."""
-    text = str(error) if isinstance(error, Refusal | OSError) else f"{matrix} is damaged ({error!r})."
-    return one_line(text.replace(str(matrix), matrix.name), 1000)
+    """An error as a published page may show it: with its matrix's name, and no path of the builder's machine."""
+    text = str(error) if isinstance(error, Refusal | OSError) else f"{matrix} could not be shown ({error!r})."
+    # A command's relative path, such as `../../srv/results`, may end in the same words, and must stay whole.
+    text = re.sub(rf"(?<![\w.]){re.escape(str(matrix))}", lambda _: matrix.name, text)
+    if not isinstance(error, Refusal):
+        text = Places.here({matrix.parent.parent: PROJECT}).hide(encode(text)).decode()
+    return one_line(text if matrix.name in text else f"{matrix.name}: {text}", 2000)
 
 
 DAMAGE = (Refusal, OSError, ArithmeticError, LookupError, TypeError, ValueError)
