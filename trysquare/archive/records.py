@@ -102,6 +102,8 @@ class Row(Run):
     """The digest of each validator that has seen the run."""
     failures: dict[str, str] = _sparse({})
     """Why each of those that failed did."""
+    answered_late: bool = _sparse(False)
+    """Whether a person scored it after the other cells' runs, and so could guess its cell."""
     generation: int = _sparse(0)
     """How many relaunches came before it. A row older than its cell's last reset is void."""
     arm_digest: str | None = _sparse(None)

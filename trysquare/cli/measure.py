@@ -1,5 +1,6 @@
 """`validate` and `run`."""
 
+import re
 import sys
 import tempfile
 from dataclasses import replace
@@ -17,6 +18,15 @@ if TYPE_CHECKING:
     from trysquare.scenario.load import Scenario
 
 _EVERY_CELL = "\0"
+
+
+class _Run(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """click takes the cell in `--overwrite=-rule` for an option, so a mark goes before the name."""
+        marked = [re.sub("^--overwrite=-", "--overwrite=\0-", word) for word in args]
+        left = super().parse_args(ctx, marked)
+        ctx.params["overwrite"] = tuple(name.replace("\0-", "-") for name in ctx.params["overwrite"] or ())
+        return left
 
 
 @click.command()
@@ -40,7 +50,7 @@ def validate(scenario: Path, config: Path | None, ping: bool) -> None:
         launch.validate(load_scenario(scenario, config), LaunchRequest(Path(nowhere)), ping)
 
 
-@click.command()
+@click.command(cls=_Run)
 @options.scenario
 @options.output
 @options.config

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from trysquare.agents.pages import export_sessions
 from trysquare.agents.registry import known_secrets
+from trysquare.analysis.blindness import LATE_RUNS, runs_given_away
 from trysquare.analysis.build import build_report
 from trysquare.analysis.withheld import withheld
 from trysquare.archive import inputs, layout
@@ -12,6 +13,7 @@ from trysquare.archive.commands import matrix_command
 from trysquare.archive.locate import Origin
 from trysquare.archive.lock import locked
 from trysquare.archive.matrix import Matrix
+from trysquare.archive.sizes import read_sizes_with_a_form
 from trysquare.archive.store import Store
 from trysquare.errors import Refusal, suggest
 from trysquare.events import SynthesisPublished, caution, emit, note
@@ -19,7 +21,7 @@ from trysquare.experiment.set_up.take import as_archived
 from trysquare.experiment.staleness import check_scenario
 from trysquare.render.publish import published_files, synthesis_name
 from trysquare.scenario.load import Scenario
-from trysquare.scoring.form import ingest, rubric_problem
+from trysquare.scoring.form import carry_answers, ingest, metrics_of, rubric_problem
 from trysquare.scoring.form_offer import UnreadableForm, write_form
 from trysquare.text import count, slug
 
@@ -47,12 +49,17 @@ def fill_form(scenario: Scenario, path: Path, answers: Path | None) -> None:
     with locked(path):
         scenario = as_archived(scenario, path)
         store, left = Store(Matrix.open(path)), list[str]()
+        carried = _take_earlier_answers(store, scenario)
         if answers:
             filled, left = ingest(store, scenario, answers)
             note(f"Ingested {count(filled, 'answer')}.")
         inputs.keep_validators(store, scenario, known_secrets(), ["form"])
+        if inputs.as_designed(store, scenario, known_secrets()).awaiting_form:
+            _await_answers(store, scenario)
+        if answers:
+            _hand_answers_on(store.matrix, scenario)
         _offer_form(store, scenario, needed=not answers)
-        if answers and store.matrix.complete:
+        if store.matrix.complete and (answers or carried):
             conclude(store, scenario)
         if left:
             raise Refusal("\n".join(["These answers were not taken:", *left]))
@@ -61,13 +68,15 @@ def fill_form(scenario: Scenario, path: Path, answers: Path | None) -> None:
 def conclude(store: Store, scenario: Scenario, reference: str | None = None, quiet: bool = False) -> None:
     """Publishes the synthesis, or refuses. Answers still to come on a form are no failure."""
     store.matrix.refuse_flaws()
+    carried = _take_earlier_answers(store, scenario)
     matrix = inputs.as_designed(store, scenario, known_secrets())
     if matrix.complete and matrix.awaiting_form:
-        inputs.keep_design(store, scenario, known_secrets())
-        store.unpublish()
+        _await_answers(store, scenario)
         note(withheld(matrix) or "")
         _offer_form(store, scenario)
         return
+    if carried and (store.path / layout.FORM).exists():  # Otherwise it would go on showing their blanks.
+        _offer_form(store, scenario)
     others = [cell for cell in matrix.cells if f"synthesis_ref-{slug(cell)}.md" in store.was_published]
     try:
         reports = [build_report(matrix, cell) for cell in dict.fromkeys([None, *others, reference])]
@@ -94,6 +103,40 @@ def conclude(store: Store, scenario: Scenario, reference: str | None = None, qui
         emit(SynthesisPublished(shown, path))
 
 
+def _await_answers(store: Store, scenario: Scenario) -> None:
+    """Records that a person has runs to score, which is what keeps the site from showing their cells."""
+    had_a_verdict = (store.path / "synthesis.md").exists()
+    inputs.keep_design(store, scenario, known_secrets())
+    store.unpublish()
+    if had_a_verdict:
+        caution(
+            "A site that was built before now shows each run's cell. Replace it before you hand out the form."
+        )
+
+
+def _take_earlier_answers(store: Store, scenario: Scenario) -> int:
+    carried = carry_answers(store, scenario)
+    if carried:
+        note(f"{store.path.name}: {count(carried, 'answer')} carried from another size of the experiment.")
+    return carried
+
+
+def _hand_answers_on(matrix: Matrix, scenario: Scenario) -> None:
+    """Gives the answers to the other sizes that ask about the same runs, so that nobody is asked twice."""
+    for other in read_sizes_with_a_form(matrix):
+        if not other.awaiting_form:
+            continue
+        try:
+            with locked(other.path):
+                store, its_scenario = Store(Matrix.open(other.path)), as_archived(scenario, other.path)
+                if _take_earlier_answers(store, its_scenario):
+                    _offer_form(store, its_scenario)
+                    if store.matrix.complete and not store.matrix.awaiting_form:
+                        conclude(store, its_scenario)
+        except Refusal as refusal:
+            caution(f"{other.name} asks about the same runs, and could not be brought up to date: {refusal}")
+
+
 def _offer_form(store: Store, scenario: Scenario, needed: bool = False) -> None:
     """Unless a form is what was asked for, one that a person is still editing stops no other work."""
     if problem := rubric_problem(store.matrix, scenario):
@@ -104,6 +147,8 @@ def _offer_form(store: Store, scenario: Scenario, needed: bool = False) -> None:
         if needed:
             raise
         warnings = [str(refusal)]
+    if runs_given_away(store.rows.values(), metrics_of(scenario)):
+        warnings.append(f"The form is only partially blind: {LATE_RUNS}.")
     for warning in warnings:
         caution(f"{warning}")
     note(f"form: {store.path / layout.FORM}")

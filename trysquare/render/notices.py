@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from trysquare.analysis.blindness import LATE_RUNS
 from trysquare.analysis.report import Notice, Report
 from trysquare.analysis.unseen import set_up_warnings
 from trysquare.archive.contents import Contents
@@ -69,6 +70,8 @@ def matrix_notices(matrix: Contents) -> Iterator[Notice]:
             yield Notice(
                 "blindness", f"The {each.name} is only partially blind: the prompt varies between cells."
             )
+    if any(row.answered_late for row in matrix.rows.values()):
+        yield Notice("blindness", f"The form is only partially blind: {LATE_RUNS}.")
     if masked := sum(row.masked for row in matrix.rows.values()):
         yield Notice("masked", f"Secrets were masked in {count(masked, 'run')}.")
     if ledger.isolation == "none":

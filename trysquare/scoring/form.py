@@ -6,15 +6,19 @@ import re
 from pathlib import Path
 from typing import Any
 
+from trysquare.analysis.blindness import runs_given_away
 from trysquare.analysis.kinds import COMPARABLE, MetricKind, kind_of_value
 from trysquare.archive import layout
 from trysquare.archive.files import to_json
 from trysquare.archive.inputs import changed_forms
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
+from trysquare.archive.sizes import both_hold, read_sizes_with_a_form
 from trysquare.archive.store import Store
 from trysquare.errors import Refusal, suggest
 from trysquare.scenario.load import Scenario
+from trysquare.scenario.task import Task
+from trysquare.scenario.validators import Validator
 from trysquare.scoring.answer import Answer
 from trysquare.scoring.form_file import FormEntry, read_form
 from trysquare.scoring.rows import scored
@@ -85,10 +89,45 @@ def ingest(store: Store, scenario: Scenario, path: Path) -> tuple[int, list[str]
                 filled.setdefault(row.id, {})[name] = value
     if filled and (problem := rubric_problem(matrix, scenario)):
         raise Refusal(f"{problem} Nothing was ingested.")
+    given_away = runs_given_away(matrix.rows.values(), metrics)
     for run, values in filled.items():
-        _record(store, scenario, matrix.rows[run], values)
+        row = matrix.rows[run]
+        _record(store, scenario, row.but(answered_late=row in given_away), values)
     store.flush()
     return sum(map(len, filled.values())), left
+
+
+def carry_answers(store: Store, scenario: Scenario) -> int:
+    """Takes the answers that were given in another size of the experiment about the same runs. Gives how many."""
+    matrix = store.matrix
+    changed = changed_forms(matrix, scenario)
+    forms = [form for form in scenario.forms if form.name not in changed]
+    carried = 0
+    for other in read_sizes_with_a_form(matrix) if forms else ():
+        for run, source in other.rows.items():
+            row = store.rows.get(run)
+            if row is None or row.task not in scenario.tasks:
+                continue
+            settled = _settled(row, metrics_of(scenario))
+            values = {
+                name: value for name, value in _answers_to(forms, source).items() if name not in settled
+            }
+            if values and both_hold(matrix, other, run):
+                _record(store, scenario, row.but(answered_late=source.answered_late), values)
+                carried += len(values)
+    store.flush()
+    return carried
+
+
+def _answers_to(forms: list[Validator], row: Row) -> dict[str, Any]:
+    """A row's answers to these forms, less those that were given under another rubric."""
+    answers = {}
+    for form in forms:
+        if row.scored_by.get(form.name) == form.digest(Task(None)):
+            for name in form.metrics:
+                if name in row.metrics and not _meant_as(row.metrics[name]):
+                    answers[name] = row.metrics[name]
+    return answers
 
 
 def rubric_problem(matrix: Matrix, scenario: Scenario) -> str | None:

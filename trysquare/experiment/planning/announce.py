@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
+from trysquare.analysis.blindness import LATE_RUNS, runs_given_away
 from trysquare.analysis.gate import verdict_mistakes
 from trysquare.analysis.stats.power import Size, smallest_likely_gap
 from trysquare.archive.inputs import design_of
@@ -36,9 +37,12 @@ def announce(plan: Plan) -> Iterator[str]:
     if rescored := len(plan.to_score) + len(plan.to_finish) - runs:
         yield f"{count(rescored, 'result')} to score, with no new run of the agent"
     prompts = [(arm.task, arm.files[PROMPT].digest) for arm in scenario.arms]
+    to_finish = [ledger.runs[run] for run in plan.to_finish]
     for scorer in scenario.of_mode("judge", "form"):
         if varying_pieces(scorer.pieces, prompts):
             yield f"! {scorer.name} is only partially blind: prompt varies between cells, and shows the treatment"
+        elif scorer.mode == "form" and runs_given_away(plan.kept.values(), scorer.metrics, to_finish):
+            yield f"! {scorer.name} is only partially blind: {LATE_RUNS}"
         else:
             yield f"{scorer.name}: blind over {count(len(scenario.cells), 'cell')} (pieces: {', '.join(scorer.pieces)})"
     yield from about_the_tests(scenario)
@@ -92,7 +96,8 @@ def _power(plan: Plan) -> Iterator[str]:
         gap = smallest_likely_gap(Size(repetitions, tasks, scenario.verdict.over))
         size = count(repetitions, "repetition") + (f" of {tasks} tasks" if tasks > 1 else "")
         if gap is None:
-            yield f"power: no gap can be established at {size}; see `{command_line('trysquare', 'power')}`"
+            example = command_line("trysquare", "power", "--baseline", "0.3", "--effect", "0.5")
+            yield f"power: no gap can be established at {size}; to choose a size, see `{example}`"
         else:
             hedge = " at best, if it is the same on every task" if tasks > 1 else ""
             smallest = f"{gap * 100:.0f} pts{hedge}"
