@@ -3,13 +3,13 @@
 import json
 import os
 import re
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from trysquare.command_lines import command_line
 from trysquare.errors import Refusal
 from trysquare.events import caution, note
 from trysquare.isolation.registry import isolation_for
@@ -27,9 +27,6 @@ _TEMPLATES = _PACKAGE / "project/templates"
 _SCENARIOS = "experiments/scenarios"
 _DEMO = "trim"
 _PAGES_WORKFLOW = ".github/workflows/trysquare-pages.yml"
-_REHEARSE = (
-    "In that folder, `doit run` (or `trysquare doit run`) measures on the scripted provider, for free."
-)
 _SANDBOX_ON_OFFER = """\
 # To keep the agent from reading anything but its own tree (Linux, with bubblewrap installed):
 # backend = "bwrap"
@@ -63,7 +60,7 @@ def write_starter(folder: Path) -> None:
     if found:
         _introduce_the_gate(found[0], folder)
     note(f"Write your task in {_SCENARIOS}/rule/, and check test_command in {_SCENARIOS}/rule.toml.")
-    note(_REHEARSE)
+    _invite_to_rehearse(folder)
 
 
 def write_demo(folder: Path) -> None:
@@ -72,7 +69,7 @@ def write_demo(folder: Path) -> None:
     files = _common_files() | dict(_read(home / _DEMO, f"{_SCENARIOS}/{_DEMO}/"))
     files[f"{_SCENARIOS}/{_DEMO}.toml"] = (home / f"{_DEMO}.toml").read_text("utf-8")
     _write(folder, files, {"REPOSITORY": f'invoices = {{ folder = "{_SCENARIOS}/{_DEMO}/repo" }}'})
-    note(_REHEARSE)
+    _invite_to_rehearse(folder)
 
 
 def write_from_history(folder: Path) -> None:
@@ -106,9 +103,14 @@ def write_from_history(folder: Path) -> None:
     note(
         f"Check test_command in {scenario}, and the setup script in {scenario.with_suffix('') / 'setup.sh'}."
     )
-    note(
-        f"Next, find tasks in the history. It spends no token:\n  trysquare mine {shlex.quote(str(scenario))}"
-    )
+    mine = command_line("trysquare", "mine", scenario)
+    note(f"Next, find tasks in the history. It spends no token:\n  {mine}")
+
+
+def _invite_to_rehearse(folder: Path) -> None:
+    enter = "" if folder.resolve() == Path.cwd() else f"{command_line('cd', folder)} && "
+    by_doit, by_trysquare = command_line("doit", "run"), command_line("trysquare", "doit", "run")
+    note(f"`{enter}{by_doit}` (or `{enter}{by_trysquare}`) measures on the scripted provider, for free.")
 
 
 def _closed_sandbox_if_it_works() -> str:
@@ -162,8 +164,11 @@ def _write(folder: Path, files: dict[str, str], values: dict[str, str]) -> None:
     if ".gitignore" in kept:
         note("Add .doit.db* to .gitignore.")
     if ignored := sorted(files.keys() & set(left_out(folder))):
-        find_the_rule = f"git check-ignore -v {ignored[0]}"
-        note(f"git ignores {', '.join(ignored)}. Remove the rule that `{find_the_rule}` names.")
+        find_the_rule = command_line("git", "check-ignore", "-v", ignored[0])
+        note(
+            f"git ignores {', '.join(ignored)}. "
+            f"In {folder.resolve()}, `{find_the_rule}` names the rule. Remove it."
+        )
 
 
 def _read(folder: Path, prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -37,7 +37,7 @@ def prompt_of(candidate: Candidate, tracker: IssueTracker | None = None) -> Prom
         return Prompt("\n\n".join(statements), "issue", tuple(flags))
     if not message:
         could_ask = references_in(whole) and not tracker
-        advice = ". `trysquare mine --issues` takes the issue that it points at" if could_ask else ""
+        advice = ". With `--issues`, mining takes the issue that it points at" if could_ask else ""
         flags.append(f"the commit message does not say what to do{advice}")
     return Prompt(message or _NO_MESSAGE, flags=tuple(flags))
 
