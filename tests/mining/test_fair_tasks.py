@@ -93,7 +93,7 @@ def test_a_message_that_only_points_at_an_issue_is_flagged_and_gh_is_not_asked(l
     history.commit("closes #12", fix("a"))
     mine(lab)
     (task,) = tasks(lab).values()
-    assert "`trysquare mine --issues` takes the issue" in task["flags"][0]
+    assert "With `--issues`, mining takes the issue" in task["flags"][0]
     assert not (gh / "calls").exists()
 
 
