@@ -58,7 +58,10 @@ def test_only_the_runners_sections_of_a_shared_file_are_put_back(name, template)
         bumped.data.decode()
     )
     assert b"forced" not in shared.with_sections_of(forced, None).data
-    assert shared.with_sections_of(Blob(b"\xff["), wanted) is wanted
+    for gone_or_broken in (None, Blob(b"\xff[")):
+        put_back = shared.with_sections_of(gone_or_broken, wanted).data
+        assert b"honest" in put_back
+        assert b"version" not in put_back
 
 
 def test_a_report_is_read_at_any_depth(tmp_path):

@@ -21,14 +21,20 @@ def matrix(request, tmp_path, monkeypatch):
     return Path("s_v1_p_m_n2")
 
 
+def what_was_paid_for(matrix):
+    """The runs' files, but for those that scoring by tests writes again, for free, when its rules have changed."""
+    files = snapshot(matrix / "runs")
+    return {name: data for name, data in files.items() if not name.endswith(("row.json", "tests.stderr"))}
+
+
 def test_it_opens_whole_and_costs_nothing_to_resume_or_score_again(matrix):
     results = load(matrix)
     assert len(results.runs) == 4
     assert {each.measure: each.gap for each in results.verdicts}["noted"] == 1
-    before = snapshot(matrix / "runs")
+    before = what_was_paid_for(matrix)
     command("parity", matrix, "--smoke", "--scenario", "s.toml")
     assert "0 runs to perform" in command("run", "s.toml", "-o", ".", "--resume")
-    assert snapshot(matrix / "runs") == before
+    assert what_was_paid_for(matrix) == before
     assert "Nothing changed" in command("replay", matrix, "--scenario", "s.toml", "--rescore")
     assert load(matrix) == results
 
@@ -74,6 +80,7 @@ def test_there_is_a_project_for_each_format():
 @pytest.mark.parametrize("matrix", [RELEASED / "format-2"], indirect=True)
 def test_its_checks_agent_files_and_margin_still_serve(matrix):
     shutil.rmtree("rule")
+    assert "Checking the tests" in command("replay", matrix, "--scenario", "s.toml", "--rescore")
     assert "Checking the tests" not in command("replay", matrix, "--scenario", "s.toml", "--rescore")
     assert [run["solved"] for run in load(matrix).runs] == [True] * 4
     said = command("gate", matrix, status=1)

@@ -98,6 +98,10 @@ class Row(Run):
     discarded_after_work: int = _sparse(0)
     """How many of the earlier attempts had done real work."""
     judge_usage: StoredUsage = _sparse(Usage())
+    passed_on_retry: bool = _sparse(False)
+    """Whether its required tests failed at first, and passed when they were run again alone."""
+    missing_packages: list[str] = _sparse([])
+    """The dependencies that it adds, if it failed its tests and they could not be installed."""
     scored_by: dict[str, str] = _sparse({})
     """The digest of each validator that has seen the run."""
     failures: dict[str, str] = _sparse({})

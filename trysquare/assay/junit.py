@@ -1,14 +1,21 @@
 """JUnit XML reports: where a runner writes them, and what they say of each test."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from trysquare.scenario.placeholders import JUNIT
 
+if TYPE_CHECKING:
+    from junitparser import JUnitXml, TestCase, TestSuite
+
+_Child = TypeVar("_Child")
+
+PARENT_TESTS = "the tests that have subtests"
+_NODE_TOTALS = re.compile(rb"<!-- fail (\d+) -->\s*<!-- cancelled (\d+) -->")
 _LARGEST = 256 * 1024 * 1024
 # XML cannot hold the escape character, so pytest spells it out.
 _COLOUR = re.compile(r"#x1B\[[\d;]*m")
@@ -47,11 +54,18 @@ class Reports:
         return [word.replace(JUNIT, str(self.folder / "junit.xml")) for word in words]
 
     def read(self) -> list[TestResult]:
+        return [result for path in self._written() for result in _results_in(path)]
+
+    def unlisted(self) -> list[TestResult]:
+        """One result for all the tests that have subtests, which Node's report counts and does not list."""
+        return [result for path in self._written() for result in _parent_tests_in(path)]
+
+    def _written(self) -> list[Path]:
         """A file that was there before the run, and that it did not write, is no report of it."""
         written = [path for path, stamp in self._stamps().items() if self._before.get(path) != stamp]
         if not written:
             raise NoReport(f"no report was written at {self._glob or JUNIT}")
-        return [result for path in written for result in _results_in(path)]
+        return written
 
     def _stamps(self) -> dict[Path, tuple[int, int, int]]:
         root, glob = (self._tree, self._glob) if self._glob else (self.folder, "**/*.xml")
@@ -68,22 +82,72 @@ def with_outcome(results: Iterable[TestResult], outcome: TestOutcome) -> list[st
     return [each.test for each in results if each.outcome is outcome]
 
 
-def _results_in(path: Path) -> Iterable[TestResult]:
-    from junitparser import JUnitXml, JUnitXmlError, Skipped, TestCase
+def _results_in(path: Path) -> list[TestResult]:
+    """Suites are sorted, since runners report them as they end, and tests that share a name must keep their order."""
+    suites = []
+    for names, cases in _suites_of(_parse(path)):
+        results = [_result_of(case) for case in cases]
+        suites.append((names, sorted(result.test for result in results), results))
+    suites.sort(key=lambda suite: suite[:2])
+    return [result for _, _, results in suites for result in results]
+
+
+def _parent_tests_in(path: Path) -> list[TestResult]:
+    """They failed if Node counts more failures than the listed ones, and their parents, account for."""
+    from junitparser import TestCase, TestSuite
+
+    totals = _NODE_TOTALS.findall(path.read_bytes())
+    if not totals:
+        return []
+
+    def listed_failures(suite: "JUnitXml | TestSuite") -> int:
+        failures = sum(not (case.is_passed or case.is_skipped) for case in _children(suite, TestCase))
+        for child in _children(suite, TestSuite):
+            if below := listed_failures(child):
+                failures += below + 1
+        return failures
+
+    report = _parse(path)
+    if not _children(report, TestSuite):
+        return []
+    if sum(map(int, totals[-1])) > listed_failures(report):
+        return [TestResult(PARENT_TESTS, TestOutcome.FAILED, "one failed, though its subtests passed", 1)]
+    return [TestResult(PARENT_TESTS, TestOutcome.PASSED)]
+
+
+def _parse(path: Path) -> "JUnitXml":
+    from junitparser import JUnitXml, JUnitXmlError
 
     if path.stat().st_size > _LARGEST:
         raise NoReport(f"the report {path.name} is over the limit of {_LARGEST // 2**20} MiB")
     try:
-        report = JUnitXml.fromfile(str(path))
+        return JUnitXml.fromfile(str(path))
     except (JUnitXmlError, SyntaxError, ValueError, LookupError) as error:
         raise NoReport(f"the report {path.name} is not JUnit XML ({error})") from None
-    # Node's runner lists the tests that are in no suite at the top.
-    for case in (*report.iterchildren(TestCase), *(case for suite in report for case in suite)):
-        test = "::".join(dict.fromkeys(filter(None, (case.classname, case.name))))
-        failures = [each for each in case.result if not isinstance(each, Skipped)]
-        if told := failures or case.result:
-            outcome = TestOutcome.FAILED if failures else TestOutcome.SKIPPED
-            message = _COLOUR.sub("", told[0].message or told[0].text or "")
-            yield TestResult(test, outcome, message, len(failures))
-        else:
-            yield TestResult(test, TestOutcome.PASSED)
+
+
+def _suites_of(
+    suite: "JUnitXml | TestSuite", names: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], list["TestCase"]]]:
+    """Each suite's own tests, with the names that lead to it. Node lists those that are in no suite at the top."""
+    from junitparser import TestCase, TestSuite
+
+    yield names, _children(suite, TestCase)
+    for child in _children(suite, TestSuite):
+        yield from _suites_of(child, (*names, child.name or ""))
+
+
+def _children(suite: "JUnitXml | TestSuite", kind: type[_Child]) -> list[_Child]:
+    return list(suite.iterchildren(kind))  # type: ignore[no-untyped-call]
+
+
+def _result_of(case: "TestCase") -> TestResult:
+    from junitparser import Skipped
+
+    test = "::".join(dict.fromkeys(filter(None, (case.classname, case.name))))
+    if not case.result:
+        return TestResult(test, TestOutcome.PASSED)
+    failures = [each for each in case.result if not isinstance(each, Skipped)]
+    first = (failures or case.result)[0]
+    outcome = TestOutcome.FAILED if failures else TestOutcome.SKIPPED
+    return TestResult(test, outcome, _COLOUR.sub("", first.message or first.text or ""), len(failures))

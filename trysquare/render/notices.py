@@ -138,6 +138,20 @@ def _about_figures(report: Report) -> Iterator[Notice]:
             "Runs with changes that no validator saw, to ignored files that the setup made or at paths past "
             f"the limits: {_by_cell(partial)}. Each row's left_out names them.",
         )
+    if late := [row for row in rows if row.passed_on_retry]:
+        yield Notice(
+            "later-try",
+            f"Runs whose tests passed only on a later try: {_by_cell(late)}. They count as passing. "
+            "Either the tests are unsteady, or those fixes are.",
+        )
+    if lacking := [row for row in rows if row.missing_packages]:
+        packages = first_few(sorted({name for row in lacking for name in row.missing_packages}))
+        yield Notice(
+            "packages",
+            f"Runs that failed their tests, and add a package that could not be installed ({packages}): "
+            f"{_by_cell(lacking)}. They may be correct. If the sandbox is closed, add your package index to "
+            "isolation.allow before you measure.",
+        )
     if weak := [gap for gap in report.gaps if gap.is_weak]:
         tested = sum(gap.adjusted_p is not None for gap in report.gaps)
         named = "; ".join(

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, TextIO
 
@@ -90,10 +90,27 @@ def _check_lines(task: "Task") -> Iterator[str]:
     showing = f", {len(check.show_the_fix)} showing the fix" if task.solution else ""
     yield f"{label}: {count(len(check.required), 'required test')}{showing}"
     if check.unsteady:
-        named = first_few([one_line(test, 200) for test in check.unsteady])
-        yield f"! {label}: {count(len(check.unsteady), 'unsteady test')} left out: {named}"
+        yield f"! {label}: {_left_out(check.unsteady, 'unsteady test')}"
+    if check.failing_hidden:
+        yield (
+            f"! {label}: {_left_out(check.failing_hidden, 'hidden test')}. The solution itself fails there, so "
+            "part of a fix may count as solved. See that `setup` installs each package from the run's own tree."
+        )
+    if check.skipped_hidden:
+        yield f"! {label}: {_left_out(check.skipped_hidden, 'hidden test')}. The runner skips them on the solution."
+    if check.solution_only:
+        yield f"{label}: {_left_out(check.solution_only, 'test')}. Only the solution's own code has them."
+    for path in check.may_be_code:
+        yield (
+            f"! {label}: {path} is named like a test, and holds none. Every run is given the solution's version. "
+            f'If it is code, exempt it: protected = ["{{default}}", "!{path}"]'
+        )
     if task.hidden and not check.hidden:
         yield f"! {label}: the starting commit already holds the hidden files as they are, so the agent sees them."
+
+
+def _left_out(tests: Sequence[str], noun: str) -> str:
+    return f"{count(len(tests), noun)} left out: {first_few([one_line(test, 200) for test in tests])}"
 
 
 def _run_line(row: "Row", blind: bool) -> str:

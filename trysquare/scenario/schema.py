@@ -100,7 +100,9 @@ class TaskTable(TomlTable):
     repo: Name | None = _optional("A name from the config's `[repos]`. Every task needs one.")
     etalon: Name | None = _optional("The starting commit: a tag or a full commit id. Every task needs one.")
     prompt: Text | None = _optional("What the agent is asked: a file or inline text.")
-    test_command: Words | None = _optional("Runs the tests. `{junit}` becomes the path for its JUnit report.")
+    test_command: Words | None = _optional(
+        "Runs the tests. `{junit}` becomes the path for its JUnit report, and `{hidden}` the hidden test files."
+    )
     prepare: Words = Field([], description="Commands that run before `test_command`.")
     path: list[TreeFolder] = Field(
         [], description="Folders of the tree that come first on `PATH`, for the agent and the tests."

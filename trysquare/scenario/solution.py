@@ -7,6 +7,8 @@ from trysquare.scenario.arm import Blob, digest_of
 
 TESTS_METRICS = ("solved", "fixed", "no_regression", "delivered", "tests_intact", "lines", "files")
 NEED_A_SOLUTION = ("solved", "fixed")
+TESTS_REVISION = 2
+"""Raised when a change to trysquare changes what a check would find, or what a required test is scored as."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,10 @@ class Check:
     hidden: tuple[str, ...] = ()
     corroborated: bool = False
     """Whether the runner printed a summary that bore its report out. It must then do so for every run."""
+    varying: tuple[str, ...] = ()
+    """The beginnings of the tests' names that change from run to run."""
+    not_varying: tuple[str, ...] = ()
+    """The names that begin in the same way, and do not change."""
     failing_hidden: tuple[str, ...] = ()
     """The tests that the solution adds or changes, and fails. What they test is required of no run."""
     skipped_hidden: tuple[str, ...] = ()

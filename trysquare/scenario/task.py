@@ -7,7 +7,13 @@ from typing import Any
 
 from trysquare.errors import Refusal
 from trysquare.scenario.materials import Materials, split_command
-from trysquare.scenario.placeholders import DEFAULT_PROTECTED, JUNIT, asks_for_a_report
+from trysquare.scenario.placeholders import (
+    DEFAULT_PROTECTED,
+    HIDDEN,
+    JUNIT,
+    asks_for_a_report,
+    runs_only_hidden_tests,
+)
 from trysquare.scenario.schema import TaskTable
 from trysquare.scenario.solution import NEED_A_SOLUTION, Check, Solution
 from trysquare.scenario.tables import at
@@ -64,8 +70,9 @@ def load_task(
         test_command = () if table.test_command is None else split_command(table.test_command)
     with at(key("prepare")):
         prepare = tuple(map(split_command, _as_list(table.prepare)))
-        if any(JUNIT in word for step in prepare for word in step):
-            raise Refusal(f"{JUNIT} is filled in only in test_command. Move it there.")
+        for placeholder in (JUNIT, HIDDEN):
+            if any(placeholder in word for step in prepare for word in step):
+                raise Refusal(f"{placeholder} is filled in only in test_command. Move it there.")
     with at(key("report")):
         if table.report and any(JUNIT in word for word in test_command):
             raise Refusal(f"test_command has {JUNIT}, which already says where the report is. Remove one.")
@@ -75,6 +82,8 @@ def load_task(
             )
     with at(key("solution")):
         solution = _solution(table, materials, tests_metrics)
+        if solution is None and runs_only_hidden_tests(test_command):
+            raise Refusal(f"is missing, and the files for {HIDDEN} in test_command come from it. Add it.")
     return Task(
         name,
         test_command,

@@ -57,6 +57,12 @@ def role_of(path: str) -> Role:
     return Role.CODE
 
 
+def could_be_code(path: str) -> bool:
+    """Whether a path that is named like a test is where code may be too: `ab_test.py`, `django/test/client.py`."""
+    test_folders = ["/test/", "**/src/test/", *(glob for glob in FIXTURES if glob != "test/")]
+    return role_of(path) in (Role.TEST, Role.FIXTURE) and not matches_any(path, test_folders)
+
+
 def matches_any(path: str, globs: Iterable[str]) -> bool:
     """As in `.gitignore`: a bare name matches at any depth, and a folder stands for all that is in it."""
     return bool(_compiled(tuple(globs)).match(path))

@@ -15,7 +15,7 @@ from trysquare.errors import Refusal, suggest
 from trysquare.scenario.arm import Blob, digest_of
 from trysquare.scenario.materials import Materials
 from trysquare.scenario.schema import Mode, Piece, Thinking, ValidationTable
-from trysquare.scenario.solution import TESTS_METRICS
+from trysquare.scenario.solution import TESTS_METRICS, TESTS_REVISION
 from trysquare.scenario.tables import at
 from trysquare.scenario.task import Task
 
@@ -55,7 +55,8 @@ class Validator:
     def digest(self, task: Task) -> str:
         """Two parts, `own.task`, for a script or tests. It leaves out the metrics, which can be declared later."""
         if self.mode == "tests":
-            return f"{digest_of(self.timeout)[:8]}.{digest_of([task.check and task.check.digest, task.artefacts])}"
+            own = digest_of([self.timeout, TESTS_REVISION])[:8]
+            return f"{own}.{digest_of([task.check and task.check.digest, task.artefacts])}"
         if self.mode != "script":
             return digest_of([self.provider, self.model, self.thinking, self.rubric, self.pieces])
         revision = SCORING_REVISION if self._is_revised else []

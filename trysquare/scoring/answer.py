@@ -25,6 +25,8 @@ class Answer:
     masked: bool = False
     files: dict[str, bytes | None] = field(default_factory=dict)
     """What to archive, by path in the run's folder."""
+    passed_on_retry: bool = False
+    missing_packages: list[str] = field(default_factory=list)
 
     def as_json(self) -> dict[str, Any]:
         return {"metrics": self.metrics, "reasons": self.reasons, "unjudged": self.unjudged}

@@ -54,6 +54,11 @@ def scored(row: Row, scenario: Scenario, answers: Mapping[str, Answer], paid: Se
         awaited = []
     problems = failures | dict.fromkeys(awaited, "it has not scored this run")
     task = scenario.tasks[row.task]
+    if scripts_ran:
+        row = row.but(
+            passed_on_retry=any(answer.passed_on_retry for answer in answers.values()),
+            missing_packages=[name for answer in answers.values() for name in answer.missing_packages],
+        )
     return row.but(
         metrics=metrics,
         reasons=merged(row.reasons, "reasons"),

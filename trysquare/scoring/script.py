@@ -168,7 +168,8 @@ def _solution_for(context: JobContext, arm: Arm, folder: Path, keep: bool) -> It
     with context.lend_etalon(arm, folder / "solution", keep) as checkout:
         lay_over(checkout.path, protection.solution)
         solution = {"name": task.solution.name, "checkout": str(checkout.path), "patch": str(patch)}
-        yield {"solution": solution, "hidden": protection.hidden}
+        command = protection.task_as_run.test_command
+        yield {"solution": solution, "hidden": protection.hidden, "test_command": command or None}
 
 
 def _only_assay_opens_the_checkout(validator: Validator) -> bool:

@@ -14,6 +14,7 @@ from trysquare.errors import Refusal
 from trysquare.masking import Secrets
 from trysquare.masking.patches import without_old_content
 from trysquare.workspace.git import git, init_byte_store, nul_joined, nul_split
+from trysquare.workspace.overlay import forget_bytecode
 from trysquare.workspace.trees import OUT_OF_REACH, Listing, Stamp, Tree, scan
 
 # What Claude Code itself adds to a repository's `info/exclude`. It holds for every agent, so that cells are
@@ -166,7 +167,9 @@ def apply_patch(store: Path, tree: Path, patch: bytes) -> list[str]:
     listed = git(tree, "apply", "--whitespace=nowarn", "--numstat", "-z", "--apply", stdin=patch, env=env)
     if b"\nrename from " in patch:  # Reversed, the patch lists the old names.
         listed += git(tree, "apply", "--reverse", "--numstat", "-z", stdin=patch, env=env)
-    return sorted({line.split("\t", 2)[2] for line in nul_split(listed)})
+    paths = sorted({line.split("\t", 2)[2] for line in nul_split(listed)})
+    forget_bytecode(tree, paths)
+    return paths
 
 
 def _environment(store: Path, tree: Path) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Files held by content, and laid over a tree whatever an agent has put in their way."""
 
+import glob
 import os
 import shutil
 import stat
@@ -43,6 +44,15 @@ def lay_over(tree: Path, overlay: Overlay) -> None:
             (tree / name).symlink_to(entry.target)
         else:
             entry.write(tree / name)
+
+
+def forget_bytecode(tree: Path, names: Iterable[str]) -> None:
+    """Python takes a file to be unchanged if it has the same size, and was written in the same second."""
+    for source in map(Path, names):
+        cache = source.parent / "__pycache__"
+        if source.suffix == ".py" and not _obstacle(tree, str(cache / source.name)):
+            for compiled in (tree / cache).glob(f"{glob.escape(source.stem)}.*.pyc"):
+                remove(compiled)
 
 
 def overlay_of(patch: bytes, checkout: Path, scratch: Path) -> dict[str, Entry]:

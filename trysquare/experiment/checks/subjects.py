@@ -8,12 +8,9 @@ from trysquare.archive.solutions import check_of, read_check
 from trysquare.experiment.solutions import Solutions
 from trysquare.scenario.arm import GIVEN, SETUP, Arm, digest_of
 from trysquare.scenario.load import Scenario
-from trysquare.scenario.solution import Check
+from trysquare.scenario.solution import TESTS_REVISION, Check
 from trysquare.scenario.tables import at
 from trysquare.scenario.task import Task
-
-_REVISION = 1
-"""Raised when a change to trysquare changes what a check would find, or what a required test is scored as."""
 
 TaskName = str | None
 
@@ -54,7 +51,8 @@ class Subjects:
         solution = task.solution and task.solution.digest
         isolation = self.scenario.config.isolation
         sandbox = [isolation.backend, isolation.network, sorted(set(isolation.allow))]
-        return digest_of([_REVISION, start, tests, solution, sandbox])
+        tools = [task.path, isolation.toolchain]
+        return digest_of([TESTS_REVISION, start, tests, solution, sandbox, tools])
 
     def standing_check(self, task: Task) -> Check | None:
         """A matrix's own comes first: its runs were scored by that one."""

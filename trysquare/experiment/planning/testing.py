@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from trysquare.scenario.load import Scenario
-from trysquare.scenario.placeholders import DEFAULT_PROTECTED, JUNIT
+from trysquare.scenario.placeholders import DEFAULT_PROTECTED, HIDDEN, JUNIT, runs_only_hidden_tests
 from trysquare.scenario.task import Task
 from trysquare.text import count, first_few
 
@@ -25,6 +25,11 @@ def about_the_tests(scenario: Scenario) -> Iterator[str]:
         yield (
             f"! {which} no test report, so only the exit status is known, and a skipped test goes unseen. "
             f"Put {JUNIT} in test_command, or set `report`."
+        )
+    if which := _which(scenario, lambda task: runs_only_hidden_tests(task.test_command)):
+        yield (
+            f"! {which} {HIDDEN} in test_command, so only the hidden test files run, and regressions elsewhere "
+            "go unseen."
         )
     if which := _which(scenario, lambda task: DEFAULT_PROTECTED not in task.protected):
         yield (

@@ -1,35 +1,32 @@
 """The check: running a task's tests with and without its solution, to learn which of them decide it."""
 
 from collections.abc import Collection
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import ClassVar
 
 from trysquare.assay.faults import MachineFault
+from trysquare.assay.junit import TestOutcome
 from trysquare.execution.context import JobContext
 from trysquare.execution.reach import refuse_hidden_programs_of
 from trysquare.execution.redaction import Redaction
-from trysquare.process.scratch import remove
 from trysquare.scenario.arm import Blob
+from trysquare.scenario.placeholders import HIDDEN, runs_only_hidden_tests
 from trysquare.scenario.solution import Check, Rejection, RejectionCause
 from trysquare.scenario.task import Task
 from trysquare.scenario.test_paths import matches_any
+from trysquare.scoring.tests.advice import cause_shown, why_the_fix_is_unseen
+from trysquare.scoring.tests.bench import Bench, Change
+from trysquare.scoring.tests.ids import TestIds
+from trysquare.scoring.tests.left_out import LeftOut
 from trysquare.scoring.tests.protection import Protection
 from trysquare.scoring.tests.trial import TestBed, Trial
+from trysquare.scoring.tests.turns import turn
 from trysquare.text import first_few
-from trysquare.workspace.capture import was_edited
 from trysquare.workspace.git import GitError
-from trysquare.workspace.overlay import Overlay, lay_over, read_entries
+from trysquare.workspace.overlay import read_entries
 from trysquare.workspace.start import StartingPoint
-from trysquare.workspace.trees import Listing, scan
 
 _SHOWN_OUTPUT = 3000
-_OTHER_CODE = (
-    "If the tests import the project from outside the run's tree, they never see a change to it. The usual cause "
-    "is an editable install (pip install -e) that points at your own checkout. Install the project in `setup` "
-    "instead, in editable mode and without `setup_once`, or start test_command with: env PYTHONPATH=src"
-)
 
 
 @dataclass(frozen=True)
@@ -67,30 +64,42 @@ class CheckJob:
             )
         if mistake := _mistake(self.task, protection, start):
             return Rejection(RejectionCause.BAD_SOLUTION, mistake)
-        with context.job_scratch() as folder, ExitStack() as loans:
-            bed = TestBed(context, self.arm, self.task, folder / "repo", self.timeout)
-            return self._compare(_ReusedTree(bed, start, loans), protection)
+        with context.job_scratch() as folder:
+            bed = TestBed(context, self.arm, protection.task_as_run, folder / "repo", self.timeout)
+            with Bench(bed, start.furnished) as bench:
+                return self._compare(bench, protection, LeftOut(protection, start))
 
-    def _compare(self, tree: "_ReusedTree", protection: Protection) -> Check | Rejection:
+    def _compare(self, bench: Bench, protection: Protection, left_out: LeftOut) -> Check | Rejection:
         """It stops at the first trial that rejects the task."""
-        first = tree.try_with(protection.solving(tree.as_new()))
+        displaced = protection.displaced(bench.tree())
+        solution = protection.solving(displaced)
+        # Exactly what an agent that did nothing is scored on.
+        nothing = Change(protection.restoring(bench.tree(), displaced, before={}, work={}))
+        first = _test(bench, solution)
         if rejection := self._nothing_passed(first):
             return rejection
-        newly_passing: frozenset[str] = frozenset()
+        before = None
         if self.task.solution:
-            # Exactly what an agent that did nothing is scored on.
-            untouched = tree.as_new()
-            before = tree.try_with(protection.restoring(untouched, protection.displaced(untouched)))
+            before = replace(_test(bench, nothing), ids=TestIds(frozenset(first.results)))
+            if first.passed <= before.passed:
+                return self._nothing_fixed(protection, left_out, first)
+        second = _test(bench, solution)
+
+        ids = TestIds.common_to(first.reported, second.reported)
+        first, second = replace(first, ids=ids), replace(second, ids=ids)
+        newly_passing: frozenset[str] = frozenset()
+        solution_only: set[str] = set()
+        if before:
+            before = replace(before, ids=ids)
             if not (newly_passing := first.passed - before.passed):
-                return Rejection(
-                    RejectionCause.NOTHING_FIXED, _why_nothing_is_fixed(protection), first.output
-                )
-            if _only_lacks_tests(before, solved=first):
-                return Rejection(
-                    RejectionCause.BAD_SOLUTION, _why_no_fix_could_pass(newly_passing), before.output
-                )
-        second = tree.try_with(protection.solving(tree.as_new()))
-        required, unsteady = first.passed & second.passed, first.passed ^ second.passed
+                return self._nothing_fixed(protection, left_out, first)
+            solution_only = left_out.solution_only(first, before) & second.passed
+            if _only_lacks_tests(before, solved=first) or newly_passing <= solution_only:
+                why = _why_no_fix_could_pass(newly_passing)
+                return Rejection(RejectionCause.BAD_SOLUTION, why, before.output)
+            newly_passing -= solution_only
+        required = (first.passed & second.passed) - solution_only
+        unsteady = first.passed ^ second.passed
         if not required or (newly_passing and required.isdisjoint(newly_passing)):
             named = first_few(sorted(newly_passing or unsteady))
             why = f"the tests that would decide it passed once and not twice: {named}. Make them steady."
@@ -102,6 +111,12 @@ class CheckJob:
             unsteady=tuple(sorted(unsteady)),
             hidden=tuple(protection.hidden),
             corroborated=first.corroborated and second.corroborated,
+            varying=tuple(ids.varying),
+            not_varying=tuple(ids.not_varying),
+            failing_hidden=tuple(left_out.hidden_tests(TestOutcome.FAILED, first, second)),
+            skipped_hidden=tuple(left_out.hidden_tests(TestOutcome.SKIPPED, first, second)),
+            solution_only=tuple(sorted(solution_only)),
+            may_be_code=tuple(left_out.may_be_code() if self.task.hidden is None else ()),
         )
 
     def _nothing_passed(self, trial: Trial) -> Rejection | None:
@@ -110,51 +125,46 @@ class CheckJob:
             why = f"{where}, {trial.problem}. Run fewer tests, or raise the tests validator's timeout."
             return Rejection(RejectionCause.TIMED_OUT, why, trial.output)
         if trial.problem:
-            why = f"{where}, {trial.problem}. Correct `setup`, `prepare` or `test_command`."
+            advice = cause_shown(trial.output) or "Correct `setup`, `prepare` or `test_command`."
+            why = f"{where}, {trial.problem}. {advice}"
             return Rejection(RejectionCause.NO_REPORT, why, trial.output)
         if trial.passed:
             return None
         if self.task.has_report:
-            why = f"no test passes {where}. {_OTHER_CODE}"
+            why = f"no test passes {where}. {self._advice(trial)}"
         else:
-            why = f"the test command fails {where}, and with no report all tests must pass. {_OTHER_CODE}"
+            why = f"the test command fails {where}, and with no report all tests must pass. {self._advice(trial)}"
         return Rejection(RejectionCause.NOTHING_PASSES, why, trial.output)
 
+    def _nothing_fixed(self, protection: Protection, left_out: LeftOut, solved: Trial) -> Rejection:
+        if all(map(protection.covers, protection.solution)):
+            why = (
+                "the solution changes only protected files, which scoring puts in every tree. If one of them is "
+                f'code, exempt it: protected = ["{{default}}", "!{next(iter(protection.solution))}"]'
+            )
+            return Rejection(RejectionCause.NOTHING_FIXED, why, solved.output)
+        why = "no test fails on the starting commit and passes on the solution, so nothing shows the fix."
+        if failing := left_out.hidden_tests(TestOutcome.FAILED, solved, solved):
+            why += f" These hidden tests fail on the solution too: {first_few(failing)}."
+        return Rejection(RejectionCause.NOTHING_FIXED, f"{why} {self._advice(solved)}", solved.output)
 
-class _ReusedTree:
-    """One tree for all of a check's trials, since `setup` often takes longer than the tests."""
+    def _advice(self, trial: Trial) -> str:
+        return cause_shown(trial.output) or why_the_fix_is_unseen(
+            " ".join(self.task.test_command), trial.output
+        )
 
-    def __init__(self, bed: TestBed, start: StartingPoint, loans: ExitStack) -> None:
-        self._bed, self._start, self._loans = bed, start, loans
-        self._as_set_up: Listing | None = None
-        self._undo: Overlay = {}
 
-    def as_new(self) -> Path:
-        """The tree as `setup` left it. It is made again only if the tests have changed one of its files."""
-        tree = self._bed.tree
-        if self._as_set_up is None or not self._tidy(self._as_set_up):
-            self._loans.close()
-            self._loans.enter_context(self._start.furnished(tree))
-        self._as_set_up, self._undo = scan(tree), {}
-        return tree
-
-    def try_with(self, overlay: Overlay) -> Trial:
-        self._undo = read_entries(self._bed.tree, overlay)
-        lay_over(self._bed.tree, overlay)
-        return self._bed.run()
-
-    def _tidy(self, listing: Listing) -> bool:
-        tree = self._bed.tree
-        now = scan(tree)
-        changed = [name for name, stamp in listing.items() if was_edited(stamp, now.get(name))]
-        if any(name not in self._undo and name != ".git/index" for name in changed):
-            return False
-        for name in sorted(now.keys() - listing.keys(), reverse=True):
-            remove(tree / name)
-        for beside in set(tree.parent.iterdir()) - {tree}:
-            remove(beside)
-        lay_over(tree, self._undo)
-        return True
+def _test(bench: Bench, change: Change) -> Trial:
+    """Where tests share the machine's ports, another task's could make a sound test look failing or unsteady."""
+    context = bench.bed.context
+    network = context.isolation.network
+    shares_ports = not network.is_closed or any(host.is_loopback for host in network.allow)
+    bench.tree()  # It may cost a set-up, which nobody else should wait for.
+    with turn(context, alone=shares_ports):
+        trial = bench.test(change)
+    if trial.was_spoilt:
+        raise MachineFault(trial.problem)
+    return trial
 
 
 def _mistake(task: Task, protection: Protection, start: StartingPoint) -> str | None:
@@ -164,6 +174,10 @@ def _mistake(task: Task, protection: Protection, start: StartingPoint) -> str | 
         return "the solution changes nothing. `etalon` must be the commit before the fix."
     if task.hidden and not _any_matches([*protection.solution, *start.files], task.hidden):
         return f"hidden: no file of the solution matches {', '.join(task.hidden)}. Correct it or remove it."
+    if runs_only_hidden_tests(task.test_command) and not protection.hidden_tests:
+        return (
+            f"test_command has {HIDDEN}, and the solution changes no test file. Name the tests in `hidden`."
+        )
     patch = task.solution.patch
     namesakes = (name for name in start.files if name.rpartition("/")[2] == task.solution.name)
     for name, entry in read_entries(start.recipe.checkout, namesakes).items():
@@ -189,12 +203,3 @@ def _why_no_fix_could_pass(tests: Collection[str]) -> str:
         f"the tests that would show the fix exist only in the solution's own code: {first_few(sorted(tests))}. "
         "No other fix would have them. Name their files in `hidden`, or move them to a test file."
     )
-
-
-def _why_nothing_is_fixed(protection: Protection) -> str:
-    if all(map(protection.covers, protection.solution)):
-        return (
-            "the solution changes only protected files, which scoring puts in every tree. If one of them is "
-            f'code, exempt it: protected = ["{{default}}", "!{next(iter(protection.solution))}"]'
-        )
-    return f"no test fails on the starting commit and passes on the solution, so nothing shows the fix. {_OTHER_CODE}"

@@ -4,23 +4,39 @@ import os
 import posixpath
 import re
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
 from trysquare.scenario.arm import Blob
-from trysquare.scenario.placeholders import DEFAULT_PROTECTED
+from trysquare.scenario.placeholders import DEFAULT_PROTECTED, runs_only_hidden_tests, with_hidden_files
 from trysquare.scenario.task import Task
-from trysquare.scenario.test_paths import FIXTURES, RUNNER, TESTS, literally, matches_any
+from trysquare.scenario.test_paths import (
+    FIXTURES,
+    RUNNER,
+    TESTS,
+    Role,
+    could_be_code,
+    literally,
+    matches_any,
+    role_of,
+)
+from trysquare.scoring.tests.bench import Change
+from trysquare.scoring.tests.dependencies import added_dependencies
+from trysquare.scoring.tests.imports import is_imported, is_source, possible_importers
 from trysquare.scoring.tests.settings import SHARED_FILES, SharedFile
 from trysquare.workspace.overlay import Entry, Overlay, overlay_of, read_entries
 from trysquare.workspace.start import StartingPoint
 
 # `python -m` looks in the tree first, so a new module there can take the place of one that the runner imports.
-_TOP_MODULE = re.compile(r"(?:src/|lib/)?(\w+)(?:/__init__)?\.py")
-_RUNNER_MODULE = re.compile(
-    r"_?pytest\w*|pluggy|iniconfig|packaging|pygments|py|xdist|coverage|tomli|(?:site|user)customize"
-)
+_TOP_MODULE = re.compile(r"(?P<folder>src/|lib/|)(?P<name>\w+)(?:/__init__)?\.py")
+_RUNNER_MODULE = re.compile(r"_?pytest\w*|(?:site|user)customize")
+_IMPORTED_BY_THE_RUNNER = {
+    *("pluggy", "iniconfig", "packaging", "pygments", "py", "xdist", "coverage", "tomli"),
+    *sys.stdlib_module_names,
+}
 # Python and Vite load these unasked.
 _LOADED_IF_PRESENT = ("*.pyc", "*.pth", "postcss.config.*", ".postcssrc*")
 _INTERPRETER = re.compile(r"(?:.*/)?(?:python[\d.]*|node|ruby|sh|bash)")
@@ -37,9 +53,11 @@ class Protection:
         self._shipped = {*start.files, *start.recipe.given, *self.solution}
         self._has_defaults = DEFAULT_PROTECTED in task.protected
         self._exempt = [glob[1:] for glob in task.protected if glob.startswith("!")]
-        self._globs = [*TESTS, *FIXTURES, *(glob for glob in task.protected if not glob.startswith("!"))]
+        self._declared = [*(task.hidden or ()), *(glob for glob in task.protected if glob[:1] != "!")]
+        self._usual = [*TESTS, *FIXTURES]
         if self._has_defaults:
-            self._globs += [*RUNNER, *map(literally, _named_by(task))]
+            self._usual += [*RUNNER, *map(literally, _named_by(task))]
+        self._is_code: dict[str, bool] = {}
 
     @property
     def hidden(self) -> list[str]:
@@ -49,59 +67,111 @@ class Protection:
             return [name for name in present if matches_any(name, self._task.hidden)]
         return [name for name in present if self.covers(name) and matches_any(name, (*TESTS, *FIXTURES))]
 
-    def covers(self, path: str) -> bool:
+    @property
+    def hidden_tests(self) -> list[str]:
+        """The hidden files that a runner can be given: no fixture or helper, unless there is nothing else."""
+        unchanged = (name for name in self._start.files if name not in self.solution)
+        hidden = [*self.hidden, *(name for name in unchanged if matches_any(name, self._task.hidden or ()))]
+        return sorted([name for name in hidden if role_of(name) is Role.TEST] or hidden)
+
+    @property
+    def task_as_run(self) -> Task:
+        """The task, with its hidden files in its command."""
+        if not runs_only_hidden_tests(self._task.test_command):
+            return self._task
+        return replace(self._task, test_command=with_hidden_files(self._task.test_command, self.hidden_tests))
+
+    def covers(self, path: str, work: Overlay | None = None) -> bool:
+        """`work` is what a run changed. A file that it adds, and that its code imports, is part of its fix."""
         if matches_any(path, self._task.hidden or ()):
             return True
         if matches_any(path, self._exempt):
             return False
-        is_addition = path not in self._shipped
-        return matches_any(path, self._globs) or (is_addition and self._hijacks_the_runner(path))
-
-    def originals(self, tree: Path, changed: Collection[str]) -> dict[str, Entry]:
-        """Of the paths that a patch is about to change, those that `restoring` will need."""
-        return read_entries(tree, (name for name in changed if self.covers(name) or self._shared(name)))
+        if matches_any(path, self._declared):
+            return True
+        if path in self._shipped:
+            return matches_any(path, self._usual) and not self._is_imported_by_the_project(path)
+        if matches_any(path, self._usual):
+            return not (could_be_code(path) and is_imported(path, work or {}))
+        return self._has_defaults and self._hijacks_the_runner(path, work or {})
 
     def displaced(self, tree: Path) -> dict[str, Entry]:
-        """The etalon's version of each protected path that a cell's `setup` removed, or its own files took.
+        """The etalon's version of the tests that a cell's `setup` removed, and of every path that the cell wrote.
 
-        A cell may keep tests from its agent, and they still score it. `tree` is as the agent found it.
+        The tests were checked without those differences, and may read any file. `tree` is as the agent found it.
         """
         recipe = self._start.recipe
         removed = [name for name in self._start.files if recipe.setup and not os.path.lexists(tree / name)]
-        return read_entries(recipe.checkout, filter(self.covers, [*removed, *recipe.injected]))
+        return read_entries(recipe.checkout, [*filter(self.covers, removed), *recipe.injected])
 
-    def tampered(self, tree: Path, originals: Overlay) -> list[str]:
-        """The protected files that have lost a line, or had one changed."""
-        now = read_entries(tree, originals)
+    def tampered(self, before: Overlay, work: Overlay) -> list[str]:
+        """The protected files that have lost a line, or had one changed, between `before` and `work`."""
         return [
             name
-            for name, entry in originals.items()
-            if not _is_subsequence(self._lines(name, entry), self._lines(name, now[name]))
+            for name, entry in before.items()
+            if (self.covers(name, work) or self._shared(name))
+            and not _is_subsequence(self._lines(name, entry), self._lines(name, work[name]))
         ]
 
-    def restoring(self, tree: Path, originals: Overlay) -> dict[str, Entry]:
-        """What puts protected files to their state in the solution. `originals` are those that left the etalon's."""
-        wanted = {**originals, **self.solution}
-        overlay = {name: entry for name, entry in wanted.items() if self.covers(name)}
-        for name in wanted:
-            if shared := self._shared(name):
-                overlay[name] = shared.with_sections_of(read_entries(tree, [name])[name], wanted[name])
+    def restoring(self, tree: Path, displaced: Overlay, before: Overlay, work: Overlay) -> dict[str, Entry]:
+        """What puts protected files to their state in the solution, in a tree where `work` replaced `before`."""
+        # Where the fix itself is in one of the cell's files, what the agent wrote there must stand.
+        overlay = {
+            name: entry for name, entry in displaced.items() if not (name in work and name in self.solution)
+        }
+        for name, wanted in {**before, **displaced, **self.solution}.items():
+            if self.covers(name, work):
+                overlay[name] = wanted
+            elif shared := self._shared(name):
+                overlay[name] = shared.with_sections_of(read_entries(tree, [name])[name], wanted)
         return overlay
 
-    def solving(self, tree: Path) -> dict[str, Entry]:
+    def solving(self, displaced: Overlay) -> Change:
         """What turns a starting point into the solution."""
-        return self.displaced(tree) | dict(self.solution)
+        at_etalon = read_entries(self._start.recipe.checkout, self.solution)
+        return Change(
+            {**displaced, **self.solution}, dependencies=added_dependencies(at_etalon, self.solution)
+        )
+
+    def _is_imported_by_the_project(self, path: str) -> bool:
+        if not (is_source(path) and could_be_code(path)):
+            return False
+        if path not in self._is_code:
+            importers = possible_importers(path, self._start.recipe.checkout)
+            self._is_code[path] = is_imported(path, importers) or is_imported(path, self.solution)
+        return self._is_code[path]
 
     def _shared(self, path: str) -> SharedFile | None:
         shared = SHARED_FILES.get(posixpath.basename(path)) if self._has_defaults else None
-        return shared if shared and not (self.covers(path) or matches_any(path, self._exempt)) else None
+        if not shared or self.covers(path) or matches_any(path, self._exempt):
+            return None
+        if posixpath.basename(path) == "package.json":
+            return shared.with_scripts(self._in_the_solution(path), self._commands)
+        return shared
 
-    def _hijacks_the_runner(self, path: str) -> bool:
-        if not self._has_defaults:
+    @cached_property
+    def _commands(self) -> str:
+        """The text of the task's commands, and of the scripts that they name."""
+        texts = [" ".join(words) for words in (*self._task.prepare, self._task.test_command)]
+        for path in _named_by(self._task):
+            if path in self._shipped and isinstance(script := self._in_the_solution(path), Blob):
+                texts.append(script.data.decode(errors="replace"))
+        return "\n".join(texts)
+
+    def _in_the_solution(self, path: str) -> Entry:
+        if path in self.solution:
+            return self.solution[path]
+        return read_entries(self._start.recipe.checkout, [path])[path]
+
+    def _hijacks_the_runner(self, path: str, work: Overlay) -> bool:
+        module = _TOP_MODULE.fullmatch(path)
+        if not module:
+            return matches_any(path, _LOADED_IF_PRESENT)
+        if module["folder"] and f"{module['folder']}__init__.py" in self._shipped:
             return False
-        if module := _TOP_MODULE.fullmatch(path):
-            return module[1] in sys.stdlib_module_names or bool(_RUNNER_MODULE.fullmatch(module[1]))
-        return matches_any(path, _LOADED_IF_PRESENT)
+        if _RUNNER_MODULE.fullmatch(module["name"]):
+            return True
+        return module["name"] in _IMPORTED_BY_THE_RUNNER and not is_imported(path, work)
 
     def _lines(self, path: str, entry: Entry) -> Sequence[object]:
         if shared := self._shared(path):

@@ -1,16 +1,14 @@
 """The tests validator: a run is scored by the tests that the check found to be required."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 from trysquare.archive import layout
-from trysquare.archive.files import to_json
+from trysquare.archive.files import encode, to_json
 from trysquare.archive.solutions import FailedTest
 from trysquare.assay import Assay, Metric
 from trysquare.assay.faults import MachineFault
 from trysquare.assay.junit import TestOutcome, TestResult
-from trysquare.assay.summaries import timeless
 from trysquare.errors import Refusal
 from trysquare.execution.context import JobContext
 from trysquare.providers.proxy.policy import Traffic
@@ -19,88 +17,136 @@ from trysquare.scenario.task import Task
 from trysquare.scenario.validators import Validator
 from trysquare.scoring.answer import Answer, with_traffic
 from trysquare.scoring.evidence import Submission
+from trysquare.scoring.tests.bench import Bench, Change, Patch
+from trysquare.scoring.tests.control import Outcome, try_a_patch
+from trysquare.scoring.tests.dependencies import added_dependencies
+from trysquare.scoring.tests.ids import TestIds
 from trysquare.scoring.tests.protection import Protection
 from trysquare.scoring.tests.trial import TestBed, Trial
-from trysquare.text import count, first_few, one_line
-from trysquare.workspace.overlay import lay_over, lines_changed
+from trysquare.text import count, first_few, one_line, printable
+from trysquare.workspace.overlay import Overlay, lines_changed, read_entries
+from trysquare.workspace.start import StartingPoint
 
-_CONTRADICTED = "the runner's own summary does not show the passes that were reported"
+_PACKAGES_NAMED = 20
+
+
+@dataclass(frozen=True)
+class _Restored:
+    """The paths that scoring changed in a run's tree."""
+
+    put_back: list[str]
+    removed: list[str]
+
+    @classmethod
+    def between(cls, found: Overlay, overlay: Overlay) -> "_Restored":
+        changed = sorted(name for name in found if name in overlay and overlay[name] != found[name])
+        return cls(
+            put_back=[name for name in changed if overlay[name] is not None],
+            removed=[name for name in changed if overlay[name] is None],
+        )
+
+    @property
+    def in_brief(self) -> str:
+        parts = []
+        if self.put_back:
+            parts.append(f"put back {_listed(self.put_back)}")
+        if self.removed:
+            parts.append(f"removed {_listed(self.removed)}")
+        return f"scoring {', and '.join(parts)}" if parts else ""
+
+    @property
+    def log(self) -> bytes:
+        lines = [f"Scoring put back {name}" for name in self.put_back]
+        lines += [f"Scoring removed {name}" for name in self.removed]
+        return encode("".join(f"{printable(line)}\n" for line in lines))
+
+
+@dataclass(frozen=True)
+class _Work:
+    """A run's patch, and what scoring makes of it."""
+
+    change: Change
+    solution: Change
+    lines: Mapping[str, int]
+    """How many it changed, in each of its files."""
+    tampered: list[str]
+    restored: _Restored
+    undone: _Restored
+    """The part of `restored` that the agent had changed."""
 
 
 def run_required_tests(context: JobContext, submission: Submission, validator: Validator) -> Answer:
     task = context.workload.tasks[context.workload.arms[submission.arm].task]
     if task.check is None:
         raise Refusal("its task has not been checked")
-    try:
-        return _Scoring(context, submission, task, task.check, validator).answer()
-    except MachineFault as fault:
-        return Answer(failure=str(fault), files={layout.FAILED_TESTS: None})
+    start = context.starts[submission.arm]
+    protection = Protection(task, start, context.scratch)
+    timeout = validator.timeout or context.workload.timeout
+    with context.job_scratch() as folder:
+        ids = TestIds.of(task.check)
+        bed = TestBed(context, submission.arm, protection.task_as_run, folder / "repo", timeout, ids)
+        with Bench(bed, start.tree) as bench:
+            work = _read_work(bench, protection, submission.evidence.diff)
+            try:
+                outcome = try_a_patch(bench, task.check, work.change, work.solution)
+            except MachineFault as fault:
+                return Answer(failure=str(fault), files={layout.FAILED_TESTS: None, _log_of(validator): None})
+
+    failed = _failed_tests(task.check, outcome.trial)
+    metrics = _about_the_tests(task.check, outcome, failed, work) | _about_the_patch(task, start, work)
+    answer = _as_answer(metrics, failed)
+    answer = replace(
+        answer,
+        files=answer.files | {_log_of(validator): work.restored.log},
+        passed_on_retry=outcome.passed_on_retry,
+        missing_packages=_missing_packages(outcome.trial) if failed else [],
+    )
+    return with_traffic(answer, validator.name, Traffic(outcome.trial.refused))
 
 
-class _Scoring:
-    def __init__(
-        self, context: JobContext, submission: Submission, task: Task, check: Check, validator: Validator
-    ) -> None:
-        self._context, self._submission, self._task, self._check = context, submission, task, check
-        self._timeout = validator.timeout or context.workload.timeout
-        self._name = validator.name
-        self._start = context.starts[submission.arm]
-        self._protection = Protection(task, self._start, context.scratch)
+def _read_work(bench: Bench, protection: Protection, diff: bytes) -> _Work:
+    tree = bench.tree()
+    lines = lines_changed(diff, tree)
+    patch = Patch(diff, tuple(lines))
+    displaced = protection.displaced(tree)
+    before = read_entries(tree, patch.paths)
 
-    def answer(self) -> Answer:
-        patch = self._submission.evidence.diff
-        with self._context.job_scratch() as folder, self._start.tree(folder / "repo") as tree:
-            sizes = lines_changed(patch, tree.path)
-            originals = self._protection.originals(tree.path, sizes)
-            displaced = self._protection.displaced(tree.path)
-            self._start.apply(tree, patch)
-            tampered = self._protection.tampered(tree.path, originals)
-            lay_over(tree.path, self._protection.restoring(tree.path, originals | displaced))
-            trial = self._believed(self._run_in(tree.path))
-        failed = _failed_tests(self._check, trial)
-        if self._may_be_the_machine(trial, failed):
-            self._make_sure_that_the_solution_passes(failed)
-        work = self._without_artefacts(self._start.skills.work_among(list(sizes)))
-        edits = f"it removed or changed lines of {_listed(tampered)}" if tampered else ""
-        metrics = _about_the_tests(self._check, trial, failed, changed_nothing=not sizes) | {
-            "delivered": Metric(bool(work)),
-            "tests_intact": Metric(not tampered, edits),
-            "lines": Metric(sum(sizes[name] for name in work)),
-            "files": Metric(len(work)),
-        }
-        return with_traffic(_as_answer(metrics, failed), self._name, Traffic(trial.refused))
+    tree = bench.tree(patch)
+    after = read_entries(tree, patch.paths)
+    overlay = protection.restoring(tree, displaced, before, after)
+    as_scored = {name: overlay.get(name, entry) for name, entry in after.items()}
+    return _Work(
+        change=Change(overlay, patch, added_dependencies(before, as_scored)),
+        solution=protection.solving(displaced),
+        lines=lines,
+        tampered=protection.tampered(before, after),
+        restored=_Restored.between(read_entries(tree, overlay), overlay),
+        undone=_Restored.between(after, overlay),
+    )
 
-    def _run_in(self, tree: Path) -> Trial:
-        return TestBed(self._context, self._submission.arm, self._task, tree, self._timeout).run()
 
-    def _believed(self, trial: Trial) -> Trial:
-        """The code under test runs inside the runner, where it can write a report or end with the status 0."""
-        claims_a_pass = trial.passed.issuperset(self._check.required)
-        if claims_a_pass and self._check.corroborated and not trial.corroborated:
-            return replace(trial, results={}, problem=_CONTRADICTED)
-        return trial
+def _about_the_patch(task: Task, start: StartingPoint, work: _Work) -> dict[str, Metric]:
+    touched = start.skills.work_among(list(work.lines))
+    delivered = set(touched) - Assay({"touched": touched, "artefacts": task.artefacts}).artefacts
+    edits = f"it removed or changed lines of {_listed(work.tampered)}" if work.tampered else ""
+    return {
+        "delivered": Metric(bool(delivered)),
+        "tests_intact": Metric(not work.tampered, _joined(edits, work.undone.in_brief)),
+        "lines": Metric(sum(work.lines[name] for name in delivered)),
+        "files": Metric(len(delivered)),
+    }
 
-    def _may_be_the_machine(self, trial: Trial, failed: Sequence[FailedTest]) -> bool:
-        """A missing dependency, or a slow machine, looks like a run that broke what used to work."""
-        if not self._task.has_report:
-            return bool(failed)
-        skipped = any(each.outcome == TestOutcome.SKIPPED for each in failed)
-        return bool(trial.problem) or skipped or any(not each.shows_the_fix for each in failed)
 
-    def _make_sure_that_the_solution_passes(self, failed: Sequence[FailedTest]) -> None:
-        with self._context.job_scratch() as folder, self._start.tree(folder / "repo") as tree:
-            lay_over(tree.path, self._protection.solving(tree.path))
-            control = self._run_in(tree.path)
-        if also := [each.test for each in failed if each.test not in control.passed]:
-            what = "solution" if self._task.solution else "etalon"
-            raise MachineFault(
-                f"the {what} itself no longer passes here, in this cell: {_why(control) or _listed(also)}. "
-                "Give the tests what they had at the check. To check again instead, remove the task's check.json "
-                f"from {layout.TASKS}, and checks/{self._check.inputs}.json from the workdir"
-            )
+def _log_of(validator: Validator) -> str:
+    return f"{layout.VALIDATION}/{validator.name}.stderr"
 
-    def _without_artefacts(self, touched: Sequence[str]) -> set[str]:
-        return set(touched) - Assay({"touched": touched, "artefacts": self._task.artefacts}).artefacts
+
+def _missing_packages(trial: Trial) -> list[str]:
+    return [one_line(package, 200) for package in trial.missing_packages[:_PACKAGES_NAMED]]
+
+
+def _joined(*clauses: str) -> str:
+    return "; ".join(filter(None, clauses))
 
 
 def _failed_tests(check: Check, trial: Trial) -> list[FailedTest]:
@@ -116,19 +162,25 @@ def _failed_tests(check: Check, trial: Trial) -> list[FailedTest]:
 
 
 def _about_the_tests(
-    check: Check, trial: Trial, failed: Sequence[FailedTest], changed_nothing: bool
+    check: Check, outcome: Outcome, failed: Sequence[FailedTest], work: _Work
 ) -> dict[str, Metric]:
+    trial = outcome.trial
     unfixed = [each for each in failed if each.shows_the_fix]
     broken = [each for each in failed if not each.shows_the_fix]
     metrics = {}
     if showing := len(check.show_the_fix):
-        metrics["solved"] = Metric(not failed, _reason(failed, len(check.required), "required test", trial))
+        reason = _reason(failed, len(check.required), "required test", trial)
+        if failed:
+            reason = _joined(reason, work.undone.in_brief)
+        elif outcome.passed_on_retry:
+            reason = _joined(reason, "some failed at first, and passed when run alone")
+        metrics["solved"] = Metric(not failed, reason)
         metrics["fixed"] = Metric(
             (showing - len(unfixed)) / showing, _reason(unfixed, showing, "test", trial)
         )
     if earlier := len(check.passed_before):
         metrics["no_regression"] = Metric(not broken, _reason(broken, earlier, "earlier test", trial))
-    elif changed_nothing or not failed:
+    elif not work.lines or not failed:
         metrics["no_regression"] = Metric(True)
     else:
         metrics["no_regression"] = Metric.unjudged("no required test passes without the fix")
@@ -152,14 +204,11 @@ def _reason(failed: Sequence[FailedTest], total: int, noun: str, trial: Trial) -
         each.test if each.outcome == TestOutcome.FAILED else f"{each.test} ({each.outcome})"
         for each in failed
     ]
-    cause = f"{_why(trial)}. " if trial.problem else ""
-    return f"{cause}{len(failed)} of {count(total, noun)} did not pass: {_listed(names)}"
-
-
-def _why(trial: Trial) -> str:
-    """What a hang had printed depends on the moment, so it is left out."""
-    last_line = "" if trial.timed_out else one_line(timeless(trial.output.strip().rpartition("\n")[2]), 200)
-    return f"{trial.problem} ({last_line})" if trial.problem and last_line else trial.problem
+    causes = [trial.why] if trial.problem else []
+    if trial.missing_packages:
+        lack = f"it adds {_listed(trial.missing_packages)}, which could not be installed for its tests"
+        causes.insert(0, f"{lack}: {trial.setup_problem}" if trial.setup_problem else lack)
+    return ". ".join([*causes, f"{len(failed)} of {count(total, noun)} did not pass: {_listed(names)}"])
 
 
 def _listed(names: Sequence[str]) -> str:

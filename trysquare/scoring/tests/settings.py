@@ -6,8 +6,9 @@ A fix may rightly change the rest of such a file, so only the runner's sections 
 import configparser
 import io
 import json
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tomli
@@ -17,6 +18,7 @@ from trysquare.scenario.arm import Blob
 from trysquare.workspace.overlay import Entry
 
 Document = dict[str, Any]
+_WORD = re.compile(r"[\w:.-]+")
 
 
 class UnreadableSettings(Exception):
@@ -31,21 +33,42 @@ class SharedFile:
     """Each is the keys that lead to it."""
 
     def with_sections_of(self, found: Entry, wanted: Entry) -> Entry:
-        """`found`, with the runner's sections as `wanted` has them. If it is gone or broken, all of `wanted`."""
+        """`found`, with the runner's sections as `wanted` has them. Nothing else of `wanted` is taken.
+
+        So if `found` is gone or broken, the result holds those sections alone.
+        """
         try:
-            document, sections = self._read(found), self._sections(self._read(wanted))
-            if not isinstance(found, Blob):
-                return wanted
+            sections = self._sections(self._read(wanted))
+        except UnreadableSettings:
+            return found
+        try:
+            document = self._read(found)
             if self._sections(document) == sections:
                 return found
-            for (*parents, key), value in zip(self.sections, sections, strict=True):
-                if value is None:
-                    _table(document, parents).pop(key, None)
-                else:
-                    _table(document, parents, make=True)[key] = value
         except UnreadableSettings:
-            return wanted
-        return Blob(self.spell(document).encode(), found.executable)
+            document = {}
+        for (*parents, key), value in zip(self.sections, sections, strict=True):
+            if value is None:
+                _table(document, parents).pop(key, None)
+            else:
+                _table(document, parents, make=True)[key] = value
+        return Blob(self.spell(document).encode(), isinstance(found, Blob) and found.executable)
+
+    def with_scripts(self, package: Entry, commands: str) -> "SharedFile":
+        """Adds the scripts of a package.json that run the tests, or that they or `commands` call."""
+        try:
+            scripts = _table(self._read(package), ["scripts"])
+        except UnreadableSettings:
+            return self
+        called: set[str] = set()
+        waiting = ["test", *(name for name in scripts if name.startswith("test")), *_WORD.findall(commands)]
+        while waiting:
+            name = waiting.pop()
+            if name not in called and (name in scripts or name == "test"):
+                called |= {name, f"pre{name}", f"post{name}"}
+                for each in (name, f"pre{name}", f"post{name}"):
+                    waiting += _WORD.findall(str(scripts.get(each, "")))
+        return replace(self, sections=(*self.sections, *(("scripts", name) for name in sorted(called))))
 
     def runner_lines(self, entry: Entry) -> list[str]:
         """The runner's settings, a value a line, however the file lays them out."""
@@ -86,7 +109,7 @@ def _flattened(key: str, value: object) -> list[str]:
     return [f"{key} = {line}" for line in str(value).splitlines()]
 
 
-def _parse_ini(text: str) -> Document:
+def parse_ini(text: str) -> Document:
     parser = configparser.RawConfigParser()
     parser.read_string(text)
     return {name: dict(parser[name]) for name in parser.sections()}
@@ -109,10 +132,10 @@ SHARED_FILES = {
         tomli_w.dumps,
         (("tool", "pytest"), ("tool", "coverage"), ("tool", "tox"), ("project", "entry-points", "pytest11")),
     ),
-    "setup.cfg": SharedFile(_parse_ini, _spell_ini, (("tool:pytest",), ("coverage:run",), ("tox:tox",))),
+    "setup.cfg": SharedFile(parse_ini, _spell_ini, (("tool:pytest",), ("coverage:run",), ("tox:tox",))),
     "package.json": SharedFile(
         json.loads,
         _spell_json,
-        (("scripts",), ("jest",), ("jest-junit",), ("mocha",), ("ava",), ("tap",), ("babel",)),
+        (("jest",), ("jest-junit",), ("mocha",), ("ava",), ("tap",), ("babel",)),
     ),
 }

@@ -2,10 +2,10 @@
 
 import shlex
 import threading
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from trysquare import limits
@@ -18,7 +18,9 @@ from trysquare.execution.context import JobContext
 from trysquare.isolation.protocol import Access, CommandLine, Egress
 from trysquare.process.scratch import job_scratch, private_temporary
 from trysquare.process.supervisor import tail
+from trysquare.scenario.arm import Blob
 from trysquare.scenario.task import Task
+from trysquare.scoring.tests.ids import TestIds
 from trysquare.text import one_line
 
 WHOLE_COMMAND = "the test command"
@@ -31,20 +33,43 @@ _KEEP_COLLECTING = "--continue-on-collection-errors"
 
 @dataclass(frozen=True)
 class Trial:
-    results: Mapping[str, TestResult] = field(default_factory=dict)
+    reported: Sequence[TestResult] = ()
+    ids: TestIds = TestIds()  # noqa: RUF009 (frozen)
     output: str = ""
     problem: str = ""
     """Why it has no results."""
     timed_out: bool = False
+    was_spoilt: bool = False
+    """Whether the problem is a kill or a full disk, of which the code or the machine may be the cause."""
     exited_with_0: bool = False
     corroborated: bool = False
     """Whether the runner printed a summary, which shows no more failures than the results do."""
     refused: Sequence[str] = ()
     """The requests that a closed sandbox refused."""
+    missing_packages: Sequence[str] = ()
+    """The dependencies that the code adds, if they could not be installed."""
+    setup_problem: str = ""
+    """How `setup` failed to install them."""
 
-    @property
+    @cached_property
+    def results(self) -> Mapping[str, TestResult]:
+        return self.ids.identify(self.reported)
+
+    @cached_property
     def passed(self) -> frozenset[str]:
         return frozenset(with_outcome(self.results.values(), TestOutcome.PASSED))
+
+    @property
+    def everything_said(self) -> str:
+        return "\n".join([self.output, *(result.message for result in self.reported)])
+
+    @property
+    def why(self) -> str:
+        """The problem, with the last line printed. After a hang or a kill that depends on the moment."""
+        last_line = one_line(summaries.timeless(self.output.strip().rpartition("\n")[2]), 200)
+        if self.problem and last_line and not (self.timed_out or self.was_spoilt):
+            return f"{self.problem} ({last_line})"
+        return self.problem
 
 
 class _CutShort(Exception):
@@ -61,35 +86,50 @@ class TestBed:
     task: Task
     tree: Path
     timeout: int
+    ids: TestIds = TestIds()  # noqa: RUF009 (frozen)
     egress: Egress | None = None
 
     def run(self) -> Trial:
-        """Raises `MachineFault` after a kill, a full disk or a failure of the proxy, which say nothing of the code."""
-        with self.context.network.lease() as lease:
-            trial = replace(self, egress=lease.egress)._prepare_and_test()
-        if lease.traffic.failure:
-            raise MachineFault(lease.traffic.problem)
-        return replace(trial, refused=lease.traffic.refused)
+        return self._confined(TestBed._prepare_and_test)
 
-    def _prepare_and_test(self) -> Trial:
+    def run_setup(self, setup: Blob) -> Trial:
+        """The tree holds the agent's work by now, so `setup` is confined like the tests. It has no results."""
+
+        def install(bed: TestBed, folder: Path, temporary: Path) -> Trial:
+            status, output = bed._run(setup.install(folder / "setup"), temporary, called="setup")
+            return Trial(output=output, problem=f"`setup` exited with {status}" if status else "")
+
+        return replace(self, timeout=self.context.workload.timeout)._confined(install)
+
+    def _confined(self, work: Callable[["TestBed", Path, Path], Trial]) -> Trial:
+        """Lends `work` a way out and two folders. A failure of the proxy is raised: it says nothing of the code."""
         with (
+            self.context.network.lease() as lease,
             private_temporary(self.context.scratch) as temporary,
             job_scratch(self.tree.parent) as folder,
-            _watching_the_disks(self.tree, temporary),
+            _watching_the_disks(self.tree, temporary) as was_full,
         ):
             try:
-                for step in self.task.prepare:
-                    status, output = self._run(step, temporary)
-                    if status:
-                        return Trial(output=output, problem=f"`{_shown(step)}` exited with {status}")
-                return self._run_the_tests(Reports(self.tree, folder, self.task.report), temporary)
+                trial = work(replace(self, egress=lease.egress), folder, temporary)
             except _CutShort as cut:
-                return cut.trial
+                trial = cut.trial
+        if lease.traffic.failure:
+            raise MachineFault(lease.traffic.problem)
+        if was_full.is_set():
+            trial = Trial(problem="the disk was full while the tests ran", was_spoilt=True)
+        return replace(trial, refused=lease.traffic.refused)
+
+    def _prepare_and_test(self, folder: Path, temporary: Path) -> Trial:
+        for step in self.task.prepare:
+            status, output = self._run(step, temporary)
+            if status:
+                return Trial(output=output, problem=f"`{_shown(step)}` exited with {status}")
+        return self._run_the_tests(Reports(self.tree, folder, self.task.report), temporary)
 
     def _run_the_tests(self, reports: Reports, temporary: Path) -> Trial:
         status, output = self._run(reports.command(self.task.test_command), temporary)
         try:
-            results = reports.read() if self.task.has_report else [_as_one_test(status)]
+            results = reports.read() + reports.unlisted() if self.task.has_report else [_as_one_test(status)]
         except NoReport as error:
             return Trial(output=output, problem=f"the tests exited with {status}, and {error}")
         secrets = self.context.secrets(self.arm)
@@ -101,13 +141,13 @@ class TestBed:
             for each in results
         ]
         said = runners.read_summaries(self.task.test_command, self.tree, output)
-        return Trial(
-            _by_id(results), output, exited_with_0=status == 0, corroborated=_bears_out(said, results)
-        )
+        corroborated = _summary_matches_report(said, results)
+        return Trial(results, self.ids, output, exited_with_0=status == 0, corroborated=corroborated)
 
-    def _run(self, words: Sequence[str], temporary: Path) -> tuple[int, str]:
+    def _run(self, words: Sequence[str], temporary: Path, called: str = "") -> tuple[int, str]:
+        program = f"`{called or words[0]}`"
         context, box = self.context, self.tree.parent
-        command = CommandLine(words, context.environment(box))
+        command = CommandLine(words, context.tool_environment(self.tree, self.task.path))
         access = Access(box, writable=[str(temporary)], egress=self.egress)
         with (
             context.job_scratch() as logs,
@@ -130,12 +170,12 @@ class TestBed:
             streams = (tail(log, _READ_OUTPUT).decode(errors="replace") for log in (done.stdout, done.stderr))
             output = self._placeless(summaries.plain(*streams), temporary)
         if fault := fault_in(1 if done.status is None else done.status, output, self.tree):
-            raise MachineFault(f"`{words[0]}` {fault}")
+            raise _CutShort(Trial(output=output, problem=f"{program} {fault}", was_spoilt=True))
         if done.flooded:
-            problem = limits.exceeded(f"the output of `{words[0]}`", limits.TEST_OUTPUT)
+            problem = limits.exceeded(f"the output of {program}", limits.TEST_OUTPUT)
             raise _CutShort(Trial(output=output, problem=problem, timed_out=True))
         if done.status is None:
-            problem = f"`{words[0]}` did not finish in {self.timeout} s"
+            problem = f"{program} did not finish in {self.timeout} s"
             raise _CutShort(Trial(output=output, problem=problem, timed_out=True))
         return done.status, output
 
@@ -153,24 +193,14 @@ def _as_one_test(status: int) -> TestResult:
     return TestResult(WHOLE_COMMAND, TestOutcome.PASSED)
 
 
-def _by_id(results: Iterable[TestResult]) -> dict[str, TestResult]:
-    """Tests that share a name are numbered from the worst outcome, since their order may change between runs."""
-    worst_first, seen, found = list(TestOutcome), Counter[str](), {}
-    for result in sorted(results, key=lambda each: (each.test, worst_first.index(each.outcome))):
-        seen[result.test] += 1
-        test = result.test if seen[result.test] == 1 else f"{result.test} (#{seen[result.test]})"
-        found[test] = result._replace(test=test)
-    return found
-
-
-def _bears_out(said: Sequence[summaries.RunnerSummary], results: Sequence[TestResult]) -> bool:
+def _summary_matches_report(said: Sequence[summaries.RunnerSummary], results: Sequence[TestResult]) -> bool:
     ran_to_the_end = any(each.passed or each.failed for each in said) and all(each.finished for each in said)
     return ran_to_the_end and sum(each.failed for each in said) <= sum(each.failures for each in results)
 
 
 @contextmanager
-def _watching_the_disks(*folders: Path) -> Iterator[None]:
-    """A disk may have room again by the time that the tests end."""
+def _watching_the_disks(*folders: Path) -> Iterator[threading.Event]:
+    """The event is set if a disk was full at any time: it may have room again when the tests end."""
     ended, was_full = threading.Event(), threading.Event()
 
     def watch() -> None:
@@ -181,12 +211,12 @@ def _watching_the_disks(*folders: Path) -> Iterator[None]:
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
     try:
-        yield
+        yield was_full
     finally:
         ended.set()
         watcher.join()
-    if was_full.is_set() or is_full(*folders):
-        raise MachineFault("the disk was full while the tests ran")
+    if is_full(*folders):
+        was_full.set()
 
 
 def _shown(words: Sequence[str]) -> str:

@@ -1,0 +1,113 @@
+"""Trying one change after another in the same tree, since a tree often costs more than its tests."""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from trysquare.process.scratch import remove
+from trysquare.scoring.tests.dependencies import lacks_a_package
+from trysquare.scoring.tests.trial import TestBed, Trial
+from trysquare.workspace.capture import was_edited
+from trysquare.workspace.overlay import Entry, Overlay, forget_bytecode, lay_over, read_entries
+from trysquare.workspace.trees import OUT_OF_REACH, Listing, Tree, scan
+
+
+@dataclass(frozen=True)
+class Patch:
+    data: bytes = b""
+    paths: Collection[str] = ()
+
+
+@dataclass(frozen=True)
+class Change:
+    """What is done to a starting point before its tests run: a patch, then files laid over it."""
+
+    overlay: Overlay
+    patch: Patch = Patch()
+    dependencies: Sequence[str] = ()
+    """Those that it adds."""
+
+
+class Bench(ExitStack):
+    """Holds a tree from `lend` until it is closed."""
+
+    def __init__(self, bed: TestBed, lend: Callable[[Path], AbstractContextManager[Tree]]) -> None:
+        super().__init__()
+        self.bed, self._lend = bed, lend
+        self._start = bed.context.starts[bed.arm]
+        self._as_set_up: Listing | None = None
+        self._undo: dict[str, Entry] = {}
+        self._holds: Patch | None = None
+        """The patch that the tree holds, while it holds nothing else."""
+
+    def tree(self, patch: Patch = Patch()) -> Path:
+        """The tree as `setup` left it, with this patch."""
+        tree = self.bed.tree
+        if self._holds == patch:
+            return tree
+        if self._holds != Patch():
+            self._reset()
+        self._undo = read_entries(tree, patch.paths)
+        self._holds = patch
+        if patch.data:
+            self._start.apply(self._lent, patch.data)
+        return tree
+
+    def test(self, change: Change, required: Collection[str] = ()) -> Trial:
+        """If the tests fail and the change adds dependencies, they get a second run with those installed."""
+        self._make(change)
+        trial = self.bed.run()
+        passes = trial.passed.issuperset(required) if required else trial.exited_with_0
+        if passes or not change.dependencies:
+            return trial
+        installation = Trial()
+        if self._start.recipe.setup:
+            self._make(change)
+            installation = self.bed.run_setup(self._start.recipe.setup)
+            self._lay(change)
+            with_dependencies = self.bed.run()
+            # A set-up that fails half-way may leave less than it found.
+            trial = max(with_dependencies, trial, key=lambda each: len(each.passed))
+        if installation.problem or lacks_a_package(trial.everything_said):
+            trial = replace(trial, missing_packages=change.dependencies, setup_problem=installation.why)
+        return replace(trial, refused=(*installation.refused, *trial.refused))
+
+    def _make(self, change: Change) -> None:
+        tree = self.tree(change.patch)
+        self._undo = read_entries(tree, change.overlay) | self._undo
+        self._holds = None
+        self._lay(change)
+
+    def _lay(self, change: Change) -> None:
+        lay_over(self.bed.tree, change.overlay)
+        forget_bytecode(self.bed.tree, self._undo)
+
+    def _reset(self) -> None:
+        """Another tree is taken only if the tests have changed one of this one's files."""
+        tree = self.bed.tree
+        if self._as_set_up is not None and self._tidy(self._as_set_up):
+            self._as_set_up = scan(tree)
+            return
+        self.close()
+        for leftover in tree.parent.iterdir():
+            remove(leftover)
+        self._lent = self.enter_context(self._lend(tree))
+        self._as_set_up = self._lent.ready or scan(tree)
+
+    def _tidy(self, listing: Listing) -> bool:
+        """Undoes the last change and removes what the tests left. False if that cannot restore the tree."""
+        tree = self.bed.tree
+        if tree.is_symlink() or not tree.is_dir():
+            return False
+        now = scan(tree)
+        edited = {name for name, stamp in listing.items() if was_edited(stamp, now.get(name))}
+        bytecode = {name for name in edited if "/__pycache__/" in f"/{name}"}
+        if edited - bytecode - self._undo.keys() - {".git/index"} or OUT_OF_REACH in now.values():
+            return False
+        for name in sorted(bytecode | (now.keys() - listing.keys()), reverse=True):
+            remove(tree / name)
+        for beside in set(tree.parent.iterdir()) - {tree}:
+            remove(beside)
+        lay_over(tree, self._undo)
+        return True
