@@ -14,6 +14,7 @@ from tests.agents.test_closed import close
 from tests.agents.test_early_ends import cases
 from tests.agents.wire import KEY, Handler, in_turn
 from tests.lab import write
+from tests.test_cluster import dask  # noqa: F401 (a fixture)
 
 EDIT = {"bash": "echo 'a = 2' > app.py"}
 FOLLOW_THE_RULE = {"bash": "if cat *.md | grep -q RULE; then echo y > ruled.txt; fi"}
@@ -108,6 +109,33 @@ def test_a_run_waits_as_it_is_told_for_longer_than_its_timeout(agent, lab, wire,
     assert_one_whole_attempt(lab, wire)
     assert times[1] - times[0] >= 11
     assert lab.row()["duration"] < 10 < lab.configuration()["tries"][0]["waited"]
+
+
+@cases("wait", ("claude-code", 12))
+def test_a_wait_and_then_work_that_together_pass_the_timeout_are_no_timeout(agent, lab, wire, wait):
+    lab.scenario["protocol"]["timeout"] = 20
+    second_turn_meets(wire, limited(retry_after=wait), {"bash": "sleep 9"})
+    lab.run()
+    assert_one_whole_attempt(lab, wire)
+
+
+@among(["pi"])
+def test_a_worker_waits_and_its_launcher_slows_down(agent, lab, wire, dask):  # noqa: F811
+    dask.worker("one", PI_CODING_AGENT_DIR=str(Path.home() / ".pi/agent"))
+    second_turn_meets(wire, limited(retry_after=3))
+    assert "go 1 at a time" in lab.run()
+    assert lab.row()["waited"] > 2
+    assert "Time lost to the provider" in lab.synthesis
+    assert_one_whole_attempt(lab, wire)
+
+
+@among(["pi"])
+def test_pi_waits_once_where_it_discovers_its_extensions(agent, lab, wire):
+    lab.scenario["variants"]["base"] = {"agent_files": "main"}
+    second_turn_meets(wire, limited(retry_after=3))
+    lab.run()
+    assert lab.configuration()["tries"][0]["waited"] < 6
+    assert_one_whole_attempt(lab, wire)
 
 
 @among(BUILT_IN)

@@ -63,6 +63,11 @@ class Call:
         return self.scratch / "repo"
 
     @property
+    def longest_silence(self) -> float:
+        """The seconds after which a silent request is sent again, where the agent's own default is longer."""
+        return max(self.timeout, 10)
+
+    @property
     def logs(self) -> Path:
         return self.scratch / "logs"
 

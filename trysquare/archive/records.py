@@ -78,6 +78,7 @@ class Row(Run):
     id: RunId
     usage: StoredUsage = Usage()
     duration: int | float = 0
+    waited: float = _sparse(0)
     metrics: dict[str, Any] = {}
     reasons: dict[str, Any] = {}
     unjudged: dict[str, str] = _sparse({})

@@ -15,10 +15,10 @@ from trysquare.providers.signs import Sign
 
 LONGEST_WAIT = 15 * 60
 """A provider that asks for more seconds than this has a limit that a launch does not wait out."""
-SHORTEST_PATIENCE = 120
+_SHORTEST_PATIENCE = 120
 """Any limit by the minute has passed after this many seconds in which nobody was answered."""
 _FEWEST_FAILURES = 3
-_SHORTEST_STALL, _LONGEST_THOUGHT = 3, 120
+_SHORTEST_STALL, _LONGEST_THOUGHT = 5, 120
 _LAST_WORDS = 1.0
 """The seconds that an agent is left to write an error in its session, before it is ended for that error."""
 _LONGEST_TICK = 1.0
@@ -47,7 +47,7 @@ class AgentClock:
 
     def __init__(self, timeout: float, last_answer: LastAnswer, now: float) -> None:
         self._now, self._last_answer = now, last_answer
-        self._patience = min(max(timeout, SHORTEST_PATIENCE), LONGEST_WAIT)
+        self._patience = min(max(timeout, _SHORTEST_PATIENCE), LONGEST_WAIT)
         # A model that thinks in private is silent too, so only a long silence is a stall.
         self._stall = min(max(timeout / 4, _SHORTEST_STALL), _LONGEST_THOUGHT)
         # The agents give up on a silent request after one timeout, which leaves room to send it again.

@@ -51,8 +51,12 @@ class Pace:
             if run not in self._since_the_cut:
                 return
             self._since_the_cut.clear()
+            was_at_full_pace = self.limit == self._concurrency
             self.limit = max(1, self.limit // 2)
-            note(f"The provider limits the rate. Runs wait for it, and go {self.limit} at a time for now.")
+            if was_at_full_pace:
+                note(
+                    f"The provider limits the rate. Runs wait for it, and go {self.limit} at a time, or fewer."
+                )
 
     def speed_up(self, run: str) -> None:
         """Takes note that the run's attempt has gone through with no rate limit."""

@@ -185,6 +185,7 @@ class Runner:
             repetition=entry.repetition,
             usage=record.usage,
             duration=record.duration,
+            waited=record.waited,
             state="unscored" if attempt.is_result else "empty",
             detail=record.detail,
             attempts=earlier.attempts + 1 if earlier else 1,

@@ -11,6 +11,7 @@ from trysquare.archive.records import Row
 from trysquare.render import figures
 from trysquare.scenario.arm import PROMPT
 from trysquare.text import count, first_few
+from trysquare.usage import Usage, spend
 
 _EARLY_ENDS = {
     "timeout": "Ended by the timeout",
@@ -119,6 +120,8 @@ def _about_figures(report: Report) -> Iterator[Notice]:
             f"({_by_cell(retried)}). A retry sends the whole context again, so every cost column is inflated, "
             "even where a gap is marked established.",
         )
+    if waits := _waits_by_cell(rows):
+        yield Notice("waited", f"Time lost to the provider, and left out of durations and timeouts: {waits}.")
     for ended, what in _EARLY_ENDS.items():
         if cut := [row for row in rows if row.ended == ended]:
             yield Notice(ended, f"{what}, and scored as they stood: {_by_cell(cut)}.")
@@ -126,6 +129,7 @@ def _about_figures(report: Report) -> Iterator[Notice]:
         yield Notice(
             "discarded",
             f"Attempts discarded after real work, and tried again: {_by_cell(discarded)}. "
+            f"They took {spend(sum((row.discarded_usage for row in rows), Usage()))}. "
             "If a cell's set-up caused those failures, its figures show only the attempts that survived.",
         )
     if again := [row for row in rows if row.attempts > 1 + row.discarded_after_work]:
@@ -191,6 +195,13 @@ def _mixed_models(matrix: Contents, rows: Iterable[Row]) -> list[str]:
         cell for pairs in answered.values() if len({model for _, model in pairs}) > 1 for cell, _ in pairs
     }
     return [cell for cell in matrix.cells if cell in mixed]
+
+
+def _waits_by_cell(rows: Iterable[Row]) -> str:
+    waited: dict[str, float] = {}
+    for row in rows:
+        waited[row.cell] = waited.get(row.cell, 0) + row.waited
+    return ", ".join(f"{seconds:.0f} s in {cell}" for cell, seconds in waited.items() if seconds >= 1)
 
 
 def _by_cell(rows: Iterable[Row]) -> str:

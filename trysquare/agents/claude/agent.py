@@ -26,7 +26,7 @@ from trysquare.scenario.arm import CONTEXT, PROMPT, SCRIPTED, SKILLS, SYSTEM, Ar
 
 PACKAGE = "@anthropic-ai/claude-code"
 _SESSIONS = "agent/projects/**/*.jsonl"
-_LONGEST_SILENCE = 600
+_DEFAULT_SILENCE = 600
 """The seconds that Claude Code itself allows a silent stream."""
 
 
@@ -143,7 +143,7 @@ def _invocation(call: Call, words: list[str], stdin: bytes) -> Invocation:
 
 def _patience(call: Call) -> dict[str, str]:
     """How it meets a provider in trouble. A repository's own settings outrank these."""
-    silence = str(round(1000 * min(call.timeout, _LONGEST_SILENCE)))
+    silence = str(round(1000 * min(call.longest_silence, _DEFAULT_SILENCE)))
     return {
         # Without this it gives up on a rate limit after ten tries, or at once if told to wait over a minute.
         "CLAUDE_CODE_RETRY_WATCHDOG": "1",

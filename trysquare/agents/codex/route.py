@@ -78,7 +78,7 @@ def _bypass(access: login.CodexAccess) -> dict[str, str]:
 
 def _with_short_silences(call: Call, table: dict[str, Any]) -> dict[str, Any]:
     """Codex sends a stalled request again, by default after five minutes."""
-    return {"stream_idle_timeout_ms": round(1000 * min(call.timeout, 300))} | table
+    return {"stream_idle_timeout_ms": round(1000 * min(call.longest_silence, 300))} | table
 
 
 def _login_key(access: login.CodexAccess) -> str | None:

@@ -51,7 +51,7 @@ def make_home(home: Path, call: Call, nested: list[str]) -> None:
         "extensions": nested,
         "skills": ["!*"],
         # pi sends a stalled request again, by default after five minutes.
-        "httpIdleTimeoutMs": round(1000 * min(call.timeout, 300)),
+        "httpIdleTimeoutMs": round(1000 * min(call.longest_silence, 300)),
     }
     (home / "settings.json").write_text(json.dumps(own if call.endpoint or call.is_closed else own | proxy()))
     if call.endpoint:

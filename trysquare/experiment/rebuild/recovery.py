@@ -181,7 +181,7 @@ class Recovery:
         if ran.tries:
             *discarded, kept = ran.tries
             return row.but(
-                **kept.model_dump(include={"ended", "detail", "duration", "worker"}),
+                **kept.model_dump(include={"ended", "detail", "duration", "waited", "worker"}),
                 usage=kept.usage,
                 state="empty" if kept.detail else "unscored",
                 attempts=len(ran.tries),
