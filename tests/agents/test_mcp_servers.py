@@ -84,6 +84,19 @@ def test_cells_that_differ_only_in_a_servers_script_differ_in_that_server(agent,
     assert "No module named 'absent'" in said
 
 
+@among(["pi"])
+def test_a_server_that_npx_would_fetch_is_refused_in_a_closed_sandbox(agent, lab):
+    program("bwrap")
+    arguments = ["-y", "--registry=http://registry.invalid", "docs-server"]
+    compare_with_no_files(lab, docs={"command": program("npx"), "args": arguments})
+    lab.config["isolation"] = CLOSED | {"toolchain": "path"}
+
+    said = lab.cli("validate", lab.path, status=1)
+
+    assert "the sandbox refused GET http://registry.invalid" in said
+    assert "isolation.allow" in said
+
+
 class RemoteServer(BaseHTTPRequestHandler):
     def do_POST(self):
         self.send_response(200 if self.headers["Authorization"] == "Bearer made-up" else 401)

@@ -35,7 +35,10 @@ def test_validate_names_each_difference_with_its_fix(older, home):
     assert "! pnpm is missing inside the sandbox (named by AGENTS.md)." in said
     assert "! uv is missing inside the sandbox (named by setup)." in said
     assert "! make 26.1 outside, 4." in said
-    assert f'Add "{home}/tools" to isolation.bind in the config, or set toolchain = "path"' in said
+    assert (
+        f'Add "{home}/tools" to isolation.bind, with whatever it starts, or simply set toolchain = "path"'
+        in said
+    )
     assert "nothing is missing" not in said
 
 
@@ -108,3 +111,6 @@ def test_a_shim_that_fails_in_the_sandbox_is_named(sandboxed, home):
     sandboxed.scenario["task"]["test_command"] = "npx vitest"
 
     assert any("node 26.1.0 outside does not start inside" in line for line in warnings(sandboxed))
+
+    sandboxed.config["isolation"]["bind"] = [str(home / ".config/manager")]
+    assert not any("! node" in line for line in warnings(sandboxed))

@@ -10,6 +10,7 @@ import pytest
 from tests.conftest import REAL_ENVIRONMENT, program
 from tests.isolation.conftest import printed_by, printing, put_on_path
 from tests.lab import git, write
+from tests.solved_lab import SolvedLab
 
 READS_ITS_LIBRARY = '#!/bin/sh\ncat "$(dirname "$(readlink -f "$0")")/../lib/version"\n'
 
@@ -90,11 +91,27 @@ def test_no_login_and_nothing_else_of_the_home_is_shown(sandboxed, home):
     assert printed == ["started"] * len(programs)
 
 
+@pytest.mark.parametrize(("settings", "is_shown"), [("[tools]", True), ("[env]", False)])
+def test_mises_settings_are_shown_only_if_they_just_choose_versions(sandboxed, home, settings, is_shown):
+    write(home, {".local/bin/mise": printing(""), ".config/mise/config.toml": f'{settings}\nnode = "26"\n'})
+    put_on_path(home / ".local/bin")
+
+    printed = printed_by(sandboxed, "echo start; grep -s node ~/.config/mise/config.toml")
+
+    assert ('node = "26"' in printed) is is_shown
+
+
 def test_no_copy_of_the_project_is_shown(sandboxed, home):
     lab = sandboxed
     lab.commit({"calc/__init__.py": "", "package.json": '{"name": "@acme/calc"}'})
     lab.commit({"bin/calc": printing("ANSWER"), "lib/calc.py": "ANSWER\n"}, tag="v2")
     git(home, "clone", "-q", lab.repo, "second-clone")
+    git(home, "clone", "-q", lab.repo, "tools/bin/third-clone")
+    write(
+        home, {".local/share/pnpm/pnpm": printing(""), ".local/share/pnpm/store/v10/files/ab/cd": "ANSWER\n"}
+    )
+    put_on_path(home / ".local/share/pnpm")
+    write(home / "tools/lib", {"python3.12/site-packages/app.py": "ANSWER\n"})
     write(lab.repo, {".venv/bin/check": printing("ANSWER")})
     link(home / ".local/bin/linked", lab.repo / "bin/calc")
     write(home / "tools", {"bin/tool": printing("started")})
@@ -118,6 +135,24 @@ def test_the_trees_programs_come_first_and_trysquares_own_are_absent(sandboxed, 
 
     assert printed[0] == "of the tree"
     assert str(Path(sys.prefix, "bin")) not in printed[1].split(":")
+
+
+def test_the_tests_and_the_setup_run_on_the_same_node(tmp_path, home):
+    program("bwrap")
+    write(home, {"node/bin/node": printing("v26.1.0")})
+    put_on_path(home / "node/bin")
+    check = '#!/bin/sh\n[ "$(node)" = "$(cat built-for)" ] && grep -q "a + b" calc.py\n'
+    lab = SolvedLab(tmp_path, before={"tools/check": check})
+    lab.config["isolation"] = {"backend": "bwrap", "network": "provider", "toolchain": "path"}
+    lab.write({"setup.sh": "#!/bin/sh\nnode > built-for\n"})
+    lab.task |= {"setup": "setup.sh", "path": ["tools"], "test_command": "check"}
+    lab.validator('return {"by_script": run.tests()}')
+    lab.scenario["validation"].append({"mode": "script", "command": "score.py", "metrics": ["by_script"]})
+
+    lab.run()
+
+    assert lab.row()["metrics"]["solved"] is True
+    assert lab.row()["metrics"]["by_script"] is True
 
 
 def test_a_config_without_the_key_shows_only_the_system(sandboxed, home):

@@ -15,6 +15,7 @@ from trysquare.workspace.repository import Repository
 from trysquare.workspace.start import StartingPoint
 
 _TOP_PACKAGE = re.compile(r"(?:src/|lib/)?(\w+)/__init__\.py")
+_TOP_MODULE = re.compile(r"(?:src/)?(\w+\.py)")
 
 
 def toolchain_for(workload: Workload, workdir: Path) -> Toolchain:
@@ -46,12 +47,15 @@ def _is_clone(folder: Path, commits: list[str]) -> bool:
 def installed_releases(start: StartingPoint, toolchain: Toolchain) -> list[Path]:
     """The installed packages that are named like the project's own, as click is in trysquare's environment."""
     modules = [found[1] for found in map(_TOP_PACKAGE.fullmatch, start.files) if found]
-    folders = []
+    paths = []
     for place in (*site.getsitepackages(), *toolchain.python_packages):
-        folders += [Path(place, module) for module in modules]
+        paths += [Path(place, module) for module in modules]
+    files = [found[1] for found in map(_TOP_MODULE.fullmatch, start.files) if found]
+    for place in toolchain.python_packages:
+        paths += [Path(place, name) for name in files]
     if name := _npm_name(start.recipe.checkout):
-        folders += [Path(place, name) for place in toolchain.node_packages]
-    return [folder.resolve() for folder in folders if os.path.isdir(folder)]
+        paths += [Path(place, name) for place in toolchain.node_packages]
+    return [path.resolve() for path in paths if os.path.exists(path)]
 
 
 def _npm_name(checkout: Path) -> str | None:

@@ -93,9 +93,10 @@ def _with_interpreter(program: Path) -> Iterator[Path]:
 def fix_for_hidden(program: Path, workload: Workload) -> str:
     """How to have the sandbox show a program. It never advises a home folder, which holds logins."""
     prefix = program.parents[1] if program.parent.name == "bin" else program.parent
-    home = Path.home()
-    is_private = home.is_relative_to(prefix) or prefix in (home / ".local", home / ".cargo")
-    bind = f'Add "{program if is_private else prefix}" to isolation.bind in the config'
+    is_private = Path.home().is_relative_to(prefix) or prefix.name in (".local", ".cargo")
+    bind = f'Add "{program if is_private else prefix}" to isolation.bind'
     if not workload.toolchain and str(program.parent) in os.get_exec_path():
-        return f'{bind}, or set toolchain = "path" in its [isolation] to show all that is on your PATH.'
-    return f"{bind}."
+        return (
+            f'{bind}, with whatever it starts, or simply set toolchain = "path" in the config\'s [isolation].'
+        )
+    return f"{bind} in the config."

@@ -50,7 +50,7 @@ class Bubblewrap:
             self,
             toolchain=toolchain,
             variables=[*self.variables, *toolchain.variables],
-            hidden=[*self.hidden, *toolchain.logins],
+            hidden=[*self.hidden, *toolchain.hidden],
         )
 
     def check(self) -> None:
@@ -121,8 +121,10 @@ class Bubblewrap:
     def _home_links(self) -> dict[str, list[str]]:
         """Programs look for their installation under `$HOME`, which is another folder in the sandbox."""
         home, links = Path.home(), {}
-        for path in map(Path, self.toolchain.shown):
-            if path.is_relative_to(home) and not path.is_relative_to(HOME) and os.path.exists(path):
+        paths = {*map(Path, (*self.toolchain.shown, *self.readable))} if self.toolchain.shown else set()
+        for path in paths:
+            is_linked = home in path.parents and paths.isdisjoint(path.parents)
+            if is_linked and not path.is_relative_to(HOME) and os.path.exists(path):
                 link = str(HOME / path.relative_to(home))
                 links[link] = ["--symlink", str(path), link]
         return links

@@ -7,6 +7,7 @@ are made of are shown, since the rest is where package managers keep their login
 import os
 import re
 import sys
+import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,9 +31,10 @@ _LOGIN_FILE = re.compile(
 )
 _SYSTEM_ADDITIONS = ("/usr/etc", "/usr/local/etc", "/usr/local/lib", "/usr/lib/node_modules")
 """Where `npm` and `pip` write when they are the system's own."""
+_PNPM_CACHE = "pnpm/store/v*/files"
 _SEARCH_DEPTH = 5  # As far as installs/node/22/lib/node_modules/npm/npmrc.
 _PYTHON_LIBRARY = re.compile(r"python\d\.\d+t?")
-_LIBRARY_CODE = re.compile(r"python\d\.\d+t?|include|share|src|pkg|test|rustlib|\.git")
+_LIBRARY_CODE = re.compile(r"python\d\.\d+t?|include|share|src|pkg|test|rustlib|files|\.git")
 _SCRIPT_HEAD = 4096
 _PATH_IN_A_SCRIPT = re.compile(r"""(?:(?<=#!)|(?<=[\s"'=]))(~|\$HOME|\$\{HOME\}|)"?(/[\w./@+-]+)""")
 
@@ -51,15 +53,19 @@ _STORES = (
     _Store(("rustup",), "RUSTUP_HOME", "~/.rustup", ("toolchains", "settings.toml")),
     _Store(("uv",), "UV_PYTHON_INSTALL_DIR", "$XDG_DATA_HOME/uv/python"),
     _Store(("corepack",), "COREPACK_HOME", "$XDG_CACHE_HOME/node/corepack"),
+    _Store(("pnpm",), "PNPM_HOME", "$XDG_DATA_HOME/pnpm", (".tools",)),
     _Store(("mise",), "MISE_DATA_DIR", "$XDG_DATA_HOME/mise", ("installs", "plugins", "shims")),
     _Store(("asdf",), "ASDF_DATA_DIR", "~/.asdf", ("installs", "plugins", "shims")),
     _Store(("volta",), "VOLTA_HOME", "~/.volta", ("bin", "tools", "layout.v3", "layout.v4")),
 )
-_USUAL_FOLDERS = {"$XDG_DATA_HOME": "~/.local/share", "$XDG_CACHE_HOME": "~/.cache"}
-_VERSION_FILES = ("~/.tool-versions",)
+_USUAL_FOLDERS = {
+    "$XDG_DATA_HOME": "~/.local/share",
+    "$XDG_CACHE_HOME": "~/.cache",
+    "$XDG_CONFIG_HOME": "~/.config",
+}
 _CHOICES = (
     *("PYENV_ROOT", "PYENV_VERSION", "RBENV_ROOT", "RBENV_VERSION", "NODENV_ROOT", "NODENV_VERSION"),
-    *("RUSTUP_TOOLCHAIN", "GOROOT", "JAVA_HOME", "PNPM_HOME", "LD_LIBRARY_PATH"),
+    *("RUSTUP_TOOLCHAIN", "GOROOT", "JAVA_HOME", "LD_LIBRARY_PATH"),
 )
 """The variables by which a program on PATH finds the rest of itself, or chooses its version."""
 
@@ -70,8 +76,8 @@ class Toolchain:
 
     shown: Sequence[str] = ()
     """The folders and files that a sandbox shows, read-only."""
-    logins: Sequence[str] = ()
-    """The files among those that may hold a registry's login."""
+    hidden: Sequence[str] = ()
+    """What lies among those and stays out of sight: registries' logins and caches, and clones of the project."""
     python_packages: Sequence[str] = ()
     node_packages: Sequence[str] = ()
     """The folders among those in which packages are installed."""
@@ -105,6 +111,32 @@ def find_toolchain(env: Mapping[str, str], is_project: Callable[[Path], bool]) -
         else:
             survey.add_path_entry(folder)
 
+    variables = _add_stores(survey, env)
+
+    shown = _outermost(survey.shown)
+    hidden, folders = _logins_and_folders([*shown, *_SYSTEM_ADDITIONS])
+    for folder in map(Path, folders):
+        if folder.name == ".git" and is_project(_real(folder.parent)):
+            hidden.append(str(_real(folder.parent)))
+        elif folder.match(_PNPM_CACHE):
+            hidden.append(str(_real(folder)))
+    pythons = [name for name in folders if _PYTHON_LIBRARY.fullmatch(os.path.basename(name))]
+    return Toolchain(
+        shown=shown,
+        hidden=hidden,
+        python_packages=[f"{name}/{kind}-packages" for name in pythons for kind in ("site", "dist")],
+        node_packages=[name for name in folders if name.endswith("/node_modules")],
+        left_out=left_out,
+        variables=variables,
+    )
+
+
+def _add_stores(survey: "_Survey", env: Mapping[str, str]) -> dict[str, str]:
+    """Adds what the programs keep away from PATH, and gives the variables that lead them to it."""
+    for name in ("JAVA_HOME", "GOROOT"):
+        if os.path.isabs(env.get(name, "")):
+            survey.add_path_entry(Path(env[name], "bin"))
+
     variables = {name: env[name] for name in _CHOICES if name in env}
     for store in _STORES:
         if survey.names.intersection(store.programs):
@@ -113,20 +145,12 @@ def find_toolchain(env: Mapping[str, str], is_project: Callable[[Path], bool]) -
             # Shown even if it is not there yet: `setup` may be the first to install a version.
             for part in store.parts:
                 survey.show(root / part)
-    for name in _VERSION_FILES:
-        survey.show(survey.expand(name, env))
-
-    shown = _outermost(survey.shown)
-    logins, folders = _logins_and_folders([*shown, *_SYSTEM_ADDITIONS])
-    pythons = [name for name in folders if _PYTHON_LIBRARY.fullmatch(os.path.basename(name))]
-    return Toolchain(
-        shown=shown,
-        logins=logins,
-        python_packages=[f"{name}/{kind}-packages" for name in pythons for kind in ("site", "dist")],
-        node_packages=[name for name in folders if name.endswith("/node_modules")],
-        left_out=left_out,
-        variables=variables,
-    )
+    survey.show(survey.home / ".tool-versions")
+    mise_settings = survey.expand("$XDG_CONFIG_HOME/mise/config.toml", env)
+    if "mise" in survey.names and _only_chooses_versions(mise_settings):
+        survey.show(mise_settings)
+        variables["MISE_GLOBAL_CONFIG_FILE"] = str(mise_settings)
+    return variables
 
 
 def is_own_environment(folder: Path) -> bool:
@@ -148,12 +172,11 @@ class _Survey:
         self._prefixes: set[Path] = set()
 
     def add_path_entry(self, folder: Path) -> None:
-        if not os.path.isdir(folder):
-            return
-        if not self._holds_much_else(folder):
+        programs = [Path(entry.path) for entry in _entries(folder) if _is_program(entry.path)]
+        if programs and not self._holds_much_else(folder):
             self.show(folder)
-        for entry in _entries(folder):
-            self._add_program(Path(entry.path))
+        for program in programs:
+            self._add_program(program)
 
     def show(self, path: Path) -> None:
         """Shows it where it is named and, if that is through a link, where it really is."""
@@ -168,7 +191,7 @@ class _Survey:
         return Path(env.get(start[1:]) or self.expand(_USUAL_FOLDERS[start], env), rest)
 
     def _add_program(self, program: Path) -> None:
-        if program in self._visited or not (os.path.isfile(program) and os.access(program, os.X_OK)):
+        if program in self._visited or not _is_program(program):
             return
         self._visited.add(program)
         self.names.add(program.name)
@@ -243,6 +266,15 @@ class _Survey:
         return is_general or self._real_home.is_relative_to(real)
 
 
+def _only_chooses_versions(settings: Path) -> bool:
+    """mise's settings may also set variables, or name a registry with its login."""
+    try:
+        text = settings.read_text("utf-8")
+        return tomllib.loads(text).keys() <= {"tools", "settings"} and not re.search("://|token", text, re.I)
+    except (OSError, ValueError):
+        return False
+
+
 def _logins_and_folders(roots: Sequence[str]) -> tuple[list[str], list[str]]:
     logins, folders = [], list(roots)
     for root in roots:
@@ -266,8 +298,12 @@ def _near_the_top(folder: str, depth: int = _SEARCH_DEPTH) -> Iterator[os.DirEnt
 def _is_login(entry: os.DirEntry[str]) -> bool:
     if not (_LOGIN_FILE.fullmatch(entry.name) and entry.is_file(follow_symlinks=False)):
         return False
-    is_program = entry.name.isalpha() and os.access(entry.path, os.X_OK)
+    is_program = entry.name.isalpha() and _is_program(entry.path)
     return entry.stat().st_size > 0 and not is_program
+
+
+def _is_program(path: Path | str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)
 
 
 def _entries(folder: Path | str) -> list[os.DirEntry[str]]:

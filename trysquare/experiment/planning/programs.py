@@ -156,6 +156,8 @@ def _difference(machine: _Machine, program: str, inside: str, use: _Use) -> tupl
     if not inside:
         unless = ", unless the task's `path` has it" if use.has_path else ""
         return f"{program} is missing inside the sandbox{unless}", fix
+    if machine.workload.toolchain and inside == outside:
+        fix = "It needs a file or a variable of yours. Name that in isolation.bind or isolation.env."
     is_same_file = os.path.realpath(outside) == os.path.realpath(inside)
     if is_same_file and not machine.hides:
         return None
