@@ -24,7 +24,7 @@ _VARIABLE = re.compile(r"\$([A-Za-z_]\w*)|\$\{([^}]*)\}")
 _NO_LIMITS = "no backend limits this. Remove it, and lower defaults.concurrency to spare the machine."
 # What takes the place of each key of the earlier trysquare's Docker backend.
 _INSTEAD_OF_DOCKER = {
-    "backend": 'write backend = "bwrap", and name the toolchain\'s folders in `bind`.',
+    "backend": 'write backend = "bwrap", and toolchain = "path".',
     "cpus": _NO_LIMITS,
     "memory": _NO_LIMITS,
     "models": "remove it. Runs get pi's own models.json, from ~/.pi/agent or PI_CODING_AGENT_DIR.",
