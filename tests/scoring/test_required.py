@@ -47,6 +47,21 @@ def test_an_old_tests_case_for_a_module_of_the_solution_is_left_out_and_named(ro
     assert scores(lab, "base") == (True, 1, True)
 
 
+def test_such_a_case_is_left_out_though_the_solution_adds_tests_to_its_file(root):
+    old = FOR_EACH_FILE.format('sorted(pathlib.Path().glob("*.py"))')
+    after = {"constants.py": "", "tests/test_files.py": old + NEW_TESTS}
+    lab = SolvedLab(root, {"tests/test_files.py": old}, after)
+    lab.validate()
+    assert lab.check["solution_only"] == ["tests.test_files::test_compiles[path2]"]
+
+
+def test_an_old_test_that_fails_on_the_etalon_by_chance_does_not_show_the_fix(root):
+    fails_the_second_time = f"timed echo >> {root}/runs; test $(wc -l < {root}/runs) != 2\n"
+    lab = shell_lab(root, {"tests/timed.txt": fails_the_second_time})
+    assert "1 unsteady test left out: timed" in lab.validate()
+    assert lab.check["show_the_fix"] == ["adds"]
+
+
 def test_a_doctest_in_the_solutions_own_code_is_left_out(root):
     lab = SolvedLab(root, after={"calc.py": f'""">>> add(1, 2)\n3\n"""\n{FIXED}'})
     lab.task["test_command"] += " --doctest-modules"

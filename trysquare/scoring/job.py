@@ -1,5 +1,6 @@
 """The one scoring path: a launch, a re-scoring and an audit all send this job."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -14,6 +15,7 @@ from trysquare.scoring.evidence import Submission
 from trysquare.scoring.judge import run_judge
 from trysquare.scoring.script import run_script
 from trysquare.scoring.tests.score import run_required_tests
+from trysquare.scoring.tests.turns import turn
 from trysquare.text import one_line
 
 _SCORERS = {"script": run_script, "tests": run_required_tests, "judge": run_judge}
@@ -42,7 +44,9 @@ class ScoreJob:
 
     def _ask(self, context: JobContext, validator: Validator) -> Answer:
         try:
-            return _SCORERS[validator.mode](context, self.submission, validator)
+            # A script may run the tests too, so it keeps out of the way of a failure that is tried alone.
+            with turn(context, alone=False) if validator.mode == "script" else nullcontext():
+                return _SCORERS[validator.mode](context, self.submission, validator)
         except Exception as error:  # noqa: BLE001 (the run is paid for: it stays, as not valid)
             return Answer(failure=one_line(str(error) if isinstance(error, Refusal) else repr(error)))
 

@@ -78,28 +78,28 @@ class CheckJob:
         first = _test(bench, solution)
         if rejection := self._nothing_passed(first):
             return rejection
-        before = None
-        if self.task.solution:
-            before = replace(_test(bench, nothing), ids=TestIds(frozenset(first.results)))
-            if first.passed <= before.passed:
-                return self._nothing_fixed(protection, left_out, first)
+        before = _test(bench, nothing) if self.task.solution else Trial()
+        if first.passed <= replace(before, ids=TestIds(frozenset(first.results))).passed:
+            return self._nothing_fixed(protection, left_out, first)
         second = _test(bench, solution)
 
         ids = TestIds.common_to(first.reported, second.reported)
-        first, second = replace(first, ids=ids), replace(second, ids=ids)
+        first, before, second = (replace(trial, ids=ids) for trial in (first, before, second))
+        unsteady = first.passed ^ second.passed
         newly_passing: frozenset[str] = frozenset()
         solution_only: set[str] = set()
-        if before:
-            before = replace(before, ids=ids)
-            if not (newly_passing := first.passed - before.passed):
+        if self.task.solution:
+            newly_passing = first.passed - before.passed
+            if not newly_passing:
                 return self._nothing_fixed(protection, left_out, first)
             solution_only = left_out.solution_only(first, before) & second.passed
             if _only_lacks_tests(before, solved=first) or newly_passing <= solution_only:
                 why = _why_no_fix_could_pass(newly_passing)
                 return Rejection(RejectionCause.BAD_SOLUTION, why, before.output)
-            newly_passing -= solution_only
-        required = (first.passed & second.passed) - solution_only
-        unsteady = first.passed ^ second.passed
+            # A new test is meant to fail on the etalon, but an old one may have failed there by chance.
+            if self.task.has_report and not all(map(left_out.is_new, newly_passing & before.results.keys())):
+                unsteady |= newly_passing & replace(_test(bench, nothing), ids=ids).passed
+        required = first.passed - unsteady - solution_only
         if not required or (newly_passing and required.isdisjoint(newly_passing)):
             named = first_few(sorted(newly_passing or unsteady))
             why = f"the tests that would decide it passed once and not twice: {named}. Make them steady."

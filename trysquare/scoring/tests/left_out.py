@@ -40,8 +40,11 @@ class LeftOut:
         for test in solved.passed - before.results.keys():
             group = _group_of(test)
             is_in_the_code = any(_is_module(group or test, path) for path in code)
-            is_old = not any(_mentions(group, path) for path in self.protection.hidden)
-            is_a_new_case = is_old and (group not in troubled or _CASE.sub("", test) in functions)
+            if _CASE.sub("", test) in functions:
+                is_a_new_case = not self.is_new(test)
+            else:
+                is_hidden = any(_mentions(group, path) for path in self.protection.hidden)
+                is_a_new_case = group not in troubled and not is_hidden
             is_about_a_new_file = any(_mentions(test.removeprefix(group), path) for path in added)
             if is_in_the_code or (group in loaded and (is_a_new_case or is_about_a_new_file)):
                 found.add(test)
@@ -51,7 +54,7 @@ class LeftOut:
         """The tests that the solution adds or changes, and that have this outcome in both its runs."""
         tests = set(with_outcome(first.results.values(), outcome))
         tests &= set(with_outcome(second.results.values(), outcome))
-        return sorted(filter(self._is_new, tests))
+        return sorted(filter(self.is_new, tests))
 
     def may_be_code(self) -> list[str]:
         """The files that are hidden by their names alone, and that show no other sign of serving the tests."""
@@ -72,8 +75,8 @@ class LeftOut:
         at_etalon = read_entries(self.start.recipe.checkout, self.protection.hidden)
         return {path: (_text(old), _text(self.protection.solution[path])) for path, old in at_etalon.items()}
 
-    def _is_new(self, test: str) -> bool:
-        """Reports name no file, so the test is looked for in the text of the hidden ones."""
+    def is_new(self, test: str) -> bool:
+        """Whether the solution adds or changes a test. Reports may name no file, so hidden files are searched."""
         group = _group_of(test)
         title = _CASE.sub("", test.removeprefix(f"{group}::")).rpartition(" > ")[2]
         parameters = re.findall(r"\w+", test.partition("[")[2])
