@@ -62,6 +62,15 @@ def test_a_fix_that_does_not_need_the_package_that_it_adds_is_solved(root, index
     assert lab.row()["metrics"]["solved"] is True
 
 
+def test_a_wrong_fix_whose_package_was_installed_is_not_counted_as_lacking_it(root, index):
+    lab = lab_with_an_index(root, index)
+    lab.write({"setup.sh": (lab.folder / "setup.sh").read_text() + "test ! -s requirements.txt\n"})
+    lab.agent("echo adder >> requirements.txt; echo 'import adder' >> calc.py")
+    lab.run()
+    assert lab.row()["reasons"]["solved"].startswith("2 of 3 required tests did not pass")
+    assert "missing_packages" not in lab.row()
+
+
 def test_a_solution_that_adds_a_package_passes_its_check_and_gives_it_to_no_run(root, index):
     lab = lab_with_an_index(root, index, {"calc.py": USES_A_PACKAGE, "requirements.txt": "adder\n"})
     lab.agent(f"cat > calc.py <<'END'\n{USES_A_PACKAGE}END")

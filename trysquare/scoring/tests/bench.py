@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trysquare.process.scratch import remove
-from trysquare.scoring.tests.dependencies import lacks_a_package
+from trysquare.scoring.tests.dependencies import not_installed
 from trysquare.scoring.tests.trial import TestBed, Trial
 from trysquare.workspace.capture import was_edited
 from trysquare.workspace.overlay import Entry, Overlay, forget_bytecode, lay_over, read_entries
@@ -61,17 +61,20 @@ class Bench(ExitStack):
         passes = trial.passed.issuperset(required) if required else trial.exited_with_0
         if passes or not change.dependencies:
             return trial
-        installation = Trial()
+        installation = Trial(problem="the task has no `setup`")
         if self._start.recipe.setup:
             self._make(change)
             installation = self.bed.run_setup(self._start.recipe.setup)
             self._lay(change)
-            with_dependencies = self.bed.run()
             # A set-up that fails half-way may leave less than it found.
-            trial = max(with_dependencies, trial, key=lambda each: len(each.passed))
-        if installation.problem or lacks_a_package(trial.everything_said):
-            trial = replace(trial, missing_packages=change.dependencies, setup_problem=installation.why)
-        return replace(trial, refused=(*installation.refused, *trial.refused))
+            trial = max(self.bed.run(), trial, key=lambda each: len(each.passed))
+        failure = installation.output if installation.problem else None
+        return replace(
+            trial,
+            refused=(*installation.refused, *trial.refused),
+            missing_packages=not_installed(change.dependencies, trial.everything_said, failure),
+            setup_problem=installation.why,
+        )
 
     def _make(self, change: Change) -> None:
         tree = self.tree(change.patch)

@@ -4,7 +4,7 @@ import configparser
 import json
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tomli
@@ -38,8 +38,21 @@ def added_dependencies(before: Overlay, after: Overlay) -> list[str]:
     return sorted(added)
 
 
-def lacks_a_package(output: str) -> bool:
-    return bool(_NOT_INSTALLED.search(output))
+def not_installed(added: Sequence[str], tests_said: str, setup_failure: str | None) -> list[str]:
+    """The added dependencies that failing tests had to do without. `setup_failure` is None if it succeeded.
+
+    A set-up may fail after it has installed them, or succeed without reading their file.
+    """
+    complaints = [line for line in tests_said.splitlines() if _NOT_INSTALLED.search(line)]
+    words = set(_names_in("\n".join([*complaints, setup_failure or ""])))
+    named = [each for each in added if words.intersection(_names_in(each)[:1])]
+    if not named and complaints and setup_failure is not None:
+        return list(added)  # A package's name need not be its module's.
+    return named
+
+
+def _names_in(text: str) -> list[str]:
+    return re.findall(r"[a-z][\w/]*", text.lower().replace("-", "_"))
 
 
 def _declared(path: str, entry: Entry) -> set[str]:

@@ -29,6 +29,8 @@ _READ_OUTPUT = 4 * limits.MIB
 _DISK_CHECK_EVERY = 0.1
 # By default, one file that cannot be imported keeps pytest from running the others.
 _KEEP_COLLECTING = "--continue-on-collection-errors"
+# Told that there is no network, installers take what the tree holds, and do not wait for what it lacks.
+_OFFLINE = ("env", "UV_OFFLINE=1", "PIP_NO_INDEX=1", "npm_config_offline=true")
 
 
 @dataclass(frozen=True)
@@ -94,9 +96,11 @@ class TestBed:
 
     def run_setup(self, setup: Blob) -> Trial:
         """The tree holds the agent's work by now, so `setup` is confined like the tests. It has no results."""
+        network = self.context.isolation.network
+        offline = _OFFLINE if network.is_closed and not network.allow else ()
 
         def install(bed: TestBed, folder: Path, temporary: Path) -> Trial:
-            status, output = bed._run(setup.install(folder / "setup"), temporary, called="setup")
+            status, output = bed._run([*offline, *setup.install(folder / "setup")], temporary, called="setup")
             return Trial(output=output, problem=f"`setup` exited with {status}" if status else "")
 
         return replace(self, timeout=self.context.workload.timeout)._confined(install)
