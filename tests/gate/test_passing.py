@@ -9,6 +9,7 @@ from tests.gate.views import as_json, gate
 from tests.lab import trysquare
 from tests.test_gate import measured, of_rows, on_tasks, runs
 from trysquare import load
+from trysquare.experiment.audit.published import disagreements
 
 ALLOW = ("--allow", "undecided")
 
@@ -147,3 +148,12 @@ def test_a_metric_that_is_named_like_a_cost_may_be_better_when_higher(tmp_path):
 def test_the_plan_says_before_it_spends_that_the_gate_will_refuse(lab):
     lab.scenario["verdict"] |= {"criterion": "price", "better": "higher", "margin": 0.1}
     assert '! the gate will refuse: verdict.better is "higher"' in lab.run("--dry-run")
+
+
+@pytest.mark.parametrize(("earlier", "problems"), [("undecided", 0), ("no worse", 1)])
+def test_parity_faults_an_earlier_decision_on_a_refused_cell_only_if_it_was_a_pass(earlier, problems):
+    sentence = "About 26 more runs of each cell would settle it." if earlier == "undecided" else ""
+    archived = {"claims": {"new": {"decision": earlier, "sentence": sentence}}}
+    expected = {"claims": {"new": {"decision": "refused", "sentence": "The gate refuses to decide on new."}}}
+    found = disagreements("verdicts.json", json.dumps(archived).encode(), json.dumps(expected).encode())
+    assert len(list(found)) == problems

@@ -157,7 +157,8 @@ jobs:
           for allowed in $ALLOW; do flags+=(--allow "$allowed"); done
           status=0
           trysquare gate "runs/$MATRIX" "${flags[@]}" > gate.md 2> "$RUNNER_TEMP/refusal" || status=$?
-          sed 's/^/    /' "$RUNNER_TEMP/refusal" >> gate.md
+          [ -s gate.md ] || sed 's/^/    /' "$RUNNER_TEMP/refusal" > gate.md
+          cat "$RUNNER_TEMP/refusal" >&2
           tee -a "$GITHUB_STEP_SUMMARY" < gate.md
           exit "$status"
 
