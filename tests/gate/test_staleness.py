@@ -41,13 +41,13 @@ def test_an_edited_cell_is_refused_everywhere_until_it_is_measured_again(gated):
     built = gated.root / "site/_build/html"
     assert decision_on_the_page(built, gated.matrix)[0] == "no worse"
     gated.write({"rule.md": "Another rule\n"})
+    gated.doit("site")
+    assert decision_on_the_page(built, gated.matrix)[0] == "refused"
+    assert "gate: no worse" not in (built / "index.html").read_text("utf-8")
     said = everywhere(gated.matrix, status=1)
     for text in said:
         assert 'The matrix is stale: in "rule", rule.md changed.' in text
     assert str(gated.root) not in said[-1]
-    gated.doit("site")
-    assert decision_on_the_page(built, gated.matrix)[0] == "refused"
-    assert "gate: no worse" not in (built / "index.html").read_text("utf-8")
     assert "The gate refuses to decide on rule" in gated.render()
     trysquare(*shlex.split(re.search(r"`trysquare (run .*?)`", said[0])[1]))
     everywhere(gated.matrix, status=0)
