@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.histories import make_minable
+from tests.test_mine import mine
 from trysquare.scoring.tests.advice import cause_shown, why_the_fix_is_unseen
 
 
@@ -43,3 +45,14 @@ def test_only_python_is_told_of_pip(command, output, pip, build):
     advice = why_the_fix_is_unseen(command, output)
     assert ("pip install -e" in advice) is pip
     assert ("dist/" in advice) is build
+
+
+def test_a_drop_in_a_javascript_project_names_node_and_not_pip(lab):
+    test = 'import { fromTheFuture } from "node:util";\n'
+    make_minable(lab).commit("Add a", {"a.mjs": "export const a = 1;\n", "a.test.mjs": test})
+    lab.scenario["task"]["test_command"] = "node --test"
+
+    done = mine(lab, status=1)
+
+    assert "pip install" not in done
+    assert "needs another version of Node" in done

@@ -97,12 +97,21 @@ def test_a_message_that_only_points_at_an_issue_is_flagged_and_gh_is_not_asked(l
     assert not (gh / "calls").exists()
 
 
-def test_a_hidden_test_that_the_solution_fails_is_flagged():
-    check = Check("", required=("a",), failing_hidden=("test_b",), may_be_code=("ab_test.py",))
-    failing, given = flags_of_check(check)
-    assert "hidden tests fail on the solution too" in failing
-    assert "test_b" in failing
-    assert given.endswith('protected = ["{default}", "!ab_test.py"]')
+def test_a_hidden_test_that_the_solution_fails_is_flagged(lab, history):
+    out_of_reach = {"tests/test_b.py": "def test_b():\n    import not_installed\n"}
+    history.commit("Add a and b", fix("a") | out_of_reach)
+
+    mine(lab)
+
+    (task,) = tasks(lab).values()
+    (flag,) = task.get("flags", [])
+    assert flag.startswith("hidden tests fail on the solution too")
+    assert "test_b" in flag
+
+
+def test_a_file_that_may_be_code_is_flagged_with_the_line_that_exempts_it():
+    (flag,) = flags_of_check(Check("", required=("a",), may_be_code=("ab_test.py",)))
+    assert flag.endswith('protected = ["{default}", "!ab_test.py"]')
 
 
 def test_issues_give_the_prompts(lab, history, gh):

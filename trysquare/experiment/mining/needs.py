@@ -15,7 +15,6 @@ from trysquare.workspace.commits import FileDiff, content_of, lines_with, words_
 
 _MOST_COMPARED = 500
 _LARGEST_FILE = 500_000
-_LONGEST_TEXT = 2000
 _LONGEST_SHOWN = 200
 _LONGEST_COINCIDENCE = 4
 """How many words two unrelated texts may have in a row."""
@@ -26,7 +25,14 @@ _A_VALUE = r"\S{0,80}(?:\s+\S{1,80}){0,3}?\s*"
 """What may stand between two runs: a placeholder, or an example."""
 _HEADER = re.compile(r"\w+(-\w+)+")
 _DOTTED_NAME = re.compile(r"[\w$.]+")
-_BUILT_IN = {*dir(builtins), "AbortError", "RangeError", "ExperimentalWarning"}
+_LONG_LINE = re.compile(r"^(.{500}).+(.{500})$", re.M)
+_BUILT_IN = {
+    *dir(builtins),
+    *("AbortError", "RangeError", "ExperimentalWarning", "name", "message", "cause", "length", "match"),
+    *("string", "number", "boolean", "function", "undefined", "symbol", "bigint", "use", "strict"),
+    *("utf-8", "utf8", "UTF-8", "latin-1", "encoding", "recursive"),
+}
+"""What the languages and their runners call things, which a fix and its tests share without agreeing on it."""
 
 Run = tuple[str, ...]
 
@@ -84,23 +90,21 @@ def needs_of(candidate: Candidate) -> Needs:
 
 
 def _new_names(candidate: Candidate, tests: Sequence[SourceFile], fix: Sequence[SourceFile]) -> set[str]:
-    defined, mentioned = set[str](), set[str]()
+    defined, options = set[str](), set[str]()
     for file in fix:
-        # A keyword argument may be declared by a string alone, as in `options.get("name")`.
-        defined |= file.defined.union(file.new_texts)
-        mentioned |= file.names
+        defined |= file.defined
+        options |= file.options_taken
 
     needed = set[str]()
     for test in tests:
         # A string can name a thing too, as the target of a mock does.
         named_in_strings = names_in(" ".join(filter(_DOTTED_NAME.fullmatch, test.new_texts)))
-        needed |= test.used & defined
-        needed |= named_in_strings & defined & mentioned
-        needed |= test.keys & mentioned
+        needed |= (test.used | named_in_strings) & defined
+        needed |= test.options_given & options
     for file in (*tests, *fix):
         needed -= names_in(file.before)
 
-    searched = sorted(needed - _BUILT_IN)[:_MOST_COMPARED]
+    searched = sorted(name for name in needed if not _is_built_in(name))[:_MOST_COMPARED]
     return set(searched) - words_at(candidate.repository, candidate.etalon, searched)
 
 
@@ -132,21 +136,27 @@ def _new_wordings(
     old_texts = [text for file in (*tests, *fix) for text in file.old_texts]
     new: list[Wording] = []
     for wording in longest_first[:_MOST_COMPARED]:
-        is_known = _BUILT_IN.issuperset(wording.words) or any(map(wording.is_in, old_texts))
+        is_known = all(map(_is_built_in, wording.words)) or any(map(wording.is_in, old_texts))
         is_listed = any(wording.is_in(longer.text) for longer in new)
         if not (is_known or is_listed or _is_at_etalon(candidate, wording)):
             new.append(wording)
     return new
 
 
-def _shared_wordings(of_tests: Iterable[str], of_fix: Iterable[str]) -> Iterator[Wording]:
-    templates = [[_WORD.findall(part) for part in text.split(HOLE)] for text in of_fix]
+def _shared_wordings(of_tests: Iterable[str], of_fix: Sequence[str]) -> Iterator[Wording]:
+    templates = [_parts_of(text) for text in of_fix]
+    # A test that ignores case spells its text in lower case.
+    in_lower_case = [_parts_of(text.lower()) for text in of_fix]
     for text in of_tests:
         words = _WORD.findall(text)
-        for parts in templates:
+        for parts in in_lower_case if text.islower() else templates:
             runs = _runs_in(words, parts)
             if any(len(word) > 2 or not word.isascii() for run in runs for word in run):
                 yield Wording(_shown(text, runs), runs)
+
+
+def _parts_of(template: str) -> list[list[str]]:
+    return [_WORD.findall(part) for part in template.split(HOLE)]
 
 
 def _runs_in(words: list[str], parts: Iterable[list[str]]) -> tuple[Run, ...]:
@@ -171,6 +181,10 @@ def _is_at_etalon(candidate: Candidate, wording: Wording) -> bool:
     return any(map(wording.is_in, lines_with(candidate.repository, candidate.etalon, wording.words)))
 
 
+def _is_built_in(word: str) -> bool:
+    return word in _BUILT_IN or (word.startswith("__") and word.endswith("__"))
+
+
 def _wording_of(word: str) -> Wording:
     return Wording(word, ((word,),))
 
@@ -189,14 +203,17 @@ def _shown(text: str, runs: Iterable[Run]) -> str:
 def _new_texts(files: Iterable[SourceFile]) -> list[str]:
     """Code comes first, so that a lock file or a snapshot does not crowd it out."""
     in_order = sorted(files, key=lambda file: (not file.is_code, len(file.content)))
-    texts = (text[:_LONGEST_TEXT] for file in in_order for text in file.new_texts)
+    texts = (text for file in in_order for text in file.new_texts)
     return list(islice(texts, _MOST_COMPARED))
 
 
 def _read(candidate: Candidate, diffs: Iterable[FileDiff]) -> list[SourceFile]:
     files = []
     for diff in diffs:
-        content = content_of(candidate.repository, diff.new_blob)
-        if content and len(content) <= _LARGEST_FILE:
-            files.append(SourceFile(diff.path, content, content_of(candidate.repository, diff.old_blob)))
+        content, before = (content_of(candidate.repository, blob) for blob in (diff.new_blob, diff.old_blob))
+        if content and max(len(content), len(before)) <= _LARGEST_FILE:
+            # A minified line would take the patterns minutes.
+            files.append(
+                SourceFile(diff.path, _LONG_LINE.sub(r"\1\2", content), _LONG_LINE.sub(r"\1\2", before))
+            )
     return files

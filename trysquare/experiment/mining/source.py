@@ -33,15 +33,16 @@ _COMMENT = re.compile(r'(?s:""".*?""")|^[ \t]*(#|//|/\*|\* ).*| (# |//).*', re.M
 
 # What comes before a literal that no test asserts: a test's title, an assertion's excuse, a module's path.
 _BEFORE_PROSE = re.compile(
-    r"(\b(it|test|describe|suite|context|Run)(\.\w+)*(\(.*\))?\(|[\])`]\)\(|\bid=|\breason="
-    r"|^\s*assert [^(\n]*,|\bfrom |\b(import|require)\()\s*\Z",
+    r"((?<![\w.])(t\.)?(it|test|describe|suite|context|Run)(\.\w+)*(\(.*\))?\(|[\])`]\)\(|\bid=|\breason="
+    r"|^[ \t]*assert [^(\[{\n]*,|\bfrom |\b(import|require)\()\s*\Z",
     re.M,
 )
 _BEFORE_A_DOCSTRING = re.compile(r"(\A|:[ \t]*\n)\s*\Z")
 _JOINS_TEXTS = re.compile(r"[\s\\]*\+?\s*")
 _JOINS_A_VALUE = re.compile(r"\s*\+[^,;\n]+\+\s*")
 _PLACEHOLDER = re.compile(
-    r"\$?\{[\w.!:]*(?:(?<=\w)[^{}\n]*)?\}|%(?:\(\w+\))?[sdrvqfw]|\\[dwDWS][+*]?|\.[*+]\??"
+    r"\$?\{[\w.!:]*(?:(?<=\w)[^{}\n]*)?\}|%(?:\(\w+\))?[sdrvqfw]"  # Of a format.
+    r"|\\[dwDWS][+*]?|\.[*+]\??|\((?:\?:)?[\w ]+(?:\|[\w ]+)+\)"  # Of a regular expression.
 )
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|s[+*]?|[\s\S])")
 _ESCAPED = {"n": "\n", "t": " ", "r": "", "b": "", "s": " ", "\n": ""}
@@ -54,20 +55,30 @@ _IMPORT = re.compile(r"^[ \t]*(?:from (\S+) )?import (\([^)]*\)|.*)", re.M)
 _MODULE_PATH = re.compile(r"""(?:\bfrom |\b(?:import|require|import_module|mock|patch)\(\s*)["'](.*?)["']""")
 _TYPE_IMPORT = re.compile(r"\bimport type \{[^}]*\}|\btype [\w$]+")
 _BINDING = re.compile(
-    r"^\s*(?:const |let |var )?([\w, ]+)(?::[^=\n]+)? :?= |\bfor \(?([\w, ]+) (?:in|of) |\bdef (\w+\([^)]*)"
-    r"|\b(?:as|class|function) (\w+)|(\w+|\([^()]*\)) =>",
+    r"^[ \t]*(?:const |let |var )?([\w, ]+)(?::[^=\n]+)? :?= |\bfor \(?([\w, ]+) (?:in|of) |\bdef (\w+\([^)]*)"
+    r"|\b(?:as |class |function |catch \()(\w+)|(\w+|\([^()]*\)) =>",
     re.M,
 )
 _PYTHON_DEFINITION = re.compile(
-    r"\b(?:def|class) (\w+)|\bimport \w+ as (\w+)|^\s*(?:\w+\.)*(\w+)(?: = |: \S)|^(\w+)=|\bself\.(\w+)", re.M
+    r"\b(?:def|class) (\w+)|\bimport \w+ as (\w+)|\.(\w+)(?: = |: \S)|\bself\.(\w+)"
 )
-_PYTHON_PARAMETERS = re.compile(r"(?:\bdef \w+|\bdict)\(((?:[^()]|\([^()]*\))*)\)")
+_PYTHON_VARIABLE = re.compile(r"^[ \t]*(\w+)(?: = |: \S)|^(\w+)=", re.M)
+# Its body is what is indented deeper, and may follow a bracket that closes the signature.
+_PYTHON_FUNCTION = re.compile(r"^([ \t]*)(?:async )?def .*(?:\n(?:\1[ \t)].*)?$)*", re.M)
+_PYTHON_PARAMETERS = re.compile(r"\bdef \w+\(((?:[^()]|\([^()]*\))*)\)")
+_PYTHON_DICTIONARY = re.compile(r"\bdict\([^()]*")
 _PARAMETER = re.compile(r"(?:\A|,)\s*(\w+)")
 _JAVASCRIPT_DEFINITION = re.compile(
-    r"\b(?:function\*?|class|const|let|var|enum|as) ([\w$]+)"
-    r"|(?<![\w$])([\w$]+)\??(?::| ?=(?![=>]))"
-    r"|(?<![\w$.])([\w$]+)(?:<[^()\n]*>)?\((?:[^()]|\([^()]*\))*\)(?::[^;{\n]*)? *\{"
+    r"\b(?:function\*?|class|enum|as) ([\w$]+)"
+    r"|^(?:export )?(?:const|let|var) ([\w$]+)"
+    # A field or a key.
+    r"|(?:^[ \t]*|[.{]\s*|\b(?:static|readonly|public|private|protected) )([\w$]+)\??(?::| ?=(?![=>]))"
+    r"|, ([\w$]+):"
+    # A method.
+    r"|(?<![\w$.])([\w$]+)(?:<[^()\n]*>)?\((?:[^()]|\([^()]*\))*\)(?::[^;{\n]*)? *\{",
+    re.M,
 )
+_SHORTHAND_KEYS = re.compile(r"(?:\breturn|=>|[=:])\s*\(?\{([^{}();]*)\}")
 _ENUM = re.compile(r"\benum \w+ \{([^}]*)")
 
 
@@ -95,13 +106,15 @@ class SourceFile:
 
     @property
     def defined(self) -> set[str]:
-        """The names that the file makes up, as against those of the language and its libraries."""
+        """The names that the file makes up for other code, as against its locals and what it takes from libraries."""
         if self._suffix in _PYTHON:
-            parameters = ",".join(_PYTHON_PARAMETERS.findall(self.code))
-            return _captured(_PYTHON_DEFINITION, self.code) | _captured(_PARAMETER, parameters)
+            variables = _captured(_PYTHON_VARIABLE, _PYTHON_FUNCTION.sub("", self.code))
+            keys = _captured(_KEYWORD_ARGUMENT, " ".join(_PYTHON_DICTIONARY.findall(self.code)))
+            return _captured(_PYTHON_DEFINITION, self.code) | variables | keys
         if self._suffix in _JAVASCRIPT:
             values = _TYPE_IMPORT.sub("", self.code)
-            return _captured(_JAVASCRIPT_DEFINITION, values) | _captured(_ENUM, values)
+            members = _captured(_ENUM, values) | _captured(_SHORTHAND_KEYS, values)
+            return _captured(_JAVASCRIPT_DEFINITION, values) | members
         return self.names
 
     @property
@@ -122,9 +135,17 @@ class SourceFile:
         return imports
 
     @property
-    def keys(self) -> set[str]:
-        """The keys of its objects, which other code can read without ever declaring them."""
-        return _captured(_KEY, self.code) if self._suffix in _JAVASCRIPT else set()
+    def options_given(self) -> set[str]:
+        """Its keyword arguments, or the keys of its objects."""
+        return _captured(_KEY if self._suffix in _JAVASCRIPT else _KEYWORD_ARGUMENT, self.code)
+
+    @property
+    def options_taken(self) -> set[str]:
+        """The options that it may read. JavaScript declares none, and Python may by a string alone."""
+        if self._suffix not in _PYTHON:
+            return self.names
+        parameters = ",".join(_PYTHON_PARAMETERS.findall(self.code))
+        return _captured(_PARAMETER, parameters).union(self.new_texts)
 
     @cached_property
     def new_texts(self) -> list[str]:
