@@ -10,6 +10,7 @@ from tests.agents.bench import among
 from tests.agents.test_closed import CLOSED, SEARCH, pi_files
 from tests.agents.wire import KEY, Handler, in_turn
 from tests.lab import write
+from trysquare.agents.pi.azure import Azure
 from trysquare.execution.pricing.estimate import quote
 
 
@@ -59,8 +60,6 @@ ADDRESSES = [
 
 def test_the_address_is_the_one_that_pi_works_out(pinned_pi):
     """Nothing is sent: pi's own function is called on each address."""
-    from trysquare.agents.pi.azure import Azure
-
     node, package = pinned_pi
     rules = package.parent / "pi-ai/dist/api/azure-openai-config.js"
     script = f"""

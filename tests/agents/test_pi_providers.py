@@ -91,6 +91,11 @@ def test_no_fallback_of_the_operators_own_is_asked_for(agent, lab, wire, home):
     assert "fallbacks" not in wire.asked[0].body
 
 
+def test_providers_that_are_given_as_a_list_are_refused_by_name(agent, lab, home):
+    pi_files(home, [])
+    assert 'models.json: "providers" must be an object' in lab.run(status=1)
+
+
 def test_pi_reads_its_stand_in_where_an_error_in_a_stream_quotes_the_key(gemini, lab):
     event = json.dumps({"error": {"code": 401, "status": "UNAUTHENTICATED", "message": f"Who is {KEY}?"}})
     gemini.answer = lambda asked: asked.reply(200, event.encode(), Content_Type="text/event-stream")

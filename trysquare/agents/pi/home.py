@@ -110,9 +110,13 @@ def write_providers(home: Path, call: Call, providers: dict[str, Any]) -> None:
 
 def _write_models(home: Path, declared: dict[str, Any]) -> None:
     """Writes models.json with every server-side fallback off, so that no other model answers for the one asked."""
-    providers = declared.setdefault("providers", {})
     # pi's own catalogue gives some of Anthropic's models a fallback, and a provider's `compat` outranks it.
-    providers.setdefault("anthropic", {}).setdefault("compat", {})[_FALLBACKS] = []
+    table = declared
+    for key in ("providers", "anthropic", "compat"):
+        table = table.setdefault(key, {})
+        if not isinstance(table, dict):
+            raise Refusal(f'{operator_home() / "models.json"}: "{key}" must be an object, in braces.')
+    table[_FALLBACKS] = []
     (home / "models.json").write_text(json.dumps(_without_fallbacks(declared)))
 
 
