@@ -6,6 +6,7 @@ import pytest
 
 from tests.isolation.conftest import printing, put_on_path
 from tests.lab import write
+from trysquare import limits
 
 
 @pytest.fixture
@@ -78,6 +79,13 @@ def test_a_file_that_no_cell_loads_is_not_read(older):
     older.commit({"AGENTS.md": "Use `pnpm test`.\n", "README.md": "Use `uv`.\n"})
 
     assert warnings(older) == []
+
+
+def test_a_command_may_name_a_file_too_large_to_read(older):
+    older.commit({"bin/tool": bytes(limits.INPUT + 1)})
+    older.one_cell(context={"text": "Run `bin/tool`, then `pnpm test`."})
+
+    assert len(warnings(older)) == 1
 
 
 def test_a_program_that_a_file_names_is_not_started(older, home):

@@ -39,7 +39,10 @@ class ArmFiles:
         above = FileTree.of(added)
 
         def load(name: str) -> Blob:
-            return above.load(name) if name in above.names else below.load(name)
+            try:
+                return above.load(name) if name in above.names else below.load(name)
+            except Refusal:  # A command may name a large binary, which is no reason to refuse the plan.
+                return Blob(b"")
 
         return FileTree(below.names | above.names, (below.links - above.names) | above.links, load)
 
