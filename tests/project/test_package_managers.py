@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tomllib
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -155,6 +156,12 @@ def in_the_repository(tmp_path, monkeypatch, registries):
     monkeypatch.chdir(tmp_path)
 
 
+def date_the_commit(folder, date):
+    identity = ["-c", "user.name=T", "-c", "user.email=t@example.invalid"]
+    env = os.environ | {"GIT_COMMITTER_DATE": date}
+    subprocess.run(["git", *identity, "commit", "--amend", "-qm", "Old"], check=True, cwd=folder, env=env)
+
+
 def commit_with_a_fix(project, folder, uv):
     write(folder, project.files)
     env = os.environ | {"PATH": f"{uv}:{os.environ['PATH']}"}
@@ -164,22 +171,7 @@ def commit_with_a_fix(project, folder, uv):
     )
     history = History(folder, {})
     if project.date:
-        subprocess.run(
-            [
-                "git",
-                "-c",
-                "user.name=T",
-                "-c",
-                "user.email=t@example.invalid",
-                "commit",
-                "--amend",
-                "-qm",
-                "Old",
-            ],
-            check=True,
-            cwd=folder,
-            env=env | {"GIT_COMMITTER_DATE": project.date},
-        )
+        date_the_commit(folder, project.date)
     fixed = project.files[project.source].replace("a - b", "a + b")
     history.commit("Add up properly", {project.source: fixed} | NEW_TESTS[Path(project.source).suffix])
 
@@ -210,3 +202,57 @@ def test_the_proposal_keeps_to_the_lock_and_the_agent_tests_its_own_tree(tmp_pat
     assert (tmp_path / "set-ups").read_text() == "\n" * 2, "one for mining, and one for the launch"
     for session in tmp_path.glob("experiments/*/runs/**/*.jsonl"):
         assert "1 passed" in session.read_text(), "the rehearsal runs the tests"
+
+
+def run_the_proposed_set_up(folder):
+    if not (FILES / "setup.sh").exists():
+        trysquare("init", "--from-history")
+    subprocess.run(["sh", FILES / "setup.sh"], cwd=folder, check=True)
+
+
+def installed_left_pad(folder):
+    return json.loads((folder / "node_modules/left-pad/package.json").read_text())["version"]
+
+
+def test_a_private_package_comes_from_pips_index_though_it_has_no_dates(tmp_path, home, monkeypatch, uv):
+    (home / "index/our-own-package").mkdir(parents=True)
+    with zipfile.ZipFile(home / "index/our-own-package/our_own_package-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("our_own_package.py", "")
+        wheel.writestr(
+            "our_own_package-1.dist-info/METADATA",
+            "Metadata-Version: 2.1\nName: our-own-package\nVersion: 1\n",
+        )
+        wheel.writestr(
+            "our_own_package-1.dist-info/WHEEL",
+            "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        )
+        wheel.writestr("our_own_package-1.dist-info/RECORD", "")
+    write(home, {"index/our-own-package/index.html": '<a href="our_own_package-1-py3-none-any.whl">1</a>'})
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", (home / "index").as_uri())
+    monkeypatch.setenv("PATH", f"{uv}:{os.environ['PATH']}")
+    History(tmp_path, {"requirements.txt": "our-own-package\n", "tests/test_a.py": ""})
+
+    run_the_proposed_set_up(tmp_path)
+
+    assert list(tmp_path.glob(".venv/lib/*/site-packages/our_own_package.py"))
+
+
+def test_with_no_lock_file_npm_takes_the_releases_of_the_commits_day(tmp_path):
+    History(tmp_path, {"package.json": '{"dependencies": {"left-pad": "^1.1.0"}}'})
+    date_the_commit(tmp_path, "2017-01-01T00:00:00Z")
+
+    run_the_proposed_set_up(tmp_path)
+
+    assert installed_left_pad(tmp_path) == "1.1.3"
+
+
+def test_run_again_it_installs_a_dependency_that_the_lock_file_lacks(tmp_path):
+    write(tmp_path, {"package.json": "{}"})
+    subprocess.run(["npm", "install", "--no-audit"], cwd=tmp_path, check=True)
+    History(tmp_path, {})
+    run_the_proposed_set_up(tmp_path)
+    write(tmp_path, {"package.json": '{"dependencies": {"left-pad": "1.2.0"}}'})
+
+    run_the_proposed_set_up(tmp_path)
+
+    assert installed_left_pad(tmp_path) == "1.2.0"

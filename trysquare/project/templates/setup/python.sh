@@ -1,13 +1,22 @@
 ignore /.venv/ /.package-manager/ '*.egg-info/' __pycache__/
 export VIRTUAL_ENV="$PWD/.venv" UV_PROJECT_ENVIRONMENT="$PWD/.venv" UV_COMPILE_BYTECODE=1
 
+# uv does not read pip's settings, and would look for private packages on the public index alone.
+use_the_indexes_of_pip() {
+  settings=$(python3 -m pip config list 2> /dev/null || true)
+  setting() { printf '%s\n' "$settings" | sed -n "s/^[a-z]*\.$1='\(.*\)'/\1/p" | tail -n 1 | sed 's/\\n/ /g'; }
+  index=${UV_INDEX_URL:-${PIP_INDEX_URL:-$(setting index-url)}}
+  more=${UV_EXTRA_INDEX_URL:-${PIP_EXTRA_INDEX_URL:-$(setting extra-index-url)}}
+  if [ -n "$index" ] && [ -z "$UV_DEFAULT_INDEX" ]; then export UV_INDEX_URL="$index"; fi
+  # pip takes the best release of all its indexes.
+  if [ "$more" != "$UV_EXTRA_INDEX_URL" ]; then export UV_EXTRA_INDEX_URL="$more" UV_INDEX_STRATEGY=unsafe-best-match; fi
+}
+
 if ! uv=$(command -v uv); then
   python3 -m venv .package-manager/pip
   .package-manager/pip/bin/pip install --quiet --no-compile --target .package-manager/uv uv
-  # uv does not read pip's settings, nor by default the system's certificates.
-  export UV_SYSTEM_CERTS=1
-  if index=${PIP_INDEX_URL:-$(.package-manager/pip/bin/pip config get global.index-url 2> /dev/null)} &&
-    [ -n "$index" ]; then export UV_DEFAULT_INDEX="$index"; fi
+  use_the_indexes_of_pip
+  export UV_SYSTEM_CERTS=1 # As pip does.
   rm -r .package-manager/pip
   uv="$PWD/.package-manager/uv/bin/uv"
 fi
@@ -69,6 +78,7 @@ install_with_poetry() {
 }
 
 install_with_no_lock_file() {
+  use_the_indexes_of_pip
   [ -d .venv ] || uv venv --quiet --seed .venv
   for file in requirements.txt requirements[-_/]dev.txt requirements[-_/]test*.txt \
     dev[-_/]requirements.txt test*[-_/]requirements.txt; do
