@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -9,15 +10,29 @@ from pathlib import Path
 from trysquare.agents import install
 from trysquare.agents.pi.agent import Pi
 
-PARTS = ("runs", "rescoring", "workdir", "launcher", "sandbox", "start", "tables", "site", "mining", "margin")
+PARTS = (
+    "runs",
+    "rescoring",
+    "workdir",
+    "launcher",
+    "sandbox",
+    "start",
+    "tables",
+    "site",
+    "mining",
+    "library",
+    "margin",
+)
+_FOR_INSTALLERS = re.compile("^PIP_|^UV_|CERT|CA_BUNDLE")
 
 
 def main() -> None:
     Pi().locate(Pi.default_version)
     cache, path = install.cache(), f"{Path(sys.executable).parent}:/usr/bin:/bin"
+    registries = {name: value for name, value in os.environ.items() if _FOR_INSTALLERS.search(name)}
     with tempfile.TemporaryDirectory() as home:
         os.environ.clear()
-        os.environ.update(HOME=home, PATH=path, LANG="C.UTF-8")
+        os.environ.update(registries, HOME=home, PATH=path, LANG="C.UTF-8")
         install.cache().parent.mkdir(parents=True)
         install.cache().symlink_to(cache)
         print("| work | baseline | goal | measured |\n| --- | --- | --- | --- |")
