@@ -160,3 +160,19 @@ def test_a_prompt_may_give_what_is_needed_in_its_own_way_but_not_the_fix(commit,
 def test_a_module_that_was_moved_is_asked_for_by_its_path(commit):
     moved = {"shop.py": None, "lib/store.py": START["shop.py"], "tests/test_a.py": "from lib import store\n"}
     assert needs_of(commit(moved)).lines == ["Create `lib/store.py`."]
+
+
+def test_a_snapshot_of_output_that_the_fix_spells_out_is_flagged(commit):
+    line = "if (prices.length) return total;"
+    snapshot = {"test/.snapshot/compiled.mjs": f"{line}\n"}
+    candidate = commit(in_typescript("emit(`if(${list}.length)return ${name};`);", "") | snapshot)
+
+    assert flags(candidate, "Mend it.") == [
+        "the prompt lacks the exact output that these snapshots expect: test/.snapshot/compiled.mjs"
+    ]
+    assert flags(candidate, f"Emit `{line}`") == []
+
+
+def test_a_snapshot_of_what_the_fix_computes_is_not(commit):
+    snapshot = {"__snapshots__/shop.test.ts.snap": "exports[`total 1`] = `6`;\n"}
+    assert flags(commit(in_typescript("total += 1;", "") | snapshot), "Mend it.") == []

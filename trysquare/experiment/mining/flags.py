@@ -30,6 +30,9 @@ def flags_of_prompt(candidate: Candidate, prompt: str, missing: Needs) -> list[s
     if missing.wordings:
         texts = first_few([f'"{wording.text}"' for wording in missing.wordings])
         flags.append(f"the prompt lacks exact words that the tests expect: {texts}")
+    if missing.snapshots:
+        paths = printable(first_few(list(missing.snapshots)))
+        flags.append(f"the prompt lacks the exact output that these snapshots expect: {paths}")
     return flags
 
 

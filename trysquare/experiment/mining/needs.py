@@ -64,6 +64,8 @@ class Needs:
     modules: dict[str, str]
     """The path of each new file that the tests import, by the name that they import it under."""
     wordings: tuple[Wording, ...]
+    snapshots: dict[str, list[str]]
+    """The other new lines of each snapshot that the fix spells out, though in words that the etalon has."""
 
     def missing_from(self, prompt: str) -> "Needs":
         said = names_in(prompt)
@@ -71,11 +73,12 @@ class Needs:
             tuple(name for name in self.names if name not in said),
             {name: path for name, path in self.modules.items() if not _wording_of(name).is_in(prompt)},
             tuple(wording for wording in self.wordings if not wording.is_in(prompt)),
+            {path: lines for path, lines in self.snapshots.items() if not _holds_all(prompt, lines)},
         )
 
     @property
     def lines(self) -> list[str]:
-        """Sentences that give a prompt all of it."""
+        """Sentences that give a prompt all but the snapshots, which only a person can describe."""
         lines = [f"Create `{printable(one_line(path))}`." for path in self.modules.values()]
         if self.names:
             lines.append(f"Use these names: {', '.join(f'`{name}`' for name in self.names)}.")
@@ -86,7 +89,8 @@ def needs_of(candidate: Candidate) -> Needs:
     tests, fix = _read(candidate, candidate.tests), _read(candidate, candidate.fix)
     names = _new_names(candidate, tests, fix)
     wordings = [each for each in _new_wordings(candidate, tests, fix) if not names.issuperset(each.words)]
-    return Needs(tuple(sorted(names)), _new_modules(candidate, tests), tuple(wordings))
+    snapshots = _spelled_out_snapshots(tests, fix, wordings)
+    return Needs(tuple(sorted(names)), _new_modules(candidate, tests), tuple(wordings), snapshots)
 
 
 def _new_names(candidate: Candidate, tests: Sequence[SourceFile], fix: Sequence[SourceFile]) -> set[str]:
@@ -143,6 +147,22 @@ def _new_wordings(
     return new
 
 
+def _spelled_out_snapshots(
+    tests: Iterable[SourceFile], fix: Iterable[SourceFile], listed: Sequence[Wording]
+) -> dict[str, list[str]]:
+    """A snapshot that changes only in what the code computes is fair, since any correct fix computes the same."""
+    words_of_fix = names_in(" ".join(_new_texts(fix)))
+    snapshots = {}
+    for test in tests:
+        if not test.is_a_snapshot:
+            continue
+        lines = [line for line in test.new_texts if names_in(line) & words_of_fix]
+        unlisted = [line for line in lines if not any(wording.is_in(line) for wording in listed)]
+        if unlisted:
+            snapshots[test.path] = unlisted
+    return snapshots
+
+
 def _shared_wordings(of_tests: Iterable[str], of_fix: Sequence[str]) -> Iterator[Wording]:
     templates = [_parts_of(text) for text in of_fix]
     # A test that ignores case spells its text in lower case.
@@ -179,6 +199,10 @@ def _runs_in(words: list[str], parts: Iterable[list[str]]) -> tuple[Run, ...]:
 
 def _is_at_etalon(candidate: Candidate, wording: Wording) -> bool:
     return any(map(wording.is_in, lines_with(candidate.repository, candidate.etalon, wording.words)))
+
+
+def _holds_all(prompt: str, lines: Iterable[str]) -> bool:
+    return all(Wording(line, tuple(map(tuple, _parts_of(line)))).is_in(prompt) for line in lines)
 
 
 def _is_built_in(word: str) -> bool:

@@ -20,6 +20,7 @@ _SLASH_COMMENTS = (
     *(".go", ".rs", ".java", ".kt", ".scala", ".cs", ".c", ".h", ".cc", ".cpp", ".swift", ".php", ".dart"),
     *(".json", ".zig"),
 )
+_SNAPSHOT = re.compile(r"(^|/)[._]*(snapshots?|golden)_*/|\.(snap|snapshot|golden|ambr)$")
 
 _QUOTED = r""""(?:\\[\s\S]|[^"\\\n])*"|'(?:\\[\s\S]|[^'\\\n])*'"""
 _TRIPLE_QUOTED = r'"""(?:\\[\s\S]|[^\\])*?"""' + r"|'''(?:\\[\s\S]|[^\\])*?'''"
@@ -91,7 +92,12 @@ class SourceFile:
 
     @property
     def is_code(self) -> bool:
-        return self._suffix in (*_HASH_COMMENTS, *_SLASH_COMMENTS)
+        return self._suffix in (*_HASH_COMMENTS, *_SLASH_COMMENTS) and not self.is_a_snapshot
+
+    @property
+    def is_a_snapshot(self) -> bool:
+        """Whether it is a recorded output, which a test compares whole."""
+        return bool(_SNAPSHOT.search(self.path))
 
     @cached_property
     def code(self) -> str:
