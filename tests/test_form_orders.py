@@ -101,8 +101,9 @@ def test_every_order_is_blind_or_says_that_it_is_not(study, order):
 
 def test_a_form_on_a_matrix_with_a_verdict_withdraws_the_verdict(study):
     assert len(study.marks_beside_a_cell()) == 2
-    assert "Replace it before you hand out the form" in study.add_form()
+    said = study.add_form()
     assert study.marks_beside_a_cell() == set()
+    assert "Replace it before you hand out the form" in said
     assert study.lab.synthesis is None
 
 
