@@ -80,7 +80,7 @@ def test_workers_check_a_task_and_score_by_its_tests(dask, lab):
     dask.worker("one")
     solved.run()
     assert [row["metrics"]["solved"] for row in solved.rows] == [True, False]
-    assert (lab.root / "testers").read_text().split() == ["one"] * (3 + 2)
+    assert (lab.root / "testers").read_text().split() == ["one"] * (3 + 1 + 3)
 
 
 def test_a_worker_gets_the_agent_files_and_previews_them(dask, lab):
