@@ -117,13 +117,24 @@ def test_code_that_is_named_like_a_test_is_the_agents_to_mend(root, path, calc):
     assert lab.row("whole")["metrics"]["tests_intact"] is True
 
 
-@pytest.mark.parametrize("path", ["ab_test.py", "web/test/client.py"])
-def test_such_code_that_nothing_imports_is_named_by_the_check(root, path):
+@pytest.mark.parametrize(
+    ("path", "keys"), [("ab_test.py", {}), ("web/test/client.py", {"hidden": ["tests/"]})]
+)
+def test_such_code_that_nothing_imports_is_named_by_the_check(root, path, keys):
     lab = lab_whose_fix_spans(root, path)
+    lab.task |= keys
     assert f'protected = ["{{default}}", "!{path}"]' in lab.validate()
     lab.task["protected"] = ["{default}", f"!{path}"]
     assert "exempt it" not in lab.run()
     assert solved(lab) == {"base": False}
+
+
+def test_a_fix_may_change_code_named_like_a_test_that_the_solution_left_alone(root):
+    tests = "adds grep -q 'a + b' calc.py ab_test.py\n"
+    lab = shell_lab(root, {"ab_test.py": "", "app.py": "import ab_test\n"}, {"tests/new.txt": tests})
+    lab.agent("echo 'a + b' > ab_test.py")
+    lab.run()
+    assert solved(lab) == {"base": True}
 
 
 def test_a_test_beside_the_code_stays_hidden_though_a_script_imports_it(root):

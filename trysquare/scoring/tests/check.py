@@ -116,7 +116,7 @@ class CheckJob:
             failing_hidden=tuple(left_out.hidden_tests(TestOutcome.FAILED, first, second)),
             skipped_hidden=tuple(left_out.hidden_tests(TestOutcome.SKIPPED, first, second)),
             solution_only=tuple(sorted(solution_only)),
-            may_be_code=tuple(left_out.may_be_code() if self.task.hidden is None else ()),
+            may_be_code=tuple(left_out.may_be_code(self.task)),
         )
 
     def _nothing_passed(self, trial: Trial) -> Rejection | None:

@@ -8,7 +8,8 @@ from functools import cached_property
 
 from trysquare.assay.junit import TestOutcome, with_outcome
 from trysquare.scenario.arm import Blob
-from trysquare.scenario.test_paths import Role, could_be_code, role_of
+from trysquare.scenario.task import Task
+from trysquare.scenario.test_paths import Role, could_be_code, matches_any, role_of
 from trysquare.scoring.tests.imports import is_source
 from trysquare.scoring.tests.protection import Protection
 from trysquare.scoring.tests.trial import Trial
@@ -56,14 +57,17 @@ class LeftOut:
         tests &= set(with_outcome(second.results.values(), outcome))
         return sorted(filter(self.is_new, tests))
 
-    def may_be_code(self) -> list[str]:
-        """The files that are hidden by their names alone, and that show no other sign of serving the tests."""
+    def may_be_code(self, task: Task) -> list[str]:
+        """The solution's files that are protected by their names alone, with no other sign of serving the tests."""
+        declared = [*(task.hidden or ()), *task.protected]
         suspects = []
-        for path, (_, text) in self._hidden_texts.items():
-            if not could_be_code(path):
+        for path, entry in self.protection.solution.items():
+            if entry is None or matches_any(path, declared):
+                continue
+            if not (could_be_code(path) and self.protection.covers(path)):
                 continue
             if role_of(path) is Role.TEST:
-                if not _holds_tests(path, text):
+                if not _holds_tests(path, _text(entry)):
                     suspects.append(path)
             elif not _has_tests_beside_it(path, [*self.start.files, *self.protection.solution]):
                 suspects.append(path)
