@@ -25,7 +25,7 @@ def launch_scratch(workdir: Path) -> Iterator[Path]:
     launches.mkdir(parents=True, exist_ok=True)
     for lock in launches.glob("*.lock"):
         with suppress(Timeout, PermissionError), FileLock(lock, blocking=False):
-            end_marked(lock.stem)
+            end_marked(lock.stem, lock.with_suffix(""))
             _clear(lock)
     lock = launches / f"{uuid.uuid4().hex[:10]}.lock"
     with FileLock(lock, thread_local=False):

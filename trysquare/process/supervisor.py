@@ -14,11 +14,17 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trysquare import limits
 from trysquare.errors import Refusal, Stopped
 from trysquare.process.keeper import Command
 
+if TYPE_CHECKING:
+    import psutil
+
+_UNREADABLE = (OSError, SystemError)
+"""What psutil raises on macOS, besides its own errors, for a process that it cannot read."""
 OWNER = "TRYSQUARE_OWNER"
 _KEEPER = Path(__file__).with_name("keeper.py")
 _TICK = 0.1
@@ -150,7 +156,7 @@ class Supervisor:
         finally:
             status = 0 if report else keeper.dismiss()
             if status or sys.platform != "linux":
-                end_marked(mark)
+                end_marked(mark, cwd if self.owner in cwd.parts else None)
         if not report:  # The keeper was killed, and the command with it.
             return Finished(status, False, time.monotonic() - started, out, err)
         self._idle.append(keeper)
@@ -172,17 +178,33 @@ class Supervisor:
         return _Keeper(self.owner)
 
 
-def end_marked(mark: str) -> None:
-    """Ends the processes that inherited a mark: the net under a keeper that was itself killed."""
+def end_marked(mark: str, folder: Path | None = None) -> None:
+    """Ends the processes that inherited a mark: the net under a keeper that was itself killed.
+
+    `folder` is one in which only they work. It tells those whose variables cannot be read.
+    """
     import psutil
 
     for _ in range(20):
         marked = []
         for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if process.environ().get(OWNER, "").startswith(mark) and process.pid != os.getpid():
+            with suppress(psutil.Error, *_UNREADABLE):
+                if process.pid != os.getpid() and _is_marked(process, mark, folder):
                     marked.append(process)
                     process.kill()
         if not marked:
             return
         time.sleep(0.02)
+
+
+def _is_marked(process: "psutil.Process", mark: str, folder: Path | None) -> bool:
+    """macOS shows no variable of a system program, such as `sh` or `sleep`."""
+    import psutil
+
+    variables = {}
+    with suppress(psutil.AccessDenied, *_UNREADABLE):
+        variables = process.environ()
+    if variables or folder is None:
+        return bool(variables.get(OWNER, "").startswith(mark))
+    # One that has a terminal is the operator's own shell, opened to look at a run.
+    return Path(process.cwd()).is_relative_to(folder.resolve()) and process.terminal() is None

@@ -10,6 +10,7 @@ from trysquare.archive.contents import Contents
 from trysquare.archive.records import Row
 from trysquare.render import figures
 from trysquare.scenario.arm import PROMPT
+from trysquare.scenario.hosts import shared_state_warning
 from trysquare.text import count, first_few
 from trysquare.usage import Usage, spend
 
@@ -75,6 +76,8 @@ def matrix_notices(matrix: Contents) -> Iterator[Notice]:
         yield Notice("blindness", f"The form is only partially blind: {LATE_RUNS}.")
     if masked := sum(row.masked for row in matrix.rows.values()):
         yield Notice("masked", f"Secrets were masked in {count(masked, 'run')}.")
+    if shared := shared_state_warning(ledger.allow):
+        yield Notice("shared-state", shared)
     if ledger.isolation == "none":
         yield Notice(
             "sandbox", "No sandbox: the agent could read the validators, the other runs and the source."

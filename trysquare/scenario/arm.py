@@ -1,5 +1,6 @@
 """An arm is one cell on one task: everything that reaches the agent, held by content."""
 
+import fcntl
 import hashlib
 import json
 import os
@@ -63,13 +64,28 @@ class Blob:
         if self.is_link:
             path.symlink_to(os.fsdecode(self.data))
             return
-        path.write_bytes(self.data)
+        if self.executable:
+            _write_program(path, self.data)
+        else:
+            path.write_bytes(self.data)
         path.chmod(0o755 if self.executable else 0o644)
 
     def install(self, path: Path) -> list[str]:
         """Writes a program, and gives the words that run it."""
         self.write(path)
         return [sys.executable, "-B", str(path)] if self.data.startswith(OWN_PYTHON) else [str(path)]
+
+
+def _write_program(path: Path, data: bytes) -> None:
+    """Returns once no process has the file open for writing, since it could not start: "Text file busy".
+
+    A process that another thread starts meanwhile inherits the descriptor for a moment, and its lock with it.
+    """
+    with path.open("wb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.write(data)
+    with path.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
 
 
 class _Value(BaseModel):

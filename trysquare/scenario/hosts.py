@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -42,3 +43,17 @@ class Host:
     def covers(self, other: "Host") -> bool:
         is_same_machine = self.name == other.name or {self.name, other.name} <= _USUAL_LOOPBACK
         return is_same_machine and self.port in (None, other.port)
+
+
+def shared_state_warning(allow: Iterable[str]) -> str | None:
+    """About the entries of `allow` that look like a service: those of this machine, or off the web's ports."""
+    hosts = {entry: Host.parse(entry) for entry in allow}
+    services = [
+        entry for entry, host in hosts.items() if host.is_loopback or host.port not in (None, 80, 443)
+    ]
+    if not services:
+        return None
+    return (
+        f"All runs and their tests share the state of {', '.join(services)}: what one run writes there "
+        "can change the score of another, in any cell."
+    )

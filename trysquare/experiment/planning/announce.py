@@ -15,6 +15,7 @@ from trysquare.experiment.planning.testing import about_the_tests
 from trysquare.experiment.set_up.lines import set_up_lines
 from trysquare.render.notices import varying_pieces
 from trysquare.scenario.arm import PROMPT, SCRIPTED
+from trysquare.scenario.hosts import shared_state_warning
 from trysquare.scenario.schema import COSTS
 from trysquare.text import count
 from trysquare.usage import Usage, expected, spend
@@ -46,6 +47,8 @@ def announce(plan: Plan) -> Iterator[str]:
         else:
             yield f"{scorer.name}: blind over {count(len(scenario.cells), 'cell')} (pieces: {', '.join(scorer.pieces)})"
     yield from about_the_tests(scenario)
+    if shared := shared_state_warning(ledger.allow):
+        yield f"! {shared}"
     yield from set_up_lines(scenario, ledger.repetitions)
     if scenario.agent.image:
         yield "note: agent.image is accepted, and no backend uses it"
