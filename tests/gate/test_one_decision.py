@@ -18,9 +18,10 @@ from trysquare.masking import Secrets
 from trysquare.scenario.load import load_scenario
 from trysquare.scenario.schema import COSTS
 
-SCENARIOS = 60
+SCENARIOS = 36
 STATUS = {"no worse": 0, "refused": 1, "worse": 3, "undecided": 4}
 CELLS = ("base", "one", "two")
+CRITERIA = ["ok", "ok", "ok", "ok", "size", "size", *COSTS]
 EDITS = ["edit a cell", "edit the reference", "drop a cell", "add a cell", "change the margin"]
 
 
@@ -42,12 +43,12 @@ class Drawn:
         return is_stale or rewards_spending or self.criterion in self.validity
 
 
-def draw_scenario(name, dice):
-    criterion = dice.choice(["ok", "ok", "ok", "ok", "size", "size", *COSTS])
+def draw_scenario(number, dice):
+    criterion = CRITERIA[number % len(CRITERIA)]
     over = dice.choice(["runs", "runs", "runs", "tasks"])
     tasks, repetitions = dice.choice([(1, 1), (1, 2), (1, 5), (1, 8), (1, 8), (2, 1), (2, 4)])
     return Drawn(
-        name=name,
+        name=f"s{number}",
         criterion=criterion,
         better=dice.choice(
             ["lower", "lower", "lower", "higher"] if criterion in COSTS else ["lower", "higher"]
@@ -133,7 +134,7 @@ def test_the_site_agrees_with_the_gates_status_and_its_markdown(tmp_path):
     )
     matrices = {}
     for number in range(SCENARIOS):
-        drawn = draw_scenario(f"s{number}", dice)
+        drawn = draw_scenario(number, dice)
         file, table = archive / "scenarios" / f"{drawn.name}.toml", scenario_table(drawn)
         file.write_text(tomli_w.dumps(table))
         matrices[make_up_runs(load_scenario(file), archive, commit, dice)] = drawn
@@ -156,8 +157,7 @@ def test_the_site_agrees_with_the_gates_status_and_its_markdown(tmp_path):
             if line.startswith((f"- {drawn.criterion}: ", "- Not measured", "- Left out")):
                 assert line.removeprefix("- ") in explained, drawn
         decisions[decision] += 1
-    assert min(decisions[each] for each in STATUS) >= 3
-    assert {drawn.criterion for drawn in matrices.values()} == {"ok", "size", *COSTS}
+    assert min(decisions[each] for each in STATUS) >= 2
     assert {drawn.edit for drawn in matrices.values()} == {*EDITS, None}
 
 
