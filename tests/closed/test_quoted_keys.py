@@ -2,6 +2,10 @@
 
 import base64
 import gzip
+import json
+import random
+import re
+import string
 import threading
 import zlib
 from urllib.parse import quote
@@ -47,6 +51,57 @@ def test_a_key_that_is_quoted_in_two_events_is_never_whole(route):
     for at in range(len(KEY)):
         heard = route.mask_for_answer(b"").mask_text(f"data: {KEY[:at]}\n\ndata: {KEY[at:]}\n\n")
         assert max(KEY[:at], KEY[at:], key=len) not in heard
+
+
+def events_of(text, size):
+    deltas = [{"type": "text_delta", "text": text[at : at + size]} for at in range(0, len(text), size)]
+    return "".join(f"event: delta\ndata: {json.dumps(delta)}\n\n" for delta in deltas).replace("/", r"\/")
+
+
+def joined(events):
+    return "".join(json.loads(data)["text"] for data in re.findall("data: (.*)", events))
+
+
+@pytest.mark.parametrize("size", [1, 3, 7, 20, 30])
+def test_a_key_that_is_spread_over_events_shows_no_more_than_its_start(route, size):
+    stand_in, mask = route.stand_in(KEY), route.mask_for_answer(b"")
+    sent = events_of(f"Bad key {KEY}, sorry: {KEY}.", size).encode()
+    heard = b"".join(mask.feed(sent[at : at + 5]) for at in range(0, len(sent), 5))
+    shown = re.fullmatch(f"Bad key (.*){stand_in}, sorry: (.*){stand_in}\\.", joined(heard.decode()))
+    assert shown
+    assert all(KEY[:13].startswith(start) for start in shown.groups())
+
+
+JWT_HEADER = "eyJhbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9."
+
+
+@pytest.mark.parametrize(
+    "shared", ["sk-ant-api03-", f"{JWT_HEADER}eyJzdWIiOiI", "acme-billing-service-production-"]
+)
+def test_a_start_that_other_texts_share_with_the_key_passes_unchanged(route, shared):
+    route.stand_in(shared + "Zq81xW7p" * 8)
+    sent = events_of(f"Café: keys look like {shared}example", 4)
+    assert route.mask_for_answer(b"").mask_text(sent) == sent
+
+
+def test_a_header_of_settings_is_not_taken_for_a_key_by_its_start(route):
+    route.stand_in('{"provider":"openai","retry":{"attempts":3}}', "X-Gateway-Config")
+    sent = 'data: {"provider":"openai","retry":null}\n\n'
+    assert route.mask_for_answer(b"").mask_text(sent) == sent
+
+
+def test_a_key_that_is_cut_short_is_replaced_as_far_as_it_goes(route):
+    stand_in = route.stand_in(KEY)
+    assert route.mask_for_errors().mask_text(f"Bad key {KEY[:-4]}...") == f"Bad key {stand_in}..."
+
+
+def test_a_long_token_is_replaced_without_a_pattern_of_its_size(route, monkeypatch):
+    """Such a pattern takes seconds to compile, during which the proxy serves no run."""
+    token = JWT_HEADER + "".join(random.Random(1).choices(string.ascii_letters + "-_", k=4000))
+    stand_in, patterns, compile_ = route.stand_in(token), [], re.compile
+    monkeypatch.setattr(re, "compile", lambda pattern: patterns.append(pattern) or compile_(pattern))
+    assert route.mask_for_errors().mask_text(f"Bad token {token}.") == f"Bad token {stand_in}."
+    assert sum(map(len, patterns)) < 20_000
 
 
 def test_what_comes_before_half_a_key_is_passed_on_at_once(sandbox, route, server):
