@@ -1,5 +1,7 @@
 """The pull-request workflow that `init` writes: its own shell steps, on a local repository."""
 
+import os
+import subprocess
 import tomllib
 from pathlib import Path
 
@@ -126,6 +128,26 @@ def test_a_model_with_a_colon_keeps_its_artifact_and_reuses_a_folder_named_with_
     run = github.pull_request("harm")
     assert (run.status, measured(run)) == (3, RUNS), run.log
     assert (run.artifact / "site/index.html").is_file()
+
+
+RELEASED_MEASURE_STEP = Path(__file__).parent / "released/measure-step.sh"
+
+
+@pytest.mark.parametrize("kept_in", ["experiments/gate", "../temp/gate/runs"], ids=["committed", "cached"])
+def test_a_workflow_of_an_earlier_release_reuses_a_folder_named_with_a_colon(shop, kept_in):
+    free = edited(SCENARIO, agent={"model": "qwen3:free"}, protocol={"repetitions": 1})
+    shop.commit("Try a free model", {SCENARIO: free})
+    shop.git("update-ref", "refs/remotes/origin/main", "HEAD")
+    Path("AGENTS.md").write_text(HARMLESS["AGENTS.md"])
+    trysquare("run", SCENARIO, "-o", kept_in, "--only", "main")
+    (matrix,) = Path(kept_in).glob("*_n1")
+    matrix.rename(matrix.with_name(matrix.name.replace("qwen3-free", "qwen3:free")))
+
+    runner = {"RUNNER_TEMP": str(shop.folder.parent / "temp"), "GITHUB_OUTPUT": os.devnull}
+    env = os.environ | yaml.safe_load(Path(WORKFLOW).read_text())["env"] | runner
+    step = subprocess.run(["bash", "-eo", "pipefail", RELEASED_MEASURE_STEP], env=env, capture_output=True)
+    assert step.returncode == 0, step
+    assert step.stdout.count(b": valid, ") == 1
 
 
 def test_an_undecided_gate_exits_4_and_names_stay_text(shop, github):

@@ -30,4 +30,14 @@ def test_a_matrix_whose_name_has_a_colon_resumes_opens_and_extends_without_payin
     assert (lab.paid, matrices(lab)) == (2, [older.name])
 
     lab.run("--extend", "--repetitions", "2")
-    assert (lab.paid, matrices(lab)) == (4, ["s_v1_p_qwen3-free_n2", older.name])
+    assert (lab.paid, matrices(lab)) == (4, [older.name, "s_v1_p_qwen3:free_n2"])
+
+
+def test_one_size_that_was_renamed_by_hand_is_still_found(lab):
+    lab.scenario["agent"]["model"] = "qwen3:free"
+    lab.run()
+    smaller = lab.matrix
+    lab.run("--extend", "--repetitions", "2")
+    smaller.rename(lab.output / "s_v1_p_qwen3:free_n1")
+    lab.run("--resume", "--repetitions", "2")
+    assert lab.paid == 4

@@ -1,8 +1,10 @@
 """The names of a matrix, of its files and of its runs."""
 
+import glob
 import hashlib
 import re
 from collections.abc import Callable, Container
+from itertools import product
 from pathlib import Path
 
 from trysquare.scenario.load import Scenario
@@ -45,9 +47,8 @@ def files_at(commit: str) -> str:
 
 
 def matrix_path(output: Path, scenario: Scenario, repetitions: int | None = None) -> Path:
-    name = f"{_experiment(scenario)}_n{repetitions or scenario.protocol.repetitions}"
-    # Earlier releases kept those signs in the name, and such a matrix stays where it is.
-    return output / (name if is_matrix(output / name) else _portable(name))
+    size = repetitions or scenario.protocol.repetitions
+    return output / f"{_name_in_use(output, scenario, size)}_n{size}"
 
 
 def matrices_of(output: Path, scenario: Scenario) -> dict[int, Path]:
@@ -126,6 +127,24 @@ def _experiment(scenario: Scenario) -> str:
     return "_".join(re.sub(r"[/\\\s]", "-", part) for part in parts)
 
 
-def _portable(name: str) -> str:
-    """Without the signs that Windows forbids in a path, for which GitHub refuses a whole artifact."""
-    return re.sub(r'[":<>|*?]', "-", name)
+def _name_in_use(output: Path, scenario: Scenario, size: int) -> str:
+    """Leaves out the signs that Windows forbids in a path, for which GitHub refuses a whole artifact.
+
+    Earlier releases kept them. An experiment that was measured under such a name keeps it, at every size.
+    """
+    older = _experiment(scenario)
+    portable = re.sub(r'[":<>|*?]', "-", older)
+    if older == portable:
+        return portable
+    folders = [output, *_reused_by_an_older_workflow(output, scenario)]
+    for folder, sizes, name in product(folders, (size, "[0-9]*"), (older, portable)):
+        if any(map(is_matrix, folder.glob(f"{glob.escape(name)}_n{sizes}"))):
+            return name
+    return portable
+
+
+def _reused_by_an_older_workflow(output: Path, scenario: Scenario) -> list[Path]:
+    """That gate workflow asks for the name in an empty folder, then looks for its paid runs under that name alone."""
+    set_aside = output.parent.parent / "earlier"
+    is_that_workflow = output.parts[-2:] == ("gate", "runs") and set_aside.is_dir()
+    return [set_aside, scenario.path.parent] if is_that_workflow else []

@@ -108,7 +108,7 @@ jobs:
           scenario="$EXPERIMENTS/$SCENARIO"
           runs="$RUNNER_TEMP/gate/runs"
           mkdir -p "$runs"
-          mv "$runs" "$RUNNER_TEMP/earlier"
+          mv "$runs" "$RUNNER_TEMP/restored"
           mkdir "$runs"
           log="$RUNNER_TEMP/gate/measure.log"
 
@@ -126,9 +126,9 @@ jobs:
           }
           committed=$(dirname "$scenario")
           mode=--resume
-          if ! reuse "$RUNNER_TEMP/earlier" --resume && [ "$REUSE_REFERENCE" = yes ]; then
+          if ! reuse "$RUNNER_TEMP/restored" --resume && [ "$REUSE_REFERENCE" = yes ]; then
             reuse "$committed" --resume ||
-              reuse "$RUNNER_TEMP/earlier" --overwrite="$CELL" ||
+              reuse "$RUNNER_TEMP/restored" --overwrite="$CELL" ||
               reuse "$committed" --overwrite="$CELL" ||
               echo "No earlier runs can be reused, so both cells are measured."
           fi
