@@ -91,6 +91,34 @@ def test_no_login_and_nothing_else_of_the_home_is_shown(sandboxed, home):
     assert printed == ["started"] * len(programs)
 
 
+def test_of_a_folder_that_is_no_installation_only_the_programs_are_shown(sandboxed, home):
+    programs = ["bin/hello", "dotfiles/bin/sync-all", "work/deploy", ".claude/status", "maven/bin/mvn"]
+    private = ["bin/.git/config", "bin/token.txt", "bin/unpacked/notes.txt", "work/client/plan.txt"]
+    private += ["dotfiles/bin/token.txt", "dotfiles/conf/hosts.yml", "dotfiles/ssl/key.pem"]
+    private += [".claude/projects/session.jsonl", "maven/conf/settings.xml"]
+    write(home, dict.fromkeys(programs, printing("started")))
+    write(home, dict.fromkeys(private, "PRIVATE\n"))
+    write(home, {"maven/boot/loader.jar": ""})
+    write(home / "bin/unpacked/tool", {"bin/tool": READS_ITS_LIBRARY, "lib/version": "started\n"})
+    link(home / "bin/tool", "unpacked/tool/bin/tool")
+    link(home / ".local/bin", home / "dotfiles/bin")
+    folders = [home / name for name in ("bin", ".local/bin", "work", ".claude", "maven/bin")]
+    put_on_path(".", "", "/", home.parent, *folders)
+
+    starts = "; ".join(Path(name).name for name in programs)
+    printed = printed_by(sandboxed, f"{starts}; tool; grep -Rls PRIVATE {home} ~")
+
+    assert printed == ["started"] * 6
+
+
+def test_bind_shows_the_rest_of_such_a_folder(sandboxed, home):
+    write(home / "bin", {"hello": '#!/bin/sh\ncat "${0%/*}/greeting"\n', "greeting": "started\n"})
+    put_on_path(home / "bin")
+    sandboxed.config["isolation"]["bind"] = [str(home / "bin")]
+
+    assert printed_by(sandboxed, "hello") == ["started"]
+
+
 @pytest.mark.parametrize(("settings", "is_shown"), [("[tools]", True), ("[env]", False)])
 def test_mises_settings_are_shown_only_if_they_just_choose_versions(sandboxed, home, settings, is_shown):
     write(home, {".local/bin/mise": printing(""), ".config/mise/config.toml": f'{settings}\nnode = "26"\n'})
@@ -122,6 +150,25 @@ def test_no_copy_of_the_project_is_shown(sandboxed, home):
     script = f"tool; command -v calc check linked; grep -Rls ANSWER {home} {lab.repo}"
 
     assert printed_by(lab, script) == ["started"]
+
+
+@pytest.mark.parametrize(
+    "manifest", [{"package.json": '{"name": "calc"}'}, {"pyproject.toml": '[project]\nname = "calc"\n'}]
+)
+def test_a_copy_without_the_projects_history_is_not_shown(sandboxed, home, manifest):
+    lab = sandboxed
+    lab.commit(manifest | {"calc.py": ""})
+    lab.commit({"bin/calc": printing("ANSWER"), "lib/calc.py": "ANSWER\n"}, tag="v2")
+    git(home, "clone", "-q", "--depth=1", lab.repo.as_uri(), "shallow")
+    git(lab.repo, "checkout-index", "--all", f"--prefix={home}/unpacked/")
+    git(lab.repo, "worktree", "add", "-q", home / "tools/lib/worktree", "v2")
+    write(home / "tools", {"bin/tool": printing("started")})
+    write(home / "tools/lib", {"python3.12/site-packages/__pycache__/calc.cpython-312.pyc": "ANSWER\n"})
+    if "package.json" in manifest:
+        write(home / "tools/lib", {"node_modules/@acme/cli/node_modules/calc/index.js": "ANSWER\n"})
+    put_on_path(home / "shallow/bin", home / "unpacked/bin", home / "tools/bin")
+
+    assert printed_by(lab, f"tool; grep -Rls ANSWER {home}") == ["started"]
 
 
 @pytest.mark.parametrize("backend", ["bwrap", "none"])

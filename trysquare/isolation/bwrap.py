@@ -96,10 +96,11 @@ class Bubblewrap:
         shown = {*SYSTEM_FOLDERS, *(f"/etc/{name}" for name in _ETC.split()), sys.prefix, sys.base_prefix}
         shown.add(os.path.realpath(sys.base_prefix))  # Where the bridge's Python really is.
         shown |= {*map(str, Path("/etc").glob("java-*")), *certificates, *self.readable, *readable}
+        hidden = [*self.hidden, *self._strays_outside(shown)]
         shown = self._with_the_toolchain(shown)
         mounts = {path: ["--ro-bind-try", path, path] for path in shown}
         mounts |= self._home_links()
-        mounts |= masks(self.hidden, shown)
+        mounts |= masks(hidden, shown)
         mounts |= {path: ["--bind", path, path] for path in writable}
         return [
             shutil.which("bwrap") or "bwrap",
@@ -109,6 +110,10 @@ class Bubblewrap:
             # Sorted, a folder is mounted before anything inside it.
             *(word for path in sorted(mounts) for word in mounts[path]),
         ]
+
+    def _strays_outside(self, asked_for: Collection[str]) -> list[str]:
+        folders = tuple(f"{os.path.realpath(path)}/" for path in asked_for)
+        return [path for path in self.toolchain.strays if not f"{path}/".startswith(folders)]
 
     def _with_the_toolchain(self, paths: Collection[str]) -> set[str]:
         """A path inside the toolchain is taken where it really is, since bwrap cannot mount on a link."""

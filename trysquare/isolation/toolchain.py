@@ -16,15 +16,18 @@ SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/sto
 """Every sandbox shows these."""
 
 _PROGRAM_FOLDERS = ("bin", "sbin", "shims", "libexec", "condabin")
-_PARTS_OF_AN_INSTALLATION = (
-    *_PROGRAM_FOLDERS,
-    *("lib", "lib32", "lib64", "include", "share"),
-    *("pyvenv.cfg", "conda-meta", "ssl", "*-linux-gnu"),  # Python
-    *("package.json", "node_modules", "dist"),  # Node
-    *("boot", "conf", "jmods", "release"),  # Java
-    *("Cellar", "Homebrew", "opt"),  # Homebrew
-)
-_PARTS_OF_A_VERSION_MANAGER = ("versions", "version", "installs", "plugins", "*env.d")
+_USUAL_PARTS = (*_PROGRAM_FOLDERS, "lib", "lib32", "lib64", "include", "share", "pyvenv.cfg", "node_modules")
+_PARTS_BY_SIGN = {
+    "conda-meta": ("conda-meta", "ssl", "*-linux-gnu"),
+    "package.json": ("package.json", "dist"),
+    "release": ("release", "conf", "jmods"),  # Java
+    "boot": ("boot", "conf/logging", "conf/*.properties"),  # Maven keeps logins in conf/settings.xml.
+    "Cellar": ("Cellar", "Homebrew", "opt"),
+    "pkg/tool": ("*",),  # Go compiles its library from source.
+    "host/fxr": ("host", "packs", "sdk*", "shared", "templates"),  # .NET
+    "shims": ("versions", "version", "installs", "plugins", "*env.d"),
+}
+"""The other parts of an installation, by a path that tells its kind."""
 _LOGIN_FILE = re.compile(
     r"\.?(npmrc|yarnrc(\.yml)?|pypirc|condarc|mambarc|netrc|gemrc|git-credentials|bunfig\.toml)"
     r"|pip\.(conf|ini)|uv(-receipt)?\.toml|(\.?credentials|auth)(\.toml|\.json)?|\.env(\..+)?|\.envrc"
@@ -32,6 +35,7 @@ _LOGIN_FILE = re.compile(
 _SYSTEM_ADDITIONS = ("/usr/etc", "/usr/local/etc", "/usr/local/lib", "/usr/lib/node_modules")
 """Where `npm` and `pip` write when they are the system's own."""
 _PNPM_CACHE = "pnpm/store/v*/files"
+_PACKAGES = re.compile(r"/node_modules(/@[^/]+)?$")
 _SEARCH_DEPTH = 5  # As far as installs/node/22/lib/node_modules/npm/npmrc.
 _PYTHON_LIBRARY = re.compile(r"python\d\.\d+t?")
 _LIBRARY_CODE = re.compile(r"python\d\.\d+t?|include|share|src|pkg|test|rustlib|files|\.git")
@@ -78,6 +82,8 @@ class Toolchain:
     """The folders and files that a sandbox shows, read-only."""
     hidden: Sequence[str] = ()
     """What lies among those and stays out of sight: registries' logins and caches, and clones of the project."""
+    strays: Sequence[str] = ()
+    """What lies beside the programs in a folder such as `~/bin`. It is hidden unless it is asked for."""
     python_packages: Sequence[str] = ()
     node_packages: Sequence[str] = ()
     """The folders among those in which packages are installed."""
@@ -113,7 +119,7 @@ def find_toolchain(env: Mapping[str, str], is_project: Callable[[Path], bool]) -
 
     variables = _add_stores(survey, env)
 
-    shown = _outermost(survey.shown)
+    shown = _outermost(survey.shown | survey.program_folders)
     hidden, folders = _logins_and_folders([*shown, *_SYSTEM_ADDITIONS])
     for folder in map(Path, folders):
         if folder.name == ".git" and is_project(_real(folder.parent)):
@@ -124,6 +130,7 @@ def find_toolchain(env: Mapping[str, str], is_project: Callable[[Path], bool]) -
     return Toolchain(
         shown=shown,
         hidden=hidden,
+        strays=survey.strays(),
         python_packages=[f"{name}/{kind}-packages" for name in pythons for kind in ("site", "dist")],
         node_packages=[name for name in folders if name.endswith("/node_modules")],
         left_out=left_out,
@@ -165,6 +172,8 @@ class _Survey:
         self.home = home
         self.is_project = is_project
         self.shown: set[Path] = set()
+        self.program_folders: set[Path] = set()
+        """These are shown for their programs alone, unless they lie in something that is shown whole."""
         self.names: set[str] = set()
         """Those of the programs, and of the programs that they lead to."""
         self._real_home = _real(home)
@@ -174,15 +183,38 @@ class _Survey:
     def add_path_entry(self, folder: Path) -> None:
         programs = [Path(entry.path) for entry in _entries(folder) if _is_program(entry.path)]
         if programs and not self._holds_much_else(folder):
-            self.show(folder)
+            self.program_folders.update(self._places(folder))
+            if os.path.isdir(folder / "host/fxr"):  # .NET's program is at the top of its installation.
+                self._add_parts(folder)
         for program in programs:
             self._add_program(program)
 
     def show(self, path: Path) -> None:
-        """Shows it where it is named and, if that is through a link, where it really is."""
+        self.shown.update(self._places(path))
+
+    def strays(self) -> list[str]:
+        """The real paths in the programs' folders that no program is known to need."""
+        needed = self.shown | self.program_folders
+        on_the_way = {parent for path in needed for parent in path.parents}
+        unread = [path for path in self.program_folders if self.shown.isdisjoint([path, *path.parents])]
+        strays = set()
+        while unread:
+            for entry in _entries(_real(unread.pop())):
+                path = Path(entry.path)
+                if path in needed or entry.is_symlink() or _is_program(path):
+                    continue
+                if path in on_the_way:
+                    unread.append(path)
+                else:
+                    strays.add(entry.path)
+        return sorted(strays)
+
+    def _places(self, path: Path) -> list[Path]:
+        """Where it is named and, if that is through a link, where it really is. None if it may not be shown."""
         real = _real(path)
-        if not self.is_project(real) and not self._real_home.is_relative_to(real):
-            self.shown.update(each for each in (path, real) if not _is_system(each))
+        if self.is_project(real) or self._real_home.is_relative_to(real):
+            return []
+        return [each for each in (path, real) if not _is_system(each)]
 
     def expand(self, spelled: str, env: Mapping[str, str]) -> Path:
         start, _, rest = spelled.partition("/")
@@ -216,7 +248,7 @@ class _Survey:
             self._add_prefix(_real(folder))
         elif self._is_named_after(folder, program):
             self.show(folder)
-        elif folder not in self.shown:
+        else:
             self.show(program)
 
     def _add_prefix(self, programs: Path) -> None:
@@ -224,19 +256,21 @@ class _Survey:
         if programs in self._prefixes:
             return
         self._prefixes.add(programs)
-        self.show(programs)
+        self.program_folders.update(self._places(programs))
         prefix = programs.parent
-        parts: tuple[str, ...] = _PARTS_OF_AN_INSTALLATION
         if _real(prefix) == _real(self.home / ".local"):
-            parts = ("lib",)  # Its `share` holds every application's data.
-        elif self._real_home.is_relative_to(_real(prefix)):
-            parts = ()
-        elif os.path.isdir(prefix / "pkg/tool"):  # Go compiles its library from source.
-            parts = ("*",)
-        elif os.path.isdir(prefix / "shims"):
-            parts += _PARTS_OF_A_VERSION_MANAGER
-        for pattern in parts:
-            for part in prefix.glob(pattern):
+            self.show(prefix / "lib")  # Its `share` holds every application's data.
+        elif not self._holds_much_else(prefix):
+            self._add_parts(prefix)
+
+    def _add_parts(self, prefix: Path) -> None:
+        patterns = list(_USUAL_PARTS)
+        for sign, more in _PARTS_BY_SIGN.items():
+            if os.path.exists(prefix / sign):
+                patterns += more
+        parts = {part for pattern in patterns for part in prefix.glob(pattern)}
+        if parts != {prefix / "bin"}:  # A `bin` with nothing beside it is a folder of someone's scripts.
+            for part in parts:
                 self.show(part)
 
     def _started_by(self, script: Path) -> Iterator[Path]:
@@ -279,7 +313,7 @@ def _logins_and_folders(roots: Sequence[str]) -> tuple[list[str], list[str]]:
     logins, folders = [], list(roots)
     for root in roots:
         for entry in _near_the_top(root):
-            if entry.is_dir(follow_symlinks=False):
+            if entry.is_dir(follow_symlinks=False) or entry.name == ".git":  # A linked work tree's is a file.
                 folders.append(entry.path)
             elif _is_login(entry):
                 logins.append(os.path.realpath(entry.path))
@@ -291,7 +325,7 @@ def _near_the_top(folder: str, depth: int = _SEARCH_DEPTH) -> Iterator[os.DirEnt
     for entry in _entries(folder):
         yield entry
         if depth and entry.is_dir(follow_symlinks=False) and not _LIBRARY_CODE.fullmatch(entry.name):
-            is_package = folder.endswith("/node_modules")
+            is_package = _PACKAGES.search(folder) and not entry.name.startswith("@")
             yield from _near_the_top(entry.path, 0 if is_package else depth - 1)
 
 
