@@ -214,7 +214,9 @@ def installed_left_pad(folder):
     return json.loads((folder / "node_modules/left-pad/package.json").read_text())["version"]
 
 
-def test_a_private_package_comes_from_pips_index_though_it_has_no_dates(tmp_path, home, monkeypatch, uv):
+def test_a_private_package_comes_from_pips_index_though_it_has_no_dates(
+    tmp_path, home, monkeypatch, uv, capfd
+):
     (home / "index/our-own-package").mkdir(parents=True)
     with zipfile.ZipFile(home / "index/our-own-package/our_own_package-1-py3-none-any.whl", "w") as wheel:
         wheel.writestr("our_own_package.py", "")
@@ -235,6 +237,7 @@ def test_a_private_package_comes_from_pips_index_though_it_has_no_dates(tmp_path
     run_the_proposed_set_up(tmp_path)
 
     assert list(tmp_path.glob(".venv/lib/*/site-packages/our_own_package.py"))
+    assert "has today's dependencies, since those of its day failed" in capfd.readouterr().err
 
 
 def test_with_no_lock_file_npm_takes_the_releases_of_the_commits_day(tmp_path):

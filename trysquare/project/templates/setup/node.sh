@@ -48,10 +48,7 @@ elif [ -f pnpm-workspace.yaml ]; then
   ignore /pnpm-lock.yaml
   provide pnpm pnpm@10
   minutes=$((($(date +%s) - $(git log -1 --format=%ct)) / 60))
-  set -- install --no-frozen-lockfile --config.link-workspace-packages=true
-  pnpm "$@" --config.minimum-release-age="$minutes" || pnpm "$@"
+  dated "--config.minimum-release-age=$minutes" pnpm install --no-frozen-lockfile --config.link-workspace-packages=true
 else
-  # The releases of the commit's day or, where that fails, today's.
-  set -- install --no-audit --no-fund --no-package-lock --legacy-peer-deps
-  npm "$@" --before "$(git log -1 --format=%cI)" || npm "$@"
+  dated "--before=$(git log -1 --format=%cI)" npm install --no-audit --no-fund --no-package-lock --legacy-peer-deps
 fi

@@ -35,14 +35,13 @@ has_key() { [ -f pyproject.toml ] && sed -En "/^\[($1)\]/,/^\[/p" pyproject.toml
 # If a run adds a dependency, this script runs again on its tree, in the sandbox.
 was_edited() { ! git diff --quiet HEAD -- '*pyproject.toml'; }
 
-# Takes the releases of the commit's day or, where that fails, as with an index that has no dates, today's.
 uv_at_the_commit() {
   dates="--exclude-newer=$(git log -1 --format=%cI)"
   if [ "$(git log -1 --format=%ct)" -lt 1688169600 ]; then
     # Before July 2023, these tools did not work on a recent Python.
     for tool in setuptools wheel pytest py; do dates="$dates --exclude-newer-package=$tool=2023-07-01"; done
   fi
-  uv "$@" $dates 2> /dev/null || uv "$@"
+  dated "$dates" uv "$@"
 }
 
 install_with_uv() {
