@@ -41,6 +41,7 @@ _LIMITS = {
     "PATCH": "The patch of one run",
     "VALIDATOR_OUTPUT": "What a validator prints for one run",
     "TEST_OUTPUT": "What a task's tests print, past which they count as hanging",
+    "SPARE_SET_UPS": "Results of `setup_once` that a launch keeps from its checks. It sets other tasks up again.",
 }
 
 

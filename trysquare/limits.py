@@ -26,6 +26,7 @@ SESSION = 64 * MIB
 PATCH = 64 * MIB
 VALIDATOR_OUTPUT = 8 * MIB
 TEST_OUTPUT = 128 * MIB
+SPARE_SET_UPS = 8192 * MIB
 
 
 def exceeded(what: str, limit: int) -> str:

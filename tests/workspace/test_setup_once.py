@@ -6,8 +6,10 @@ import sys
 
 import pytest
 
-from tests.lab import write
+from tests.lab import git, write
 from tests.solved_lab import FIX, shell_lab
+from trysquare import limits
+from trysquare.execution.workload import ETALONS_AT_ONCE
 from trysquare.masking import Secrets
 from trysquare.scenario.arm import Blob
 from trysquare.workspace.start import Recipe, StartingPoints
@@ -88,3 +90,59 @@ def test_a_link_that_a_run_puts_in_place_of_a_folder_is_not_written_through(lab,
     with start.tree(lab.root / "a b é/run/second") as tree:
         assert (tree.path / "env/place").read_text() == str(tree.path)
     assert (lab.root / "elsewhere/place").read_text() == "mine"
+
+
+def counting_set_ups(tmp_path, tasks):
+    """A lab whose tasks each start from a commit of their own, and whose set-up adds a line to `set-ups`."""
+    lab = shell_lab(tmp_path, after={"tests/new.txt": "adds .venv/bin/adds\n"})
+    lab.write({"setup.sh": f"{EDITABLE_INSTALL}echo >> {tmp_path}/set-ups\n"})
+    lab.task |= {"setup": "setup.sh", "setup_once": True}
+    for number in range(tasks):
+        git(lab.repo, "tag", f"start{number}", "v1")
+    lab.scenario["tasks"] = {f"task{number}": {"etalon": f"start{number}"} for number in range(tasks)}
+    lab.scenario["protocol"]["repetitions"] = 1
+    lab.agents({"idle": "true", "fixes": f"{FIX} && .venv/bin/adds"})
+    return lab
+
+
+def test_a_launch_that_checks_its_tasks_first_sets_each_up_once(tmp_path):
+    tasks = ETALONS_AT_ONCE + 1
+    lab = counting_set_ups(tmp_path, tasks)
+
+    lab.run()
+
+    assert (tmp_path / "set-ups").read_text() == "\n" * tasks
+    assert {(row["cell"], row["metrics"]["solved"]) for row in lab.rows} == {("idle", False), ("fixes", True)}
+    assert list((lab.workdir / "launches").iterdir()) == []
+
+
+def test_validate_sets_a_task_up_once(tmp_path):
+    counting_set_ups(tmp_path, tasks=1).validate()
+
+    assert (tmp_path / "set-ups").read_text() == "\n"
+
+
+def test_a_set_up_that_is_too_large_to_keep_is_made_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "SPARE_SET_UPS", 1)
+
+    counting_set_ups(tmp_path, tasks=1).validate()
+
+    assert (tmp_path / "set-ups").read_text() == "\n" * 2
+
+
+def test_a_path_that_cannot_be_rewritten_leads_to_no_other_trees_code(lab, set_up_by):
+    start = set_up_by(lambda tree: write(tree, {"env/binary": b"\0" + bytes(tree / "app.py")}))
+
+    with start.tree(lab.root / "a b é/run/repo") as tree:
+        recorded = (tree.path / "env/binary").read_bytes().removeprefix(b"\0")
+        assert not os.path.exists(recorded)
+
+
+def test_a_line_that_a_set_up_addresses_to_the_user_is_shown_once(lab):
+    lab.write({"setup.sh": "#!/bin/sh\necho chatter >&2\necho 'trysquare: the mirror is stale' >&2\n"})
+    lab.scenario["task"]["setup"] = "setup.sh"
+
+    said = lab.cli("validate", lab.path).output
+
+    assert said.count("! setup: the mirror is stale") == 1
+    assert "chatter" not in said

@@ -1,5 +1,6 @@
 """What a job finds on the machine that runs it: starting points, agents, and the means to start them."""
 
+import re
 import tempfile
 import threading
 import time
@@ -13,6 +14,7 @@ from urllib.parse import urlsplit
 from trysquare.agents.protocol import Call, Confinement, Invocation, Program
 from trysquare.agents.registry import AGENTS, known_secrets
 from trysquare.errors import Refusal
+from trysquare.events import caution
 from trysquare.execution import extensions
 from trysquare.execution.clock import AgentClock, LastAnswer, ProviderWatch
 from trysquare.execution.installed import installed_releases, toolchain_for
@@ -29,6 +31,7 @@ from trysquare.text import one_line
 from trysquare.workspace.git import job_environment, without_git_variables
 from trysquare.workspace.links import through_links
 from trysquare.workspace.replacing import with_agent_files
+from trysquare.workspace.spares import SpareSetUps
 from trysquare.workspace.start import Recipe, StartingPoint, StartingPoints
 from trysquare.workspace.trees import Tree, TreePool
 
@@ -37,6 +40,8 @@ if TYPE_CHECKING:
 
 CheckOut = Callable[[str, Path], None]
 """Puts the etalon that has this key in a new folder."""
+
+_TO_THE_USER = re.compile(rb"^trysquare: (.+)", re.MULTILINE)
 
 
 class SetupFailed(Refusal):
@@ -60,6 +65,7 @@ class JobContext:
         supervisor: Supervisor,
         check_out: CheckOut,
         worker: str | None = None,
+        spares: SpareSetUps | None = None,
     ) -> None:
         self.workload, self.scratch, self.supervisor, self.worker = workload, scratch, supervisor, worker
         self.workdir = scratch.parents[1]
@@ -71,7 +77,8 @@ class JobContext:
         """Those of the etalons that are prepared, by arm."""
         self.failed_servers: dict[str, list[str]] = {}
         """The MCP servers that did not start when they were checked, by arm."""
-        self._check_out = check_out
+        self._check_out, self._spares = check_out, spares
+        self._said_by_setup: set[bytes] = set()
         self._etalons: dict[str, _Etalon] = {}
         self._last_answers: dict[str, LastAnswer] = {}
         self._server: ScriptedServer | None = None
@@ -83,9 +90,10 @@ class JobContext:
         checkout = folder / "checkout"
         self._check_out(etalon, checkout)
         self._etalons[etalon] = _Etalon(folder, TreePool(checkout, folder / "copies"))
-        points, secrets = StartingPoints(folder / "starts", self._run_setup), known_secrets()
+        points = StartingPoints(folder / "starts", self._run_setup, self._spares, self.workload.only_checks)
+        secrets = known_secrets()
         for arm in self.workload.etalons[etalon]:
-            self.starts[arm.key] = points.get(_recipe(arm, checkout), secrets, not self.workload.only_checks)
+            self.starts[arm.key] = points.get(_recipe(arm, checkout), secrets)
 
     def release(self, etalon: str) -> None:
         for arm in self.workload.etalons[etalon]:
@@ -233,6 +241,15 @@ class JobContext:
                 raise SetupFailed(
                     f"the setup {program.origin or 'script'} {how}: {one_line(done.complaint())}"
                 )
+            self._pass_on_cautions(done.stderr)
+
+    def _pass_on_cautions(self, log: Path) -> None:
+        """Shows the lines that a `setup` addresses to the user, each once, though every tree may repeat them."""
+        for line in _TO_THE_USER.findall(log.read_bytes()):
+            if line not in self._said_by_setup:
+                self._said_by_setup.add(line)
+                text = self.secrets().mask(line).decode(errors="replace")
+                caution(f"setup: {one_line(text)}")
 
 
 def _confinement(isolation: Isolation) -> Confinement:
@@ -252,6 +269,7 @@ def _recipe(arm: Arm, checkout: Path) -> Recipe:
         injected=_injected(arm, checkout),
         given=arm.under(GIVEN),
         skills=arm.under(SKILLS),
+        tag=settings.etalon,
     )
 
 

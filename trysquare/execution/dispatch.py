@@ -19,6 +19,7 @@ from trysquare.process.scratch import launch_scratch
 from trysquare.process.signals import on_signals
 from trysquare.process.supervisor import Supervisor
 from trysquare.scenario.config import Config
+from trysquare.workspace.spares import SpareSetUps
 
 _TICK = 0.2
 
@@ -99,11 +100,13 @@ class Dispatcher:
 
 
 @contextmanager
-def open_dispatcher(workload: Workload, config: Config) -> Iterator[Dispatcher]:
+def open_dispatcher(
+    workload: Workload, config: Config, spares: SpareSetUps | None = None
+) -> Iterator[Dispatcher]:
     with launch_scratch(config.workdir) as scratch:
         supervisor, checkouts = Supervisor(scratch.name), Checkouts(workload, config)
         gather_extensions(workload, config, scratch)
-        context = JobContext(workload, scratch, supervisor, checkouts.check_out)
+        context = JobContext(workload, scratch, supervisor, checkouts.check_out, spares=spares)
         opening = (
             _on_a_cluster(config.scheduler, context, checkouts)
             if config.scheduler

@@ -36,19 +36,20 @@ from trysquare.scenario.tables import at
 from trysquare.scenario.validators import FREE_MODES
 from trysquare.text import count
 from trysquare.usage import spend
+from trysquare.workspace.spares import SpareSetUps
 
 
 def launch(scenario: Scenario, request: LaunchRequest) -> None:
     """Refuses, in the end, if a run that was asked for is not valid."""
-    with _holding_the_matrices(scenario, request):
+    with _holding_the_matrices(scenario, request), SpareSetUps(scenario.config.workdir) as spares:
         plan = make_plan(scenario, request, may_fetch=True)
         _tell(plan)
         if plan.has_jobs:
-            plan = with_its_checks(plan)
+            plan = with_its_checks(plan, spares)
         if not plan.has_jobs:
             _finish(plan, _begin(plan, {}), None)
             return
-        with dispatcher_for(scenario, _workload(plan)) as dispatcher:
+        with dispatcher_for(scenario, _workload(plan), spares) as dispatcher:
             store = _begin(plan, dispatcher.executor.versions)
             why_stopped = _work(plan, store, dispatcher)
         _finish(plan, store, why_stopped)
@@ -63,11 +64,13 @@ def validate(scenario: Scenario, request: LaunchRequest, ping: bool) -> None:
     """Every check that a launch makes. `request` names a folder with no matrix, so that all are made."""
     plan = make_plan(scenario, request, may_fetch=True)
     _tell(plan, with_its_folder=False)
-    plan = with_its_checks(plan)
-    with dispatcher_for(scenario, replace(_workload(plan), ping=ping)) as dispatcher, at(scenario.path):
-        executor = dispatcher.executor
-        dispatcher.work({key: key for key in plan.arms}, lambda key: executor.run(PrepareJob(key)), at_once=1)
-        agents = ", ".join(f"{name} {version}".strip() for name, version in executor.versions.items())
+    with SpareSetUps(scenario.config.workdir) as spares:
+        plan = with_its_checks(plan, spares)
+        workload, arms = replace(_workload(plan), ping=ping), {key: key for key in plan.arms}
+        with dispatcher_for(scenario, workload, spares) as dispatcher, at(scenario.path):
+            executor = dispatcher.executor
+            dispatcher.work(arms, lambda key: executor.run(PrepareJob(key)), at_once=1)
+            agents = ", ".join(f"{name} {version}".strip() for name, version in executor.versions.items())
     note(f"{scenario.path} is valid ({agents}).")
 
 

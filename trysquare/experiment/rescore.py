@@ -30,6 +30,7 @@ from trysquare.scoring.job import ScoreJob
 from trysquare.scoring.rows import is_outdated, scored
 from trysquare.text import count, first_few
 from trysquare.usage import Usage
+from trysquare.workspace.spares import SpareSetUps
 
 Wanted = Mapping[str, Sequence[str]]
 """For each run, the names of the validators to call."""
@@ -62,7 +63,7 @@ def rescore(
     scenario: Scenario, path: Path, runs: Collection[str] | None, *, scripts: Scripts, judges: bool = False
 ) -> None:
     """Judges are only ever called where they failed or changed."""
-    with locked(path):
+    with locked(path), SpareSetUps(scenario.config.workdir) as spares:
         scenario = as_archived(scenario, path)
         before = Matrix.open(path)
         store = Store(before)
@@ -71,9 +72,9 @@ def rescore(
         due = {row.id: _due(row, scenario, scripts, judges) for row in results_of(before, scenario, runs)}
         wanted = {run: names for run, names in due.items() if names}
         if wanted:
-            scenario = ready_to_score(scenario, before, wanted)
+            scenario = ready_to_score(scenario, before, wanted, spares)
             keep_solutions(store, scenario.tasks.values(), known_secrets())
-            with dispatcher_for(scenario, scoring_workload(scenario, before, wanted)) as dispatcher:
+            with dispatcher_for(scenario, scoring_workload(scenario, before, wanted), spares) as dispatcher:
                 score_again(scenario, store, dispatcher, wanted)
             modes = {each.mode for each in dispatcher.workload.validators.values()}
             inputs.keep_validators(store, scenario, known_secrets(), modes)

@@ -19,6 +19,7 @@ from trysquare.scenario.load import Scenario
 from trysquare.scenario.tables import at
 from trysquare.scenario.validators import Validator
 from trysquare.scoring.judge import judge_arm
+from trysquare.workspace.spares import SpareSetUps
 
 
 def make_workload(
@@ -51,10 +52,12 @@ def make_workload(
 
 
 @contextmanager
-def dispatcher_for(scenario: Scenario, workload: Workload) -> Iterator[Dispatcher]:
+def dispatcher_for(
+    scenario: Scenario, workload: Workload, spares: SpareSetUps | None = None
+) -> Iterator[Dispatcher]:
     with ExitStack() as stack:
         with at(scenario.path):
-            dispatcher = stack.enter_context(open_dispatcher(workload, scenario.config))
+            dispatcher = stack.enter_context(open_dispatcher(workload, scenario.config, spares))
         yield dispatcher
 
 

@@ -9,7 +9,7 @@ import os
 import shutil
 import stat
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 _SNIFFED_BYTES = 8000
@@ -18,24 +18,32 @@ _SNIFFED_BYTES = 8000
 
 @dataclass(frozen=True)
 class Relocation:
-    """The text files and links of `origin` that hold its path. Binary files may have checksums, and stay."""
+    """A set-up tree, and its text files and links that hold its path. Binary files may have checksums, and stay."""
 
     origin: Path
+    """Where `setup` ran."""
+    template: Path
+    """Where its result is now."""
     names: tuple[str, ...]
+    size: int
 
     @classmethod
-    def find(cls, origin: Path, modes: Mapping[str, int]) -> "Relocation":
-        """Searches the paths in `modes`. The name of the folder above `origin` must be unique."""
+    def find(cls, origin: Path, listing: Mapping[str, tuple[int, ...]]) -> "Relocation":
+        """`listing` starts with each path's mode and size. The name of the folder above `origin` must be unique."""
         mark = os.fsencode(f"/{origin.parent.name}/{origin.name}")
-        names = []
-        for name, mode in modes.items():
+        names, total = [], 0
+        for name, (mode, size, *_) in listing.items():
+            total += size
             if mark in _text_of(f"{origin}/{name}", mode):
                 names.append(name)
-        return cls(origin, tuple(names))
+        return cls(origin, origin, tuple(names), total)
+
+    def moved_to(self, path: Path) -> "Relocation":
+        return replace(self, template=self.template.rename(path))
 
     def remove_bytecode(self) -> None:
         """Python would trust what it compiled from these files, since a copy keeps their times."""
-        for source in (self.origin / name for name in self.names if name.endswith(".py")):
+        for source in (self.template / name for name in self.names if name.endswith(".py")):
             for compiled in source.parent.glob(f"__pycache__/{glob.escape(source.stem)}.*.pyc"):
                 compiled.unlink()
 
@@ -46,7 +54,7 @@ class Relocation:
         shared = os.path.commonpath([self.origin, copy])
         old, new = (os.fsencode(f"/{path.relative_to(shared)}") for path in (self.origin, copy))
         for name in self.names:
-            original, target = self.origin / name, copy / name
+            original, target = self.template / name, copy / name
             target.unlink()
             if original.is_symlink():
                 os.symlink(os.readlink(bytes(original)).replace(old, new), target)

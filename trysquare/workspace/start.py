@@ -21,6 +21,7 @@ from trysquare.workspace.checkout import files_of
 from trysquare.workspace.git import git, init, init_byte_store, nul_joined, nul_split
 from trysquare.workspace.relocation import Relocation
 from trysquare.workspace.skills import Skills
+from trysquare.workspace.spares import SpareSetUps
 from trysquare.workspace.trees import Tree, TreePool, scan
 
 RunSetup = Callable[[Blob, Path], None]
@@ -39,10 +40,18 @@ class Recipe:
     given: Mapping[str, Blob] = field(default_factory=dict)
     skills: Mapping[str, Blob] = field(default_factory=dict)
     """Those of the injected files that are the cell's skills, by their paths among skills."""
+    tag: str = ""
+    """The name that the commit was checked out by, which the tree's git may show."""
 
     @property
     def sets_up_each_tree(self) -> bool:
         return self.setup is not None and not self.setup_once
+
+    @property
+    def base(self) -> str:
+        """Recipes with the same base have the same tree before anything is given or injected."""
+        setup = self.setup and self.setup.digest
+        return digest_of([self.commit, self.tag, setup, self.setup_once, self.history])
 
 
 class StartingPoint:
@@ -107,18 +116,22 @@ class StartingPoint:
 
 
 class StartingPoints:
-    """Prepares each distinct starting point once. Those that differ only by their bricks share trees."""
+    """Prepares each distinct starting point once. Those that differ only by their bricks share trees.
 
-    def __init__(self, home: Path, run_setup: RunSetup) -> None:
+    With `only_checks` no run is captured, and what `setup_once` makes is left in `spares` for the runs.
+    """
+
+    def __init__(
+        self, home: Path, run_setup: RunSetup, spares: SpareSetUps | None = None, only_checks: bool = False
+    ) -> None:
         self._home, self._run_setup = home, run_setup
+        self._spares, self._only_checks = spares, only_checks
         self._pools: dict[str, TreePool] = {}
         self._points: dict[str, StartingPoint] = {}
         self._lock = threading.Lock()
 
-    def get(self, recipe: Recipe, known: Secrets, with_baseline: bool = True) -> StartingPoint:
-        base = digest_of(
-            [recipe.checkout, recipe.setup and recipe.setup.digest, recipe.setup_once, recipe.history]
-        )
+    def get(self, recipe: Recipe, known: Secrets) -> StartingPoint:
+        base = recipe.base
         bricks = [
             {name: blob and _exactly(blob) for name, blob in s.items()}
             for s in (recipe.injected, recipe.given)
@@ -130,7 +143,7 @@ class StartingPoints:
             if key not in self._points:
                 remove(self._home / key)
                 point = StartingPoint(recipe, self._pools[base], self._home / key, self._run_setup, known)
-                if with_baseline:
+                if not self._only_checks:
                     point.take_baseline()
                 self._points[key] = point
             return self._points[key]
@@ -140,14 +153,25 @@ class StartingPoints:
         if recipe.sets_up_each_tree or (recipe.history and recipe.setup is None):
             return TreePool(recipe.checkout, shelf)
         remove(home)
-        template = shutil.copytree(recipe.checkout, home / "repo", symlinks=True)
-        _set_up(recipe, template, self._run_setup)
+        home.mkdir(parents=True)
         if recipe.setup is None:
-            return TreePool(template, shelf)
-        modes = {name: stamp[0] for name, stamp in scan(template).items()}
-        relocation = Relocation.find(template.resolve(), modes)
-        relocation.remove_bytecode()
-        return TreePool(template, shelf, relocation)
+            return TreePool(self._set_up_in(home, recipe), shelf)
+        set_up = self._spares.take(recipe.base) if self._spares else None
+        if set_up is None:
+            tree = self._set_up_in(home, recipe)
+            set_up = Relocation.find(tree.resolve(), scan(tree))
+            set_up.remove_bytecode()
+        # Nothing stays where `setup` ran. A path to there that cannot be rewritten, in a binary file or outside
+        # the tree, then fails as it does in a sandbox, and never leads the tests to unchanged code.
+        set_up = set_up.moved_to(home / "template")
+        if self._spares and self._only_checks:
+            set_up = self._spares.keep(recipe.base, set_up)
+        return TreePool(set_up.template, shelf, set_up)
+
+    def _set_up_in(self, home: Path, recipe: Recipe) -> Path:
+        tree = shutil.copytree(recipe.checkout, home / "repo", symlinks=True)
+        _set_up(recipe, tree, self._run_setup)
+        return tree
 
 
 def _exactly(blob: Blob) -> tuple[str, bool]:

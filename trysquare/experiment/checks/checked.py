@@ -11,6 +11,7 @@ from trysquare.experiment.workload import as_measured
 from trysquare.scenario.arm import Arm
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.tables import at
+from trysquare.workspace.spares import SpareSetUps
 
 
 def recall_checks(scenario: Scenario, arms: Iterable[Arm], matrices: Sequence[Path]) -> Scenario:
@@ -19,7 +20,12 @@ def recall_checks(scenario: Scenario, arms: Iterable[Arm], matrices: Sequence[Pa
 
 
 def complete_checks(
-    scenario: Scenario, arms: Iterable[Arm], matrices: Sequence[Path], output: Path, bar: bool = True
+    scenario: Scenario,
+    arms: Iterable[Arm],
+    matrices: Sequence[Path],
+    output: Path,
+    spares: SpareSetUps | None,
+    bar: bool = True,
 ) -> Scenario:
     """The scenario with all that scoring these arms needs: solutions' patches, and checks. It runs those it lacks."""
     subjects = Subjects(scenario, arms, matrices)
@@ -29,7 +35,7 @@ def complete_checks(
             tasks[name] = subjects.with_patch(tasks[name])
     subjects.scenario = replace(scenario, tasks=tasks)
     if scenario.tests_validator and (unchecked := [name for name in subjects.arms if not tasks[name].check]):
-        for name, check in run_checks(subjects, unchecked, output, bar).items():
+        for name, check in run_checks(subjects, unchecked, output, bar, spares).items():
             tasks[name] = replace(tasks[name], check=check)
     return replace(scenario, tasks=tasks)
 
@@ -47,7 +53,9 @@ def as_scored(scenario: Scenario, matrix: Matrix) -> Scenario:
     return recall_checks(scenario, _measured_arms(scenario, matrix), [matrix.path])
 
 
-def ready_to_score(scenario: Scenario, matrix: Matrix, runs: Iterable[str]) -> Scenario:
+def ready_to_score(
+    scenario: Scenario, matrix: Matrix, runs: Iterable[str], spares: SpareSetUps | None = None
+) -> Scenario:
     """`complete_checks` for the tasks of some of a matrix's runs."""
     arms = _measured_arms(scenario, matrix, {matrix.rows[run].task for run in runs})
-    return complete_checks(scenario, arms, [matrix.path], matrix.path.parent)
+    return complete_checks(scenario, arms, [matrix.path], matrix.path.parent, spares)

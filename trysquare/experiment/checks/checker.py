@@ -24,6 +24,7 @@ from trysquare.scoring.tests.check import CheckJob
 from trysquare.text import count
 from trysquare.usage import Usage
 from trysquare.workspace.sources import Sources, is_commit_id
+from trysquare.workspace.spares import SpareSetUps
 
 _OUTPUTS_SHOWN = 3
 
@@ -79,20 +80,22 @@ def open_checker(scenario: Scenario, output: Path) -> Iterator[Checker]:
 
 
 @contextmanager
-def _dispatcher(subjects: Subjects, names: Iterable[TaskName], output: Path) -> Iterator[Dispatcher]:
+def _dispatcher(
+    subjects: Subjects, names: Iterable[TaskName], output: Path, spares: SpareSetUps | None = None
+) -> Iterator[Dispatcher]:
     scenario, arms = subjects.scenario, [subjects.arms[name] for name in names]
     workload = make_workload(scenario, layout.matrix_path(output, scenario), arms, [])
-    with dispatcher_for(scenario, replace(workload, tasks={}, only_checks=True)) as dispatcher:
+    with dispatcher_for(scenario, replace(workload, tasks={}, only_checks=True), spares) as dispatcher:
         yield dispatcher
 
 
 def run_checks(
-    subjects: Subjects, names: Collection[TaskName], output: Path, bar: bool
+    subjects: Subjects, names: Collection[TaskName], output: Path, bar: bool, spares: SpareSetUps | None
 ) -> dict[TaskName, Check]:
     scenario, outcomes = subjects.scenario, dict[TaskName, Check | Rejection]()
     task_of = {subjects.arms[name].key: name for name in names}
     note(f"Checking the tests of {count(len(names), 'task')}. It costs no token.")
-    with _dispatcher(subjects, names, output) as dispatcher, progress(len(names), bar):
+    with _dispatcher(subjects, names, output, spares) as dispatcher, progress(len(names), bar):
         checker = Checker(subjects, dispatcher)
 
         def handle(arm: str) -> None:

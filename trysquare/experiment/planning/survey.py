@@ -14,6 +14,7 @@ from trysquare.experiment.set_up.take import with_its_set_ups
 from trysquare.scenario.arm import SCRIPT, SCRIPTED
 from trysquare.scenario.load import Scenario, refuse_too_many_runs
 from trysquare.scenario.tables import at
+from trysquare.workspace.spares import SpareSetUps
 
 
 def make_plan(scenario: Scenario, request: LaunchRequest, may_fetch: bool) -> Plan:
@@ -28,10 +29,12 @@ def make_plan(scenario: Scenario, request: LaunchRequest, may_fetch: bool) -> Pl
     return plan
 
 
-def with_its_checks(plan: Plan) -> Plan:
+def with_its_checks(plan: Plan, spares: SpareSetUps) -> Plan:
     """The plan once every task has been checked. It refuses if one fails the check."""
     request, matrices = plan.request, plan.past.holders_of_checks
-    scenario = complete_checks(plan.scenario, plan.arms.values(), matrices, request.output, request.progress)
+    scenario = complete_checks(
+        plan.scenario, plan.arms.values(), matrices, request.output, spares, request.progress
+    )
     if scenario.tests_validator:
         emit(TasksChecked(tuple(scenario.tasks.values())))
     return plan if scenario.tasks == plan.scenario.tasks else decide(scenario, request, plan.past, plan.arms)
