@@ -1,6 +1,8 @@
 """Mining and a rehearsal on a Python library, with the unedited output of `init --from-history`.
 
 Each baseline does the same work by hand, with one set-up for each task, no sandbox and no copy of a tree.
+Every rehearsed run fails with the same patch, so only the first of each cell and task pays for a second try and a
+control. Runs that fail with patches of their own cost up to two more test runs each, one at a time.
 """
 
 import os
