@@ -6,6 +6,7 @@ import tomllib
 
 import pytest
 
+from tests.lab import snapshot, write
 from tests.site.pages import build
 
 FORM = {"mode": "form", "metrics": ["neat"], "pieces": ["diff"]}
@@ -105,6 +106,30 @@ def test_a_form_on_a_matrix_with_a_verdict_withdraws_the_verdict(study):
     assert study.marks_beside_a_cell() == set()
     assert "Replace it before you hand out the form" in said
     assert study.lab.synthesis is None
+
+
+def add_form_as_the_release_did(study):
+    """It wrote the form, and left the verdict and its settings as they were."""
+    before = snapshot(study.folder(study.size))
+    study.add_form()
+    write(study.folder(study.size), before)
+
+
+def test_a_form_that_the_release_added_hides_its_runs_in_every_size(study):
+    study.extend()
+    assert len(study.marks_beside_a_cell()) == 4
+    add_form_as_the_release_did(study)
+    assert study.marks_beside_a_cell() == set()
+    study.answer()
+    assert len(study.marks_beside_a_cell()) == 4
+
+
+def test_a_form_that_the_scenario_no_longer_declares_hides_nothing(study):
+    study.add_form()
+    study.lab.scenario["validation"].pop()
+    study.lab.render()
+    assert (study.folder(1) / "form.toml").exists()
+    assert len(study.marks_beside_a_cell()) == 2
 
 
 def test_answers_about_the_smaller_matrix_are_carried_to_its_extension(study):

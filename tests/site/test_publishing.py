@@ -8,6 +8,7 @@ import pytest
 from tests.lab import git, make_repository, snapshot, write
 from tests.site.archives import cut_short, edit, make_matrix
 from tests.site.pages import build
+from tests.test_released import RELEASED
 from trysquare.errors import Refusal
 from trysquare.site.output import LISTING
 from trysquare.site.publish import publish
@@ -247,6 +248,10 @@ def add_a_cell_and_stop(matrix):
     cut_short(make_matrix(matrix.parent, "first", ("base", "rule", "more"), repetitions=1))
 
 
+def add_a_form(matrix):
+    make_matrix(matrix.parent, "first", ("base",), repetitions=1, form=["neat"])
+
+
 def measure_again(matrix):
     edit(matrix / "measures.json", lambda rows: rows[0].update(launched="2026-02-01T00:00:00.000+00:00"))
 
@@ -255,7 +260,9 @@ def score_again(matrix):
     edit(matrix / "measures.json", lambda rows: rows[0].update(scored_by={"script": "mended"}))
 
 
-@pytest.mark.parametrize("go_further", [add_a_cell, add_a_cell_and_stop, measure_again, score_again])
+@pytest.mark.parametrize(
+    "go_further", [add_a_cell, add_a_cell_and_stop, add_a_form, measure_again, score_again]
+)
 def test_an_older_state_of_a_matrix_does_not_replace_a_teammates_newer_one(team, go_further):
     ana, ben = team
     matrix = ana.measure("first")
@@ -265,6 +272,47 @@ def test_an_older_state_of_a_matrix_does_not_replace_a_teammates_newer_one(team,
     ana.publish()
     with pytest.raises(Refusal, match="never had, in: first_v1"):
         ben.publish()
+
+
+def test_a_blind_matrix_is_published_by_whoever_has_its_form_or_withdrew_it(project, team):
+    ana, ben = team
+    matrix = ana.measure("first")
+    add_a_form(matrix)
+    ana.share()
+    ana.publish()
+    ben.pull()
+    ben.publish()
+    assert f"matrices/{matrix.name}/measures.json" not in on_the_site(project)
+
+    ben.measure("first")
+    ben.publish()
+    assert f"matrices/{matrix.name}/measures.json" in on_the_site(project)
+
+
+def publish_as_the_release_did(project, matrix):
+    """The listings are those that it wrote. Of the files that they name, only the measures are ever read."""
+    listings = snapshot(RELEASED / "site-listings")
+    files = dict(listings)
+    for listing, names in listings.items():
+        files |= {listing.removesuffix(LISTING) + name: "old" for name in names.decode().split()}
+    files[f"matrices/{matrix.name}/measures.json"] = (matrix / "measures.json").read_bytes()
+    files["stray.csv"] = "It published whatever lay in the built site."
+    add_to_the_branch(project, files)
+    git(project.root.with_name("by hand"), "commit", "-q", "--amend", "-m", "Publish the results website")
+    git(project.root.with_name("by hand"), "push", "-qf", "origin", "gh-pages")
+
+
+def test_a_site_that_the_release_published_is_taken_over_by_a_clone_that_has_its_matrix(project, team):
+    ana, _ = team
+    matrix = RELEASED / "format-2/s_v1_p_m_n2"
+    publish_as_the_release_did(project, matrix)
+    with pytest.raises(Refusal, match=f"never had, in: {matrix.name}"):
+        ana.publish()
+
+    shutil.copytree(matrix, ana.archive / matrix.name)
+    ana.publish()
+    assert "<article" in git(project.remote, "show", f"gh-pages:matrices/{matrix.name}/index.html")
+    assert "stray.csv" not in on_the_site(project)
 
 
 def test_a_matrix_that_is_deleted_on_purpose_leaves_the_site(project, team):

@@ -1,27 +1,32 @@
 """The other sizes of a matrix's experiment. An extension copies runs, so two sizes can hold the very same ones."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from trysquare.archive import layout
 from trysquare.archive.files import read_record
+from trysquare.archive.locate import scenario_if_found
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design
 from trysquare.errors import Refusal
+from trysquare.text import read_text
 
 
 def sizes_with_a_form(matrix: Path) -> list[Path]:
     """The folders of the other sizes that a person scores."""
-    matrix = matrix.resolve()
-    experiment = matrix.name.rpartition("_n")[0]
-    found = []
-    for other in sorted(matrix.parent.iterdir()):
-        if other != matrix and layout.size_of(other) and other.name.rpartition("_n")[0] == experiment:
-            with suppress(Refusal):
-                if read_record(other / layout.DESIGN, Design).form_metrics:
-                    found.append(other)
-    return found
+    return [size for size in _other_sizes(matrix) if _declares_a_form(size) or _has_an_unrecorded_form(size)]
+
+
+def has_a_form_at_any_size(matrix: Path) -> bool:
+    sizes = [matrix, *_other_sizes(matrix)]
+    return any(_declares_a_form(size) or (size / layout.FORM).exists() for size in sizes)
+
+
+def size_with_an_unrecorded_form(matrix: Path) -> Path | None:
+    """It may be this one."""
+    return next(filter(_has_an_unrecorded_form, [matrix, *_other_sizes(matrix)]), None)
 
 
 def read_sizes_with_a_form(matrix: Matrix) -> Iterator[Matrix]:
@@ -53,3 +58,34 @@ def size_awaiting_its_runs(matrix: Matrix) -> Matrix | None:
         if awaited:
             return other
     return None
+
+
+def _other_sizes(matrix: Path) -> Iterator[Path]:
+    matrix = matrix.resolve()
+    experiment = matrix.name.rpartition("_n")[0]
+    for other in sorted(matrix.parent.iterdir()):
+        if other != matrix and layout.size_of(other) and other.name.rpartition("_n")[0] == experiment:
+            yield other
+
+
+def _declares_a_form(matrix: Path) -> bool:
+    with suppress(Refusal):
+        return bool(read_record(matrix / layout.DESIGN, Design).form_metrics)
+    return False
+
+
+def _has_an_unrecorded_form(matrix: Path) -> bool:
+    """Whether its form asks for a metric that its design does not list.
+
+    An earlier release recorded a form that was added to a finished matrix only at its first answer. A form that
+    was withdrawn leaves the same files, so only the scenario tells the two apart.
+    """
+    if not (matrix / layout.FORM).is_file():
+        return False
+    with suppress(Refusal):
+        recorded = read_record(matrix / layout.DESIGN, Design).form_metrics
+        if scenario := scenario_if_found(matrix, None, None):
+            unrecorded = [name for form in scenario.forms for name in form.metrics if name not in recorded]
+            text = read_text(matrix / layout.FORM)
+            return any(re.search(rf'\b{re.escape(name)}"? *=', text) for name in unrecorded)
+    return False

@@ -112,7 +112,7 @@ def _refuse_to_lose_results(branch: Branch, archive: Path, drop: Collection[str]
     ahead = sorted(matrices_ahead(branch, archive) - set(drop))
     if ahead:
         raise Refusal(
-            f"The site on {BRANCH} shows results that this clone has never had, in: {', '.join(ahead)}.\n"
+            f"The site on {BRANCH} has results or a form that this clone has never had, in: {', '.join(ahead)}.\n"
             "Pull them first, or ask whoever published them to push them. Nothing was published.\n"
             f"To take them off the site instead, run `{_publish_command([*drop, *ahead], push)}`."
         )

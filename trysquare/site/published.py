@@ -12,9 +12,11 @@ from pathlib import Path
 
 from trysquare.archive import layout
 from trysquare.archive.matrix import Matrix
+from trysquare.archive.sizes import has_a_form_at_any_size
 from trysquare.errors import Refusal
 from trysquare.site.incremental.catalogue import MATRICES, site_folder
 from trysquare.site.output import LISTING
+from trysquare.site.pages.templating import run_page
 from trysquare.workspace.branch import Branch
 
 
@@ -48,14 +50,27 @@ def matrices_on(branch: Branch, commits: Iterable[str]) -> set[str]:
 
 
 def matrices_ahead(branch: Branch, archive: Path) -> set[str]:
-    """The matrices whose published results would be lost, by their folders on the site."""
+    """The matrices whose published results or blindness would be lost, by their folders on the site."""
     ahead = set()
     for tip in branch.tips():
+        is_a_teammates = tip != branch.last_made_here()
         for folder, pages in _pages_by_matrix(branch, tip).items():
             published = _shown(branch, tip, folder, pages)
             if not any(version.covers(published) for version in _versions_here(branch, archive, folder)):
                 ahead.add(folder)
+            if is_a_teammates and _awaits_an_unknown_form(archive, folder, pages):
+                ahead.add(folder)
     return ahead
+
+
+def _awaits_an_unknown_form(archive: Path, folder: str, pages: list[str]) -> bool:
+    """Whether the site hides the runs' cells for a form that this clone lacks, and so would show them again."""
+    for path in layout.matrices_in(archive):
+        if site_folder(path.name) == folder and not has_a_form_at_any_size(path):
+            with suppress(Refusal):
+                matrix = Matrix.read(path)
+                return any(run_page(matrix.label(run)) in pages for run in matrix.rows)
+    return False
 
 
 def _pages_by_matrix(branch: Branch, commit: str) -> dict[str, list[str]]:

@@ -20,7 +20,7 @@ from trysquare.archive.files import encode
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.prompts import PromptLabel, prompt_label_of
 from trysquare.archive.records import Row
-from trysquare.archive.sizes import size_awaiting_its_runs
+from trysquare.archive.sizes import size_awaiting_its_runs, size_with_an_unrecorded_form
 from trysquare.archive.to_finish import ToFinish
 from trysquare.errors import Refusal
 from trysquare.masking.places import PROJECT, Places
@@ -48,19 +48,17 @@ class View:
     report: Report | None
     reason: str
     asked_elsewhere: bool = False
-    """Whether the form of another size of the experiment asks about runs that this matrix holds too."""
+    """Whether a form that is not in this matrix's design, such as another size's, asks about its runs."""
 
     @classmethod
     def open(cls, path: Path, check: ScenarioCheck | None = None) -> "View":
         """Refuses a damaged matrix."""
         matrix = Matrix.open(path)
-        other = size_awaiting_its_runs(matrix)
+        other = size_awaiting_its_runs(matrix) or size_with_an_unrecorded_form(path)
         if reason := withheld(matrix):
             return cls(matrix, None, reason, asked_elsewhere=bool(other))
         if other:
-            reason = (
-                f"The form of {other.name} lacks answers for runs that are also here, so the verdict waits."
-            )
+            reason = f"The form of {other.name} lacks answers for runs that are here, so the verdict waits."
             return cls(matrix, None, reason, asked_elsewhere=True)
         try:
             return cls(matrix, replace(build_report(matrix), scenario_check=check), "")
