@@ -187,6 +187,15 @@ def test_a_damaged_matrix_is_rebuilt(awkward, follow):
     assert awkward.ledger["complete"]
 
 
+@types("site/extension/hooks.py:_damage")
+def test_a_damaged_matrix_is_rebuilt_from_the_shell_that_built_the_site(awkward):
+    awkward.run()
+    (awkward.matrix / "state.json").write_text("<<<<<<< HEAD\n")
+    said = build(awkward.output, awkward.root / "www", status=1).output
+    shell(said.partition("for free: ")[2].splitlines()[0])
+    assert awkward.ledger["complete"]
+
+
 def test_the_pages_of_a_usual_project_need_no_record_of_where_its_scenario_is(lab):
     lab.run()
     assert not (lab.matrix / "inputs/origin.json").exists()

@@ -12,6 +12,8 @@ from sphinx.errors import ConfigError
 from sphinx.util import logging
 from sphinx.util.typing import ExtensionMetadata
 
+from trysquare.archive.commands import project_folder
+from trysquare.command_lines import command_line
 from trysquare.render import plots
 from trysquare.site.extension import search
 from trysquare.site.extension.markup import (
@@ -25,7 +27,7 @@ from trysquare.site.extension.markup import (
 )
 from trysquare.site.extension.mistakes import Mistakes
 from trysquare.site.extension.staging import Staging
-from trysquare.site.incremental.catalogue import MATRICES, by_scenario, survey
+from trysquare.site.incremental.catalogue import MATRICES, Listing, by_scenario, survey
 from trysquare.site.incremental.writer import write_matrices
 from trysquare.site.pages import frame
 from trysquare.site.pages.templating import render
@@ -60,8 +62,16 @@ def register(app: Sphinx) -> ExtensionMetadata:
 
 def problems(app: Sphinx) -> list[str]:
     """Damaged matrices, and mistakes in the user's pages."""
-    damage = [problem for listing in LISTINGS[app.env] for problem in listing.built.problems]
+    damage = [problem for listing in LISTINGS[app.env] for problem in _damage(listing)]
     return damage + MISTAKES[app.env].messages()
+
+
+def _damage(listing: Listing) -> list[str]:
+    """A page's commands are typed in the project's folder, and the shell that builds the site may be elsewhere."""
+    go_there = command_line("cd", project_folder(listing.path))
+    if go_there == "cd .":
+        return listing.built.problems
+    return [each.replace(": trysquare ", f": {go_there} && trysquare ") for each in listing.built.problems]
 
 
 def _exclude_results(app: Sphinx, config: Config) -> None:
