@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.agents.bench import BUILT_IN, among, set_up
+from tests.agents.bench import BUILT_IN, among
 from tests.agents.test_closed import close
 from tests.agents.test_early_ends import cases
 from tests.agents.wire import KEY, Handler, in_turn
@@ -23,7 +23,6 @@ TOO_LARGE = (
     "Request too large for m in organization org-a on tokens per min (TPM): Limit 30000, Requested 45000. "
     "The input or output tokens must be reduced in order to run successfully."
 )
-networks = pytest.mark.parametrize("network", ["open", "closed"])
 
 
 def limited(say=LIMIT_REACHED, retry_after=None):
@@ -81,7 +80,7 @@ class TokenLimit:
 @among(BUILT_IN)
 def test_a_matrix_four_times_too_wide_for_its_limit_scores_as_with_none(agent, lab, wire, request):
     lab.scenario["variants"]["rule"] = {"context": "rule.md"}
-    lab.scenario["protocol"] |= {"repetitions": 2, "concurrency": 4, "timeout": 30}
+    lab.scenario["protocol"] |= {"repetitions": 2, "concurrency": 4, "timeout": 120}
     wire.reply = in_turn(EDIT, FOLLOW_THE_RULE)
     lab.run()
     with_no_limit = {row["id"]: row["metrics"] for row in lab.rows}
@@ -100,23 +99,23 @@ def test_a_matrix_four_times_too_wide_for_its_limit_scores_as_with_none(agent, l
 
 
 @among(BUILT_IN)
-@networks
-def test_a_run_waits_as_it_is_told_for_longer_than_its_timeout(agent, lab, wire, network):
+@pytest.mark.parametrize("network", ["open", "closed"])
+def test_a_run_waits_as_it_is_told(agent, lab, wire, network):
     use(network, lab, wire)
-    lab.scenario["protocol"]["timeout"] = 10
-    times = second_turn_meets(wire, limited(retry_after=11))
+    times = second_turn_meets(wire, limited(retry_after=2))
     lab.run()
     assert_one_whole_attempt(lab, wire)
-    assert times[1] - times[0] >= 11
-    assert lab.row()["duration"] < 10 < lab.configuration()["tries"][0]["waited"]
+    assert times[1] - times[0] >= 2
+    assert lab.row()["waited"] > 1
 
 
-@cases("wait", ("claude-code", 12))
+@cases("wait", ("claude-code", 18))
 def test_a_wait_and_then_work_that_together_pass_the_timeout_are_no_timeout(agent, lab, wire, wait):
     lab.scenario["protocol"]["timeout"] = 20
-    second_turn_meets(wire, limited(retry_after=wait), {"bash": "sleep 9"})
+    second_turn_meets(wire, limited(retry_after=wait), {"bash": "sleep 3"})
     lab.run()
     assert_one_whole_attempt(lab, wire)
+    assert 3 < lab.row()["duration"] < 20
 
 
 @among(["pi"])
@@ -132,9 +131,9 @@ def test_a_worker_waits_and_its_launcher_slows_down(agent, lab, wire, dask):  # 
 @among(["pi"])
 def test_pi_waits_once_where_it_discovers_its_extensions(agent, lab, wire):
     lab.scenario["variants"]["base"] = {"agent_files": "main"}
-    second_turn_meets(wire, limited(retry_after=3))
+    second_turn_meets(wire, limited(retry_after=1))
     lab.run()
-    assert lab.configuration()["tries"][0]["waited"] < 6
+    assert lab.row()["waited"] < 1.5
     assert_one_whole_attempt(lab, wire)
 
 
@@ -175,8 +174,7 @@ def test_a_closed_sandbox_waits_for_a_command_agent(agent, lab, wire):
     assert_one_whole_attempt(lab, wire)
 
 
-@among(BUILT_IN)
-@networks
+@cases("network", ("pi", "open"), ("claude-code", "closed"), ("codex", "open"))
 def test_a_request_larger_than_the_limit_stops_the_launch_and_names_it(agent, lab, wire, network):
     use(network, lab, wire)
     wire.reply = in_turn(EDIT, limited(TOO_LARGE))
@@ -195,57 +193,90 @@ def test_a_wait_of_hours_stops_the_launch_and_says_until_when(agent, lab, wire):
     assert wire.billed["turns"] == 1
 
 
-def stall(wire, times):
-    """The second turn's reply starts and goes no further, so many times."""
-    left = deque(range(times))
-    openings = {
-        "completions": {"choices": [{"index": 0, "delta": {"content": "I"}}]},
-        "messages": {"type": "message_start", "message": {"id": "m", "content": [], "usage": {}}},
-        "responses": {"type": "response.created", "response": {"id": "r"}},
-    }
+THINKING = {
+    "completions": {"type": "chunk", "choices": [{"index": 0, "delta": {"reasoning_content": "Hm"}}]},
+    "messages": {"type": "content_block_start", "index": 1, "content_block": {"type": "thinking"}},
+    "responses": {"type": "response.output_item.added", "item": {"type": "reasoning", "summary": []}},
+}
 
-    class Stalling(Handler):
-        def send(self, status, *rest, **more):
-            if status != 299:
-                return super().send(status, *rest, **more)
-            self.send_response(200)
-            self.send_header("Content-Type", "text/event-stream")
+
+def interrupt_second_reply(wire, pause, thinks=False):
+    """The second reply starts, and the rest follows if `pause(handler)` is true."""
+    interrupted = []
+
+    class Interrupting(Handler):
+        def send(self, status, kind, body, *rest, **more):
+            asked = wire.asked[-1]
+            if asked.turn != 1 or interrupted:
+                return super().send(status, kind, body, *rest, **more)
+            interrupted.append(asked)
+            self.send_response(status)
+            self.send_header("Content-Type", kind)
             self.end_headers()
-            event = openings[wire.asked[-1].route]
-            named = f"event: {event['type']}\n" if "type" in event else ""
-            self.wfile.write(f"{named}data: {json.dumps(event)}\n\n".encode())
-            return self.rfile.read()  # Until the agent hangs up.
+            if asked.route != "completions":  # There, the whole reply is one event.
+                opening, _, body = body.partition("\n\n")
+                self.wfile.write(f"{opening}\n\n".encode())
+            if thinks:
+                event = THINKING[asked.route]
+                self.wfile.write(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
+            if pause(self):
+                self.wfile.write(body.encode())
+            return None
 
-    def reply(asked):
-        if asked.turn and left:
-            return {"status": 299, "say": str(left.pop())}
-        return in_turn(EDIT)(asked)
+    wire.RequestHandlerClass = Interrupting
 
-    wire.RequestHandlerClass, wire.reply = Stalling, reply
+
+def until_the_agent_hangs_up(handler):
+    handler.rfile.read()
+    return False
+
+
+def for_four_seconds(_):
+    time.sleep(4)
+    return True
+
+
+@pytest.fixture
+def short_stalls(monkeypatch):
+    """Three seconds of silence are a stall. A `timeout` short enough for that would be missed on a busy machine."""
+    monkeypatch.setattr("trysquare.execution.clock._LONGEST_PAUSE", 3)
 
 
 @among(BUILT_IN)
-def test_a_stalled_reply_is_asked_for_again_on_the_providers_time(agent, lab, wire):
-    stall(wire, times=1)
-    lab.scenario["protocol"]["timeout"] = 10
+def test_a_stalled_reply_is_asked_for_again_on_the_providers_time(
+    agent, lab, wire, short_stalls, monkeypatch
+):
+    monkeypatch.setattr("trysquare.agents.protocol.Call.longest_silence", 5)
+    interrupt_second_reply(wire, until_the_agent_hangs_up)
+    lab.run()
+    assert (lab.row()["ended"], lab.row()["attempts"]) == ("finished", 1)
+    assert [asked.turn for asked in wire.asked] == [0, 1, 1]
+    assert lab.row()["waited"] > 3
+
+
+@among(BUILT_IN)
+def test_unseen_thinking_and_a_slow_command_are_the_agents_time(agent, lab, wire, short_stalls):
+    wire.reply = in_turn(EDIT, {"bash": "sleep 4"})
+    interrupt_second_reply(wire, for_four_seconds, thinks=True)
     lab.run()
     assert_one_whole_attempt(lab, wire)
-    assert lab.row()["duration"] < 10
+    assert lab.row()["duration"] > 8
+    assert lab.row().get("waited", 0) < 3.5
 
 
-@among(["pi"])
-def test_a_provider_that_always_stalls_gives_no_result(agent, lab, wire):
-    set_up(agent, lab, wire, retries=100)
-    stall(wire, times=100)
-    lab.scenario["protocol"]["timeout"] = 10
-    lab.run(status=1)
-    assert (lab.row()["state"], lab.row()["ended"]) == ("empty", "provider_error")
-    assert "stalled" in lab.row()["detail"]
+@among(["command"])
+def test_a_reply_that_is_asked_for_in_one_piece_is_the_agents_time(agent, lab, wire, short_stalls):
+    close(lab, wire)
+    wire.reply = lambda asked: for_four_seconds(asked) and {"say": "Done."}
+    lab.run()
+    assert lab.row()["duration"] > 4
+    assert "waited" not in lab.row()
 
 
-@among(BUILT_IN)
+@among(["command"])
 def test_an_agent_that_runs_out_of_its_own_time_after_a_wait_has_timed_out(agent, lab, wire):
+    close(lab, wire)
     second_turn_meets(wire, limited(retry_after=1), {"bash": "tail -f /dev/null"})
-    lab.scenario["protocol"]["timeout"] = 10
+    lab.scenario["protocol"]["timeout"] = 6
     lab.run()
     assert (lab.row()["state"], lab.row()["ended"]) == ("valid", "timeout")

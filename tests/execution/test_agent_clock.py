@@ -9,7 +9,7 @@ from trysquare.agents.faults import Cause
 from trysquare.execution.clock import AgentClock, LastAnswer
 from trysquare.providers.signs import Sign, wait_asked
 
-OPEN, ANSWERED = Sign("open"), Sign("answered")
+OPEN, THINKING, ANSWERED = Sign("open"), Sign("thinking"), Sign("answered")
 
 
 def limited(wait):
@@ -56,9 +56,23 @@ def test_a_silence_holds_the_deadline_back_until_it_is_known_to_be_short():
     assert after(OPEN, 50, OPEN).extension == 50
 
 
+def test_a_model_that_thinks_long_at_every_turn_runs_out_of_its_own_time():
+    clock = after(*[THINKING, 60, OPEN, ANSWERED] * 3)
+    assert clock.extension == clock.delay.seconds == 0
+    assert not clock.gives_up
+
+
+def test_a_thought_that_never_ends_is_a_stall():
+    assert after(THINKING, 70, OPEN).delay.seconds == 70
+    assert after(THINKING, 30, Sign("closed")).delay.seconds == 30
+
+
 def test_stalls_are_given_up_on_after_two_timeouts():
     assert not after(OPEN, 70, OPEN, 69).gives_up
-    assert after(OPEN, 70, OPEN, 70).gives_up
+    clock = after(OPEN, 70, OPEN, 70)
+    assert clock.gives_up
+    assert clock.delay.fault.cause is Cause.OUTAGE
+    assert "stalled" in clock.delay.fault.message
 
 
 def test_a_limit_that_never_passes_is_given_up_on():

@@ -94,3 +94,11 @@ def test_an_error_that_follows_work_in_every_run_stops_the_launch(lab, pauses):
     lab.scenario["protocol"] |= {"repetitions": 10, "concurrency": 1, "attempts": 3}
     assert "3 runs in a row were paid for and gave no result: 500 It broke" in lab.run(status=1)
     assert lab.paid == 9
+
+
+def test_the_synthesis_shows_what_the_discarded_attempts_took(lab, pauses):
+    lab.one_cell()
+    lab.agent(f"[ $(wc -c < {lab.root}/paid) -le 2 ] && {PAID_FAILURE} && exit\n{FOLLOW_THE_RULE}", REPORT)
+    lab.scenario["protocol"]["attempts"] = 3
+    lab.run()
+    assert "tried again: 2 in base. They took 220 tokens" in lab.synthesis

@@ -18,7 +18,9 @@ LONGEST_WAIT = 15 * 60
 _SHORTEST_PATIENCE = 120
 """Any limit by the minute has passed after this many seconds in which nobody was answered."""
 _FEWEST_FAILURES = 3
-_SHORTEST_STALL, _LONGEST_THOUGHT = 5, 120
+_SHORTEST_STALL, _LONGEST_PAUSE = 5, 120
+_LONGEST_THOUGHT = 300
+"""pi and Codex give up on a request that is silent for this many seconds."""
 _LAST_WORDS = 1.0
 """The seconds that an agent is left to write an error in its session, before it is ended for that error."""
 _LONGEST_TICK = 1.0
@@ -48,12 +50,13 @@ class AgentClock:
     def __init__(self, timeout: float, last_answer: LastAnswer, now: float) -> None:
         self._now, self._last_answer = now, last_answer
         self._patience = min(max(timeout, _SHORTEST_PATIENCE), LONGEST_WAIT)
-        # A model that thinks in private is silent too, so only a long silence is a stall.
-        self._stall = min(max(timeout / 4, _SHORTEST_STALL), _LONGEST_THOUGHT)
-        # The agents give up on a silent request after one timeout, which leaves room to send it again.
-        self._most_stalled = 2 * max(timeout, 10)
+        self._stall = min(max(timeout / 4, _SHORTEST_STALL), _LONGEST_PAUSE)
+        # The agents give up on a silent request after one timeout. Thinking is theirs until just before that.
+        abandoned_after = max(timeout, 10)
+        self._stall_in_thought = 0.9 * min(abandoned_after, _LONGEST_THOUGHT)
+        self._most_stalled = 2 * abandoned_after
         self._waited = self._stalled = self._silence = self._wait_left = 0.0
-        self._request_is_open = self._rate_limited = False
+        self._request_is_open = self._is_thinking = self._rate_limited = False
         self._fault: Fault | None = None
         self._failures, self._failing_since = 0, now
         self._giving_up_at: float | None = None
@@ -68,13 +71,15 @@ class AgentClock:
             self._silence += elapsed - waiting
 
     def take(self, sign: Sign) -> None:
+        if sign.kind in ("failed", "closed"):  # No reply came of the silence, so it was no thought.
+            self._is_thinking = False
         if self._is_stalled:
             self._stalled += self._silence
-        self._silence = 0
+        self._silence, self._is_thinking = 0, sign.kind == "thinking"
         if sign.kind == "failed":
             self._fail(sign)
             return
-        self._request_is_open = sign.kind == "open"
+        self._request_is_open = sign.kind in ("open", "thinking")
         if sign.kind == "answered":
             self._last_answer.at = self._now
             self._fault, self._failures, self._giving_up_at = None, 0, None
@@ -102,7 +107,7 @@ class AgentClock:
 
     @property
     def _is_stalled(self) -> bool:
-        return self._silence >= self._stall
+        return self._silence >= (self._stall_in_thought if self._is_thinking else self._stall)
 
     def _fail(self, sign: Sign) -> None:
         fault = fault_in(sign.error)

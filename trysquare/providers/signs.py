@@ -19,11 +19,12 @@ _SECONDS_IN = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 class Sign:
     """One step in the life of a request to a model.
 
-    `open`: the request was just sent, or more of its reply came. `answered`: the model has replied.
-    `closed`: it ended some other way. `failed`: it met `error`, and is sent again in `wait` seconds.
+    `open`: the request was just sent, or more of its reply came. `thinking`: the same, but the model may now
+    work unseen. `answered`: the model has replied. `closed`: it ended some other way. `failed`: it met
+    `error`, and is sent again in `wait` seconds.
     """
 
-    kind: Literal["open", "answered", "closed", "failed"]
+    kind: Literal["open", "thinking", "answered", "closed", "failed"]
     error: str = ""
     wait: float = 0
 

@@ -23,7 +23,10 @@ def sign_in(event: dict[str, Any], last_error: Callable[[], str | None]) -> Sign
         if step == "message_delta":
             return Sign("answered")
         # A reply that Claude Code abandons has a `message_stop` too.
-        return None if step in ("message_stop", "ping") else Sign("open")
+        if step in ("message_stop", "ping"):
+            return None
+        content = event["event"].get("content_block") or event["event"].get("delta") or {}
+        return Sign("thinking" if "thinking" in content.get("type", "") else "open")
     # A subagent's replies are printed only once they are whole.
     if kind == "assistant" and event.get("parent_tool_use_id"):
         return Sign("answered")

@@ -86,7 +86,8 @@ class Forwarder:
         if not self._journal:
             async with await send() as reply:
                 return await _pass_back(request, reply, reply.content.iter_any(), route)
-        async with admitted(send, self._journal, route.mask_for_errors().mask_text) as (reply, body):
+        mask = route.mask_for_errors().mask_text
+        async with admitted(await _body(request), send, self._journal, mask) as (reply, body):
             return await _pass_back(request, reply, body, route)
 
     async def _send(

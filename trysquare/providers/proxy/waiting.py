@@ -21,6 +21,8 @@ _KEEP_ALIVE = re.compile(rb'(?:\s|:.*|event: ?(?:ping|keepalive)|data: ?\{"type"
 # OpenAI's Responses API starts its stream with these, and may only then tell of a rate limit.
 _PREAMBLE = re.compile(rb'"type": ?"response\.(?:created|queued|in_progress)"')
 _LIMIT_IN_A_STREAM = re.compile(rb'\{[^{}]*"(?:code|type)": ?"rate_limit_(?:exceeded|error)"[^{}]*\}')
+_ASKS_FOR_A_STREAM = re.compile(rb'"stream":\s*true')
+_THINKING = re.compile(rb'"type": ?"(?:response\.)?(?:reasoning|thinking)')
 _DATA = re.compile(rb"^data:(.*)\n", re.MULTILINE)
 
 
@@ -46,15 +48,20 @@ async def open_journal(path: Path | None) -> AsyncIterator[Journal | None]:
 
 @asynccontextmanager
 async def admitted(
-    send: Callable[[], Awaitable[aiohttp.ClientResponse]], journal: Journal, mask: Callable[[str], str]
+    request: bytes,
+    send: Callable[[], Awaitable[aiohttp.ClientResponse]],
+    journal: Journal,
+    mask: Callable[[str], str],
 ) -> AsyncIterator[tuple[aiohttp.ClientResponse, AsyncIterator[bytes]]]:
     """Sends a request until its reply is no rate limit, and gives that reply with its body.
 
     It never gives up: the journal's reader ends the agent when no wait will help, which cancels this.
     """
+    # A reply in one piece is silent for as long as the model writes it.
+    sent = Sign("open" if _ASKS_FOR_A_STREAM.search(request) else "thinking")
     try:
         for failures in count():
-            journal.write(Sign("open"))
+            journal.write(sent)
             async with await send() as reply:
                 opening, error = await _read_opening(reply)
                 if error is None:
@@ -74,12 +81,18 @@ async def _body(reply: aiohttp.ClientResponse, opening: bytes, journal: Journal)
     # An agent may hang up at the last event of a stream, so it is the start that shows the provider to answer.
     if reply.ok:
         journal.write(Sign("answered"))
-    journal.write(Sign("open"))
+    journal.write(_sign_after(opening, reply))
     yield opening
     async for chunk in reply.content.iter_any():
         if not _KEEP_ALIVE.fullmatch(chunk):
-            journal.write(Sign("open"))
+            journal.write(_sign_after(chunk, reply))
         yield chunk
+
+
+def _sign_after(chunk: bytes, reply: aiohttp.ClientResponse) -> Sign:
+    last_event = chunk.rstrip().rpartition(b"\n")[2]
+    is_thinking = reply.content_type != "text/event-stream" or _THINKING.search(last_event)
+    return Sign("thinking" if is_thinking else "open")
 
 
 async def _read_opening(reply: aiohttp.ClientResponse) -> tuple[bytes, str | None]:
