@@ -129,6 +129,48 @@ def test_such_code_that_nothing_imports_is_named_by_the_check(root, path, keys):
     assert solved(lab) == {"base": False}
 
 
+@pytest.mark.parametrize("path", ["vite.config.ts", "go.work", "build.sh"])
+def test_a_part_of_the_fix_in_what_also_builds_the_product_is_named_by_the_check(root, path):
+    lab = lab_whose_fix_spans(root, path)
+    lab.task["prepare"] = ["cat build.sh"] if path == "build.sh" else []
+    assert f'protected = ["{{default}}", "!{path}"]' in lab.validate()
+    lab.task["protected"] = ["{default}", f"!{path}"]
+    assert "exempt it" not in lab.run()
+    assert solved(lab) == {"base": False}
+
+
+def test_a_part_of_the_fix_in_a_script_that_the_tests_call_is_named_by_the_check(root):
+    def package(build):
+        return json.dumps({"scripts": {"test": "npm run build && vitest", "build": build}})
+
+    tests = "adds grep -q 'a + b' calc.py\nbuilds grep -q new package.json\n"
+    lab = shell_lab(
+        root, {"package.json": package("old")}, {"package.json": package("new"), "tests/new.txt": tests}
+    )
+    assert 'protected = ["{default}", "!package.json"]' in lab.validate()
+
+
+def test_settings_that_no_test_needs_or_that_serve_only_tests_are_not_named(root):
+    tests = "adds grep -q 'a + b' calc.py\nhelped test -e conftest.py\n"
+    lab = shell_lab(root, after={".npmrc": "", "conftest.py": "", "tests/new.txt": tests})
+    assert "exempt it" not in lab.validate()
+
+
+def test_a_fix_that_is_all_in_a_protected_file_is_refused_with_that_files_name(root):
+    after = {"calc.py": BUGGY, "vite.config.ts": "", "tests/new.txt": "built test -e vite.config.ts\n"}
+    assert '"!vite.config.ts"' in shell_lab(root, after=after).validate(status=1)
+
+
+def test_a_shared_file_that_the_command_names_is_still_the_agents_to_mend(root):
+    before, after = ({"pyproject.toml": f"[project]\nversion = '{age}'\n"} for age in ("old", "new"))
+    tests = "adds grep -q 'a + b' calc.py\nbumped grep -q new pyproject.toml\n"
+    lab = shell_lab(root, before, after | {"tests/new.txt": tests})
+    lab.task["test_command"] += " -c pyproject.toml"
+    lab.agents({"half": FIX, "whole": f"{FIX}; sed -i s/old/new/ pyproject.toml"})
+    lab.run()
+    assert solved(lab) == {"half": False, "whole": True}
+
+
 def test_a_fix_may_change_code_named_like_a_test_that_the_solution_left_alone(root):
     tests = "adds grep -q 'a + b' calc.py ab_test.py\n"
     lab = shell_lab(root, {"ab_test.py": "", "app.py": "import ab_test\n"}, {"tests/new.txt": tests})

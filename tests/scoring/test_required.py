@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.conftest import program
+from tests.conftest import REAL_ENVIRONMENT, program
 from tests.solved_lab import BUGGY, FIX, FIXED, NEW_TESTS, OLD_TESTS, PYTEST, SolvedLab, shell_lab
 
 BREAK_DOUBLE = "sed -i 's/a \\* 2/a/' calc.py"
@@ -155,6 +155,51 @@ def test_node_tests_of_two_files_may_share_a_name(root):
     lab = node_lab(root, old, "test('works', () => assert.equal(calc.add(1, 2), 3))")
     lab.run()
     assert scores(lab, "regression") == (False, 1, False)
+
+
+def node_lab_whose_fix_adds_a_module(root, old_tests, new_file, new_tests):
+    """The hidden file cannot be loaded on the etalon, so its tests are missing there."""
+    before = {"calc.js": "exports.double = a => a * 2;\n", "test/m.test.js": NODE_HEADER + old_tests}
+    hidden = f"{NODE_HEADER}const sum = require('../sum');\n{new_tests}"
+    lab = SolvedLab(root, before, {"sum.js": "module.exports = (a, b) => a + b;\n", new_file: hidden})
+    lab.task["test_command"] = (
+        f"{program('node')} --test --test-reporter=junit --test-reporter-destination={{junit}}"
+    )
+    return lab
+
+
+@pytest.mark.parametrize("new_file", ["test/a.test.js", "test/z.test.js"])
+@pytest.mark.parametrize("suite", ["{1}", "describe('{0}', () => {{ {1} }})"], ids=["alone", "in a suite"])
+def test_a_namesake_that_is_missing_on_the_etalon_does_not_take_the_old_tests_place(root, new_file, suite):
+    old = suite.format("doubling", "test('works', () => assert.equal(calc.double(2), 4))")
+    new = suite.format("adding", "test('works', () => assert.equal(sum(1, 2), 3))")
+    lab = node_lab_whose_fix_adds_a_module(root, old, new_file, new)
+    fix = "echo 'module.exports = (a, b) => a + b' > sum.js"
+    lab.agents({"nothing": "true", "regression": f"{fix}; {BREAK_DOUBLE.replace('calc.py', 'calc.js')}"})
+    lab.run()
+    assert scores(lab, "nothing") == (False, 0, True)
+    assert scores(lab, "regression") == (False, 1, False)
+
+
+def test_a_hidden_test_that_is_named_for_the_module_that_the_fix_adds_stays_required(root):
+    old = "test('doubles', () => assert.equal(calc.double(2), 4))"
+    new = "test('loads', () => {});\ntest('sum adds', () => assert.equal(sum(1, 2), 3))"
+    lab = node_lab_whose_fix_adds_a_module(root, old, "test/a.test.js", new)
+    lab.validate()
+    assert lab.check["show_the_fix"] == ["test::loads", "test::sum adds"]
+
+
+def test_hidden_stands_for_the_packages_of_go_tests_which_do_not_compile_alone(root, monkeypatch):
+    monkeypatch.setenv("GOCACHE", f"{REAL_ENVIRONMENT['HOME']}/.cache/go-build")
+    code = "package calc\n\nfunc Add(a, b int) int {{ return a {} b }}\n"
+    test = 'package calc\n\nimport "testing"\n\nfunc Test{}(t *testing.T) {{ if Add(1, 2) != 3 {{ t.Fail() }} }}\n'
+    before = {"go.mod": "module example.test/m\n", "calc/calc.go": code.format("-")}
+    after = {"calc/calc.go": code.format("+"), "tests/test_new.py": None}
+    after |= {f"calc/{name}_test.go": test.format(name.title()) for name in ("add", "sum")}
+    lab = SolvedLab(root, before, after)
+    lab.task["test_command"] = f"{program('gotestsum')} --junitfile {{junit}} -- -vet=off {{hidden}}"
+    lab.validate()
+    assert lab.check["show_the_fix"] == ["example.test/m/calc::TestAdd", "example.test/m/calc::TestSum"]
 
 
 @pytest.mark.parametrize("command", [f"{PYTEST} {{hidden}}", f"sh -c '{PYTEST} {{hidden}} $0'"])

@@ -6,6 +6,7 @@ from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from xml.etree import ElementTree
 
 from trysquare.scenario.placeholders import JUNIT
 
@@ -83,9 +84,15 @@ def with_outcome(results: Iterable[TestResult], outcome: TestOutcome) -> list[st
 
 
 def _results_in(path: Path) -> list[TestResult]:
-    """Suites are sorted, since runners report them as they end, and tests that share a name must keep their order."""
+    """Tests that share a name must keep their order. Node's is that of its files, but others list suites as they end."""
+    from junitparser import TestCase
+
+    report = _parse(path)
+    if _NODE_TOTALS.search(path.read_bytes()):
+        as_listed = ElementTree.parse(path).iter("testcase")
+        return [_result_of(TestCase.fromelem(case)) for case in as_listed]  # type: ignore[no-untyped-call]
     suites = []
-    for names, cases in _suites_of(_parse(path)):
+    for names, cases in _suites_of(report):
         results = [_result_of(case) for case in cases]
         suites.append((names, sorted(result.test for result in results), results))
     suites.sort(key=lambda suite: suite[:2])
@@ -129,7 +136,7 @@ def _parse(path: Path) -> "JUnitXml":
 def _suites_of(
     suite: "JUnitXml | TestSuite", names: tuple[str, ...] = ()
 ) -> Iterator[tuple[tuple[str, ...], list["TestCase"]]]:
-    """Each suite's own tests, with the names that lead to it. Node lists those that are in no suite at the top."""
+    """Each suite's own tests, with the names that lead to it."""
     from junitparser import TestCase, TestSuite
 
     yield names, _children(suite, TestCase)

@@ -102,8 +102,8 @@ def _check_lines(task: "Task") -> Iterator[str]:
         yield f"{label}: {_left_out(check.solution_only, 'test')}. Only the solution's own code has them."
     for path in check.may_be_code:
         yield (
-            f"! {label}: {path} is named like a test, and holds none. Every run is given the solution's version. "
-            f'If it is code, exempt it: protected = ["{{default}}", "!{path}"]'
+            f"! {label}: {path} may hold part of the fix, but is protected, so every run is given the solution's "
+            f'version. If it is code, exempt it: protected = ["{{default}}", "!{path}"]'
         )
     if task.hidden and not check.hidden:
         yield f"! {label}: the starting commit already holds the hidden files as they are, so the agent sees them."

@@ -1,5 +1,6 @@
 """The words in a task's keys that stand for something else."""
 
+import posixpath
 import shlex
 from collections.abc import Iterable, Sequence
 
@@ -21,8 +22,15 @@ def runs_only_hidden_tests(test_command: Iterable[str]) -> bool:
 
 def with_hidden_files(test_command: Iterable[str], files: Sequence[str]) -> tuple[str, ...]:
     """As a word of its own, the placeholder becomes a word for each file. Within one, they are quoted for a shell."""
-    paths = [f"./{name}" if name.startswith("-") else name for name in files]
+    paths = list(dict.fromkeys(map(_as_argument, files)))
     words: list[str] = []
     for word in test_command:
         words += paths if word == HIDDEN else [word.replace(HIDDEN, shlex.join(paths))]
     return tuple(words)
+
+
+def _as_argument(test_file: str) -> str:
+    """A Go test compiles only with the rest of its package, so it is given as that package."""
+    if test_file.endswith("_test.go"):
+        return f"./{posixpath.dirname(test_file)}"
+    return f"./{test_file}" if test_file.startswith("-") else test_file

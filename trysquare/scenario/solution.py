@@ -43,6 +43,8 @@ class Check:
     """The beginnings of the tests' names that change from run to run."""
     not_varying: tuple[str, ...] = ()
     """The names that begin in the same way, and do not change."""
+    namesakes: tuple[str, ...] = ()
+    """The names that tests share, once for each such test."""
     failing_hidden: tuple[str, ...] = ()
     """The tests that the solution adds or changes, and fails. What they test is required of no run."""
     skipped_hidden: tuple[str, ...] = ()
@@ -50,7 +52,7 @@ class Check:
     solution_only: tuple[str, ...] = ()
     """The tests that are left out because only the solution's own code gives rise to them."""
     may_be_code: tuple[str, ...] = ()
-    """The solution's files that every run is given because they are named like tests, though they hold none."""
+    """The solution's files that every run is given for their names alone, though they may hold part of the fix."""
 
     @property
     def passed_before(self) -> frozenset[str]:

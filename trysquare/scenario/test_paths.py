@@ -39,13 +39,18 @@ FIXTURES = (
     ),
     *("__tests__/", "__fixtures__/", "__mocks__/", "__snapshots__/", "*.snap", "*.snapshot", "*.golden"),
 )
+BUILD = (
+    *("vite.config.*", "babel.config.*", ".babelrc*", ".npmrc", ".yarnrc*", ".pnpmfile.*", "go.work"),
+    *(".cargo/", "sitecustomize.py"),
+)
+"""The runner's configuration that is the product's too."""
 RUNNER = (
+    *BUILD,
     *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini", "tox.toml"),
-    *("noxfile.py", ".coveragerc", "sitecustomize.py", "usercustomize.py", "*.dist-info/", "*.egg-info/"),
+    *("noxfile.py", ".coveragerc", "usercustomize.py", "*.dist-info/", "*.egg-info/", "/.venv/", "/venv/"),
     *("jest.config.*", "jest.setup.*", "vitest.config.*", "vitest.workspace.*", "vitest.setup.*"),
-    *("vite.config.*", "setupTests.*", "babel.config.*", ".babelrc*", ".mocharc.*", "ava.config.*"),
-    *("karma.conf.*", "playwright.config.*", ".npmrc", ".yarnrc*", ".pnpmfile.*", "/node_modules/"),
-    *("/.venv/", "/venv/", "go.work", ".cargo/", "nextest.toml", ".rspec", "phpunit.xml*"),
+    *("setupTests.*", ".mocharc.*", "ava.config.*", "karma.conf.*", "playwright.config.*", "/node_modules/"),
+    *("nextest.toml", ".rspec", "phpunit.xml*"),
 )
 
 

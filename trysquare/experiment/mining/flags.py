@@ -47,8 +47,8 @@ def flags_of_check(check: Check) -> list[str]:
     if check.may_be_code:
         exempt = json.dumps(["{default}", *(f"!{path}" for path in check.may_be_code)], ensure_ascii=False)
         flags.append(
-            f"every run is given the solution's {first_few(check.may_be_code)}, which may be code named like "
-            f"a test. If it is, set protected = {exempt}"
+            f"every run is given the solution's {first_few(check.may_be_code)}, which may hold part of "
+            f"the fix. If so, set protected = {exempt}"
         )
     return [printable(flag) for flag in flags]
 

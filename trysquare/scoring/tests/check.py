@@ -104,6 +104,11 @@ class CheckJob:
             named = first_few(sorted(newly_passing or unsteady))
             why = f"the tests that would decide it passed once and not twice: {named}. Make them steady."
             return Rejection(RejectionCause.UNSTEADY, why, second.output)
+        may_be_code = left_out.may_be_code(self.task)
+        for path, without_the_change in protection.build_settings.items():
+            trial = _test(bench, replace(solution, overlay={**solution.overlay, path: without_the_change}))
+            if not replace(trial, ids=ids).passed >= required:
+                may_be_code.append(path)
         return Check(
             self.inputs,
             required=tuple(sorted(required)),
@@ -113,10 +118,11 @@ class CheckJob:
             corroborated=first.corroborated and second.corroborated,
             varying=tuple(ids.varying),
             not_varying=tuple(ids.not_varying),
+            namesakes=tuple(ids.namesakes),
             failing_hidden=tuple(left_out.hidden_tests(TestOutcome.FAILED, first, second)),
             skipped_hidden=tuple(left_out.hidden_tests(TestOutcome.SKIPPED, first, second)),
             solution_only=tuple(sorted(solution_only)),
-            may_be_code=tuple(left_out.may_be_code(self.task)),
+            may_be_code=tuple(may_be_code),
         )
 
     def _nothing_passed(self, trial: Trial) -> Rejection | None:
@@ -137,10 +143,11 @@ class CheckJob:
         return Rejection(RejectionCause.NOTHING_PASSES, why, trial.output)
 
     def _nothing_fixed(self, protection: Protection, left_out: LeftOut, solved: Trial) -> Rejection:
-        if all(map(protection.covers, protection.solution)):
+        if all(protection.covers(path) or path in protection.build_settings for path in protection.solution):
+            suspects = [*protection.build_settings, *left_out.may_be_code(self.task), *protection.solution]
             why = (
                 "the solution changes only protected files, which scoring puts in every tree. If one of them is "
-                f'code, exempt it: protected = ["{{default}}", "!{next(iter(protection.solution))}"]'
+                f'code, exempt it: protected = ["{{default}}", "!{suspects[0]}"]'
             )
             return Rejection(RejectionCause.NOTHING_FIXED, why, solved.output)
         why = "no test fails on the starting commit and passes on the solution, so nothing shows the fix."

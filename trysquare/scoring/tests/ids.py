@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from trysquare.assay.junit import TestResult
+from trysquare.assay.junit import TestOutcome, TestResult
 from trysquare.scenario.solution import Check
+from trysquare.scenario.test_paths import Role, role_of
 
 _WORD = re.compile(r"[^\W_]+|.", re.DOTALL)
 # Two runs in a row may agree on a parameter, a number or a date that a later run changes.
@@ -19,16 +20,21 @@ class TestIds:
     """The names that are the same in each run on the solution."""
     varying: Sequence[str] = ()
     """The beginnings of the names that are not. Such a test's id is its beginning and a star."""
+    namesakes: Sequence[str] = ()
+    """The names that tests share on the solution, once for each such test."""
 
     @classmethod
     def of(cls, check: Check) -> "TestIds":
-        return cls(frozenset((*check.required, *check.not_varying)), check.varying)
+        return cls(frozenset((*check.required, *check.not_varying)), check.varying, check.namesakes)
 
     @classmethod
-    def common_to(cls, first: Iterable[TestResult], second: Iterable[TestResult]) -> "TestIds":
+    def common_to(cls, first: Sequence[TestResult], second: Sequence[TestResult]) -> "TestIds":
         """Learns which names vary from two runs on the same code."""
         in_first, in_second = ({result.test for result in results} for results in (first, second))
-        return cls(frozenset(in_first & in_second), _varying(in_first - in_second, in_second - in_first))
+        varying = _varying(in_first - in_second, in_second - in_first)
+        bearers = Counter(result.test for result in first)
+        namesakes = sorted(name for name in bearers.elements() if bearers[name] > 1)
+        return cls(frozenset(in_first & in_second), varying, namesakes)
 
     @property
     def not_varying(self) -> list[str]:
@@ -36,11 +42,18 @@ class TestIds:
         return sorted(name for name in self.known if name.startswith(tuple(self.varying)))
 
     def identify(self, reported: Sequence[TestResult]) -> dict[str, TestResult]:
-        """The results by id. Tests that share an id are numbered in the order of the report."""
+        """The results by id. Tests that share an id are numbered in the order of the report.
+
+        Those that are missing keep their numbers, at the place of the first file that could not be loaded.
+        """
+        missing = Counter(self.namesakes) - Counter(result.test for result in reported)
         moved = self._moved({result.test for result in reported})
         seen: Counter[str] = Counter()
         results = {}
         for result in reported:
+            if missing and _is_a_file_that_failed(result):
+                seen.update(missing)
+                missing.clear()
             test = moved.get(result.test) or self._id_of(result.test)
             seen[test] += 1
             if seen[test] > 1:
@@ -68,6 +81,10 @@ class TestIds:
             if len(matches) == 1:
                 moved[name] = f"{matches[0]}::{title}"
         return moved
+
+
+def _is_a_file_that_failed(result: TestResult) -> bool:
+    return result.outcome is TestOutcome.FAILED and role_of(result.test.rpartition("::")[2]) is Role.TEST
 
 
 def _is_tail(tail: str, path: str) -> bool:

@@ -41,13 +41,14 @@ class LeftOut:
         for test in solved.passed - before.results.keys():
             group = _group_of(test)
             is_in_the_code = any(_is_module(group or test, path) for path in code)
-            if _CASE.sub("", test) in functions:
-                is_a_new_case = not self.is_new(test)
-            else:
-                is_hidden = any(_mentions(group, path) for path in self.protection.hidden)
-                is_a_new_case = group not in troubled and not is_hidden
             is_about_a_new_file = any(_mentions(test.removeprefix(group), path) for path in added)
-            if is_in_the_code or (group in loaded and (is_a_new_case or is_about_a_new_file)):
+            if _CASE.sub("", test) in functions:
+                is_a_new_case = is_about_a_new_file or not self.is_new(test)
+            elif group in troubled or any(_mentions(group, path) for path in self.protection.hidden):
+                is_a_new_case = is_about_a_new_file and not self.is_new(test)
+            else:
+                is_a_new_case = True
+            if is_in_the_code or (group in loaded and is_a_new_case):
                 found.add(test)
         return found
 

@@ -14,6 +14,7 @@ from trysquare.scenario.arm import Blob
 from trysquare.scenario.placeholders import DEFAULT_PROTECTED, runs_only_hidden_tests, with_hidden_files
 from trysquare.scenario.task import Task
 from trysquare.scenario.test_paths import (
+    BUILD,
     FIXTURES,
     RUNNER,
     TESTS,
@@ -56,7 +57,8 @@ class Protection:
         self._declared = [*(task.hidden or ()), *(glob for glob in task.protected if glob[:1] != "!")]
         self._usual = [*TESTS, *FIXTURES]
         if self._has_defaults:
-            self._usual += [*RUNNER, *map(literally, _named_by(task))]
+            named = [path for path in _named_by(task) if posixpath.basename(path) not in SHARED_FILES]
+            self._usual += [*RUNNER, *map(literally, named)]
         self._is_code: dict[str, bool] = {}
 
     @property
@@ -132,6 +134,19 @@ class Protection:
         return Change(
             {**displaced, **self.solution}, dependencies=added_dependencies(at_etalon, self.solution)
         )
+
+    @property
+    def build_settings(self) -> dict[str, Entry]:
+        """The solution's files that give every run settings which may serve the product too, each without them."""
+        without = {}
+        for path, at_etalon in read_entries(self._start.recipe.checkout, self.solution).items():
+            if matches_any(path, self._declared):
+                continue
+            if shared := self._shared(path):
+                without[path] = shared.for_the_build.with_sections_of(self.solution[path], at_etalon)
+            elif self.covers(path) and (matches_any(path, BUILD) or role_of(path) is Role.CODE):
+                without[path] = at_etalon
+        return {path: entry for path, entry in without.items() if entry != self.solution[path]}
 
     def _is_imported_by_the_project(self, path: str) -> bool:
         if not (is_source(path) and could_be_code(path)):

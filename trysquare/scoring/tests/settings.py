@@ -70,6 +70,12 @@ class SharedFile:
                     waiting += _WORD.findall(str(scripts.get(each, "")))
         return replace(self, sections=(*self.sections, *(("scripts", name) for name in sorted(called))))
 
+    @property
+    def for_the_build(self) -> "SharedFile":
+        """Keeps the sections that may serve the product too: Babel's, and scripts that are not named for tests."""
+        kept = [keys for keys in self.sections if keys[0] in ("babel", "scripts") and "test" not in keys[-1]]
+        return replace(self, sections=tuple(kept))
+
     def runner_lines(self, entry: Entry) -> list[str]:
         """The runner's settings, a value a line, however the file lays them out."""
         try:
