@@ -90,7 +90,7 @@ def _results_in(path: Path) -> list[TestResult]:
     report = _parse(path)
     if _NODE_TOTALS.search(path.read_bytes()):
         as_listed = ElementTree.parse(path).iter("testcase")
-        return [_result_of(TestCase.fromelem(case)) for case in as_listed]  # type: ignore[no-untyped-call]
+        return [_result_of(TestCase.fromelem(case)) for case in as_listed]
     suites = []
     for names, cases in _suites_of(report):
         results = [_result_of(case) for case in cases]
