@@ -1,5 +1,6 @@
 """What a release wrote keeps working. `released/` holds a project for each format, and is never edited."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -21,20 +22,20 @@ def matrix(request, tmp_path, monkeypatch):
     return Path("s_v1_p_m_n2")
 
 
-def what_was_paid_for(matrix):
-    """The runs' files, but for those that scoring by tests writes again, for free, when its rules have changed."""
-    files = snapshot(matrix / "runs")
-    return {name: data for name, data in files.items() if not name.endswith(("row.json", "tests.stderr"))}
+def runs_of(matrix):
+    """The runs' files, less what a free new score by tests changes: its log, and the digest of its rules."""
+    files = {name: data for name, data in snapshot(matrix / "runs").items() if "tests.stderr" not in name}
+    return {name: re.sub(rb'"tests": "\w+\.\w+"', b"", data) for name, data in files.items()}
 
 
 def test_it_opens_whole_and_costs_nothing_to_resume_or_score_again(matrix):
     results = load(matrix)
     assert len(results.runs) == 4
     assert {each.measure: each.gap for each in results.verdicts}["noted"] == 1
-    before = what_was_paid_for(matrix)
+    before = runs_of(matrix)
     command("parity", matrix, "--smoke", "--scenario", "s.toml")
     assert "0 runs to perform" in command("run", "s.toml", "-o", ".", "--resume")
-    assert what_was_paid_for(matrix) == before
+    assert runs_of(matrix) == before
     assert "Nothing changed" in command("replay", matrix, "--scenario", "s.toml", "--rescore")
     assert load(matrix) == results
 
