@@ -89,6 +89,8 @@ def test_a_solution_that_adds_a_package_passes_its_check_and_gives_it_to_no_run(
         ("web/package.json", '{"dependencies": {"a": "1"}}', '{"dependencies": {"a": "2"}}', ["a 2"]),
         ("setup.cfg", "", "[options]\ninstall_requires =\n  a\n  b\n", ["a", "b"]),
         ("setup.py", "setup(name='x')", "setup(name='y', install_requires=['a[b]', \"c\"])", ["a[b]", "c"]),
+        ("go.mod", "go 1.19\n", "go 1.21\nrequire a.test/b v1.0.0\n", ["a.test/b v1.0.0"]),
+        ("go.mod", "", "module m\nrequire (\n\ta.test/b v1.0.0 // indirect\n)\n", ["a.test/b v1.0.0"]),
         ("notes.txt", "", "b", []),
     ],
 )

@@ -14,7 +14,7 @@ from trysquare.scenario.test_paths import matches_any
 from trysquare.scoring.tests.settings import parse_ini
 from trysquare.workspace.overlay import Entry, Overlay
 
-_LISTS = ("*requirements*.txt", "*requirements*.in", "**/requirements/*.txt", "go.mod", "Gemfile")
+_LISTS = ("*requirements*.txt", "*requirements*.in", "**/requirements/*.txt", "Gemfile")
 _DOCUMENTS: dict[str, Callable[[str], Any]] = {
     "pyproject.toml": tomli.loads,
     "Cargo.toml": tomli.loads,
@@ -24,6 +24,7 @@ _DOCUMENTS: dict[str, Callable[[str], Any]] = {
 }
 _DEPENDENCY_KEY = re.compile(r"dependenc|requires?$|^(?:dev-)?packages$", re.IGNORECASE)
 _SETUP_PY_LIST = re.compile(r"""requires?\w*\s*=\s*[\[{(]((?:"[^"]*"|'[^']*'|[^\]})"'])*)""", re.IGNORECASE)
+_GO_MODULE = re.compile(r"\S+ v\d\S*")
 _NOT_INSTALLED = re.compile(
     r"No module named|Cannot find (?:module|package)|Failed to (?:resolve import|load url)"
     r"|no required module provides|missing go\.sum entry|inconsistent vendoring|no matching package"
@@ -67,6 +68,8 @@ def _declared(path: str, entry: Entry) -> set[str]:
     if name == "setup.py":
         lists = " ".join(_SETUP_PY_LIST.findall(_text(entry)))
         return {found[2] for found in re.finditer(r"""(["'])(.+?)\1""", lists)}
+    if name == "go.mod":
+        return {module for line in _lines(_text(entry)) for module in _GO_MODULE.findall(line)}
     if matches_any(path, _LISTS):
         return set(_lines(_text(entry)))
     return set()
