@@ -84,7 +84,7 @@ def with_outcome(results: Iterable[TestResult], outcome: TestOutcome) -> list[st
 
 
 def _results_in(path: Path) -> list[TestResult]:
-    """Tests that share a name must keep their order. Node's is that of its files, but others list suites as they end."""
+    """Tests that share a name must keep their order. Node keeps it, but other runners list suites as they end."""
     from junitparser import TestCase
 
     report = _parse(path)
