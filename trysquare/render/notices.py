@@ -120,8 +120,8 @@ def _about_figures(report: Report) -> Iterator[Notice]:
         yield Notice(
             "retries",
             f"Provider retries: {sum(row.usage.retries for row in retried)} in {count(len(retried), 'run')} "
-            f"({_by_cell(retried)}). A retry sends the whole context again, so every cost column is inflated, "
-            "even where a gap is marked established.",
+            f"({_by_cell(retried)}). A retry sends the whole context again. Unless the provider refused the first "
+            "request for free, as at a rate limit, that inflates the costs, even where a gap is marked established.",
         )
     if waits := _waits_by_cell(rows):
         yield Notice("waited", f"Time lost to the provider, and left out of durations and timeouts: {waits}.")
