@@ -164,6 +164,19 @@ def test_an_undecided_gate_exits_4_and_names_stay_text(shop, github):
     assert github.pull_request(NASTY, CELL=NASTY, ALLOW="undecided").status == 0
 
 
+def test_a_refusal_is_in_the_summary_once_with_or_without_a_report(shop, github):
+    quick = edited(SCENARIO, verdict={"validity": ["in_scope"]}, protocol={"repetitions": 1})
+    shop.commit("Count only the runs in scope", {SCENARIO: quick})
+    shop.branch("kind", ("Be kind", HARMLESS))
+    reported = github.pull_request("kind")
+    assert reported.status == 1, reported.log
+    assert "⛔ Refused" in reported.summary
+    assert reported.summary.count("holds the criterion") == 1
+    misspelt = github.pull_request("kind", CELL="rp")
+    assert misspelt.status == 1, misspelt.log
+    assert misspelt.summary.count('"rp" is not a declared cell') == 1
+
+
 def test_a_spent_budget_fails_with_its_reason_and_keeps_the_runs(shop, github):
     shop.commit("Spend less", {SCENARIO: edited(SCENARIO, protocol={"max_tokens": 1, "concurrency": 1})})
     shop.branch("kind", ("Be kind", HARMLESS))

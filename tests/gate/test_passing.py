@@ -102,6 +102,13 @@ def test_the_room_is_compared_exactly_and_a_better_cell_needs_none(
     trysquare("gate", matrix, status=status)
 
 
+@pytest.mark.parametrize(("new", "does_harm"), [(0, True), (14, False)])
+def test_a_refusal_for_lack_of_room_does_not_hide_an_established_harm(tmp_path, new, does_harm):
+    matrix = measured(tmp_path, {"base": runs(14, 100), "new": runs(new, 100)}, margin=0.15)
+    said = trysquare("gate", matrix, status=1)
+    assert ("the runs establish that new does harm" in said) is does_harm
+
+
 def test_a_better_cell_does_not_lend_its_room_to_another(tmp_path):
     matrix = measured(tmp_path, {"base": runs(0, 40), "good": runs(30, 40), "same": runs(0, 40)})
     trysquare("gate", matrix, "--cell", "good")

@@ -18,7 +18,7 @@ _NO_CELL = Objection(
 )
 _SIMULATED = Objection(
     "simulated",
-    "The results are simulated, and tell nothing of a real model.",
+    "The matrix is simulated, and tells nothing of a real model.",
     "To rehearse the gate, add `--allow simulated`, or `allow=simulated` with doit.",
 )
 
@@ -176,11 +176,16 @@ def _lack_of_room(report: Report, comparison: Comparison) -> Iterator[Objection]
     if margin is None or level is None or report.criterion.unit != "rate" or comparison.is_established_better:
         return
     room = level.value if margin.better == "higher" else 1 - level.value
-    if room < Fraction(str(margin.amount)):
-        yield Objection(
-            "room",
-            f"{report.reference} has {float(room * 100):.4g} pts of room to worsen on {report.criterion.label}, "
-            f"less than the margin of {margin.amount * 100:.4g} pts, so no cell could lose that much.",
-            "Only a cell that is established better can pass. Otherwise choose a smaller verdict.margin, or tasks "
-            "on which the reference does better.",
-        )
+    if room >= Fraction(str(margin.amount)):
+        return
+    text = (
+        f"{report.reference} has {float(room * 100):.4g} pts of room to worsen on {report.criterion.label}, "
+        f"less than the margin of {margin.amount * 100:.4g} pts, so no cell could lose that much."
+    )
+    if comparison.gap.established:
+        text += f" Even so, the runs establish that {comparison.cell} does harm."
+    fix = (
+        "Only a cell that is established better can pass. Otherwise choose a smaller verdict.margin, or tasks "
+        "on which the reference does better."
+    )
+    yield Objection("room", text, fix)
