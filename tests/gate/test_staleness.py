@@ -117,6 +117,19 @@ def test_a_local_branch_that_is_gone_is_named_in_the_decision(branches):
         assert "Not checked: the source of rule is not at hand" in text
 
 
+def test_a_branch_that_a_clone_has_only_from_its_remote_passes_until_it_moves(branches):
+    branches.run()
+    git(branches.repo, "remote", "add", "origin", str(branches.repo))
+    git(branches.repo, "update-ref", "refs/remotes/origin/pr", "pr")
+    git(branches.repo, "branch", "-D", "pr")
+    trysquare("gate", branches.matrix, "--allow", "undecided")
+    branches.commit({"AGENTS.md": "HARM\n"}, tag=None)
+    git(branches.repo, "update-ref", "refs/remotes/origin/pr", "HEAD")
+    refusal = trysquare("gate", branches.matrix, "--allow", "undecided", status=1)
+    git(branches.repo, *shlex.split(re.search(r"`git (.*?)`", refusal.output)[1]))
+    assert "the agent file AGENTS.md changed" in trysquare("gate", branches.matrix, status=1)
+
+
 @pytest.fixture
 def with_a_solution(branches):
     """A task with a solution keeps its own version of every file that looks like a test."""

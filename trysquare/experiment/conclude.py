@@ -24,6 +24,7 @@ from trysquare.scenario.load import Scenario
 from trysquare.scoring.form import carry_answers, ingest, metrics_of, rubric_problem
 from trysquare.scoring.form_offer import UnreadableForm, write_form
 from trysquare.text import count, slug
+from trysquare.workspace.sources import asking_remotes_once
 
 
 def render(scenario: Scenario, path: Path, reference: str | None = None, pages: bool = False) -> None:
@@ -96,10 +97,10 @@ def conclude(store: Store, scenario: Scenario, reference: str | None = None, qui
         rejudge = matrix_command("replay", matrix.path, "--rejudge", scenario=scenario)
         caution(f"The {name} has changed since it scored. `{rejudge}` pays for the new one.")
     if not (quiet and before == path.read_bytes()):
-        if (
-            shown.margin
-        ):  # The archived files rest on the archive alone. The terminal says what the gate would.
-            shown = replace(shown, scenario_check=check_scenario(matrix, Origin.of(scenario)))
+        if shown.margin:
+            # The archived files rest on the archive alone. The terminal says what the gate would.
+            with asking_remotes_once(unattended=True):
+                shown = replace(shown, scenario_check=check_scenario(matrix, Origin.of(scenario)))
         emit(SynthesisPublished(shown, path))
 
 

@@ -12,15 +12,17 @@ from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_
 from trysquare.archive.locate import Origin, recorded_origin, scenario_if_found
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.snapshot import Snapshot
+from trysquare.command_lines import command_line
 from trysquare.errors import Refusal
 from trysquare.experiment.checks.checked import as_scored
 from trysquare.experiment.planning.pins import pin
-from trysquare.experiment.set_up.take import take_set_ups
+from trysquare.experiment.set_up.take import folder_named, take_set_ups
 from trysquare.scenario.arm import Arm
 from trysquare.scenario.load import Scenario, load_scenario
 from trysquare.scoring.rows import is_outdated
 from trysquare.text import first_few
-from trysquare.workspace.sources import Sources, Unreachable, is_commit_id
+from trysquare.workspace.repository import Repository
+from trysquare.workspace.sources import Sources, Unreachable, asking_remotes_once, is_commit_id
 
 _VERDICT_KEYS = ("criterion", "reference", "validity", "draws", "seed", "over", "better", "margin")
 
@@ -31,7 +33,8 @@ def check_scenario(matrix: Matrix, given: Scenario | Origin) -> ScenarioCheck | 
         scenario = find_scenario(matrix, given)
     except Refusal as refusal:
         return _failed_check(matrix, "its scenario cannot be read", refusal)
-    return _check_against(matrix, scenario) if scenario else None
+    with asking_remotes_once():
+        return _check_against(matrix, scenario) if scenario else None
 
 
 def find_scenario(matrix: Matrix, given: Scenario | Origin) -> Scenario | None:
@@ -51,22 +54,23 @@ def _check_against(matrix: Matrix, scenario: Scenario) -> ScenarioCheck:
     """It fetches from a repository that is a URL, since only the remote knows where a branch is now."""
     try:
         scenario, missing_sources = take_set_ups(scenario, online=True, matrices=[matrix.path])
-        for arm in scenario.arms:
-            if arm.key in missing_sources and _may_have_moved_remotely(scenario, arm):
+        without_source = [arm for arm in scenario.arms if arm.key in missing_sources]
+        for arm in without_source:
+            if _may_have_moved_remotely(scenario, arm):
                 raise missing_sources[arm.key]
-        objections = tuple(_Changes(matrix, scenario))
-    except Refusal as refusal:
-        return _failed_check(matrix, "what its scenario names cannot be read or fetched", refusal)
+        objections = (*_Changes(matrix, scenario), *_moved_remote_branches(scenario, without_source))
+    except (Refusal, OSError) as error:
+        return _failed_check(matrix, "what its scenario names cannot be read or fetched", error)
     return ScenarioCheck(
         cells=tuple(scenario.cells),
         objections=objections,
         unseen_changes=unseen_changes(scenario.arms, scenario.reference),
-        without_source=tuple(dict.fromkeys(arm.cell for arm in scenario.arms if arm.key in missing_sources)),
+        without_source=tuple(dict.fromkeys(arm.cell for arm in without_source)),
     )
 
 
-def _failed_check(matrix: Matrix, cause: str, refusal: Refusal) -> ScenarioCheck:
-    objection = Objection("unchecked", f"The matrix may be stale: {cause}.", detail=str(refusal))
+def _failed_check(matrix: Matrix, cause: str, error: Exception) -> ScenarioCheck:
+    objection = Objection("unchecked", f"The matrix may be stale: {cause}.", detail=str(error))
     return ScenarioCheck(cells=tuple(matrix.design.cells if matrix.design else ()), objections=(objection,))
 
 
@@ -75,7 +79,28 @@ def _may_have_moved_remotely(scenario: Scenario, arm: Arm) -> bool:
     source = arm.settings.agent_files
     if source and source.ref and is_commit_id(source.ref):
         return False
+    if source and source.folder and not folder_named(scenario, source.folder).is_dir():
+        return False
     return scenario.config.source("repos", arm.settings.repo).kind == "url"
+
+
+def _moved_remote_branches(scenario: Scenario, without_source: list[Arm]) -> Iterator[Objection]:
+    """A fresh clone has no branch `pr`, but its `origin/pr` shows whether that has moved."""
+    arm_of_each_cell = {(arm.cell, arm.settings.repo): arm for arm in without_source}
+    for (cell, repo), arm in arm_of_each_cell.items():
+        measured, source = arm.settings.agent_files, scenario.config.source("repos", repo)
+        if not (measured and measured.ref and source.kind == "local" and Path(source.location).is_dir()):
+            continue
+        clone = Repository(Path(source.location))
+        remote_branch = f"origin/{measured.ref}"
+        if clone.commit(f"refs/remotes/{remote_branch}") not in (None, measured.commit):
+            create = command_line("git", "branch", measured.ref, remote_branch)
+            yield Objection(
+                "unchecked",
+                f"The matrix may be stale: {remote_branch} is not the commit that was measured.",
+                f"In the repository, `{create}` lets the gate compare its agent files.",
+                cell,
+            )
 
 
 class _Changes:

@@ -75,12 +75,29 @@ def operator_git(
     cwd: Path, *args: str, stdin: bytes = b"", env: Mapping[str, str] = {}, ok: int = 0
 ) -> bytes:
     """Git with the operator's configuration, for its credential helpers, URL rewrites and safe folders."""
+    return _run(cwd, args, stdin, _operator_environment() | dict(env), ok, detached=False)
+
+
+def unattended_git(*args: str, seconds: float) -> bytes:
+    """The operator's git with a time limit, and with no terminal on which to ask for a password."""
+    env = _operator_environment() | {"GIT_TERMINAL_PROMPT": "0"}
+    return _run(Path("/"), args, b"", env, ok=0, detached=True, seconds=seconds)
+
+
+def _operator_environment() -> dict[str, str]:
     stray = stray_variables()
-    kept = {name: value for name, value in os.environ.items() if name not in stray}
-    return _run(cwd, args, stdin, kept | dict(env), ok, detached=False)
+    return {name: value for name, value in os.environ.items() if name not in stray}
 
 
-def _run(cwd: Path, args: Iterable[str], stdin: bytes, env: dict[str, str], ok: int, detached: bool) -> bytes:
+def _run(
+    cwd: Path,
+    args: Iterable[str],
+    stdin: bytes,
+    env: dict[str, str],
+    ok: int,
+    detached: bool,
+    seconds: float | None = None,
+) -> bytes:
     try:
         done = subprocess.run(
             ["git", "-C", str(cwd), *safety_options(), *args],
@@ -88,7 +105,10 @@ def _run(cwd: Path, args: Iterable[str], stdin: bytes, env: dict[str, str], ok: 
             capture_output=True,
             env=env | {"LC_ALL": "C"},
             start_new_session=detached,
+            timeout=seconds,
         )
+    except subprocess.TimeoutExpired:
+        raise GitError(f"git: no answer in {seconds} s") from None
     except FileNotFoundError:
         raise Refusal(NOT_INSTALLED) from None
     if done.returncode not in (0, ok):

@@ -4,8 +4,9 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,9 +16,10 @@ from trysquare.errors import Refusal, suggest
 from trysquare.scenario.config import Source
 from trysquare.text import slug
 from trysquare.workspace.folder import commit_folder
-from trysquare.workspace.git import GitError, init, nul_split, operator_git
+from trysquare.workspace.git import GitError, init, nul_split, operator_git, unattended_git
 from trysquare.workspace.partial import complete, promisor_of
 
+UNATTENDED_SECONDS = 10
 _COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
@@ -27,6 +29,45 @@ def is_commit_id(name: str) -> bool:
 
 class Unreachable(Refusal):
     """The repository is not at hand, which matters only if something must be built from it."""
+
+
+@dataclass
+class _Inquiry:
+    """What each repository said of its refs, or why it said nothing."""
+
+    is_unattended: bool
+    answers: dict[str, bytes | GitError] = field(default_factory=dict)
+
+    def refs_at(self, location: str) -> bytes:
+        if location not in self.answers:
+            words = ("ls-remote", "--", location)
+            try:
+                if self.is_unattended:
+                    self.answers[location] = unattended_git(*words, seconds=UNATTENDED_SECONDS)
+                else:
+                    self.answers[location] = operator_git(Path("/"), *words)
+            except GitError as error:
+                self.answers[location] = error
+        answer = self.answers[location]
+        if isinstance(answer, GitError):
+            raise answer
+        return answer
+
+
+_INQUIRY: ContextVar[_Inquiry | None] = ContextVar("inquiry", default=None)
+
+
+@contextmanager
+def asking_remotes_once(*, unattended: bool = False) -> Iterator[None]:
+    """Within it, each repository is asked for its refs once, and one that fails is not tried again.
+
+    `unattended` is for work that must go on without the answer: it neither waits long nor asks for a password.
+    """
+    token = _INQUIRY.set(_INQUIRY.get() or _Inquiry(unattended))
+    try:
+        yield
+    finally:
+        _INQUIRY.reset(token)
 
 
 @dataclass
@@ -134,8 +175,9 @@ class Sources:
         )
 
     def _refs(self, source: Source) -> dict[str, str]:
+        inquiry = _INQUIRY.get() or _Inquiry(is_unattended=False)
         try:
-            listed = operator_git(Path("/"), "ls-remote", "--", source.location).decode(errors="replace")
+            listed = inquiry.refs_at(source.location).decode(errors="replace")
         except GitError as error:
             hint = ' For a plain folder write { folder = "path" }.' if source.kind == "local" else ""
             raise Unreachable(f"{source.entry} cannot be read as a git repository.{hint} {error}") from None
@@ -144,6 +186,8 @@ class Sources:
         return {ref.removesuffix("^{}"): commit for commit, ref in lines}
 
     def _fetch(self, source: Source, commit: str, tag: str | None = None) -> None:
+        if _INQUIRY.get():
+            self._refs(source)  # It refuses at once for a repository that did not answer.
         place = self.place(source)
         with FileLock(f"{place}.lock"):
             init(place, "--bare", like=commit)

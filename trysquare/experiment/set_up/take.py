@@ -102,6 +102,10 @@ def stamp(scenario: Scenario) -> object:
     return [arm.identity for arm in arms], [(each.unread, each.withheld) for each in sources]
 
 
+def folder_named(scenario: Scenario, name: str) -> Path:
+    return scenario.path.resolve().parent / Path(name).expanduser()
+
+
 class _Reader:
     """Reads each source once, whatever the number of cells and tasks."""
 
@@ -145,7 +149,7 @@ class _Reader:
         return select(tree, source, agent, self._scenario.path.resolve())
 
     def _folder(self, name: str, also: Sequence[str]) -> FileTree:
-        folder = self._scenario.path.resolve().parent / Path(name).expanduser()
+        folder = folder_named(self._scenario, name)
         if not folder.is_dir():
             raise Unreachable(f"{folder} is not a folder. Its path is relative to the scenario.")
         spelt_out = (glob.removeprefix("./").lstrip("/") for glob in also if not re.search(r"[*?\[]", glob))

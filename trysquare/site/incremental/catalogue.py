@@ -28,6 +28,7 @@ from trysquare.site.stamps import stamp_of
 from trysquare.site.views.matrix import View, without_paths
 from trysquare.site.views.summary import MatrixSummary, summarise
 from trysquare.workspace.history import commits_of
+from trysquare.workspace.sources import asking_remotes_once
 
 MATRICES = "matrices"
 
@@ -113,6 +114,7 @@ class Listing:
         (self.cache / "built.json").unlink(missing_ok=True)
 
 
+@asking_remotes_once(unattended=True)
 def survey(archive: Path, cache: Path) -> list[Listing]:
     """Reads the matrices that changed since the last build, and only those."""
     paths = sorted(layout.matrices_in(archive), key=_natural)
