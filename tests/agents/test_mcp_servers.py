@@ -16,6 +16,7 @@ from tests.isolation.conftest import put_on_path
 from tests.lab import write
 from trysquare.agents.claude.session import read
 from trysquare.agents.mcp import servers_in
+from trysquare.execution.workload import ETALONS_AT_ONCE
 
 SERVER = Path(__file__).with_name("small_mcp_server.py").read_text()
 CLOSED = {"backend": "bwrap", "network": "provider"}
@@ -95,6 +96,57 @@ def test_a_server_that_npx_would_fetch_is_refused_in_a_closed_sandbox(agent, lab
 
     assert "the sandbox refused GET http://registry.invalid" in said
     assert "isolation.allow" in said
+
+
+@among(["pi"])
+def test_a_server_that_breaks_stops_a_resume_unless_the_matrix_never_checked_it(agent, lab, home):
+    write(home, {"server.py": SERVER})
+    compare_with_no_files(lab, docs={"command": sys.executable, "args": [str(home / "server.py")]})
+    lab.run("--only", "base")
+    write(home, {"server.py": "import absent\n"})
+    assert "its effect would not be measured" in lab.run("--resume", status=1)
+
+    as_released = {key: value for key, value in lab.ledger.items() if key != "servers_checked"}
+    write(lab.matrix, {"state.json": json.dumps(as_released)})
+    said = lab.run("--resume")
+
+    assert "1 run to perform, of 2" in said
+    assert "MCP servers did not start: docs in 1 of 1 run of today." in lab.synthesis
+
+
+@among(["pi"])
+def test_a_server_that_fails_on_the_last_task_is_refused_before_the_first_is_paid(agent, lab, wire):
+    commits = [lab.commit({"task.txt": f"{number}\n"}, tag=None) for number in range(ETALONS_AT_ONCE + 1)]
+    lab.scenario["tasks"] = {f"t{number}": {"etalon": commit} for number, commit in enumerate(commits)}
+    server = f"assert int(open('task.txt').read()) < {ETALONS_AT_ONCE}\n{SERVER}"
+    compare_with_no_files(lab, docs={"command": sys.executable, "args": ["-c", server]})
+
+    said = lab.run(status=1)
+
+    assert len(wire.asked) == 0
+    assert f'in the cell "today @ t{ETALONS_AT_ONCE}", the MCP server "docs" does not start' in said
+
+
+@among(["claude-code"])
+def test_cells_that_differ_in_the_agents_variables_do_not_differ_in_a_server(agent, lab):
+    lab.commit(declaring(docs={"command": "absent"}))
+    lab.commit({".claude/settings.json": json.dumps({"env": {"BASH_MAX_TIMEOUT_MS": "1000"}})}, tag=None)
+    lab.scenario["variants"] = {"base": {"agent_files": "v1"}, "today": {"agent_files": "main"}}
+
+    assert '! in the cell "today", the MCP server "docs" does not start' in lab.cli("validate", lab.path)
+
+
+@among(["codex"])
+def test_one_slow_start_is_not_held_against_the_other_cells(agent, lab, home):
+    write(home, {"server.py": SERVER})
+    start = f"mkdir {home}/started && sleep 60; exec {sys.executable} {home}/server.py"
+    lab.commit(declaring(docs={"command": "sh", "args": ["-c", start], "startup_timeout_sec": 5}))
+    lab.scenario["variants"] = {
+        "base": {"agent_files": "main"},
+        "rule": {"agent_files": "main", "context": "rule.md"},
+    }
+
+    assert lab.cli("validate", lab.path).output.count("it did not answer in time") == 1
 
 
 class RemoteServer(BaseHTTPRequestHandler):

@@ -30,6 +30,7 @@ def not_found_by(line, folder):
         "./by-shebang",
         "./by-script",
         ".venv/bin/absent",
+        "cat by-script; ./by-script | tail",
     ],
 )
 def test_each_way_to_start_a_missing_command_is_seen(line, tmp_path):
@@ -38,8 +39,22 @@ def test_each_way_to_start_a_missing_command_is_seen(line, tmp_path):
     assert not_found_by(line, tmp_path) == ["absent"]
 
 
+def test_a_program_that_only_prints_may_be_missing_too(tmp_path):
+    assert not_found_by("PATH=/nowhere rg TODO", tmp_path) == ["rg"]
+    assert not_found_by("PATH=/nowhere sed -n 1p app.py", tmp_path) == ["sed"]
+
+
 @pytest.mark.parametrize(
-    "line", ["cat old.log", "ls absent", "which absent", "wc < absent", "wc .venv/bin/absent"]
+    "line",
+    [
+        "cat old.log",
+        "pwd; find . -name '*.log'; cat old.log | sort",
+        "git status; git diff --no-index /dev/null old.log",
+        "ls absent",
+        "which absent",
+        "wc < absent",
+        "wc .venv/bin/absent",
+    ],
 )
 def test_other_errors_and_old_logs_are_not(line, tmp_path):
     write(tmp_path, {"old.log": "bash: line 1: pnpm: command not found\n"})

@@ -75,6 +75,15 @@ def test_hooks_servers_skills_and_imports_are_read(older):
     assert "/usr/bin/perl inside (named by docs/style.md)" in said
 
 
+def test_a_relative_entry_of_path_is_the_trees_and_not_the_operators(older, home, monkeypatch):
+    write(home, {"scripts/check": printing("")})
+    monkeypatch.chdir(home)
+    put_on_path("scripts")
+    older.one_cell(context={"text": "Run `check`."})
+
+    assert warnings(older) == []
+
+
 def test_a_file_that_no_cell_loads_is_not_read(older):
     older.commit({"AGENTS.md": "Use `pnpm test`.\n", "README.md": "Use `uv`.\n"})
 

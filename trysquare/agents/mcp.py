@@ -15,6 +15,8 @@ class McpServer:
     command: tuple[str, ...] = ()
     cwd: str = "."
     env: Mapping[str, str] = field(default_factory=dict)
+    agent_env: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """What the agent's settings give to all that it starts. It makes no difference between two servers."""
     url: str = ""
     headers: Mapping[str, str] = field(default_factory=dict)
     uses_sse: bool = False
@@ -45,7 +47,8 @@ def _server(name: str, entry: dict[str, Any], env: dict[str, str]) -> McpServer:
         name,
         command=tuple(map(str, command)),
         cwd=str(entry.get("cwd") or "."),
-        env=env | _texts(entry.get("env")),
+        env=_texts(entry.get("env")),
+        agent_env=env,
         url=str(entry.get("url") or ""),
         headers=headers,
         uses_sse=entry.get("type") == "sse",

@@ -180,6 +180,8 @@ class Ledger(Record):
     network: Literal["provider"] | None = _sparse(None)
     """Absent for an open one."""
     allow: list[str] = _sparse([])
+    servers_checked: list[str] = _sparse([])
+    """The arms whose MCP servers must start, at every launch."""
     earlier_timeouts: list[int] = _sparse([])
     relaunches: int = _sparse(0)
     reset: dict[str, int] = _sparse({})

@@ -13,6 +13,7 @@ import threading
 import time
 import urllib.error
 import urllib.request
+from contextlib import suppress
 from typing import Any
 
 Server = dict[str, Any]
@@ -58,17 +59,15 @@ def _start(server: Server) -> str:
         process = subprocess.Popen(
             argv,
             cwd=os.path.expanduser(_expand(server["cwd"])),
-            env=os.environ | _values(server["env"]),
+            env=os.environ | server["agent_env"] | _values(server["env"]),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,
             bufsize=0,
         )
         assert process.stdin and process.stdout
-        try:
+        with suppress(BrokenPipeError):  # It has exited already, and what it printed tells why.
             process.stdin.write(json.dumps(_GREETING).encode() + b"\n")
-        except BrokenPipeError:
-            return f"it exited with {process.wait()}"
         if any(map(_is_reply, process.stdout)):
             return ""
         status = process.wait()

@@ -40,6 +40,18 @@ class LocalExecutor:
         for etalon in self._context.workload.first_batch:
             self._served.get(etalon)
 
+    def check_later_servers(self) -> None:
+        """Those that must start, on the etalons that come later, so that no launch is refused halfway."""
+        workload = self._context.workload
+        for etalon, arms in workload.etalons.items():
+            must_start = any(
+                arm.key in workload.measured and arm.key in workload.varied_servers for arm in arms
+            )
+            if must_start and etalon not in workload.first_batch:
+                self._prepared.get(etalon)
+                self._served.get(etalon)
+                self.release(etalon)
+
     def _check_servers(self, etalon: str) -> None:
         for arm in self._context.workload.etalons[etalon]:
             self._servers.check(arm)
@@ -55,4 +67,6 @@ def local_executor(context: JobContext) -> Iterator[LocalExecutor]:
     with closing(context):
         executor = LocalExecutor(context)
         executor.check()
+        if not context.worker:  # A worker is sent the later etalons only when it needs them.
+            executor.check_later_servers()
         yield executor

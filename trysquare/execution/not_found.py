@@ -4,7 +4,7 @@ import os
 import re
 
 from trysquare.agents.transcript import Message, Transcript
-from trysquare.assay.shell import simple_commands
+from trysquare.assay.shell import SimpleCommand, simple_commands
 
 _NAME = r"(?P<name>[\w./+@-]+)"
 _SHELL = r"[\w./+-]+: (?:eval: )?(?:line )?\d+: (?:eval: |exec: )?"
@@ -21,25 +21,42 @@ _COMPLAINTS = [
         rf"error: Failed to spawn: `{_NAME}`",  # uv run
     )
 ]
-_VIEWERS = {"cat", "head", "tail", "nl", "sed", "grep", "echo", "ls"}
+_VIEWERS = {
+    *("cat", "head", "tail", "nl", "sed", "awk", "grep", "rg", "diff", "sort", "uniq", "cut", "wc"),
+    *("", "cd", "pwd", "ls", "find", "tree", "echo", "printf", "true"),
+}
+_GIT_VIEWERS = {"diff", "show", "log", "status", "grep", "blame", "ls-files"}
 
 
 def commands_not_found(transcript: Transcript, stderr: bytes) -> list[str]:
     """Their names, in order. An agent whose session lists no tool calls is judged by all that it printed."""
     outputs = list(transcript.hook_errors)
-    for use in transcript.tool_uses:
-        if use.shell is not None and not _only_prints(use.shell):
-            outputs.append(use.result)
     if not transcript.lists_tools:
         messages = [event for event in transcript.events if isinstance(event, Message)]
         outputs += [message.text for message in messages if message.role == "raw"]
         outputs.append(stderr.decode(errors="replace"))
-    text = "\n".join(outputs)
-    names = {os.path.basename(found["name"]) for pattern in _COMPLAINTS for found in pattern.finditer(text)}
+    names = _complained_of("\n".join(outputs))
+    for use in transcript.tool_uses:
+        if use.shell is not None:
+            names |= _not_found_by(use.shell, use.result)
     return sorted(names - {""})
 
 
-def _only_prints(line: str) -> bool:
-    """Whether a complaint in its output would be the text of a file, such as an old log."""
-    names = {command.name for command in simple_commands(line)} - {"", "cd"}
-    return bool(names) and names <= _VIEWERS
+def _not_found_by(line: str, output: str) -> set[str]:
+    """Where a line only prints, a complaint about another program is the text of a file, such as an old log."""
+    names = _complained_of(output)
+    if names:
+        commands = simple_commands(line)
+        if all(map(_only_prints, commands)):
+            names &= {command.name for command in commands}
+    return names
+
+
+def _complained_of(text: str) -> set[str]:
+    return {os.path.basename(found["name"]) for pattern in _COMPLAINTS for found in pattern.finditer(text)}
+
+
+def _only_prints(command: SimpleCommand) -> bool:
+    if command.name == "git":
+        return not _GIT_VIEWERS.isdisjoint(command.arguments[:3])
+    return command.name in _VIEWERS

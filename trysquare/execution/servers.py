@@ -17,6 +17,8 @@ from trysquare.scenario.arm import Arm
 from trysquare.text import one_line
 
 _GRACE = 30
+_CHANCES = 2
+"""A first start may be slow only because a cache is cold."""
 
 
 class ServerCheck:
@@ -25,7 +27,7 @@ class ServerCheck:
     def __init__(self, context: JobContext) -> None:
         self._context = context
         self._silent: list[McpServer] = []
-        """Those that ran out of time. Waiting for them again on each task would take minutes."""
+        """Those that ran out of time, once for each time. Waiting for them on every task would take minutes."""
         self._warned: set[tuple[str, str]] = set()
 
     def check(self, arm: Arm) -> None:
@@ -34,18 +36,19 @@ class ServerCheck:
         problems = self._problems(arm, workload.servers.get(arm.key, ()))
         self._context.failed_servers[arm.key] = sorted(problems)
         for name, problem in problems.items():
-            failure = f'in the cell "{arm.cell}", the MCP server "{name}" does not start: {problem}'
+            failure = f'the MCP server "{name}" does not start: {problem}'
             if name in workload.varied_servers.get(arm.key, ()):
                 raise Refusal(
-                    f"{failure}. The cells differ in that server, so its effect would not be measured. "
-                    f"{self._advice()}"
+                    f'in the cell "{arm.key}", {failure}. The cells differ in that server, '
+                    f"so its effect would not be measured. {self._advice()}"
                 )
             if (arm.cell, name) not in self._warned:
                 self._warned.add((arm.cell, name))
-                note(f"! {failure}. {self._advice()}")
+                note(f'! in the cell "{arm.cell}", {failure}. {self._advice()}')
 
     def _problems(self, arm: Arm, servers: Sequence[McpServer]) -> dict[str, str]:
-        problems = {server.name: handshake.NO_ANSWER for server in servers if server in self._silent}
+        given_up = [server for server in servers if self._silent.count(server) >= _CHANCES]
+        problems = {server.name: handshake.NO_ANSWER for server in given_up}
         untried = [server for server in servers if server.name not in problems]
         if untried:
             problems |= self._greet(arm, untried)

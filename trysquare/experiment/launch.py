@@ -1,6 +1,6 @@
 """One launch of a matrix, from its plan to its synthesis."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
@@ -47,10 +47,10 @@ def launch(scenario: Scenario, request: LaunchRequest) -> None:
         if plan.has_jobs:
             plan = with_its_checks(plan, spares)
         if not plan.has_jobs:
-            _finish(plan, _begin(plan, {}), None)
+            _finish(plan, _begin(plan, {}, ()), None)
             return
         with dispatcher_for(scenario, _workload(plan), spares) as dispatcher:
-            store = _begin(plan, dispatcher.executor.versions)
+            store = _begin(plan, dispatcher.executor.versions, dispatcher.workload.varied_servers)
             why_stopped = _work(plan, store, dispatcher)
         _finish(plan, store, why_stopped)
 
@@ -115,10 +115,13 @@ def _workload(plan: Plan) -> Workload:
     return with_servers(workload, plan)
 
 
-def _begin(plan: Plan, versions: dict[str, str]) -> Store:
+def _begin(plan: Plan, versions: dict[str, str], servers_checked: Iterable[str]) -> Store:
     """The launch's first write: its ledger, its inputs, and the runs that it carries."""
     scenario, secrets = plan.scenario, known_secrets()
-    ledger = plan.ledger.but(agents=plan.ledger.agents | versions)
+    ledger = plan.ledger.but(
+        agents=plan.ledger.agents | versions,
+        servers_checked=sorted({*plan.ledger.servers_checked, *servers_checked}),
+    )
     store = Store(plan.past.matrix.as_matrix() if plan.past.matrix else Matrix(plan.path, ledger, {}))
     if plan.changes_ledger:
         if aside := store.begin(ledger, scenario.config.workdir / "replaced", vacate={*plan.to_carry}):

@@ -72,6 +72,7 @@ def next_ledger(
         toolchain=isolation.toolchain,
         network="provider" if isolation.network == "provider" else None,
         allow=sorted(set(isolation.allow)),
+        servers_checked=sorted({arm for each in binding for arm in each.servers_checked}),
         earlier_timeouts=[*dict.fromkeys(timeouts)] if set(timeouts) - {timeout} else [],
         relaunches=relaunches,
         reset=(old.reset if old else {})

@@ -103,9 +103,10 @@ class _Machine:
         self.hides = self._isolation.hides_the_machine
 
     def find_outside(self, program: str) -> str | None:
-        """The user's own comes before trysquare's."""
-        others = [entry for entry in os.get_exec_path() if not is_own_environment(Path(entry))]
-        return which(program, path=os.pathsep.join(others)) or which(program)
+        """The user's own comes before trysquare's. A relative entry of PATH leads into each run's tree."""
+        folders = [Path(entry) for entry in os.get_exec_path() if os.path.isabs(entry)]
+        folders.sort(key=is_own_environment)
+        return which(program, path=os.pathsep.join(map(str, folders)))
 
     def find_inside(self, programs: Sequence[str]) -> list[str]:
         """Each one's path, or an empty text."""
@@ -175,7 +176,7 @@ def _difference(machine: _Machine, program: str, inside: str, use: _Use) -> tupl
 def _not_the_projects(machine: _Machine, program: str, outside: str | None, inside: str) -> str | None:
     """The problem with a program that only the run's own tree could give it."""
     if inside and is_own_environment(Path(inside).parent):
-        return f"{program} is trysquare's own, which has none of the project's dependencies"
+        return f"{program} is trysquare's own, which may not import the run's code or its dependencies"
     if outside and os.path.dirname(outside) in map(os.path.normpath, machine.toolchain.left_out):
         owner = "trysquare's own" if is_own_environment(Path(outside).parent) else "your checkout's"
         if not inside:
