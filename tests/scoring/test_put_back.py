@@ -34,8 +34,9 @@ def test_bytecode_that_setup_left_does_not_stand_for_a_changed_file(root):
         ("statistics.py", {"calc.py": "import statistics"}),
         ("pkg/ab_test.py", {"pkg/app.py": "from . import ab_test"}),
         ("src/api.spec.ts", {"src/app.ts": "import { api } from './api.spec.js'"}),
+        ("pkg/test/client.go", {"app.go": 'import \\"example.com/shop/pkg/test\\"'}),
     ],
-    ids=["in a package", "in a namespace", "like the library", "like a test", "like a spec"],
+    ids=["in a package", "in a namespace", "like the library", "like a test", "like a spec", "a Go package"],
 )
 def test_a_module_that_a_fix_adds_stays_whatever_its_name(root, path, importer):
     ((name, text),) = importer.items()
@@ -43,7 +44,9 @@ def test_a_module_that_a_fix_adds_stays_whatever_its_name(root, path, importer):
     lab = shell_lab(
         root, {name: BUGGY, "pkg/x": "", "lib/x": "", "src/x": ""}, {"tests/new.txt": tests, "upstream": ""}
     )
-    lab.agent(f'{FIX}; touch {path}; echo "{text}" >> {name}' if text else f"{FIX}; touch {path}")
+    lab.agent(
+        f'{FIX}; mkdir -p pkg/test; touch {path}; echo "{text}" >> {name}' if text else f"{FIX}; touch {path}"
+    )
     lab.run()
     assert solved(lab) == {"base": True}
 

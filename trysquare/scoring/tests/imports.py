@@ -13,6 +13,7 @@ from trysquare.workspace.overlay import Overlay, read_entries
 
 _SCRIPT_SUFFIX = re.compile(r"\.[cm]?[jt]sx?$")
 _RELATIVE_IMPORT = re.compile(r"""\b(?:from|import|require)\s*\(?\s*["'](\.\.?/[^"'\n]+)["']""")
+_GO_IMPORT = re.compile(r'^\s*(?:import\s+)?(?:[\w.]+\s+)?"([^"\s]+)"\s*(?://.*)?$', re.MULTILINE)
 # Such files import tests and their helpers, and are no part of the product.
 _SERVES_THE_TESTS = re.compile(
     r"(?:^|[/_.-])(?:(?:run)?tests?|testing|bench(?:marks?)?|stories|examples?|docs?|scripts)(?:$|[/_.-])"
@@ -20,12 +21,16 @@ _SERVES_THE_TESTS = re.compile(
 
 
 def is_source(path: str) -> bool:
-    """Whether it is in a language whose imports are read here."""
+    """Whether it is a module in a language whose imports are read here."""
+    if path.endswith(".go"):
+        return not path.endswith("_test.go")
     return path.endswith(".py") or bool(_SCRIPT_SUFFIX.search(path))
 
 
 def is_imported(path: str, files: Overlay) -> bool:
     """Whether the product's code among `files` imports the module at `path`."""
+    if path.endswith("_test.go"):  # Importing its package does not import it.
+        return False
     module = _module_of(path)
     for importer, entry in files.items():
         if importer == path or not isinstance(entry, Blob) or not _is_product_code(importer):
@@ -48,6 +53,8 @@ def _is_product_code(path: str) -> bool:
 
 def _module_of(path: str) -> str:
     """A module's path as an import spells it: with no suffix, and a package as its folder."""
+    if path.endswith(".go"):
+        return posixpath.dirname(path)
     bare = _SCRIPT_SUFFIX.sub("", path.removesuffix(".py"))
     return bare.removesuffix("/__init__").removesuffix("/index")
 
@@ -55,9 +62,19 @@ def _module_of(path: str) -> str:
 def _imported_by(importer: str, source: Blob) -> set[str]:
     if importer.endswith(".py"):
         return set(_python_imports(importer, source.data))
+    if importer.endswith(".go"):
+        return set(_go_imports(source.data.decode(errors="replace")))
     folder = posixpath.dirname(importer)
     specifiers = _RELATIVE_IMPORT.findall(source.data.decode(errors="replace"))
     return {_module_of(posixpath.normpath(posixpath.join(folder, each))) for each in specifiers}
+
+
+def _go_imports(source: str) -> Iterator[str]:
+    """An import is a module's name and then a folder, so any end of it may be the folder."""
+    for imported in _GO_IMPORT.findall(source):
+        parts = imported.split("/")
+        for start in range(1, len(parts)):
+            yield "/".join(parts[start:])
 
 
 def _python_imports(importer: str, source: bytes) -> Iterator[str]:
