@@ -7,7 +7,7 @@ import pytest
 from tests.agents.bench import among
 from tests.agents.test_closed import CLOSED, EDIT, pi_files
 from tests.agents.wire import KEY, in_turn
-from tests.closed.servers import Server
+from tests.providers.servers import Server
 
 pytestmark = among(["pi"])
 

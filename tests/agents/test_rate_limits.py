@@ -13,8 +13,8 @@ from tests.agents.bench import BUILT_IN, among
 from tests.agents.test_closed import close
 from tests.agents.test_early_ends import cases
 from tests.agents.wire import KEY, Handler, in_turn
+from tests.execution.test_cluster import dask  # noqa: F401 (a fixture)
 from tests.lab import write
-from tests.test_cluster import dask  # noqa: F401 (a fixture)
 
 EDIT = {"bash": "echo 'a = 2' > app.py"}
 FOLLOW_THE_RULE = {"bash": "if cat *.md | grep -q RULE; then echo y > ruled.txt; fi"}

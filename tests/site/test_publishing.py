@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
+from tests.archive.test_released_formats import RELEASED
 from tests.lab import git, make_repository, snapshot, write
 from tests.site.archives import cut_short, edit, make_matrix
 from tests.site.pages import build
-from tests.test_released import RELEASED
 from trysquare.errors import Refusal
 from trysquare.site.output import LISTING
 from trysquare.site.publish import publish
