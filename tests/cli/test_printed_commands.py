@@ -340,6 +340,21 @@ def test_each_refusal_of_the_gate_gives_the_command_that_ends_it(awkward):
     assert awkward.paid == 4
 
 
+@types("experiment/staleness.py:_moved_remote_branches")
+def test_the_gate_gives_the_command_that_makes_a_remote_branch_local(awkward):
+    awkward.commit({"AGENTS.md": "RULE\n"}, tag=None)
+    git(awkward.repo, "branch", "pr(1)")
+    awkward.scenario["variants"]["rule"] = {"agent_files": "pr(1)"}
+    awkward.scenario["verdict"] |= {"better": "higher", "margin": 0.2}
+    awkward.run()
+    awkward.commit({"AGENTS.md": "HARM\n"}, tag=None)
+    git(awkward.repo, "update-ref", "refs/remotes/origin/pr(1)", "HEAD")
+    git(awkward.repo, "branch", "-D", "pr(1)")
+
+    shell(printed(awkward.gate(status=1), "git branch"), awkward.repo)
+    assert "the agent file AGENTS.md changed" in awkward.gate(status=1)
+
+
 def test_the_gate_has_another_version_of_the_agent_measured(pi):
     pi.scenario["verdict"] |= {"better": "higher", "margin": 0.2}
     pi.run()
