@@ -8,8 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from trysquare.analysis.stats.resample import Floats, Resampling, Statistic
-from trysquare.analysis.stats.verdict import Estimate, gap, holm
+from trysquare.analysis.stats.verdict import Estimate, Floats, Resampling, Statistic, gap, holm
 from trysquare.limits import FEWEST_TASKS
 
 REPETITIONS = (2, 3, 4, 5, 10, 20, 40)

@@ -11,9 +11,8 @@ import numpy as np
 
 from benchmarks.timing import Figure
 from trysquare.analysis.stats.bounds import bounds_of_gap
-from trysquare.analysis.stats.margin import Margin
-from trysquare.analysis.stats.power import Size
-from trysquare.analysis.stats.resample import Floats, Statistic
+from trysquare.analysis.stats.power import Margin, Size
+from trysquare.analysis.stats.verdict import Floats, Statistic
 
 SEED = 20260729
 SIZES = (

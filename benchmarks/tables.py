@@ -10,7 +10,7 @@ from benchmarks.timing import Figure, faster, seconds
 from tests.archives import matrix_of, row
 from trysquare.analysis.build import build_report
 from trysquare.analysis.report import Report
-from trysquare.analysis.stats import resample
+from trysquare.analysis.stats import verdict
 from trysquare.archive.matrix import Matrix
 from trysquare.render.tables import tables
 
@@ -29,8 +29,8 @@ def figures(folder: Path) -> Iterator[Figure]:
 
 
 def _cold(matrix: Matrix) -> None:
-    resample._remembered_picks.cache_clear()
-    resample._remembered_draws.cache_clear()
+    verdict._remembered_picks.cache_clear()
+    verdict._remembered_draws.cache_clear()
     tables(build_report(matrix))
 
 

@@ -24,7 +24,7 @@ from tests.lab import git, make_repository, trysquare, write
 from trysquare import Claim, Results, Verdict
 from trysquare.archive.records import Ledger, Row
 from trysquare.cli import main
-from trysquare.cli.terms import TERMS
+from trysquare.cli.options import TERMS
 from trysquare.scenario.config import load_config
 from trysquare.scenario.load import load_scenario
 from trysquare.tasks import tasks

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from trysquare.errors import Refusal, Stopped
 from trysquare.events import listening
-from trysquare.process.signals import on_signals
+from trysquare.process.supervisor import on_signals
 from trysquare.render.terminal import TERMINAL, say
 
 

@@ -10,8 +10,8 @@ from tests.agents.bench import among
 from tests.agents.test_closed import CLOSED, SEARCH, pi_files
 from tests.agents.wire import KEY, Handler, in_turn
 from tests.lab import write
-from trysquare.agents.pi.azure import Azure
-from trysquare.execution.pricing.estimate import quote
+from trysquare.agents.pi.route import Azure
+from trysquare.execution.pricing import quote
 
 
 class AzureHandler(Handler):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from trysquare.agents.faults import Cause, fault_in
+from trysquare.agents.transcript import Cause, fault_in
 
 WORDINGS = {
     Cause.QUOTA: [

@@ -12,10 +12,10 @@ import tomli_w
 
 from tests.agents.bench import BUILT_IN, among
 from tests.conftest import program
-from tests.isolation.conftest import put_on_path
 from tests.lab import write
+from tests.sandbox.conftest import put_on_path
 from trysquare.agents.claude.session import read
-from trysquare.agents.mcp import servers_in
+from trysquare.agents.config_files import servers_in
 from trysquare.execution.workload import ETALONS_AT_ONCE
 
 SERVER = Path(__file__).with_name("small_mcp_server.py").read_text()

@@ -9,7 +9,7 @@ from tests.agents.bench import BUILT_IN, among
 from tests.agents.wire import in_turn
 from tests.lab import write
 from trysquare.agents.transcript import ToolUse, Transcript
-from trysquare.execution.not_found import commands_not_found
+from trysquare.execution.attempt import commands_not_found
 
 
 def not_found_by(line, folder):

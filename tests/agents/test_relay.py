@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from tests.lab import wait_until
+from trysquare.agents.logins import hand_back, lend_login
 from trysquare.agents.protocol import Confinement, Invocation
-from trysquare.agents.relay import hand_back, lend_login
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@
 from tests.agents.bench import BUILT_IN, among, transcript
 from tests.agents.wire import in_turn
 from tests.conftest import program
-from tests.isolation.conftest import printing, put_on_path
 from tests.lab import write
+from tests.sandbox.conftest import printing, put_on_path
 
 
 @among(BUILT_IN)

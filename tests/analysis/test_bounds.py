@@ -5,8 +5,7 @@ import pytest
 
 from benchmarks.margin import WORLDS, share_passed
 from trysquare.analysis.stats.bounds import Bounds, NoBounds, bounds_of_gap
-from trysquare.analysis.stats.margin import Margin, chance_for_a_rate, chance_from_a_pilot
-from trysquare.analysis.stats.power import Size
+from trysquare.analysis.stats.power import Margin, Size, chance_for_a_rate, chance_from_a_pilot
 
 
 def runs(true, of):

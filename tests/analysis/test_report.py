@@ -5,7 +5,7 @@ import shutil
 from tests.lab import snapshot, write
 from trysquare.analysis.build import build_report
 from trysquare.archive.matrix import Matrix
-from trysquare.render.publish import published_files
+from trysquare.render.synthesis import published_files
 
 
 def test_a_report_renders_every_file_after_its_folder_is_deleted(lab):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import trysquare
 from tests.scenario.test_scenario import GRID, merge
 from trysquare.agents.sessions import read_session
-from trysquare.archive.lock import locked
+from trysquare.archive.files import locked
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.store import Store
 from trysquare.errors import Refusal

@@ -5,7 +5,7 @@ from email.utils import formatdate
 
 import pytest
 
-from trysquare.agents.faults import Cause
+from trysquare.agents.transcript import Cause
 from trysquare.execution.clock import AgentClock, LastAnswer
 from trysquare.providers.signs import Sign, wait_asked
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from trysquare.execution.identity import names
+from trysquare.execution.outcome import names
 
 
 @pytest.mark.parametrize(

@@ -13,10 +13,10 @@ from trysquare.agents.claude import session as claude
 from trysquare.agents.codex import session as codex
 from trysquare.agents.pi import session as pi_session
 from trysquare.agents.transcript import Transcript
-from trysquare.execution.pricing.estimate import estimate, quote
-from trysquare.experiment.budget import StopCondition
+from trysquare.execution.pricing import estimate, quote
+from trysquare.experiment.request import StopCondition
 from trysquare.scenario.arm import Settings
-from trysquare.scenario.rates import Tariff
+from trysquare.scenario.config import Tariff
 from trysquare.scenario.schema import ProtocolTable
 from trysquare.usage import Request, Usage
 

@@ -2,10 +2,10 @@
 
 from tests.lab import git
 from tests.solved_lab import FIXED, SolvedLab
-from trysquare.experiment.checks.checker import open_checker
+from trysquare.experiment.checks import open_checker
 from trysquare.scenario.load import load_scenario
 from trysquare.scenario.schema import TaskTable
-from trysquare.scenario.solution import RejectionCause
+from trysquare.scenario.task import RejectionCause
 
 
 def check_candidates(lab, **candidates):

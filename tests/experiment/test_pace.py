@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.lab import FOLLOW_THE_RULE, REPORT
-from trysquare.experiment.pace import Pace
+from trysquare.experiment.runner import Pace
 
 PAID_FAILURE = """echo '{"usage": {"input": 100, "output": 10, "turns": 1}, "error": "500 It broke"}'"""
 RATE_LIMIT = """echo '{"error": "429 Too Many Requests. Please try again in 7s."}'"""

@@ -16,14 +16,14 @@ from trysquare.analysis.standing import seconds_left
 from trysquare.archive.live import Launcher, Live, RunUnderWay
 from trysquare.archive.records import Row
 from trysquare.events import Stage
-from trysquare.experiment.watch import follow
+from trysquare.experiment import watch
 
 KEY = "sk-made-up-0123456789abcdef"
 
 
 @pytest.fixture(autouse=True)
 def no_wait_for_a_launch(monkeypatch):
-    monkeypatch.setattr(follow, "_TIME_TO_START", 0)
+    monkeypatch.setattr(watch, "_TIME_TO_START", 0)
 
 
 def holding(lab, printed="thinking hard"):

@@ -14,7 +14,7 @@ from tests.actions import KEY, GitHub, actionlint
 from tests.conftest import program
 from tests.histories import PYTEST, History, fix
 from tests.lab import REPORT, git, snapshot, trysquare
-from trysquare.project.gate import SCENARIO, WORKFLOW
+from trysquare.project.init import SCENARIO, WORKFLOW
 
 RUNS = 5
 """In each cell. With a margin of 0.5, that many are enough to pass."""

@@ -8,8 +8,7 @@ import pytest
 
 from tests.providers.servers import Server
 from trysquare.providers.proxy.client import Proxy
-from trysquare.providers.proxy.policy import PORT, Policy, Route
-from trysquare.providers.proxy.uplink import Uplink
+from trysquare.providers.proxy.policy import PORT, Policy, Route, Uplink
 
 NUMBERS = count(2)
 

@@ -11,8 +11,8 @@ from trysquare.analysis.build import build_report
 from trysquare.analysis.stats import power
 from trysquare.analysis.stats.verdict import holm
 from trysquare.render import data, decision, headline, plots, tables
-from trysquare.render.last_screen import last_screen
-from trysquare.render.publish import published_files
+from trysquare.render.synthesis import published_files
+from trysquare.render.terminal import last_screen
 
 
 def runs(true, of):

@@ -96,6 +96,6 @@ def test_a_solution_that_adds_a_package_passes_its_check_and_gives_it_to_no_run(
 )
 def test_added_dependencies_are_read_from_the_usual_files(name, before, after, added):
     from trysquare.scenario.arm import Blob
-    from trysquare.scoring.tests.dependencies import added_dependencies
+    from trysquare.scoring.tests.settings import added_dependencies
 
     assert added_dependencies({name: Blob(before.encode())}, {name: Blob(after.encode())}) == added

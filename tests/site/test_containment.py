@@ -10,7 +10,7 @@ from tests.provider import in_turn
 from tests.site.archives import edit, make_matrix, pi_session
 from tests.site.pages import broken_links, build
 from trysquare.agents.pages import embedded_session
-from trysquare.site.incremental import catalogue, writer
+from trysquare.site import catalogue, writer
 
 
 @pytest.mark.parametrize(

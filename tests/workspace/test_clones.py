@@ -96,7 +96,7 @@ def test_committing_a_new_file_in_an_autocrlf_clone_changes_nothing(lab):
 def test_a_matrix_measured_on_the_converted_bytes_goes_on_with_them(lab, monkeypatch):
     folder_in_a_clone(lab, "windows", "true")
     with monkeypatch.context() as released:
-        released.setattr("trysquare.workspace.folder._converted", lambda _: set())
+        released.setattr("trysquare.workspace.sources._converted", lambda _: set())
         lab.run()
     commit = lab.configuration()["etalon_commit"]
     shutil.rmtree(lab.workdir)

@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from trysquare.agents.protocol import Program
 from trysquare.errors import Refusal
 from trysquare.events import note
 from trysquare.process.scratch import remove
@@ -115,3 +116,18 @@ def _once(prefix: Path, install: Callable[[Path], None]) -> Path:
                 install(prefix)
                 (prefix / ".installed").touch()
     return prefix
+
+
+# MERGED Agents that npm delivers as one native program. They are never taken from PATH.
+
+
+def native_program(name: str, version: str, pattern: str) -> Program:
+    """`pattern` finds the program in the package for this platform, which npm puts beside the named one."""
+    folder = package(name, version).resolve()
+    found: list[Path] = sorted(folder.parent.glob(f"{folder.name}-*/{pattern}"))
+    if not (program := next((each for each in found if each.is_file() and os.access(each, os.X_OK)), None)):
+        raise Refusal(
+            f"{name} {version} has no native program for this machine. Choose a later agent.version. If npm "
+            f"is set to omit optional dependencies, change that and delete {folder.parents[2]}."
+        )
+    return Program(version, (str(program),), (str(folder.parent),))

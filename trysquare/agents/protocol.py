@@ -1,5 +1,6 @@
 """What the harness needs from an agent."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -9,13 +10,35 @@ from typing import Any, Protocol
 
 from trysquare.agents.config_files import ConfigFiles
 from trysquare.agents.transcript import Message, ToolUse
-from trysquare.agents.wording import Wording
 from trysquare.process.supervisor import Finished
-from trysquare.providers.proxy.gateway import Gateway
-from trysquare.providers.proxy.policy import Route
+from trysquare.providers.proxy.policy import Gateway, Route
 from trysquare.providers.signs import Sign
 from trysquare.scenario.arm import Arm, Blob
 from trysquare.scenario.config import ProviderTable
+
+# MERGED How an agent words its first request, for a preview to take it apart.
+
+
+_NEVER = "(?!)"
+
+
+@dataclass(frozen=True)
+class Wording:
+    """Regular expressions, in which `^` matches at each line."""
+
+    skill_list: str = _NEVER
+    """The whole passage that offers skills."""
+    skill: str = _NEVER
+    """One entry of that passage. Its first group is the name."""
+    noise: str = _NEVER
+    """What changes from one request to the next, and tells the model nothing."""
+
+    def split(self, text: str) -> tuple[str, dict[str, str]]:
+        """The instructions, and each skill's entry by its name."""
+        text = re.sub(self.noise, "", text, flags=re.MULTILINE)
+        listed = "\n".join(found[0] for found in re.finditer(self.skill_list, text, re.MULTILINE))
+        skills = {entry[1]: entry[0].strip() for entry in re.finditer(self.skill, listed, re.MULTILINE)}
+        return re.sub(self.skill_list, "", text, flags=re.MULTILINE), skills
 
 
 class Confinement(Enum):

@@ -5,20 +5,27 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trysquare.analysis.ablation import removals_of
 from trysquare.analysis.comparison import Comparison
-from trysquare.analysis.contrasts import contrasts_of
-from trysquare.analysis.gaps import Gap, Measure, Sample, Unit, samples, with_adjusted_p
-from trysquare.analysis.kinds import COMPARABLE, MetricKind, examples_of, kind_of
-from trysquare.analysis.report import CellReport, Report, Score, TaskFigure
+from trysquare.analysis.gaps import (
+    COMPARABLE,
+    Gap,
+    Measure,
+    MetricKind,
+    Sample,
+    Unit,
+    examples_of,
+    kind_of,
+    price_of_success,
+    samples,
+    with_adjusted_p,
+)
+from trysquare.analysis.report import CellReport, Report, Score, TaskFigure, contrasts_of, removals_of
 from trysquare.analysis.stats import verdict
-from trysquare.analysis.stats.margin import Margin
-from trysquare.analysis.stats.resample import Resampling, summarise
-from trysquare.analysis.success import price_of_success
+from trysquare.analysis.stats.power import Margin
+from trysquare.analysis.stats.verdict import Resampling, summarise
 from trysquare.analysis.withheld import withheld
 from trysquare.archive.commands import matrix_command
-from trysquare.archive.contents import Contents
-from trysquare.archive.matrix import Matrix
+from trysquare.archive.matrix import Contents, Matrix
 from trysquare.archive.records import Design, Row
 from trysquare.errors import Refusal, suggest
 from trysquare.scenario.schema import COSTS

@@ -1,15 +1,17 @@
 """What is measured of a run, and the gap in it between two cells."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from functools import cached_property
 from typing import Literal
 
 from trysquare.analysis.stats import verdict
-from trysquare.analysis.stats.resample import Resampling, Statistic
-from trysquare.analysis.stats.verdict import ByTask, Estimate
-from trysquare.archive.contents import Contents
+from trysquare.analysis.stats.verdict import ByTask, Estimate, Resampling, Statistic
+from trysquare.archive.matrix import Contents
 from trysquare.archive.records import Design, Row
+from trysquare.text import one_line
 from trysquare.usage import ESTIMATED
 
 Unit = Literal["rate", "count", "seconds", "price", "number"]
@@ -115,3 +117,65 @@ def with_adjusted_p(gaps: Sequence[Gap]) -> tuple[Gap, ...]:
     }
     adjusted = dict(zip(raw, verdict.holm([*raw.values()]), strict=True))
     return tuple(replace(gap, adjusted_p=adjusted.get(index)) for index, gap in enumerate(gaps))
+
+
+# MERGED What kind of value a metric holds, which decides what can be computed from it.
+
+
+class MetricKind(StrEnum):
+    """Each value completes the sentence "The metric is ..."."""
+
+    BOOLEAN = "a boolean"
+    NUMBER = "a number"
+    DIAGNOSTIC = "a diagnostic"
+    MIXED = "of mixed type"
+
+
+COMPARABLE = (MetricKind.BOOLEAN, MetricKind.NUMBER)
+
+
+def kind_of_value(value: object) -> MetricKind:
+    if isinstance(value, bool):
+        return MetricKind.BOOLEAN
+    # NaN fails the comparison, and a larger number would overflow a variance.
+    if isinstance(value, int | float) and abs(value) < 1e150:
+        return MetricKind.NUMBER
+    return MetricKind.DIAGNOSTIC
+
+
+def kind_of(metric: str, rows: Sequence[Row]) -> MetricKind:
+    """A metric that no run was judged on counts as a boolean, and scores 0/0."""
+    kinds = _first_of_each_kind(metric, rows)
+    return MetricKind.MIXED if len(kinds) > 1 else next(iter(kinds), MetricKind.BOOLEAN)
+
+
+def examples_of(metric: str, rows: Sequence[Row]) -> str:
+    """A value of each kind that the metric takes, with its run."""
+    firsts = _first_of_each_kind(metric, rows).values()
+    return ", ".join(f"{one_line(repr(row.metrics[metric]), 40)} in the run {row.id}" for row in firsts)
+
+
+def _first_of_each_kind(metric: str, rows: Sequence[Row]) -> dict[MetricKind, Row]:
+    first: dict[MetricKind, Row] = {}
+    for row in rows:
+        if row.metrics.get(metric) is not None:
+            first.setdefault(kind_of_value(row.metrics[metric]), row)
+    return first
+
+
+# MERGED What a cell pays for one success, its failures included.
+
+
+def success_of(design: Design) -> bool:
+    """The value of a boolean criterion that is wanted."""
+    return design.better != "lower"
+
+
+def price_of_success(rows: Sequence[Row], counted: Sequence[Row], design: Design) -> float | None:
+    """The price of a cell's valid runs, over those that count and have the better value of a boolean criterion.
+
+    A run that validity removed was paid for, and is no success. There is no figure if a run has no price.
+    """
+    successes = sum(row.metrics.get(design.criterion) is success_of(design) for row in counted)
+    prices = [row.usage.cost for row in rows if design.criterion not in row.unjudged]
+    return math.fsum(prices) / successes if successes and all(prices) else None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from trysquare.analysis.gaps import samples
 from trysquare.analysis.report import Report
 from trysquare.analysis.stats.verdict import mean_over_tasks
-from trysquare.archive.contents import Contents
+from trysquare.archive.matrix import Contents
 from trysquare.scenario.arm import AGENT_FILES, CONTEXT, PROMPT, SYSTEM
 
 _OF_THE_LEDGER = (

@@ -1,15 +1,86 @@
 """Every figure of a synthesis. Each page and table is rendered from this, never from another rendering."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from trysquare.analysis.ablation import Removal
 from trysquare.analysis.comparison import Comparison
-from trysquare.analysis.contrasts import Contrast
-from trysquare.analysis.gaps import Gap, Measure
-from trysquare.analysis.stats.margin import Margin
+from trysquare.analysis.gaps import Gap, Measure, Sample, with_adjusted_p
+from trysquare.analysis.stats.power import Margin
 from trysquare.analysis.stats.verdict import Estimate
-from trysquare.archive.contents import Contents
+from trysquare.archive.matrix import Contents
 from trysquare.archive.records import Design, Row
+from trysquare.scenario.arm import Cut
+
+# MERGED What removing each section of a file did.
+
+
+_TOKENS = ("in", "cached", "out")
+
+
+@dataclass(frozen=True)
+class Removal:
+    cell: str
+    cut: Cut
+    gaps: tuple[Gap, ...]
+    """To the cell that has the whole file: on the criterion, then on the tokens."""
+
+
+def removals_of(sample: Sample, measures: Sequence[Measure], known: Sequence[Gap]) -> tuple[Removal, ...]:
+    """`known` are the gaps to the reference. Where they are the ones wanted, both tables show the same p."""
+    matrix, wanted = sample.matrix, [measures[-1], *(each for each in measures[:-1] if each.name in _TOKENS)]
+    # A cell that is no longer declared may have been cut from another version of the file.
+    declared = (arm for key, arm in matrix.arms.items() if key not in matrix.ledger.stale)
+    cuts = {arm.cell: cut for arm in declared if (cut := arm.settings.without) and cut.cell in matrix.cells}
+    if any(cut.cell != sample.design.reference for cut in cuts.values()):
+        known = with_adjusted_p(
+            [sample.gap(cut.cell, cell, each) for cell, cut in cuts.items() for each in wanted]
+        )
+    gaps = {(gap.cell, gap.measure): gap for gap in known}
+    return tuple(Removal(cell, cut, tuple(gaps[cell, each] for each in wanted)) for cell, cut in cuts.items())
+
+
+# MERGED In a grid, the effect of one axis at each setting of the others.
+
+
+Choice = Mapping[str, str]
+"""A value for each axis."""
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Two cells that differ on one axis alone. Its gap is that of `gap.cell` to `baseline`."""
+
+    axis: str
+    before: str
+    after: str
+    others: dict[str, str]
+    baseline: str
+    gap: Gap
+
+
+def contrasts_of(sample: Sample, criterion: Measure) -> tuple[Contrast, ...]:
+    """Each value of an axis is compared with the reference's, or with the first if it is outside the grid."""
+    grid = {cell: choice for cell, choice in sample.design.grid.items() if cell in sample.counted}
+    origin = grid.get(sample.design.reference) or next(iter(grid.values()), {})
+    pairs = [(axis, *pair) for axis in origin for pair in _pairs_along(axis, origin[axis], grid)]
+    gaps = with_adjusted_p([sample.gap(baseline, cell, criterion) for _, baseline, cell in pairs])
+    return tuple(
+        Contrast(axis, origin[axis], grid[cell][axis], _without(axis, grid[cell]), baseline, gap)
+        for (axis, baseline, cell), gap in zip(pairs, gaps, strict=True)
+    )
+
+
+def _pairs_along(axis: str, start: str, grid: Mapping[str, Choice]) -> Iterator[tuple[str, str]]:
+    """Each cell with another value than `start`, after the cell that has `start` and is otherwise the same."""
+    cell_at = {tuple(choice.values()): cell for cell, choice in grid.items()}
+    for cell, choice in grid.items():
+        baseline = cell_at.get(tuple({**choice, axis: start}.values()))
+        if baseline is not None and baseline != cell:
+            yield baseline, cell
+
+
+def _without(axis: str, choice: Choice) -> dict[str, str]:
+    return {other: value for other, value in choice.items() if other != axis}
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,19 @@
 """A matrix as it stands on disk. Reading it writes nothing and needs no lock."""
 
 import hashlib
+import json
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trysquare.agents.sessions import read_session
-from trysquare.archive import format0, integrity, layout
+from trysquare.archive import format0, layout
 from trysquare.archive.agent_files import read_agent_files
-from trysquare.archive.contents import Contents, read_contents
+from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_flag
 from trysquare.archive.files import as_record, damaged, encode, read_json, read_record
 from trysquare.archive.records import (
     FORMAT,
@@ -25,8 +28,204 @@ from trysquare.archive.records import (
     State,
 )
 from trysquare.errors import Refusal
-from trysquare.scenario.arm import Arm, Blob, arm_key
-from trysquare.text import count, read_text, slug, slug_without_marks
+from trysquare.masking.secrets import adds_a_mask
+from trysquare.scenario.arm import SCRIPTED, Arm, Blob, arm_key
+from trysquare.text import count, first_few, read_text, slug, slug_without_marks
+
+if TYPE_CHECKING:
+    pass
+if TYPE_CHECKING:
+    pass
+
+# MERGED Whether a matrix's rows and its runs' folders tell of the same runs, as they may not after a merge.
+# MERGED
+# MERGED It reads each run's small records and its patch, and never a session.
+
+
+_FIGURES = {"state", "metrics", "usage", "duration", "generation"}
+
+
+def flaws(matrix: "Matrix") -> dict[str, str]:
+    """What is wrong with each run whose row and folder do not go together."""
+    results = [row for row in matrix.rows.values() if row.is_result]
+    sessions = {row.id: _sessions(matrix.run_path(row.id)) for row in results}
+    # A team may keep all its sessions out of git, for their size.
+    keeps_sessions = any(sessions.values())
+    found = {row.id: _flaw(matrix, row, sessions[row.id] if keeps_sessions else None) for row in results}
+    for folder in layout.run_folders(matrix.path):
+        if _is_unrecorded(matrix, folder):
+            found[folder.name] = "its result is in runs/, and not in the measures"
+    return {run: flaw for run, flaw in found.items() if flaw}
+
+
+def patch_digest(patch: bytes) -> str:
+    return Blob(patch).digest
+
+
+def is_row_of(row: Row, configuration: Configuration) -> bool:
+    """Whether a row tells of the attempt that a folder kept. With no record of attempts, it is taken to."""
+    if not (row.has_run_record or configuration.tries):
+        return True
+    return any((kept.usage, kept.duration) == (row.usage, row.duration) for kept in configuration.tries[-1:])
+
+
+def foreign_sessions(sessions: Collection[str], configuration: Configuration) -> set[str]:
+    """No two sessions share a name, so a merge of two measurements of one run leaves those of both."""
+    return set(sessions) - {each.session for each in configuration.tries} if configuration.tries else set()
+
+
+def is_void(matrix: "Matrix", folder: Path) -> bool:
+    """Whether a folder with no row is one that an overwrite replaced, and was stopped before it moved."""
+    entry = matrix.ledger.runs.get(folder.name)
+    if (folder / layout.ROW).exists():
+        row = read_record(folder / layout.ROW, Row)
+        return row.generation < matrix.ledger.reset.get(row.arm, 0)
+    if entry is None or entry.arm not in matrix.ledger.reset:
+        return False
+    return not any(row.arm == entry.arm for row in matrix.rows.values())
+
+
+def _sessions(folder: Path) -> set[str]:
+    return {path.name for path in layout.sessions_in(folder)}
+
+
+def _flaw(matrix: "Matrix", row: Row, sessions: set[str] | None) -> str | None:
+    folder = matrix.run_path(row.id)
+    if not folder.is_dir():
+        stands_alone = not row.has_run_record and not (matrix.path / layout.RUNS).exists()
+        return None if stands_alone else "its folder is missing"
+    if not row.has_run_record:
+        return None
+    if missing := [name for name in layout.OF_A_RESULT if not (folder / name).is_file()]:
+        return f"its {missing[0]} is missing"
+    configuration = matrix.configuration(row.id)
+    if not is_row_of(row, configuration):
+        return "its row is not that of its files"
+    if sessions is not None and configuration.tries[-1].session not in sessions:
+        return "its session is missing"
+    if foreign_sessions(sessions or (), configuration):
+        return "its folder mixes two measurements"
+    if row.patch_digest and row.patch_digest != patch_digest((folder / layout.PATCH).read_bytes()):
+        return f"its {layout.PATCH} is not the one that was scored"
+    if row.arm_digest and row.arm_digest != matrix.ledger.cells.get(row.arm):
+        return "it was measured with another set-up than its cell's"
+    if _has_other_figures(matrix, row):
+        return f"its row differs from its {layout.ROW}"
+    return None
+
+
+def _has_other_figures(matrix: "Matrix", row: Row) -> bool:
+    own = matrix.run_path(row.id) / layout.ROW
+    if not own.exists() or (matrix.path / layout.PENDING / row.id).exists():
+        return False
+    return read_record(own, Row).model_dump(include=_FIGURES) != row.model_dump(include=_FIGURES)
+
+
+def _is_unrecorded(matrix: "Matrix", folder: Path) -> bool:
+    """Only a result has a patch. A launch that is writing or carrying it has its row elsewhere."""
+    row, entry = matrix.rows.get(folder.name), matrix.ledger.runs.get(folder.name)
+    if row and (row.is_result or not row.has_run_record):
+        return False
+    if folder.name in matrix.held or (entry and entry.carried) or not (folder / layout.PATCH).exists():
+        return False
+    try:
+        return not is_void(matrix, folder)
+    except Refusal:
+        return True
+
+
+# MERGED What a report needs of a matrix, as a value. It has no path, so nothing that holds it can open a file.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contents:
+    name: str
+    ledger: Ledger
+    design: Design | None
+    hypothesis: str
+    rows: dict[str, Row]
+    arms: dict[str, ArmRecord]
+    cells: list[str]
+    tasks: list[str | None]
+    commits: list[str]
+    """Those that the results were measured on."""
+    configurations: dict[str, Configuration]
+    """For each cell, what its first valid run really ran."""
+    agent_versions: dict[str, list[str]]
+    """For each agent, the versions that its results were measured with. Only a merge brings several."""
+    launches: dict[str, str]
+    """For each run, when its launch began. For one that does not say, the day of its session, or empty."""
+    without_context: list[str]
+    """The arms where `context = true` found nothing to load."""
+    masked_patches: list[Row]
+    """The runs that were scored on other bytes than their agent wrote."""
+    session_pages: dict[str, list[str]]
+    """For each run that has some, their paths in the matrix."""
+
+    @property
+    def valid(self) -> list[Row]:
+        return [row for row in self.rows.values() if row.state == "valid"]
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether the scripted provider answered for an agent or a judge."""
+        agents = {arm.settings.provider for arm in self.arms.values()} or {self.ledger.provider}
+        judges = {each.provider for each in self.design.validators} if self.design else set()
+        return SCRIPTED in agents | judges
+
+
+def read_contents(matrix: "Matrix") -> Contents:
+    valid = [row for row in matrix.rows.values() if row.state == "valid"]
+    first_runs = {row.cell: row.id for row in reversed(valid)}
+    arms = {(entry.cell, entry.task) for entry in matrix.ledger.runs.values()}
+    return Contents(
+        name=matrix.name,
+        ledger=matrix.ledger,
+        design=matrix.design,
+        hypothesis=matrix.hypothesis,
+        rows=matrix.rows,
+        arms=matrix.arms,
+        cells=matrix.cells,
+        tasks=matrix.tasks,
+        commits=sorted({commit for cell, task in arms if (commit := matrix.commit(cell, task))}),
+        configurations={cell: matrix.configurations[run] for cell, run in first_runs.items()},
+        agent_versions=_agent_versions(matrix),
+        launches={row.id: row.launched or _day_of(matrix, row.id) for row in valid},
+        without_context=_without_context(matrix, valid),
+        masked_patches=[row for row in valid if row.masked and _patch_adds_a_mask(matrix, row.id)],
+        session_pages={run: pages for run in matrix.rows if (pages := _session_pages(matrix, run))},
+    )
+
+
+def _agent_versions(matrix: "Matrix") -> dict[str, list[str]]:
+    versions: dict[str, set[str]] = {}
+    for ran in matrix.configurations.values():
+        if ran.agent_version:
+            versions.setdefault(ran.agent, set()).add(ran.agent_version)
+    return {agent: sorted(found) for agent, found in versions.items()}
+
+
+def _day_of(matrix: "Matrix", run: str) -> str:
+    """A session's name starts with its date."""
+    sessions = (matrix.run_path(run) / layout.SESSIONS).glob("*")
+    days = (re.match(r"\d{4}-\d\d-\d\d", path.name) for path in sessions)
+    return max((day[0] for day in days if day), default="")
+
+
+def _without_context(matrix: "Matrix", rows: list[Row]) -> list[str]:
+    wanting = {key for key, arm in matrix.arms.items() if arm.settings.own_context}
+    one_run_each = {row.arm: row.id for row in rows if row.arm in wanting}
+    return [arm for arm, run in one_run_each.items() if matrix.configuration(run).no_context]
+
+
+def _patch_adds_a_mask(matrix: "Matrix", run: str) -> bool:
+    patch = matrix.run_path(run) / layout.PATCH
+    return patch.is_file() and adds_a_mask(patch.read_bytes())
+
+
+def _session_pages(matrix: "Matrix", run: str) -> list[str]:
+    pages = (matrix.run_path(run) / layout.SESSIONS).glob("*.html")
+    return sorted(page.relative_to(matrix.path).as_posix() for page in pages)
 
 
 @dataclass(frozen=True)
@@ -41,10 +240,10 @@ class Matrix:
     def open(cls, path: Path) -> "Matrix":
         """Refuses a matrix whose rows and runs' folders do not go together."""
         matrix = cls.read(path)
-        if flaws := integrity.flaws(matrix):
+        if found := flaws(matrix):
             # A launch under way may have moved a run between two reads. Damage is still there a moment later.
             matrix = cls.read(path)
-            _refuse(path, {run: flaw for run, flaw in integrity.flaws(matrix).items() if run in flaws})
+            _refuse(path, {run: flaw for run, flaw in flaws(matrix).items() if run in found})
         return matrix
 
     @classmethod
@@ -77,7 +276,7 @@ class Matrix:
         return cls.open(path) if layout.is_matrix(path) else None
 
     def refuse_flaws(self) -> None:
-        _refuse(self.path, integrity.flaws(self))
+        _refuse(self.path, flaws(self))
 
     def with_design(self, design: Design, hypothesis: str) -> "Matrix":
         """As it would read with these settings, which are not written."""
@@ -273,3 +472,40 @@ def _journal(path: Path, name: str) -> Iterator[Row]:
         except Refusal:
             if file.exists():  # Otherwise a launch has just moved it into the measures.
                 raise
+
+
+# MERGED What all the runs of a matrix must share. A launch sees to that, and a merge of two branches can undo it.
+
+
+_RUNS_NAMED = 40
+
+
+def sandbox_of(record: Configuration | Ledger) -> str:
+    """The sandbox of a run or of a matrix, in the config's own words."""
+    settings = [f'backend = "{record.isolation}"', f'network = "{record.network or "open"}"']
+    if record.allow:
+        settings.append(f"allow = {json.dumps(sorted(set(record.allow)))}")
+    if record.toolchain:
+        settings.append(f'toolchain = "{record.toolchain}"')
+    return ", ".join(settings)
+
+
+def mixed_sandboxes(matrix: Matrix) -> str | None:
+    """Names the runs of each sandbox, if there are several. A run that did not record its own is left out."""
+    runs: dict[str, list[str]] = {}
+    for run, configuration in matrix.configurations.items():
+        if configuration.isolation:
+            runs.setdefault(sandbox_of(configuration), []).append(run)
+    if len(runs) < 2:
+        return None
+    lines = ["The runs were measured in different sandboxes, which could pass for an effect."]
+    for sandbox, ids in runs.items():
+        lines.append(f"  {count(len(ids), 'run')} with {sandbox}: {first_few(sorted(ids), _RUNS_NAMED)}.")
+    kept = sandbox_of(matrix.ledger)
+    others = [run for sandbox, ids in runs.items() if sandbox != kept for run in ids]
+    arms = dict.fromkeys(matrix.rows[run].arm for run in others)
+    overwrite = matrix_command("run", matrix.path, *timeout_flag(matrix.ledger), *overwrite_flags(arms))
+    lines.append(
+        f"No synthesis is published. With {kept} in the config, `{overwrite}` measures the others again."
+    )
+    return "\n".join(lines)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from trysquare.scenario.arm import Settings, arm_key
-from trysquare.scenario.rates import Tariff
+from trysquare.scenario.config import Tariff
 from trysquare.scenario.schema import Better, Draws, Mode, Over, Piece
 from trysquare.usage import Usage
 

@@ -1,5 +1,6 @@
 """What a matrix keeps of its tasks' solutions, of their checks, and of the required tests that a run failed."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
@@ -14,8 +15,7 @@ from trysquare.archive.records import Record
 from trysquare.archive.store import Store
 from trysquare.errors import Refusal
 from trysquare.masking import Secrets
-from trysquare.scenario.solution import Check
-from trysquare.scenario.task import Task
+from trysquare.scenario.task import Check, Task
 
 _PATCH, _SOLUTION, _CHECK = "solution.patch", "solution.json", "check.json"
 _CHECKS = TypeAdapter(Check)
@@ -86,3 +86,24 @@ def spell_check(check: Check) -> bytes:
 def failed_tests(run: Path) -> list[FailedTest]:
     path = run / layout.FAILED_TESTS
     return [as_record(each, FailedTest, path) for each in read_json(path)] if path.is_file() else []
+
+
+# MERGED The files that an archived patch names.
+
+
+HEADER = re.compile(rb"^diff --git (.{0,8192})", re.MULTILINE)
+_SAME_NAME = re.compile(rb'("?)a/(.+?)"? "?b/\2"?\r?')
+
+
+def paths_in(patch: bytes) -> list[str]:
+    return [path_in(header) for header in HEADER.findall(patch)]
+
+
+def path_in(header: bytes) -> str:
+    """From what follows `diff --git`. A rename keeps both of its names."""
+    if not (same := _SAME_NAME.fullmatch(header)):
+        return header.decode(errors="replace").removeprefix("a/").replace(" b/", " → ")
+    is_quoted, name = same.groups()
+    if is_quoted:  # Git spells odd bytes as C does.
+        name = name.decode("unicode_escape", "replace").encode("latin-1", "replace")
+    return name.decode(errors="replace")

@@ -15,10 +15,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from trysquare.assay import runners, summaries
-from trysquare.assay.faults import MachineFault, fault_in, lacks_room
+from trysquare.assay import runners
 from trysquare.assay.junit import NoReport, Reports, TestOutcome, TestResult, with_outcome
-from trysquare.assay.metric import CannotJudge, Metric, ProbeTimeout
+from trysquare.assay.metric import CannotJudge, MachineFault, Metric, ProbeTimeout, fault_in, lacks_room
 from trysquare.scenario.placeholders import asks_for_a_report
 from trysquare.text import first_few
 
@@ -72,10 +71,8 @@ def run_tests(
         raise CannotJudge(f"{str(error).rstrip('.')}. {_ADVICE}") from None
     # Beside a known runner that has no test, another may have run them all.
     if found and (any(each.failed for each in found) or not _MOCHA_PASSED.search(output)):
-        return runners.judge(status, found, summaries.timeless(_last_line(output)))
-    said = summaries.timeless(
-        "; ".join(map(str.strip, _SOME_TESTS.findall(output)[-2:])) or _last_line(output)
-    )
+        return runners.judge(status, found, runners.timeless(_last_line(output)))
+    said = runners.timeless("; ".join(map(str.strip, _SOME_TESTS.findall(output)[-2:])) or _last_line(output))
     decided = f"no known runner's summary, so the exit status {status} decides"
     return Metric(status == 0, f"{decided}: {said[-300:]}" if said else decided)
 
@@ -91,11 +88,11 @@ def _run_with_reports(
         if results is not None:
             with suppress(NoReport):
                 results = reports.read()
-    return status, summaries.plain(out, err), results
+    return status, runners.plain(out, err), results
 
 
 def _judge_with_report(
-    status: int, results: Sequence[TestResult], printed: Sequence[summaries.RunnerSummary], output: str
+    status: int, results: Sequence[TestResult], printed: Sequence[runners.RunnerSummary], output: str
 ) -> Metric:
     """The report decides, unless the runner's own summary shows a failure that the report does not."""
     passed, failed = with_outcome(results, TestOutcome.PASSED), with_outcome(results, TestOutcome.FAILED)
@@ -103,8 +100,8 @@ def _judge_with_report(
     if failed:
         text = f"{len(failed)} failed ({first_few(sorted(failed))}), {text}"
     objections = [] if failed else [each for each in printed if each.failed or not each.finished]
-    reported = summaries.RunnerSummary(len(passed), len(failed), text)
-    return runners.judge(status, [reported, *objections], summaries.timeless(_last_line(output)))
+    reported = runners.RunnerSummary(len(passed), len(failed), text)
+    return runners.judge(status, [reported, *objections], runners.timeless(_last_line(output)))
 
 
 def _refuse_if_none_ran(command: Command, tree: Path, status: int, output: str) -> None:
@@ -194,7 +191,7 @@ def _run(
         for file in (out, err):
             file.seek(max(0, file.seek(0, os.SEEK_END) - _KEPT_OUTPUT))
         stdout, stderr = (file.read().decode(errors="replace") for file in (out, err))
-    if fault := fault_in(status, summaries.plain(stdout, stderr), tree):
+    if fault := fault_in(status, runners.plain(stdout, stderr), tree):
         raise MachineFault(f"`{_shown(command)}` {fault}")
     return status, stdout, stderr
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from trysquare.assay.metric import CannotJudge, Metric
 from trysquare.assay.tools import ToolCall, tool_call
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
     from typing import Any
 
     from trysquare.agents.transcript import Transcript
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+    from typing import Any
 
 
 class Assay:
@@ -125,14 +129,14 @@ class Assay:
     @property
     def skills_expanded(self) -> tuple[str, ...]:
         """The skills that were expanded into a user message, in order."""
-        from trysquare.assay.reading import skills_expanded
+        from trysquare.assay.tools import skills_expanded
 
         return tuple(self._part("skills_expanded", lambda: skills_expanded(self._session())))
 
     @property
     def skills_used(self) -> tuple[str, ...]:
         """The skills that the run loaded, by the prompt's call or by its own choice, in order of first use."""
-        from trysquare.assay.reading import skills_used
+        from trysquare.assay.tools import skills_used
 
         def used() -> list[str]:
             if (names := skills_used(self._session())) is None:
@@ -144,7 +148,7 @@ class Assay:
     def tests(self, timeout: float = 300) -> Metric:
         """Runs `prepare`, then `test_command`: true if the runner's report, or else its summary, shows a pass."""
         from trysquare.assay.commands import run_tests
-        from trysquare.assay.faults import reported
+        from trysquare.assay.metric import reported
 
         def run() -> Metric:
             command, prepare = self._key("test_command"), self.context.get("prepare", ())
@@ -165,7 +169,7 @@ class Assay:
     ) -> Any:
         """In a copy of the tree: deletes the glob `drop`, writes, appends, runs, and returns the JSON printed."""
         from trysquare.assay.commands import run_probe
-        from trysquare.assay.faults import reported
+        from trysquare.assay.metric import reported
 
         if "probe" in self._parts:
             return self._parts["probe"]
@@ -236,3 +240,53 @@ def _path(name: str) -> Path:
     from pathlib import Path
 
     return Path(name)
+
+
+# MERGED From a function that returns metrics to a script that the harness can run.
+
+
+class validator:
+    """Wraps `fn(run: Assay) -> dict`. It stays callable, and `fn.cli()` is the script's entry."""
+
+    def __init__(self, function: Callable[[Assay], Mapping[str, Any]]) -> None:
+        self.__wrapped__ = function
+        self.__name__, self.__doc__ = function.__name__, function.__doc__
+
+    def __call__(self, run: Assay) -> Mapping[str, Any]:
+        return self.__wrapped__(run)
+
+    def cli(self, argv: Sequence[str] | None = None) -> int:
+        """Scores the run of the `context.json` on the command line, and returns the exit status."""
+        import json
+
+        arguments = sys.argv[1:] if argv is None else argv
+        if len(arguments) != 1:
+            print(f"usage: {sys.argv[0]} CONTEXT.json", file=sys.stderr)
+            return 2
+        # A stray print() must not spoil the JSON on standard output.
+        stdout, sys.stdout = sys.stdout, sys.stderr
+        try:
+            answers = self(Assay(arguments[0]))
+        except CannotJudge as reason:
+            print(f"cannot judge: {reason}", file=sys.stderr)
+            return 1
+        finally:
+            sys.stdout = stdout
+        metrics = {name: each if isinstance(each, Metric) else Metric(each) for name, each in answers.items()}
+        output = {
+            "metrics": {name: each.value for name, each in metrics.items() if each.judged},
+            "reasons": {name: each.reason for name, each in metrics.items() if each.judged and each.reason},
+            "unjudged": {name: each.reason for name, each in metrics.items() if not each.judged},
+        }
+        print(json.dumps(output, default=_plain))
+        return 0
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, set | frozenset):
+        return sorted(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise TypeError(
+        f"a metric cannot be a {type(value).__name__}: return a boolean, number, text, list or set"
+    )

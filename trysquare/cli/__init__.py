@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from trysquare import __version__
-from trysquare.cli import audit, explain, gate, measure, mine, preview, project, rebuild, score, watch
-from trysquare.cli.terms import definitions
+from trysquare.cli import audit, measure, project, score
+from trysquare.cli.options import definitions
 from trysquare.failures import status_of
 
 
@@ -32,17 +32,17 @@ def main() -> None:
 for _command in (
     project.init,
     project.doit,
-    mine.mine,
+    measure.mine,
     measure.validate,
-    preview.preview,
+    measure.preview,
     measure.run,
-    watch.watch,
+    measure.watch,
     score.render,
     score.replay,
     score.form,
-    rebuild.rebuild,
-    gate.gate,
-    explain.explain,
+    score.rebuild,
+    audit.gate,
+    audit.explain,
     audit.compare,
     audit.parity,
     audit.power,

@@ -1,7 +1,9 @@
 """`compare`, `parity` and `power`: reading archives."""
 
 import math
+import sys
 from collections.abc import Iterable
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Literal
 
@@ -26,7 +28,7 @@ def compare(a: Path, b: Path) -> None:
       trysquare compare experiments/rule_v1_openai_gpt-5_n10 experiments/rule_v1_openai_gpt-5-mini_n10
     """
     from trysquare.archive.matrix import Matrix
-    from trysquare.experiment.audit.compare import compare
+    from trysquare.experiment.compare import compare
 
     say("\n".join(compare(Matrix.open(a), Matrix.open(b))))
 
@@ -54,7 +56,7 @@ def parity(
     Example:
       trysquare parity experiments --smoke
     """
-    from trysquare.experiment.audit.parity import audit
+    from trysquare.experiment.parity import audit
     from trysquare.scenario.load import load_scenario
 
     audit(directory, [load_scenario(scenario, config)] if scenario else [], smoke, workdir)
@@ -106,7 +108,8 @@ def power(
     """
     from trysquare.analysis.stats.power import Size
     from trysquare.archive.matrix import Matrix
-    from trysquare.experiment.audit import margin_sizing, sizing
+    from trysquare.experiment import sizing
+    from trysquare.experiment import sizing as margin_sizing
 
     if any(math.isnan(each or 0) for each in (baseline, effect, margin)):
         raise click.UsageError("nan is not a rate or a gap.")
@@ -119,7 +122,9 @@ def power(
             "--from takes the baseline and --over from the pilot. Remove --baseline and --over, or remove --from."
         )
     if margin and pilot:
-        lines: Iterable[str] = margin_sizing.from_pilot(Matrix.open(pilot), margin, repetitions, tasks)
+        lines: Iterable[str] = margin_sizing.margin_sizing_from_pilot(
+            Matrix.open(pilot), margin, repetitions, tasks
+        )
     elif margin:
         rate = margin_sizing.HARDEST_RATE if baseline is None else baseline
         lines = [margin_sizing.at_a_rate(rate, margin, Size(repetitions or 10, tasks or 1, over or "runs"))]
@@ -131,3 +136,87 @@ def power(
         raise click.UsageError("Give --baseline and --effect, or else --from, or else --margin.")
     for line in lines:
         say(line)
+
+
+# MERGED `explain`: what a cell's runs did that the reference's did not.
+
+
+@click.command()
+@click.argument("path", metavar="MATRIX", type=options.FOLDER)
+@click.option("--reference", metavar="CELL", help="Compare with this cell, not the scenario's reference.")
+def explain(path: Path, reference: str | None) -> None:
+    """Show what each cell's runs did differently.
+
+    It counts what they ran, read and changed, against the reference. It costs no token, and gives no verdict.
+
+    \b
+    Example:
+      trysquare explain experiments/rule_v1_openai_gpt-5_n10
+    """
+    from trysquare.analysis.behaviour import read_behaviours
+    from trysquare.analysis.build import build_report
+    from trysquare.analysis.explanation import explain
+    from trysquare.archive.matrix import Matrix
+    from trysquare.render.why import as_lines
+
+    matrix = Matrix.open(path)
+    report = build_report(matrix, reference)
+    say("\n".join(as_lines(report, explain(report, read_behaviours(matrix)))))
+
+
+# MERGED `gate`: a decision for a pull request.
+
+
+@click.command()
+@click.argument("matrix", type=options.FOLDER)
+@click.option("--cell", "cells", metavar="CELL", multiple=True, help="Decide on this cell only. Repeatable.")
+@click.option(
+    "--allow",
+    type=click.Choice(["undecided", "simulated"]),
+    multiple=True,
+    help="Exit 0 when undecided, or accept simulated results. Repeatable.",
+)
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["text", "markdown", "json"]),
+    default="text",
+    help="`markdown` fits a pull request.",
+)
+@click.option(
+    "--scenario", type=options.FILE, help="The scenario that was measured, if it is not beside the matrix."
+)
+@options.config
+def gate(
+    matrix: Path,
+    cells: tuple[str, ...],
+    allow: tuple[str, ...],
+    output_format: str,
+    scenario: Path | None,
+    config: Path | None,
+) -> None:
+    """Decide whether each cell is no worse than the reference.
+
+    A cell is no worse if the runs show that it loses less than the scenario's margin. It costs no token.
+
+    It exits 0 when every cell is no worse, 3 when one is worse, 4 when one is undecided, and 1 when it
+    refuses to decide, as on an incomplete or stale matrix.
+
+    \b
+    Example:
+      trysquare gate experiments/rule_v1_openai_gpt-5_n40 --format markdown
+    """
+    from trysquare.archive.locate import Origin
+    from trysquare.experiment.conclude import gate
+    from trysquare.render.gate import show
+
+    with redirect_stdout(sys.stderr):  # A note must not end up in the Markdown or the JSON.
+        decided = gate(
+            matrix,
+            Origin(scenario, config),
+            cells,
+            allow_undecided="undecided" in allow,
+            allow_simulated="simulated" in allow,
+        )
+    show(decided, matrix, output_format)
+    sys.exit(decided.status)

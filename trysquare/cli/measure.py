@@ -1,6 +1,8 @@
 """`validate` and `run`."""
 
+import os
 import re
+import signal
 import sys
 import tempfile
 from dataclasses import replace
@@ -12,6 +14,7 @@ import click
 from trysquare import limits
 from trysquare.cli import options
 from trysquare.errors import Refusal
+from trysquare.render.terminal import say
 
 if TYPE_CHECKING:
     from trysquare.experiment.request import LaunchRequest
@@ -160,3 +163,92 @@ def _settle(scenario: "Scenario", request: "LaunchRequest", ask: bool) -> "Launc
     if answer == "quit":
         raise Refusal("Nothing was measured.")
     return replace(request, mode=Mode.RESUME if answer == "afresh" else Mode(answer))
+
+
+# MERGED `preview`.
+
+
+@click.command()
+@options.scenario
+@options.config
+@click.option("--task", metavar="NAME", help="The task to start the agents on. By default, the first.")
+@click.option("--full", is_flag=True, help="Show every changed line, whole.")
+def preview(scenario: Path, config: Path | None, task: str | None, full: bool) -> None:
+    """Show what each cell changes in what the model is sent.
+
+    It compares each cell's first request with the reference's. It costs no token.
+
+    \b
+    Example:
+      trysquare preview experiments/scenarios/rule.toml
+    """
+    from trysquare.experiment import preview
+    from trysquare.scenario.load import load_scenario
+
+    preview.preview(load_scenario(scenario, config), task, whole=full)
+
+
+# MERGED `watch`: following a launch from another terminal.
+
+
+@click.command()
+@click.argument("matrix", type=options.FOLDER)
+def watch(matrix: Path) -> None:
+    """Follow a measurement from another terminal.
+
+    It shows the progress, the spend, the failures and what each agent last did, and no score. It takes no lock,
+    and ends when the matrix is finished or nothing is measuring it.
+
+    \b
+    Example:
+      trysquare watch experiments/rule_v1_openai_gpt-5_n10
+    """
+    from trysquare.experiment.watch import follow
+    from trysquare.render.watch import show
+
+    try:
+        show(follow(matrix))
+    except KeyboardInterrupt:
+        say("Stopped watching. Measuring is not affected.", error=True)
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:  # As with `| head`. Python would complain again when it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+# MERGED `mine`.
+
+
+@click.command()
+@options.scenario
+@options.config
+@click.option("--ref", metavar="REF", default="HEAD", help="The commit to go back from. By default, HEAD.")
+@click.option("--since", metavar="DATE", type=click.DateTime(), help="Stop at this date, such as 2025-01-31.")
+@click.option(
+    "--limit",
+    metavar="N",
+    type=click.IntRange(1, limits.TASKS),
+    default=20,
+    help="Stop once the suite holds this many tasks. By default, 20.",
+)
+@click.option(
+    "--issues",
+    is_flag=True,
+    help="Start each prompt with the issue that its commit closes, read through `gh`.",
+)
+@click.option(
+    "--describe", is_flag=True, help="Have the scenario's model write each prompt. It spends tokens."
+)
+@click.option("--progress/--no-progress", default=True, help="Whether a terminal gets a progress bar.")
+def mine(**asked: Any) -> None:
+    """Find tasks in the repository's history.
+
+    A task is a past commit whose tests fail before it and pass after it. Each is added to the scenario's suite.
+
+    \b
+    Example:
+      trysquare mine experiments/scenarios/history.toml --limit 30
+    """
+    from trysquare.mining.mine import mine
+    from trysquare.mining.target import MiningRequest
+
+    mine(MiningRequest(**asked))

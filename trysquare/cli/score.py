@@ -57,7 +57,7 @@ def replay(directory: Path, scenario: Path, config: Path | None, rescore: bool, 
       trysquare replay experiments/rule_v1_openai_gpt-5_n10 --scenario experiments/scenarios/rule.toml --rescore
     """
     from trysquare.experiment import rescore as again
-    from trysquare.experiment.replay import lay_out_runs
+    from trysquare.experiment.rescore import lay_out_runs
     from trysquare.scenario.load import load_scenario
 
     loaded = load_scenario(scenario, config)
@@ -93,3 +93,27 @@ def form(
 
     loaded = load_scenario(scenario, config)
     fill_form(loaded, matrix_path(output, loaded, repetitions), ingest)
+
+
+# MERGED `rebuild`: making a matrix whole again from its runs.
+
+
+@click.command()
+@click.argument("directory", metavar="DIR", type=options.FOLDER)
+@click.option(
+    "--scenario", type=options.FILE, help="The scenario that was measured, if it is not beside the matrix."
+)
+@options.config
+def rebuild(directory: Path, scenario: Path | None, config: Path | None) -> None:
+    """Repair a matrix after a git merge or a lost file.
+
+    It writes state.json, measures.json and the tables again from the runs' own folders. It costs no token.
+
+    \b
+    Example:
+      trysquare rebuild experiments/rule_v1_openai_gpt-5_n10
+    """
+    from trysquare.archive.locate import scenario_of
+    from trysquare.experiment import rebuild
+
+    rebuild.rebuild(directory, scenario_of(directory, scenario, config))

@@ -1,37 +1,140 @@
 """One attempt: a fresh tree, the agent, then what it left."""
 
 import os
+import re
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import ClassVar
 
 from trysquare import limits
-from trysquare.agents.faults import Cause
 from trysquare.agents.protocol import Call
 from trysquare.agents.registry import AGENTS, known_secrets
+from trysquare.agents.session_files import in_words
 from trysquare.agents.sessions import read_session
-from trysquare.agents.transcript import Transcript
+from trysquare.agents.transcript import Cause, Message, ToolUse, Transcript
 from trysquare.archive import layout
 from trysquare.archive.files import encode
 from trysquare.archive.records import Configuration, Try
+from trysquare.assay.shell import SimpleCommand, simple_commands
 from trysquare.errors import Refusal
 from trysquare.events import AgentStarted, RateLimited, emit
 from trysquare.execution.clock import ProviderDelay
-from trysquare.execution.context import JobContext
-from trysquare.execution.glimpse import Glimpse
-from trysquare.execution.identity import mismatch
-from trysquare.execution.not_found import commands_not_found
-from trysquare.execution.outcome import Course, Outcome, broken_by, full_disk, outcome_of
-from trysquare.execution.own_context import lacks_own_context
-from trysquare.execution.pricing.estimate import estimate
-from trysquare.execution.redaction import Redaction, shows_a_mask
+from trysquare.execution.context import JobContext, Redaction, shows_a_mask
+from trysquare.execution.outcome import Course, Outcome, broken_by, full_disk, mismatch, outcome_of
+from trysquare.execution.pricing import estimate
 from trysquare.masking import Secrets, fingerprint
 from trysquare.process.supervisor import Finished, tail
-from trysquare.scenario.arm import PROMPT, SKILLS, Arm
-from trysquare.text import one_line
+from trysquare.scenario.arm import PROMPT, SKILLS, Arm, Settings
+from trysquare.text import one_line, printable
+
+# MERGED What an agent last did, while it runs.
+
+
+_WIDTH = 160
+
+
+class Glimpse:
+    """It is masked here, since whoever watches may not have the launcher's keys to recognise."""
+
+    def __init__(self, context: JobContext, call: Call) -> None:
+        self._context, self._call = context, call
+        self._event: Message | ToolUse | None = None
+        self._words = ""
+
+    def __call__(self) -> str:
+        # The agent may write, damage or remove its session at any moment. What was last seen then stands.
+        with suppress(Exception):
+            event = AGENTS[self._call.arm.settings.agent].last_event(self._call)
+            if event and event != self._event:
+                masked = Redaction.here(self._context, self._call.arm.key).message(in_words(event))
+                in_its_tree = masked.replace(f"{self._call.tree}/", "")
+                self._event, self._words = event, printable(one_line(in_its_tree, _WIDTH))
+        return self._words
+
+
+# MERGED The commands that an agent tried to run, and that its shell did not find.
+
+
+_NAME = r"(?P<name>[\w./+@-]+)"
+_SHELL = r"[\w./+-]+: (?:eval: )?(?:line )?\d+: (?:eval: |exec: )?"
+"""How a shell starts its message: with its own name or its script's, and the line."""
+_COMPLAINTS = [
+    re.compile(f"^{pattern}", re.MULTILINE)
+    for pattern in (
+        rf"(?:{_SHELL}|[\w./+-]+: ){_NAME}: command not found\s*$",  # bash, and pyenv's shims
+        rf"{_SHELL}{_NAME}: not found\s*$",  # dash
+        rf"(?:zsh|\(eval\)):(?:\d+:)? command not found: {_NAME}",
+        rf"{_SHELL}(?P<name>[\w./+@-]*/\.?bin/[\w.+-]+): (?:No such file|cannot execute: required file)",
+        rf"(?:/usr/bin/)?(?:env|make(?:\[\d+\])?|xargs): \W?{_NAME}\W?: No such file or directory",
+        rf"(?:timeout|nohup): failed to run command \W{_NAME}\W: No such file",
+        rf"error: Failed to spawn: `{_NAME}`",  # uv run
+    )
+]
+_VIEWERS = {
+    *("cat", "head", "tail", "nl", "sed", "awk", "grep", "rg", "diff", "sort", "uniq", "cut", "wc"),
+    *("", "cd", "pwd", "ls", "find", "tree", "echo", "printf", "true"),
+}
+_GIT_VIEWERS = {"diff", "show", "log", "status", "grep", "blame", "ls-files"}
+
+
+def commands_not_found(transcript: Transcript, stderr: bytes) -> list[str]:
+    """Their names, in order. An agent whose session lists no tool calls is judged by all that it printed."""
+    outputs = list(transcript.hook_errors)
+    if not transcript.lists_tools:
+        messages = [event for event in transcript.events if isinstance(event, Message)]
+        outputs += [message.text for message in messages if message.role == "raw"]
+        outputs.append(stderr.decode(errors="replace"))
+    names = _complained_of("\n".join(outputs))
+    for use in transcript.tool_uses:
+        if use.shell is not None:
+            names |= _not_found_by(use.shell, use.result)
+    return sorted(names - {""})
+
+
+def _not_found_by(line: str, output: str) -> set[str]:
+    """Where a line only prints, a complaint about another program is the text of a file, such as an old log."""
+    names = _complained_of(output)
+    if names:
+        commands = simple_commands(line)
+        if all(map(_only_prints, commands)):
+            names &= {command.name for command in commands}
+    return names
+
+
+def _complained_of(text: str) -> set[str]:
+    return {os.path.basename(found["name"]) for pattern in _COMPLAINTS for found in pattern.finditer(text)}
+
+
+def _only_prints(command: SimpleCommand) -> bool:
+    if command.name == "git":
+        return not _GIT_VIEWERS.isdisjoint(command.arguments[:3])
+    return command.name in _VIEWERS
+
+
+# MERGED Whether `context = true` has anything to load in a tree.
+
+
+def wants_own_context(settings: Settings) -> bool:
+    """A set-up from `agent_files` may well have no context, and mean it."""
+    return settings.own_context and not settings.agent_files
+
+
+def lacks_own_context(settings: Settings, tree: Path) -> bool:
+    if not wants_own_context(settings):
+        return False
+    patterns = AGENTS[settings.agent].config_files.context
+    globs = (pattern[1:] if pattern.startswith("/") else f"**/{pattern}" for pattern in patterns)
+    return not any(_holds_text(path) for glob in globs for path in tree.glob(glob))
+
+
+def _holds_text(path: Path) -> bool:
+    files = path.rglob("*.md") if path.is_dir() else [path]
+    return any(file.is_file() and file.read_bytes().strip() for file in files)
+
 
 _KEPT_STDERR = limits.MIB
 _LONGEST_KEY = 16_384

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from trysquare import limits
-from trysquare.agents.faults import Cause, Fault, fault_in
 from trysquare.agents.protocol import Call, Invocation
+from trysquare.agents.transcript import Cause, Fault, fault_in
 from trysquare.providers.signs import Sign
 
 LONGEST_WAIT = 15 * 60

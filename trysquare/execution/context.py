@@ -1,42 +1,119 @@
 """What a job finds on the machine that runs it: starting points, agents, and the means to start them."""
 
+import json
+import os
 import re
+import site
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, closing
+import tomllib
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 from urllib.parse import urlsplit
 
+from trysquare.agents import install
 from trysquare.agents.protocol import Call, Confinement, Invocation, Program
-from trysquare.agents.registry import AGENTS, known_secrets
+from trysquare.agents.registry import AGENTS, known_accounts, known_secrets
+from trysquare.archive.files import encode
 from trysquare.errors import Refusal
 from trysquare.events import caution
-from trysquare.execution import extensions
+from trysquare.execution import workload as extensions
 from trysquare.execution.clock import AgentClock, LastAnswer, ProviderWatch
-from trysquare.execution.installed import installed_releases, toolchain_for
 from trysquare.execution.network import SandboxNetwork
 from trysquare.execution.outcome import FinishedCall
 from trysquare.execution.workload import Workload
-from trysquare.isolation.protocol import Access, CommandLine, Egress, Isolation
-from trysquare.masking import Secrets
+from trysquare.masking import MASK, Secrets
+from trysquare.masking.places import CACHE, PROJECT, WORKDIR, Places, accounts_in, without_accounts
 from trysquare.process.scratch import job_scratch, private_temporary, remove
 from trysquare.process.supervisor import Finished, Supervisor
+from trysquare.sandbox.protocol import Access, CommandLine, Egress, Isolation
+from trysquare.sandbox.toolchain import Toolchain, find_toolchain
 from trysquare.scenario.arm import GIVEN, SCRIPT, SCRIPTED, SETUP, SKILLS, Arm, Blob
 from trysquare.scenario.hosts import Host
 from trysquare.text import one_line
-from trysquare.workspace.git import job_environment, without_git_variables
-from trysquare.workspace.links import through_links
-from trysquare.workspace.replacing import with_agent_files
-from trysquare.workspace.spares import SpareSetUps
+from trysquare.workspace.git import GitError, job_environment, without_git_variables
+from trysquare.workspace.overlay import through_links, with_agent_files
+from trysquare.workspace.repository import Repository
 from trysquare.workspace.start import Recipe, StartingPoint, StartingPoints
-from trysquare.workspace.trees import Tree, TreePool
+from trysquare.workspace.trees import SpareSetUps, Tree, TreePool
 
 if TYPE_CHECKING:
     from trysquare.providers.scripted.server import ScriptedServer
+
+# MERGED The programs that this machine gives runs, and the copies of the project that may lie among them.
+
+
+_TOP_PACKAGE = re.compile(r"(?:src/|lib/)?(\w+)/__init__\.py")
+_TOP_MODULE = re.compile(r"(?:src/)?(\w+\.py)")
+
+
+def toolchain_for(workload: Workload, workdir: Path) -> Toolchain:
+    """Each machine surveys its own PATH."""
+    if not workload.toolchain:
+        return Toolchain()
+    commits = sorted({arm.settings.commit for arm in workload.arms.values()} - {""})
+    names = {name for project in workload.projects for name in _package_names(project)}
+    home = Path.home().resolve()
+
+    @cache
+    def is_project(path: Path) -> bool:
+        if home.is_relative_to(path):
+            return False
+        if path in (workdir, *workload.projects) or _is_clone(path, commits):
+            return True
+        if names & _package_names(path):  # A shallow clone or an unpacked release has none of the commits.
+            return True
+        return is_project(path.parent)
+
+    return find_toolchain(os.environ, is_project)
+
+
+def _is_clone(folder: Path, commits: list[str]) -> bool:
+    """Whether it is the root of a work tree that has one of these commits."""
+    if commits and os.path.exists(folder / ".git"):
+        with suppress(GitError):
+            return bool(Repository(folder).text("rev-list", "--no-walk", "--ignore-missing", *commits))
+    return False
+
+
+def _package_names(folder: Path) -> set[tuple[str, str]]:
+    """What the manifests at its top call it, each after the manifest's name."""
+    names = set()
+    for manifest, table in (("pyproject.toml", "project"), ("Cargo.toml", "package")):
+        with suppress(OSError, ValueError, TypeError, KeyError):
+            names.add((manifest, str(tomllib.loads((folder / manifest).read_text("utf-8"))[table]["name"])))
+    if name := _npm_name(folder):
+        names.add(("package.json", name))
+    return names
+
+
+def installed_releases(start: StartingPoint, toolchain: Toolchain) -> list[Path]:
+    """The installed packages that are named like the project's own, as click is in trysquare's environment."""
+    modules = [found[1] for found in map(_TOP_PACKAGE.fullmatch, start.files) if found]
+    paths = []
+    for place in (*site.getsitepackages(), *toolchain.python_packages):
+        paths += [Path(place, module) for module in modules]
+    files = [found[1] for found in map(_TOP_MODULE.fullmatch, start.files) if found]
+    for place in toolchain.python_packages:
+        for name in files:
+            paths += [Path(place, name), *Path(place, "__pycache__").glob(f"{Path(name).stem}.*.pyc")]
+    if name := _npm_name(start.recipe.checkout):
+        paths += [Path(place, name) for place in toolchain.node_packages]
+    return [path.resolve() for path in paths if os.path.exists(path)]
+
+
+def _npm_name(checkout: Path) -> str | None:
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        name = json.loads((checkout / "package.json").read_bytes())["name"]
+        if re.fullmatch(r"(@[\w.-]+/)?\w[\w.-]*", name):
+            return str(name)
+    return None
+
 
 CheckOut = Callable[[str, Path], None]
 """Puts the etalon that has this key in a new folder."""
@@ -291,3 +368,37 @@ def _inherited(call: Call, invocation: Invocation) -> dict[str, str]:
     for route in invocation.routes:
         kept = {name: route.with_stand_ins(value) for name, value in kept.items()}
     return kept
+
+
+# MERGED What a job takes out of its files and messages, for an archive that others will read.
+
+
+@dataclass(frozen=True)
+class Redaction:
+    secrets: Secrets
+    accounts: list[str]
+    places: Places
+
+    @classmethod
+    def here(cls, context: JobContext, arm: str, seen_in: Iterable[bytes] = ()) -> Self:
+        """`seen_in` are files that may name an account that no login here does."""
+        accounts = [*known_accounts(), *(account for data in seen_in for account in accounts_in(data))]
+        return cls(context.secrets(arm), accounts, _places(context))
+
+    def file(self, data: bytes) -> bytes:
+        return without_accounts(self.secrets.mask(data), self.accounts)
+
+    def message(self, text: str) -> str:
+        """Whoever wrote it may have cut what it quotes, so even a piece of a secret is masked."""
+        return without_accounts(encode(self.secrets.mask_message(text)), self.accounts).decode()
+
+
+def shows_a_mask(*contents: bytes) -> bool:
+    """Logs are masked before they are read, so the mask is all that tells."""
+    return any(MASK.encode() in data for data in contents)
+
+
+def _places(context: JobContext) -> Places:
+    roots = (each.root for each in context.workload.validators.values() if each.mode == "script")
+    outside = {root: "$VALIDATOR" for root in roots if not root.is_relative_to(Path.cwd())}
+    return Places.here({**outside, Path.cwd(): PROJECT, install.cache(): CACHE, context.workdir: WORKDIR})

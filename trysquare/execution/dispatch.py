@@ -9,17 +9,14 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 
 from trysquare.errors import Refusal, Stopped
-from trysquare.execution.checkouts import Checkouts
 from trysquare.execution.context import JobContext
 from trysquare.execution.executor import Executor
-from trysquare.execution.extensions import gather_extensions
 from trysquare.execution.local import local_executor
-from trysquare.execution.workload import ETALONS_AT_ONCE, Workload
+from trysquare.execution.workload import ETALONS_AT_ONCE, Checkouts, Workload, gather_extensions
 from trysquare.process.scratch import launch_scratch
-from trysquare.process.signals import on_signals
-from trysquare.process.supervisor import Supervisor
+from trysquare.process.supervisor import Supervisor, on_signals
 from trysquare.scenario.config import Config
-from trysquare.workspace.spares import SpareSetUps
+from trysquare.workspace.trees import SpareSetUps
 
 _TICK = 0.2
 
@@ -123,7 +120,7 @@ def _on_a_cluster(
         raise Refusal(
             'cluster.scheduler is set, and Dask is not installed. Install trysquare with its extra "dask".'
         )
-    from trysquare.execution.dask.executor import dask_executor
-    from trysquare.execution.dask.parcels import Parcels
+    from trysquare.execution.cluster import dask_executor
+    from trysquare.execution.worker import Parcels
 
     return dask_executor(address, context.workload, Parcels(context.scratch, checkouts), context.supervisor)

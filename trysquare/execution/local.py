@@ -5,9 +5,8 @@ from contextlib import closing, contextmanager
 
 from trysquare.execution import preflight
 from trysquare.execution.context import JobContext
-from trysquare.execution.executor import Job, Result
-from trysquare.execution.on_demand import OnDemand
-from trysquare.execution.reach import refuse_hidden_test_programs
+from trysquare.execution.executor import Job, OnDemand, Result
+from trysquare.execution.preflight import refuse_hidden_test_programs
 from trysquare.execution.servers import ServerCheck
 
 

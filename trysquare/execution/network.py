@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trysquare.errors import Refusal
-from trysquare.isolation.protocol import Egress, Network
 from trysquare.process.scratch import private_temporary
 from trysquare.providers.proxy.client import Proxy
-from trysquare.providers.proxy.gateway import Gateway
-from trysquare.providers.proxy.policy import ADDRESS, PORT, Policy, Route, Traffic
-from trysquare.providers.proxy.uplink import Uplink
+from trysquare.providers.proxy.policy import ADDRESS, PORT, Gateway, Policy, Route, Traffic, Uplink
+from trysquare.sandbox.protocol import Egress, Network
 from trysquare.scenario.hosts import Host
 
 _FIRST_UNPRIVILEGED_PORT = 1024

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from trysquare.agents.mcp import McpServer
+from trysquare.agents.config_files import McpServer
 from trysquare.agents.protocol import Invocation
 from trysquare.errors import Refusal
 from trysquare.events import note

@@ -1,28 +1,36 @@
 """Publishing a matrix from its measures. It costs no token and needs no repository."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from trysquare.agents.pages import export_sessions
 from trysquare.agents.registry import known_secrets
-from trysquare.analysis.blindness import LATE_RUNS, runs_given_away
 from trysquare.analysis.build import build_report
-from trysquare.analysis.withheld import withheld
+from trysquare.analysis.gate import Gate, decide
+from trysquare.analysis.withheld import LATE_RUNS, runs_given_away, withheld
 from trysquare.archive import inputs, layout
 from trysquare.archive.commands import matrix_command
+from trysquare.archive.files import locked
 from trysquare.archive.locate import Origin
-from trysquare.archive.lock import locked
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.sizes import read_sizes_with_a_form
 from trysquare.archive.store import Store
 from trysquare.errors import Refusal, suggest
 from trysquare.events import SynthesisPublished, caution, emit, note
-from trysquare.experiment.set_up.take import as_archived
-from trysquare.experiment.staleness import check_scenario
-from trysquare.render.publish import published_files, synthesis_name
+from trysquare.experiment.agent_files import as_archived
+from trysquare.experiment.staleness import check_scenario, find_scenario
+from trysquare.render.decision import reasons
+from trysquare.render.synthesis import published_files, synthesis_name
 from trysquare.scenario.load import Scenario
-from trysquare.scoring.form import carry_answers, ingest, metrics_of, rubric_problem
-from trysquare.scoring.form_offer import UnreadableForm, write_form
+from trysquare.scoring.form import (
+    UnreadableForm,
+    carry_answers,
+    ingest,
+    metrics_of,
+    rubric_problem,
+    write_form,
+)
 from trysquare.text import count, slug
 from trysquare.workspace.sources import asking_remotes_once
 
@@ -163,3 +171,31 @@ def _write_session_pages(store: Store) -> None:
         store.write({session.with_suffix(".html").relative_to(matrix.path).as_posix(): page})
         written += 1
     note(f"{count(written, 'session page')} written, of {count(len(sessions), 'session')}.")
+
+
+# MERGED Deciding on a matrix as it stands. It measures nothing, and writes nothing in the project.
+
+
+def gate(
+    path: Path,
+    scenario: Scenario | Origin,
+    cells: Sequence[str] = (),
+    *,
+    allow_undecided: bool = False,
+    allow_simulated: bool = False,
+) -> Gate:
+    """Without `cells`, it decides on every declared cell."""
+    matrix = Matrix.open(path)
+    report = build_report(matrix)
+    check = check_scenario(matrix, scenario)
+    if report.margin is None:
+        if check and check.objections:  # The scenario may have a margin that was never applied.
+            details = [each.detail for each in check.objections if each.detail]
+            raise Refusal("\n".join([reasons(check.objections), *details]))
+        render = matrix_command("render", path, scenario=find_scenario(matrix, scenario))
+        raise Refusal(
+            f"{path} has no margin, so there is nothing to decide. In the scenario's [verdict], set better and "
+            f'margin, such as better = "higher" and margin = 0.1, then run `{render}`.'
+        )
+    checked = replace(report, scenario_check=check)
+    return decide(checked, cells, allow_undecided=allow_undecided, allow_simulated=allow_simulated)

@@ -7,13 +7,11 @@ from dataclasses import replace
 from trysquare.agents.registry import known_secrets
 from trysquare.analysis.withheld import withheld
 from trysquare.archive import inputs, layout
-from trysquare.archive.files import read_folder
-from trysquare.archive.lock import locked
+from trysquare.archive.files import locked, read_folder
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.prompts import keep_prompt_labels
-from trysquare.archive.refuge import Refuge
 from trysquare.archive.solutions import keep_solutions
-from trysquare.archive.store import Store
+from trysquare.archive.store import Refuge, Store
 from trysquare.archive.to_finish import keep_to_finish
 from trysquare.errors import Refusal
 from trysquare.events import note
@@ -22,21 +20,19 @@ from trysquare.execution.preflight import PrepareJob
 from trysquare.execution.workload import Workload
 from trysquare.experiment.conclude import conclude
 from trysquare.experiment.planning.announce import announce
-from trysquare.experiment.planning.plan import Plan
-from trysquare.experiment.planning.remarks import remarks
-from trysquare.experiment.planning.servers import with_servers
-from trysquare.experiment.planning.survey import make_plan, with_its_checks
+from trysquare.experiment.planning.plan import Plan, make_plan, with_its_checks
+from trysquare.experiment.planning.remarks import remarks, with_servers
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.experiment.rescore import score_again
 from trysquare.experiment.runner import Runner
-from trysquare.experiment.watch.broadcast import broadcasting
+from trysquare.experiment.watch import broadcasting
 from trysquare.experiment.workload import as_measured, dispatcher_for, make_workload
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.tables import at
 from trysquare.scenario.validators import FREE_MODES
 from trysquare.text import count
 from trysquare.usage import spend
-from trysquare.workspace.spares import SpareSetUps
+from trysquare.workspace.trees import SpareSetUps
 
 
 def launch(scenario: Scenario, request: LaunchRequest) -> None:

@@ -4,33 +4,38 @@ import json
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import closing
 from enum import Enum, auto
 from pathlib import Path
 
 from trysquare.agents.registry import known_secrets
 from trysquare.analysis.withheld import withheld
 from trysquare.archive import inputs, layout
-from trysquare.archive.lock import locked
+from trysquare.archive.files import locked
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
 from trysquare.archive.solutions import keep_solutions
 from trysquare.archive.store import Files, Store
 from trysquare.errors import Refusal
 from trysquare.events import StepDone, emit, note, progress
+from trysquare.execution.context import JobContext
 from trysquare.execution.dispatch import Dispatcher
-from trysquare.execution.workload import Workload
-from trysquare.experiment.budget import StopCondition
-from trysquare.experiment.checks.checked import as_scored, ready_to_score
+from trysquare.execution.workload import Checkouts, Workload
+from trysquare.experiment.agent_files import as_archived
+from trysquare.experiment.checks import as_scored, ready_to_score
 from trysquare.experiment.conclude import conclude
-from trysquare.experiment.set_up.take import as_archived
+from trysquare.experiment.request import StopCondition
 from trysquare.experiment.workload import as_measured, dispatcher_for, keep_file_lists, make_workload
+from trysquare.process.scratch import remove
+from trysquare.process.supervisor import Supervisor
 from trysquare.scenario.load import Scenario
-from trysquare.scoring.evidence import archived_metrics, submission_of
+from trysquare.scenario.validators import Validator
+from trysquare.scoring.answer import archived_metrics, is_outdated, scored, submission_of
 from trysquare.scoring.job import ScoreJob
-from trysquare.scoring.rows import is_outdated, scored
+from trysquare.scoring.script import laid_out
 from trysquare.text import count, first_few
 from trysquare.usage import Usage
-from trysquare.workspace.spares import SpareSetUps
+from trysquare.workspace.trees import SpareSetUps
 
 Wanted = Mapping[str, Sequence[str]]
 """For each run, the names of the validators to call."""
@@ -201,3 +206,24 @@ def _rate(matrix: Matrix, cell: str, metric: str) -> str:
     values = [row.metrics.get(metric) for row in matrix.rows.values() if row.cell == cell]
     judged = [value for value in values if isinstance(value, bool)]
     return f"{sum(judged)}/{len(judged)}" if judged else ""
+
+
+# MERGED Each run's tree and context, left in the workdir to look at or to try a validator on.
+
+
+def lay_out_runs(scenario: Scenario, path: Path, runs: Collection[str] | None) -> None:
+    matrix = Matrix.open(path)
+    rows = results_of(matrix, scenario, runs)
+    scenario = ready_to_score(scenario, matrix, [row.id for row in rows])
+    validator = next(iter(scenario.of_mode("script")), Validator("script", "script", ()))
+    folder = scenario.config.workdir / "replay" / matrix.name
+    remove(folder)
+    folder.mkdir(parents=True)
+    workload = scoring_workload(scenario, matrix, {row.id: [] for row in rows})
+    check_out = Checkouts(workload, scenario.config).check_out
+    with closing(JobContext(workload, folder, Supervisor(f"replay-{os.getpid()}"), check_out)) as context:
+        for etalon in workload.etalons:
+            context.prepare(etalon)
+        for row in rows:
+            with laid_out(context, submission_of(matrix, row), validator, folder / row.id, keep=True):
+                note(f"{row.id}: tree {folder / row.id / 'repo'}  context {folder / row.id / 'context.json'}")

@@ -1,7 +1,10 @@
 """Taking runs from nothing to a scored row."""
 
 import json
-from collections.abc import Sequence
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import count
@@ -9,10 +12,9 @@ from itertools import count
 from trysquare.archive import layout
 from trysquare.archive.files import to_json
 from trysquare.archive.inputs import design_of
-from trysquare.archive.integrity import patch_digest
+from trysquare.archive.matrix import patch_digest
 from trysquare.archive.records import Configuration, Row
-from trysquare.archive.refuge import Refuge
-from trysquare.archive.store import Store
+from trysquare.archive.store import Refuge, Store
 from trysquare.events import (
     Event,
     PassStarted,
@@ -25,23 +27,86 @@ from trysquare.events import (
     StepDone,
     emit,
     listening,
+    note,
     progress,
 )
 from trysquare.execution.attempt import Attempt, AttemptJob
 from trysquare.execution.clock import LONGEST_WAIT
 from trysquare.execution.dispatch import Dispatcher
 from trysquare.execution.outcome import Course
-from trysquare.experiment.budget import StopCondition
-from trysquare.experiment.pace import Pace
 from trysquare.experiment.planning.plan import Plan
+from trysquare.experiment.request import StopCondition
 from trysquare.experiment.workload import keep_file_lists
 from trysquare.providers.signs import wait_asked
 from trysquare.scenario.arm import SCRIPTED
 from trysquare.scenario.validators import FREE_MODES
-from trysquare.scoring.evidence import Evidence, Submission
+from trysquare.scoring.answer import Evidence, Submission, scored
 from trysquare.scoring.job import ScoreJob
-from trysquare.scoring.rows import scored
 from trysquare.usage import Usage
+
+# MERGED How many agents a launch runs at once, which follows what its provider allows.
+
+
+_TICK = 0.2
+
+
+class Pace:
+    """Halves the concurrency at a rate limit, and adds one for each attempt that meets none.
+
+    Only an attempt that began after the last cut can change it, since the others tell of the earlier pace.
+    """
+
+    def __init__(self, concurrency: int) -> None:
+        self.limit = self._concurrency = concurrency
+        self._running: set[str] = set()
+        self._since_the_cut: set[str] = set()
+        self._queue: deque[str] = deque()
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def slot(self, run: str, while_held_back: Callable[[], None]) -> Iterator[None]:
+        """Waits for the run's turn. Runs go in the order that they came, which keeps the cells interleaved."""
+        with self._changed:
+            self._queue.append(run)
+            try:
+                while self._queue[0] != run or len(self._running) >= self.limit:
+                    while_held_back()
+                    self._changed.wait(_TICK)
+            finally:
+                self._queue.remove(run)
+                self._changed.notify_all()
+            self._running.add(run)
+            self._since_the_cut.add(run)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._running.discard(run)
+                self._since_the_cut.discard(run)
+                self._changed.notify_all()
+
+    def slow_down(self, run: str) -> None:
+        """Takes note that the run's attempt has met a rate limit."""
+        with self._changed:
+            if run not in self._since_the_cut:
+                return
+            self._since_the_cut.clear()
+            was_at_full_pace = self.limit == self._concurrency
+            self.limit = max(1, self.limit // 2)
+            if was_at_full_pace:
+                note(
+                    f"The provider limits the rate. Runs wait for it, and go {self.limit} at a time, or fewer."
+                )
+
+    def speed_up(self, run: str) -> None:
+        """Takes note that the run's attempt has gone through with no rate limit."""
+        with self._changed:
+            if run not in self._since_the_cut or self.limit == self._concurrency:
+                return
+            self.limit += 1
+            if self.limit == self._concurrency:
+                note(f"The rate limit has passed. Runs go {self.limit} at a time again.")
+
 
 _LONGEST_BACK_OFF = 60
 _WAITS = (1, 2, 4, 8, 16, 32)

@@ -9,7 +9,7 @@ from trysquare.archive.solutions import solution_of, solution_patch
 from trysquare.errors import Refusal
 from trysquare.scenario.arm import Arm, Blob
 from trysquare.scenario.config import Config
-from trysquare.scenario.solution import Solution
+from trysquare.scenario.task import Solution
 from trysquare.workspace.repository import Repository
 from trysquare.workspace.sources import Sources, is_commit_id
 

@@ -14,12 +14,12 @@ from trysquare.archive.matrix import Matrix
 from trysquare.archive.snapshot import Snapshot
 from trysquare.command_lines import command_line
 from trysquare.errors import Refusal
-from trysquare.experiment.checks.checked import as_scored
+from trysquare.experiment.agent_files import folder_named, take_set_ups
+from trysquare.experiment.checks import as_scored
 from trysquare.experiment.planning.pins import pin
-from trysquare.experiment.set_up.take import folder_named, take_set_ups
 from trysquare.scenario.arm import Arm
 from trysquare.scenario.load import Scenario, load_scenario
-from trysquare.scoring.rows import is_outdated
+from trysquare.scoring.answer import is_outdated
 from trysquare.text import first_few
 from trysquare.workspace.repository import Repository
 from trysquare.workspace.sources import Sources, Unreachable, asking_remotes_once, is_commit_id

@@ -4,12 +4,12 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from trysquare.masking.spellings import any_spelling
+from trysquare.masking.secrets import Spelling, any_spelling
 
 HOME, WORKDIR, CACHE, PROJECT = "$HOME", "$WORKDIR", "$CACHE", "$PROJECT"
 _EVERY_MACHINE_HAS = {"/", "/tmp", "/private/tmp", "/var/tmp", "/usr/local", "/opt/homebrew"}
@@ -96,3 +96,28 @@ def _guesses(data: bytes) -> Iterator[tuple[str, str]]:
     for name, signs in _SIGNS.items():
         for sign in signs:
             yield from ((os.fsdecode(path), name) for path in re.findall(sign, data))
+
+
+# MERGED Who pays for a subscription. Claude Code and Codex write that into every session.
+
+
+MASK = b"MASKED-ACCOUNT"
+_SHORTEST = 7
+_FIELD = re.compile(
+    rb'"(?:creator_(?:user|account)_id|chatgpt_(?:user|account)_id|(?:ownerA|a)ccountUuid'
+    rb'|(?:ownerO|o)rganizationUuid)\\*": ?\\*"([\w|.-]+)'
+)
+_EMAIL = re.compile(rb"The user's email address is ([\w.+'-]+@[\w-]+(?:\.[\w-]+)+)")
+
+
+def accounts_in(session: bytes) -> Iterator[str]:
+    """What a session itself says of its account, which covers a login that no file here holds."""
+    for pattern in (_FIELD, _EMAIL):
+        yield from (found.decode() for found in pattern.findall(session))
+
+
+def without_accounts(data: bytes, accounts: Iterable[str]) -> bytes:
+    named = {each for each in accounts if len(each) >= _SHORTEST} - {MASK.decode()}
+    for account in sorted(named, key=lambda each: (-len(each), each)):
+        data = Spelling(account).replaced(data, MASK)
+    return data

@@ -7,9 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
-from trysquare.masking.recognise import is_words
-from trysquare.masking.secrets import SHORTEST
-from trysquare.masking.spellings import any_escape, spellings_of
+from trysquare.masking.secrets import SHORTEST, any_escape, is_words, spellings_of
 
 _END_OF_PIECE = rb"(?:\\{1,8}(?:u[0-9a-fA-F]{0,3})?|%[0-9a-fA-F]{0,3}|&#?\w{0,6})?\Z"
 """A piece may end anywhere, even inside an escape."""

@@ -10,8 +10,8 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -208,3 +208,22 @@ def _is_marked(process: "psutil.Process", mark: str, folder: Path | None) -> boo
         return bool(variables.get(OWNER, "").startswith(mark))
     # One that has a terminal is the operator's own shell, opened to look at a run.
     return Path(process.cwd()).is_relative_to(folder.resolve()) and process.terminal() is None
+
+
+# MERGED Ctrl-C, SIGTERM and SIGHUP as a request to stop, which no write is cut in half by.
+
+
+@contextmanager
+def on_signals(handle: Callable[[int], None]) -> Iterator[None]:
+    """A SIGHUP that `nohup` ignores stays ignored."""
+    wanted = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        wanted.append(signal.SIGHUP)
+    if threading.current_thread() is not threading.main_thread():
+        wanted = []
+    before = {each: signal.signal(each, lambda number, _: handle(number)) for each in wanted}
+    try:
+        yield
+    finally:
+        for each, handler in before.items():
+            signal.signal(each, handler)

@@ -12,15 +12,44 @@ from urllib.parse import urlsplit
 from trysquare.command_lines import command_line
 from trysquare.errors import Refusal
 from trysquare.events import caution, note
-from trysquare.isolation.registry import isolation_for
-from trysquare.project import gate
-from trysquare.project.proposals import NO_SETUP, Proposal, propose
-from trysquare.project.set_up import find_set_up
+from trysquare.project.proposals import NO_SETUP, Proposal, find_set_up, propose
+from trysquare.sandbox.registry import isolation_for
 from trysquare.scenario.config import IsolationTable
 from trysquare.scenario.schema import ScenarioFile
 from trysquare.text import count
-from trysquare.workspace.history import head_of, left_out
-from trysquare.workspace.repository import Repository
+from trysquare.workspace.repository import Repository, head_of, left_out
+
+# MERGED What the pull-request workflow and its scenario must know of the repository.
+
+
+WORKFLOW = ".github/workflows/trysquare-gate.yml"
+SCENARIO = "experiments/gate/pull-request.toml"
+_ORIGIN = "refs/remotes/origin/"
+
+
+def gate_values(root: Path, project: Path) -> dict[str, str]:
+    """Each is quoted, which suits TOML and YAML alike."""
+    branch, project = _default_branch(Repository(root)), project.resolve()
+    experiments = Path(os.path.relpath(project / "experiments", root)).as_posix()
+    values = {
+        "BRANCH": branch,
+        "BASE": f"origin/{branch}",
+        "EXPERIMENTS": experiments,
+        "NOT_EXPERIMENTS": f"!{experiments}/**",
+        "ROOT": os.path.relpath(root, (project / SCENARIO).parent),
+    }
+    return {name: json.dumps(value, ensure_ascii=False) for name, value in values.items()}
+
+
+def _default_branch(repository: Repository) -> str:
+    """The remote's own, where a clone recorded it. The current branch may well be a feature's."""
+    if recorded := repository.text("for-each-ref", "--format=%(symref)", f"{_ORIGIN}HEAD"):
+        return recorded.removeprefix(_ORIGIN)
+    usual = (
+        name for name in ("main", "master") if repository.commit(_ORIGIN + name) or repository.commit(name)
+    )
+    return next(usual, None) or repository.text("branch", "--show-current") or "main"
+
 
 _PACKAGE = Path(__file__).parents[1]
 _TEMPLATES = _PACKAGE / "project/templates"
@@ -51,7 +80,7 @@ def write_starter(folder: Path) -> None:
     files = _common_files() | dict(_read(_TEMPLATES / "starter"))
     values = _about_the_repository(folder, files)
     if found := _head_around(folder):
-        files, values = files | _gate_files("starter"), values | gate.gate_values(found[0], folder)
+        files, values = files | _gate_files("starter"), values | gate_values(found[0], folder)
         proposal = propose(Repository(found[0]), found[1])
     else:
         proposal = Proposal(None, NO_SETUP, values["TEST_COMMAND"])
@@ -93,7 +122,7 @@ def write_from_history(folder: Path) -> None:
     files[f"{_SCENARIOS}/history/setup.sh"] = proposal.script
     if set_up.files:
         del files[f"{_SCENARIOS}/history/rule.md"]
-    _write(folder, files | _gate_files("history"), values | gate.gate_values(root, folder))
+    _write(folder, files | _gate_files("history"), values | gate_values(root, folder))
     note(set_up.summary)
     _introduce_the_gate(root, folder)
     if proposal.runner:
@@ -135,7 +164,7 @@ def _gate_files(kind: str) -> dict[str, str]:
 
 
 def _introduce_the_gate(root: Path, folder: Path) -> None:
-    note(f"To gate pull requests, finish {gate.SCENARIO} and {gate.WORKFLOW}. If not, delete both.")
+    note(f"To gate pull requests, finish {SCENARIO} and {WORKFLOW}. If not, delete both.")
     if folder.resolve() != root.resolve():
         caution(f"GitHub reads workflows only from {root / '.github/workflows'}. Move the gate's there.")
 

@@ -6,14 +6,12 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from trysquare.analysis.ablation import Removal
 from trysquare.analysis.comparison import Decision, Level
-from trysquare.analysis.contrasts import Contrast
 from trysquare.analysis.gaps import Gap
 from trysquare.analysis.gate import Ruling, decide, rule_on
-from trysquare.analysis.report import Report
+from trysquare.analysis.report import Contrast, Removal, Report
 from trysquare.analysis.stats.bounds import Bounds, NoBounds
-from trysquare.archive.contents import Contents
+from trysquare.archive.matrix import Contents
 from trysquare.render import decision, figures, headline
 from trysquare.render.notices import is_simulated, notices
 from trysquare.text import printable

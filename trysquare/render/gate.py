@@ -9,7 +9,7 @@ from trysquare.analysis.comparison import Decision
 from trysquare.analysis.gate import Gate
 from trysquare.analysis.report import Notice
 from trysquare.errors import Refusal
-from trysquare.render import data, decision, figures, headline, markdown, prose, tables
+from trysquare.render import data, decision, figures, headline, synthesis, tables
 from trysquare.render.notices import notices
 from trysquare.render.tables import Table
 from trysquare.render.terminal import say
@@ -23,7 +23,7 @@ _ICONS = {Decision.NO_WORSE: "✅", Decision.UNDECIDED: "❔", Decision.WORSE: "
 def as_text(gate: Gate, folder: Path) -> str:
     blocks = [decision.all_levels(gate)]
     for table in _tables(gate):
-        blocks.append([markdown.layout(table, str), *table.notes])
+        blocks.append([synthesis.layout(table, str), *table.notes])
     warnings = [f"! {each.text}" for each in _other_notices(gate)]
     blocks.append([*_worse_tasks(gate), _whereabouts(gate, folder), *warnings])
     blocks.append([*decision.not_measured(gate), *_conclusions(gate), f"gate: {_outcome(gate)}"])
@@ -31,14 +31,14 @@ def as_text(gate: Gate, folder: Path) -> str:
 
 
 def as_markdown(gate: Gate, folder: Path) -> str:
-    spell = markdown.escape_for_github
+    spell = synthesis.escape_for_github
     lines = [*decision.all_levels(gate), *decision.not_measured(gate), *_conclusions(gate)]
     blocks = [
         f"### {_ICONS[gate.decision]} {_outcome(gate).capitalize()}: {spell(gate.report.title)}",
-        markdown.bullets(lines, spell),
+        synthesis.bullets(lines, spell),
     ]
     for table in _tables(gate):
-        blocks += [markdown.layout(table, spell), *map(spell, table.notes)]
+        blocks += [synthesis.layout(table, spell), *map(spell, table.notes)]
     blocks += map(spell, _worse_tasks(gate))
     blocks += [f"> :warning: {spell(each.text)}" for each in _other_notices(gate)]
     return "\n\n".join([*blocks, spell(_whereabouts(gate, folder))])
@@ -107,7 +107,9 @@ def _tables(gate: Gate) -> list[Table]:
     claims = tables.claim_table(report, gate.rulings)
     costs, shown = tables.cost_table(report), {report.reference, *(each.cell for each in gate.rulings)}
     return [
-        replace(claims, notes=(f"{claims.notes[0]} {prose.reach(report)}",)),  # A late margin is said above.
+        replace(
+            claims, notes=(f"{claims.notes[0]} {figures.reach(report)}",)
+        ),  # A late margin is said above.
         replace(costs, rows=tuple(row for row in costs.rows if row[0].text in shown)),
     ]
 

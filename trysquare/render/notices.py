@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from trysquare.analysis.blindness import LATE_RUNS
 from trysquare.analysis.report import Notice, Report
 from trysquare.analysis.unseen import set_up_warnings
-from trysquare.archive.contents import Contents
+from trysquare.analysis.withheld import LATE_RUNS
+from trysquare.archive.matrix import Contents
 from trysquare.archive.records import Row
 from trysquare.render import figures
 from trysquare.scenario.arm import PROMPT

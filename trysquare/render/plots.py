@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
+from trysquare.analysis.explanation import TaskOutcome, task_outcomes
 from trysquare.analysis.gaps import Gap, Measure
 from trysquare.analysis.history import Level
 from trysquare.analysis.report import CellReport, Report
 from trysquare.analysis.stats.bounds import Bounds
-from trysquare.analysis.stats.margin import Margin
-from trysquare.analysis.why.pairs import TaskOutcome, task_outcomes
+from trysquare.analysis.stats.power import Margin
 from trysquare.render import figures
 from trysquare.render.headline import late_margin
 from trysquare.text import count, printable

@@ -3,13 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from trysquare.analysis.ablation import Removal
 from trysquare.analysis.build import removals
 from trysquare.analysis.comparison import Decision
-from trysquare.analysis.contrasts import Contrast
+from trysquare.analysis.gaps import success_of
 from trysquare.analysis.gate import Ruling, rule_on
-from trysquare.analysis.report import CellReport, Report
-from trysquare.analysis.success import success_of
+from trysquare.analysis.report import CellReport, Contrast, Removal, Report
 from trysquare.render import figures
 from trysquare.render.headline import late_margin
 from trysquare.text import count

@@ -49,7 +49,7 @@ class Terminal:
             case events.RunRecorded(row, number, total, blind):
                 say(f"[{number}/{total}] {_run_line(row, blind)}")
             case events.SynthesisPublished(report, path):
-                from trysquare.render.last_screen import last_screen
+                from trysquare.render.synthesis import last_screen
 
                 say(last_screen(report, path))
             case events.WorkStarted(steps) if steps and sys.stdout.isatty():

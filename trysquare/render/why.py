@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from trysquare.analysis.explanation import Difference, Explanation, TaskOutcome
 from trysquare.analysis.report import Report, Score
-from trysquare.analysis.why.explanation import Difference, Explanation
-from trysquare.analysis.why.pairs import TaskOutcome
 from trysquare.render import figures
 from trysquare.render.notices import notices
 from trysquare.text import count

@@ -15,9 +15,8 @@ from trysquare.errors import Refusal, suggest
 from trysquare.scenario.arm import Blob, digest_of
 from trysquare.scenario.materials import Materials
 from trysquare.scenario.schema import Mode, Piece, Thinking, ValidationTable
-from trysquare.scenario.solution import TESTS_METRICS, TESTS_REVISION
 from trysquare.scenario.tables import at
-from trysquare.scenario.task import Task
+from trysquare.scenario.task import TESTS_METRICS, TESTS_REVISION, Task
 
 # For each mode: the keys it needs, then the others that it takes.
 _KEYS = {

@@ -7,15 +7,13 @@ from typing import ClassVar
 from trysquare.archive import layout
 from trysquare.archive.files import encode, to_json
 from trysquare.errors import Refusal
-from trysquare.execution.context import JobContext
-from trysquare.execution.redaction import Redaction, shows_a_mask
+from trysquare.execution.context import JobContext, Redaction, shows_a_mask
 from trysquare.scenario.validators import Validator
-from trysquare.scoring.answer import Answer, parse_answer
-from trysquare.scoring.evidence import Submission
+from trysquare.scoring.answer import Answer, Submission, parse_answer
 from trysquare.scoring.judge import run_judge
 from trysquare.scoring.script import run_script
+from trysquare.scoring.tests.bench import turn
 from trysquare.scoring.tests.score import run_required_tests
-from trysquare.scoring.tests.turns import turn
 from trysquare.text import one_line
 
 _SCORERS = {"script": run_script, "tests": run_required_tests, "judge": run_judge}

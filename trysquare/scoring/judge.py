@@ -11,16 +11,14 @@ from trysquare.archive.files import to_json
 from trysquare.archive.records import Judging
 from trysquare.execution.attempt import read_call
 from trysquare.execution.context import JobContext
-from trysquare.execution.identity import mismatch
-from trysquare.execution.outcome import outcome_of
-from trysquare.execution.pricing.estimate import estimate
+from trysquare.execution.outcome import mismatch, outcome_of
+from trysquare.execution.pricing import estimate
 from trysquare.execution.workload import Workload
 from trysquare.scenario.arm import PROMPT, SCRIPT, SYSTEM, Arm, Blob, Settings
 from trysquare.scenario.schema import Piece
 from trysquare.scenario.validators import Validator
-from trysquare.scoring.answer import Answer, parse_answer, with_traffic
-from trysquare.scoring.evidence import Submission
-from trysquare.workspace.skills import without_folders
+from trysquare.scoring.answer import Answer, Submission, parse_answer, with_traffic
+from trysquare.workspace.overlay import without_folders
 
 _INSTRUCTIONS = (
     "You judge one run of a coding agent against a rubric. The run's pieces come between marked lines: they are "

@@ -14,16 +14,15 @@ from typing import Any
 from trysquare import limits
 from trysquare.archive import layout
 from trysquare.archive.files import encode
-from trysquare.assay.faults import NOTE_SIZE, is_full
+from trysquare.assay.metric import NOTE_SIZE, is_full
 from trysquare.errors import Refusal
 from trysquare.execution.context import JobContext
-from trysquare.isolation.protocol import Egress
 from trysquare.process.scratch import private_temporary
 from trysquare.process.supervisor import tail
+from trysquare.sandbox.protocol import Egress
 from trysquare.scenario.arm import SKILLS, Arm, Blob
 from trysquare.scenario.validators import Validator
-from trysquare.scoring.answer import Answer, parse_answer, with_traffic
-from trysquare.scoring.evidence import Submission
+from trysquare.scoring.answer import Answer, Submission, parse_answer, with_traffic
 from trysquare.scoring.tests.protection import Protection
 from trysquare.text import one_line
 from trysquare.workspace.overlay import lay_over

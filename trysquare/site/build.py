@@ -13,9 +13,8 @@ from sphinx.util.docutils import docutils_namespace, patch_docutils
 
 from trysquare.errors import Refusal
 from trysquare.events import Problem, emit, note
-from trysquare.site.extension.hooks import problems
-from trysquare.site.output import LISTING
-from trysquare.site.stamps import cache_of
+from trysquare.site.extension import problems
+from trysquare.site.output import LISTING, cache_of
 
 _DEFAULT = Path(__file__).with_name("default")
 _FRONT_FILES = ("index.html", "index.md", "_config.yml")

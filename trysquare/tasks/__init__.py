@@ -22,9 +22,9 @@ from trysquare.render.terminal import say
 from trysquare.scenario.config import FILE_NAME
 from trysquare.scenario.load import Scenario, load_scenario
 from trysquare.scenario.validators import SCORING_REVISION
-from trysquare.site.stamps import Needs, cache_of, stamp_of
-from trysquare.tasks import reporter, staleness, variables
-from trysquare.workspace.history import last_commit
+from trysquare.site.output import Needs, cache_of, stamp_of
+from trysquare.tasks import command_line, staleness
+from trysquare.workspace.repository import last_commit
 from trysquare.workspace.sources import Sources
 
 __all__ = ["tasks"]
@@ -43,7 +43,7 @@ def tasks(
         "continue": True,  # So that the site is built when a measure failed.
         "backend": "sqlite3",  # So that `doit site` works while a measure holds the database.
         "verbosity": 2,
-        "reporter": reporter.Reporter,
+        "reporter": command_line.Reporter,
     }
     names = ("measure", "rescore", "site", "plan", "gate", "verify", "publish")
     return {"DOIT_CONFIG": config} | {f"task_{name}": getattr(project, name) for name in names}
@@ -146,13 +146,13 @@ class _Project:
 
     @property
     def _size(self) -> int | None:
-        return variables.number("repetitions", limits.REPETITIONS)
+        return command_line.number("repetitions", limits.REPETITIONS)
 
     def _request(self, scenario: Scenario) -> LaunchRequest:
-        variables.refuse_misspelt_variables()
+        command_line.refuse_misspelt_variables()
         exists = (layout.matrix_path(self._output, scenario, self._size) / layout.LEDGER).exists()
         smaller = layout.smaller_than(self._output, scenario, self._size)
-        extend = variables.yes_or_no("extend")
+        extend = command_line.yes_or_no("extend")
         if smaller and not exists and extend is None:
             raise Refusal(
                 f"{smaller[-1]} holds runs of this experiment. Add extend=yes to reuse them and pay for the rest, "
@@ -162,8 +162,8 @@ class _Project:
             self._output,
             mode=Mode.EXTEND if smaller and extend else Mode.RESUME,
             repetitions=self._size,
-            concurrency=variables.number("concurrency", limits.CONCURRENCY),
-            timeout=variables.number("timeout", limits.TIMEOUT),
+            concurrency=command_line.number("concurrency", limits.CONCURRENCY),
+            timeout=command_line.number("timeout", limits.TIMEOUT),
             passes=_PASSES,
             strict=False,
         )
@@ -215,12 +215,12 @@ class _Project:
         show_plan(scenario, self._request(scenario))
 
     def _gate(self, scenario: Scenario) -> None:
-        from trysquare.experiment.gate import gate
+        from trysquare.experiment.conclude import gate
         from trysquare.render.gate import FORMATS, show
 
-        variables.refuse_misspelt_variables()
-        allowed = variables.choices("allow", ["undecided", "simulated"])
-        output_format = (variables.choices("format", FORMATS) or ["text"])[-1]
+        command_line.refuse_misspelt_variables()
+        allowed = command_line.choices("allow", ["undecided", "simulated"])
+        output_format = (command_line.choices("format", FORMATS) or ["text"])[-1]
         matrix = layout.matrix_path(self._output, scenario, self._size)
         if not layout.is_matrix(matrix):
             sizes = " or ".join(f"repetitions={size}" for size in layout.matrices_of(self._output, scenario))
@@ -259,7 +259,7 @@ class _Project:
         remove(self._site / "_build")
 
     def _verify(self) -> None:
-        from trysquare.experiment.audit.parity import audit
+        from trysquare.experiment.parity import audit
 
         known = [each for each in self._scenarios.values() if isinstance(each, Scenario)]
         if layout.matrices_in(self._output):
@@ -269,7 +269,7 @@ class _Project:
     def _publish(self) -> None:
         from trysquare.site.publish import publish
 
-        publish(self._built, self._output, bool(variables.yes_or_no("push")), variables.words("drop"))
+        publish(self._built, self._output, bool(command_line.yes_or_no("push")), command_line.words("drop"))
 
 
 def _task(name: str | None, scenario: Scenario | Refusal | None, work: Callable[..., None]) -> Task:

@@ -46,7 +46,7 @@ def cells_as_read(scenario: Scenario) -> object:
 def agent_files_now(scenario: Scenario) -> object:
     if not any(arm.awaits_agent_files for arm in scenario.arms):
         return None
-    from trysquare.experiment.set_up.take import stamp
+    from trysquare.experiment.agent_files import stamp
 
     return stamp(scenario)
 

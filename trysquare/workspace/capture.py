@@ -12,7 +12,7 @@ from pathlib import Path
 from trysquare import limits
 from trysquare.errors import Refusal
 from trysquare.masking import Secrets
-from trysquare.masking.patches import without_old_content
+from trysquare.masking.secrets import without_old_content
 from trysquare.workspace.git import git, init_byte_store, nul_joined, nul_split
 from trysquare.workspace.overlay import forget_bytecode
 from trysquare.workspace.trees import OUT_OF_REACH, Listing, Stamp, Tree, scan

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -15,9 +16,98 @@ from filelock import FileLock
 from trysquare.errors import Refusal, suggest
 from trysquare.scenario.config import Source
 from trysquare.text import slug
-from trysquare.workspace.folder import commit_folder
-from trysquare.workspace.git import GitError, init, nul_split, operator_git, unattended_git
-from trysquare.workspace.partial import complete, promisor_of
+from trysquare.workspace.git import (
+    GitError,
+    git,
+    init,
+    init_byte_store,
+    nul_joined,
+    nul_split,
+    operator_git,
+    unattended_git,
+)
+
+# MERGED A plain folder as a commit, which is the same on every machine.
+
+
+def commit_folder(folder: Path, store: Path, verbatim: bool = False) -> str:
+    """Unless `verbatim`, the line ends that git converted when it checked the folder out are put back."""
+    init_byte_store(store)
+    (store / "info/exclude").write_text("__pycache__/\n.DS_Store\n")
+    env = {"GIT_DIR": str(store), "GIT_WORK_TREE": str(folder)}
+    git(folder, "add", "-A", env=env)
+    if not verbatim and (converted := _converted(folder)):
+        names = nul_joined(converted.intersection(nul_split(git(folder, "ls-files", "-z", env=env))))
+        with (store / "info/attributes").open("a") as attributes:
+            attributes.write("* text\n")
+        for action in ("--force-remove", "--add"):
+            git(folder, "update-index", action, "-z", "--stdin", stdin=names, env=env)
+    tree = git(folder, "write-tree", env=env).decode().strip()
+    return git(folder, "commit-tree", "-m", "Initial commit", tree, env=env).decode().strip()
+
+
+def _converted(folder: Path) -> set[str]:
+    """The files that have CRLF here and LF in a plain clone of the repository around the folder, if any."""
+    converted = set()
+    with suppress(GitError):
+        autocrlf = operator_git(folder, "config", "--type=bool-or-str", "core.autocrlf", ok=1).strip()
+        # A file that is not committed yet is taken as it will be, so that committing it changes nothing.
+        stored_with_lf = ("i/lf", "i/") if autocrlf in (b"true", b"input") else ("i/lf",)
+        for line in nul_split(operator_git(folder, "ls-files", "-z", "--eol", "--cached", "--others")):
+            ends, _, name = line.partition("\t")
+            stored, here, *attributes = ends.split()
+            same_everywhere = "eol=crlf" in " ".join(attributes) or "attr/-text" in attributes
+            if stored in stored_with_lf and here in ("w/crlf", "w/mixed") and not same_everywhere:
+                converted.add(name)
+    return converted
+
+
+# MERGED Partial clones, such as `--filter=blob:none` makes, which lack the files of their older commits.
+
+
+def promisor_of(repository: Path) -> str | None:
+    """The remote that holds what a partial clone lacks. A whole clone has none."""
+    marked = _ask(repository, "config", "--type=bool", "--get-regexp", r"^remote\..*\.promisor$")
+    for line in marked.splitlines():
+        if line.endswith(" true"):
+            return line.removeprefix("remote.").removesuffix(".promisor true")
+    return _ask(repository, "config", "extensions.partialClone") or None
+
+
+def complete(clone: Path, remote: str, commit: str, store: Path) -> None:
+    """Makes `store` hold a commit and its ancestors whole: it borrows the clone's objects, and gets the rest."""
+    objects, shallow = (clone / _ask(clone, "rev-parse", "--git-path", n) for n in ("objects", "shallow"))
+    init(store, "--bare", like=commit)
+    (store / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
+    if shallow.exists():
+        shutil.copyfile(shallow, store / "shallow")
+    else:
+        (store / "shallow").unlink(missing_ok=True)
+    asked = b""
+    # A clone without trees learns which files it lacks only once it has the trees.
+    while missing := _missing(store, commit):
+        if missing == asked:
+            raise GitError(f"{remote} did not send them")
+        # In the clone, for its remote's address and credentials. The objects go to the store.
+        operator_git(
+            clone,
+            *("-c", "fetch.negotiationAlgorithm=noop", "-c", "fetch.writeCommitGraph=false"),
+            *("-c", "safe.bareRepository=all", "fetch", "-q", "--no-tags", "--no-write-fetch-head"),
+            *("--no-recurse-submodules", "--no-prune", "--filter=blob:none", "--stdin", "--", remote),
+            stdin=missing,
+            env={"GIT_OBJECT_DIRECTORY": str(store / "objects")},
+        )
+        asked = missing
+
+
+def _missing(store: Path, commit: str) -> bytes:
+    listed = git(store, "rev-list", "--objects", "--quiet", "--missing=print", commit)
+    return listed.replace(b"?", b"")
+
+
+def _ask(repository: Path, *words: str) -> str:
+    return os.fsdecode(operator_git(repository, "-c", "safe.bareRepository=all", *words, ok=1)).strip()
+
 
 UNATTENDED_SECONDS = 10
 _COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")

@@ -1,6 +1,5 @@
 from trysquare.agents.config_files import ConfigFiles
-from trysquare.agents.protocol import Invocation, Program
-from trysquare.agents.wording import Wording
+from trysquare.agents.protocol import Invocation, Program, Wording
 from trysquare.scenario.arm import CONTEXT
 
 KEY, ACCOUNT = "f1fth-9c41d07be2a85f36", "payer@example.org"

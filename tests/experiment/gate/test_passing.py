@@ -9,7 +9,7 @@ from tests.experiment.gate.test_margins import measured, of_rows, on_tasks, runs
 from tests.experiment.gate.views import as_json, gate
 from tests.lab import trysquare
 from trysquare import load
-from trysquare.experiment.audit.published import disagreements
+from trysquare.experiment.parity import disagreements
 
 ALLOW = ("--allow", "undecided")
 

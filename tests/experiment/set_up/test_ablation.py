@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.experiment.set_up.conftest import move_today
 from tests.lab import git
-from trysquare.scenario.sections import sections_of
+from trysquare.experiment.ablation import sections_of
 
 FILE = "# Guide\n\n## Style\nBe brief.\n### Names\nShort.\n\n## Tests\nRULE\n```sh\n## not a heading\n```\n"
 

@@ -2,27 +2,54 @@
 
 import json
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from trysquare.agents.assemble import assemble, own_files
-from trysquare.agents.claude import login, route
-from trysquare.agents.claude.files import CONTEXT_NAMES, FILES
+from trysquare.agents.claude import login
+from trysquare.agents.claude.files import CONTEXT_NAMES, FILES, other_contexts, other_skills
 from trysquare.agents.claude.session import BUDGETS, HEADER, read
-from trysquare.agents.claude.stream import sign_in
-from trysquare.agents.claude.tree import other_contexts, other_skills
-from trysquare.agents.live import end_of_session, last_in_session
-from trysquare.agents.native import native_program
-from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start
+from trysquare.agents.install import native_program
+from trysquare.agents.logins import hand_back
+from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start, Wording
 from trysquare.agents.rehearsal import rehearse
-from trysquare.agents.relay import hand_back
+from trysquare.agents.session_files import assemble, end_of_session, last_in_session, own_files
 from trysquare.agents.transcript import Message, ToolUse
-from trysquare.agents.wording import Wording
 from trysquare.errors import Refusal
 from trysquare.process.supervisor import Finished
+from trysquare.providers.signs import Sign
 from trysquare.scenario.arm import CONTEXT, PROMPT, SCRIPTED, SKILLS, SYSTEM, Arm, Blob
+
+# MERGED What Claude Code prints of its provider while it runs.
+
+
+def sign_in(event: dict[str, Any], last_error: Callable[[], str | None]) -> Sign | None:
+    """A retry is printed without the provider's words, so `last_error` reads them from the session."""
+    kind = event.get("subtype") if event["type"] == "system" else event["type"]
+    if kind == "api_retry":
+        error = f"{event['error_status']} {event['error']}"
+        with suppress(OSError, Refusal):
+            error = last_error() or error
+        return Sign("failed", error, event["retry_delay_ms"] / 1000)
+    if kind == "status":
+        return Sign("open" if event["status"] == "requesting" else "closed")
+    if kind == "stream_event":
+        step = event["event"]["type"]
+        if step == "message_delta":
+            return Sign("answered")
+        # A reply that Claude Code abandons has a `message_stop` too.
+        if step in ("message_stop", "ping"):
+            return None
+        content = event["event"].get("content_block") or event["event"].get("delta") or {}
+        return Sign("thinking" if "thinking" in content.get("type", "") else "open")
+    # A subagent's replies are printed only once they are whole.
+    if kind == "assistant" and event.get("parent_tool_use_id"):
+        return Sign("answered")
+    return Sign("closed") if kind == "result" else None
+
 
 PACKAGE = "@anthropic-ai/claude-code"
 _SESSIONS = "agent/projects/**/*.jsonl"
@@ -137,7 +164,7 @@ def _invocation(call: Call, words: list[str], stdin: bytes) -> Invocation:
     if call.endpoint:
         return Invocation([*call.program.argv, *words], stdin, env | {"ANTHROPIC_CONFIG_DIR": str(home)})
     env |= _patience(call)
-    reach_provider = route.routed if call.is_closed else login.lend
+    reach_provider = login.routed if call.is_closed else login.lend
     return reach_provider(call, home, Invocation([*call.program.argv, *words], stdin, env))
 
 

@@ -3,17 +3,17 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from trysquare.agents import network
-from trysquare.agents.logins import json_object, secrets_in
+from trysquare.agents import logins
+from trysquare.agents.logins import json_object, lend_login, secrets_in
 from trysquare.agents.protocol import Call, Invocation
-from trysquare.agents.relay import lend_login
-from trysquare.isolation.protocol import AUTHORITIES
+from trysquare.providers.proxy.policy import ClientCertificate, Route, Uplink
+from trysquare.sandbox.protocol import AUTHORITIES
 
 _CLIENT_KEY = "CLAUDE_CODE_CLIENT_KEY"
 _FILES = (*AUTHORITIES, "CLAUDE_CODE_CLIENT_CERT", _CLIENT_KEY)
@@ -26,7 +26,7 @@ _VARIABLES = (
     "CLAUDE_CODE_CLIENT_KEY_PASSPHRASE",
     "CLAUDE_CODE_CERT_STORE",
     "CLAUDE_CODE_PROXY_RESOLVES_HOSTS",
-    *network.PROXIES,
+    *logins.PROXIES,
     *_FILES,
 )
 _STORE = "CLAUDE_SECURESTORAGE_CONFIG_DIR"
@@ -47,7 +47,7 @@ def lend(call: Call, home: Path, invocation: Invocation) -> Invocation:
     else:
         store = str(_credentials().parent)
     env = {**invocation.env, **own_variables(), _STORE: store}
-    return replace(invocation, env=env, variables=_VARIABLES, readable=network.files_named(_FILES, env))
+    return replace(invocation, env=env, variables=_VARIABLES, readable=logins.files_named(_FILES, env))
 
 
 def own_variables() -> dict[str, str]:
@@ -89,8 +89,8 @@ def credentials() -> Iterator[str]:
 def _network_secrets() -> Iterator[str]:
     """A proxy's password and a client certificate's key, both of which a run can read."""
     env = own_variables()
-    yield from network.passwords(env.values())
-    for path in network.files_named([_CLIENT_KEY], env):
+    yield from logins.passwords(env.values())
+    for path in logins.files_named([_CLIENT_KEY], env):
         with suppress(OSError):
             yield Path(path).read_text("utf-8", "replace")
 
@@ -129,3 +129,47 @@ def _state() -> dict[str, Any]:
 
 def _only(table: object, *keys: str) -> dict[str, str]:
     return {key: str(table[key]) for key in keys if isinstance(table, dict) and table.get(key)}
+
+
+# MERGED Claude Code in a closed sandbox: it gets the proxy's address, and a stand-in for each of its keys.
+
+
+_ANTHROPIC = "https://api.anthropic.com"
+_KEYS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN")
+
+
+def routed(call: Call, home: Path, invocation: Invocation) -> Invocation:
+    """Each stand-in goes where its key was, so Claude Code chooses among them as it would have."""
+    if next(credentials(), None) == SUBSCRIPTION:
+        instead = (
+            "Run `claude setup-token` and set CLAUDE_CODE_OAUTH_TOKEN, which is paid by the same subscription"
+        )
+        raise logins.unusable_login(SUBSCRIPTION, instead)
+    theirs = os.environ | own_variables()
+    uplink = Uplink.of(own_variables(), certificate=_certificate(theirs))
+    route = Route(theirs.get("ANTHROPIC_BASE_URL") or _ANTHROPIC, uplink)
+    env = {name: route.stand_in(theirs[name]) for name in _KEYS if theirs.get(name)}
+    env["ANTHROPIC_BASE_URL"] = route.address
+    if headers := theirs.get("ANTHROPIC_CUSTOM_HEADERS"):
+        env["ANTHROPIC_CUSTOM_HEADERS"] = _with_stand_ins(headers, route)
+    if helper := key_helper().get("apiKeyHelper"):
+        key = logins.printed_by(call, ["/bin/sh", "-c", helper], "your apiKeyHelper", theirs)
+        (home / "settings.json").write_text(json.dumps({"apiKeyHelper": f"echo {route.stand_in(key)}"}))
+    console = {name: route.stand_in(key) for name, key in console_login().items()}
+    (home / ".claude.json").write_text(json.dumps(console))
+    return replace(invocation, env={**invocation.env, **env}, routes=[route])
+
+
+def _with_stand_ins(headers: str, route: Route) -> str:
+    named = (line.partition(":") for line in headers.splitlines())
+    return "\n".join(
+        f"{name}: {route.stand_in(value, name.strip())}" for name, colon, value in named if colon
+    )
+
+
+def _certificate(env: Mapping[str, str]) -> ClientCertificate | None:
+    if not (file := env.get("CLAUDE_CODE_CLIENT_CERT")):
+        return None
+    return ClientCertificate(
+        file, env.get("CLAUDE_CODE_CLIENT_KEY"), env.get("CLAUDE_CODE_CLIENT_KEY_PASSPHRASE")
+    )

@@ -6,11 +6,46 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from trysquare.agents.claude import errors
-from trysquare.agents.faults import Cause, Fault
-from trysquare.agents.transcript import Message, SessionFormat, ToolUse, Transcript, amount, raw
+from trysquare.agents.transcript import (
+    Cause,
+    Fault,
+    Message,
+    SessionFormat,
+    ToolUse,
+    Transcript,
+    amount,
+    fault_in,
+    raw,
+)
 from trysquare.text import text_of
 from trysquare.usage import Request, Usage
+
+# MERGED What Claude Code's errors mean. Validators load this, so it needs the standard library only.
+
+
+_CAUSES = {"prompt_too_long": Cause.OVERFLOW, "billing_error": Cause.QUOTA}
+
+
+def of_request(error: dict[str, Any]) -> Fault:
+    """A request that it is about to send again. Only a subscription's limit comes with a type."""
+    message, limit = str(error.get("formatted") or error), error.get("rateLimits") or {}
+    if error.get("status") == 429 and limit.get("rateLimitType"):
+        return Fault(Cause.QUOTA, message, limit.get("resetsAt"))
+    return fault_in(message)
+
+
+def of_notice(record: dict[str, Any], text: str, last_try: Fault | None) -> Fault:
+    """What it says when it gives up, which leaves out much of what the provider told it."""
+    status = record.get("apiErrorStatus")
+    message = f"{status} {text}" if status and str(status) not in text else text
+    if record["message"].get("stop_reason") == "refusal":
+        return Fault(Cause.REFUSAL, message)
+    if status == 429 and last_try and last_try.cause is Cause.QUOTA:
+        return replace(last_try, message=message)
+    known = _CAUSES.get(str(record.get("apiError"))) or _CAUSES.get(str(record.get("error")))
+    # Its wording puts the status in many places, and only one that comes first is read as a status.
+    return replace(fault_in(f"{status or ''} {text}", known), message=message)
+
 
 HEADER = "claude-code"
 BUDGETS = {"off": 0, "low": 2048, "medium": 8192, "high": 16384}
@@ -72,7 +107,7 @@ class _ClaudeReader:
             self._given(record["message"]["content"], side)
         elif kind == "system" and record.get("subtype") == "api_error":
             self.retries += 1
-            self._fail(errors.of_request(record["error"]), side)
+            self._fail(of_request(record["error"]), side)
         elif kind == "api-request":
             if not side and record.get("querySource") == "sdk":
                 transcript.thinking = transcript.thinking or _level(record["params"])
@@ -142,7 +177,7 @@ class _ClaudeReader:
             self.transcript.cut |= not side
         elif record.get("isApiErrorMessage"):
             last_try = self.side_fault if side else self.transcript.fault
-            self._fail(errors.of_notice(record, text, last_try), side)
+            self._fail(of_notice(record, text, last_try), side)
 
     def _reply(self, record: dict[str, Any], side: bool) -> None:
         """A reply has a record for each of its blocks, and each repeats its usage as known so far."""

@@ -2,31 +2,109 @@
 
 import json
 import os
+import posixpath
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
 from trysquare import limits
-from trysquare.agents import network
-from trysquare.agents.assemble import assemble, own_files
-from trysquare.agents.codex import login, route
-from trysquare.agents.codex.files import CONTEXT_NAMES, FILES
-from trysquare.agents.codex.renewal import renew_if_due
+from trysquare.agents import logins
+from trysquare.agents.codex import login
+from trysquare.agents.codex.login import renew_if_due
 from trysquare.agents.codex.session import read
-from trysquare.agents.codex.stream import notices, sign_in
-from trysquare.agents.live import last_in_session
-from trysquare.agents.native import native_program
-from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start
+from trysquare.agents.config_files import ConfigFiles, all_but_the_first, servers_in, settings_in, texts_at
+from trysquare.agents.install import native_program
+from trysquare.agents.logins import hand_back, lend_login
+from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start, Wording
 from trysquare.agents.rehearsal import rehearse
-from trysquare.agents.relay import hand_back, lend_login
+from trysquare.agents.session_files import assemble, last_in_session, own_files
 from trysquare.agents.transcript import Message, ToolUse
-from trysquare.agents.wording import Wording
 from trysquare.errors import Refusal
 from trysquare.process.supervisor import Finished
+from trysquare.providers.signs import Sign, wait_asked
 from trysquare.scenario.arm import CONTEXT, PROMPT, SCRIPTED, SKILLS, SYSTEM, Arm, Blob
+from trysquare.scenario.file_tree import FileTree
+
+# MERGED The files of a repository that configure Codex.
+
+
+CONTEXT_NAMES = ("AGENTS.override.md", "AGENTS.md")
+_SETTINGS = ".codex/config.toml"
+
+
+def _named_in_settings(tree: FileTree) -> Iterator[str]:
+    settings = settings_in(tree, _SETTINGS)
+    yield from texts_at(settings, "project_doc_fallback_filenames")
+    for path in texts_at(
+        settings, "model_instructions_file", "experimental_compact_prompt_file", "config_file"
+    ):
+        yield posixpath.join(".codex", path)
+
+
+def _overridden(tree: FileTree) -> set[str]:
+    """Codex loads only the root's context, but its instructions send the model to read those below."""
+    return {name for name in all_but_the_first(tree, CONTEXT_NAMES) if "/" not in name}
+
+
+FILES = ConfigFiles(
+    patterns=(*CONTEXT_NAMES, ".codex", "**/.agents/skills"),
+    context=tuple(f"/{name}" for name in CONTEXT_NAMES),
+    dormant=("**/.agents/skills", "**/.codex/skills"),
+    referred_to=_named_in_settings,
+    passed_over=_overridden,
+    hook_files=(_SETTINGS, ".codex/hooks.json"),
+    servers_file=_SETTINGS,
+    servers=lambda tree: servers_in(settings_in(tree, _SETTINGS).get("mcp_servers")),
+)
+
+
+# MERGED What Codex prints and leaves out of its session file: retries, and a change of model.
+
+
+_REROUTED = re.compile(r"model rerouted: \S+ -> (\S+)")
+_FROM_THE_MODEL = ("agent_message", "reasoning", "file_change")
+
+
+def notices(stdout: Path) -> tuple[str, list[dict[str, Any]]]:
+    """The id of the main thread, and the records to add to its session."""
+    thread, failing = "", None
+    found: list[dict[str, Any]] = []
+    for event in _events(stdout):
+        kind, item = event.get("type"), event.get("item") or {}
+        if kind == "thread.started":
+            thread = thread or str(event["thread_id"])
+        elif kind == "error":
+            failing = str(event.get("message"))
+            if failing.startswith("Reconnecting"):
+                found.append({"type": "retry", "message": failing})
+        elif item.get("type") == "error" and (rerouted := _REROUTED.match(str(item.get("message")))):
+            found.append({"type": "rerouted", "model": rerouted[1]})
+        # A command that ends meanwhile says nothing of the provider.
+        elif kind in ("item.started", "turn.completed") or item.get("type") in _FROM_THE_MODEL:
+            failing = None
+    return thread, [*found, *([{"type": "failing", "message": failing}] if failing else [])]
+
+
+def sign_in(event: dict[str, Any]) -> Sign | None:
+    """Codex prints only its retries and whole items. The rest is in the proxy's journal."""
+    if event["type"] == "error" and event["message"].startswith("Reconnecting"):
+        return Sign("failed", event["message"], wait_asked(event["message"]))
+    return None
+
+
+def _events(stdout: Path) -> Iterator[dict[str, Any]]:
+    """Whatever else is printed there is passed over, since it must not cost a paid run."""
+    with stdout.open("rb") as file:
+        for line in iter(lambda: file.readline(limits.LINE), b""):
+            with suppress(ValueError, RecursionError):
+                if isinstance(event := json.loads(line), dict):
+                    yield event
+
 
 PACKAGE = "@openai/codex"
 _SESSIONS = "agent/sessions/**/*.jsonl"
@@ -77,9 +155,9 @@ class Codex:
         access = _scripted(call.endpoint) if call.endpoint else login.access_to(arm.settings.provider)
         gateway = None
         if call.is_closed and not call.endpoint:
-            access = route.routed(call, access)
+            access = login.routed(call, access)
         elif not call.endpoint:
-            access, gateway = route.through_a_gateway(call, access)
+            access, gateway = login.through_a_gateway(call, access)
         config = access.config | {
             "projects": {str(call.tree.resolve()): {"trust_level": "trusted"}},
             "skills": {"config": [{"path": path, "enabled": False} for path in _other_skills(call)]},
@@ -113,7 +191,7 @@ class Codex:
             *("--model", arm.settings.model, "-"),
         ]
         env = access.env | {"CODEX_HOME": str(home)}
-        authorities = network.files_named(login.AUTHORITIES, env)
+        authorities = logins.files_named(login.AUTHORITIES, env)
         invocation = Invocation(
             argv,
             arm.files[PROMPT].data,

@@ -1,19 +1,33 @@
 """The operator's Codex login and providers, apart from everything else in their configuration."""
 
+import base64
+import json
+import math
 import os
 import re
+import subprocess
+import tempfile
+import threading
+import time
 import tomllib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from trysquare.agents import network
-from trysquare.agents.logins import account_in, json_object, secrets_in
+import tomli_w
+from filelock import FileLock
+
+from trysquare.agents import install
+from trysquare.agents import logins as keys
+from trysquare.agents import logins as network
+from trysquare.agents.logins import account_in, hand_back, json_object, secrets_in
+from trysquare.agents.protocol import Call
 from trysquare.errors import Refusal, suggest
-from trysquare.isolation import protocol as isolation
-from trysquare.providers.proxy.policy import Route
+from trysquare.providers.proxy.policy import Gateway, Route, Uplink
+from trysquare.sandbox import protocol as isolation
 
 BUILT_IN = "openai"
 SUBSCRIPTION = "your ChatGPT subscription"
@@ -138,3 +152,189 @@ def _network_settings() -> dict[str, str]:
 def _named(provider: dict[str, Any]) -> Iterator[str]:
     """The variables that a provider's table names."""
     yield from filter(None, [provider.get("env_key"), *provider.get("env_http_headers", {}).values()])
+
+
+# MERGED Renewing a ChatGPT login before runs share it.
+# MERGED
+# MERGED Its refresh token serves once, and Codex takes no lock on it: runs that start together would each send it.
+
+
+# Codex renews a token five minutes before its end, or after eight days if it cannot tell the end.
+_EARLY = 6 * 60
+_UNTOLD_LIFE = timedelta(days=8)
+_PATIENCE = 60
+_QUIET = ("--disable", "apps", "--disable", "plugins", "-c", "analytics.enabled=false")
+
+
+def renew_if_due(call: Call, access: CodexAccess, login: Path) -> None:
+    """Leaves a login that no run will want to renew before this call's deadline."""
+
+    def is_due() -> bool:
+        return _expiry(login) < time.time() + call.timeout + _EARLY
+
+    hand_back()
+    if not is_due():
+        return
+    with FileLock(install.cache() / "codex-login.lock"):
+        # Another run, of this launch or not, may have renewed it while this one waited.
+        if is_due():
+            before = _expiry(login)
+            with _app_server(call, access, login) as server:
+                _ask(server, "initialize", {"clientInfo": {"name": "trysquare", "version": "1"}})
+                # A login that has already run out is renewed as the server starts.
+                if _expiry(login) == before:
+                    _ask(server, "account/read", {"refreshToken": True})
+    if _expiry(login) < time.time():
+        raise Refusal(
+            f"codex could not renew the login in {login}, which has expired. "
+            "Check that this machine is online, then run `codex login`."
+        )
+
+
+def _expiry(login: Path) -> float:
+    """Infinite for a key, which is never renewed."""
+    stored = json_object(login)
+    if stored.get("auth_mode") not in (None, "chatgpt") or not stored.get("tokens"):
+        return math.inf
+    with suppress(LookupError, TypeError, ValueError, AttributeError):
+        claims = stored["tokens"]["access_token"].split(".")[1]
+        return float(json.loads(base64.urlsafe_b64decode(f"{claims}=="))["exp"])
+    with suppress(LookupError, TypeError, ValueError):
+        return (datetime.fromisoformat(stored["last_refresh"]) + _UNTOLD_LIFE).timestamp()
+    return math.inf
+
+
+@contextmanager
+def _app_server(call: Call, access: CodexAccess, login: Path) -> Iterator["subprocess.Popen[bytes]"]:
+    """Codex's own server, on the operator's login. It calls no model."""
+    with tempfile.TemporaryDirectory(dir=call.scratch, ignore_cleanup_errors=True) as home:
+        Path(home, "auth.json").symlink_to(login)
+        Path(home, "config.toml").write_text(tomli_w.dumps(access.config), "utf-8")
+        server = subprocess.Popen(
+            [*call.program.argv, "app-server", *_QUIET],
+            cwd=home,
+            env=os.environ | access.env | {"CODEX_HOME": home},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            # A Ctrl-C between the provider's answer and its saving would lose the login.
+            start_new_session=True,
+        )
+        deadline = threading.Timer(_PATIENCE, server.kill)
+        deadline.start()
+        try:
+            with server, suppress(BrokenPipeError):
+                yield server
+        finally:
+            deadline.cancel()
+
+
+def _ask(server: "subprocess.Popen[bytes]", method: str, params: object) -> None:
+    """Waits for the answer. Whether it worked is read from the login itself."""
+    assert server.stdin and server.stdout
+    server.stdin.write(f"{json.dumps({'id': method, 'method': method, 'params': params})}\n".encode())
+    for line in server.stdout:
+        with suppress(ValueError):
+            if json.loads(line).get("id") == method:
+                return
+
+
+# MERGED Codex behind the proxy. In a closed sandbox it also gets a stand-in for each of its keys.
+
+
+_OPENAI = "https://api.openai.com/v1"
+_INSTEAD = "Set CODEX_API_KEY"
+
+
+def routed(call: Call, access: CodexAccess) -> CodexAccess:
+    """Each stand-in goes where its key was, so Codex chooses among them as it would have."""
+    provider = call.arm.settings.provider
+    table = access.config.get("model_providers", {}).get(provider, {})
+    route = _route(provider, access)
+    env = {name: os.environ[name] for name in ACCOUNT if name in access.variables and name in os.environ}
+    if variable := table.get("env_key"):
+        env[variable] = route.stand_in(os.environ[variable])
+    elif key := _login_key(access):
+        env["CODEX_API_KEY"] = route.stand_in(key)
+    if provider == BUILT_IN:
+        return CodexAccess({"openai_base_url": route.address}, env, routes=[route])
+    return CodexAccess({"model_providers": {provider: _table(call, table, route)}}, env, routes=[route])
+
+
+def through_a_gateway(call: Call, access: CodexAccess) -> tuple[CodexAccess, Gateway | None]:
+    """On an open network Codex keeps its keys, and only its provider's address changes."""
+    provider = call.arm.settings.provider
+    table = access.config.get("model_providers", {}).get(provider, {})
+    # A subscription has an address that Codex alone knows, and the other logins are tied to their host.
+    if _pays_by_subscription(access) or "aws" in table or "gateway_oauth" in table:
+        return access, None
+    try:
+        gateway = Gateway(_route(provider, access))
+    except Refusal:  # Codex can take ways that the proxy cannot, such as SOCKS.
+        return access, None
+    if provider == BUILT_IN:
+        config: dict[str, Any] = {"openai_base_url": gateway.route.address}
+    else:
+        rerouted = _with_short_silences(call, table) | {
+            "base_url": gateway.route.address,
+            "supports_websockets": False,
+        }
+        config = {"model_providers": {provider: rerouted}}
+    return replace(access, config=access.config | config, env=access.env | _bypass(access)), gateway
+
+
+def _route(provider: str, access: CodexAccess) -> Route:
+    table = access.config.get("model_providers", {}).get(provider, {})
+    url = access.config.get("openai_base_url") if provider == BUILT_IN else table.get("base_url")
+    return Route(url or _OPENAI, Uplink.of(access.env, AUTHORITIES))
+
+
+def _pays_by_subscription(access: CodexAccess) -> bool:
+    if access.login:
+        return is_subscription(json_object(access.login))
+    return "CODEX_ACCESS_TOKEN" in access.variables and bool(os.environ.get("CODEX_ACCESS_TOKEN"))
+
+
+def _bypass(access: CodexAccess) -> dict[str, str]:
+    """The operator's own proxy could not reach this machine's loopback."""
+    proxies = Uplink.of(access.env).proxies
+    if "http" not in proxies:
+        return {}
+    return dict.fromkeys(("NO_PROXY", "no_proxy"), f"127.0.0.1,{proxies['no']}".rstrip(","))
+
+
+def _with_short_silences(call: Call, table: dict[str, Any]) -> dict[str, Any]:
+    """Codex sends a stalled request again, by default after five minutes."""
+    return {"stream_idle_timeout_ms": round(1000 * min(call.longest_silence, 300))} | table
+
+
+def _login_key(access: CodexAccess) -> str | None:
+    if "CODEX_API_KEY" not in access.variables:
+        return None
+    if key := access.env.get("CODEX_API_KEY") or os.environ.get("CODEX_API_KEY"):
+        return key
+    if not access.login:
+        raise keys.unusable_login("CODEX_ACCESS_TOKEN", _INSTEAD)
+    if is_subscription(stored := json_object(access.login)):
+        raise keys.unusable_login(SUBSCRIPTION, _INSTEAD)
+    return stored.get("OPENAI_API_KEY")
+
+
+def _table(call: Call, theirs: dict[str, Any], route: Route) -> dict[str, Any]:
+    table = {name: value for name, value in theirs.items() if name not in ("auth", "env_http_headers")}
+    token = theirs.get("experimental_bearer_token")
+    if auth := theirs.get("auth"):
+        token = keys.printed_by(call, [auth["command"], *auth.get("args", ())], "the provider's auth.command")
+    if token:
+        table["experimental_bearer_token"] = route.stand_in(token)
+    from_variables = {
+        name: os.environ.get(variable) for name, variable in theirs.get("env_http_headers", {}).items()
+    }
+    headers = theirs.get("http_headers", {}) | {
+        name: value for name, value in from_variables.items() if value
+    }
+    table["http_headers"] = {name: route.stand_in(value, name) for name, value in headers.items()}
+    if query := theirs.get("query_params"):
+        table["query_params"] = {name: route.stand_in(value, name) for name, value in query.items()}
+    return _with_short_silences(call, table) | {"base_url": route.address, "supports_websockets": False}

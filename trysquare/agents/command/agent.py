@@ -9,14 +9,12 @@ from pathlib import Path
 
 from trysquare import limits
 from trysquare.agents.config_files import ConfigFiles
-from trysquare.agents.live import last_lines
-from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start
+from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start, Wording
+from trysquare.agents.session_files import last_lines
 from trysquare.agents.transcript import Message
-from trysquare.agents.wording import Wording
 from trysquare.errors import Refusal
 from trysquare.process.supervisor import Finished, tail
-from trysquare.providers.proxy.policy import Route
-from trysquare.providers.proxy.uplink import Uplink
+from trysquare.providers.proxy.policy import Route, Uplink
 from trysquare.scenario.arm import COMMAND, CONTEXT, PROMPT, SKILLS, SYSTEM, Arm, Blob
 
 _KEPT_OUTPUT = limits.MIB

@@ -4,8 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from trysquare.agents.faults import Cause, Fault, fault_in
-from trysquare.agents.transcript import Message, SessionFormat, Transcript, amount
+from trysquare.agents.transcript import Cause, Fault, Message, SessionFormat, Transcript, amount, fault_in
 from trysquare.usage import Request, Usage
 
 _CAUSES = {"limit": Cause.OWN_LIMIT, "overflow": Cause.OVERFLOW, "refusal": Cause.REFUSAL}

@@ -1,26 +1,69 @@
 """Starting pi so that only the cell decides what it is given."""
 
-from collections.abc import Iterable, Mapping
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from trysquare.agents import install
-from trysquare.agents.live import last_in_session
+from trysquare.agents.config_files import ConfigFiles, all_but_the_first, servers_in, settings_in, texts_at
+from trysquare.agents.logins import hand_back
 from trysquare.agents.pi import home, program, route
-from trysquare.agents.pi.bundled import bundled
-from trysquare.agents.pi.export import PiExporter
-from trysquare.agents.pi.files import CONTEXT_NAMES, FILES
+from trysquare.agents.pi.program import PiExporter, bundled
 from trysquare.agents.pi.session import read
-from trysquare.agents.pi.stream import sign_in
-from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start
-from trysquare.agents.relay import hand_back
+from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start, Wording
+from trysquare.agents.session_files import last_in_session
 from trysquare.agents.transcript import Message, ToolUse, records
-from trysquare.agents.wording import Wording
 from trysquare.errors import Refusal, suggest
 from trysquare.process.supervisor import Finished
+from trysquare.providers.signs import Sign
 from trysquare.scenario.arm import CONTEXT, PROMPT, SKILLS, SUBAGENTS, SYSTEM, Arm, Blob
+from trysquare.scenario.file_tree import FileTree
 from trysquare.text import one_line
+
+# MERGED The files of a repository that configure pi.
+
+
+CONTEXT_NAMES = ("AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD")
+
+
+def _resources(tree: FileTree) -> Iterator[str]:
+    """Its settings may name resources elsewhere, such as `../.claude/skills`."""
+    settings = settings_in(tree, ".pi/settings.json")
+    for entry in texts_at(settings, "extensions", "skills", "prompts", "packages", "source"):
+        if entry.startswith("../"):
+            path = posixpath.join(".pi", entry).partition("/*")[0].rstrip("/")
+            yield from (path, f"{path}/")
+
+
+FILES = ConfigFiles(
+    patterns=(*CONTEXT_NAMES, "/.pi", "/.agents/skills"),
+    context=tuple(f"/{name}" for name in CONTEXT_NAMES),
+    dormant=("/.pi/skills", "/.pi/prompts", "/.pi/extensions", "/.pi/mcp.json", "/.agents/skills"),
+    referred_to=_resources,
+    passed_over=lambda tree: all_but_the_first(tree, CONTEXT_NAMES),
+    servers_file=".pi/mcp.json",
+    servers=lambda tree: servers_in(settings_in(tree, ".pi/mcp.json").get("mcpServers")),
+)
+
+
+# MERGED What pi prints of its provider while it runs.
+
+
+def sign_in(event: dict[str, Any]) -> Sign | None:
+    kind = event["type"]
+    if kind == "turn_start":
+        return Sign("open")
+    if kind == "message_update":
+        is_thinking = event["assistantMessageEvent"]["type"] in ("thinking_start", "thinking_delta")
+        return Sign("thinking" if is_thinking else "open")
+    if kind == "message_end" and event["message"]["role"] == "assistant":
+        return Sign("closed" if event["message"]["stopReason"] in ("error", "aborted") else "answered")
+    if kind in ("auto_retry_start", "summarization_retry_scheduled"):
+        return Sign("failed", str(event["errorMessage"]), event["delayMs"] / 1000)
+    return None
+
 
 _SESSIONS = "session/*.jsonl"
 

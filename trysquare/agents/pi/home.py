@@ -10,10 +10,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from trysquare.agents import network
-from trysquare.agents.logins import account_in, json_object
+from trysquare.agents import logins as network
+from trysquare.agents.logins import account_in, json_object, lend_login
 from trysquare.agents.protocol import Call, Confinement, Invocation
-from trysquare.agents.relay import lend_login
 from trysquare.errors import Refusal
 from trysquare.masking import credentials_in, looks_secret
 from trysquare.scenario.arm import SCRIPTED

@@ -1,11 +1,72 @@
 """Finding pi: on PATH, or else in the cache."""
 
+import base64
 import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from trysquare.agents import install
-from trysquare.agents.pi import launcher
 from trysquare.agents.protocol import Program
+
+# MERGED The pi on PATH, seen through what launches it: its installer's script, or a version manager's shim.
+# MERGED
+# MERGED A launcher reads files of the operator's home, which a sandbox hides, and a shim picks a version by the folder
+# MERGED that it starts in, which would be the agent's tree. So runs start the Node and the script that it ends at.
+
+
+_MARK = b"trysquare: "
+_BOOKKEEPING = ("NODE_OPTIONS", "PWD", "OLDPWD", "SHLVL", "_")
+
+
+def on_path() -> Program | None:
+    if not (path := shutil.which("pi")) or not (version := install.version_of(path)):
+        return None
+    if not (started := _how_it_starts(path)):
+        real = Path(path).resolve()
+        # A shim is one program under many names, and goes by the name that it is called.
+        return Program(version, (os.path.abspath(path),), (os.path.abspath(path), str(_installation(real))))
+    entry, *flags, _ = started["argv"]
+    script, node = Path(entry).resolve(), Path(started["node"][0])
+    added = {
+        name: value
+        for name, value in started["env"].items()
+        if value != os.environ.get(name) and not name.startswith("_") and name not in _BOOKKEEPING
+    }
+    folders = (str(_runtime(node)), str(_installation(script)))
+    return Program(version, (*started["node"], str(script), *flags), folders, added)
+
+
+def _how_it_starts(path: str) -> dict[str, Any] | None:
+    """None for a pi that is a native program. A launcher may run Node itself, before the one that is pi."""
+    preload = json.dumps(str(Path(__file__).with_name("reveal.cjs")), ensure_ascii=False)
+    env = os.environ | {"NODE_OPTIONS": f"{os.environ.get('NODE_OPTIONS', '')} --require {preload}"}
+    with suppress(OSError, ValueError, subprocess.SubprocessError):
+        printed = subprocess.check_output(
+            [path, "--version"], env=env, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=60
+        )
+        starts = (json.loads(line[len(_MARK) :]) for line in printed.splitlines() if line.startswith(_MARK))
+        return [None, *(each for each in starts if each["argv"][1:][-1:] == ["--version"])][-1]
+    return None
+
+
+def _installation(program: Path) -> Path:
+    """The folder that holds a program and its dependencies."""
+    packages = (each for each in reversed(program.parents) if each.name == "node_modules")
+    return next(packages, program.parent)
+
+
+def _runtime(node: Path) -> Path:
+    """Node's prefix, for its libraries, unless that is a folder such as ~/.local, which holds much else."""
+    prefix = node.parents[1]
+    return node if Path.home().is_relative_to(prefix) or prefix == Path.home() / ".local" else prefix
+
 
 PACKAGE = "@earendil-works/pi-coding-agent"
 DEFAULT_VERSION = "1.10.0"
@@ -20,7 +81,7 @@ def locate(version: str | None) -> Program:
 
 def at_hand(version: str | None) -> Program | None:
     """The pi on PATH if it will do, or else the cache's. It installs nothing."""
-    if (found := launcher.on_path()) and version in (None, found.version):
+    if (found := on_path()) and version in (None, found.version):
         return found
     version = version or DEFAULT_VERSION
     if (package := install.package_at_hand(PACKAGE, version)) and (node := install.node_at_hand()):
@@ -31,3 +92,91 @@ def at_hand(version: str | None) -> Program | None:
 def _cached(version: str, package: Path, node: Path) -> Program:
     entry = package / json.loads((package / "package.json").read_bytes())["bin"]["pi"]
     return Program(version, (str(node), str(entry)), (str(node.parents[1]), str(package.parents[1])))
+
+
+# MERGED The extensions that come with the harness, which lie beside this file.
+
+
+def bundled(folder: Path, name: str, settings: object) -> str:
+    """Copies one into a folder, with its settings on its first line, and gives its path."""
+    source = Path(__file__).with_name(f"{name}.js").read_text("utf-8")
+    path = folder / f"{name}.js"
+    path.write_text(f"const settings = {json.dumps(settings)};\n{source}", "utf-8")
+    return str(path)
+
+
+# MERGED Sessions as pages, rendered by pi itself so that they never drift from its format.
+
+
+_SESSION = re.compile(rb'<script id="session-data"[^>]*>([^<]*)')
+_LEGIBLE_THEME = "dark"
+"""pi's default theme follows the terminal, and with none it is dim grey and purple on black."""
+# pi's script folds its blocks with inline handlers, so those are allowed. Nothing may leave the page.
+_POLICY = (
+    b'<meta http-equiv="Content-Security-Policy" content="'
+    b"default-src 'none'; img-src data:; base-uri 'none'; "
+    b"form-action 'none'; script-src 'self' file: 'unsafe-inline'; style-src 'self' file: 'unsafe-inline'\">"
+    b'<link rel="icon" href="data:,">'
+)
+_IMAGES_AS_TEXT = (
+    b'<script id="images-as-text">window.marked?.use({walkTokens(token) {'
+    b'if (token.type === "image") Object.assign(token, {type: "codespan", text: token.raw})}})</script>'
+)
+
+
+class PiExporter:
+    def at_hand(self, version: str | None) -> Program | None:
+        return at_hand(version)
+
+    def export(self, program: Program, pages: Mapping[Path, Path], for_site: bool) -> list[Path]:
+        return _export(program, pages, _LEGIBLE_THEME if for_site else "")
+
+    def guarded(self, page: bytes) -> bytes:
+        """pi would fetch any image that an agent wrote in Markdown. On this page it stays text."""
+        if _POLICY in page[:2000]:
+            return page
+        before, tag, main_script = page.rpartition(b"\n  <script>")
+        return (before + _IMAGES_AS_TEXT + tag + main_script if tag else page).replace(
+            b"<head>", b"<head>" + _POLICY, 1
+        )
+
+    def headed(self, page: bytes, title: bytes, banner: bytes) -> bytes:
+        anchor = b'<main id="content">' if b'<main id="content">' in page else b"<body>"
+        titled = page.replace(b"<title>Session Export</title>", b"<title>%s</title>" % title, 1)
+        return titled.replace(anchor, anchor + banner, 1)
+
+    def embedded_session(self, page: bytes) -> bytes:
+        found = _SESSION.search(page)
+        with suppress(ValueError):
+            return base64.b64decode(found[1]) if found else b""
+        return b""
+
+    def with_session_edited(self, page: bytes, edit: Callable[[bytes], bytes]) -> bytes:
+        if not (found := _SESSION.search(page)) or not (session := self.embedded_session(page)):
+            return page
+        return page[: found.start(1)] + base64.b64encode(edit(session)) + page[found.end(1) :]
+
+
+def _export(program: Program, pages: Mapping[Path, Path], theme: str) -> list[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        env = {"PATH": os.environ.get("PATH", ""), "HOME": folder, "PI_OFFLINE": "1"}
+        # pi rewrites a session that it finds old or cut, so it only ever sees copies.
+        copies = {session: Path(folder, f"{number}.jsonl") for number, session in enumerate(pages)}
+        pairs = [[str(shutil.copyfile(session, copy)), f"{copy}.html"] for session, copy in copies.items()]
+        # One process for all is hundreds of times faster, but its entry is not public: the command backs it.
+        entry = next((Path(word) for word in program.argv if word.endswith(".js")), Path())
+        exporters = (parent / "core/export-html/index.js" for parent in entry.parents[:2])
+        if exporter := next((each for each in exporters if each.exists()), None):
+            batch = [program.argv[0], str(Path(__file__).with_name("export.cjs")), str(exporter), theme]
+            subprocess.run(batch, input=json.dumps(pairs).encode(), env=env, cwd=folder, capture_output=True)
+        failed = []
+        for session, (copy, page) in zip(pages, pairs, strict=True):
+            if not os.path.exists(page):
+                command = [*program.argv, "--export", copy, page]
+                subprocess.run(command, input=b"", env=env, cwd=folder, capture_output=True)
+            if os.path.exists(page):
+                pages[session].parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(page, pages[session])
+            else:
+                failed.append(session)
+        return failed

@@ -8,25 +8,61 @@ import json
 import os
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
-from trysquare.agents import install, keys
+from trysquare.agents import install, logins
 from trysquare.agents.pi import home
-from trysquare.agents.pi.azure import Azure
-from trysquare.agents.pi.bundled import bundled
+from trysquare.agents.pi.program import bundled
 from trysquare.agents.protocol import Call, Invocation
 from trysquare.errors import Refusal
-from trysquare.providers.proxy.policy import Route
-from trysquare.providers.proxy.uplink import Uplink
+from trysquare.providers.proxy.policy import Route, Uplink
+
+# MERGED Where pi sends a request for Azure. It works that out only as it sends, so it cannot be asked beforehand.
+# MERGED
+# MERGED These rules are those of `azure-openai-config.js` in pi-ai, to which a test compares them.
+
+
+_BASE_URL = "AZURE_OPENAI_BASE_URL"
+_RESOURCE = "AZURE_OPENAI_RESOURCE_NAME"
+_SETTINGS = ("AZURE_OPENAI_DEPLOYMENT_NAME_MAP", "AZURE_OPENAI_API_VERSION")
+_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".ai.azure.com")
+_ROOTS = ("", "/openai", "/openai/v1/responses")
+
+
+class Azure:
+    def __init__(self, stored: Mapping[str, str]) -> None:
+        """`stored` is the `env` of the provider's entry in auth.json, which outranks the environment."""
+        self._env = os.environ | {name: value for name, value in stored.items() if value}
+
+    @staticmethod
+    def serves(provider: str, api: str) -> bool:
+        return provider == "azure" or api == "azure-openai-responses"
+
+    def base_url(self, of_the_model: str) -> str:
+        """The variables outrank a model's own address, and a resource's root stands for its API."""
+        url = self._env.get(_BASE_URL, "").strip()
+        if not url and self._env.get(_RESOURCE):
+            url = f"https://{self._env[_RESOURCE]}.openai.azure.com"
+        parts = urlsplit((url or of_the_model).strip())
+        if (parts.hostname or "").endswith(_HOSTS) and parts.path.rstrip("/") in _ROOTS:
+            parts = parts._replace(path="/openai/v1", query="")
+        return parts.geturl().rstrip("/")
+
+    def variables_inside(self) -> dict[str, str]:
+        """The sandbox gets the settings. An address there would outrank the proxy's, so those are emptied."""
+        settings = {name: self._env[name] for name in _SETTINGS if name in self._env}
+        return settings | {_BASE_URL: "", _RESOURCE: ""}
+
 
 _MARK = "trysquare: "
 # These sign each request, or fetch their own tokens, so there is no key to swap.
 _CLOUD_APIS = ("bedrock-converse-stream", "google-vertex")
 _RESOLVED_BY_PI = ("apiKey", "headers", "authHeader", "oauth")
-_resolved = keys.Recent[dict[str, Any]]()
+_resolved = logins.Recent[dict[str, Any]]()
 
 
 def routed(call: Call, folder: Path, invocation: Invocation) -> Invocation:
@@ -34,7 +70,7 @@ def routed(call: Call, folder: Path, invocation: Invocation) -> Invocation:
     for provider, login in home.in_use(call, home.read("auth.json")).items():
         if isinstance(login, dict) and login.get("type") == "oauth":
             instead = f"Run `pi auth login {provider} --api-key`"
-            raise keys.unusable_login(f'your subscription login to "{provider}"', instead)
+            raise logins.unusable_login(f'your subscription login to "{provider}"', instead)
     wanted = tuple(home.models_in_use(call).items())
     declared, providers, routes = home.declared_providers(call), {}, list[Route]()
     env = dict(invocation.env)
@@ -88,7 +124,7 @@ def _refuse_if_unroutable(provider: str, found: dict[str, Any]) -> None:
             f'pi cannot find the key of the provider "{provider}". See `pi auth check --provider {provider}`.'
         )
     if found["api"] in _CLOUD_APIS:
-        raise keys.unusable_login(f'the cloud login of "{provider}"', "Choose a provider that takes a key")
+        raise logins.unusable_login(f'the cloud login of "{provider}"', "Choose a provider that takes a key")
     if not found["url"] or "{" in found["url"]:
         raise Refusal(
             f'a closed sandbox needs the address of the provider "{provider}". '
@@ -117,10 +153,10 @@ def _resolve(call: Call) -> dict[str, Any]:
         env = os.environ | dict(call.program.env) | own
         try:
             done = subprocess.run(
-                argv, cwd=folder, env=env, input=b"", capture_output=True, timeout=keys.PATIENCE
+                argv, cwd=folder, env=env, input=b"", capture_output=True, timeout=logins.PATIENCE
             )
         except subprocess.TimeoutExpired:
-            raise Refusal(f"pi did not find its provider's key in {keys.PATIENCE} s.") from None
+            raise Refusal(f"pi did not find its provider's key in {logins.PATIENCE} s.") from None
     for line in done.stdout.decode(errors="replace").splitlines():
         if line.startswith(_MARK):
             return dict(json.loads(line.removeprefix(_MARK)))

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from trysquare.agents.faults import Cause, fault_in
-from trysquare.agents.transcript import Message, SessionFormat, ToolUse, Transcript, amount
+from trysquare.agents.transcript import Cause, Message, SessionFormat, ToolUse, Transcript, amount, fault_in
 from trysquare.text import text_of
 from trysquare.usage import Request, Usage
 

@@ -13,9 +13,8 @@ from typing import Self
 
 import numpy as np
 
-from trysquare.analysis.stats import student
-from trysquare.analysis.stats.resample import Floats, Statistic, summarise
-from trysquare.analysis.stats.verdict import ByTask, Over, Z, too_few
+from trysquare.analysis.stats import verdict
+from trysquare.analysis.stats.verdict import ByTask, Floats, Over, Statistic, Z, summarise, too_few
 
 FEWEST_RUNS_FOR_A_MEDIAN = 5
 """With four, all the runs lie on one side of the true median more often than 5% of the time."""
@@ -118,7 +117,7 @@ def reach_over_tasks(gaps: Floats, extreme: Floats | float) -> Floats:
     tasks = gaps.shape[-1]
     variance, distance = gaps.var(axis=-1, ddof=1), np.abs(extreme - gaps.mean(axis=-1))
     # At a reach r that variance is (1 - r / distance) * (variance + r * distance), which makes a quadratic in r.
-    scale = student.critical_value(tasks - 1) ** 2 / tasks
+    scale = verdict.critical_value(tasks - 1) ** 2 / tasks
     linear = scale * (distance - variance / np.maximum(distance, np.finfo(float).tiny))
     return np.asarray((linear + np.sqrt(linear**2 + 4 * (1 + scale) * scale * variance)) / (2 * (1 + scale)))
 

@@ -1,16 +1,117 @@
 """Gaps, their intervals, and the two states of a verdict."""
 
 import math
-from collections.abc import Sequence
+import random
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from trysquare.analysis.stats import student
-from trysquare.analysis.stats.resample import Floats, Resampling, Statistic, bounds, summarise
 from trysquare.limits import FEWEST_TASKS
+
+# MERGED The bootstrap, in NumPy, on the very stream that Python's `random.Random(seed).choices` would use.
+
+
+Floats = NDArray[np.float64]
+Statistic = Literal["mean", "median"]
+_Shape = tuple[tuple[int, int], ...]
+_NUMBERS_AT_ONCE = 3_000_000
+
+
+@dataclass(frozen=True)
+class Resampling:
+    draws: int
+    seed: int
+
+    def of(self, samples: Sequence[Floats], statistic: Statistic, fewer: int = 0) -> list[Floats]:
+        """Each sample's statistic in every draw. A draw takes from each sample in turn, `fewer` than it has."""
+        shape = tuple((len(sample), len(sample) - fewer) for sample in samples)
+        if self.draws * sum(map(len, samples)) <= _NUMBERS_AT_ONCE:
+            return [
+                _remembered_draws(self, shape, place, tuple(sample), statistic).copy()
+                for place, sample in enumerate(samples)
+            ]
+        chunks = [
+            [summarise(sample[picks], statistic) for sample, picks in zip(samples, chunk, strict=True)]
+            for chunk in _picks(self, shape)
+        ]
+        return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+
+
+def summarise(rows: Floats, statistic: Statistic) -> Floats:
+    """The statistic along the last axis. Sorting is several times faster than `np.median` on short rows."""
+    size = rows.shape[-1]
+    if statistic == "mean":
+        return np.asarray(rows.sum(axis=-1) / size)
+    ordered = np.sort(rows, axis=-1)
+    return np.asarray((ordered[..., (size - 1) // 2] + ordered[..., size // 2]) / 2)
+
+
+def bounds(draws: Floats) -> tuple[float, float]:
+    ordered, count = np.sort(draws), len(draws)
+    return float(ordered[int(0.025 * count)]), float(ordered[min(count - 1, int(0.975 * count))])
+
+
+def _picks(resampling: Resampling, shape: _Shape) -> Iterator[list[NDArray[np.intp]]]:
+    *key, position = random.Random(resampling.seed).getstate()[1]
+    generator = np.random.RandomState(0)
+    generator.set_state(("MT19937", np.array(key, dtype=np.uint32), position, 0, 0.0))
+    edges = np.cumsum([0, *(taken for _, taken in shape)])
+    step = max(1, _NUMBERS_AT_ONCE // int(edges[-1]))
+    for done in range(0, resampling.draws, step):
+        uniform = generator.random_sample((min(step, resampling.draws - done), int(edges[-1])))
+        yield [
+            (uniform[:, start : start + taken] * size).astype(np.intp)
+            for start, (size, taken) in zip(edges, shape, strict=False)
+        ]
+
+
+@lru_cache(maxsize=4)
+def _remembered_picks(resampling: Resampling, shape: _Shape) -> list[NDArray[np.intp]]:
+    """Every interval starts the same stream afresh, so samples of the same sizes share their picks."""
+    (all_at_once,) = _picks(resampling, shape)
+    return all_at_once
+
+
+@lru_cache(maxsize=16)
+def _remembered_draws(
+    resampling: Resampling, shape: _Shape, place: int, sample: tuple[float, ...], statistic: Statistic
+) -> Floats:
+    """The reference is drawn in the same way for each cell that is compared with it."""
+    return summarise(np.array(sample)[_remembered_picks(resampling, shape)[place]], statistic)
+
+
+# MERGED Student's t law, integrated numerically, since NumPy has none.
+
+
+_FARTHEST_T = 50
+
+
+def critical_value(freedom: float) -> float:
+    """The t that a 95% interval reaches on each side."""
+    t, within = _law(freedom)
+    return float(np.interp(0.95, within, t))
+
+
+def p_value(observed: float, freedom: float) -> float:
+    """The chance of a t at least this far from zero, on either side."""
+    t, within = _law(freedom)
+    return 1 - float(np.interp(abs(observed), t, within))
+
+
+@lru_cache(maxsize=64)
+def _law(freedom: float) -> tuple[Floats, Floats]:
+    """Rising values of t, and the chance of lying within each of zero."""
+    # With t = sqrt(freedom) tan(angle), the density is a power of the angle's cosine.
+    widest = math.atan(_FARTHEST_T / math.sqrt(freedom))
+    angles = np.append(np.linspace(0, widest, 2000), math.pi / 2)
+    masses = np.cos((angles[1:] + angles[:-1]) / 2) ** (freedom - 1) * np.diff(angles)
+    return math.sqrt(freedom) * np.tan(angles[1:]), masses.cumsum() / masses.sum()
+
 
 FEWEST_RUNS = 4
 FEWEST_RUNS_A_TASK = 2
@@ -133,5 +234,5 @@ def _as_student(errors: Floats, value: float, freedom: float) -> tuple[Floats, f
     The spread is itself an estimate. With few runs, resampling also gives p values that are too small.
     """
     spread = float(errors.std())
-    p = student.p_value(value / spread, freedom) if spread else 0
-    return value + errors * student.critical_value(freedom) / Z, p
+    p = p_value(value / spread, freedom) if spread else 0
+    return value + errors * critical_value(freedom) / Z, p

@@ -2,23 +2,129 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from statistics import NormalDist
 
-from trysquare.analysis.blindness import LATE_RUNS, runs_given_away
 from trysquare.analysis.gate import verdict_mistakes
-from trysquare.analysis.stats.power import Size, smallest_likely_gap
+from trysquare.analysis.stats.power import LIKELY, Size, smallest_likely_gap
+from trysquare.analysis.unseen import set_up_warnings
+from trysquare.analysis.withheld import LATE_RUNS, runs_given_away
 from trysquare.archive.inputs import design_of
 from trysquare.command_lines import command_line
-from trysquare.experiment.audit.margin_sizing import HARDEST_RATE, at_a_rate
 from trysquare.experiment.planning.plan import Plan
-from trysquare.experiment.planning.testing import about_the_tests
-from trysquare.experiment.set_up.lines import set_up_lines
+from trysquare.experiment.sizing import HARDEST_RATE, at_a_rate
 from trysquare.render.notices import varying_pieces
-from trysquare.scenario.arm import PROMPT, SCRIPTED
+from trysquare.scenario.arm import PROMPT, SCRIPTED, Arm
 from trysquare.scenario.hosts import shared_state_warning
+from trysquare.scenario.load import Scenario
+from trysquare.scenario.placeholders import DEFAULT_PROTECTED, HIDDEN, JUNIT, runs_only_hidden_tests
 from trysquare.scenario.schema import COSTS
-from trysquare.text import count
+from trysquare.scenario.task import Task
+from trysquare.text import count, first_few
 from trysquare.usage import Usage, expected, spend
+
+# MERGED What a plan says of tasks that are scored by their tests.
+
+
+def about_the_tests(scenario: Scenario) -> Iterator[str]:
+    tasks = scenario.tasks.values()
+    if scenario.config.isolation.backend == "none" and any(task.solution for task in tasks):
+        yield 'note: with no sandbox, an agent that looks can find the solution; isolation.backend = "bwrap" hides it'
+    if scenario.config.isolation.network == "open" and any(task.solution for task in tasks):
+        yield (
+            "! the network is open, so a solution that is public can be looked up. "
+            'isolation.network = "provider" closes it.'
+        )
+    if not scenario.of_mode("tests"):
+        return
+    if unchecked := sum(task.check is None for task in tasks):
+        yield f"{count(unchecked, 'task')} to check before anything is spent"
+    if which := _which(scenario, lambda task: not task.has_report):
+        yield (
+            f"! {which} no test report, so only the exit status is known, and a skipped test goes unseen. "
+            f"Put {JUNIT} in test_command, or set `report`."
+        )
+    if which := _which(scenario, lambda task: runs_only_hidden_tests(task.test_command)):
+        yield (
+            f"! {which} {HIDDEN} in test_command, so only the hidden test files run, and regressions elsewhere "
+            "go unseen."
+        )
+    if which := _which(scenario, lambda task: DEFAULT_PROTECTED not in task.protected):
+        yield (
+            f"! {which} a `protected` list of its own, so a conftest.py or a runner's setting that it does not "
+            f'name can force a pass. Add "{DEFAULT_PROTECTED}" to the list to keep the usual ones.'
+        )
+
+
+def _which(scenario: Scenario, concerns: Callable[[Task], bool]) -> str:
+    names = [name for name, task in scenario.tasks.items() if concerns(task)]
+    if len(names) == len(scenario.tasks):
+        return "the task has" if len(names) == 1 else "each task has"
+    return (
+        f"{first_few([str(name) for name in names])} {'has' if len(names) == 1 else 'have'}" if names else ""
+    )
+
+
+# MERGED What a plan says of agent files and of an ablation. It opens no file.
+
+
+_FALSE_ALARM = 0.05
+
+
+def set_up_lines(scenario: Scenario, repetitions: int) -> Iterator[str]:
+    declared = [arm for arm in scenario.arms if not arm.settings.without]
+    yield from dict.fromkeys(filter(None, map(_source, declared)))
+    yield from _kept(declared)
+    yield from _ablation(scenario, repetitions)
+    taken = (arm for arm in scenario.arms if not arm.awaits_agent_files)
+    yield from (f"! {warning}" for warning in set_up_warnings(taken, scenario.reference))
+
+
+def _source(arm: Arm) -> str | None:
+    if not (source := arm.settings.agent_files):
+        return None
+    if arm.awaits_agent_files:
+        return f"agent files of {arm.cell}: from {source.name}, which a dry run does not fetch"
+    if not (source.ref or source.folder):
+        return f"agent files of {arm.cell}: none from the repository"
+    commit = f" at {source.commit[:10]}" if source.commit and source.commit != source.ref else ""
+    return f"agent files of {arm.cell}: from {source.name}{commit}"
+
+
+def _kept(arms: list[Arm]) -> Iterator[str]:
+    tasks: dict[str, dict[str, None]] = {}
+    for arm in arms:
+        if (source := arm.settings.agent_files) and source.kept:
+            tasks.setdefault(first_few(source.kept), {})[arm.task or "the task"] = None
+    for files, names in tasks.items():
+        yield (
+            f"note: in {first_few(list(names))}, the starting commit's version of {files} stays, "
+            "since a later one could give the solution or its tests away"
+        )
+
+
+def _ablation(scenario: Scenario, repetitions: int) -> Iterator[str]:
+    sections = len({arm.cell for arm in scenario.arms if arm.settings.without})
+    if not (scenario.ablation and sections):
+        return
+    yield f"ablation: {count(sections, 'cell')}, each without one section of {scenario.ablation.file}"
+    gap = smallest_likely_gap(Size(repetitions, len(scenario.tasks), scenario.verdict.over))
+    adjusted = gap and gap * _widening(sections)
+    if adjusted and adjusted <= 1:
+        needed = f"a section must move a rate by about {adjusted * 100:.0f} pts to be likely to stand out"
+    else:
+        needed = "no section is likely to stand out, whatever it does"
+    by_chance = 1 - (1 - _FALSE_ALARM) ** sections
+    yield (
+        f"power: among {count(sections, 'comparison')}, {needed}. If none matters, there is still up to a "
+        f"{by_chance:.0%} chance that one is marked established. An inconclusive section is not a useless one."
+    )
+
+
+def _widening(comparisons: int) -> float:
+    """How much larger a gap must be, for the same power, once its p is adjusted for that many comparisons."""
+    z = NormalDist().inv_cdf
+    return (z(1 - _FALSE_ALARM / 2 / comparisons) + z(LIKELY)) / (z(1 - _FALSE_ALARM / 2) + z(LIKELY))
 
 
 def announce(plan: Plan) -> Iterator[str]:

@@ -4,15 +4,24 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from trysquare.agents.registry import AGENTS
 from trysquare.archive import layout
 from trysquare.archive.records import Ledger, Row
+from trysquare.errors import Refusal, suggest
+from trysquare.events import TasksChecked, emit
+from trysquare.execution.pricing import refuse_unknown_sellers
+from trysquare.experiment.agent_files import with_its_set_ups
+from trysquare.experiment.checks import complete_checks, recall_checks
 from trysquare.experiment.planning import guards
-from trysquare.experiment.planning.ledger import next_ledger, planned_runs
-from trysquare.experiment.planning.past import Past
+from trysquare.experiment.planning.guards import refuse_masked_files, refuse_twins
+from trysquare.experiment.planning.past import Past, next_ledger, planned_runs, read_past
+from trysquare.experiment.planning.pins import pin
 from trysquare.experiment.request import LaunchRequest, Mode
-from trysquare.scenario.arm import Arm
-from trysquare.scenario.load import Scenario
-from trysquare.scoring.rows import is_outdated
+from trysquare.scenario.arm import SCRIPT, SCRIPTED, Arm
+from trysquare.scenario.load import Scenario, refuse_too_many_runs
+from trysquare.scenario.tables import at
+from trysquare.scoring.answer import is_outdated
+from trysquare.workspace.trees import SpareSetUps
 
 
 @dataclass(frozen=True)
@@ -80,3 +89,57 @@ def _needs_scoring(row: Row, scenario: Scenario, beside_new_runs: bool) -> bool:
     if has_no_digest and not beside_new_runs:
         return False
     return any(is_outdated(row, script, scenario) for script in scenario.free_validators)
+
+
+# MERGED Gathers what a plan is decided from: the archive, once, and the repositories' commits.
+
+
+def make_plan(scenario: Scenario, request: LaunchRequest, may_fetch: bool) -> Plan:
+    """The network is used only if it `may_fetch`, and there is something to measure or a branch to look at."""
+    _refuse_mistakes(scenario, request)
+    past = read_past(scenario, request)
+    scenario = _with_every_cell(scenario, request, past, may_fetch)
+    plan = _decide(scenario, request, past, online=False)
+    refuse_masked_files(plan.arms[plan.ledger.runs[run].arm] for run in plan.to_measure)
+    if may_fetch and plan.to_measure:
+        return _decide(scenario, request, past, online=True)
+    return plan
+
+
+def with_its_checks(plan: Plan, spares: SpareSetUps) -> Plan:
+    """The plan once every task has been checked. It refuses if one fails the check."""
+    request, matrices = plan.request, plan.past.holders_of_checks
+    scenario = complete_checks(
+        plan.scenario, plan.arms.values(), matrices, request.output, spares, request.progress
+    )
+    if scenario.tests_validator:
+        emit(TasksChecked(tuple(scenario.tasks.values())))
+    return plan if scenario.tasks == plan.scenario.tasks else decide(scenario, request, plan.past, plan.arms)
+
+
+def _decide(scenario: Scenario, request: LaunchRequest, past: Past, online: bool) -> Plan:
+    arms = pin(scenario, past.binding, online)
+    recalled = recall_checks(scenario, arms.values(), past.holders_of_checks)
+    return decide(recalled, request, past, arms)
+
+
+def _refuse_mistakes(scenario: Scenario, request: LaunchRequest) -> None:
+    refuse_unknown_sellers(scenario.config)
+    for arm in scenario.arms:
+        with at(f'{scenario.path}: the cell "{arm.cell}"'):
+            AGENTS[arm.settings.agent].check_arm(arm)
+    for script in {arm.files.get(SCRIPT) for arm in scenario.arms if arm.settings.provider == SCRIPTED}:
+        from trysquare.providers.scripted.script import load_script
+
+        load_script(script)
+
+
+def _with_every_cell(scenario: Scenario, request: LaunchRequest, past: Past, online: bool) -> Scenario:
+    """With its agent files, and so with the cells of its ablation."""
+    scenario = with_its_set_ups(scenario, online, [matrix.path for matrix in past.binding], past.reset)
+    refuse_twins(scenario, request.only or scenario.cells)
+    refuse_too_many_runs(len(scenario.arms), request.size(scenario))
+    for cell in request.only:
+        if cell not in scenario.cells:
+            raise Refusal(f'--only: "{cell}" is not a cell. {suggest(cell, scenario.cells)}')
+    return scenario

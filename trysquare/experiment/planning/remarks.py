@@ -2,15 +2,48 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
 
+from trysquare.agents.config_files import McpServer
 from trysquare.agents.registry import AGENTS, JUDGE_NAME
-from trysquare.execution.pricing.estimate import declared_names, quote
-from trysquare.experiment.planning.own_context import missing_contexts
+from trysquare.errors import Refusal
+from trysquare.execution.attempt import wants_own_context
+from trysquare.execution.pricing import declared_names, quote
+from trysquare.execution.workload import Workload
+from trysquare.experiment.planning.past import Past
 from trysquare.experiment.planning.plan import Plan
-from trysquare.experiment.planning.programs import program_warnings
-from trysquare.scenario.arm import SCRIPTED
-from trysquare.text import count
+from trysquare.experiment.planning.programs import ArmFiles, program_warnings
+from trysquare.scenario.arm import GIVEN, SCRIPTED, Arm
+from trysquare.scenario.test_paths import matches_any
+from trysquare.text import count, first_few
 from trysquare.workspace.sources import Sources
+
+# MERGED The plan's warning for `context = true` on an etalon that has no context file.
+
+
+def missing_contexts(plan: Plan) -> Iterator[str]:
+    files, bare = ArmFiles(plan.scenario.config), []
+    lacks = cache(partial(_lacks_context, files))
+    for arm in (arm for arm in plan.arms.values() if wants_own_context(arm.settings)):
+        settings, patterns = arm.settings, AGENTS[arm.settings.agent].config_files.context
+        is_given = any(matches_any(name, patterns) for name in arm.under(GIVEN))
+        if not is_given and lacks(settings.repo, settings.commit, patterns):
+            bare.append(arm)
+    if bare:
+        unless = ", unless `setup` writes one" if any(arm.has_setup for arm in bare) else ""
+        yield f"! `context = true` finds no context file in {first_few([arm.key for arm in bare])}{unless}"
+
+
+def _lacks_context(files: ArmFiles, repo: str, commit: str, patterns: tuple[str, ...]) -> bool:
+    """False where the commit is not at hand, since nothing is known then."""
+    with suppress(Refusal):
+        if tree := files.etalon(repo, commit):
+            contexts = tree.reached_from(name for name in tree.names if matches_any(name, patterns))
+            return not any(tree.text(name).strip() for name in contexts)
+    return False
+
 
 _FLAGGED_SHOWN = 5
 
@@ -97,3 +130,38 @@ def _mined_prompts(plan: Plan) -> Iterator[str]:
         yield f"flagged: {task.name or 'the task'}: {'; '.join(task.flags)}"
     if unnamed := flagged[_FLAGGED_SHOWN:]:
         yield f"flagged: {count(len(unnamed), 'more task')}"
+
+
+# MERGED The MCP servers of a plan's arms, and those in which its cells differ.
+
+
+def with_servers(workload: Workload, plan: Plan) -> Workload:
+    """A cell is compared with every other of the plan, whether or not this launch measures that one."""
+    files = ArmFiles(plan.scenario.config)
+    tasks = {plan.arms[key].task for key in workload.measured}
+    arms = [arm for arm in plan.arms.values() if arm.task in tasks]
+    servers = {arm.key: files.servers(arm) for arm in arms}
+    versions = {arm.key: [_version(files, arm, server) for server in servers[arm.key]] for arm in arms}
+    varied: dict[str, set[str]] = {}
+    unchecked = _begun_unchecked(plan.past)
+    for arm in arms:
+        if arm.key in unchecked:
+            continue
+        for server, version in zip(servers[arm.key], versions[arm.key], strict=True):
+            if any(version not in versions[other.key] for other in arms if other.task == arm.task):
+                varied.setdefault(arm.key, set()).add(server.name)
+    return replace(workload, servers={key: servers[key] for key in workload.measured}, varied_servers=varied)
+
+
+def _begun_unchecked(past: Past) -> set[str]:
+    """The arms whose servers may never have started. To refuse them now would strand the runs that are paid."""
+    arms: set[str] = set()
+    for matrix in past.binding:
+        arms |= matrix.ledger.cells.keys() - matrix.ledger.servers_checked
+    return arms - past.reset
+
+
+def _version(files: ArmFiles, arm: Arm, server: McpServer) -> tuple[McpServer, list[str]]:
+    """Its entry, and the text of the tree's files that its command names."""
+    tree = files.of(arm)
+    return server, [tree.text(word) for word in server.command]

@@ -1,9 +1,17 @@
 """What the proxy does with one HTTP request: sends it to a provider or an allowed host, or refuses it."""
 
+import asyncio
+import base64
+import json
+import os
+import re
 import socket
-from collections.abc import AsyncIterable, Callable, Coroutine, Mapping
-from functools import partial
+import ssl
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterator, Mapping
+from contextlib import closing
+from functools import cache, partial
 from typing import Any
+from urllib import request as urllib
 from urllib.parse import quote, urljoin
 
 import aiohttp
@@ -12,13 +20,160 @@ from yarl import URL
 
 from trysquare import limits
 from trysquare.masking.stream import StreamMask
-from trysquare.providers.proxy import outbound
-from trysquare.providers.proxy.browsing import browsing_tool_in
-from trysquare.providers.proxy.log import TrafficLog, is_network_error
-from trysquare.providers.proxy.policy import ADDRESS, Policy, Route
-from trysquare.providers.proxy.uplink import Uplink
+from trysquare.providers.proxy.policy import (
+    ADDRESS,
+    ClientCertificate,
+    Policy,
+    Route,
+    TrafficLog,
+    Uplink,
+    is_network_error,
+)
 from trysquare.providers.proxy.waiting import Journal, admitted
 from trysquare.scenario.hosts import Host
+
+# MERGED The proxy's connections to the outside, through the operator's own proxy if they have one.
+
+
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+LONGEST_HEADER = 64 * 1024
+_CHUNK = 256 * 1024
+_CONNECTING = 60
+
+
+def session() -> aiohttp.ClientSession:
+    """It adds nothing to a request, and waits for a reply for as long as the agent does."""
+    return aiohttp.ClientSession(
+        # A kept connection may be closed just as it is used again, and a paid request is never sent twice.
+        connector=aiohttp.TCPConnector(limit=0, force_close=True),
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECTING),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+        auto_decompress=False,
+        max_line_size=LONGEST_HEADER,
+        max_field_size=LONGEST_HEADER,
+    )
+
+
+def operators_proxy(scheme: str, host: Host, uplink: Uplink) -> URL | None:
+    is_exempt = urllib.proxy_bypass_environment(str(host), dict(uplink.proxies))  # type: ignore[attr-defined]
+    return None if is_exempt or scheme not in uplink.proxies else URL(uplink.proxies[scheme])
+
+
+@cache
+def tls(authorities: tuple[str, ...], certificate: ClientCertificate | None = None) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    # Many a company's authority lacks the extensions that this asks for, and the agents accept it.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    for path in authorities:
+        if os.path.isdir(path):
+            context.load_verify_locations(capath=path)
+        else:
+            context.load_verify_locations(cafile=path)
+    if certificate:
+        context.load_cert_chain(certificate.file, certificate.key, certificate.passphrase or "")
+    return context
+
+
+async def connect(host: Host, uplink: Uplink) -> Streams:
+    """A plain stream of bytes to a host."""
+    async with asyncio.timeout(_CONNECTING):
+        if host.is_loopback:
+            # A server may listen on IPv4 alone, or on IPv6 alone.
+            name = "localhost" if Host("localhost").covers(host) else host.name
+            return await asyncio.open_connection(name, host.port)
+        if proxy := operators_proxy("https", host, uplink):
+            return await _tunnel_through(proxy, host, uplink)
+        return await asyncio.open_connection(host.name, host.port)
+
+
+async def _tunnel_through(proxy: URL, host: Host, uplink: Uplink) -> Streams:
+    secure = tls(uplink.authorities) if proxy.scheme == "https" else None
+    reader, writer = await asyncio.open_connection(proxy.host, proxy.port, ssl=secure)
+    head = f"CONNECT {host} HTTP/1.1\r\nHost: {host}\r\n"
+    if proxy.user:
+        login = base64.b64encode(f"{proxy.user}:{proxy.password or ''}".encode()).decode()
+        head += f"Proxy-Authorization: Basic {login}\r\n"
+    writer.write(f"{head}\r\n".encode())
+    status = await reader.readline()
+    while (await reader.readline()).strip():
+        pass
+    if status.split()[1:2] != [b"200"]:
+        writer.close()
+        raise ConnectionRefusedError(f"your own proxy answered {status.decode('latin-1').strip()}")
+    return reader, writer
+
+
+async def splice(client: socket.socket, server: Streams, greeting: bytes = b"") -> None:
+    """Passes bytes both ways until both sides have ended, or one breaks."""
+    with closing(server[1]):
+        reader, writer = await asyncio.open_connection(sock=client.dup())
+        with closing(writer):
+            writer.write(greeting)
+            await asyncio.gather(_pump(reader, server[1]), _pump(server[0], writer))
+
+
+async def _pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    while chunk := await reader.read(_CHUNK):
+        writer.write(chunk)
+        await writer.drain()
+    if writer.can_write_eof():
+        writer.write_eof()
+    else:
+        writer.close()
+
+
+# MERGED The tools with which a provider would browse on an agent's behalf.
+
+
+_BROWSING = re.compile(
+    r"(?:openrouter:)?(?:web_(?:search|fetch).*|mcp(?:_toolset)?)|openrouter:(?:browser_use|fusion)"
+    r"|x_search|browser_search|google_?search.*|enterprise_?web_?search|url_?context",
+    re.IGNORECASE,
+)
+_SWITCHES = ("mcp_servers", "web_search_options")
+# OpenRouter's. Its `fusion` gives web search to a panel of models.
+_BROWSING_PLUGINS = ("web", "web-fetch", "fusion")
+_BROWSING_MODEL = re.compile(r".*:online(?::.*)?|openrouter/fusion")
+
+
+def browsing_tool_in(body: bytes) -> str | None:
+    """Agents are started with these off. This catches an extension or a command that asks for one anyway."""
+    try:
+        request = json.loads(body)
+        return next(_ways_to_browse(request), None) if isinstance(request, dict) else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def _ways_to_browse(request: dict[str, Any]) -> Iterator[str]:
+    # The Responses API also declares tools in the middle of a conversation, in an item of its input.
+    for holder in (request, *_objects_in(request, "input")):
+        for tool in _tools_in(holder):
+            # A tool's kind is its `type`, except with Google, where it is its key.
+            yield from filter(_BROWSING.fullmatch, [str(tool.get("type")), *tool])
+    for switch in _SWITCHES:
+        if request.get(switch) not in (None, []):
+            yield switch
+    for plugin in _objects_in(request, "plugins"):
+        if plugin.get("id") in _BROWSING_PLUGINS and plugin.get("enabled") is not False:
+            yield plugin["id"]
+    if _BROWSING_MODEL.fullmatch(str(request.get("model"))):
+        yield request["model"]
+
+
+def _tools_in(holder: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yields the tools that an object declares, and those inside them, as in a namespace."""
+    for tool in [*_objects_in(holder, "tools"), *_objects_in(holder, "additional_tools")]:
+        yield tool
+        yield from _tools_in(tool)
+
+
+def _objects_in(holder: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    listed = holder.get(key)
+    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+
 
 Headers = list[tuple[str, str]]
 Spawn = Callable[[Coroutine[Any, Any, None]], None]
@@ -93,7 +248,7 @@ class Forwarder:
     async def _send(
         self, request: web.BaseRequest, url: URL, headers: Headers, uplink: Uplink, unpack: bool = False
     ) -> aiohttp.ClientResponse:
-        proxy = outbound.operators_proxy(url.scheme, Host(url.raw_host or "", url.port), uplink)
+        proxy = operators_proxy(url.scheme, Host(url.raw_host or "", url.port), uplink)
         is_secure = "https" in (url.scheme, proxy and proxy.scheme)
         return await self._session.request(
             request.method,
@@ -103,20 +258,20 @@ class Forwarder:
             allow_redirects=False,  # The agent may follow one itself, with its stand-in.
             auto_decompress=unpack,
             proxy=proxy,
-            ssl=outbound.tls(uplink.authorities, uplink.certificate) if is_secure else True,
+            ssl=tls(uplink.authorities, uplink.certificate) if is_secure else True,
         )
 
     async def _tunnel(self, request: web.BaseRequest, host: Host) -> web.StreamResponse:
         """Takes the connection away from the HTTP server, since what follows on it is not HTTP."""
-        server = await outbound.connect(host, self._policy.uplink)
+        server = await connect(host, self._policy.uplink)
         if transport := request.transport:
             self._spawn(self._splice(transport.get_extra_info("socket").dup(), server))
             transport.abort()
         return web.Response()
 
-    async def _splice(self, client: socket.socket, server: outbound.Streams) -> None:
+    async def _splice(self, client: socket.socket, server: Streams) -> None:
         with client, self._log.tolerating_network_errors():
-            await outbound.splice(client, server, b"HTTP/1.1 200 Connection established\r\n\r\n")
+            await splice(client, server, b"HTTP/1.1 200 Connection established\r\n\r\n")
 
     def _refuse(self, request: str) -> web.Response:
         self._log.refuse(request)

@@ -1,18 +1,85 @@
 """What one sandbox may reach, and what the proxy tells of it afterwards."""
 
+import errno
+import os
 import re
 import secrets
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import socket
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 from urllib.parse import unquote, urlsplit
+
+from aiohttp import ClientError
 
 from trysquare.errors import Refusal
 from trysquare.masking import SHORTEST, credentials_in
-from trysquare.masking.recognise import is_words
+from trysquare.masking.secrets import is_words
 from trysquare.masking.stream import StreamMask
-from trysquare.providers.proxy.uplink import Uplink
 from trysquare.scenario.hosts import Host
+
+# MERGED How this machine reaches the outside: the operator's own proxy, authorities and client certificate.
+
+
+_AUTHORITIES = (
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+)
+
+
+@dataclass(frozen=True)
+class ClientCertificate:
+    file: str
+    key: str | None
+    passphrase: str | None = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Uplink:
+    proxies: Mapping[str, str] = field(repr=False)
+    """By scheme, with the hosts that are reached directly under `no`, as `urllib` has them."""
+    authorities: tuple[str, ...]
+    """Files and folders, trusted besides the system's."""
+    certificate: ClientCertificate | None = None
+
+    @classmethod
+    def of(
+        cls,
+        settings: Mapping[str, str] = {},
+        authorities: Iterable[str] = (),
+        certificate: ClientCertificate | None = None,
+    ) -> Self:
+        """`settings` are variables from an agent's own files, which outrank the environment."""
+
+        def variable(*names: str) -> str:
+            spellings = [each for name in names for each in (name.lower(), name)]
+            return next(
+                (env[name] for env in (settings, os.environ) for name in spellings if env.get(name)), ""
+            )
+
+        proxies = {"no": variable("NO_PROXY")}
+        for scheme in ("http", "https"):
+            if address := variable(f"{scheme.upper()}_PROXY", "ALL_PROXY"):
+                proxies[scheme] = _web_proxy(address)
+        named = (variable(name) for name in (*_AUTHORITIES, *authorities))
+        return cls(
+            proxies, tuple(os.path.abspath(path) for path in named if os.path.exists(path)), certificate
+        )
+
+
+def _web_proxy(address: str) -> str:
+    scheme, has_scheme, _ = address.partition("://")
+    if has_scheme and scheme not in ("http", "https"):
+        raise Refusal(
+            f"a closed sandbox cannot go through a {scheme} proxy. Set HTTP_PROXY and HTTPS_PROXY to an HTTP one."
+        )
+    return address if has_scheme else f"http://{address}"
+
 
 PORT = 61873
 """The proxy's, on each sandbox's own loopback. It lies above the ports that Linux hands out."""
@@ -137,3 +204,59 @@ class Traffic:
     @property
     def problem(self) -> str:
         return self.failure and f"the sandbox's proxy failed: {self.failure}"
+
+
+# MERGED The proxy's door on an open network.
+
+
+class Gateway:
+    """A port on this machine's loopback that leads to one provider. It adds no key to what it is sent."""
+
+    def __init__(self, route: Route) -> None:
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port: int = self._listener.getsockname()[1]
+        self.route = replace(route, proxy=f"http://127.0.0.1:{self.port}")
+
+    def hand_over(self, entrance: Path) -> None:
+        """Gives the port to the proxy, as a starting sandbox gives its own."""
+        with self._listener, socket.socket(socket.AF_UNIX) as proxy:
+            proxy.connect(str(entrance))
+            socket.send_fds(proxy, [b"+"], [self._listener.fileno()])
+
+
+# MERGED What the proxy notes about one sandbox while it serves it.
+
+
+_LISTED = 100
+_LONGEST = 4096
+_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
+
+
+def is_network_error(error: BaseException) -> bool:
+    """Whether an agent with no proxy would have met it too. Any other error is the proxy's own."""
+    return isinstance(error, OSError | ClientError) and getattr(error, "errno", None) not in _EXHAUSTED
+
+
+class TrafficLog:
+    def __init__(self) -> None:
+        self._refused: list[str] = []
+        self._failure = ""
+
+    def refuse(self, request: str) -> None:
+        if len(self._refused) < _LISTED and request[:_LONGEST] not in self._refused:
+            self._refused.append(request[:_LONGEST])
+
+    def fail(self, error: BaseException) -> None:
+        self._failure = self._failure or f"{type(error).__name__}: {error}"
+
+    @contextmanager
+    def tolerating_network_errors(self) -> Iterator[None]:
+        """Lets a connection end quietly when the network breaks it."""
+        try:
+            yield
+        except OSError as error:
+            if not is_network_error(error):
+                self.fail(error)
+
+    def traffic(self) -> Traffic:
+        return Traffic(self._refused, self._failure)

@@ -15,10 +15,9 @@ from typing import Any
 
 from aiohttp import web
 
-from trysquare.providers.proxy import outbound
+from trysquare.providers.proxy import forwarding
 from trysquare.providers.proxy.forwarding import Forwarder
-from trysquare.providers.proxy.log import TrafficLog
-from trysquare.providers.proxy.policy import Policy, Traffic
+from trysquare.providers.proxy.policy import Policy, Traffic, TrafficLog
 from trysquare.providers.proxy.waiting import open_journal
 from trysquare.scenario.hosts import Host
 
@@ -33,14 +32,14 @@ class SandboxServer:
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def serve(self, entrance: socket.socket, line: socket.socket) -> Traffic:
-        async with outbound.session() as session, open_journal(self._policy.journal) as journal:
+        async with forwarding.session() as session, open_journal(self._policy.journal) as journal:
             web_server = web.Server(
                 Forwarder(self._policy, session, self._log, self._spawn, journal).answer,
                 handler_cancellation=True,  # A reply that the agent has given up on is not paid for to its end.
                 auto_decompress=False,
                 access_log=None,
-                max_line_size=outbound.LONGEST_HEADER,
-                max_field_size=outbound.LONGEST_HEADER,
+                max_line_size=forwarding.LONGEST_HEADER,
+                max_field_size=forwarding.LONGEST_HEADER,
             )
             self._spawn(self._admit(entrance, web_server))
             with suppress(ConnectionError):
@@ -82,7 +81,7 @@ class SandboxServer:
 
     async def _join_to_this_machine(self, client: socket.socket, host: Host) -> None:
         with client, self._log.tolerating_network_errors():
-            await outbound.splice(client, await outbound.connect(host, self._policy.uplink))
+            await forwarding.splice(client, await forwarding.connect(host, self._policy.uplink))
 
 
 async def _accept(listener: socket.socket) -> socket.socket:

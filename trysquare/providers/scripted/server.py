@@ -1,18 +1,145 @@
 """The HTTP side of the scripted provider. A request's path names its script and its run."""
 
 import json
+import re
 import threading
+from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import takewhile
 from typing import Any
+from uuid import uuid4
 
-from trysquare.providers.scripted import chat, messages, responses
-from trysquare.providers.scripted.script import ModelRequest, Script, load_script
+from trysquare.providers.scripted.script import ModelRequest, Script, Step, load_script
 from trysquare.scenario.arm import Blob
+from trysquare.text import text_of
+
+# MERGED The OpenAI Chat Completions protocol, which pi speaks.
+
+
+def read(body: dict[str, Any]) -> ModelRequest:
+    tools = [each["function"] for each in body.get("tools", [])]
+    given = [
+        text_of(each["content"]) for each in body["messages"] if each["role"] not in ("assistant", "tool")
+    ]
+    return ModelRequest(
+        model=body["model"],
+        instructions="\n".join(given),
+        descriptions={tool["name"]: tool.get("description") or "" for tool in tools},
+        replies=sum(each["role"] == "assistant" for each in body["messages"]),
+        tools={tool["name"]: tool.get("parameters", {}) for tool in tools},
+    )
+
+
+def stream(request: ModelRequest, step: Step, tokens_in: int, tokens_out: int) -> Iterator[str]:
+    name, arguments = ("bash", {"command": step.bash}) if step.bash else (step.tool, step.arguments)
+    delta: dict[str, Any] = {"role": "assistant", "content": step.say}
+    if name:
+        function = {"name": name, "arguments": json.dumps(arguments)}
+        delta["tool_calls"] = [
+            {"index": 0, "id": f"call_{request.replies}", "type": "function", "function": function}
+        ]
+    choice = {"index": 0, "delta": delta, "finish_reason": "tool_calls" if name else "stop"}
+    usage = {"prompt_tokens": tokens_in, "completion_tokens": tokens_out}
+    chunk = {"id": "scripted", "model": request.model, "choices": [choice], "usage": usage}
+    yield f"data: {json.dumps(chunk)}\n\n"
+    yield "data: [DONE]\n\n"
+
+
+# MERGED Named server-sent events, which the Messages and Responses protocols share.
+
+
+def event(kind: str, **fields: object) -> str:
+    return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
+
+
+# MERGED The Anthropic Messages protocol, which Claude Code speaks.
+
+
+def messages_read(body: dict[str, Any]) -> ModelRequest:
+    tools = body.get("tools", [])
+    opening = takewhile(lambda each: each["role"] != "assistant", body["messages"])
+    given = [text_of(body.get("system")), *(text_of(each["content"]) for each in opening)]
+    return ModelRequest(
+        model=body["model"],
+        instructions="\n".join(given),
+        descriptions={tool["name"]: tool.get("description") or "" for tool in tools},
+        replies=sum(each["role"] == "assistant" for each in body["messages"]),
+        tools={tool["name"]: tool.get("input_schema", {}) for tool in tools},
+    )
+
+
+def messages_stream(request: ModelRequest, step: Step, tokens_in: int, tokens_out: int) -> Iterator[str]:
+    name, arguments = ("Bash", {"command": step.bash}) if step.bash else (step.tool, step.arguments)
+    blocks: list[tuple[object, object]] = []
+    if step.say:
+        blocks.append(({"type": "text", "text": ""}, {"type": "text_delta", "text": step.say}))
+    if name:
+        call = {"type": "tool_use", "id": f"toolu_{uuid4().hex}", "name": name, "input": {}}
+        blocks.append((call, {"type": "input_json_delta", "partial_json": json.dumps(arguments)}))
+    message = {"id": f"msg_{uuid4().hex}", "type": "message", "role": "assistant", "model": request.model}
+    usage = {"input_tokens": tokens_in, "output_tokens": 0}
+    yield event("message_start", message={**message, "content": [], "usage": usage})
+    for index, (block, delta) in enumerate(blocks):
+        yield event("content_block_start", index=index, content_block=block)
+        yield event("content_block_delta", index=index, delta=delta)
+        yield event("content_block_stop", index=index)
+    stop = "tool_use" if name else "end_turn"
+    yield event("message_delta", delta={"stop_reason": stop}, usage={"output_tokens": tokens_out})
+    yield event("message_stop")
+
+
+# MERGED The OpenAI Responses protocol, which Codex speaks.
+
+
+_WAIT = "write_stdin"
+_STILL_RUNNING = re.compile(r"^Process running with session ID (\d+)$", re.MULTILINE)
+
+
+def responses_read(body: dict[str, Any]) -> ModelRequest:
+    items = body["input"]
+    offered = [*body.get("tools", []), *(tool for item in items for tool in item.get("tools", []))]
+    tools = [tool for group in offered for tool in group.get("tools", [group]) if "name" in tool]
+    opening = takewhile(lambda item: item.get("role") not in (None, "assistant"), items)
+    given = [body.get("instructions") or "", *(text_of(item.get("content")) for item in opening)]
+    return ModelRequest(
+        model=body["model"],
+        instructions="\n".join(given),
+        descriptions={tool["name"]: tool.get("description") or "" for tool in tools},
+        replies=sum(item.get("type") == "function_call" and item["name"] != _WAIT for item in items),
+        tools={tool["name"]: tool.get("parameters", {}) for tool in tools},
+        wait=_wait(items),
+    )
+
+
+def _wait(items: list[dict[str, Any]]) -> Step | None:
+    """Codex leaves a slow command in the background, where the script's next step would overtake it."""
+    outputs = [item["output"] for item in items if item.get("type") == "function_call_output"]
+    running = _STILL_RUNNING.search(text_of(outputs[-1]).partition("\nOutput:")[0]) if outputs else None
+    return Step(tool=_WAIT, arguments={"session_id": int(running[1])}) if running else None
+
+
+def responses_stream(request: ModelRequest, step: Step, tokens_in: int, tokens_out: int) -> Iterator[str]:
+    name, arguments = ("exec_command", {"cmd": step.bash}) if step.bash else (step.tool, step.arguments)
+    response = {"id": f"resp_{uuid4().hex}", "model": request.model}
+    yield event("response.created", response=response)
+    if step.say:
+        said = {
+            "type": "message",
+            "role": "assistant",
+            "content": [{"type": "output_text", "text": step.say}],
+        }
+        yield event("response.output_item.done", item=said)
+    if name:
+        call = {"call_id": f"call_{uuid4().hex}", "name": name, "arguments": json.dumps(arguments)}
+        yield event("response.output_item.done", item={"type": "function_call", **call})
+    usage = {"input_tokens": tokens_in, "output_tokens": tokens_out, "total_tokens": tokens_in + tokens_out}
+    yield event("response.completed", response={**response, "usage": usage})
+
 
 _PROTOCOLS = {
-    "v1/chat/completions": (chat.read, chat.stream),
-    "v1/messages": (messages.read, messages.stream),
-    "v1/responses": (responses.read, responses.stream),
+    "v1/chat/completions": (read, stream),
+    "v1/messages": (messages_read, messages_stream),
+    "v1/responses": (responses_read, responses_stream),
 }
 BYTES_PER_TOKEN = 4
 

@@ -1,12 +1,16 @@
 """Trying one change after another in the same tree, since a tree often costs more than its tests."""
 
-from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, ExitStack
+import fcntl
+import socket
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import IO
 
+from trysquare.execution.context import JobContext
 from trysquare.process.scratch import remove
-from trysquare.scoring.tests.dependencies import not_installed
+from trysquare.scoring.tests.settings import not_installed
 from trysquare.scoring.tests.trial import TestBed, Trial
 from trysquare.workspace.capture import was_edited
 from trysquare.workspace.overlay import Entry, Overlay, forget_bytecode, lay_over, read_entries
@@ -114,3 +118,34 @@ class Bench(ExitStack):
             remove(beside)
         lay_over(tree, self._undo)
         return True
+
+
+# MERGED Taking turns to run tests, so that a run of them can have the machine's ports and processors to itself.
+
+
+_POLL_SECONDS = 0.02
+
+
+@contextmanager
+def turn(context: JobContext, *, alone: bool) -> Iterator[None]:
+    """Waits for a turn. The locks are files, so they also bind other launches and workers on this machine."""
+    folder = context.workdir / "turns"
+    folder.mkdir(exist_ok=True)
+    machine = socket.gethostname()
+    with (folder / f"{machine}.running").open("a+") as running:
+        # Whoever waits to be alone holds the queue, so that newcomers cannot keep them waiting for ever.
+        with (folder / f"{machine}.queue").open("a+") as queue:
+            _lock(context, queue, fcntl.LOCK_EX)
+            _lock(context, running, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        yield
+
+
+def _lock(context: JobContext, file: IO[str], kind: int) -> None:
+    """It polls, since a stop could not interrupt a blocking call."""
+    while True:
+        try:
+            fcntl.flock(file, kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            context.supervisor.pause(_POLL_SECONDS)
+        else:
+            return

@@ -1,8 +1,10 @@
 """One run of a task's tests on a tree, confined as the agent was."""
 
+import re
 import shlex
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,18 +12,131 @@ from pathlib import Path
 
 from trysquare import limits
 from trysquare.archive.files import encode
-from trysquare.assay import runners, summaries
-from trysquare.assay.faults import MachineFault, fault_in, is_full
+from trysquare.assay import runners
 from trysquare.assay.junit import NoReport, Reports, TestOutcome, TestResult, with_outcome
+from trysquare.assay.metric import MachineFault, fault_in, is_full
 from trysquare.errors import Refusal
 from trysquare.execution.context import JobContext
-from trysquare.isolation.protocol import Access, CommandLine, Egress
 from trysquare.process.scratch import job_scratch, private_temporary
 from trysquare.process.supervisor import tail
+from trysquare.sandbox.protocol import Access, CommandLine, Egress
 from trysquare.scenario.arm import Blob
-from trysquare.scenario.task import Task
-from trysquare.scoring.tests.ids import TestIds
+from trysquare.scenario.task import Check, Task
+from trysquare.scenario.test_paths import Role, role_of
 from trysquare.text import one_line
+
+# MERGED Test ids that stay the same from one run of the tests to the next, though the names in a report may not.
+
+
+_WORD = re.compile(r"[^\W_]+|.", re.DOTALL)
+# Two runs in a row may agree on a parameter, a number or a date that a later run changes.
+_MAY_VARY = re.compile(r"\[|\d.*|Mon|Tue|Wed|Thu|Fri|Sat|Sun")
+
+
+@dataclass(frozen=True)
+class TestIds:
+    known: frozenset[str] = frozenset()
+    """The names that are the same in each run on the solution."""
+    varying: Sequence[str] = ()
+    """The beginnings of the names that are not. Such a test's id is its beginning and a star."""
+    namesakes: Sequence[str] = ()
+    """The names that tests share on the solution, once for each such test."""
+
+    @classmethod
+    def of(cls, check: Check) -> "TestIds":
+        return cls(frozenset((*check.required, *check.not_varying)), check.varying, check.namesakes)
+
+    @classmethod
+    def common_to(cls, first: Sequence[TestResult], second: Sequence[TestResult]) -> "TestIds":
+        """Learns which names vary from two runs on the same code."""
+        in_first, in_second = ({result.test for result in results} for results in (first, second))
+        varying = _varying(in_first - in_second, in_second - in_first)
+        bearers = Counter(result.test for result in first)
+        namesakes = sorted(name for name in bearers.elements() if bearers[name] > 1)
+        return cls(frozenset(in_first & in_second), varying, namesakes)
+
+    @property
+    def not_varying(self) -> list[str]:
+        """The known names that begin like one that varies."""
+        return sorted(name for name in self.known if name.startswith(tuple(self.varying)))
+
+    def identify(self, reported: Sequence[TestResult]) -> dict[str, TestResult]:
+        """The results by id. Tests that share an id are numbered in the order of the report.
+
+        Those that are missing keep their numbers, at the place of the first file that could not be loaded.
+        """
+        missing = Counter(self.namesakes) - Counter(result.test for result in reported)
+        moved = self._moved({result.test for result in reported})
+        seen: Counter[str] = Counter()
+        results = {}
+        for result in reported:
+            if missing and _is_a_file_that_failed(result):
+                seen.update(missing)
+                missing.clear()
+            test = moved.get(result.test) or self._id_of(result.test)
+            seen[test] += 1
+            if seen[test] > 1:
+                test = f"{test} (#{seen[test]})"
+            results[test] = result._replace(test=test)
+        return results
+
+    def _id_of(self, name: str) -> str:
+        if name in self.known:
+            return name
+        beginning = _longest_beginning(name, self.varying)
+        return name if beginning is None else f"{beginning}*"
+
+    def _moved(self, names: set[str]) -> dict[str, str]:
+        """The known name of each test whose path gained or lost folders, because the runner's root moved."""
+        missing = defaultdict(list)
+        for known in self.known - names:
+            place, _, title = known.partition("::")
+            if title:
+                missing[title].append(place)
+        moved = {}
+        for name in names - self.known:
+            place, _, title = name.partition("::")
+            matches = [other for other in missing[title] if _is_tail(place, other) or _is_tail(other, place)]
+            if len(matches) == 1:
+                moved[name] = f"{matches[0]}::{title}"
+        return moved
+
+
+def _is_a_file_that_failed(result: TestResult) -> bool:
+    return result.outcome is TestOutcome.FAILED and role_of(result.test.rpartition("::")[2]) is Role.TEST
+
+
+def _is_tail(tail: str, path: str) -> bool:
+    return path.endswith((f".{tail}", f"/{tail}"))
+
+
+def _varying(only_first: Collection[str], only_second: Collection[str]) -> list[str]:
+    """The beginnings under which each of two runs has as many names that the other lacks."""
+    offered = {beginning for name in only_second for beginning in _beginnings(name)}
+    shared = set()
+    for name in only_first:
+        shared.add(max(offered.intersection(_beginnings(name)), key=len, default=""))
+    in_first = Counter(_longest_beginning(name, shared) for name in only_first)
+    in_second = Counter(_longest_beginning(name, shared) for name in only_second)
+    return sorted(beginning for beginning in shared if in_first[beginning] == in_second[beginning] > 0)
+
+
+def _beginnings(name: str) -> list[str]:
+    """Each start of a name that ends between two words, up to the first word of its title that may vary."""
+    title_starts = name.find("::")
+    beginnings = [""]
+    for word in _WORD.finditer(name):
+        if word.start() > title_starts and _MAY_VARY.fullmatch(word[0]):
+            if word[0] == "[":
+                beginnings.append(name[: word.end()])
+            break
+        beginnings.append(name[: word.end()])
+    return beginnings
+
+
+def _longest_beginning(name: str, beginnings: Iterable[str]) -> str | None:
+    return max(filter(name.startswith, beginnings), key=len, default=None)
+
 
 WHOLE_COMMAND = "the test command"
 """The one test of a task whose runner writes no report."""
@@ -36,7 +151,7 @@ _OFFLINE = ("env", "UV_OFFLINE=1", "PIP_NO_INDEX=1", "npm_config_offline=true")
 @dataclass(frozen=True)
 class Trial:
     reported: Sequence[TestResult] = ()
-    ids: TestIds = TestIds()  # noqa: RUF009 (frozen)
+    ids: TestIds = TestIds()
     output: str = ""
     problem: str = ""
     """Why it has no results."""
@@ -68,7 +183,7 @@ class Trial:
     @property
     def why(self) -> str:
         """The problem, with the last line printed. After a hang or a kill that depends on the moment."""
-        last_line = one_line(summaries.timeless(self.output.strip().rpartition("\n")[2]), 200)
+        last_line = one_line(runners.timeless(self.output.strip().rpartition("\n")[2]), 200)
         if self.problem and last_line and not (self.timed_out or self.was_spoilt):
             return f"{self.problem} ({last_line})"
         return self.problem
@@ -88,7 +203,7 @@ class TestBed:
     task: Task
     tree: Path
     timeout: int
-    ids: TestIds = TestIds()  # noqa: RUF009 (frozen)
+    ids: TestIds = TestIds()
     egress: Egress | None = None
 
     def run(self) -> Trial:
@@ -172,7 +287,7 @@ class TestBed:
                 raise _CutShort(Trial(problem=str(refusal))) from None
             context.mask_logs(done, self.arm)
             streams = (tail(log, _READ_OUTPUT).decode(errors="replace") for log in (done.stdout, done.stderr))
-            output = self._placeless(summaries.plain(*streams), temporary)
+            output = self._placeless(runners.plain(*streams), temporary)
         if fault := fault_in(1 if done.status is None else done.status, output, self.tree):
             raise _CutShort(Trial(output=output, problem=f"{program} {fault}", was_spoilt=True))
         if done.flooded:
@@ -197,7 +312,7 @@ def _as_one_test(status: int) -> TestResult:
     return TestResult(WHOLE_COMMAND, TestOutcome.PASSED)
 
 
-def _summary_matches_report(said: Sequence[summaries.RunnerSummary], results: Sequence[TestResult]) -> bool:
+def _summary_matches_report(said: Sequence[runners.RunnerSummary], results: Sequence[TestResult]) -> bool:
     ran_to_the_end = any(each.passed or each.failed for each in said) and all(each.finished for each in said)
     return ran_to_the_end and sum(each.failed for each in said) <= sum(each.failures for each in results)
 

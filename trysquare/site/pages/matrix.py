@@ -3,20 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from trysquare.analysis.behaviour import Act
 from trysquare.analysis.build import build_report
-from trysquare.analysis.why.behaviour import Act
-from trysquare.analysis.why.explanation import explain
+from trysquare.analysis.explanation import explain
 from trysquare.archive import layout
 from trysquare.archive.files import encode, to_json
-from trysquare.render import data, markdown
+from trysquare.render import data, synthesis
 from trysquare.site.pages.templating import Page, render
 from trysquare.site.views.changes import CellChange, changes, prompts
-from trysquare.site.views.excerpts import is_archived
 from trysquare.site.views.matrix import View
-from trysquare.site.views.summary import MatrixSummary
-from trysquare.site.views.tables import page_tables
+from trysquare.site.views.run import is_archived
+from trysquare.site.views.summary import MatrixSummary, page_tables
 from trysquare.text import printable
-from trysquare.workspace.history import Commit
+from trysquare.workspace.repository import Commit
 
 _SYNTHESIS = ("verdicts.json", "synthesis.md")
 _DATA = {
@@ -114,7 +113,7 @@ def downloads(view: View) -> Iterator[tuple[str, bytes]]:
     """Figures are rendered afresh, since the archive's own synthesis may be absent or older."""
     if view.report:
         yield "verdicts.json", to_json(data.verdicts(view.report))
-        yield "synthesis.md", encode(markdown.synthesis(view.report))
+        yield "synthesis.md", encode(synthesis.synthesis(view.report))
     for name in _offered(view):
         if name == "runs.csv":
             yield name, encode(data.runs_csv(view.matrix.contents))

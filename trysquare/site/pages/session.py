@@ -15,13 +15,11 @@ from trysquare.archive.commands import matrix_command
 from trysquare.archive.files import encode, write
 from trysquare.scenario.arm import AGENT_FILES, CONTEXT, SYSTEM, Arm
 from trysquare.site.output import Output
-from trysquare.site.pages.frame import Frame
 from trysquare.site.pages.matrix import menu
 from trysquare.site.pages.run import describe, transcript_of
-from trysquare.site.pages.templating import Page, render
-from trysquare.site.views.attempts import AttemptView
-from trysquare.site.views.excerpts import is_archived
+from trysquare.site.pages.templating import Frame, Page, render
 from trysquare.site.views.matrix import View
+from trysquare.site.views.run import AttemptView, is_archived
 
 SHARED = "_shared"
 _GIVEN = {SYSTEM: "system prompt of this cell", CONTEXT: "context file of this cell"}

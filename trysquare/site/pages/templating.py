@@ -3,19 +3,21 @@
 import json
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
+from sphinx.builders.html import StandaloneHTMLBuilder
 
 from trysquare.analysis.comparison import Decision
 from trysquare.analysis.gate import decide
-from trysquare.render import decision, figures, headline, plots, prose, why
-from trysquare.site.views import attempts, excerpts
-from trysquare.site.views.gaps import has_no_width
+from trysquare.render import decision, figures, headline, plots, why
+from trysquare.scenario.arm import digest_of
+from trysquare.site.views import run as attempts
+from trysquare.site.views import run as excerpts
 from trysquare.site.views.matrix import STATES
-from trysquare.site.views.run_list import columns_for
-from trysquare.site.views.tables import leading_tables
+from trysquare.site.views.summary import columns_for, has_no_width, leading_tables
 from trysquare.text import count, one_line, printable
 
 # An image would be fetched, and a link written for the repository would lead nowhere here.
@@ -84,7 +86,7 @@ _TEMPLATES.globals |= {
     "figures": figures,
     "headline": headline,
     "plots": plots,
-    "prose": prose,
+    "prose": figures,
     "count": count,
     "STATES": STATES,
 }
@@ -104,3 +106,38 @@ _TEMPLATES.filters |= {
     "diff": excerpts.coloured,
     "run_page": run_page,
 }
+
+
+# MERGED The theme's page, rendered once with slots. Filling them costs a hundredth of rendering it for each run.
+
+
+NAME = "matrices/SLOT-folder-SLOT/SLOT-page-SLOT"
+MENU = "SLOT-menu-SLOT"
+
+
+@dataclass(frozen=True)
+class Frame:
+    """`parts` alternate between the theme's text and the name of a slot. `folder` is the matrix's."""
+
+    parts: list[str]
+    folder: str = ""
+
+    @classmethod
+    def of(cls, builder: StandaloneHTMLBuilder, scratch: Path) -> "Frame":
+        context = {"title": "SLOT-title-SLOT", "body": "SLOT-body-SLOT", "metatags": ""}
+        builder.handle_page(NAME, context, "page.html", outfilename=scratch)
+        return cls(re.split(r"SLOT-(\w+)-SLOT", scratch.read_text("utf-8")))
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.parts)
+
+    def around(self, page: Page) -> str:
+        slots = {
+            "title": escape(printable(page.title)),
+            "body": page.body,
+            "menu": render("menu.html", caption=page.menu_caption, links=page.menu, current=page.name),
+            "folder": self.folder,
+            "page": page.name.removesuffix(".html"),
+        }
+        return "".join(slots[part] if number % 2 else part for number, part in enumerate(self.parts))

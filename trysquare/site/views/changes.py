@@ -9,7 +9,7 @@ from itertools import chain
 from trysquare.agents.registry import AGENTS
 from trysquare.archive.matrix import Matrix
 from trysquare.scenario.arm import AGENT_FILES, CONTEXT, PROMPT, Arm, Blob, arm_key
-from trysquare.site.views.excerpts import BYTES, cut
+from trysquare.site.views.run import BYTES, cut
 
 _LISTED_PAST = 3
 

@@ -8,12 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlencode
 
+from trysquare.analysis.behaviour import Behaviour, read_behaviours
 from trysquare.analysis.build import Withheld, build_report, score_of
-from trysquare.analysis.kinds import COMPARABLE, MetricKind, kind_of
+from trysquare.analysis.explanation import Difference, TaskOutcome, task_outcomes
+from trysquare.analysis.gaps import COMPARABLE, MetricKind, kind_of
 from trysquare.analysis.report import Notice, Report, ScenarioCheck
-from trysquare.analysis.why.behaviour import Behaviour, read_behaviours
-from trysquare.analysis.why.explanation import Difference
-from trysquare.analysis.why.pairs import TaskOutcome, task_outcomes
 from trysquare.analysis.withheld import withheld
 from trysquare.archive import layout
 from trysquare.archive.files import encode
@@ -24,11 +23,11 @@ from trysquare.archive.sizes import size_awaiting_its_runs, size_with_an_unrecor
 from trysquare.archive.to_finish import ToFinish
 from trysquare.errors import Refusal
 from trysquare.masking.places import PROJECT, Places
-from trysquare.render import prose
+from trysquare.render import figures
 from trysquare.render.notices import is_simulated, matrix_notices, notices
 from trysquare.render.tables import Table, TableEntry
 from trysquare.site.views.changes import prompts
-from trysquare.site.views.excerpts import is_archived
+from trysquare.site.views.run import is_archived
 from trysquare.text import one_line, printable, slug
 
 STATES = {
@@ -99,7 +98,7 @@ class View:
 
     @cached_property
     def facts(self) -> dict[str, str]:
-        return prose.facts(self.matrix.contents)
+        return figures.facts(self.matrix.contents)
 
     @cached_property
     def notices(self) -> list[Notice]:

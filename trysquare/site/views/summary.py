@@ -1,17 +1,66 @@
 """What the front page, the histories and the search need of a matrix, cached so that it need not be opened."""
 
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
 from pydantic import BaseModel
 
 from trysquare.analysis.comparison import Decision
-from trysquare.analysis.gaps import Gap, Measure
+from trysquare.analysis.gaps import Gap, Measure, Unit
 from trysquare.analysis.gate import decide
 from trysquare.analysis.history import Level, MatrixSetup, levels, setup_of
 from trysquare.analysis.report import Report
-from trysquare.render import figures, headline, prose
-from trysquare.site.views.dates import measured_at
-from trysquare.site.views.gaps import has_no_width
+from trysquare.archive import layout
+from trysquare.archive.matrix import Matrix
+from trysquare.archive.records import Row
+from trysquare.errors import Refusal
+from trysquare.render import figures, headline
+from trysquare.render.tables import Table, claim_table, criterion_first, tables
 from trysquare.site.views.matrix import View
-from trysquare.workspace.history import Commit
+from trysquare.site.views.run import is_archived
+from trysquare.usage import ESTIMATED
+from trysquare.workspace.repository import Commit
+
+# MERGED When a matrix was measured. Its files' own dates do not survive a clone, so they are not used.
+
+
+_IN_A_NAME = re.compile(r"^(\d{4}-\d\d-\d\d)T(\d\d)-(\d\d)-(\d\d)")
+_IN_A_SESSION = re.compile(rb'"timestamp": ?"(\d{4}-\d\d-\d\dT[\d:]{8})')
+_HEAD = 8192
+
+
+def measured_at(matrix: Matrix, history: Sequence[Commit]) -> str:
+    """In ISO form: when its last attempt started, or else the day its measures were first committed, or empty."""
+    started = max(_recorded(matrix), default="") or max(_in_sessions(matrix), default="")
+    return started or (history[-1].date if history else "")
+
+
+def _recorded(matrix: Matrix) -> Iterator[str]:
+    """A launch names each attempt by its start, and that record stays if the sessions are kept out of git."""
+    for run in matrix.rows:
+        with suppress(Refusal):  # The run's own page tells of the damage.
+            for attempt in matrix.configuration(run).tries:
+                if found := _IN_A_NAME.match(attempt.session):
+                    yield found.expand(r"\1T\2:\3:\4")
+
+
+def _in_sessions(matrix: Matrix) -> Iterator[str]:
+    for run in matrix.rows:
+        for session in filter(is_archived, layout.sessions_in(matrix.run_path(run))):
+            with session.open("rb") as file:
+                if found := _IN_A_SESSION.search(file.read(_HEAD)):
+                    yield found[1].decode()
+
+
+# MERGED What the front page and a matrix's page both say of its gaps.
+
+
+def has_no_width(gap: Gap) -> bool:
+    """Resampling runs that all agree gives such an interval, which reads as a certainty."""
+    return bool(gap.estimate and gap.estimate.low is not None and gap.estimate.low == gap.estimate.high)
 
 
 class GapSummary(BaseModel):
@@ -65,7 +114,7 @@ def summarise(view: View, history: list[Commit]) -> MatrixSummary:
         finding = f"No verdict yet: {matrix.states['valid']} of {matrix.states.total()} runs are valid."
     design = [*matrix.design.metrics, *matrix.design.cells.values()] if matrix.design else []
     tasks = [task for task in matrix.tasks if task]
-    model = prose.models(matrix.contents)
+    model = figures.models(matrix.contents)
     return MatrixSummary(
         title=view.title,
         state=view.state,
@@ -110,3 +159,66 @@ def _verdict(gap: Gap) -> GapSummary:
         p="-" if gap.adjusted_p is None else figures.p_value(gap.adjusted_p),
         established=gap.established,
     )
+
+
+# MERGED The report's tables as a page lays them out: the criterion first, and each cost with its unit.
+
+
+_WITH_UNIT = {"in": "tokens in", "cached": "cached tokens", "out": "tokens out", "duration": "duration (s)"}
+_OF_COSTS = ("costs", "gaps", "intervals")
+_IN_THEIR_OWN_SECTION = ("scores", "costs", "gaps", "intervals", "tasks")
+
+
+def page_tables(report: Report) -> dict[str, Table]:
+    """By name."""
+    found = {table.name: table for table in tables(report)}
+    for name in found.keys() & ("scores", "gaps", "intervals"):
+        found[name] = criterion_first(report, found[name])
+    for name in found.keys() & _OF_COSTS:
+        found[name] = replace(found[name], columns=tuple(_WITH_UNIT.get(c, c) for c in found[name].columns))
+    if "claims" in found:
+        found["claims"] = replace(claim_table(report, decide(report).rulings), title="Gate")
+    return found
+
+
+def leading_tables(by_name: dict[str, Table]) -> list[Table]:
+    """Those that only some designs have, such as an ablation's. They answer the question asked, so they lead."""
+    return [table for name, table in by_name.items() if name not in _IN_THEIR_OWN_SECTION]
+
+
+# MERGED The columns of figures in a matrix's list of runs.
+
+
+class Column(NamedTuple):
+    """With a `usual` value, the column is listed only if some run has another."""
+
+    label: str
+    unit: Unit
+    read: Callable[[Row], float]
+    usual: int | None = None
+    estimated: Callable[[Row], float] = lambda _: 0
+
+
+_COLUMNS = (
+    Column("tokens in", "count", lambda row: row.usage.input),
+    Column("tokens out", "count", lambda row: row.usage.output),
+    Column("turns", "count", lambda row: row.usage.turns),
+    Column("duration (s)", "seconds", lambda row: row.duration),
+    Column("price", "price", lambda row: row.usage.cost, usual=0, estimated=lambda row: row.usage.estimated),
+    Column("retries", "count", lambda row: row.usage.retries, usual=0),
+    Column("attempts", "count", lambda row: row.attempts, usual=1),
+    Column(
+        "discarded price",
+        "price",
+        lambda row: row.discarded_usage.cost,
+        usual=0,
+        estimated=lambda row: row.discarded_usage.estimated,
+    ),
+)
+
+
+def columns_for(rows: Sequence[Row]) -> list[Column]:
+    shown = (column for column in _COLUMNS if any(column.read(row) != column.usual for row in rows))
+    return [
+        column._replace(label=column.label + ESTIMATED * any(map(column.estimated, rows))) for column in shown
+    ]

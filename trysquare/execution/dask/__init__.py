@@ -1,1 +1,0 @@
-"""The executor that hands jobs to Dask workers."""

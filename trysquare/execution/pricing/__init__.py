@@ -1,1 +1,0 @@
-"""The price of what an agent reports no price for."""

@@ -1,0 +1,244 @@
+"""`trysquare preview`: how each cell's first request differs from the reference's. It spends nothing."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar
+from uuid import uuid4
+
+from trysquare.agents.registry import AGENTS
+from trysquare.analysis.unseen import set_up_warnings
+from trysquare.errors import Refusal, suggest
+from trysquare.events import caution, note
+from trysquare.execution.context import JobContext
+from trysquare.experiment.agent_files import with_its_set_ups
+from trysquare.experiment.planning.pins import pin
+from trysquare.experiment.workload import dispatcher_for, make_workload
+from trysquare.providers.scripted.server import BYTES_PER_TOKEN
+from trysquare.render.figures import number
+from trysquare.scenario.arm import (
+    AGENT_FILES,
+    COMMAND,
+    CONTEXT,
+    GIVEN,
+    PROMPT,
+    SCRIPT,
+    SCRIPTED,
+    SKILLS,
+    SUBAGENTS,
+    SYSTEM,
+    Arm,
+    Blob,
+)
+from trysquare.scenario.load import Scenario
+from trysquare.scenario.tables import at
+from trysquare.text import count, first_few, one_line
+
+# MERGED What an agent first asks of its model, heard for free by the scripted provider.
+
+
+_PATIENCE = 300
+
+
+@dataclass(frozen=True)
+class FirstRequest:
+    instructions: str
+    """All its text but for the skills and the tools. The prompt is part of it."""
+    skills: dict[str, str]
+    tools: dict[str, str]
+    """These two give what the model is told of each, by its name."""
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return sum(
+            len(text.encode(errors="replace"))
+            for text in (self.instructions, *self.skills.values(), *self.tools.values())
+        )
+
+
+@dataclass(frozen=True)
+class FirstRequestJob:
+    """Its arm must have the scripted provider, and a script that does nothing."""
+
+    arm: str
+    tries: ClassVar[int] = 3
+
+    def run(self, context: JobContext) -> FirstRequest:
+        arm, run = context.workload.arms[self.arm], uuid4().hex
+        agent, heard = AGENTS[arm.settings.agent], context.scripted().listen_to(run)
+        with context.job_scratch() as folder, context.starts[self.arm].tree(folder / "repo"):
+            call = context.call(arm, folder, run)
+            finished = context.start(call, agent.invoke(call), _PATIENCE)
+            if not heard:
+                complaint = one_line(finished.complaint())
+                raise Refusal(f'in "{arm.cell}", {arm.settings.agent} sent no request. {complaint}'.strip())
+        secrets = context.secrets(self.arm)
+
+        def clean(text: str) -> str:
+            return secrets.mask_text(_without_folder(text, folder))
+
+        # A request with no tool may come first, for a title or a summary.
+        request = next((each for each in heard if each.tools), heard[0])
+        tools = {
+            name: clean(f"{description}\n{json.dumps(request.tools[name], ensure_ascii=False)}")
+            for name, description in request.descriptions.items()
+        }
+        return FirstRequest(*agent.wording.split(clean(request.instructions)), tools)
+
+    def lost(self, worker: str) -> FirstRequest:
+        raise Refusal(f'the worker {worker} was lost while it previewed "{self.arm}".')
+
+
+def _without_folder(text: str, folder: Path) -> str:
+    """Each call has a folder of its own, which agents also spell with dashes to name a project."""
+    for path in dict.fromkeys(map(str, (folder.resolve(), folder))):
+        text = text.replace(f"{path}/repo/", "").replace(f"{path}/repo", ".").replace(path, "$RUN")
+        text = text.replace(re.sub("[^A-Za-z0-9]", "-", path), "$RUN")
+    return text
+
+
+# MERGED How one cell's first request differs from another's, in a few lines.
+
+
+_LINES_SHOWN = 12
+_WIDTH = 100
+_SETTINGS = ("agent", "provider", "model", "thinking")
+
+
+def describe(arm: Arm, other: Arm, requests: Mapping[str, FirstRequest], whole: bool) -> Iterator[str]:
+    """`other` is the arm itself for the reference. `requests` are by cell, for those that were started."""
+    before, after = requests.get(other.cell), requests.get(arm.cell)
+    yield f"{arm.cell} (the reference)" if arm is other else f"{arm.cell}, against {other.cell}"
+    if settings := _settings(other, arm):
+        yield _row("settings", settings)
+    if files := _changes(_files(other), _files(arm), whole):
+        yield _row("files", files)
+    if after is None:
+        yield _row(
+            "not started", 'a command might call its real provider. Set provider = "scripted" to start it.'
+        )
+    elif arm is other or before is None:
+        yield _row("size", _size(after))
+        yield _row("instructions", count(len(_lines(after)), "line"))
+        yield _row("skills", _few(list(after.skills), whole) or "none")
+        yield _row("tools", _few(list(after.tools), whole) or "none")
+    elif after == before:
+        yield _row(
+            "request", "the same. What loads later, such as a skill's body or a hook, does not show here."
+        )
+    else:
+        yield _row(
+            "size", f"{_size(after)} ({number(_tokens(after) - _tokens(before), 'count', signed=True)})"
+        )
+        yield _row("skills", _changes(before.skills, after.skills, whole) or "the same")
+        yield _row("tools", _changes(before.tools, after.tools, whole) or "the same")
+        yield from _instructions(before, after, whole)
+
+
+def _row(label: str, text: str) -> str:
+    return f"  {label:<14}{text}"
+
+
+def _few(names: list[str], whole: bool) -> str:
+    return first_few(names, len(names) if whole else 6)
+
+
+def _tokens(request: FirstRequest) -> int:
+    return request.size // BYTES_PER_TOKEN
+
+
+def _size(request: FirstRequest) -> str:
+    return f"about {number(_tokens(request), 'count')} tokens"
+
+
+def _settings(before: Arm, after: Arm) -> str:
+    changed = (name for name in _SETTINGS if before.parts[name] != after.parts[name])
+    return ", ".join(f"{name} {after.parts[name]}, not {before.parts[name]}" for name in changed)
+
+
+def _files(arm: Arm) -> dict[str, str]:
+    shown = (AGENT_FILES, GIVEN, SKILLS, SUBAGENTS, CONTEXT, SYSTEM, PROMPT)
+    names = (name for name in arm.files if name.startswith(shown))
+    return {name.removeprefix(AGENT_FILES).removeprefix(GIVEN): arm.files[name].digest for name in names}
+
+
+def _changes(before: Mapping[str, str], after: Mapping[str, str], whole: bool) -> str:
+    kinds = {
+        "added": [name for name in after if name not in before],
+        "removed": [name for name in before if name not in after],
+        "changed": [name for name in after if before.get(name, after[name]) != after[name]],
+    }
+    return "; ".join(f"{kind} {_few(names, whole)}" for kind, names in kinds.items() if names)
+
+
+def _lines(request: FirstRequest) -> list[str]:
+    return [line.rstrip() for line in request.instructions.splitlines() if line.strip()]
+
+
+def _instructions(before: FirstRequest, after: FirstRequest, whole: bool) -> Iterator[str]:
+    _header, _also_header, *diff = [*difflib.unified_diff(_lines(before), _lines(after), n=0)] or ["", ""]
+    changed = [(line[0], line[1:]) for line in diff if not line.startswith("@@")]
+    added = sum(sign == "+" for sign, _ in changed)
+    summary = f"{count(added, 'line')} added, {len(changed) - added} removed"
+    yield _row("instructions", summary if changed else "the same")
+    shown = changed if whole else changed[:_LINES_SHOWN]
+    yield from (f"    {sign} {line if whole else one_line(line, _WIDTH)}" for sign, line in shown)
+    if len(shown) < len(changed):
+        yield f"    and {count(len(changed) - len(shown), 'more line')}, which --full shows"
+
+
+def preview(scenario: Scenario, task: str | None, whole: bool) -> None:
+    """`whole` shows every changed line of the instructions, and not just the first few."""
+    scenario = with_its_set_ups(_on_one_task(scenario, task), online=True)
+    arms = {arm.cell: arm for arm in pin(scenario, [], online=True).values()}
+    for arm in arms.values():
+        with at(f'{scenario.path}: the cell "{arm.cell}"'):
+            AGENTS[arm.settings.agent].check_arm(arm)
+    requests = _first_requests(scenario, [_muted(arm) for arm in arms.values() if _is_free(arm)])
+    on_task = f" on the task {name}" if (name := scenario.arms[0].task) else ""
+    note(f"The first request of each cell{on_task}, as the scripted provider received it. Nothing was spent.")
+    for cell in dict.fromkeys([scenario.reference, *arms]):
+        cut = arms[cell].settings.without
+        other = arms[cut.cell if cut else scenario.reference]
+        note("\n".join(["", *describe(arms[cell], other, requests, whole)]))
+    for warning in set_up_warnings(arms.values(), scenario.reference):
+        caution(warning)
+
+
+def _on_one_task(scenario: Scenario, task: str | None) -> Scenario:
+    if task is None:
+        task = next(iter(scenario.tasks))
+    elif task not in scenario.tasks:
+        raise Refusal(f'--task: "{task}" is not a task. {suggest(task, filter(None, scenario.tasks))}')
+    return replace(scenario, arms=tuple(arm for arm in scenario.arms if arm.task == task))
+
+
+def _is_free(arm: Arm) -> bool:
+    """Nothing makes a command of the user's heed the endpoint that it is given, rather than call its provider."""
+    return COMMAND not in arm.files or arm.settings.provider == SCRIPTED
+
+
+def _muted(arm: Arm) -> Arm:
+    """With a model that ends the run at once."""
+    return replace(arm.with_settings(provider=SCRIPTED, alias=None), files={**arm.files, SCRIPT: Blob(b"")})
+
+
+def _first_requests(scenario: Scenario, arms: list[Arm]) -> dict[str, FirstRequest]:
+    """By cell."""
+    requests: dict[str, FirstRequest] = {}
+    if not arms:
+        return requests
+    keys = {arm.cell: arm.key for arm in arms}
+    no_matrix: Path = scenario.path.parent / "preview"
+    workload = make_workload(scenario, no_matrix, arms, validators=[], measured=keys.values())
+    with dispatcher_for(scenario, workload) as dispatcher, at(scenario.path):
+
+        def listen(cell: str) -> None:
+            requests[cell] = dispatcher.executor.run(FirstRequestJob(keys[cell]))
+
+        dispatcher.work(keys, listen, at_once=scenario.concurrency)
+    return requests

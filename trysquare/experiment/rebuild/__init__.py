@@ -1,1 +1,0 @@
-"""Making a matrix's ledger and rows again from its runs' folders."""

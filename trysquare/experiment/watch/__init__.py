@@ -1,1 +1,0 @@
-"""Following a launch from another terminal."""

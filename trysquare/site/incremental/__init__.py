@@ -1,1 +1,0 @@
-"""Finding the matrices that changed since the last build, and writing only their pages."""
