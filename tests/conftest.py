@@ -36,12 +36,14 @@ def pytest_addoption(parser):
         "--reply-mib", type=int, default=128, help="the size of the largest reply through the proxy"
     )
     parser.addoption("--rate-window", type=int, default=4, help="the seconds in a rate limit's minute")
-    parser.addoption("--downloads", action="store_true", help="also run the tests that install large agents")
+    parser.addoption(
+        "--slow", action="store_true", help="also run the real agents, the browser and all launches"
+    )
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("downloads") and not item.config.getoption("--downloads"):
-        pytest.skip("needs --downloads")
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("needs --slow")
 
 
 def installing():

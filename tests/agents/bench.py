@@ -13,7 +13,7 @@ from tests.lab import write
 from trysquare.agents.registry import AGENTS
 from trysquare.agents.sessions import read_session
 
-LARGE = [pytest.param(name, marks=pytest.mark.downloads) for name in ("claude-code", "codex")]
+LARGE = [pytest.param(name, marks=pytest.mark.slow) for name in ("claude-code", "codex")]
 BUILT_IN = ["pi", *LARGE]
 ALL = [*BUILT_IN, "command"]
 MODELS = {"claude-code": "claude-sonnet-4-6"}

@@ -117,7 +117,7 @@ def test_links_between_agents_folders_load_as_they_do_for_a_user(agent, lab, wir
     assert lab.row()["metrics"]["touched"] == []
 
 
-@pytest.mark.downloads
+@pytest.mark.slow
 @among(["claude-code"])
 def test_claude_code_reads_agents_md_only_without_a_claude_md(agent, lab, wire):
     fallback = {"AGENTS.md": "mark-agents", "sub/AGENTS.md": "mark-nested", "sub/lib.py": "pass\n"}

@@ -72,7 +72,7 @@ def test_the_address_is_the_one_that_pi_works_out(pinned_pi):
     assert [Azure(env).base_url(url) for env, url in ADDRESSES] == by_pi
 
 
-@pytest.mark.downloads
+@pytest.mark.slow
 @among(["codex"])
 @pytest.mark.parametrize("model", ["gpt-5.4", "our-deployment"])
 def test_codex_has_the_price_of_the_model_behind_its_deployment(agent, lab, wire, home, model):

@@ -10,7 +10,7 @@ from tests.agents.wire import KEY, in_turn
 from tests.lab import write
 from trysquare.agents.registry import known_secrets
 
-pytestmark = [pytest.mark.downloads, among(["claude-code"])]
+pytestmark = [pytest.mark.slow, among(["claude-code"])]
 
 
 @pytest.mark.parametrize(

@@ -146,7 +146,7 @@ def test_a_cloud_login_is_refused_by_name_before_anything_is_spent(agent, lab, w
     assert wire.asked == []
 
 
-@pytest.mark.downloads
+@pytest.mark.slow
 @among(["claude-code"])
 @pytest.mark.parametrize("source", ["ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "apiKeyHelper"])
 def test_claude_code_sends_the_key_that_it_would_have_chosen(agent, lab, wire, home, source):
@@ -166,7 +166,7 @@ def test_claude_code_sends_the_key_that_it_would_have_chosen(agent, lab, wire, h
     assert "sk-made-up" not in wire.asked[-1].text
 
 
-@pytest.mark.downloads
+@pytest.mark.slow
 @among(["codex"])
 @pytest.mark.parametrize("source", ["auth.json", "env_key", "auth.command"])
 def test_codex_sends_the_key_that_it_would_have_chosen(agent, lab, wire, home, source):
@@ -226,7 +226,7 @@ def test_pi_sees_no_other_providers_login(agent, lab, wire, home, network):
     assert json.loads((home / ".pi/agent/auth.json").read_text()) == logins
 
 
-@pytest.mark.downloads
+@pytest.mark.slow
 @among(["claude-code"])
 def test_claude_code_sees_no_login_to_an_mcp_server(agent, lab, wire, home):
     os.environ.update(HTTPS_PROXY=wire.url, NO_PROXY="127.0.0.1")

@@ -10,7 +10,7 @@ from tests.agents.bench import among, transcript
 from tests.agents.wire import KEY, in_turn
 from tests.lab import snapshot, write
 
-pytestmark = [pytest.mark.downloads, among(["codex"])]
+pytestmark = [pytest.mark.slow, among(["codex"])]
 
 
 def token(expires):

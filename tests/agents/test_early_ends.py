@@ -29,7 +29,7 @@ FIVE_HOURS = {
 
 
 def cases(names, *rows):
-    marked = [pytest.param(*row, marks=[] if row[0] == "pi" else [pytest.mark.downloads]) for row in rows]
+    marked = [pytest.param(*row, marks=[] if row[0] == "pi" else [pytest.mark.slow]) for row in rows]
     return pytest.mark.parametrize(f"agent, {names}", marked, indirect=["agent"])
 
 

@@ -59,7 +59,7 @@ def run_three_at_once(lab, backend):
     return lab.run(status=None)
 
 
-@pytest.mark.downloads
+@pytest.mark.slow
 @among(["codex"])
 @pytest.mark.parametrize(("backend", "left"), [("none", -1000), ("bwrap", -1000), ("none", 1800)])
 def test_a_chatgpt_login_that_would_not_outlast_a_run_is_renewed_once(agent, lab, wire, home, backend, left):
@@ -72,7 +72,7 @@ def test_a_chatgpt_login_that_would_not_outlast_a_run_is_renewed_once(agent, lab
     assert "second" in (home / ".codex/auth.json").read_text()
 
 
-@pytest.mark.downloads
+@pytest.mark.slow
 @among(["codex"])
 def test_a_chatgpt_login_that_cannot_be_renewed_is_refused_before_any_run(agent, lab, wire, home):
     log_in_to_chatgpt(home, wire, token(1))
@@ -92,7 +92,7 @@ def test_a_login_of_pis_is_renewed_once(agent, lab, wire, home, backend):
     assert "second" in (home / ".pi/agent/auth.json").read_text()
 
 
-@pytest.mark.downloads
+@pytest.mark.slow
 @among(["claude-code"])
 @BACKENDS
 def test_a_claude_login_is_renewed_once(agent, lab, wire, home, backend):
@@ -112,7 +112,7 @@ def test_a_claude_login_is_renewed_once(agent, lab, wire, home, backend):
     assert "second" in (home / ".claude/.credentials.json").read_text()
 
 
-@pytest.mark.downloads
+@pytest.mark.slow
 @among(["claude-code"])
 @pytest.mark.parametrize(
     ("variable", "files", "said", "sent"),
@@ -150,7 +150,7 @@ def test_the_plan_names_what_claude_code_then_sends(agent, lab, wire, home, vari
     assert f"paid by: {said} (claude-code, anthropic)" in done
 
 
-@pytest.mark.downloads
+@pytest.mark.slow
 @among(["codex"])
 @pytest.mark.parametrize(
     ("variable", "said", "sent"),

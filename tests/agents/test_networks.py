@@ -35,7 +35,7 @@ def archived(lab):
     return b"".join(snapshot(lab.matrix).values()).decode(errors="replace")
 
 
-@pytest.mark.downloads
+@pytest.mark.slow
 @among(["claude-code"])
 @BACKENDS
 def test_claude_code_takes_the_proxy_and_authority_of_its_settings(
@@ -52,7 +52,7 @@ def test_claude_code_takes_the_proxy_and_authority_of_its_settings(
     assert "made-up-password" not in archived(lab)
 
 
-@pytest.mark.downloads
+@pytest.mark.slow
 @among(["claude-code"])
 def test_a_client_certificate_reaches_a_sandbox_and_its_key_is_masked(agent, lab, wire, authority):
     wire.tls = authority.context(clients=ssl.CERT_REQUIRED)
@@ -86,7 +86,7 @@ def test_pi_takes_the_proxy_of_its_settings(agent, lab, wire, home, authority, b
     assert "made-up-password" not in archived(lab)
 
 
-@pytest.mark.downloads
+@pytest.mark.slow
 @among(["codex"])
 @BACKENDS
 def test_codex_takes_its_authority_for_any_provider(agent, lab, wire, home, authority, backend):
@@ -97,7 +97,7 @@ def test_codex_takes_its_authority_for_any_provider(agent, lab, wire, home, auth
     assert {asked.key for asked in wire.asked} == {KEY}
 
 
-@pytest.mark.downloads
+@pytest.mark.slow
 @among(["codex"])
 def test_codex_takes_the_proxy_and_authority_of_its_env_file(agent, lab, wire, home, authority):
     behind_the_proxy(home / ".codex/config.toml", wire)

@@ -44,7 +44,7 @@ def test_it_shows_the_skill_the_instructions_and_the_size_for_free(agent, lab, w
     ]
 
 
-@pytest.mark.downloads
+@pytest.mark.slow
 @among(["claude-code"])
 def test_skills_are_found_in_the_wording_for_a_newer_model_too(agent, lab):
     three_cells(lab, agent)

@@ -24,7 +24,7 @@ def give_skill(lab, name):
     lab.one_cell(harness=["skills"])
 
 
-@pytest.mark.downloads
+@pytest.mark.slow
 @among(["claude-code"])
 def test_an_injected_context_brings_its_imports_and_no_other_context(agent, lab, wire):
     imported = {
@@ -80,7 +80,7 @@ def test_the_skills_of_a_subfolder_do_not_reach_a_cell(agent, lab, wire):
     assert marks(wire, "Second.") == {"mark-read", "mark-given"}
 
 
-@pytest.mark.downloads
+@pytest.mark.slow
 @among(["codex"])
 @pytest.mark.parametrize("file", ["hooks.json", "config.toml"])
 def test_the_repositorys_hooks_run_and_the_operators_do_not(agent, lab, wire, home, file):

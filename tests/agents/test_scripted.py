@@ -20,7 +20,7 @@ step = [
 """
 
 
-@pytest.mark.downloads
+@pytest.mark.slow
 def test_a_matrix_of_three_agents_gives_a_synthesis_and_a_site(lab, tmp_path):
     install("claude-code")
     install("codex")

@@ -128,7 +128,7 @@ def test_an_account_that_only_the_session_names_is_masked(lab):
     assert ACCOUNT not in session
 
 
-@pytest.mark.downloads
+@pytest.mark.slow
 def test_codex_on_a_chatgpt_login_leaves_no_account_id_in_the_archive(lab, home):
     with Wire() as wire:
         lab.one_cell()

@@ -45,7 +45,7 @@ def measured(folder):
     return json.loads((matrix / "measures.json").read_bytes())
 
 
-@pytest.mark.downloads
+@pytest.mark.slow
 def test_in_a_repository_it_measures_the_current_commit(tmp_path, registries):
     commit = make_repository(tmp_path, PACKAGE, tag=None)
     write(tmp_path, {"src/adding.py": "raise SystemExit('not committed')\n"})

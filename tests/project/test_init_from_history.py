@@ -185,7 +185,7 @@ def test_it_is_not_the_demo():
     assert "Give one of" in trysquare("init", "--from-history", "--demo", status=2)
 
 
-@pytest.mark.downloads
+@pytest.mark.slow
 @pytest.mark.parametrize("runner", PROJECTS)
 def test_the_commands_that_it_prints_lead_to_a_rehearsal_with_nothing_edited(tmp_path, monkeypatch, runner):
     if runner == "go":

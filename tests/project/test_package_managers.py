@@ -19,7 +19,7 @@ from tests.conftest import installing
 from tests.histories import History
 from tests.lab import trysquare, write
 
-pytestmark = pytest.mark.downloads
+pytestmark = pytest.mark.slow
 
 SCENARIO = "experiments/scenarios/history.toml"
 FILES = Path("experiments/scenarios/history")
