@@ -6,8 +6,8 @@ from pathlib import Path
 
 from benchmarks.timing import Figure, command, slower
 from tests.agents.bench import set_up
-from tests.agents.wire import Wire
 from tests.lab import Lab
+from tests.provider import Provider
 
 
 def figures(folder: Path, runs: int = 100) -> Iterator[Figure]:
@@ -20,8 +20,8 @@ def figures(folder: Path, runs: int = 100) -> Iterator[Figure]:
         run = (sys.executable, "-m", "trysquare", "run", lab.path, "-o", lab.output)
         return command(folder, *run, "--overwrite", *flags)
 
-    with Wire() as wire:
-        set_up("pi", lab, wire)
+    with Provider() as provider:
+        set_up("pi", lab, provider)
         launch("provider", "--repetitions", 1)  # It warms the disk's cache, for both sides.
         closed, plain = launch("provider"), launch("open")
     work = f"{runs} runs of the real pi in a closed sandbox, on a loopback provider"

@@ -116,15 +116,20 @@ def lab(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def provider(home):
-    """A loopback server, declared in the operator's pi directory as the provider `acme`."""
+def provider():
     with Provider() as server:
-        server.declare(home / ".pi/agent")
         yield server
 
 
 @pytest.fixture
-def pi(lab, provider):
+def acme(provider, home):
+    """Declares the provider in the operator's pi directory, and bills every reply alike."""
+    provider.declare(home / ".pi/agent")
+    provider.flat_usage = {"input": 1000, "output": 50}
+
+
+@pytest.fixture
+def pi(lab, acme):
     """The same project, measured by the real pi on that provider."""
     lab.scenario["agent"] = {
         "provider": "acme",

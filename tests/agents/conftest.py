@@ -1,18 +1,11 @@
 import pytest
 
 from tests.agents.bench import set_up
-from tests.agents.wire import Wire
 
 
 @pytest.fixture
-def wire():
-    with Wire() as server:
-        yield server
-
-
-@pytest.fixture
-def agent(request, home, lab, wire):
-    """The name of the agent that `lab` now measures, in one cell, on `wire`."""
+def agent(request, home, lab, provider):
+    """The name of the agent that `lab` now measures, in one cell, on `provider`."""
     lab.one_cell()
-    set_up(request.param, lab, wire)
+    set_up(request.param, lab, provider)
     return request.param

@@ -6,7 +6,7 @@ import subprocess
 import time
 from urllib.parse import parse_qsl
 
-from tests.agents.wire import Handler, Wire
+from tests.provider import Handler, Provider
 
 
 class Authority:
@@ -31,8 +31,8 @@ class Authority:
         return context
 
 
-class Gateway(Wire):
-    """A `Wire` that also answers inside a proxy's tunnel, and whose refresh tokens serve once."""
+class Gateway(Provider):
+    """A `Provider` that also answers inside a proxy's tunnel, and whose refresh tokens serve once."""
 
     def __init__(self):
         super().__init__()

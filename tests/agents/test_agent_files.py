@@ -8,8 +8,8 @@ import pytest
 
 from tests.agents.bench import ALL, BUILT_IN, among, skill
 from tests.agents.test_requests import marks
-from tests.agents.wire import in_turn
 from tests.lab import git, write
+from tests.provider import in_turn
 
 SERVER = Path(__file__).with_name("small_mcp_server.py").read_text()
 PI_HOOK = """export default (pi) => pi.on("before_agent_start", (event) => (
@@ -78,7 +78,7 @@ def branch_off(lab, files):
 
 
 @among(ALL)
-def test_todays_set_up_takes_effect_and_the_etalons_does_not(agent, lab, wire, home):
+def test_todays_set_up_takes_effect_and_the_etalons_does_not(agent, lab, provider, home):
     stale = {"docs/removed.md": "mark-oldremoved", "CLAUDE.local.md": "mark-oldlocal", "sub/lib.py": "pass\n"}
     lab.commit(set_up_of(agent, "old") | stale)
     branch_off(lab, set_up_of(agent, "new") | {"CLAUDE.local.md": "mark-personal"})
@@ -90,16 +90,16 @@ def test_todays_set_up_takes_effect_and_the_etalons_does_not(agent, lab, wire, h
     }
     # Claude Code looks into a folder when its own tool reads a file there.
     read = {"tool": "Read", "arguments": {"file_path": "sub/lib.py"}}
-    wire.reply = in_turn(read if agent == "claude-code" else {"bash": "cd sub; cat lib.py"})
+    provider.reply = in_turn(read if agent == "claude-code" else {"bash": "cd sub; cat lib.py"})
     lab.run()
-    assert marks(wire) == {f"mark-new{kind}" for kind in SUPPORTED[agent]}
-    assert marks(wire, "Second.") == set()
+    assert marks(provider) == {f"mark-new{kind}" for kind in SUPPORTED[agent]}
+    assert marks(provider, "Second.") == set()
     assert [row["metrics"]["touched"] for row in lab.rows] == [[], []]
-    assert {asked.body["model"] for asked in wire.asked} == {lab.scenario["agent"]["model"]}
+    assert {asked.body["model"] for asked in provider.requests} == {lab.scenario["agent"]["model"]}
 
 
 @among(BUILT_IN)
-def test_links_between_agents_folders_load_as_they_do_for_a_user(agent, lab, wire):
+def test_links_between_agents_folders_load_as_they_do_for_a_user(agent, lab, provider):
     lab.commit({"CLAUDE.md": "mark-old", ".claude/skills/mark-old/SKILL.md": skill("mark-old")})
     branch_off(lab, {"AGENTS.md": "mark-once", "shared/mark-skill/SKILL.md": skill("mark-skill")})
     (lab.repo / "CLAUDE.md").symlink_to("AGENTS.md")
@@ -110,16 +110,16 @@ def test_links_between_agents_folders_load_as_they_do_for_a_user(agent, lab, wir
     lab.write({"mark-brick/SKILL.md": skill("mark-brick")})
     lab.scenario["harness"] = {"skills": {"paths": ["mark-brick"]}}
     lab.one_cell(agent_files="main", harness=["skills"])
-    wire.reply = in_turn({"bash": "git status --short | sed s/^/mark-/ | tr -c a-z- x"})
+    provider.reply = in_turn({"bash": "git status --short | sed s/^/mark-/ | tr -c a-z- x"})
     lab.run()
-    assert marks(wire) == {"mark-once", "mark-skill", "mark-brick"}
-    assert wire.asked[0].text.count("mark-once") == 1
+    assert marks(provider) == {"mark-once", "mark-skill", "mark-brick"}
+    assert provider.requests[0].text.count("mark-once") == 1
     assert lab.row()["metrics"]["touched"] == []
 
 
 @pytest.mark.slow
 @among(["claude-code"])
-def test_claude_code_reads_agents_md_only_without_a_claude_md(agent, lab, wire):
+def test_claude_code_reads_agents_md_only_without_a_claude_md(agent, lab, provider):
     fallback = {"AGENTS.md": "mark-agents", "sub/AGENTS.md": "mark-nested", "sub/lib.py": "pass\n"}
     lab.commit(fallback)
     lab.commit({"CLAUDE.md": "mark-claude"}, tag="both")
@@ -127,7 +127,7 @@ def test_claude_code_reads_agents_md_only_without_a_claude_md(agent, lab, wire):
         "base": {"agent_files": "v1"},
         "both": {"agent_files": "both", "prompt": "Second."},
     }
-    wire.reply = in_turn({"tool": "Read", "arguments": {"file_path": "sub/lib.py"}})
+    provider.reply = in_turn({"tool": "Read", "arguments": {"file_path": "sub/lib.py"}})
     lab.run()
-    assert marks(wire) == {"mark-agents", "mark-nested"}
-    assert marks(wire, "Second.") == {"mark-claude"}
+    assert marks(provider) == {"mark-agents", "mark-nested"}
+    assert marks(provider, "Second.") == {"mark-claude"}

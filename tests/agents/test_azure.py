@@ -8,8 +8,8 @@ import pytest
 
 from tests.agents.bench import among
 from tests.agents.test_closed import CLOSED, SEARCH, pi_files
-from tests.agents.wire import KEY, Handler, in_turn
 from tests.lab import write
+from tests.provider import KEY, Handler, in_turn
 from trysquare.agents.pi.route import Azure
 from trysquare.execution.pricing import quote
 
@@ -23,9 +23,9 @@ class AzureHandler(Handler):
 
 @among(["pi"])
 @pytest.mark.parametrize("source", ["environment", "isolation.env", "auth.json"])
-def test_pi_takes_its_address_deployment_and_version_from_variables(agent, lab, wire, home, source):
+def test_pi_takes_its_address_deployment_and_version_from_variables(agent, lab, provider, home, source):
     variables = {
-        "AZURE_OPENAI_BASE_URL": f"{wire.url}/openai/v1/",
+        "AZURE_OPENAI_BASE_URL": f"{provider.url}/openai/v1/",
         "AZURE_OPENAI_DEPLOYMENT_NAME_MAP": "gpt-5-mini=our-mini",
         "AZURE_OPENAI_API_VERSION": "2025-04-01-preview",
     }
@@ -35,10 +35,10 @@ def test_pi_takes_its_address_deployment_and_version_from_variables(agent, lab, 
         os.environ.update(variables, AZURE_OPENAI_API_KEY=KEY)
     lab.scenario["agent"] |= {"provider": "azure", "model": "gpt-5-mini"}
     lab.config["isolation"] = CLOSED | {"env": ["AZURE_*"] if source == "isolation.env" else []}
-    wire.RequestHandlerClass = AzureHandler
-    wire.reply = in_turn({"tool": "bash", "arguments": {"command": SEARCH}})
+    provider.RequestHandlerClass = AzureHandler
+    provider.reply = in_turn({"tool": "bash", "arguments": {"command": SEARCH}})
     lab.run()
-    last = wire.asked[-1]
+    last = provider.requests[-1]
     assert last.path == "/openai/v1/responses?api-version=2025-04-01-preview"
     assert (last.key, last.body["model"]) == (KEY, "our-mini")
     assert "stand-in-" in last.text
@@ -75,8 +75,8 @@ def test_the_address_is_the_one_that_pi_works_out(pinned_pi):
 @pytest.mark.slow
 @among(["codex"])
 @pytest.mark.parametrize("model", ["gpt-5.4", "our-deployment"])
-def test_codex_has_the_price_of_the_model_behind_its_deployment(agent, lab, wire, home, model):
-    table = f'name = "Azure"\nbase_url = "{wire.url}/openai/v1"\nenv_key = "AZURE_OPENAI_API_KEY"\n'
+def test_codex_has_the_price_of_the_model_behind_its_deployment(agent, lab, provider, home, model):
+    table = f'name = "Azure"\nbase_url = "{provider.url}/openai/v1"\nenv_key = "AZURE_OPENAI_API_KEY"\n'
     write(home, {".codex/config.toml": f"[model_providers.azure]\n{table}"})
     os.environ["AZURE_OPENAI_API_KEY"] = KEY
     lab.scenario["agent"] |= {"provider": "azure", "model": model}
@@ -84,7 +84,7 @@ def test_codex_has_the_price_of_the_model_behind_its_deployment(agent, lab, wire
         lab.scenario["agent"]["aliases"] = {model: "gpt-5.4"}
     lab.config["isolation"] = CLOSED
     lab.run()
-    rates, billed = quote({}, "openai", "gpt-5.4").tariff, wire.billed
+    rates, billed = quote({}, "openai", "gpt-5.4").tariff, provider.billed
     price = (
         billed["input"] * rates.input
         + billed["output"] * rates.output

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.agents.bench import ALL, BUILT_IN, MODELS, among, set_up
-from tests.agents.wire import in_turn
+from tests.provider import in_turn
 from trysquare.agents.registry import AGENTS
 
 EDIT = {"say": "Editing.", "bash": "echo 'a = 2' > app.py"}
@@ -33,9 +33,9 @@ def cases(names, *rows):
     return pytest.mark.parametrize(f"agent, {names}", marked, indirect=["agent"])
 
 
-def after_an_edit(wire, reply):
+def after_an_edit(provider, reply):
     """Whatever is asked next, a summary for compaction included, gets this reply."""
-    wire.reply = lambda _: reply if wire.billed["turns"] else EDIT
+    provider.reply = lambda _: reply if provider.billed["turns"] else EDIT
 
 
 def stop(reason):
@@ -55,8 +55,8 @@ def stop(reason):
     ("codex", stop("cyber_policy"), "refusal"),
     ("codex", stop("invalid_prompt"), "refusal"),
 )
-def test_what_the_agent_brings_on_itself_after_real_work_is_a_result(agent, lab, wire, reply, ended):
-    after_an_edit(wire, reply)
+def test_what_the_agent_brings_on_itself_after_real_work_is_a_result(agent, lab, provider, reply, ended):
+    after_an_edit(provider, reply)
     lab.scenario["protocol"]["attempts"] = 2
     lab.run()
     assert (lab.row()["ended"], lab.row()["attempts"]) == (ended, 1)
@@ -64,39 +64,39 @@ def test_what_the_agent_brings_on_itself_after_real_work_is_a_result(agent, lab,
     assert f"{ended}, and scored as they stood: 1 in base" in lab.synthesis
 
 
-def test_pi_takes_a_refusal_in_anthropics_protocol_for_one(lab, wire):
+def test_pi_takes_a_refusal_in_anthropics_protocol_for_one(lab, provider):
     lab.one_cell()
-    set_up("pi", lab, wire)
+    set_up("pi", lab, provider)
     models = Path.home() / ".pi/agent/models.json"
     models.write_text(models.read_text().replace("openai-completions", "anthropic-messages"))
-    wire.reply = in_turn({"tool": "bash", "arguments": {"command": EDIT["bash"]}}, stop("refusal"))
+    provider.reply = in_turn({"tool": "bash", "arguments": {"command": EDIT["bash"]}}, stop("refusal"))
     lab.run()
     assert lab.row()["ended"] == "refusal"
 
 
 @cases("turns", ("claude-code", "1"))
-def test_claude_codes_own_cap_on_turns_is_a_result(agent, lab, wire, turns, monkeypatch):
+def test_claude_codes_own_cap_on_turns_is_a_result(agent, lab, provider, turns, monkeypatch):
     """Claude Code takes its cap as it starts, before it reads the `env` of a repository's settings."""
     capped = replace(program := AGENTS[agent].locate(None), argv=(*program.argv, "--max-turns", turns))
     monkeypatch.setattr(AGENTS[agent], "locate", lambda _: capped)
-    wire.reply = in_turn(EDIT, EDIT, EDIT)
+    provider.reply = in_turn(EDIT, EDIT, EDIT)
     lab.run()
     assert lab.row()["ended"] == "limit"
 
 
 @among(BUILT_IN)
-def test_a_first_request_that_is_too_long_stops_the_launch(agent, lab, wire):
-    wire.reply = lambda _: TOO_LONG
+def test_a_first_request_that_is_too_long_stops_the_launch(agent, lab, provider):
+    provider.reply = lambda _: TOO_LONG
     lab.scenario["protocol"] |= {"repetitions": 3, "concurrency": 1, "attempts": 2}
     assert "the first request is already too long" in lab.run(status=1)
     assert [(row["state"], row["attempts"]) for row in lab.rows] == [("empty", 1)]
 
 
 @cases("reply", ("pi", TOO_LONG))
-def test_an_overflow_that_compaction_mends_is_no_early_end(agent, lab, wire, reply):
+def test_an_overflow_that_compaction_mends_is_no_early_end(agent, lab, provider, reply):
     lab.commit({".pi/settings.json": '{"compaction": {"keepRecentTokens": 1}}'})
     replies = [EDIT, EDIT, reply]
-    wire.reply = lambda _: replies.pop(0) if replies else {"say": "Done."}
+    provider.reply = lambda _: replies.pop(0) if replies else {"say": "Done."}
     lab.run()
     assert lab.row()["ended"] == "finished"
 
@@ -110,8 +110,8 @@ def test_an_overflow_that_compaction_mends_is_no_early_end(agent, lab, wire, rep
     ("codex", stop("insufficient_quota"), ""),
     ("codex", USED_UP, "2100"),
 )
-def test_a_spent_quota_stops_the_launch_at_once_and_says_when_it_resets(agent, lab, wire, reply, resets):
-    after_an_edit(wire, reply)
+def test_a_spent_quota_stops_the_launch_at_once_and_says_when_it_resets(agent, lab, provider, reply, resets):
+    after_an_edit(provider, reply)
     lab.scenario["protocol"] |= {"repetitions": 3, "concurrency": 1, "attempts": 2}
     stopped = lab.run(status=1).output.partition("stopped early")[2]
     assert "quota or credit is spent" in stopped
@@ -120,9 +120,11 @@ def test_a_spent_quota_stops_the_launch_at_once_and_says_when_it_resets(agent, l
 
 
 @among(BUILT_IN)
-def test_a_passing_outage_is_tried_again_and_the_lost_work_is_counted(agent, lab, wire):
+def test_a_passing_outage_is_tried_again_and_the_lost_work_is_counted(agent, lab, provider):
     busy = {"status": 503, "say": "Too many tokens in flight"}
-    wire.reply = lambda asked: busy if asked.turn and wire.billed["turns"] == 1 else in_turn(EDIT)(asked)
+    provider.reply = lambda asked: (
+        busy if asked.turn and provider.billed["turns"] == 1 else in_turn(EDIT)(asked)
+    )
     lab.scenario["protocol"]["attempts"] = 2
     lab.run()
     assert (lab.row()["ended"], lab.row()["attempts"]) == ("finished", 2)
@@ -130,16 +132,16 @@ def test_a_passing_outage_is_tried_again_and_the_lost_work_is_counted(agent, lab
 
 
 @among(BUILT_IN)
-def test_another_model_that_edits_is_caught_though_the_declared_one_has_the_last_word(agent, lab, wire):
-    wire.reply = in_turn(EDIT | {"model": "cheaper-2"})
+def test_another_model_that_edits_is_caught_though_the_declared_one_has_the_last_word(agent, lab, provider):
+    provider.reply = in_turn(EDIT | {"model": "cheaper-2"})
     assert 'the model "cheaper-2" answers' in lab.run(status=1)
     assert lab.row()["state"] == "empty"
 
 
 @among(ALL)
-def test_a_sibling_of_the_declared_model_is_no_result(agent, lab, wire):
+def test_a_sibling_of_the_declared_model_is_no_result(agent, lab, provider):
     sibling = f"{MODELS.get(agent, 'm-1')}-nano"
-    wire.reply = lambda _: {"say": "Done.", "model": sibling}
+    provider.reply = lambda _: {"say": "Done.", "model": sibling}
     assert f'the model "{sibling}" answers' in lab.run(status=1)
 
 

@@ -8,11 +8,11 @@ RATES = {"input": 3, "output": 50, "cache_read": 0.7, "cache_write": 11}
 
 
 @among(ALL)
-def test_an_estimate_is_what_the_provider_billed(agent, lab, wire):
+def test_an_estimate_is_what_the_provider_billed(agent, lab, provider):
     lab.scenario["agent"]["model"] = "m-1"
     lab.config["prices"] = {lab.scenario["agent"]["provider"]: {"m-1": RATES}}
     lab.run()
-    billed = wire.billed
+    billed = provider.billed
     expected = 3 * billed["input"] + 50 * billed["output"]
     expected += 0.7 * billed["cacheRead"] + 11 * billed["cacheWrite"]
     usage = lab.row()["usage"]

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from tests.agents.bench import among
-from tests.agents.wire import in_turn
 from tests.lab import write
+from tests.provider import in_turn
 
 pytestmark = among(["pi"])
 
@@ -15,7 +15,7 @@ def put_on_path(folder):
     os.environ["PATH"] = f"{folder}:{os.environ['PATH']}"
 
 
-def test_the_pi_of_its_own_installer_runs_in_a_sandbox(agent, lab, wire, home, pinned_pi):
+def test_the_pi_of_its_own_installer_runs_in_a_sandbox(agent, lab, provider, home, pinned_pi):
     node, package = pinned_pi
     root = home / ".pi/agent/install"
     launcher = f"""#!/bin/sh
@@ -26,10 +26,10 @@ exec "{root}/releases/$(cat {root}/current-version)/node_modules/.bin/pi" "$@"
     (root / "releases").mkdir()
     (root / "releases/1.10.0").symlink_to(package.parents[2])
     put_on_path(home / ".pi/agent/bin")
-    wire.reply = in_turn({"bash": f"cat {home}/.pi/agent/models.json"})
+    provider.reply = in_turn({"bash": f"cat {home}/.pi/agent/models.json"})
     lab.config["isolation"] = {"backend": "bwrap"}
     lab.run()
-    assert "No such file" in wire.asked[-1].text
+    assert "No such file" in provider.requests[-1].text
 
 
 @pytest.mark.parametrize("backend", ["none", "bwrap"])
@@ -48,12 +48,12 @@ exec {node} {package}/dist/bundle/cli.js "$@"
     assert lab.row()["metrics"]["touched"] == ["app.py"]
 
 
-def test_a_wrapper_keeps_its_flags_and_variables(agent, lab, wire, home, pinned_pi):
+def test_a_wrapper_keeps_its_flags_and_variables(agent, lab, provider, home, pinned_pi):
     node, package = pinned_pi
     wrapper = f'#!/bin/sh\nOURS=mark-ours exec {node} {package}/dist/bundle/cli.js --tools bash "$@"\n'
     write(home, {"bin/pi": wrapper})
     put_on_path(home / "bin")
-    wire.reply = in_turn({"bash": "echo $OURS"})
+    provider.reply = in_turn({"bash": "echo $OURS"})
     lab.run()
-    assert "mark-ours" in wire.asked[-1].text
-    assert [tool["function"]["name"] for tool in wire.asked[0].body["tools"]] == ["bash"]
+    assert "mark-ours" in provider.requests[-1].text
+    assert [tool["function"]["name"] for tool in provider.requests[0].body["tools"]] == ["bash"]

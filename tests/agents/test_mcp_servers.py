@@ -35,7 +35,7 @@ def compare_with_no_files(lab, **servers):
 
 
 @among(BUILT_IN)
-def test_a_server_of_the_users_is_refused_until_the_sandbox_shows_it(agent, lab, wire, home):
+def test_a_server_of_the_users_is_refused_until_the_sandbox_shows_it(agent, lab, provider, home):
     program("bwrap")
     write(home, {".local/bin/docs-server": f"#!{os.path.realpath(sys.executable)}\n{SERVER}"})
     put_on_path(home / ".local/bin")
@@ -44,11 +44,11 @@ def test_a_server_of_the_users_is_refused_until_the_sandbox_shows_it(agent, lab,
 
     said = lab.run("--only", "today", status=1)
     assert 'in the cell "today", the MCP server "docs" does not start: docs-server was not found' in said
-    assert wire.asked == []
+    assert provider.requests == []
 
     lab.config["isolation"]["toolchain"] = "path"
     lab.run("--only", "today")
-    assert "MARK" in json.dumps(wire.asked[0].body)
+    assert "MARK" in json.dumps(provider.requests[0].body)
     assert "failed_servers" not in lab.row("today")
 
 
@@ -115,7 +115,7 @@ def test_a_server_that_breaks_stops_a_resume_unless_the_matrix_never_checked_it(
 
 
 @among(["pi"])
-def test_a_server_that_fails_on_the_last_task_is_refused_before_the_first_is_paid(agent, lab, wire):
+def test_a_server_that_fails_on_the_last_task_is_refused_before_the_first_is_paid(agent, lab, provider):
     commits = [lab.commit({"task.txt": f"{number}\n"}, tag=None) for number in range(ETALONS_AT_ONCE + 1)]
     lab.scenario["tasks"] = {f"t{number}": {"etalon": commit} for number, commit in enumerate(commits)}
     server = f"assert int(open('task.txt').read()) < {ETALONS_AT_ONCE}\n{SERVER}"
@@ -123,7 +123,7 @@ def test_a_server_that_fails_on_the_last_task_is_refused_before_the_first_is_pai
 
     said = lab.run(status=1)
 
-    assert len(wire.asked) == 0
+    assert len(provider.requests) == 0
     assert f'in the cell "today @ t{ETALONS_AT_ONCE}", the MCP server "docs" does not start' in said
 
 

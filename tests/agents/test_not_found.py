@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from tests.agents.bench import BUILT_IN, among
-from tests.agents.wire import in_turn
 from tests.lab import write
+from tests.provider import in_turn
 from trysquare.agents.transcript import ToolUse, Transcript
 from trysquare.execution.attempt import commands_not_found
 
@@ -78,10 +78,10 @@ def test_the_finding_and_the_gate_count_them_for_each_cell(lab):
 
 
 @among(BUILT_IN)
-def test_each_agents_session_tells_them(agent, lab, wire):
+def test_each_agents_session_tells_them(agent, lab, provider):
     hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": "absent-hook"}]}]}
     lab.commit({".claude/settings.json": json.dumps({"hooks": hooks})})
-    wire.reply = in_turn({"bash": "absent test"})
+    provider.reply = in_turn({"bash": "absent test"})
 
     lab.run()
 

@@ -35,13 +35,16 @@ def test_a_users_repository_is_measured_on_a_provider_from_their_models_file(pi,
 
 
 def test_a_built_in_provider_takes_its_key_from_the_environment(pi, provider, home, monkeypatch):
-    write(home, {".pi/agent/models.json": json.dumps({"providers": {"groq": {"baseUrl": provider.url}}})})
+    write(
+        home,
+        {".pi/agent/models.json": json.dumps({"providers": {"groq": {"baseUrl": f"{provider.url}/v1"}}})},
+    )
     pi.scenario["agent"] |= {"provider": "groq", "model": "gpt-oss-120", "thinking": "low"}
     pi.one_cell()
     assert "no key or login" in pi.run(status=1)
     monkeypatch.setenv("GROQ_API_KEY", KEY)
     pi.run()
-    assert pi.row()["model_id"] == provider.requests[0]["model"] == "openai/gpt-oss-120b"
+    assert pi.row()["model_id"] == provider.requests[0].body["model"] == "openai/gpt-oss-120b"
 
 
 def test_the_cells_context_reaches_the_request_and_the_repositorys_does_not(pi, provider):
@@ -66,7 +69,7 @@ def test_nothing_of_the_operators_set_up_reaches_a_request(pi, provider, home, m
     pi.one_cell(context="rule.md")
     pi.scenario["agent"]["model"] = "thinker"
     pi.run()
-    request = provider.requests[0]
+    request = provider.requests[0].body
     assert "PERSONAL" not in json.dumps(request) and "reasoning_effort" not in request
     assert len(request["tools"]) == 4
 
@@ -129,7 +132,7 @@ def test_a_wrong_key_stops_the_launch_at_once(pi, provider, home):
 
 
 def test_input_read_wholly_from_the_cache_is_a_result(pi, provider):
-    usage = {"prompt_tokens": 900, "completion_tokens": 5, "prompt_tokens_details": {"cached_tokens": 900}}
+    usage = {"input": 0, "output": 5, "cacheRead": 900}
     provider.reply = in_turn({"say": "Nothing to do.", "usage": usage})
     pi.one_cell()
     pi.run()
@@ -138,7 +141,7 @@ def test_input_read_wholly_from_the_cache_is_a_result(pi, provider):
 
 
 def test_an_empty_last_reply_is_the_providers_failure(pi, provider):
-    provider.reply = in_turn(bash("ls"), {"usage": {"prompt_tokens": 0, "completion_tokens": 0}})
+    provider.reply = in_turn(bash("ls"), {"usage": {"input": 0, "output": 0}})
     pi.one_cell()
     pi.run(status=1)
     assert (pi.row()["state"], pi.row()["usage"]["turns"]) == ("empty", 1)
@@ -163,8 +166,8 @@ def test_a_timeout_while_the_provider_is_failing_is_no_result(pi, provider):
 def test_a_length_cut_is_a_result(pi, provider):
     cut = {
         "say": "I was about",
-        "finish": "length",
-        "usage": {"prompt_tokens": 10, "completion_tokens": 16384},
+        "cut": True,
+        "usage": {"input": 10, "output": 16384},
     }
     provider.reply = in_turn(bash("ls"), cut)
     pi.one_cell()
@@ -174,7 +177,7 @@ def test_a_length_cut_is_a_result(pi, provider):
 
 def test_what_compaction_spends_is_counted(pi, provider):
     pi.commit({".pi/settings.json": '{"compaction": {"keepRecentTokens": 1}}'})
-    heavy = {"prompt_tokens": 127_000, "completion_tokens": 50}
+    heavy = {"input": 127_000, "output": 50}
     replies = [bash("echo one"), bash("echo two", usage=heavy)]
     provider.reply = lambda request: replies.pop(0) if replies else {"say": "Done."}
     pi.one_cell()
@@ -212,7 +215,7 @@ def test_a_model_is_an_axis_like_any_other(pi, provider):
     pi.scenario["variants"] = {"base": {}, "big": {"model": "think", "thinking": "high"}}
     pi.scenario["protocol"]["concurrency"] = 1
     pi.run()
-    assert [(r["model"], r.get("reasoning_effort")) for r in provider.conversations] == [
+    assert [(r.body["model"], r.body.get("reasoning_effort")) for r in provider.conversations] == [
         ("m-1", None),
         ("thinker", "high"),
     ]

@@ -6,7 +6,7 @@ import pytest
 
 from tests.agents.bench import among
 from tests.agents.test_closed import CLOSED, EDIT, pi_files
-from tests.agents.wire import KEY, in_turn
+from tests.provider import KEY, in_turn
 from tests.providers.servers import Server
 
 pytestmark = among(["pi"])
@@ -60,8 +60,8 @@ def test_geminis_spent_credit_and_unknown_model_stop_the_launch(gemini, lab, cod
     assert len(gemini.asked) == 1
 
 
-def test_a_call_that_a_gateway_reports_as_malformed_is_a_result(agent, lab, wire):
-    wire.reply = in_turn(EDIT, {"say": "", "stop": "function_call_filter: MALFORMED_FUNCTION_CALL"})
+def test_a_call_that_a_gateway_reports_as_malformed_is_a_result(agent, lab, provider):
+    provider.reply = in_turn(EDIT, {"say": "", "stop": "function_call_filter: MALFORMED_FUNCTION_CALL"})
     lab.run()
     assert lab.row()["ended"] == "malformed"
 
@@ -69,26 +69,27 @@ def test_a_call_that_a_gateway_reports_as_malformed_is_a_result(agent, lab, wire
 @pytest.mark.parametrize(
     "isolation", [{}, CLOSED | {"network": "open"}, CLOSED], ids=["none", "open", "closed"]
 )
-def test_no_fallback_of_pis_catalogue_is_asked_for(agent, lab, wire, home, isolation):
-    pi_files(home, {"anthropic": {"baseUrl": wire.url, "apiKey": KEY}})
+def test_no_fallback_of_pis_catalogue_is_asked_for(agent, lab, provider, home, isolation):
+    pi_files(home, {"anthropic": {"baseUrl": provider.url, "apiKey": KEY}})
     lab.scenario["agent"] |= {"provider": "anthropic", "model": "claude-fable-5"}
     lab.config["isolation"] = isolation
-    wire.reply = in_turn()
+    provider.reply = in_turn()
     lab.run()
-    assert "fallbacks" not in wire.asked[0].body
-    assert "fallback" not in wire.asked[0].headers.get("Anthropic-Beta", "")
+    assert "fallbacks" not in provider.requests[0].body
+    assert "fallback" not in provider.requests[0].headers.get("Anthropic-Beta", "")
 
 
-def test_no_fallback_of_the_operators_own_is_asked_for(agent, lab, wire, home):
+def test_no_fallback_of_the_operators_own_is_asked_for(agent, lab, provider, home):
     cost = {"input": 1, "output": 1, "cacheRead": 0, "cacheWrite": 0}
     compat = {"allowedFallbackModels": [{"provider": "acme", "model": "m-2", "cost": cost}]}
     models = [{"id": "m-1", "reasoning": True, "compat": compat}]
     pi_files(
-        home, {"acme": {"baseUrl": wire.url, "api": "anthropic-messages", "apiKey": KEY, "models": models}}
+        home,
+        {"acme": {"baseUrl": provider.url, "api": "anthropic-messages", "apiKey": KEY, "models": models}},
     )
-    wire.reply = in_turn()
+    provider.reply = in_turn()
     lab.run()
-    assert "fallbacks" not in wire.asked[0].body
+    assert "fallbacks" not in provider.requests[0].body
 
 
 def test_providers_that_are_given_as_a_list_are_refused_by_name(agent, lab, home):

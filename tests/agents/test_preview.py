@@ -25,10 +25,10 @@ def blocks(lab, *flags):
 
 
 @among(BUILT_IN)
-def test_it_shows_the_skill_the_instructions_and_the_size_for_free(agent, lab, wire):
+def test_it_shows_the_skill_the_instructions_and_the_size_for_free(agent, lab, provider):
     three_cells(lab, agent)
     shown = blocks(lab)
-    assert wire.asked == []
+    assert provider.requests == []
     assert not list(lab.output.glob("*_n*"))
     assert shown["base (the reference)"][0].startswith("size about ")
     _files, size, *with_skill = shown["skill, against base"]
@@ -57,7 +57,7 @@ def test_skills_are_found_in_the_wording_for_a_newer_model_too(agent, lab):
 
 
 @among(["pi"])
-def test_a_long_change_is_cut_and_an_unseen_one_is_named(agent, lab, wire):
+def test_a_long_change_is_cut_and_an_unseen_one_is_named(agent, lab, provider):
     lab.write({"rule.md": "".join(f"Rule {number}\x1b[2J\n" for number in range(40))})
     lab.scenario["harness"] = {"mcp": {"files": {".mcp.json": "rule.md"}}}
     lab.scenario["variants"] = {"base": {}, "rule": {"context": "rule.md"}, "mcp": {"harness": ["mcp"]}}
@@ -69,14 +69,14 @@ def test_a_long_change_is_cut_and_an_unseen_one_is_named(agent, lab, wire):
 
 
 @among(["command"])
-def test_a_command_is_started_only_if_it_is_declared_scripted(agent, lab, wire):
+def test_a_command_is_started_only_if_it_is_declared_scripted(agent, lab, provider):
     three_cells(lab, agent)
     lab.scenario["variants"].pop("skill")
     assert blocks(lab)["rule, against base"][0] == "files changed AGENTS.md"
     assert blocks(lab)["rule, against base"][1].startswith("not started")
     lab.scenario["agent"]["provider"] = "scripted"
     assert "+ Use spaces." in blocks(lab)["rule, against base"]
-    assert wire.asked == []
+    assert provider.requests == []
 
 
 def test_an_unknown_task_is_refused(lab):

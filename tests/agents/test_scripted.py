@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.agents.bench import LARGE, among, install, skill, transcript
-from tests.agents.wire import KEY
+from tests.provider import KEY
 from trysquare.providers.scripted import server
 from trysquare.providers.scripted.script import Script, Step
 
@@ -54,7 +54,7 @@ def test_a_matrix_of_three_agents_gives_a_synthesis_and_a_site(lab, tmp_path):
 
 
 @among(LARGE)
-def test_a_rehearsal_uses_no_login_and_its_failure_is_empty(agent, lab, wire):
+def test_a_rehearsal_uses_no_login_and_its_failure_is_empty(agent, lab, provider):
     os.environ["ANTHROPIC_API_KEY" if agent == "claude-code" else "CODEX_API_KEY"] = KEY
     look = "cat ../agent/auth.json ../agent/config.toml ../agent/.claude.json; env"
     lab.write({"script.toml": f'step = [{{ bash = "{look}" }}, {{ fail = 503, say = "Out of order" }}]'})
@@ -62,7 +62,7 @@ def test_a_rehearsal_uses_no_login_and_its_failure_is_empty(agent, lab, wire):
     lab.run(status=1)
     assert lab.row()["ended"] == "provider_error" and "Out of order" in lab.row()["detail"]
     seen = transcript(lab).tool_uses[0].result
-    assert "PATH=" in seen and "MASKED-SECRET" not in seen and wire.asked == []
+    assert "PATH=" in seen and "MASKED-SECRET" not in seen and provider.requests == []
 
 
 def test_the_script_waits_for_a_command_that_codex_left_running():

@@ -3,7 +3,7 @@
 import re
 
 from tests.agents.bench import BUILT_IN, among, skill
-from tests.agents.wire import in_turn
+from tests.provider import in_turn
 
 SKILLS = ("tidy", "unused")
 VALIDATOR = "return {'ruled': True, 'delivered': True, 'used': ' '.join(run.skills_used)}"
@@ -21,7 +21,7 @@ def load(agent, name, offered):
 
 
 @among(BUILT_IN)
-def test_a_skill_counts_once_it_is_loaded_by_the_agent_or_the_prompt(agent, lab, wire):
+def test_a_skill_counts_once_it_is_loaded_by_the_agent_or_the_prompt(agent, lab, provider):
     lab.write({f"{name}/SKILL.md": skill(name) for name in SKILLS})
     lab.scenario["harness"] = {"skills": {"paths": list(SKILLS)}}
     call = {"pi": "/skill:tidy", "claude-code": "/tidy", "codex": "$tidy"}[agent]
@@ -35,14 +35,14 @@ def test_a_skill_counts_once_it_is_loaded_by_the_agent_or_the_prompt(agent, lab,
         names = ("missing", "tidy", "tidy") if "CHOOSE" in asked.text else ()
         return in_turn(*(load(agent, name, asked.text) for name in names))(asked)
 
-    wire.reply = reply
+    provider.reply = reply
     lab.run()
     assert {row["cell"]: row["metrics"]["used"] for row in lab.rows} == {
         "base": "",
         "chooses": "tidy",
         "told": "tidy",
     }
-    assert any("CHOOSE" in asked.text and "Body of tidy." in asked.text for asked in wire.asked)
+    assert any("CHOOSE" in asked.text and "Body of tidy." in asked.text for asked in provider.requests)
 
 
 def test_a_command_agent_tells_its_skills_in_its_report(lab):

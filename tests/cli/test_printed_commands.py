@@ -297,7 +297,7 @@ def test_the_plan_leads_to_the_sizing_of_an_experiment(awkward):
 
 
 @types("experiment/conclude.py:conclude")
-def test_a_judge_that_changed_is_asked_again(awkward, provider):
+def test_a_judge_that_changed_is_asked_again(awkward, provider, acme):
     judge = {
         "mode": "judge",
         "metrics": ["clear"],
@@ -394,7 +394,7 @@ def test_a_session_that_the_site_could_not_render_gets_its_page(awkward, monkeyp
 
 
 @types("scenario/suite.py:with_its_suite", *["experiment/mining/mine.py:_say_what_is_next"] * 2)
-def test_an_empty_suite_is_mined_and_then_measured(tmp_path, monkeypatch, provider):
+def test_an_empty_suite_is_mined_and_then_measured(tmp_path, monkeypatch, provider, acme):
     monkeypatch.chdir(tmp_path)
     lab = Lab(tmp_path / "project")
     lab.path = lab.folder / "Ana's study.toml"

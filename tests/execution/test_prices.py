@@ -221,7 +221,7 @@ def test_the_plan_says_when_max_cost_has_nothing_to_count(lab):
     assert "price: p/m has no known rates" in lab.run("--dry-run")
 
 
-def test_a_judge_is_priced_at_its_own_models_rates(priced, provider):
+def test_a_judge_is_priced_at_its_own_models_rates(priced, provider, acme):
     priced.one_cell()
     priced.config["prices"]["acme"] = {"thinker": {"input": 1, "output": 2}}
     judge = {"mode": "judge", "rubric": "Is it good?", "provider": "acme", "model": "thinker"}

@@ -124,7 +124,7 @@ def test_a_format_0_row_may_count_failed_requests_as_turns(earlier, excess, stat
     assert ("usage.turns" in trysquare("parity", earlier, status=status)) is bool(status)
 
 
-def test_a_format_0_archive_can_be_extended(earlier, provider, home):
+def test_a_format_0_archive_can_be_extended(earlier, provider, acme, home):
     models = home / ".pi/agent/models.json"
     models.write_text(models.read_text().replace("acme", "bar").replace("m-1", "bar-1"))
     trysquare("run", "s.toml", "-o", "experiments", "--repetitions", 3, "--extend")

@@ -64,14 +64,14 @@ def test_6_what_the_harness_injects_is_not_the_agents_work(lab):
     assert lab.row("rule")["metrics"]["touched"] == []
 
 
-def test_7_a_judge_is_blind_and_where_it_cannot_be_the_harness_says_so(lab, provider):
+def test_7_a_judge_is_blind_and_where_it_cannot_be_the_harness_says_so(lab, provider, acme):
     provider.reply = in_turn({"tool": "verdict", "arguments": {"good": True}})
     lab.scenario["validation"] += [
         {"mode": "judge", "metrics": ["good"], "provider": "acme", "model": "m-1", "rubric": "Is it?"}
     ]
     lab.scenario["variants"] = {"base": {}, "best-equipped": {"prompt": "Do it well."}}
     assert "only partially blind" in lab.run()
-    assert len(provider.requests) == 2 and "best-equipped" not in json.dumps(provider.requests)
+    assert len(provider.requests) == 2 and "best-equipped" not in "".join(r.text for r in provider.requests)
 
 
 def test_8_runs_are_interleaved_across_cells(lab):

@@ -8,10 +8,9 @@ import shutil
 import pytest
 
 from tests.agents.bench import LARGE, set_up
-from tests.agents.wire import Wire
 from tests.conftest import CACHE
 from tests.lab import REPORT, snapshot, trysquare, write
-from tests.provider import bash, in_turn
+from tests.provider import Provider, bash, in_turn
 from trysquare.agents.pages import embedded_session
 
 KEY = "mk-7Hq2Zr9Lw4Xc8Vb1Nm5Tg3Yd6Fs0Ja5Ke2Pu7Ro4Wi9QxT6bE"
@@ -130,13 +129,13 @@ def test_an_account_that_only_the_session_names_is_masked(lab):
 
 @pytest.mark.slow
 def test_codex_on_a_chatgpt_login_leaves_no_account_id_in_the_archive(lab, home):
-    with Wire() as wire:
+    with Provider() as provider:
         lab.one_cell()
-        set_up("codex", lab, wire)
-        table = f'name = "Acme"\nbase_url = "{wire.url}/v1"\nrequires_openai_auth = true'
-        config = f'chatgpt_base_url = "{wire.url}"\n[model_providers.acme]\n{table}\n'
+        set_up("codex", lab, provider)
+        table = f'name = "Acme"\nbase_url = "{provider.url}/v1"\nrequires_openai_auth = true'
+        config = f'chatgpt_base_url = "{provider.url}"\n[model_providers.acme]\n{table}\n'
         write(home, {".codex/auth.json": json.dumps(chatgpt_login()), ".codex/config.toml": config})
-        wire.keys = {chatgpt_login()["tokens"]["access_token"]}
+        provider.keys = {chatgpt_login()["tokens"]["access_token"]}
         lab.run()
     assert lab.row()["state"] == "valid"
     assert [each for each in (EMAIL, ACCOUNT, USER) if each in everything(lab.matrix)] == []
@@ -169,9 +168,9 @@ def test_pages_show_no_path_of_the_machine_that_measured(pi, provider, home, tmp
 
 @pytest.mark.parametrize("agent", LARGE)
 def test_pages_show_no_path_that_an_agent_writes_unasked(agent, lab, home, tmp_path_factory, monkeypatch):
-    with Wire() as wire:
+    with Provider() as provider:
         lab.one_cell()
-        set_up(agent, lab, wire)
+        set_up(agent, lab, provider)
         lab.run()
     site = site_built_elsewhere(lab, tmp_path_factory, monkeypatch)
     assert "$WORKDIR/" in site

@@ -11,8 +11,7 @@ from trysquare.analysis.build import build_report
 from trysquare.analysis.stats import power
 from trysquare.analysis.stats.verdict import holm
 from trysquare.render import data, decision, headline, plots, tables
-from trysquare.render.synthesis import published_files
-from trysquare.render.terminal import last_screen
+from trysquare.render.synthesis import last_screen, published_files
 
 
 def runs(true, of):

@@ -16,7 +16,7 @@ SCOUT = "---\nname: scout\ndescription: Looks around\n{}---\nYou are the SCOUT.\
 def delegate(**arguments):
     def reply(request):
         if "SCOUT" in text_of(request, "system", "developer"):
-            return {"say": "Found it.", "usage": {"prompt_tokens": 70_000, "completion_tokens": 7}}
+            return {"say": "Found it.", "usage": {"input": 70_000, "output": 7}}
         return in_turn({"tool": "subagent", "arguments": {"task": "look", **arguments}})(request)
 
     return reply
@@ -90,7 +90,7 @@ def test_a_subagent_runs_on_the_overriding_model_and_its_usage_counts(team, prov
     team.scenario["harness"]["team"]["model"] = "acme/thinker"
     provider.reply = delegate(agent="scout", agentScope="user")
     team.run()
-    assert [request["model"] for request in provider.requests] == ["m-1", "thinker", "m-1"]
+    assert [request.body["model"] for request in provider.requests] == ["m-1", "thinker", "m-1"]
     assert team.configuration()["agents"] == {
         "scout": {"model": "acme/thinker", "source": "scenario override"}
     }

@@ -1,7 +1,5 @@
 """The judge, through the real pi."""
 
-import json
-
 import pytest
 
 from tests.lab import SCORE
@@ -13,7 +11,7 @@ def verdict(**arguments):
 
 
 @pytest.fixture
-def judged(lab, provider):
+def judged(lab, provider, acme):
     judge = {
         "mode": "judge",
         "metrics": ["clear"],
@@ -32,10 +30,10 @@ def test_a_judge_is_blind_has_one_tool_and_takes_a_large_diff(judged, provider):
     assert "judge: blind over 2 cells (pieces: prompt, response, diff)" in judged.run()
     assert len(provider.requests) == 2
     for request in provider.requests:
-        assert [tool["function"]["name"] for tool in request["tools"]] == ["verdict"]
+        assert [tool["function"]["name"] for tool in request.body["tools"]] == ["verdict"]
         assert (judged.run_folder() / "diff.patch").read_text() in text_of(request, "user")
         assert "Is it CLEAR?" in text_of(request) and len(text_of(request)) > 300_000
-        assert "secret-cell" not in json.dumps(request) and "RULE" not in json.dumps(request)
+        assert "secret-cell" not in request.text and "RULE" not in request.text
     row = judged.row("secret-cell")
     assert (row["metrics"]["clear"], row["reasons"]["clear"]) == (True, "plain enough")
     assert (row["usage"]["input"], row["judge_usage"]["input"]) == (100, 1000)

@@ -97,7 +97,7 @@ def files_naming(folder, site):
 
 
 @pytest.fixture
-def judged(lab, provider):
+def judged(lab, provider, acme):
     """The run records a folder of the machine, and not the one where its judge works."""
     judge = {"mode": "judge", "metrics": ["clear"], "provider": "acme", "model": "m-1", "rubric": "Clear?"}
     lab.scenario["validation"].append(judge)
