@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from trysquare.analysis.stats.verdict import Estimate, Floats, Resampling, Statistic, gap, holm
+from trysquare.analysis.verdict import Estimate, Floats, Resampling, Statistic, gap, holm
 from trysquare.limits import FEWEST_TASKS
 
 REPETITIONS = (2, 3, 4, 5, 10, 20, 40)

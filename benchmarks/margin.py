@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.timing import Figure
-from trysquare.analysis.stats.bounds import bounds_of_gap
-from trysquare.analysis.stats.power import Margin, Size
-from trysquare.analysis.stats.verdict import Floats, Statistic
+from trysquare.analysis.bounds import Margin, bounds_of_gap
+from trysquare.analysis.power import Size
+from trysquare.analysis.verdict import Floats, Statistic
 
 SEED = 20260729
 SIZES = (

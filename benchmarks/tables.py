@@ -8,9 +8,9 @@ from pathlib import Path
 
 from benchmarks.timing import Figure, faster, seconds
 from tests.archives import matrix_of, row
+from trysquare.analysis import verdict
 from trysquare.analysis.build import build_report
 from trysquare.analysis.report import Report
-from trysquare.analysis.stats import verdict
 from trysquare.archive.matrix import Matrix
 from trysquare.render.tables import tables
 

@@ -1,9 +1,10 @@
-"""The ceilings past which trysquare refuses. The manual's page on limits quotes them."""
+"""The ceilings past which trysquare refuses, and the floors of a verdict. The manual quotes them."""
 
 MIB = 1024 * 1024
 
 CELLS = 500
 GRID = 10_000
+CONFIDENCE_LEVEL = 0.95
 FEWEST_TASKS = 10
 TASKS = 1_000
 AGENT_FILES = 2_000

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from benchmarks.margin import WORLDS, share_passed
-from trysquare.analysis.stats.bounds import Bounds, NoBounds, bounds_of_gap
-from trysquare.analysis.stats.power import Margin, Size, chance_for_a_rate, chance_from_a_pilot
+from trysquare.analysis.bounds import Bounds, Margin, NoBounds, bounds_of_gap
+from trysquare.analysis.power import Size, chance_for_a_rate, chance_from_a_pilot
 
 
 def runs(true, of):

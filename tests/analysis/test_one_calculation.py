@@ -8,8 +8,8 @@ import pytest
 import trysquare as api
 from tests.archives import matrix_of, row, rows_of
 from tests.lab import trysquare
-from trysquare.analysis.stats import power, verdict
-from trysquare.analysis.stats.verdict import Resampling
+from trysquare.analysis import power, verdict
+from trysquare.analysis.verdict import Resampling
 
 
 def test_the_plan_and_power_agree_with_a_verdict_over_tasks_at_one_repetition(lab):

@@ -16,10 +16,10 @@ import trysquare as package
 from benchmarks.calibration import false_rate, false_tables
 from tests.archives import matrix_of, row, rows_of
 from tests.lab import trysquare
+from trysquare.analysis import power
+from trysquare.analysis import verdict as resample
 from trysquare.analysis.build import build_report
-from trysquare.analysis.stats import power
-from trysquare.analysis.stats import verdict as resample
-from trysquare.analysis.stats.verdict import Resampling, gap, holm
+from trysquare.analysis.verdict import Resampling, gap, holm
 from trysquare.render import data, figures, synthesis
 
 DEFAULT = Resampling(10_000, 20260729)

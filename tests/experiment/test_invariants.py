@@ -9,7 +9,7 @@ from tests.archives import matrix_of, row
 from tests.lab import FOLLOW_THE_RULE, wait_until
 from tests.provider import in_turn
 from trysquare.analysis.build import build_report
-from trysquare.analysis.stats.verdict import Resampling, gap
+from trysquare.analysis.verdict import Resampling, gap
 from trysquare.errors import Refusal
 
 

@@ -7,9 +7,9 @@ import pytest
 
 from tests.archives import matrix_of, row, rows_of
 from tests.lab import trysquare
+from trysquare.analysis import power
 from trysquare.analysis.build import build_report
-from trysquare.analysis.stats import power
-from trysquare.analysis.stats.verdict import holm
+from trysquare.analysis.verdict import holm
 from trysquare.render import data, decision, headline, plots, tables
 from trysquare.render.synthesis import last_screen, published_files
 

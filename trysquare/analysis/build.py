@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trysquare.analysis import verdict
+from trysquare.analysis.bounds import Margin
 from trysquare.analysis.comparison import Comparison
 from trysquare.analysis.gaps import (
     COMPARABLE,
@@ -20,9 +22,7 @@ from trysquare.analysis.gaps import (
     with_adjusted_p,
 )
 from trysquare.analysis.report import CellReport, Report, Score, TaskFigure, contrasts_of, removals_of
-from trysquare.analysis.stats import verdict
-from trysquare.analysis.stats.power import Margin
-from trysquare.analysis.stats.verdict import Resampling, summarise
+from trysquare.analysis.verdict import Resampling, summarise
 from trysquare.analysis.withheld import withheld
 from trysquare.archive.commands import matrix_command
 from trysquare.archive.matrix import Contents, Matrix

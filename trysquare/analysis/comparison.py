@@ -13,17 +13,18 @@ from statistics import NormalDist
 import numpy as np
 
 from trysquare import limits
-from trysquare.analysis.gaps import Gap
-from trysquare.analysis.stats.bounds import (
+from trysquare.analysis.bounds import (
     Bounds,
+    Margin,
     NoBounds,
     Paired,
     bounds_of_gap,
     bounds_over_tasks,
     score_variance,
 )
-from trysquare.analysis.stats.power import LIKELY, Margin
-from trysquare.analysis.stats.verdict import ByTask, Over, Statistic, Z
+from trysquare.analysis.gaps import Gap
+from trysquare.analysis.power import LIKELY
+from trysquare.analysis.verdict import ByTask, Over, Statistic, Z
 
 # MERGED About how many more runs or tasks would tell a gap from another value, if it stays as it was observed.
 
@@ -92,7 +93,7 @@ class Decision(StrEnum):
 
 
 @dataclass(frozen=True)
-class Level:
+class ExactFigure:
     """One side's figure on the criterion. It is exact, so that rounding never decides against a margin."""
 
     value: Fraction
@@ -101,7 +102,7 @@ class Level:
     """The sum over its runs, which for a rate counts those where it is true."""
 
     @classmethod
-    def of(cls, side: ByTask, statistic: Statistic) -> "Level | None":
+    def of(cls, side: ByTask, statistic: Statistic) -> "ExactFigure | None":
         """Every task that has runs weighs the same. It is None if none has."""
         tasks = [[Fraction(str(value)) for value in task] for task in side if task]
         if not tasks:
@@ -153,14 +154,14 @@ class Comparison:
         return Decision.UNDECIDED
 
     @cached_property
-    def levels(self) -> tuple[Level | None, Level | None]:
+    def levels(self) -> tuple[ExactFigure | None, ExactFigure | None]:
         """The reference's and the cell's, on the tasks that the gap rests on, or on their own if there is none."""
         before, after = self.sides
         shared = [index for index in range(len(before)) if before[index] and after[index]]
         if shared:
             before, after = [before[index] for index in shared], [after[index] for index in shared]
         statistic = self.gap.measure.statistic
-        return Level.of(before, statistic), Level.of(after, statistic)
+        return ExactFigure.of(before, statistic), ExactFigure.of(after, statistic)
 
     @property
     def is_past_the_margin(self) -> bool:

@@ -7,8 +7,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Literal
 
-from trysquare.analysis.stats import verdict
-from trysquare.analysis.stats.verdict import ByTask, Estimate, Resampling, Statistic
+from trysquare.analysis import verdict
+from trysquare.analysis.verdict import ByTask, Estimate, Resampling, Statistic
 from trysquare.archive.matrix import Contents
 from trysquare.archive.records import Design, Row
 from trysquare.text import one_line

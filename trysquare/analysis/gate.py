@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
+from trysquare.analysis.bounds import NoBounds
 from trysquare.analysis.comparison import Comparison, Decision
 from trysquare.analysis.report import Objection, Report
-from trysquare.analysis.stats.bounds import NoBounds
-from trysquare.analysis.unseen import unseen_changes
+from trysquare.analysis.setups import unseen_changes
 from trysquare.archive.records import Design
 from trysquare.errors import Refusal, suggest
 from trysquare.scenario.schema import COSTS

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from trysquare.analysis.bounds import Margin
 from trysquare.analysis.comparison import Comparison
 from trysquare.analysis.gaps import Gap, Measure, Sample, with_adjusted_p
-from trysquare.analysis.stats.power import Margin
-from trysquare.analysis.stats.verdict import Estimate
+from trysquare.analysis.verdict import Estimate
 from trysquare.archive.matrix import Contents
 from trysquare.archive.records import Design, Row
 from trysquare.scenario.arm import Cut

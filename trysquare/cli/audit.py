@@ -106,7 +106,7 @@ def power(
     Example:
       trysquare power --baseline 0.3 --effect 0.5 --repetitions 10
     """
-    from trysquare.analysis.stats.power import Size
+    from trysquare.analysis.power import Size
     from trysquare.archive.matrix import Matrix
     from trysquare.experiment import sizing
     from trysquare.experiment import sizing as margin_sizing

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from trysquare.analysis.build import counted_runs, score_of
 from trysquare.analysis.gaps import Measure, samples
-from trysquare.analysis.history import setup_of
-from trysquare.analysis.stats.verdict import mean_over_tasks
+from trysquare.analysis.setups import setup_of
+from trysquare.analysis.verdict import mean_over_tasks
 from trysquare.analysis.withheld import withheld
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row

@@ -10,7 +10,7 @@ from typing import ClassVar
 from uuid import uuid4
 
 from trysquare.agents.registry import AGENTS
-from trysquare.analysis.unseen import set_up_warnings
+from trysquare.analysis.setups import set_up_warnings
 from trysquare.errors import Refusal, suggest
 from trysquare.events import caution, note
 from trysquare.execution.context import JobContext

@@ -5,18 +5,18 @@ from dataclasses import replace
 from functools import cache, partial
 
 from trysquare import limits
+from trysquare.analysis import power
+from trysquare.analysis.bounds import Margin
 from trysquare.analysis.build import build_report
 from trysquare.analysis.gaps import Measure, samples
-from trysquare.analysis.stats import power
-from trysquare.analysis.stats.power import (
+from trysquare.analysis.power import (
     LIKELY,
-    Margin,
     Size,
     chance_for_a_rate,
     chance_from_a_pilot,
     runs_needed,
 )
-from trysquare.analysis.stats.verdict import FEWEST_RUNS_A_TASK, Over, mean_over_tasks
+from trysquare.analysis.verdict import FEWEST_RUNS_A_TASK, Over, mean_over_tasks
 from trysquare.archive.matrix import Matrix
 from trysquare.errors import Refusal
 from trysquare.render import figures

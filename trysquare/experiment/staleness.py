@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from trysquare.analysis.report import Objection, ScenarioCheck
-from trysquare.analysis.unseen import unseen_changes
+from trysquare.analysis.setups import unseen_changes
 from trysquare.archive import inputs, layout
 from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_flag
 from trysquare.archive.locate import Origin, recorded_origin, scenario_if_found

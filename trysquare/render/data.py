@@ -6,11 +6,11 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from trysquare.analysis.comparison import Decision, Level
+from trysquare.analysis.bounds import Bounds, NoBounds
+from trysquare.analysis.comparison import Decision, ExactFigure
 from trysquare.analysis.gaps import Gap
 from trysquare.analysis.gate import Ruling, decide, rule_on
 from trysquare.analysis.report import Contrast, Removal, Report
-from trysquare.analysis.stats.bounds import Bounds, NoBounds
 from trysquare.archive.matrix import Contents
 from trysquare.render import decision, figures, headline
 from trysquare.render.notices import is_simulated, notices
@@ -108,7 +108,7 @@ def claim_record(report: Report, ruling: Ruling) -> dict[str, Any]:
     }
 
 
-def _value_of(level: Level | None) -> float | None:
+def _value_of(level: ExactFigure | None) -> float | None:
     return float(level.value) if level else None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from trysquare.analysis.comparison import Comparison, Decision, Level
+from trysquare.analysis.comparison import Comparison, Decision, ExactFigure
 from trysquare.analysis.gate import Gate, Ruling, decide
 from trysquare.analysis.report import Objection, Report
 from trysquare.render import figures, headline
@@ -82,7 +82,7 @@ def _refusal(cells: list[str], why: str) -> str:
     return f"The gate refuses to decide on {', '.join(cells)}. {why}"
 
 
-def _level(report: Report, level: Level | None) -> str:
+def _level(report: Report, level: ExactFigure | None) -> str:
     if level is None:
         return "no run that counts"
     unit = report.criterion.unit

@@ -2,10 +2,10 @@
 
 import math
 
+from trysquare.analysis.bounds import Bounds, NoBounds
 from trysquare.analysis.gaps import Gap, Unit
 from trysquare.analysis.report import Report
-from trysquare.analysis.stats.bounds import Bounds, NoBounds
-from trysquare.analysis.stats.verdict import Estimate
+from trysquare.analysis.verdict import Estimate
 from trysquare.archive.matrix import Contents
 from trysquare.text import count
 

@@ -8,10 +8,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from trysquare import limits
+from trysquare.analysis.bounds import Bounds, Margin, NoBounds
 from trysquare.analysis.comparison import Comparison, Decision
 from trysquare.analysis.report import Report
-from trysquare.analysis.stats.bounds import Bounds, NoBounds
-from trysquare.analysis.stats.power import Margin
 from trysquare.archive.records import Row
 from trysquare.render import figures
 from trysquare.render.notices import is_simulated

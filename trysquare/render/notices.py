@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from trysquare.analysis.report import Notice, Report
-from trysquare.analysis.unseen import set_up_warnings
+from trysquare.analysis.setups import set_up_warnings
 from trysquare.analysis.withheld import LATE_RUNS
 from trysquare.archive.matrix import Contents
 from trysquare.archive.records import Row

@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
+from trysquare.analysis.bounds import Bounds, Margin
 from trysquare.analysis.explanation import TaskOutcome, task_outcomes
 from trysquare.analysis.gaps import Gap, Measure
-from trysquare.analysis.history import Level
 from trysquare.analysis.report import CellReport, Report
-from trysquare.analysis.stats.bounds import Bounds
-from trysquare.analysis.stats.power import Margin
+from trysquare.analysis.setups import CellFigure
 from trysquare.render import figures
 from trysquare.render.headline import late_margin
 from trysquare.text import count, printable
@@ -67,9 +66,9 @@ class DatedLevel(NamedTuple):
     """A cell in one matrix of a scenario's history, with that matrix's reference."""
 
     matrix: str
-    level: Level
+    level: CellFigure
     reference: str
-    of_reference: Level | None
+    of_reference: CellFigure | None
 
 
 def stylesheet() -> Markup:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from statistics import NormalDist
 
 from trysquare.analysis.gate import verdict_mistakes
-from trysquare.analysis.stats.power import LIKELY, Size, smallest_likely_gap
-from trysquare.analysis.unseen import set_up_warnings
+from trysquare.analysis.power import LIKELY, Size, smallest_likely_gap
+from trysquare.analysis.setups import set_up_warnings
 from trysquare.analysis.withheld import LATE_RUNS, runs_given_away
 from trysquare.archive.inputs import design_of
 from trysquare.command_lines import command_line

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from trysquare.analysis.gaps import Measure
-from trysquare.analysis.history import SetupChange, changes_between
+from trysquare.analysis.setups import SetupChange, changes_between
 from trysquare.render import plots
 from trysquare.site.pages.templating import Page, render
 from trysquare.site.views.summary import MatrixSummary

@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from trysquare.analysis.comparison import Decision
 from trysquare.analysis.gaps import Gap, Measure, Unit
 from trysquare.analysis.gate import decide
-from trysquare.analysis.history import Level, MatrixSetup, levels, setup_of
 from trysquare.analysis.report import Report
+from trysquare.analysis.setups import CellFigure, MatrixSetup, levels, setup_of
 from trysquare.archive import layout
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
@@ -99,7 +99,7 @@ class MatrixSummary(BaseModel):
     """The cells that the gate gave each, from the worst."""
     late_margin: bool = False
     measure: Measure | None = None
-    levels: dict[str, Level] = {}
+    levels: dict[str, CellFigure] = {}
     setup: MatrixSetup | None = None
 
     @property

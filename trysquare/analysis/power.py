@@ -6,13 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from statistics import NormalDist
-from typing import Literal
 
 import numpy as np
 
-from trysquare.analysis.stats import verdict
-from trysquare.analysis.stats.bounds import Bounds, NoBounds, bounds_of_gap, reach_over_tasks, score_variance
-from trysquare.analysis.stats.verdict import ByTask, Floats, Over, Resampling, Statistic, Z, gap, too_few
+from trysquare.analysis import verdict
+from trysquare.analysis.bounds import Margin, bounds_of_gap, reach_over_tasks, score_variance
+from trysquare.analysis.verdict import ByTask, Floats, Over, Resampling, Statistic, Z, gap, too_few
 
 LIKELY = 0.8
 _ENUMERATED_UP_TO = 200
@@ -132,34 +131,8 @@ def binomial(runs: int, rates: Floats) -> Floats:
 # MERGED The claim that a cell is no worse than the reference by a margin, and the size that it takes.
 
 
-Better = Literal["higher", "lower"]
-
 _MARGIN_SIMULATED_TASKS = 20_000
 _FEWEST_TRIALS = 200
-
-
-@dataclass(frozen=True)
-class Margin:
-    """How much worse a cell may be, in the criterion's unit."""
-
-    amount: float
-    better: Better = "higher"
-
-    @property
-    def worst_gap(self) -> float:
-        return -self.amount if self.better == "higher" else self.amount
-
-    def is_met_by(self, bounds: Bounds | NoBounds) -> bool:
-        """An interval that touches the margin does not exclude it."""
-        if isinstance(bounds, NoBounds):
-            return False
-        return bounds.low > self.worst_gap if self.better == "higher" else bounds.high < self.worst_gap
-
-    def worst_of(self, bounds: Bounds) -> float:
-        return bounds.low if self.better == "higher" else bounds.high
-
-    def is_harm(self, gap: float) -> bool:
-        return gap * self.worst_gap > 0
 
 
 def chance_for_a_rate(rate: float, margin: Margin, size: Size) -> float:

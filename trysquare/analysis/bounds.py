@@ -9,12 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from statistics import NormalDist
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
-from trysquare.analysis.stats import verdict
-from trysquare.analysis.stats.verdict import ByTask, Floats, Over, Statistic, Z, summarise, too_few
+from trysquare.analysis import verdict
+from trysquare.analysis.verdict import ByTask, Floats, Over, Statistic, Z, summarise, too_few
 
 FEWEST_RUNS_FOR_A_MEDIAN = 5
 """With four, all the runs lie on one side of the true median more often than 5% of the time."""
@@ -33,6 +33,30 @@ class Bounds:
 @dataclass(frozen=True)
 class NoBounds:
     reason: str
+
+
+@dataclass(frozen=True)
+class Margin:
+    """How much worse a cell may be, in the criterion's unit."""
+
+    amount: float
+    better: Literal["higher", "lower"] = "higher"
+
+    @property
+    def worst_gap(self) -> float:
+        return -self.amount if self.better == "higher" else self.amount
+
+    def is_met_by(self, bounds: Bounds | NoBounds) -> bool:
+        """An interval that touches the margin does not exclude it."""
+        if isinstance(bounds, NoBounds):
+            return False
+        return bounds.low > self.worst_gap if self.better == "higher" else bounds.high < self.worst_gap
+
+    def worst_of(self, bounds: Bounds) -> float:
+        return bounds.low if self.better == "higher" else bounds.high
+
+    def is_harm(self, gap: float) -> bool:
+        return gap * self.worst_gap > 0
 
 
 @dataclass(frozen=True, eq=False)

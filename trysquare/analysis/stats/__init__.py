@@ -1,1 +1,0 @@
-"""Resampling, verdicts and power: arrays in, numbers out."""
