@@ -1,4 +1,4 @@
-"""`trysquare.toml`: what describes a machine, and never what is measured."""
+"""The config, `trysquare.toml`, describes a machine and the prices of tokens, and never what is measured."""
 
 import os
 import re
@@ -16,9 +16,6 @@ from trysquare.scenario.hosts import Host
 from trysquare.scenario.schema import Attempts, Concurrency, Draws, Name, Seconds
 from trysquare.scenario.tables import TomlTable, at, by_shape, read_table
 from trysquare.usage import Request
-
-# MERGED What a model's tokens cost, as a config gives it and as a run records it.
-
 
 _MILLION = 1_000_000
 _CHEAPEST = 0.0005
@@ -185,12 +182,14 @@ class IsolationTable(_MachineTable):
     @model_validator(mode="before")
     @classmethod
     def _no_docker(cls, data: object) -> object:
-        given = data if isinstance(data, dict) else {}
-        keys = [
-            key for key in _INSTEAD_OF_DOCKER if key in given and (key != "backend" or given[key] == "docker")
-        ]
+        if not isinstance(data, dict):
+            return data
+        keys, advice = [], ""
+        for key, instead in _INSTEAD_OF_DOCKER.items():
+            if key in data and (key != "backend" or data[key] == "docker"):
+                keys.append(key)
+                advice += f"\n  {key}: {instead}"
         if keys:
-            advice = "".join(f"\n  {key}: {_INSTEAD_OF_DOCKER[key]}" for key in keys)
             context = {"key": keys[0], "fix": f"there is no Docker backend here.{advice}"}
             raise PydanticCustomError("unknown_key", "{fix}", context)
         return data
@@ -245,7 +244,8 @@ class Config:
         known = self.repos if table == "repos" else self.harness
         if name in known:
             return known[name]
-        if problem := self.unusable.get(f"{table}.{name}"):
+        problem = self.unusable.get(f"{table}.{name}")
+        if problem:
             raise Refusal(problem)
         if self.path is None:
             raise Refusal(
@@ -256,11 +256,11 @@ class Config:
 
 
 def load_config(scenario: Path, given: Path | None = None) -> Config:
-    """The config that was given, or else the nearest one above the scenario."""
-    above = (folder / FILE_NAME for folder in scenario.resolve().parents)
-    path = given or next((candidate for candidate in above if candidate.is_file()), None)
+    """Loads the config that was given, or else the nearest one above the scenario."""
+    path = given or _nearest_config(scenario)
     file = read_table(path, ConfigFile) if path else ConfigFile()
-    root, unusable = (path or scenario).parent, dict[str, str]()
+    root = (path or scenario).parent
+    unusable: dict[str, str] = {}
 
     def sources(table: str, entries: Mapping[str, str | Folder]) -> dict[str, Source]:
         found = {}
@@ -288,12 +288,20 @@ def load_config(scenario: Path, given: Path | None = None) -> Config:
     )
 
 
+def _nearest_config(scenario: Path) -> Path | None:
+    for folder in scenario.resolve().parents:
+        if (folder / FILE_NAME).is_file():
+            return folder / FILE_NAME
+    return None
+
+
 def _source(value: str | Folder, root: Path, entry: str) -> Source:
     with at(entry):
         if isinstance(value, Folder):
             return Source("folder", str(_locate(value.folder, root)), entry)
         # A URL is left as written: a variable in one is likely a password, and messages quote URLs.
-        if _URL.match(location := value) or _URL.match(location := _expand(value, root)):
+        location = value if _URL.match(value) else _expand(value, root)
+        if _URL.match(location):
             return Source("url", location, entry)
         return Source("local", str(_locate(value, root)), entry)
 
@@ -312,8 +320,8 @@ def _expand(value: str, root: Path) -> str:
 
     def variable(found: re.Match[str]) -> str:
         name = found[1] or found[2]
-        if held := os.environ.get(name):
-            return held
+        if os.environ.get(name):
+            return os.environ[name]
         if name == "TMPDIR":
             return tempfile.gettempdir()
         if os.path.exists(root / os.path.expanduser(value)):

@@ -10,7 +10,9 @@ from trysquare.scenario.arm import Blob
 _MOST_LINKS = 40
 
 
-class Trail(NamedTuple):
+class Destination(NamedTuple):
+    """Where a path leads once its links are followed."""
+
     end: str | None
     """The path with no link in it, whether or not a file is there. None if it is outside the tree."""
     links: list[str]
@@ -38,38 +40,52 @@ class FileTree:
     def under(self, folder: str) -> list[str]:
         return sorted(name for name in self.names if name.startswith(f"{folder}/"))
 
-    def follow(self, path: str) -> Trail:
-        """As the system would, a part at a time."""
-        reached, left, links = "", path.split("/"), list[str]()
-        while left:
-            reached = posixpath.normpath(posixpath.join(reached, left.pop(0) or "."))
-            if path.startswith("/") or reached.partition("/")[0] == ".." or len(links) > _MOST_LINKS:
-                return Trail(None, links)
+    def follow(self, path: str) -> Destination:
+        """Follows a path's links as the system would, a part at a time."""
+        if path.startswith("/"):
+            return Destination(None, [])
+        reached = ""
+        parts = path.split("/")
+        links: list[str] = []
+        while parts:
+            reached = posixpath.normpath(posixpath.join(reached, parts.pop(0) or "."))
+            if reached.partition("/")[0] == ".." or len(links) > _MOST_LINKS:
+                return Destination(None, links)
             if reached in self.links:
                 links.append(reached)
-                path = self.load(reached).data.decode(errors="surrogateescape")
-                reached, left = posixpath.dirname(reached), path.split("/") + left
-        return Trail(reached, links)
+                target = self.load(reached).data.decode(errors="surrogateescape")
+                if target.startswith("/"):
+                    return Destination(None, links)
+                reached = posixpath.dirname(reached)
+                parts = target.split("/") + parts
+        return Destination(reached, links)
 
     def text(self, path: str) -> str:
-        """Empty where the path leads to no file."""
+        """Returns the text of the file that a path leads to, which is empty if there is none."""
         end = self.follow(path).end
-        return self.load(end).data.decode("utf-8-sig", "replace") if end in self.names and end else ""
+        if end is None or end not in self.names:
+            return ""
+        return self.load(end).data.decode("utf-8-sig", "replace")
 
     def reached_from(self, paths: Iterable[str]) -> set[str]:
-        """The files at these paths or under them, and the links that lead there."""
-        found, left = set[str](), list(paths)
-        while left:
-            end, links = self.follow(path := left.pop())
+        """Returns the files at these paths or under them, and the links that lead there."""
+        found: set[str] = set()
+        to_visit = list(paths)
+        while to_visit:
+            path = to_visit.pop()
+            end, links = self.follow(path)
             if end is None or self.leads_astray(path):
                 continue
             there = [end] if end in self.names else self.under(end)
-            left += [name for name in there if name in self.links and name not in found]
+            for name in there:
+                if name in self.links and name not in found:
+                    to_visit.append(name)
             found.update(links, there)
-        return {name for name in found if name not in self.links or not self.leads_astray(name)}
+        broken = {link for link in found & self.links if self.leads_astray(link)}
+        return found - broken
 
     def leads_astray(self, path: str) -> bool:
-        """Out of the tree, to nothing, or to a folder that holds the path itself."""
+        """True if a path leads out of the tree, to nothing, or to a folder that holds the path itself."""
         end = self.follow(path).end
         if end is None or end == "." or path.startswith(f"{end}/"):
             return True

@@ -46,11 +46,12 @@ class Host:
 
 
 def shared_state_warning(allow: Iterable[str]) -> str | None:
-    """About the entries of `allow` that look like a service: those of this machine, or off the web's ports."""
-    hosts = {entry: Host.parse(entry) for entry in allow}
-    services = [
-        entry for entry, host in hosts.items() if host.is_loopback or host.port not in (None, 80, 443)
-    ]
+    """Warns of the entries of `allow` that look like a service: those of this machine, or off the web's ports."""
+    services = []
+    for entry in dict.fromkeys(allow):
+        host = Host.parse(entry)
+        if host.is_loopback or host.port not in (None, 80, 443):
+            services.append(entry)
     if not services:
         return None
     return (

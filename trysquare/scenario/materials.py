@@ -1,4 +1,4 @@
-"""The files and commands that a scenario points at."""
+"""Reads the files that a scenario points at, and splits its commands into words."""
 
 import os
 import re
@@ -14,7 +14,8 @@ from trysquare.text import read_text
 
 _LIKE_A_PATH = re.compile(r"\S*[/\\]\S*|\S*\.[A-Za-z]\w{0,9}")
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
-_LITTER = {".git", "node_modules", "__pycache__", ".DS_Store"}
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_NEVER_READ = {".git", "node_modules", "__pycache__", ".DS_Store"}
 
 
 @dataclass
@@ -23,20 +24,25 @@ class Materials:
 
     root: Path
     read: dict[tuple[Path, bool], Blob] = field(default_factory=dict)
+    """By the path, and by whether it was read as text."""
 
     def path(self, name: str) -> Path:
         path = Path(os.path.normpath(self.root / os.path.expanduser(name)))
-        if not os.path.exists(path):
-            beside = sorted(os.listdir(path.parent))[:12] if os.path.isdir(path.parent) else []
-            raise Refusal(f"{path} does not exist. {suggest(path.name, beside) if beside else ''}".strip())
-        return path
+        if os.path.exists(path):
+            return path
+        beside = sorted(os.listdir(path.parent))[:12] if os.path.isdir(path.parent) else []
+        if beside:
+            raise Refusal(f"{path} does not exist. {suggest(path.name, beside)}")
+        raise Refusal(f"{path} does not exist.")
 
     def text(self, value: str | TextTable) -> Blob:
-        """Inline text, or the text of the file that the value names."""
+        """Returns inline text, or the text of the file that the value names."""
         if isinstance(value, TextTable):
             if (value.file is None) == (value.text is None):
                 raise Refusal("give exactly one of `file` and `text`.")
-            return self.text_file(self.path(value.file)) if value.file else Blob((value.text or "").encode())
+            if value.file:
+                return self.text_file(self.path(value.file))
+            return Blob((value.text or "").encode())
         if "\0" in value:
             raise Refusal("this text holds a NUL character. Remove it.")
         if _LIKE_A_PATH.fullmatch(value) or (value and os.path.isfile(self.root / value)):
@@ -70,45 +76,52 @@ class Materials:
 
     def patch(self, path: Path) -> Blob:
         """Its own lines may rightly end in CRLF. When those of its headers do, an editor or git converted them."""
-        data = self.file(path).data.removeprefix(b"\xef\xbb\xbf")
-        if not (header := re.search(rb"^(?:diff --git |\+\+\+ ).*", data, re.M)):
+        data = self.file(path).data.removeprefix(_BYTE_ORDER_MARK)
+        header = re.search(rb"^(?:diff --git |\+\+\+ ).*", data, re.M)
+        if not header:
             raise Refusal(f"{path} is not a patch in UTF-8. Write it with: git diff --binary --output=FILE")
         if header[0].endswith(b"\r"):
             data = data.replace(b"\r\n", b"\n")
-        return Blob(data if data.endswith(b"\n") else data + b"\n", origin=path)
+        if not data.endswith(b"\n"):
+            data += b"\n"
+        return Blob(data, origin=path)
 
     def folder(self, path: Path) -> dict[str, Blob]:
         found = {}
         for parent, folders, files in os.walk(path, followlinks=True):
-            folders[:] = set(folders) - _LITTER
-            for file in (Path(parent, name) for name in set(files) - _LITTER):
+            folders[:] = set(folders) - _NEVER_READ
+            for name in set(files) - _NEVER_READ:
+                file = Path(parent, name)
                 found[file.relative_to(path).as_posix()] = self.file(file)
         return dict(sorted(found.items()))
 
     def program(self, name: str) -> Blob:
-        """An executable that runs from a copy. A `.py` file gets the harness's Python, as validators do."""
+        """Reads an executable that is to run from a copy. A `.py` file gets the harness's Python, as validators do."""
         path = self.path(name)
         blob = self.file(path)
-        if path.suffix == ".py" or blob.data.removeprefix(b"\xef\xbb\xbf").startswith(b"#!"):
-            script = self.text_file(path).data
-            return Blob(OWN_PYTHON + script if path.suffix == ".py" else script, True, path)
+        if path.suffix == ".py":
+            return Blob(OWN_PYTHON + self.text_file(path).data, executable=True, origin=path)
+        if blob.data.removeprefix(_BYTE_ORDER_MARK).startswith(b"#!"):
+            return Blob(self.text_file(path).data, executable=True, origin=path)
         if b"\0" not in blob.data:
             raise Refusal(f"{path} cannot be executed. Start it with a line such as #!/bin/sh.")
-        return Blob(blob.data, True, path)
+        return Blob(blob.data, executable=True, origin=path)
 
 
 def split_command(command: str | list[str]) -> tuple[str, ...]:
-    """The words of a command that runs with no shell."""
-    if isinstance(command, str) and (
-        found := re.search(r"[|&;<>`\n]+|\$\(", _QUOTED.sub("", command.strip()))
-    ):
-        raise Refusal(
-            f"{found[0]!r} needs a shell, and commands run with none. Put the steps in `prepare` or a script."
-        )
-    try:
-        words = shlex.split(command) if isinstance(command, str) else command
-    except ValueError as error:
-        raise Refusal(f"{str(error).lower()} in {command!r}.") from None
+    """Returns the words of a command that runs with no shell."""
+    if isinstance(command, str):
+        operator = re.search(r"[|&;<>`\n]+|\$\(", _QUOTED.sub("", command.strip()))
+        if operator:
+            raise Refusal(
+                f"{operator[0]!r} needs a shell, and commands run with none. Put the steps in `prepare` or a script."
+            )
+        try:
+            words = shlex.split(command)
+        except ValueError as error:
+            raise Refusal(f"{str(error).lower()} in {command!r}.") from None
+    else:
+        words = command
     if not words:
         raise Refusal("the command is empty.")
     if re.match(r"\w+=", words[0]):

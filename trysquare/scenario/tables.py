@@ -64,9 +64,11 @@ def parse_table(text: str, file: object, table: type[AnyTable]) -> AnyTable:
     try:
         return table.model_validate(tomli.loads(text))
     except ValidationError as error:
-        raise Refusal("\n".join(f"{file}: {_explain(each)}" for each in error.errors()[:10])) from None
+        lines = [f"{file}: {_explain(each)}" for each in error.errors()[:10]]
+        raise Refusal("\n".join(lines)) from None
     except tomli.TOMLDecodeError as error:
-        raise Refusal(f"{file}: not valid TOML: {error}{_lookalike(error.doc[error.pos :][:1])}") from None
+        character = error.doc[error.pos : error.pos + 1]
+        raise Refusal(f"{file}: not valid TOML: {error}{_lookalike(character)}") from None
     except (ValueError, RecursionError) as error:
         raise Refusal(f"{file}: not valid TOML: {error}") from None
 
@@ -84,16 +86,17 @@ def _lookalike(character: str) -> str:
     """Pasted text brings no-break spaces and curly quotes, which look right on the screen."""
     if character == "`":
         return ". If that is a Markdown code fence, remove it."
-    name = "" if character.isascii() else unicodedata.name(character, "")
-    return name and f". There is a {name.lower()} there."
+    if character.isascii() or not unicodedata.name(character, ""):
+        return ""
+    return f". There is a {unicodedata.name(character).lower()} there."
 
 
 def _explain(error: ErrorDetails) -> str:
     kind, context = error["type"], error.get("ctx", {})
-    key = _key([*error["loc"], context["key"]] if kind == "unknown_key" else error["loc"])
-    given = one_line(json.dumps(error["input"], default=str, ensure_ascii=False), 80)
     if kind == "unknown_key":
-        return f"{key}: {context['fix']}"
+        return f"{_key([*error['loc'], context['key']])}: {context['fix']}"
+    key = _key(error["loc"])
+    given = one_line(json.dumps(error["input"], default=str, ensure_ascii=False), 80)
     if kind == "missing":
         return f"{key}: is missing. Add it: nothing supplies it by default."
     if kind == "literal_error":
@@ -108,5 +111,11 @@ def _explain(error: ErrorDetails) -> str:
 
 
 def _key(location: Sequence[str | int]) -> str:
-    named = [part for part in location if not re.fullmatch(r"<(str|dict|list|bool)>|\[key\]", str(part))]
-    return "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in named).lstrip(".")
+    """Spells one of pydantic's locations as a TOML key, without the tags of unions. Lists count from 1."""
+    key = ""
+    for part in location:
+        if isinstance(part, int):
+            key += f"[{part + 1}]"
+        elif not re.fullmatch(r"<(str|dict|list|bool)>|\[key\]", part):
+            key += f".{part}"
+    return key.lstrip(".")

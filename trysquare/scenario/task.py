@@ -1,10 +1,11 @@
-"""A task, as validators know it."""
+"""A task as validators know it, with its known solution and what the check finds out about its tests."""
 
 import json
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from itertools import chain
+from typing import Any, NewType
 
 from trysquare.errors import Refusal
 from trysquare.scenario.arm import Blob, digest_of
@@ -19,8 +20,8 @@ from trysquare.scenario.placeholders import (
 from trysquare.scenario.schema import TaskTable
 from trysquare.scenario.tables import at
 
-# MERGED A task's known solution, and what the check finds out about its tests.
-
+TaskName = str | None
+"""The one task of a scenario that has no `[tasks.*]` table has no name."""
 
 TESTS_METRICS = ("solved", "fixed", "no_regression", "delivered", "tests_intact", "lines", "files")
 NEED_A_SOLUTION = ("solved", "fixed")
@@ -30,7 +31,7 @@ TESTS_REVISION = 2
 
 @dataclass(frozen=True)
 class Solution:
-    """As a scenario is read, a patch file has its `patch`, and a tag or commit only its `name`."""
+    """A task's known fix. The scenario gives a patch file's `patch`, and only the `name` of a tag or a commit."""
 
     name: str
     patch: Blob | None = None
@@ -40,7 +41,9 @@ class Solution:
     @property
     def digest(self) -> str:
         """A commit's diff is not digested, since versions of git may spell it differently."""
-        return self.commit or (self.patch.digest if self.patch else self.name)
+        if self.commit:
+            return self.commit
+        return self.patch.digest if self.patch else self.name
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class Check:
     unsteady: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
     corroborated: bool = False
-    """Whether the runner printed a summary that bore its report out. It must then do so for every run."""
+    """Whether the runner printed a summary that matched its report. It must then do so for every run."""
     varying: tuple[str, ...] = ()
     """The beginnings of the tests' names that change from run to run."""
     not_varying: tuple[str, ...] = ()
@@ -103,7 +106,7 @@ class Rejection:
 
 @dataclass(frozen=True)
 class Task:
-    name: str | None
+    name: TaskName
     test_command: tuple[str, ...] = ()
     prepare: tuple[tuple[str, ...], ...] = ()
     artefacts: tuple[str, ...] = ()
@@ -117,7 +120,7 @@ class Task:
     flags: tuple[str, ...] = ()
     path: tuple[str, ...] = ()
     check: Check | None = None
-    """Not in the scenario: it comes from the archive, or from running the check."""
+    """Only in `CheckedTasks`: it comes from the archive, or from running the check."""
 
     @property
     def has_report(self) -> bool:
@@ -135,8 +138,12 @@ class Task:
         return covered
 
 
+CheckedTasks = NewType("CheckedTasks", dict[TaskName, Task])
+"""A scenario's tasks, with their solutions' commits and the checks that stand. A score's digest covers both."""
+
+
 def load_task(
-    name: str | None,
+    name: TaskName,
     table: TaskTable,
     materials: Materials,
     key: Callable[[str], str],
@@ -151,9 +158,11 @@ def load_task(
             raise Refusal(f"is missing. {needer} needs it, and it is never guessed.")
         test_command = () if table.test_command is None else split_command(table.test_command)
     with at(key("prepare")):
-        prepare = tuple(map(split_command, _as_list(table.prepare)))
+        commands = [table.prepare] if isinstance(table.prepare, str) else table.prepare
+        prepare = tuple(split_command(command) for command in commands)
+        words = " ".join(chain.from_iterable(prepare))
         for placeholder in (JUNIT, HIDDEN):
-            if any(placeholder in word for step in prepare for word in step):
+            if placeholder in words:
                 raise Refusal(f"{placeholder} is filled in only in test_command. Move it there.")
     with at(key("report")):
         if table.report and any(JUNIT in word for word in test_command):
@@ -182,16 +191,13 @@ def load_task(
     )
 
 
-def _as_list(value: str | list[str]) -> list[str]:
-    return [value] if isinstance(value, str) else value
-
-
 def _solution(table: TaskTable, materials: Materials, tests_metrics: Collection[str]) -> Solution | None:
     if table.solution is None:
-        if needing := [metric for metric in tests_metrics if metric in NEED_A_SOLUTION]:
-            raise Refusal(
-                f'is missing, and the metric "{needing[0]}" needs it. Add it, or declare "no_regression" instead.'
-            )
+        for metric in tests_metrics:
+            if metric in NEED_A_SOLUTION:
+                raise Refusal(
+                    f'is missing, and the metric "{metric}" needs it. Add it, or declare "no_regression" instead.'
+                )
         if table.hidden:
             raise Refusal("is missing, and the hidden files come from it. Add it, or remove `hidden`.")
         return None
