@@ -1,7 +1,7 @@
 """An executor whose agent and validator take no time, which leaves the launcher's own work."""
 
 from trysquare.archive import layout
-from trysquare.archive.records import Configuration, Try
+from trysquare.archive.records import AttemptRecord, Configuration
 from trysquare.execution.attempt import Attempt, AttemptJob, session_name
 from trysquare.execution.outcome import Course
 from trysquare.execution.workload import Workload
@@ -27,7 +27,9 @@ class InstantExecutor:
     def attempted(self, patch: bytes | None) -> Attempt:
         """With no patch, an attempt that produced nothing."""
         ended = "harness_error" if patch is None else "finished"
-        record = Try(session=session_name(), ended=ended, usage=Usage(input=100, output=10, turns=1))
+        record = AttemptRecord(
+            session=session_name(), ended=ended, usage=Usage(input=100, output=10, turns=1)
+        )
         files = dict.fromkeys([f"{layout.SESSIONS}/{record.session}", layout.PROMPT, layout.RESPONSE], b"")
         if patch is None:
             return Attempt(record, files)

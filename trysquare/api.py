@@ -82,10 +82,10 @@ def load(path: str | os.PathLike[str], *, reference: str | None = None) -> Resul
     except Withheld as withheld:
         report, reason = None, str(withheld)
     verdicts = tuple(_verdict(gap, report.reference) for gap in report.gaps) if report else ()
-    warnings = tuple(each.text for each in (notices(report) if report else matrix_notices(matrix.contents)))
+    warnings = tuple(each.text for each in (notices(report) if report else matrix_notices(matrix)))
     return Results(
         name=matrix.name,
-        runs=run_records(matrix.contents),
+        runs=run_records(matrix),
         verdicts=verdicts,
         claims=tuple(_claims(report)) if report else (),
         warnings=warnings,

@@ -145,7 +145,7 @@ def test_names_and_agent_text_stay_text_in_every_rendering(tmp_path):
     ]
     page = synthesis.html_synthesis(report)
     assert "<b>y" not in page and not re.search(r"<script|<link|src=|@import", page)
-    records = list(csv.DictReader(data.runs_csv(matrix.contents).splitlines()))
+    records = list(csv.DictReader(data.runs_csv(matrix).splitlines()))
     assert records[3]["cell"] == "'=1+1" and records[0]["note"] == "'=cmd()</script>\\x1b]0;x\\x07"
 
 
@@ -274,4 +274,4 @@ def test_a_missing_interval_names_its_measure_and_a_missing_price_is_no_zero(tmp
     rows[-1]["unjudged"] = {"ok": "it could not be told"}
     matrix = matrix_of(tmp_path, rows)
     assert "No interval for other (on ok)" in synthesis.synthesis(build_report(matrix))
-    assert {record["cost"] for record in data.run_records(matrix.contents)} == {None}
+    assert {record["cost"] for record in data.run_records(matrix)} == {None}

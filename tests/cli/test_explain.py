@@ -9,7 +9,7 @@ from tests.lab import trysquare
 from tests.site.archives import cut_short, edit, make_matrix, rewrite_sessions
 from trysquare.agents.transcript import ToolUse
 from trysquare.analysis.explanation import can_stand_out, excesses
-from trysquare.archive.solutions import paths_in
+from trysquare.archive.runs import paths_in
 from trysquare.assay.shell import is_test_runner, programs_in
 from trysquare.assay.tools import files_read
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.solved_lab import FIX, SolvedLab
-from trysquare.archive.solutions import failed_tests
+from trysquare.archive.runs import failed_tests
 from trysquare.assay.junit import Reports
 
 PYPROJECT = '[project]\nname = "calc"\nversion = "1"\n\n[tool.pytest.ini_options]\nmarkers = ["slow"]\n'

@@ -13,7 +13,7 @@ from trysquare.agents.sessions import read_session
 from trysquare.agents.transcript import ToolUse, Transcript
 from trysquare.archive import layout
 from trysquare.archive.matrix import Matrix
-from trysquare.archive.solutions import failed_tests, paths_in
+from trysquare.archive.runs import failed_tests, paths_in
 from trysquare.assay.shell import is_interpreter, is_test_runner, programs_in, written_by
 from trysquare.assay.tools import files_read, skills_used
 from trysquare.errors import Refusal
@@ -70,7 +70,7 @@ class Behaviour:
 def read_behaviours(matrix: Matrix) -> dict[str, Behaviour]:
     """Of each valid run, by id."""
     test_programs = _declared_test_programs(matrix)
-    return {row.id: _behaviour(matrix, row.id, test_programs) for row in matrix.contents.valid}
+    return {row.id: _behaviour(matrix, row.id, test_programs) for row in matrix.valid}
 
 
 def _behaviour(matrix: Matrix, run: str, test_programs: Collection[str]) -> Behaviour:

@@ -25,7 +25,7 @@ from trysquare.analysis.report import CellReport, Report, Score, TaskFigure, con
 from trysquare.analysis.verdict import Resampling, summarise
 from trysquare.analysis.withheld import withheld
 from trysquare.archive.commands import matrix_command
-from trysquare.archive.matrix import Contents, Matrix
+from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design, Row
 from trysquare.errors import Refusal, suggest
 from trysquare.scenario.schema import COSTS
@@ -41,13 +41,15 @@ def build_report(matrix: Matrix, reference: str | None = None) -> Report:
     if (reason := withheld(matrix)) or matrix.design is None:
         raise Withheld(reason)
     try:
-        return _report(matrix.contents, matrix.design.but(reference=reference or matrix.design.reference))
+        return _report(
+            matrix.loaded_for_report(), matrix.design.but(reference=reference or matrix.design.reference)
+        )
     except Withheld as unsuited:
         render = matrix_command("render", matrix.path)
         raise Withheld(f"{unsuited} Once the scenario is mended, run `{render}`.") from None
 
 
-def _report(matrix: Contents, design: Design) -> Report:
+def _report(matrix: Matrix, design: Design) -> Report:
     if design.reference not in matrix.cells:
         raise Refusal(
             f'the reference "{design.reference}" is not a cell. {suggest(design.reference, matrix.cells)}'
@@ -181,10 +183,10 @@ def _removed(rows: Sequence[Row], design: Design) -> dict[str, int]:
     return dict(Counter(metric for row in rows for metric in _failed(row, design.validity)))
 
 
-def _setup(matrix: Contents, rows: Sequence[Row]) -> str:
+def _setup(matrix: Matrix, rows: Sequence[Row]) -> str:
     if not rows:
         return ""
-    ran = matrix.configurations[rows[0].cell]
+    ran = matrix.cell_configurations[rows[0].cell]
     models = sorted({row.model_id for row in rows if row.model_id}) or [
         ran.model_id or ran.model or matrix.ledger.model
     ]
@@ -194,7 +196,7 @@ def _setup(matrix: Contents, rows: Sequence[Row]) -> str:
 
 
 def _by_task(
-    matrix: Contents, reference: Sequence[Row], rows: Sequence[Row], measure: Measure
+    matrix: Matrix, reference: Sequence[Row], rows: Sequence[Row], measure: Measure
 ) -> dict[str, TaskFigure]:
     figures = {}
     sides = (samples(matrix, side, measure) for side in (reference, rows))

@@ -9,7 +9,7 @@ from typing import Literal
 
 from trysquare.analysis import verdict
 from trysquare.analysis.verdict import ByTask, Estimate, Resampling, Statistic
-from trysquare.archive.matrix import Contents
+from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design, Row
 from trysquare.text import one_line
 from trysquare.usage import ESTIMATED
@@ -74,7 +74,7 @@ class Gap:
 class Sample:
     """The runs that verdicts rest on, by cell."""
 
-    matrix: Contents
+    matrix: Matrix
     design: Design
     counted: Mapping[str, Sequence[Row]]
 
@@ -101,7 +101,7 @@ class Sample:
         return {entry.task for entry in ledger.runs.values() if entry.arm not in ledger.stale}
 
 
-def samples(matrix: Contents, rows: Sequence[Row], measure: Measure) -> list[list[float]]:
+def samples(matrix: Matrix, rows: Sequence[Row], measure: Measure) -> list[list[float]]:
     """For each task, the values of its runs."""
     by_task: dict[str | None, list[float]] = {task: [] for task in matrix.tasks}
     for row in rows:

@@ -7,7 +7,7 @@ from trysquare.analysis.bounds import Margin
 from trysquare.analysis.comparison import Comparison
 from trysquare.analysis.gaps import Gap, Measure, Sample, with_adjusted_p
 from trysquare.analysis.verdict import Estimate
-from trysquare.archive.matrix import Contents
+from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design, Row
 from trysquare.scenario.arm import Cut
 
@@ -157,7 +157,7 @@ class ScenarioCheck:
 
 @dataclass(frozen=True)
 class Report:
-    matrix: Contents
+    matrix: Matrix
     design: Design
     cells: tuple[CellReport, ...]
     rates: tuple[str, ...]

@@ -9,7 +9,7 @@ from trysquare.agents.registry import AGENTS
 from trysquare.analysis.gaps import samples
 from trysquare.analysis.report import Report
 from trysquare.analysis.verdict import mean_over_tasks
-from trysquare.archive.matrix import Contents
+from trysquare.archive.matrix import Matrix
 from trysquare.scenario.arm import AGENT_FILES, CONTEXT, GIVEN, PROMPT, SYSTEM, Settings
 from trysquare.scenario.test_paths import matches_any
 from trysquare.text import first_few
@@ -68,7 +68,7 @@ def levels(report: Report) -> dict[str, CellFigure]:
     return found
 
 
-def setup_of(matrix: Contents) -> MatrixSetup:
+def setup_of(matrix: Matrix) -> MatrixSetup:
     rows, ledger, design = matrix.rows.values(), matrix.ledger, matrix.design
     conditions = {key: str(getattr(ledger, key)) for key in _OF_THE_LEDGER if getattr(ledger, key)}
     conditions["allow"] = ", ".join(ledger.allow)

@@ -1,4 +1,4 @@
-"""Whole files or none, and JSON as the archive spells it."""
+"""The archive's files: written whole or not at all, read as checked records, and locked for one writer."""
 
 import json
 import os
@@ -17,15 +17,18 @@ from pydantic import BaseModel, ValidationError
 
 from trysquare.archive import layout
 from trysquare.archive.commands import matrix_command
-from trysquare.archive.layout import is_matrix
 from trysquare.errors import Refusal
 
 AnyRecord = TypeVar("AnyRecord", bound=BaseModel)
 PARTIAL = ".partial"
 
 
+class Damaged(Refusal):
+    """A file of a matrix cannot be read, or does not go with the others."""
+
+
 def write(path: Path, data: bytes) -> None:
-    """Through a neighbour that is renamed over the target. A file that is already right is left alone."""
+    """Writes a neighbour, and renames it over the target. A file that is already right is left alone."""
     with suppress(FileNotFoundError):
         if path.stat().st_size == len(data) and path.read_bytes() == data:
             return
@@ -43,8 +46,11 @@ def write(path: Path, data: bytes) -> None:
 
 
 def read_folder(folder: Path) -> dict[str, bytes]:
-    paths = (path for path in folder.rglob("*") if path.is_file() and path.suffix != PARTIAL)
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    files = {}
+    for path in folder.rglob("*"):
+        if path.is_file() and path.suffix != PARTIAL:
+            files[path.relative_to(folder).as_posix()] = path.read_bytes()
+    return files
 
 
 def encode(text: str) -> bytes:
@@ -61,7 +67,7 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except OSError as error:
-        raise Refusal(f"cannot read {path}: {error.strerror}") from None
+        raise Damaged(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
         raise damaged(path, f"not valid JSON: {error}") from None
 
@@ -75,23 +81,29 @@ def as_record(value: object, kind: type[AnyRecord], path: Path) -> AnyRecord:
         return kind.model_validate(value)
     except ValidationError as error:
         first = error.errors()[0]
-        raise damaged(path, f"{'.'.join(map(str, first['loc'])) or 'its content'}: {first['msg']}") from None
+        key = ".".join(map(str, first["loc"])) or "its content"
+        raise damaged(path, f"{key}: {first['msg']}") from None
 
 
-def damaged(path: Path, how: str) -> Refusal:
-    matrix = next(filter(is_matrix, [path, *path.parents]), path.parent)
-    return Refusal(
+def damaged(path: Path, how: str) -> Damaged:
+    """The error for a file or a folder of a matrix, with the command that repairs it."""
+    matrix = path.parent
+    for folder in (path, *path.parents):
+        if layout.is_matrix(folder):
+            matrix = folder
+            break
+    return Damaged(
         f"{path} is damaged ({how}). To repair the matrix from its runs, for free: "
         f"{matrix_command('rebuild', matrix)}"
     )
 
 
-# MERGED One writer at a time in a matrix.
-
-
 @contextmanager
 def locked(matrix: Path) -> Iterator[None]:
-    """The lock ends with its process, however that ends. Folders made only to hold it are removed."""
+    """Admits one writer at a time to a matrix.
+
+    The lock ends with its process, however that ends. Folders made only to hold it are removed.
+    """
     pending = matrix / layout.PENDING
     made = [folder for folder in (matrix, *matrix.parents) if not folder.exists()]
     pending.mkdir(parents=True, exist_ok=True)

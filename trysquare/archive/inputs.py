@@ -1,39 +1,61 @@
-"""`inputs/`: the scenario and all that reached the agent, so that a matrix's folder stands alone."""
+"""`inputs/`: the scenario, its tasks and all that reached the agent, so that a matrix's folder stands alone."""
 
+import posixpath
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
 
-from trysquare.archive import layout
-from trysquare.archive.agent_files import stored_names
-from trysquare.archive.files import to_json
-from trysquare.archive.locate import origin_record
+from pydantic import TypeAdapter, ValidationError
+
+from trysquare.archive import formats, layout
+from trysquare.archive.commands import origin_record
+from trysquare.archive.files import read_json, read_record, to_json
 from trysquare.archive.matrix import Matrix
-from trysquare.archive.records import ArmRecord, Design, Row, Scorer
-from trysquare.archive.snapshot import MeasuredArm
+from trysquare.archive.records import ArmRecord, Design, PromptLabel, Row, Scorer, SolutionRecord
 from trysquare.archive.store import Store
+from trysquare.errors import Refusal
 from trysquare.masking import Secrets
 from trysquare.masking.secrets import masked_as_before
-from trysquare.scenario.arm import Arm
+from trysquare.scenario.arm import AGENT_FILES, Arm
 from trysquare.scenario.load import Scenario
-from trysquare.scenario.task import Task
+from trysquare.scenario.task import Check, Task
 from trysquare.scenario.validators import Validator
+from trysquare.text import slug
+
+_PATCH, _SOLUTION, _CHECK, _PROMPT_LABEL = "solution.patch", "solution.json", "check.json", "prompt.json"
+_CHECKS = TypeAdapter(Check)
+
+
+def masked_input(store: Store, name: str, data: bytes, secrets: Secrets) -> bytes:
+    """Masks a file as the matrix, or the one that it extends, already has it: a teammate knows other secrets."""
+    sources = [store.path.parent / carry.source for carry in reversed(store.ledger.carried)]
+    for matrix in (store.path, *sources):
+        if (matrix / name).is_file():
+            return masked_as_before((matrix / name).read_bytes(), data, secrets)
+    return masked_as_before(b"", data, secrets)
+
+
+# The design and the validators.
 
 
 def design_of(scenario: Scenario) -> Design:
     verdict, defaults = scenario.verdict, scenario.config.defaults
+    validators = []
+    for validator in scenario.validators:
+        validators.append(
+            Scorer(
+                name=validator.name,
+                mode=validator.mode,
+                metrics=list(validator.metrics),
+                pieces=list(validator.pieces),
+                provider=validator.provider,
+                model=validator.model,
+            )
+        )
     return Design(
         title=scenario.title,
         cells=scenario.cells,
-        validators=[
-            Scorer(
-                name=v.name,
-                mode=v.mode,
-                metrics=[*v.metrics],
-                pieces=[*v.pieces],
-                provider=v.provider,
-                model=v.model,
-            )
-            for v in scenario.validators
-        ],
+        validators=validators,
         criterion=verdict.criterion,
         reference=scenario.reference,
         validity=verdict.validity,
@@ -49,17 +71,20 @@ def design_of(scenario: Scenario) -> Design:
 def design_for(matrix: Matrix, scenario: Scenario) -> Design:
     """The scenario's design, as far as it holds for what this matrix has measured."""
     design = design_of(scenario)
-    if matrix.design and design.reference not in matrix.cells:  # A smaller matrix, from before that cell.
+    if matrix.design is None:
+        return design
+    if design.reference not in matrix.cells:  # A smaller matrix, from before that cell.
         design = design.but(reference=matrix.design.reference)
     # Until `--rejudge`, the scores are the earlier judge's, and the matrix must go on naming that one.
-    earlier = {each.name: each for each in (matrix.design.validators if matrix.design else ())}
+    earlier = {validator.name: validator for validator in matrix.design.validators}
     changed = changed_judges(matrix, scenario)
-    return design.but(
-        validators=[
-            earlier.get(each.name, each).but(metrics=each.metrics) if each.name in changed else each
-            for each in design.validators
-        ]
-    )
+    validators = []
+    for validator in design.validators:
+        if validator.name in changed and validator.name in earlier:
+            validators.append(earlier[validator.name].but(metrics=validator.metrics))
+        else:
+            validators.append(validator)
+    return design.but(validators=validators)
 
 
 def as_designed(store: Store, scenario: Scenario, secrets: Secrets) -> Matrix:
@@ -71,10 +96,13 @@ def as_designed(store: Store, scenario: Scenario, secrets: Secrets) -> Matrix:
 
 
 def keep_design(store: Store, scenario: Scenario, secrets: Secrets) -> None:
-    """The scenario file is kept only while it describes the cells that were measured."""
+    """Writes the design. The scenario file is written only while it describes the cells that were measured."""
     matrix, designed = store.matrix, as_designed(store, scenario, secrets)
-    files = {layout.DESIGN: to_json(designed.design), layout.HYPOTHESIS: designed.hypothesis.encode() or None}
-    files[layout.ORIGIN] = origin_record(scenario, store.path)
+    files = {
+        layout.DESIGN: to_json(designed.design),
+        layout.HYPOTHESIS: designed.hypothesis.encode() or None,
+        layout.ORIGIN: origin_record(scenario, store.path),
+    }
     if not any(has_changed(matrix, arm) for arm in scenario.arms if arm.key in matrix.arms):
         files[layout.SCENARIO] = masked_input(store, layout.SCENARIO, scenario.text.encode(), secrets)
     if matrix.design and matrix.design != designed.design:
@@ -82,25 +110,19 @@ def keep_design(store: Store, scenario: Scenario, secrets: Secrets) -> None:
     store.write(files)
 
 
-def has_changed(matrix: Matrix, arm: Arm) -> bool:
-    """Whether an arm of the scenario is no longer what the matrix holds, taking its commits as recorded."""
-    pinned = arm.pinned_like(matrix.arms[arm.key].settings)
-    return bool(MeasuredArm.of(matrix, arm.key).changes_in(pinned))
-
-
 def changed_judges(matrix: Matrix, scenario: Scenario) -> list[str]:
     """The judges that are no longer the ones that scored the matrix."""
-    judged = [row for row in matrix.rows.values() if row.state == "valid"]
-    return [each.name for each in scenario.of_mode("judge") if _scored_otherwise(judged, each)]
+    return [judge.name for judge in scenario.of_mode("judge") if _scored_otherwise(matrix.valid, judge)]
 
 
 def changed_forms(matrix: Matrix, scenario: Scenario) -> list[str]:
     """The forms whose rubric or pieces are no longer those that their metrics were answered under."""
-    return [
-        form.name
-        for form in scenario.forms
-        if _scored_otherwise((row for row in matrix.rows.values() if row.metrics.keys() & form.metrics), form)
-    ]
+    changed = []
+    for form in scenario.forms:
+        answered = [row for row in matrix.rows.values() if row.metrics.keys() & form.metrics]
+        if _scored_otherwise(answered, form):
+            changed.append(form.name)
+    return changed
 
 
 def _scored_otherwise(rows: Iterable[Row], validator: Validator) -> bool:
@@ -109,27 +131,48 @@ def _scored_otherwise(rows: Iterable[Row], validator: Validator) -> bool:
 
 
 def keep_validators(store: Store, scenario: Scenario, secrets: Secrets, modes: Iterable[str]) -> None:
-    """The archived rubric of a judge or a form stays the one that was answered under."""
-    changed = changed_judges(matrix := store.matrix, scenario) + changed_forms(matrix, scenario)
-    for validator in (each for each in scenario.of_mode(*modes) if each.name not in changed):
+    """Writes the validators' files. The rubric of a judge or a form stays the one that was answered under."""
+    matrix = store.matrix
+    changed = changed_judges(matrix, scenario) + changed_forms(matrix, scenario)
+    for validator in scenario.of_mode(*modes):
+        if validator.name in changed:
+            continue
         files = {name: blob.data for name, blob in validator.files.items()}
         if validator.rubric:
             files["rubric.md"] = validator.rubric.encode()
         folder = f"{layout.VALIDATORS}/{validator.name}"
-        masked = {
-            name: masked_input(store, f"{folder}/{name}", data, secrets) for name, data in files.items()
-        }
-        store.replace_folder(folder, masked)
+        for name, data in files.items():
+            files[name] = masked_input(store, f"{folder}/{name}", data, secrets)
+        store.replace_folder(folder, files)
+
+
+# The arms.
+
+
+def has_changed(matrix: Matrix, arm: Arm) -> bool:
+    """True if an arm of the scenario is no longer what the matrix holds, taking its commits as recorded."""
+    pinned = arm.pinned_like(matrix.arms[arm.key].settings)
+    return bool(matrix.measured_arm(arm.key).changes_in(pinned))
 
 
 def keep_etalons(store: Store, tracked: Mapping[str, Sequence[str]], secrets: Secrets) -> None:
-    """The paths at each commit, which every run's archived context refers to."""
-    store.write({layout.files_at(commit): secrets.mask(to_json(paths)) for commit, paths in tracked.items()})
+    """Writes the paths at each commit, which every run's archived context refers to."""
+    for commit, paths in tracked.items():
+        store.write({layout.files_at(commit): secrets.mask(to_json(paths))})
 
 
 def keep_arm(store: Store, arm: Arm, secrets: Secrets) -> None:
     stored = stored_names(arm)
-    beside = {name: blob for name, blob in arm.files.items() if name not in stored}
+    folder = formats.arm_folder(store.path, arm.cell, arm.task)
+    beside, links = {}, []
+    for name, blob in arm.files.items():
+        if name in stored:
+            path = f"{layout.AGENT_FILES}/{stored[name]}"
+            store.write({path: masked_input(store, path, blob.data, secrets)})
+            if blob.is_link:
+                links.append(name)
+        else:
+            beside[name] = masked_input(store, f"{folder}/{name}", blob.data, secrets)
     record = ArmRecord(
         cell=arm.cell,
         task=arm.task,
@@ -138,28 +181,101 @@ def keep_arm(store: Store, arm: Arm, secrets: Secrets) -> None:
         files=sorted(beside),
         executable=sorted(arm.executable),
         stored=stored,
-        links=[name for name in stored if arm.files[name].is_link],
+        links=links,
     )
-    for name, stored_name in stored.items():
-        path = f"{layout.AGENT_FILES}/{stored_name}"
-        store.write({path: masked_input(store, path, arm.files[name].data, secrets)})
-    folder = store.matrix.arm_folder(arm.cell, arm.task)
-    files = {
-        name: masked_input(store, f"{folder}/{name}", blob.data, secrets) for name, blob in beside.items()
-    }
-    store.replace_folder(folder, files | {"arm.json": to_json(record)})
+    store.replace_folder(folder, beside | {layout.ARM: to_json(record)})
+
+
+def stored_names(arm: Arm) -> dict[str, str]:
+    """For each agent file of an arm, its name in `inputs/agent_files/`, where arms share it.
+
+    The names start with a digest. Under their own names, an archive that is committed would add context files
+    and skills to the very repository that it measures.
+    """
+    names = {}
+    for name, blob in arm.files.items():
+        if name.startswith(AGENT_FILES):
+            line_ends = "-crlf" if b"\r\n" in blob.data else ""  # The digest does not tell them apart.
+            names[name] = f"{blob.digest}{line_ends}-{slug(posixpath.basename(name))}"
+    return names
 
 
 def drop_unused_agent_files(store: Store) -> None:
-    """Those of cells that have been measured again with others."""
-    if (folder := store.path / layout.AGENT_FILES).is_dir():
-        used = {name for record in store.matrix.arms.values() for name in record.stored.values()}
-        unused = (path.name for path in folder.iterdir() if path.name not in used)
-        store.write({f"{layout.AGENT_FILES}/{name}": None for name in unused})
+    """Removes the agent files of cells that have been measured again with others."""
+    folder = store.path / layout.AGENT_FILES
+    if not folder.is_dir():
+        return
+    used: set[str] = set()
+    for record in store.matrix.arms.values():
+        used.update(record.stored.values())
+    for path in sorted(folder.iterdir()):
+        if path.name not in used:
+            store.write({f"{layout.AGENT_FILES}/{path.name}": None})
 
 
-def masked_input(store: Store, name: str, data: bytes, secrets: Secrets) -> bytes:
-    """Masked as the matrix, or the one that it extends, already has it: a teammate knows other secrets."""
-    matrices = [store.path, *(store.path.parent / carry.source for carry in reversed(store.ledger.carried))]
-    archived = next((matrix / name for matrix in matrices if (matrix / name).is_file()), None)
-    return masked_as_before(archived.read_bytes() if archived else b"", data, secrets)
+# The tasks: their solutions, their checks, and who wrote their prompts.
+
+
+def keep_solutions(store: Store, tasks: Iterable[Task], secrets: Secrets) -> None:
+    """Writes each task's solution and check. A task whose patch or check is not at hand keeps the one it has."""
+    for task in tasks:
+        folder = layout.task_folder(task.name)
+        patch, solution = f"{folder}/{_PATCH}", f"{folder}/{_SOLUTION}"
+        if task.solution is None:
+            store.write({patch: None, solution: None})
+        elif task.solution.patch:
+            record = SolutionRecord(name=task.solution.name, commit=task.solution.commit)
+            masked = masked_input(store, patch, task.solution.patch.data, secrets)
+            store.write({patch: masked, solution: to_json(record)})
+        if task.check:
+            store.write({f"{folder}/{_CHECK}": spell_check(task.check)})
+
+
+def solution_path(matrix: Path, task: str | None) -> Path:
+    return matrix / layout.task_folder(task) / _PATCH
+
+
+def solution_patch(matrix: Path, task: str | None) -> bytes | None:
+    """The patch from the etalon to the solution, tests included."""
+    path = solution_path(matrix, task)
+    return path.read_bytes() if path.is_file() else None
+
+
+def solution_of(matrix: Path, task: str | None) -> SolutionRecord | None:
+    try:
+        return read_record(matrix / layout.task_folder(task) / _SOLUTION, SolutionRecord)
+    except Refusal:
+        return None
+
+
+def check_of(matrix: Path, task: str | None) -> Check | None:
+    return read_check(matrix / layout.task_folder(task) / _CHECK)
+
+
+def read_check(path: Path) -> Check | None:
+    """A check that is damaged counts as absent, since it can be worked out again for free."""
+    try:
+        return _CHECKS.validate_python(read_json(path))
+    except (Refusal, ValidationError):
+        return None
+
+
+def spell_check(check: Check) -> bytes:
+    return to_json(asdict(check))
+
+
+def keep_prompt_labels(store: Store, tasks: Iterable[Task], secrets: Secrets) -> None:
+    for task in tasks:
+        name = f"{layout.task_folder(task.name)}/{_PROMPT_LABEL}"
+        if task.prompt_from or task.flags:
+            label = to_json(PromptLabel(prompt_from=task.prompt_from, flags=task.flags))
+            store.write({name: masked_input(store, name, label, secrets)})
+        else:
+            store.write({name: None})
+
+
+def prompt_label_of(matrix: Path, task: str | None) -> PromptLabel | None:
+    try:
+        return read_record(matrix / layout.task_folder(task) / _PROMPT_LABEL, PromptLabel)
+    except Refusal:
+        return None

@@ -6,9 +6,12 @@ import re
 from collections.abc import Callable, Container
 from itertools import product
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from trysquare.scenario.load import Scenario
 from trysquare.text import slug
+
+if TYPE_CHECKING:  # Importing it would make every `doit` command slow to start.
+    from trysquare.scenario.load import Scenario
 
 LEDGER = "state.json"
 MEASURES = "measures.json"
@@ -17,6 +20,7 @@ HYPOTHESIS = "inputs/hypothesis.md"
 SCENARIO = "inputs/scenario.toml"
 ORIGIN = "inputs/origin.json"
 ARMS = "inputs/cells"
+ARM = "arm.json"
 AGENT_FILES = "inputs/agent_files"
 VALIDATORS = "inputs/validators"
 TASKS = "inputs/tasks"
@@ -46,18 +50,18 @@ def files_at(commit: str) -> str:
     return f"inputs/etalons/{commit}.json"
 
 
-def matrix_path(output: Path, scenario: Scenario, repetitions: int | None = None) -> Path:
+def matrix_path(output: Path, scenario: "Scenario", repetitions: int | None = None) -> Path:
     size = repetitions or scenario.protocol.repetitions
     return output / f"{_name_in_use(output, scenario, size)}_n{size}"
 
 
-def matrices_of(output: Path, scenario: Scenario) -> dict[int, Path]:
+def matrices_of(output: Path, scenario: "Scenario") -> dict[int, Path]:
     """The experiment's matrices by their number of repetitions, smallest first."""
     return {size: path for size, path in folders_of(output, scenario).items() if is_matrix(path)}
 
 
-def folders_of(output: Path, scenario: Scenario) -> dict[int, Path]:
-    """The same, with those that a launch has only just made."""
+def folders_of(output: Path, scenario: "Scenario") -> dict[int, Path]:
+    """The experiment's folders by size: its matrices, and those that a launch has only just made."""
     folders = {}
     for path in output.glob("*_n*/"):
         size = size_of(path)
@@ -67,7 +71,7 @@ def folders_of(output: Path, scenario: Scenario) -> dict[int, Path]:
 
 
 def is_matrix(path: Path) -> bool:
-    """Its runs make it one, whatever became of its ledger and measures."""
+    """True for a folder with a ledger or measures, or with runs if it has lost both."""
     if (path / LEDGER).exists() or (path / MEASURES).exists():
         return True
     return size_of(path) is not None and (any(path.glob(f"{RUNS}/*/*")) or any(path.glob(f"{PENDING}/*/*")))
@@ -81,19 +85,24 @@ def size_of(matrix: Path) -> int | None:
 
 def run_folders(matrix: Path) -> list[Path]:
     """The folders of runs that are on disk, in either layout."""
+    folders = []
+    for top in sorted(matrix.glob(f"{RUNS}/*/")):
+        if _is_run(top):
+            folders.append(top)
+        else:
+            folders += [folder for folder in sorted(top.glob("*/")) if _is_run(folder)]
+    return folders
 
-    def is_run(folder: Path) -> bool:
-        return any((folder / name).is_file() for name in (CONFIGURATION, PATCH, ROW))
 
-    tops = sorted(matrix.glob(f"{RUNS}/*/"))
-    return [run for top in tops for run in ([top] if is_run(top) else filter(is_run, sorted(top.glob("*/"))))]
+def _is_run(folder: Path) -> bool:
+    return (folder / CONFIGURATION).is_file() or (folder / PATCH).is_file() or (folder / ROW).is_file()
 
 
 def sessions_in(run: Path) -> list[Path]:
     return sorted((run / SESSIONS).glob(A_SESSION))
 
 
-def smaller_than(output: Path, scenario: Scenario, repetitions: int | None = None) -> list[Path]:
+def smaller_than(output: Path, scenario: "Scenario", repetitions: int | None = None) -> list[Path]:
     wanted = repetitions or scenario.protocol.repetitions
     return [path for size, path in matrices_of(output, scenario).items() if size < wanted]
 
@@ -104,10 +113,14 @@ def matrices_in(folder: Path) -> list[Path]:
 
 
 def run_id(scenario: str, cell: str, task: str | None, repetition: int, taken: Container[str] = ()) -> str:
-    """Stable, so that a resume finds its runs, and opaque, so that a form does not show their cell."""
-    name = "/".join(str(part) for part in (scenario, cell, task, repetition) if part is not None).encode()
-    candidates = (hashlib.blake2s(name, digest_size=size).hexdigest() for size in (4, 8, 16, 32))
-    return next(candidate for candidate in candidates if candidate not in taken)
+    """A run's id is stable, so that a resume finds it, and opaque, so that a form does not show its cell."""
+    arm = cell if task is None else f"{cell}/{task}"
+    name = f"{scenario}/{arm}/{repetition}".encode()
+    for size in (4, 8, 16, 32):
+        candidate = hashlib.blake2s(name, digest_size=size).hexdigest()
+        if candidate not in taken:
+            break
+    return candidate
 
 
 def stderr_of(session: str) -> str:
@@ -122,12 +135,12 @@ def task_folder(task: str | None) -> str:
     return f"{TASKS}/{slug(task or 'task')}"
 
 
-def _experiment(scenario: Scenario) -> str:
+def _experiment(scenario: "Scenario") -> str:
     parts = (scenario.name, scenario.etalon, scenario.agent.provider, scenario.agent.model)
     return "_".join(re.sub(r"[/\\\s]", "-", part) for part in parts)
 
 
-def _name_in_use(output: Path, scenario: Scenario, size: int) -> str:
+def _name_in_use(output: Path, scenario: "Scenario", size: int) -> str:
     """Leaves out the signs that Windows forbids in a path, for which GitHub refuses a whole artifact.
 
     Earlier releases kept them. An experiment that was measured under such a name keeps it, at every size.
@@ -143,7 +156,7 @@ def _name_in_use(output: Path, scenario: Scenario, size: int) -> str:
     return portable
 
 
-def _reused_by_an_older_workflow(output: Path, scenario: Scenario) -> list[Path]:
+def _reused_by_an_older_workflow(output: Path, scenario: "Scenario") -> list[Path]:
     """That gate workflow asks for the name in an empty folder, then looks for its paid runs under that name alone."""
     set_aside = output.parent.parent / "earlier"
     is_that_workflow = output.parts[-2:] == ("gate", "runs") and set_aside.is_dir()

@@ -73,7 +73,8 @@ class Live(Record):
 
 def write_live(matrix: Path, live: Live) -> None:
     """Not through `files.write`: it need not be durable, and a launch clears up that function's neighbours."""
-    (neighbour := matrix / f"{_FILE}.next").write_bytes(to_json(live.but(written=time.time())))
+    neighbour = matrix / f"{_FILE}.next"
+    neighbour.write_bytes(to_json(live.but(written=time.time())))
     neighbour.replace(matrix / _FILE)
 
 

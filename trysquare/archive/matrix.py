@@ -2,300 +2,174 @@
 
 import hashlib
 import json
-import re
 from collections import Counter
-from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Self
 
 from trysquare.agents.sessions import read_session
-from trysquare.archive import format0, layout
-from trysquare.archive.agent_files import read_agent_files
+from trysquare.archive import formats, layout, runs
 from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_flag
 from trysquare.archive.files import as_record, damaged, encode, read_json, read_record
 from trysquare.archive.records import (
-    FORMAT,
     RESULTS,
     ArmRecord,
     Configuration,
     Design,
     Layout,
     Ledger,
+    MeasuredArm,
     Row,
-    Run,
     State,
+    ToFinish,
 )
 from trysquare.errors import Refusal
 from trysquare.masking.secrets import adds_a_mask
-from trysquare.scenario.arm import SCRIPTED, Arm, Blob, arm_key
-from trysquare.text import count, first_few, read_text, slug, slug_without_marks
+from trysquare.scenario.arm import AGENT_FILES, SCRIPTED, Arm, Blob, arm_key
+from trysquare.text import count, first_few, read_text, slug
 
-if TYPE_CHECKING:
-    pass
-if TYPE_CHECKING:
-    pass
-
-# MERGED Whether a matrix's rows and its runs' folders tell of the same runs, as they may not after a merge.
-# MERGED
-# MERGED It reads each run's small records and its patch, and never a session.
+_RUNS_NAMED = 40
+_FOR_PLANNING = ("name", "layout", "held", "measured_arms")
+_FOR_A_REPORT = (
+    *("name", "design", "hypothesis", "arms", "commits", "configurations"),
+    *("launches", "without_context", "masked_patches", "session_pages"),
+)
 
 
-_FIGURES = {"state", "metrics", "usage", "duration", "generation"}
+@dataclass(frozen=True)
+class Matrix:
+    """A matrix's ledger and rows. It reads each of its other properties when first asked, and only once."""
 
-
-def flaws(matrix: "Matrix") -> dict[str, str]:
-    """What is wrong with each run whose row and folder do not go together."""
-    results = [row for row in matrix.rows.values() if row.is_result]
-    sessions = {row.id: _sessions(matrix.run_path(row.id)) for row in results}
-    # A team may keep all its sessions out of git, for their size.
-    keeps_sessions = any(sessions.values())
-    found = {row.id: _flaw(matrix, row, sessions[row.id] if keeps_sessions else None) for row in results}
-    for folder in layout.run_folders(matrix.path):
-        if _is_unrecorded(matrix, folder):
-            found[folder.name] = "its result is in runs/, and not in the measures"
-    return {run: flaw for run, flaw in found.items() if flaw}
-
-
-def patch_digest(patch: bytes) -> str:
-    return Blob(patch).digest
-
-
-def is_row_of(row: Row, configuration: Configuration) -> bool:
-    """Whether a row tells of the attempt that a folder kept. With no record of attempts, it is taken to."""
-    if not (row.has_run_record or configuration.tries):
-        return True
-    return any((kept.usage, kept.duration) == (row.usage, row.duration) for kept in configuration.tries[-1:])
-
-
-def foreign_sessions(sessions: Collection[str], configuration: Configuration) -> set[str]:
-    """No two sessions share a name, so a merge of two measurements of one run leaves those of both."""
-    return set(sessions) - {each.session for each in configuration.tries} if configuration.tries else set()
-
-
-def is_void(matrix: "Matrix", folder: Path) -> bool:
-    """Whether a folder with no row is one that an overwrite replaced, and was stopped before it moved."""
-    entry = matrix.ledger.runs.get(folder.name)
-    if (folder / layout.ROW).exists():
-        row = read_record(folder / layout.ROW, Row)
-        return row.generation < matrix.ledger.reset.get(row.arm, 0)
-    if entry is None or entry.arm not in matrix.ledger.reset:
-        return False
-    return not any(row.arm == entry.arm for row in matrix.rows.values())
-
-
-def _sessions(folder: Path) -> set[str]:
-    return {path.name for path in layout.sessions_in(folder)}
-
-
-def _flaw(matrix: "Matrix", row: Row, sessions: set[str] | None) -> str | None:
-    folder = matrix.run_path(row.id)
-    if not folder.is_dir():
-        stands_alone = not row.has_run_record and not (matrix.path / layout.RUNS).exists()
-        return None if stands_alone else "its folder is missing"
-    if not row.has_run_record:
-        return None
-    if missing := [name for name in layout.OF_A_RESULT if not (folder / name).is_file()]:
-        return f"its {missing[0]} is missing"
-    configuration = matrix.configuration(row.id)
-    if not is_row_of(row, configuration):
-        return "its row is not that of its files"
-    if sessions is not None and configuration.tries[-1].session not in sessions:
-        return "its session is missing"
-    if foreign_sessions(sessions or (), configuration):
-        return "its folder mixes two measurements"
-    if row.patch_digest and row.patch_digest != patch_digest((folder / layout.PATCH).read_bytes()):
-        return f"its {layout.PATCH} is not the one that was scored"
-    if row.arm_digest and row.arm_digest != matrix.ledger.cells.get(row.arm):
-        return "it was measured with another set-up than its cell's"
-    if _has_other_figures(matrix, row):
-        return f"its row differs from its {layout.ROW}"
-    return None
-
-
-def _has_other_figures(matrix: "Matrix", row: Row) -> bool:
-    own = matrix.run_path(row.id) / layout.ROW
-    if not own.exists() or (matrix.path / layout.PENDING / row.id).exists():
-        return False
-    return read_record(own, Row).model_dump(include=_FIGURES) != row.model_dump(include=_FIGURES)
-
-
-def _is_unrecorded(matrix: "Matrix", folder: Path) -> bool:
-    """Only a result has a patch. A launch that is writing or carrying it has its row elsewhere."""
-    row, entry = matrix.rows.get(folder.name), matrix.ledger.runs.get(folder.name)
-    if row and (row.is_result or not row.has_run_record):
-        return False
-    if folder.name in matrix.held or (entry and entry.carried) or not (folder / layout.PATCH).exists():
-        return False
-    try:
-        return not is_void(matrix, folder)
-    except Refusal:
-        return True
-
-
-# MERGED What a report needs of a matrix, as a value. It has no path, so nothing that holds it can open a file.
-
-
-@dataclass(frozen=True, kw_only=True)
-class Contents:
-    name: str
+    path: Path
     ledger: Ledger
-    design: Design | None
-    hypothesis: str
     rows: dict[str, Row]
-    arms: dict[str, ArmRecord]
-    cells: list[str]
-    tasks: list[str | None]
-    commits: list[str]
-    """Those that the results were measured on."""
-    configurations: dict[str, Configuration]
-    """For each cell, what its first valid run really ran."""
-    agent_versions: dict[str, list[str]]
-    """For each agent, the versions that its results were measured with. Only a merge brings several."""
-    launches: dict[str, str]
-    """For each run, when its launch began. For one that does not say, the day of its session, or empty."""
-    without_context: list[str]
-    """The arms where `context = true` found nothing to load."""
-    masked_patches: list[Row]
-    """The runs that were scored on other bytes than their agent wrote."""
-    session_pages: dict[str, list[str]]
-    """For each run that has some, their paths in the matrix."""
+    """They are in plan order. The ledger's states are derived from them."""
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """Reads a matrix, and refuses it if its rows and its runs' folders do not go together."""
+        matrix = cls.read(path)
+        seen_at_first = matrix.flaws()
+        if seen_at_first:
+            # A launch under way may have moved a run between two reads. Damage is still there a moment later.
+            matrix = cls.read(path)
+            lasting = {run: flaw for run, flaw in matrix.flaws().items() if run in seen_at_first}
+            _refuse(path, lasting)
+        return matrix
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Reads the ledger and the rows, and does not check the runs' folders."""
+        ledger = _read_ledger(path)
+        as_stored = cls(path, ledger, _read_rows(path, ledger))
+        rows = dict(as_stored.rows)
+        for run, row in as_stored.rows.items():
+            if formats.lacks_unjudged_metrics(row):
+                rows[run] = formats.with_unjudged_metrics(row, as_stored.run_path(run))
+        return cls(path, ledger, rows)
+
+    @classmethod
+    def find(cls, path: Path) -> Self | None:
+        return cls.open(path) if layout.is_matrix(path) else None
+
+    def loaded_for_planning(self) -> Self:
+        """Reads now all that a plan needs, so that deciding opens no file and sees no later write."""
+        return self._loaded(_FOR_PLANNING)
+
+    def loaded_for_report(self) -> Self:
+        """Reads now all that a report shows, so that rendering opens no file and sees no later write."""
+        return self._loaded(_FOR_A_REPORT)
+
+    @property
+    def contents(self) -> Self:
+        return self.loaded_for_report()
+
+    def _loaded(self, properties: tuple[str, ...]) -> Self:
+        for name in properties:
+            getattr(self, name)
+        return self
+
+    def with_design(self, design: Design, hypothesis: str) -> "Matrix":
+        """The matrix as it would read with these settings, which are not written."""
+        other = Matrix(self.path, self.ledger, self.rows)
+        vars(other).update(design=design, hypothesis=hypothesis)
+        return other
+
+    # What the ledger and the rows say.
+
+    @cached_property
+    def name(self) -> str:
+        return self.path.resolve().name
+
+    @property
+    def results(self) -> list[Row]:
+        """The runs that are never measured again, whatever their scores."""
+        return [row for row in self.rows.values() if row.is_result]
 
     @property
     def valid(self) -> list[Row]:
         return [row for row in self.rows.values() if row.state == "valid"]
 
-    @property
-    def is_simulated(self) -> bool:
-        """Whether the scripted provider answered for an agent or a judge."""
-        agents = {arm.settings.provider for arm in self.arms.values()} or {self.ledger.provider}
-        judges = {each.provider for each in self.design.validators} if self.design else set()
-        return SCRIPTED in agents | judges
-
-
-def read_contents(matrix: "Matrix") -> Contents:
-    valid = [row for row in matrix.rows.values() if row.state == "valid"]
-    first_runs = {row.cell: row.id for row in reversed(valid)}
-    arms = {(entry.cell, entry.task) for entry in matrix.ledger.runs.values()}
-    return Contents(
-        name=matrix.name,
-        ledger=matrix.ledger,
-        design=matrix.design,
-        hypothesis=matrix.hypothesis,
-        rows=matrix.rows,
-        arms=matrix.arms,
-        cells=matrix.cells,
-        tasks=matrix.tasks,
-        commits=sorted({commit for cell, task in arms if (commit := matrix.commit(cell, task))}),
-        configurations={cell: matrix.configurations[run] for cell, run in first_runs.items()},
-        agent_versions=_agent_versions(matrix),
-        launches={row.id: row.launched or _day_of(matrix, row.id) for row in valid},
-        without_context=_without_context(matrix, valid),
-        masked_patches=[row for row in valid if row.masked and _patch_adds_a_mask(matrix, row.id)],
-        session_pages={run: pages for run in matrix.rows if (pages := _session_pages(matrix, run))},
-    )
-
-
-def _agent_versions(matrix: "Matrix") -> dict[str, list[str]]:
-    versions: dict[str, set[str]] = {}
-    for ran in matrix.configurations.values():
-        if ran.agent_version:
-            versions.setdefault(ran.agent, set()).add(ran.agent_version)
-    return {agent: sorted(found) for agent, found in versions.items()}
-
-
-def _day_of(matrix: "Matrix", run: str) -> str:
-    """A session's name starts with its date."""
-    sessions = (matrix.run_path(run) / layout.SESSIONS).glob("*")
-    days = (re.match(r"\d{4}-\d\d-\d\d", path.name) for path in sessions)
-    return max((day[0] for day in days if day), default="")
-
-
-def _without_context(matrix: "Matrix", rows: list[Row]) -> list[str]:
-    wanting = {key for key, arm in matrix.arms.items() if arm.settings.own_context}
-    one_run_each = {row.arm: row.id for row in rows if row.arm in wanting}
-    return [arm for arm, run in one_run_each.items() if matrix.configuration(run).no_context]
-
-
-def _patch_adds_a_mask(matrix: "Matrix", run: str) -> bool:
-    patch = matrix.run_path(run) / layout.PATCH
-    return patch.is_file() and adds_a_mask(patch.read_bytes())
-
-
-def _session_pages(matrix: "Matrix", run: str) -> list[str]:
-    pages = (matrix.run_path(run) / layout.SESSIONS).glob("*.html")
-    return sorted(page.relative_to(matrix.path).as_posix() for page in pages)
-
-
-@dataclass(frozen=True)
-class Matrix:
-    """`rows` are in plan order, and are the truth: the ledger's states are derived from them."""
-
-    path: Path
-    ledger: Ledger
-    rows: dict[str, Row]
-
-    @classmethod
-    def open(cls, path: Path) -> "Matrix":
-        """Refuses a matrix whose rows and runs' folders do not go together."""
-        matrix = cls.read(path)
-        if found := flaws(matrix):
-            # A launch under way may have moved a run between two reads. Damage is still there a moment later.
-            matrix = cls.read(path)
-            _refuse(path, {run: flaw for run, flaw in flaws(matrix).items() if run in found})
-        return matrix
-
-    @classmethod
-    def read(cls, path: Path) -> "Matrix":
-        """The ledger and the rows alone, with no look at the runs' folders."""
-        if not (path / layout.LEDGER).exists():
-            if layout.is_matrix(path):
-                raise damaged(path, f"it has no {layout.LEDGER}")
-            raise Refusal(f"{path} holds no matrix: it has no {layout.LEDGER}.")
-        raw = read_json(path / layout.LEDGER)
-        refuse_later_format(path, raw)
-        ledger = as_record(format0.converted_ledger(raw), Ledger, path / layout.LEDGER)
-        # In the reverse of the order they are written in, so that a launch under way loses no row between.
-        journal = list(_journal(path, layout.DONE))
-        found = {row.id: row for row in (*_measures(path), *journal) if ledger.admits(row)}
-        for run, entry in ledger.runs.items():
-            if run not in found and entry.state in RESULTS:
-                raise damaged(
-                    path / layout.MEASURES, f"it has no row for the run {run}, which {layout.LEDGER} lists"
-                )
-            if run in found and (found[run].arm, found[run].repetition) != (entry.arm, entry.repetition):
-                raise damaged(
-                    path / layout.MEASURES, f"it and {layout.LEDGER} disagree on which run {run} is"
-                )
-        stored = cls(path, ledger, {run: found[run] for run in ledger.plan_order if run in found})
-        return cls(path, ledger, format0.converted_rows(stored.rows, stored.run_path))
-
-    @classmethod
-    def find(cls, path: Path) -> "Matrix | None":
-        return cls.open(path) if layout.is_matrix(path) else None
-
-    def refuse_flaws(self) -> None:
-        _refuse(self.path, flaws(self))
-
-    def with_design(self, design: Design, hypothesis: str) -> "Matrix":
-        """As it would read with these settings, which are not written."""
-        other = Matrix(self.path, self.ledger, self.rows)
-        vars(other).update(design=design, hypothesis=hypothesis)
-        return other
-
-    @property
-    def name(self) -> str:
-        return self.path.resolve().name
+    @cached_property
+    def cells(self) -> list[str]:
+        """The cells in the order that the scenario declares them, then those that it no longer does."""
+        present = dict.fromkeys(entry.cell for entry in self.ledger.runs.values())
+        declared = self.design.cells if self.design else {}
+        return [cell for cell in declared | present if cell in present]
 
     @cached_property
-    def contents(self) -> Contents:
-        """All that a report needs, read once."""
-        return read_contents(self)
+    def tasks(self) -> list[str | None]:
+        return list(dict.fromkeys(entry.task for entry in self.ledger.runs.values()))
+
+    @cached_property
+    def states(self) -> Counter[State]:
+        """How many runs of the declared cells are in each state."""
+        stale = set(self.ledger.stale)
+        states: Counter[State] = Counter()
+        for run, entry in self.ledger.runs.items():
+            if entry.arm not in stale:
+                states[self.rows[run].state if run in self.rows else "missing"] += 1
+        return states
+
+    @property
+    def complete(self) -> bool:
+        return set(self.states) == {"valid"}
+
+    @cached_property
+    def awaiting_form(self) -> list[str]:
+        """The runs that a person has still to score."""
+        asked = set(self.design.form_metrics) if self.design else set()
+        return [row.id for row in self.results if asked - row.metrics.keys() - row.unjudged.keys()]
+
+    @cached_property
+    def held(self) -> dict[str, Row]:
+        """The runs that were under way when a launch ended: results still to score, and failed attempts."""
+        held = {}
+        for row in _pending_rows(self.path, layout.HELD):
+            is_newer = row.id not in self.rows or row.attempts > self.rows[row.id].attempts
+            if is_newer and self.ledger.admits(row):
+                held[row.id] = row
+        return held
+
+    @property
+    def why_stopped(self) -> str:
+        """Why the last launch started no more runs. It is advice only, so a broken record counts as none."""
+        try:
+            return read_record(self.path / layout.TO_FINISH, ToFinish).stopped
+        except Refusal:
+            return ""
+
+    @property
+    def other_references(self) -> list[str]:
+        """The cells that it has also been rendered against."""
+        return [cell for cell in self.cells if (self.path / f"synthesis_ref-{slug(cell)}.md").exists()]
+
+    # What `inputs/` holds.
 
     @cached_property
     def design(self) -> Design | None:
-        """None until a matrix that has no `inputs/` is rendered with its scenario."""
+        """It is None until a matrix that has no `inputs/` is rendered with its scenario."""
         path = self.path / layout.DESIGN
         return read_record(path, Design) if path.exists() else None
 
@@ -305,32 +179,43 @@ class Matrix:
         return read_text(path) if path.exists() else ""
 
     @cached_property
-    def held(self) -> dict[str, Row]:
-        """Runs under way when a launch ended: results still to score, and failed attempts."""
-        rows = (row for row in _journal(self.path, layout.HELD) if self.ledger.admits(row))
-        return {
-            row.id: row
-            for row in rows
-            if row.id not in self.rows or row.attempts > self.rows[row.id].attempts
-        }
-
-    @cached_property
     def arms(self) -> dict[str, ArmRecord]:
         """What reached the agent, for each arm that `inputs/` holds."""
-        named = {entry.arm: self.arm_folder(entry.cell, entry.task) for entry in self.ledger.runs.values()}
-        paths = {key: self.path / folder / "arm.json" for key, folder in named.items()}
-        return {key: read_record(path, ArmRecord) for key, path in paths.items() if path.exists()}
+        arms = {}
+        for key, (cell, task) in self.ledger.arms.items():
+            path = self.path / self.arm_folder(cell, task) / layout.ARM
+            if path.exists():
+                arms[key] = read_record(path, ArmRecord)
+        return arms
+
+    @cached_property
+    def measured_arms(self) -> dict[str, MeasuredArm]:
+        """What is on record of every arm, to compare with the scenario's arm of the same name."""
+        return {key: self.measured_arm(key) for key in self.ledger.arms}
+
+    def measured_arm(self, key: str) -> MeasuredArm:
+        digest = self.ledger.cells.get(key)
+        if key in self.arms:
+            record = self.arms[key]
+            return MeasuredArm(digest, record.parts, record.settings, frozenset(record.executable))
+        # With no `inputs/`, there is only the little that a run records of its own set-up.
+        for row in self.results:
+            if row.arm == key:
+                ran = self.configuration(row.id)
+                parts = {
+                    "etalon commit": self.commit(row.cell, row.task),
+                    "provider": ran.provider,
+                    "model": ran.model,
+                    "thinking": ran.thinking,
+                }
+                return MeasuredArm(digest, {name: value for name, value in parts.items() if value})
+        return MeasuredArm(digest, {})
 
     def arm_folder(self, cell: str, task: str | None) -> str:
-        """An arm that format 1 stored under another spelling stays there."""
-        usual, earlier = layout.arm_folder(cell, task), layout.arm_folder(cell, task, slug_without_marks)
-        if earlier != usual and (path := self.path / earlier / "arm.json").exists():
-            record = read_record(path, ArmRecord)
-            if (record.cell, record.task) == (cell, task):
-                return earlier
-        return usual
+        return formats.arm_folder(self.path, cell, task)
 
     def arm(self, key: str) -> Arm:
+        """An arm with the content of its files."""
         record = self.arms[key]
         folder = self.path / self.arm_folder(record.cell, record.task)
         files = {}
@@ -340,147 +225,300 @@ class Matrix:
             files[name] = Blob((folder / name).read_bytes(), name in record.executable)
         return Arm(record.cell, record.task, record.settings, files | read_agent_files(self.path, record))
 
-    @cached_property
-    def cells(self) -> list[str]:
-        """In the order the scenario declares them, then those it no longer does."""
-        present = dict.fromkeys(entry.cell for entry in self.ledger.runs.values())
-        declared = self.design.cells if self.design else {}
-        return [cell for cell in declared | present if cell in present]
+    def commit(self, cell: str, task: str | None) -> str | None:
+        """The commit that an arm's results were measured on."""
+        key = arm_key(cell, task)
+        if key in self.arms:
+            return self.arms[key].settings.commit
+        for row in self.results:
+            if row.arm == key:
+                commit = self.configuration(row.id).etalon_commit
+                if commit:
+                    return commit
+        return None
 
     @cached_property
-    def tasks(self) -> list[str | None]:
-        return [*dict.fromkeys(entry.task for entry in self.ledger.runs.values())]
-
-    @cached_property
-    def states(self) -> Counter[State]:
-        """How many runs of the declared cells are in each state."""
-        stale = set(self.ledger.stale)
-        declared = (run for run, entry in self.ledger.runs.items() if entry.arm not in stale)
-        return Counter(self.rows[run].state if run in self.rows else "missing" for run in declared)
+    def commits(self) -> list[str]:
+        """The commits that the results were measured on."""
+        commits = {self.commit(cell, task) for cell, task in self.ledger.arms.values()}
+        return sorted(commit for commit in commits if commit)
 
     @property
-    def complete(self) -> bool:
-        return set(self.states) == {"valid"}
+    def is_simulated(self) -> bool:
+        """True if the scripted provider answered for an agent or a judge."""
+        providers = {arm.settings.provider for arm in self.arms.values()} or {self.ledger.provider}
+        if self.design:
+            providers |= {validator.provider for validator in self.design.validators}
+        return SCRIPTED in providers
 
-    @cached_property
-    def awaiting_form(self) -> list[str]:
-        """The runs that a person has still to score."""
-        metrics = self.design.form_metrics if self.design else []
-        results = (row for row in self.rows.values() if row.is_result)
-        return [
-            row.id for row in results if any(m not in row.metrics and m not in row.unjudged for m in metrics)
-        ]
-
-    @property
-    def other_references(self) -> list[str]:
-        """The cells that it has also been rendered against."""
-        return [cell for cell in self.cells if (self.path / f"synthesis_ref-{slug(cell)}.md").exists()]
+    # What the runs' folders hold.
 
     @cached_property
     def layout(self) -> Layout:
         if self.ledger.layout:
             return self.ledger.layout
-        return "blind" if any((self.path / "runs" / run).is_dir() for run in self.rows) else "by-cell"
+        is_blind = any((self.path / layout.RUNS / run).is_dir() for run in self.rows)
+        return "blind" if is_blind else "by-cell"
 
     def run_path(self, run: str) -> Path:
-        return self._cell_folder(self.ledger.runs[run]) / run
+        cell = self.ledger.runs[run].cell
+        if self.layout == "blind":
+            return self.path / layout.RUNS / run
+        return self._cell_folders[cell] / run
+
+    @cached_property
+    def _cell_folders(self) -> dict[str, Path]:
+        usual = {cell: self.path / layout.RUNS / slug(cell) for cell, _ in self.ledger.arms.values()}
+        return usual | formats.respelled_cell_folders(self.path, self.rows.values())
 
     def label(self, run: str) -> str:
         """A run's name for a blind scorer. Its id would not do: every matrix of a scenario has the same ids.
 
         Sessions are named at random, so a run that is measured again has another label.
         """
-        sessions = sorted(path.name for path in layout.sessions_in(self.run_path(run)))
+        sessions = sorted(runs.session_names(self.run_path(run)))
         return hashlib.sha256(f"label/{run}/{sessions}".encode()).hexdigest()[:12]
 
     def configuration(self, run: str) -> Configuration:
-        path = self.run_path(run) / layout.CONFIGURATION
-        return read_record(path, Configuration) if path.exists() else Configuration()
+        return runs.read_configuration(self.run_path(run))
 
     @cached_property
     def configurations(self) -> dict[str, Configuration]:
         """What each result really ran."""
-        return {row.id: self.configuration(row.id) for row in self.rows.values() if row.is_result}
+        return {row.id: self.configuration(row.id) for row in self.results}
+
+    @cached_property
+    def cell_configurations(self) -> dict[str, Configuration]:
+        """For each cell, what its first valid run really ran."""
+        return {row.cell: self.configurations[row.id] for row in reversed(self.valid)}
+
+    @cached_property
+    def agent_versions(self) -> dict[str, list[str]]:
+        """For each agent, the versions that its results were measured with. Only a merge brings several."""
+        versions: dict[str, set[str]] = {}
+        for ran in self.configurations.values():
+            if ran.agent_version:
+                versions.setdefault(ran.agent, set()).add(ran.agent_version)
+        return {agent: sorted(found) for agent, found in versions.items()}
+
+    @cached_property
+    def launches(self) -> dict[str, str]:
+        """For each valid run, when its launch began. If it does not say, the day of its session, or empty."""
+        return {row.id: row.launched or runs.day_measured(self.run_path(row.id)) for row in self.valid}
+
+    @cached_property
+    def without_context(self) -> list[str]:
+        """The arms where `context = true` found nothing to load."""
+        last_runs = {row.arm: row.id for row in self.valid}
+        found = []
+        for key, run in last_runs.items():
+            if (
+                key in self.arms
+                and self.arms[key].settings.own_context
+                and self.configurations[run].no_context
+            ):
+                found.append(key)
+        return found
+
+    @cached_property
+    def masked_patches(self) -> list[Row]:
+        """The valid runs that were scored on other bytes than their agent wrote."""
+        found = []
+        for row in self.valid:
+            if row.masked:
+                patch = self.run_path(row.id) / layout.PATCH
+                if patch.is_file() and adds_a_mask(patch.read_bytes()):
+                    found.append(row)
+        return found
+
+    @cached_property
+    def session_pages(self) -> dict[str, list[str]]:
+        """For each run that has pages of its sessions, their paths in the matrix."""
+        pages: dict[str, list[str]] = {}
+        for run in self.rows:
+            for page in sorted((self.run_path(run) / layout.SESSIONS).glob("*.html")):
+                pages.setdefault(run, []).append(page.relative_to(self.path).as_posix())
+        return pages
 
     def sessions(self, run: str) -> list[Path]:
-        """One for each attempt. The last is the kept one's."""
-        order = {each.session: number for number, each in enumerate(self.configuration(run).tries)}
+        """The session of each attempt. The last is the kept attempt's."""
+        order = {attempt.session: number for number, attempt in enumerate(self.configuration(run).tries)}
         found = layout.sessions_in(self.run_path(run))
         return sorted(found, key=lambda path: (order.get(path.name, -1), path.name))
 
     def texts(self, run: str) -> tuple[bytes, bytes]:
         """The prompt that a run got, and its final response."""
-        prompt, response = (self.run_path(run) / name for name in (layout.PROMPT, layout.RESPONSE))
+        prompt = self.run_path(run) / layout.PROMPT
+        response = self.run_path(run) / layout.RESPONSE
         if prompt.exists() and response.exists():
             return prompt.read_bytes(), response.read_bytes()
         sessions = self.sessions(run)
-        asked, answered = format0.texts_in(read_session(sessions[-1])) if sessions else ("", "")
+        if not sessions:
+            return b"", b""
+        asked, answered = formats.texts_in(read_session(sessions[-1]))
         return encode(asked), encode(answered)
 
-    def commit(self, cell: str, task: str | None) -> str | None:
-        """The commit that an arm's results were measured on."""
-        key = arm_key(cell, task)
-        if key in self.arms:
-            return self.arms[key].settings.commit
-        results = (row.id for row in self.rows.values() if row.arm == key and row.is_result)
-        return next(filter(None, (self.configuration(run).etalon_commit for run in results)), None)
+    # Whether the rows and the folders tell of the same runs.
 
-    def _cell_folder(self, run: Run) -> Path:
-        if self.layout == "blind":
-            return self.path / "runs"
-        return self._cell_folders[run.cell]
+    def refuse_flaws(self) -> None:
+        _refuse(self.path, self.flaws())
 
-    @cached_property
-    def _cell_folders(self) -> dict[str, Path]:
-        """Earlier formats spelled some cells' folders differently, so those are found by their runs."""
-        cells = {row.cell for row in self.rows.values()}
-        respelled = {cell for cell in cells if slug(cell) != slug_without_marks(cell)}
-        doubtful = (row for row in self.rows.values() if row.cell in respelled or not row.has_run_record)
-        one_each = {row.cell: row.id for row in doubtful}
-        found = {cell: next((self.path / "runs").glob(f"*/{run}"), None) for cell, run in one_each.items()}
-        planned = {entry.cell for entry in self.ledger.runs.values()}
-        usual = {cell: self.path / "runs" / slug(cell) for cell in planned | cells}
-        return usual | {cell: path.parent for cell, path in found.items() if path}
+    def flaws(self) -> dict[str, str]:
+        """What is wrong with each run whose row and folder do not go together."""
+        # A team may keep all its sessions out of git, for their size.
+        keeps_sessions = any(layout.sessions_in(self.run_path(row.id)) for row in self.results)
+        flaws = {}
+        for row in self.results:
+            flaw = runs.flaw_in(self.path, self.ledger, row, self.run_path(row.id), keeps_sessions)
+            if flaw:
+                flaws[row.id] = flaw
+        for folder in layout.run_folders(self.path):
+            if self._is_unrecorded_result(folder):
+                flaws[folder.name] = "its result is in runs/, and not in the measures"
+        return flaws
+
+    def _is_unrecorded_result(self, folder: Path) -> bool:
+        row, entry = self.rows.get(folder.name), self.ledger.runs.get(folder.name)
+        if row and (row.is_result or not row.has_run_record):
+            return False
+        if folder.name in self.held or (entry and entry.carried):  # A launch is writing or carrying it.
+            return False
+        if not (folder / layout.PATCH).exists():  # Only a result has a patch.
+            return False
+        # What is left may be a run that an overwrite replaced, and was stopped before it moved the folder.
+        try:
+            own = runs.read_row(folder)
+        except Refusal:
+            return True
+        if own:
+            return own.generation >= self.ledger.reset.get(own.arm, 0)
+        if entry is None or entry.arm not in self.ledger.reset:
+            return True
+        return any(other.arm == entry.arm for other in self.rows.values())
 
 
-def refuse_later_format(path: Path, ledger: object) -> None:
-    if isinstance(ledger, dict) and isinstance(ledger.get("format"), int) and ledger["format"] > FORMAT:
-        raise Refusal(f"{path} is in format {ledger['format']}, from a later trysquare. Upgrade to read it.")
+def read_agent_files(matrix: Path, record: ArmRecord) -> dict[str, Blob]:
+    """An arm's files from `inputs/agent_files/`, by their names in the arm."""
+    found = {}
+    for name, stored in record.stored.items():
+        path = matrix / layout.AGENT_FILES / stored
+        leads_outside = "/" in stored or name.startswith(f"{AGENT_FILES}/") or ".." in name.split("/")
+        if leads_outside or not path.is_file():
+            raise damaged(path.parent, f"{stored} is missing")
+        data, digest = path.read_bytes(), record.parts.get(name)
+        masked_from = None if Blob(data).digest == digest else digest
+        found[name] = Blob(
+            data, name in record.executable, is_link=name in record.links, masked_from=masked_from
+        )
+    return found
 
 
-def _refuse(path: Path, flaws: dict[str, str]) -> None:
-    for run, flaw in flaws.items():
-        others = f"; and {count(len(flaws) - 1, 'other run')}" if len(flaws) > 1 else ""
-        raise damaged(path, f"the run {run}: {flaw}{others}")
+def _read_ledger(matrix: Path) -> Ledger:
+    path = matrix / layout.LEDGER
+    if not path.exists():
+        if layout.is_matrix(matrix):
+            raise damaged(matrix, f"it has no {layout.LEDGER}")
+        raise Refusal(f"{matrix} holds no matrix: it has no {layout.LEDGER}.")
+    stored = read_json(path)
+    formats.refuse_later_format(matrix, stored)
+    return as_record(formats.converted_ledger(stored), Ledger, path)
 
 
-def _measures(path: Path) -> list[Row]:
-    file = path / layout.MEASURES
-    raw = read_json(file) if file.exists() else []
-    if not isinstance(raw, list):
-        raise damaged(file, "it is not a list of rows")
-    rows = [as_record(each, Row, file) for each in raw]
-    if twice := [run for run, seen in Counter(row.id for row in rows).items() if seen > 1]:
-        raise damaged(file, f"the run {twice[0]} has two rows")
+def _read_rows(matrix: Path, ledger: Ledger) -> dict[str, Row]:
+    """The rows in plan order. They come from the measures, or from the runs' folders if those are lost."""
+    # They are read in the reverse of the order of writing, so that a launch under way loses no row between.
+    pending = _pending_rows(matrix, layout.DONE)
+    measures = matrix / layout.MEASURES
+    recorded = _read_measures(measures) if measures.exists() else _rows_in_folders(matrix, ledger, pending)
+    found = {row.id: row for row in recorded + pending if ledger.admits(row)}
+    for run, entry in ledger.runs.items():
+        if run not in found:
+            if entry.state in RESULTS:
+                raise damaged(measures, f"it has no row for the run {run}, which {layout.LEDGER} lists")
+        elif (found[run].arm, found[run].repetition) != (entry.arm, entry.repetition):
+            raise damaged(measures, f"it and {layout.LEDGER} disagree on which run {run} is")
+    return {run: found[run] for run in ledger.plan_order if run in found}
+
+
+def _read_measures(path: Path) -> list[Row]:
+    stored = read_json(path)
+    if not isinstance(stored, list):
+        raise damaged(path, "it is not a list of rows")
+    rows = [as_record(each, Row, path) for each in stored]
+    for run, times in Counter(row.id for row in rows).items():
+        if times > 1:
+            raise damaged(path, f"the run {run} has two rows")
     return rows
 
 
-def _journal(path: Path, name: str) -> Iterator[Row]:
-    for file in (path / layout.PENDING).glob(f"*/{name}"):
+def _rows_in_folders(matrix: Path, ledger: Ledger, pending: list[Row]) -> list[Row]:
+    """Every `row.json`, or none at all if they do not account for every run that the ledger says was made.
+
+    A part of them would drop paid attempts unseen. `trysquare rebuild` works those out from their other files.
+    """
+    if not formats.has_rows_in_folders(ledger):
+        return []
+    rows: dict[str, Row] = {}
+    for folder in layout.run_folders(matrix):
+        row = runs.read_row(folder)
+        if row and ledger.admits(row):
+            if row.id != folder.name or row.id in rows:
+                return []
+            rows[row.id] = row
+    latest = rows | {row.id: row for row in pending if ledger.admits(row)}
+    for run, entry in ledger.runs.items():
+        if entry.state == "missing":
+            continue
+        if run not in latest or (entry.state in RESULTS and not latest[run].is_result):
+            return []
+    return list(rows.values())
+
+
+def _pending_rows(matrix: Path, file_name: str) -> list[Row]:
+    rows = []
+    for path in (matrix / layout.PENDING).glob(f"*/{file_name}"):
         try:
-            yield read_record(file, Row)
+            rows.append(read_record(path, Row))
         except Refusal:
-            if file.exists():  # Otherwise a launch has just moved it into the measures.
+            if path.exists():  # Otherwise a launch has just moved it into the measures.
                 raise
+    return rows
 
 
-# MERGED What all the runs of a matrix must share. A launch sees to that, and a merge of two branches can undo it.
+def _refuse(matrix: Path, flaws: dict[str, str]) -> None:
+    if flaws:
+        (run, flaw), *others = flaws.items()
+        more = f"; and {count(len(others), 'other run')}" if others else ""
+        raise damaged(matrix, f"the run {run}: {flaw}{more}")
 
 
-_RUNS_NAMED = 40
+def mixed_sandboxes(matrix: Matrix) -> str | None:
+    """Names the runs of each sandbox, if there are several. A run that did not record its own is left out.
+
+    A launch sees to it that all runs share one sandbox, and a merge of two branches can undo that.
+    """
+    by_sandbox: dict[str, list[str]] = {}
+    for run, configuration in matrix.configurations.items():
+        if configuration.isolation:
+            by_sandbox.setdefault(_sandbox_of(configuration), []).append(run)
+    if len(by_sandbox) < 2:
+        return None
+    kept = _sandbox_of(matrix.ledger)
+    lines = ["The runs were measured in different sandboxes, which could pass for an effect."]
+    other_arms = []
+    for sandbox, ids in by_sandbox.items():
+        lines.append(f"  {count(len(ids), 'run')} with {sandbox}: {first_few(sorted(ids), _RUNS_NAMED)}.")
+        if sandbox != kept:
+            other_arms += [matrix.rows[run].arm for run in ids]
+    flags = timeout_flag(matrix.ledger) + overwrite_flags(dict.fromkeys(other_arms))
+    overwrite = matrix_command("run", matrix.path, *flags)
+    lines.append(
+        f"No synthesis is published. With {kept} in the config, `{overwrite}` measures the others again."
+    )
+    return "\n".join(lines)
 
 
-def sandbox_of(record: Configuration | Ledger) -> str:
+def _sandbox_of(record: Configuration | Ledger) -> str:
     """The sandbox of a run or of a matrix, in the config's own words."""
     settings = [f'backend = "{record.isolation}"', f'network = "{record.network or "open"}"']
     if record.allow:
@@ -490,22 +528,4 @@ def sandbox_of(record: Configuration | Ledger) -> str:
     return ", ".join(settings)
 
 
-def mixed_sandboxes(matrix: Matrix) -> str | None:
-    """Names the runs of each sandbox, if there are several. A run that did not record its own is left out."""
-    runs: dict[str, list[str]] = {}
-    for run, configuration in matrix.configurations.items():
-        if configuration.isolation:
-            runs.setdefault(sandbox_of(configuration), []).append(run)
-    if len(runs) < 2:
-        return None
-    lines = ["The runs were measured in different sandboxes, which could pass for an effect."]
-    for sandbox, ids in runs.items():
-        lines.append(f"  {count(len(ids), 'run')} with {sandbox}: {first_few(sorted(ids), _RUNS_NAMED)}.")
-    kept = sandbox_of(matrix.ledger)
-    others = [run for sandbox, ids in runs.items() if sandbox != kept for run in ids]
-    arms = dict.fromkeys(matrix.rows[run].arm for run in others)
-    overwrite = matrix_command("run", matrix.path, *timeout_flag(matrix.ledger), *overwrite_flags(arms))
-    lines.append(
-        f"No synthesis is published. With {kept} in the config, `{overwrite}` measures the others again."
-    )
-    return "\n".join(lines)
+Contents, flaws, patch_digest = Matrix, Matrix.flaws, runs.patch_digest

@@ -1,11 +1,11 @@
 """What the archive's JSON files hold. Keys that a record does not know are kept as they are."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
-from trysquare.scenario.arm import Settings, arm_key
+from trysquare.scenario.arm import AGENT_FILES, Arm, Settings, arm_key
 from trysquare.scenario.config import Tariff
 from trysquare.scenario.schema import Better, Draws, Mode, Over, Piece
 from trysquare.usage import Usage
@@ -35,7 +35,10 @@ def _sparse(default: object) -> Any:
 
 
 def _usage_as_stored(usage: Usage) -> dict[str, float]:
-    return {key: value for key, value in asdict(usage).items() if value or key != "estimated"}
+    stored = asdict(usage)
+    if not stored["estimated"]:
+        del stored["estimated"]
+    return stored
 
 
 StoredUsage = Annotated[Usage, PlainSerializer(_usage_as_stored)]
@@ -194,6 +197,11 @@ class Ledger(Record):
     runs: dict[RunId, Entry]
 
     @property
+    def arms(self) -> dict[str, tuple[str, str | None]]:
+        """The cell and the task of each arm, in the order of their runs."""
+        return {entry.arm: (entry.cell, entry.task) for entry in self.runs.values()}
+
+    @property
     def plan_order(self) -> list[str]:
         return sorted(self.runs, key=lambda run: self.runs[run].repetition)
 
@@ -222,7 +230,7 @@ class Judging(Record):
     rates: dict[str, Quote] = _sparse({})
 
 
-class Try(Record):
+class AttemptRecord(Record):
     """One attempt at a run."""
 
     session: str
@@ -272,7 +280,7 @@ class Configuration(Record):
     """The folders of the machine that the run's files name, each with what pages show in its place."""
     no_context: bool = _sparse(False)
     """Whether `context = true` found nothing to load."""
-    tries: list[Try] = []
+    tries: list[AttemptRecord] = []
 
 
 class ArmRecord(Record):
@@ -288,6 +296,89 @@ class ArmRecord(Record):
     """Its agent files, which are not beside it, each with its name in `inputs/agent_files/`."""
     links: list[str] = _sparse([])
     """Those of them that are links, and are stored as the text of their target."""
+
+
+@dataclass(frozen=True)
+class MeasuredArm:
+    """What a matrix of any format recorded of an arm. What it did not record counts as unchanged."""
+
+    digest: str | None
+    parts: dict[str, str]
+    settings: Settings | None = None
+    executable: frozenset[str] = frozenset()
+
+    @property
+    def commit(self) -> str:
+        return self.parts.get("etalon commit", "")
+
+    def changes_in(self, arm: Arm) -> list[str]:
+        """How an arm of the same name differs from it, in words."""
+        if self.digest == arm.digest:
+            return self._changes_beside_the_digest(arm)
+        before = self.parts if self.settings else arm.parts | self.parts
+        changes = []
+        for part in arm.parts | before:
+            if before.get(part, "") != arm.parts.get(part, ""):
+                changes.append(_change(arm, part, before.get(part, "")))
+        if self.digest and not changes:
+            return ["what it gives the agent changed"]
+        return changes
+
+    def _changes_beside_the_digest(self, arm: Arm) -> list[str]:
+        """These are compared apart, so that the digests of released archives stay what they were."""
+        if self.settings is None:
+            return []
+        changes = []
+        for name in sorted((self.executable ^ arm.executable) & arm.files.keys()):
+            state = "executable now" if name in arm.executable else "no longer executable"
+            changes.append(f"{arm.files[name].origin or name} is {state}")
+        if arm.has_setup and self.settings.setup_once != arm.settings.setup_once:
+            changes.append(f"its setup_once is {str(arm.settings.setup_once).lower()} now")
+        return changes
+
+
+def _change(arm: Arm, part: str, before: str) -> str:
+    """Words the change of one part of an arm."""
+    how = "changed" if before else "is new"
+    if part.startswith(AGENT_FILES):
+        return f"the agent file {part.removeprefix(AGENT_FILES)} {how if part in arm.files else 'is gone'}"
+    if part in arm.files:
+        origin = arm.files[part].origin or f"its inline {part}"
+        return f"{origin} {how}"
+    if part in arm.parts:
+        return f"its {part} was {before or 'unset'} and is {arm.parts[part] or 'unset'}"
+    return f"its {part} is gone"
+
+
+class PromptLabel(Record):
+    """A task's `prompt.json`: who wrote its prompt, and what may make it unfair."""
+
+    prompt_from: str | None = None
+    flags: tuple[str, ...] = ()
+
+
+class SolutionRecord(Record):
+    """A task's `solution.json`, beside the patch."""
+
+    name: str
+    commit: str | None = None
+
+
+class FailedTest(Record):
+    """A required test that a run did not pass."""
+
+    test: str
+    outcome: str
+    """`failed`, `skipped` or `missing`."""
+    shows_the_fix: bool
+    message: str = ""
+
+
+class ToFinish(Record):
+    """`to-finish.json`, which a matrix has for as long as it has no synthesis."""
+
+    stopped: str = ""
+    """Why the last launch started no more runs."""
 
 
 class Scorer(Record):
@@ -325,8 +416,18 @@ class Design(Record):
 
     @property
     def metrics(self) -> list[str]:
-        return [metric for validator in self.validators for metric in validator.metrics]
+        metrics = []
+        for validator in self.validators:
+            metrics += validator.metrics
+        return metrics
 
     @property
     def form_metrics(self) -> list[str]:
-        return [metric for each in self.validators if each.mode == "form" for metric in each.metrics]
+        metrics = []
+        for validator in self.validators:
+            if validator.mode == "form":
+                metrics += validator.metrics
+        return metrics
+
+
+Try = AttemptRecord

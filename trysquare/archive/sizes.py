@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from trysquare.archive import layout
+from trysquare.archive.commands import scenario_if_found
 from trysquare.archive.files import read_record
-from trysquare.archive.locate import scenario_if_found
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design
 from trysquare.errors import Refusal
@@ -25,12 +25,15 @@ def has_a_form_at_any_size(matrix: Path) -> bool:
 
 
 def size_with_an_unrecorded_form(matrix: Path) -> Path | None:
-    """It may be this one."""
-    return next(filter(_has_an_unrecorded_form, [matrix, *_other_sizes(matrix)]), None)
+    """The first size, this one included, whose form asks for a metric that its design does not list."""
+    for size in (matrix, *_other_sizes(matrix)):
+        if _has_an_unrecorded_form(size):
+            return size
+    return None
 
 
 def read_sizes_with_a_form(matrix: Matrix) -> Iterator[Matrix]:
-    """A damaged one is left out. Its own commands and pages tell of the damage."""
+    """Reads those other sizes. A damaged one is left out: its own commands and pages tell of the damage."""
     for path in sizes_with_a_form(matrix.path):
         try:
             yield Matrix.read(path)
@@ -84,8 +87,12 @@ def _has_an_unrecorded_form(matrix: Path) -> bool:
         return False
     with suppress(Refusal):
         recorded = read_record(matrix / layout.DESIGN, Design).form_metrics
-        if scenario := scenario_if_found(matrix, None, None):
-            unrecorded = [name for form in scenario.forms for name in form.metrics if name not in recorded]
-            text = read_text(matrix / layout.FORM)
-            return any(re.search(rf'\b{re.escape(name)}"? *=', text) for name in unrecorded)
+        scenario = scenario_if_found(matrix, None, None)
+        if scenario is None:
+            return False
+        text = read_text(matrix / layout.FORM)
+        for form in scenario.forms:
+            for metric in form.metrics:
+                if metric not in recorded and re.search(rf'\b{re.escape(metric)}"? *=', text):
+                    return True
     return False

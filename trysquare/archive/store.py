@@ -2,6 +2,7 @@
 
 A run's files and row go first to `.pending/<id>/`, where they outlive the launch. A finished run's files
 then go to `runs/`, its row beside them and to the measures, and its state to the ledger, in that order.
+So the run's folder is the truth, and the measures and the ledger's states are derived from it.
 """
 
 import shutil
@@ -15,7 +16,7 @@ from pathlib import Path
 from trysquare.archive import layout
 from trysquare.archive.files import PARTIAL, read_folder, read_record, to_json, write
 from trysquare.archive.matrix import Matrix
-from trysquare.archive.records import Configuration, Ledger, Row
+from trysquare.archive.records import Configuration, Ledger, Row, ToFinish
 from trysquare.events import note
 from trysquare.process.scratch import remove
 from trysquare.scenario.arm import digest_of
@@ -34,18 +35,19 @@ runs/** merge=binary
 
 
 class Store:
-    """Used while the matrix is locked, from any thread."""
+    """The one writer of a matrix. It is used while the matrix is locked, from any thread."""
 
     def __init__(self, matrix: Matrix) -> None:
         self.path, self.ledger, self.rows = matrix.path, matrix.ledger, dict(matrix.rows)
         self._paths = matrix
         self._lock = threading.RLock()
-        self._spelled: dict[str, bytes] = {}
+        self._encoded_rows: dict[str, bytes] = {}
         self._unwritten = {path.parent.name for path in (self.path / layout.PENDING).glob(f"*/{layout.DONE}")}
         self._unwritten |= {run for run, row in self.rows.items() if self.ledger.runs[run].state != row.state}
+        self._measures_lost = bool(self.rows) and not (self.path / layout.MEASURES).exists()
         self._written_at = 0.0
         self._published = True
-        self.was_published = {path.name for pattern in layout.PUBLISHED for path in self.path.glob(pattern)}
+        self.was_published = {path.name for path in self._published_files()}
 
     @property
     def matrix(self) -> Matrix:
@@ -71,7 +73,7 @@ class Store:
         """Writes the ledger and every row afresh, whatever their files hold."""
         write(self.path / ".gitattributes", _GIT_ATTRIBUTES)
         for run in self.rows:
-            write(self._paths.run_path(run) / layout.ROW, self._own_row(run))
+            write(self._paths.run_path(run) / layout.ROW, self._row_json(run))
         self._write()
 
     def hold(self, row: Row, files: Files) -> None:
@@ -82,16 +84,17 @@ class Store:
         write(self._pending(row.id) / layout.HELD, to_json(row))
 
     def held_files(self, row: Row) -> dict[str, bytes]:
-        """Without those of a later attempt, which a kill cut off from its row."""
+        """A held run's files, without those of a later attempt that a kill cut off from its row."""
         folder = self._pending(row.id)
         tries = read_record(folder / layout.CONFIGURATION, Configuration).tries
         own = {f"{layout.SESSIONS}/{each.session}" for each in tries[: row.attempts]}
-        others = {layout.HELD, layout.DONE} if row.is_result else {layout.HELD, layout.DONE, layout.PATCH}
-        return {
-            name: data
-            for name, data in read_folder(folder).items()
-            if name not in others and (name in own or not name.startswith(f"{layout.SESSIONS}/"))
-        }
+        files = {}
+        for name, data in read_folder(folder).items():
+            is_later_session = name.startswith(f"{layout.SESSIONS}/") and name not in own
+            is_later_patch = name == layout.PATCH and not row.is_result
+            if not (is_later_session or is_later_patch or name in (layout.HELD, layout.DONE)):
+                files[name] = data
+        return files
 
     def record(self, row: Row, files: Files) -> None:
         """Makes a run's row and files durable, then brings the measures up to date if that is due."""
@@ -100,28 +103,30 @@ class Store:
 
     def journal(self, row: Row, files: Files) -> None:
         """Makes a run's row and files durable. The measures follow at the next flush."""
-        if changed := row != self.rows.get(row.id):
+        changed = row != self.rows.get(row.id)
+        if changed:
             self.unpublish()
         _write_files(self._paths.run_path(row.id), files)
         if changed:
             with self._lock:
                 write(self._pending(row.id) / layout.DONE, to_json(row))
                 self.rows[row.id] = row
-                self._spelled.pop(row.id, None)
+                self._encoded_rows.pop(row.id, None)
                 self._unwritten.add(row.id)
 
     def flush(self, when_due: bool = False) -> None:
         """Writes the measures and the ledger. For a large matrix that is due once a second at most."""
         with self._lock:
             large = len(self.ledger.runs) > _WRITTEN_AT_ONCE_UP_TO
-            if self._unwritten and not (when_due and large and time.monotonic() - self._written_at < 0.8):
+            can_wait = when_due and large and time.monotonic() - self._written_at < 0.8
+            if (self._unwritten or self._measures_lost) and not can_wait:
                 self._write()
 
     def unpublish(self) -> None:
-        """A synthesis never outlives the rows it was made from."""
+        """Removes the synthesis, which must never outlive the rows that it was made from."""
         with self._lock:
             if self._published:
-                for path in [path for pattern in layout.PUBLISHED for path in self.path.glob(pattern)]:
+                for path in self._published_files():
                     path.unlink()
                 self._published = False
 
@@ -131,27 +136,39 @@ class Store:
 
     def replace_folder(self, name: str, files: Mapping[str, bytes]) -> None:
         folder = self.path / name
-        for path in [path for path in folder.rglob("*") if path.is_file()]:
-            if path.relative_to(folder).as_posix() not in files:
+        for path in list(folder.rglob("*")):
+            if path.is_file() and path.relative_to(folder).as_posix() not in files:
                 path.unlink()
         _write_files(folder, files)
 
     def write(self, files: Files) -> None:
         _write_files(self.path, files)
 
+    def keep_to_finish(self, stopped: str = "") -> None:
+        """Records that the matrix is unfinished, and why the launch stopped. `publish` removes the record."""
+        self.write({layout.TO_FINISH: to_json(ToFinish(stopped=stopped))})
+
+    def _published_files(self) -> list[Path]:
+        files: list[Path] = []
+        for pattern in layout.PUBLISHED:
+            files += self.path.glob(pattern)
+        return files
+
     def _pending(self, run: str) -> Path:
         return self.path / layout.PENDING / run
 
-    def _own_row(self, run: str) -> bytes:
+    def _row_json(self, run: str) -> bytes:
         return to_json({"id": run} | self.rows[run].model_dump())
 
     def _write(self) -> None:
+        """Writes each new row to its folder, then the summary files, and only then drops the pending copies."""
         for run in self._unwritten & self.rows.keys():
-            if (folder := self._paths.run_path(run)).is_dir():
-                write(folder / layout.ROW, self._own_row(run))
-        for run in self.rows.keys() - self._spelled.keys():
-            self._spelled[run] = self._own_row(run).strip().replace(b"\n", b"\n  ")
-        rows = b",\n  ".join(self._spelled[run] for run in self.ledger.plan_order if run in self.rows)
+            folder = self._paths.run_path(run)
+            if folder.is_dir():
+                write(folder / layout.ROW, self._row_json(run))
+        for run in self.rows.keys() - self._encoded_rows.keys():
+            self._encoded_rows[run] = self._row_json(run).strip().replace(b"\n", b"\n  ")
+        rows = b",\n  ".join(self._encoded_rows[run] for run in self.ledger.plan_order if run in self.rows)
         write(self.path / layout.MEASURES, b"[\n  " + rows + b"\n]\n" if rows else b"[]\n")
         self.ledger = self._derived_ledger()
         write(self.path / layout.LEDGER, to_json(self.ledger))
@@ -159,6 +176,7 @@ class Store:
             (self._pending(run) / layout.HELD).unlink(missing_ok=True)
             remove(self._pending(run))
         self._unwritten.clear()
+        self._measures_lost = False
         self._written_at = time.monotonic()
 
     def _derived_ledger(self) -> Ledger:
@@ -185,10 +203,12 @@ class Store:
         for path in list(self.path.rglob(f".*{PARTIAL}")):
             path.unlink()
         pattern = "runs/*/" if self._paths.layout == "blind" else "runs/*/*/"
-        strays = [path for path in self.path.glob(pattern) if path.is_dir() and path.name not in self.rows]
-        for path in strays:
+        for path in list(self.path.glob(pattern)):
+            if not path.is_dir() or path.name in self.rows:
+                continue
             kept = kept or new_folder(aside, self.path.name)
-            (target := kept / path.relative_to(self.path)).parent.mkdir(parents=True, exist_ok=True)
+            target = kept / path.relative_to(self.path)
+            target.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(path, target)
             if not any(path.parent.iterdir()):
                 path.parent.rmdir()
@@ -208,11 +228,11 @@ def _write_files(folder: Path, files: Files) -> None:
             write(folder / name, data)
 
 
-# MERGED Where paid attempts wait, in the workdir, when the archive cannot take them.
+class Spool:
+    """Where paid attempts wait, in the workdir, when the archive cannot take them.
 
-
-class Refuge:
-    """Of one matrix, and used while that is locked."""
+    It belongs to one matrix, and is used while that is locked.
+    """
 
     def __init__(self, workdir: Path, matrix: Path) -> None:
         self._matrix = matrix
@@ -225,10 +245,9 @@ class Refuge:
             yield
         except OSError:
             with suppress(OSError):
-                remove(folder := self._folder / row.id)
-                for name, data in files.items():
-                    if data is not None:
-                        write(folder / name, data)
+                folder = self._folder / row.id
+                remove(folder)
+                _write_files(folder, files)
                 write(folder / (layout.DONE if scored else layout.HELD), to_json(row))
                 note(f"{row.id}: the archive could not take it. It waits for a resume in {folder}")
             raise
@@ -237,15 +256,21 @@ class Refuge:
         """Moves into the archive the runs that it still lacks."""
         if not self._folder.exists():
             return
-        records = [path for name in (layout.HELD, layout.DONE) for path in self._folder.glob(f"*/{name}")]
-        if matrix := Matrix.find(self._matrix):
+        records = [*self._folder.glob(f"*/{layout.HELD}"), *self._folder.glob(f"*/{layout.DONE}")]
+        matrix = Matrix.find(self._matrix)
+        if matrix:
             store, adopted = Store(matrix), 0
             for record in records:
-                if _lacks(matrix, row := read_record(record, Row)):
-                    files = read_folder(record.parent)
-                    del files[record.name]
-                    (store.record if record.name == layout.DONE else store.hold)(row, files)
-                    adopted += 1
+                row = read_record(record, Row)
+                if not _lacks(matrix, row):
+                    continue
+                files = read_folder(record.parent)
+                del files[record.name]
+                if record.name == layout.DONE:
+                    store.record(row, files)
+                else:
+                    store.hold(row, files)
+                adopted += 1
             store.flush()
             if adopted:
                 note(f"Recovered {count(adopted, 'run')} that the archive had no room for earlier.")
@@ -253,10 +278,13 @@ class Refuge:
 
 
 def _lacks(matrix: Matrix, row: Row) -> bool:
-    """A result that came meanwhile, from a teammate, stands."""
+    """True if the matrix still needs a spooled run. A result that came meanwhile, from a teammate, stands."""
     if not matrix.ledger.admits(row) or row.arm_digest != matrix.ledger.cells.get(row.arm):
         return False
     recorded, held = matrix.rows.get(row.id), matrix.held.get(row.id)
     if recorded and (recorded.is_result or (recorded.attempts >= row.attempts and not row.is_result)):
         return False
     return held is None or held.attempts <= row.attempts
+
+
+Refuge = Spool

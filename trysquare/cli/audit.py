@@ -206,7 +206,7 @@ def gate(
     Example:
       trysquare gate experiments/rule_v1_openai_gpt-5_n40 --format markdown
     """
-    from trysquare.archive.locate import Origin
+    from trysquare.archive.commands import Origin
     from trysquare.experiment.conclude import gate
     from trysquare.render.gate import show
 

@@ -113,7 +113,7 @@ def rebuild(directory: Path, scenario: Path | None, config: Path | None) -> None
     Example:
       trysquare rebuild experiments/rule_v1_openai_gpt-5_n10
     """
-    from trysquare.archive.locate import scenario_of
+    from trysquare.archive.commands import scenario_of
     from trysquare.experiment import rebuild
 
     rebuild.rebuild(directory, scenario_of(directory, scenario, config))

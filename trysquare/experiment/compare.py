@@ -31,7 +31,7 @@ def compare(a: Matrix, b: Matrix) -> Iterator[str]:
             f"The matrices have different starting commits ({one} and {other}), so they do not compare."
         )
     for label, matrix in (("A", a), ("B", b)):
-        yield f"{label}: {matrix.path}{' (simulated)' * is_simulated(matrix.contents)}"
+        yield f"{label}: {matrix.path}{' (simulated)' * is_simulated(matrix)}"
     one_setup, other_setup = _setup(a), _setup(b)
     names = [name for name in one_setup | other_setup if one_setup.get(name) != other_setup.get(name)]
     yield "\nDifferences of set-up:" if names else "\nThe set-ups are the same."
@@ -66,7 +66,7 @@ def _arms(matrix: Matrix) -> list[Row]:
 
 
 def _setup(matrix: Matrix) -> dict[str, str]:
-    recorded = setup_of(matrix.contents)
+    recorded = setup_of(matrix)
     setup = recorded.conditions | recorded.scoring
     setup["cells"] = ", ".join(sorted(row.arm for row in _arms(matrix)))
     for key, arm in matrix.arms.items():
@@ -87,7 +87,7 @@ def _rate(matrix: Matrix, cell: str, metric: str) -> str:
 
 def _cost(matrix: Matrix, cell: str, key: str) -> str:
     validity = matrix.design.validity if matrix.design else []
-    by_task = samples(matrix.contents, counted_runs(_valid(matrix, cell), validity), _COSTS[key])
+    by_task = samples(matrix, counted_runs(_valid(matrix, cell), validity), _COSTS[key])
     level = mean_over_tasks(by_task, "median")
     return "-" if level is None else figures.number(level, "count")
 

@@ -11,10 +11,11 @@ from pathlib import Path
 from trysquare.agents.registry import known_secrets
 from trysquare.analysis.withheld import withheld
 from trysquare.archive import inputs, layout
-from trysquare.archive.agent_files import stored_names
 from trysquare.archive.files import locked, read_folder, write
-from trysquare.archive.matrix import Matrix, is_row_of, mixed_sandboxes
+from trysquare.archive.inputs import stored_names
+from trysquare.archive.matrix import Matrix, mixed_sandboxes
 from trysquare.archive.records import FORMAT, RESULTS, ArmRecord, Configuration, Entry, Layout, Ledger, Row
+from trysquare.archive.runs import is_row_of
 from trysquare.archive.snapshot import Snapshot
 from trysquare.archive.store import Store, new_folder
 from trysquare.errors import Refusal

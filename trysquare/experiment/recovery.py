@@ -11,10 +11,11 @@ from pathlib import Path
 
 from trysquare.agents.sessions import read_session
 from trysquare.agents.transcript import Transcript
-from trysquare.archive import format0, layout
+from trysquare.archive import formats, layout
 from trysquare.archive.files import AnyRecord, read_folder
-from trysquare.archive.matrix import foreign_sessions, is_row_of, patch_digest, refuse_later_format
+from trysquare.archive.formats import refuse_later_format
 from trysquare.archive.records import Configuration, Design, Entry, Judging, Ledger, Row
+from trysquare.archive.runs import foreign_sessions, is_row_of, patch_digest
 from trysquare.errors import Refusal
 from trysquare.execution.pricing import priced
 from trysquare.scenario.arm import Arm, Extension
@@ -108,7 +109,7 @@ def records(files: Iterable[bytes], kind: type[AnyRecord]) -> list[AnyRecord]:
 
 
 def _ledgers(files: Iterable[bytes]) -> list[Ledger]:
-    return _valid(map(format0.converted_ledger, _values(files)), Ledger)
+    return _valid(map(formats.converted_ledger, _values(files)), Ledger)
 
 
 def _values(files: Iterable[bytes]) -> Iterator[object]:
@@ -298,7 +299,7 @@ class Recovery:
                 discarded_usage=sum((each.usage for each in discarded), Usage()),
             )
         session = files.get(f"{layout.SESSIONS}/{_kept_session(files)}", b"")
-        return format0.row_from(
+        return formats.row_from(
             row, session, _transcript(session), len(_sessions(files)), layout.PATCH in files
         )
 

@@ -52,9 +52,9 @@ def from_pilot(matrix: Matrix, effect: float | None, repetitions: int | None) ->
             f"; the matrix would cost about {spend(usage)}{'' if usage.cost else ', with no price reported'}"
         )
 
-    yield f"From {matrix.name}{' (simulated)' * is_simulated(matrix.contents)}."
+    yield f"From {matrix.name}{' (simulated)' * is_simulated(matrix)}."
     yield "A small pilot's gaps are rough, and often too large."
-    by_cell = {cell.name: samples(matrix.contents, cell.counted, measure) for cell in report.cells}
+    by_cell = {cell.name: samples(matrix, cell.counted, measure) for cell in report.cells}
     reference, over = by_cell[report.reference], report.design.over
     baseline = mean_over_tasks(reference, measure.statistic)
     # One run of a task shows nothing of how its runs vary, so drawing from it would promise a certain verdict.

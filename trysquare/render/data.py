@@ -11,7 +11,7 @@ from trysquare.analysis.comparison import Decision, ExactFigure
 from trysquare.analysis.gaps import Gap
 from trysquare.analysis.gate import Ruling, decide, rule_on
 from trysquare.analysis.report import Contrast, Removal, Report
-from trysquare.archive.matrix import Contents
+from trysquare.archive.matrix import Matrix
 from trysquare.render import decision, figures, headline
 from trysquare.render.notices import is_simulated, notices
 from trysquare.text import printable
@@ -132,7 +132,7 @@ def _removal_record(removal: Removal) -> dict[str, Any]:
     return section | {"reference": removal.cut.cell, "cell": removal.cell, "gaps": gaps}
 
 
-def run_records(matrix: Contents) -> list[dict[str, Any]]:
+def run_records(matrix: Matrix) -> list[dict[str, Any]]:
     """A flat record for each run. A metric named like another column is prefixed with `metric.`."""
     declared = matrix.design.metrics if matrix.design else []
     metrics = dict.fromkeys([*declared, *(name for row in matrix.rows.values() for name in row.metrics)])
@@ -148,7 +148,7 @@ def run_records(matrix: Contents) -> list[dict[str, Any]]:
     return records
 
 
-def runs_csv(matrix: Contents) -> str:
+def runs_csv(matrix: Matrix) -> str:
     records, text = run_records(matrix), io.StringIO()
     lines = [[*records[0]], *(record.values() for record in records)] if records else []
     csv.writer(text, lineterminator="\n").writerows([*map(_inert, line)] for line in lines)

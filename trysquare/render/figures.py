@@ -6,7 +6,7 @@ from trysquare.analysis.bounds import Bounds, NoBounds
 from trysquare.analysis.gaps import Gap, Unit
 from trysquare.analysis.report import Report
 from trysquare.analysis.verdict import Estimate
-from trysquare.archive.matrix import Contents
+from trysquare.archive.matrix import Matrix
 from trysquare.text import count
 
 # Decimals are added until this many digits show, so that a number that is not zero never prints as zero.
@@ -83,13 +83,13 @@ def reach(report: Report) -> str:
     return "The result holds for this one task."
 
 
-def models(matrix: Contents) -> str:
+def models(matrix: Matrix) -> str:
     """Each one that a cell declares."""
     declared = dict.fromkeys(f"{arm.settings.provider}/{arm.settings.model}" for arm in matrix.arms.values())
     return ", ".join(declared) or f"{matrix.ledger.provider}/{matrix.ledger.model}"
 
 
-def facts(matrix: Contents) -> dict[str, str]:
+def facts(matrix: Matrix) -> dict[str, str]:
     """Where the figures come from."""
     ledger, design = matrix.ledger, matrix.design
     commits = [commit[:12] for commit in matrix.commits]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from trysquare.analysis.report import Notice, Report
 from trysquare.analysis.setups import set_up_warnings
 from trysquare.analysis.withheld import LATE_RUNS
-from trysquare.archive.matrix import Contents
+from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
 from trysquare.render import figures
 from trysquare.scenario.arm import PROMPT
@@ -24,7 +24,7 @@ _EARLY_ENDS = {
 }
 
 
-def is_simulated(matrix: Contents) -> bool:
+def is_simulated(matrix: Matrix) -> bool:
     return matrix.is_simulated
 
 
@@ -34,7 +34,7 @@ def varying_pieces(pieces: Sequence[str], prompts: Iterable[tuple[str | None, st
     return ["prompt"] if "prompt" in pieces and len(distinct) > len({task for task, _ in distinct}) else []
 
 
-def matrix_notices(matrix: Contents) -> Iterator[Notice]:
+def matrix_notices(matrix: Matrix) -> Iterator[Notice]:
     """Those that hold whether or not the matrix is complete. None ties a run to a cell."""
     ledger = matrix.ledger
     if is_simulated(matrix):
@@ -186,7 +186,7 @@ def _about_figures(report: Report) -> Iterator[Notice]:
         )
 
 
-def _mixed_models(matrix: Contents, rows: Iterable[Row]) -> list[str]:
+def _mixed_models(matrix: Matrix, rows: Iterable[Row]) -> list[str]:
     """The cells, if they declare one model of one agent and provider, and more than one answered for them."""
     answered: dict[object, set[tuple[str, str]]] = {}
     for row in rows:

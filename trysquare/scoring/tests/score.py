@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from trysquare.archive import layout
 from trysquare.archive.files import encode, to_json
-from trysquare.archive.solutions import FailedTest
+from trysquare.archive.records import FailedTest
 from trysquare.assay import Assay, Metric
 from trysquare.assay.junit import TestOutcome, TestResult
 from trysquare.assay.metric import MachineFault

@@ -1,0 +1,117 @@
+"""One run's folder: reading its records and its patch, and checking that they go with its row.
+
+After a merge they may not. The checks read a run's small records and its patch, and never a session.
+"""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from trysquare.archive import layout
+from trysquare.archive.files import as_record, read_json, read_record
+from trysquare.archive.records import Configuration, FailedTest, Ledger, Row
+from trysquare.scenario.arm import Blob
+
+HEADER = re.compile(rb"^diff --git (.{0,8192})", re.MULTILINE)
+_SAME_NAME = re.compile(rb'("?)a/(.+?)"? "?b/\2"?\r?')
+_FIGURES = {"state", "metrics", "usage", "duration", "generation"}
+
+
+def read_configuration(folder: Path) -> Configuration:
+    path = folder / layout.CONFIGURATION
+    return read_record(path, Configuration) if path.exists() else Configuration()
+
+
+def read_row(folder: Path) -> Row | None:
+    path = folder / layout.ROW
+    return read_record(path, Row) if path.exists() else None
+
+
+def session_names(folder: Path) -> list[str]:
+    return [path.name for path in layout.sessions_in(folder)]
+
+
+def day_measured(folder: Path) -> str:
+    """The date that starts the name of the run's last session, or an empty string."""
+    latest = ""
+    for path in (folder / layout.SESSIONS).glob("*"):
+        day = re.match(r"\d{4}-\d\d-\d\d", path.name)
+        if day:
+            latest = max(latest, day[0])
+    return latest
+
+
+def failed_tests(folder: Path) -> list[FailedTest]:
+    path = folder / layout.FAILED_TESTS
+    if not path.is_file():
+        return []
+    return [as_record(each, FailedTest, path) for each in read_json(path)]
+
+
+def patch_digest(patch: bytes) -> str:
+    return Blob(patch).digest
+
+
+def paths_in(patch: bytes) -> list[str]:
+    """The files that a patch names."""
+    return [path_in(header) for header in HEADER.findall(patch)]
+
+
+def path_in(header: bytes) -> str:
+    """The file that the text after `diff --git` names. A rename keeps both of its names."""
+    same = _SAME_NAME.fullmatch(header)
+    if not same:
+        return header.decode(errors="replace").removeprefix("a/").replace(" b/", " → ")
+    is_quoted, name = same.groups()
+    if is_quoted:  # Git spells odd bytes as C does.
+        name = name.decode("unicode_escape", "replace").encode("latin-1", "replace")
+    return name.decode(errors="replace")
+
+
+def is_row_of(row: Row, configuration: Configuration) -> bool:
+    """True if a row tells of the attempt that a folder kept. With no record of attempts, it is taken to."""
+    if not configuration.tries:
+        return not row.has_run_record
+    kept = configuration.tries[-1]
+    return (kept.usage, kept.duration) == (row.usage, row.duration)
+
+
+def foreign_sessions(sessions: Collection[str], configuration: Configuration) -> set[str]:
+    """The sessions of another measurement of the run.
+
+    No two sessions share a name, so a merge of two measurements leaves those of both.
+    """
+    if not configuration.tries:
+        return set()
+    return set(sessions) - {attempt.session for attempt in configuration.tries}
+
+
+def flaw_in(matrix: Path, ledger: Ledger, row: Row, folder: Path, keeps_sessions: bool) -> str | None:
+    """What is wrong with a result, if its row and its folder do not go together."""
+    if not folder.is_dir():
+        needs_no_folder = not row.has_run_record and not (matrix / layout.RUNS).exists()
+        return None if needs_no_folder else "its folder is missing"
+    if not row.has_run_record:
+        return None
+    for name in layout.OF_A_RESULT:
+        if not (folder / name).is_file():
+            return f"its {name} is missing"
+    configuration = read_configuration(folder)
+    if not is_row_of(row, configuration):
+        return "its row is not that of its files"
+    if keeps_sessions:
+        sessions = session_names(folder)
+        if configuration.tries[-1].session not in sessions:
+            return "its session is missing"
+        if foreign_sessions(sessions, configuration):
+            return "its folder mixes two measurements"
+    if row.patch_digest and row.patch_digest != patch_digest((folder / layout.PATCH).read_bytes()):
+        return f"its {layout.PATCH} is not the one that was scored"
+    if row.arm_digest and row.arm_digest != ledger.cells.get(row.arm):
+        return "it was measured with another set-up than its cell's"
+    if (matrix / layout.PENDING / row.id).exists():  # A launch is about to write its row.json.
+        return None
+    own = read_row(folder)
+    if own and own.model_dump(include=_FIGURES) != row.model_dump(include=_FIGURES):
+        return f"its row differs from its {layout.ROW}"
+    return None
