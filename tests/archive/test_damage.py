@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import trysquare
-from tests.scenario.test_scenario import GRID, merge
+from tests.scenario.conftest import merge
+from tests.scenario.test_cells import GRID
 from trysquare.agents.sessions import read_session
 from trysquare.archive.files import locked
 from trysquare.archive.matrix import Matrix

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.lab import trysquare
+from tests.lab import snapshot, trysquare
 from trysquare.errors import Refusal
 from trysquare.scenario.load import load_scenario
 from trysquare.scoring.form_file import read_form
@@ -32,14 +32,14 @@ TOML = SAVED | SPACED
 
 
 @pytest.fixture
-def files(lab):
-    lab.scenario["scenario"] = {"title": "Café"}
-    lab.config["repos"]["café"] = "repo"
-    lab.write({"prompt.md": "Fix the café.\n\nThen stop.\n", "form.toml": FORM})
-    lab.save()
-    return {"scenario": lab.path, "config": lab.root / "trysquare.toml"} | {
-        "prompt": lab.folder / "prompt.md",
-        "form": lab.folder / "form.toml",
+def files(draft):
+    draft.scenario["scenario"] = {"title": "Café"}
+    draft.config["repos"]["café"] = "repo"
+    draft.write({"prompt.md": "Fix the café.\n\nThen stop.\n", "form.toml": FORM})
+    draft.save()
+    return {"scenario": draft.path, "config": draft.root / "trysquare.toml"} | {
+        "prompt": draft.folder / "prompt.md",
+        "form": draft.folder / "form.toml",
     }
 
 
@@ -83,25 +83,51 @@ def test_what_pasting_brings_is_named(files, name, pasted, cause):
 
 
 @pytest.mark.parametrize(("declared", "named"), [("NFC", "NFD"), ("NFD", "NFC")])
-def test_the_reference_is_found_however_its_accents_are_encoded(lab, declared, named):
+def test_the_reference_is_found_however_its_accents_are_encoded(draft, declared, named):
     cell = unicodedata.normalize(declared, "règle")
-    lab.scenario["variants"] = {cell: {}}
-    lab.scenario["verdict"]["reference"] = unicodedata.normalize(named, "règle")
-    lab.save()
-    assert load_scenario(lab.path).reference == cell
+    draft.scenario["variants"] = {cell: {}}
+    draft.scenario["verdict"]["reference"] = unicodedata.normalize(named, "règle")
+    draft.save()
+    assert load_scenario(draft.path).reference == cell
 
 
-def test_any_other_name_that_only_looks_the_same_is_explained(lab):
-    lab.scenario["presets"] = {"règle": {"context": "rule.md"}}
-    lab.scenario["variants"]["rule"] = {"use": [unicodedata.normalize("NFD", "règle")]}
-    lab.save()
-    assert "accents are encoded" in trysquare("validate", lab.path, status=1)
+def test_any_other_name_that_only_looks_the_same_is_explained(draft):
+    draft.scenario["presets"] = {"règle": {"context": "rule.md"}}
+    draft.scenario["variants"]["rule"] = {"use": [unicodedata.normalize("NFD", "règle")]}
+    assert "accents are encoded" in draft.refusal()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere file names are always UTF-8")
-def test_a_path_that_the_locale_cannot_spell_is_refused(lab):
-    lab.config["repos"]["app"] = "dépôt"
-    lab.save()
+def test_a_path_that_the_locale_cannot_spell_is_refused(draft):
+    draft.config["repos"]["app"] = "dépôt"
+    draft.save()
     env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    argv = [sys.executable, "-m", "trysquare", "validate", lab.path]
+    argv = [sys.executable, "-m", "trysquare", "validate", draft.path]
     assert b"Use a UTF-8 locale" in subprocess.run(argv, env=env, capture_output=True).stderr
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("name", ["scenarios/s.toml", "trysquare.toml", "scenarios/prompt.md"])
+def test_a_file_that_is_not_utf8_is_refused_by_name(draft, name, encoding):
+    draft.save()
+    (draft.root / name).write_bytes(("# é\n" + (draft.root / name).read_text()).encode(encoding))
+    assert f"{draft.root / name} is not UTF-8" in trysquare("validate", draft.path, status=1)
+
+
+@pytest.mark.parametrize(
+    ("line", "name"), [('repo =\xa0"app"', "no-break space"), ("repo = “app”", "left double quotation mark")]
+)
+def test_a_pasted_character_that_breaks_the_toml_is_named(draft, line, name):
+    draft.write({"s.toml": f"[task]\n{line}\n"})
+    assert f"There is a {name} there" in trysquare("validate", draft.path, status=1)
+
+
+def test_files_saved_with_a_bom_and_crlf_are_the_same_experiment(lab):
+    lab.write({"prompt.md": "Corrige ça.\n修复它\n", "setup.sh": "#!/bin/sh\ntrue\n"})
+    lab.scenario["task"]["setup"] = "setup.sh"
+    lab.run()
+    published = snapshot(lab.matrix)
+    for path in (lab.path, lab.root / "trysquare.toml", *lab.folder.glob("*.md"), *lab.folder.glob("*.sh")):
+        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert "0 runs to perform" in trysquare("run", lab.path, "-o", lab.output, "--resume")
+    assert snapshot(lab.matrix) == published
