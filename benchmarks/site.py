@@ -20,7 +20,7 @@ import psutil
 from tests.site.archives import edit, make_matrix, pi_session, put
 from trysquare.agents import install, pages
 from trysquare.agents.pi.agent import Pi
-from trysquare.site.pages.session import Exports
+from trysquare.site.session_pages import Exports
 
 Figure = tuple[str, str, str, str]
 CELLS = ("base", "rule", "skill", "prompt", "thinking")

@@ -187,7 +187,7 @@ def test_a_damaged_matrix_is_rebuilt(awkward, follow):
     assert awkward.ledger["complete"]
 
 
-@types("site/extension/hooks.py:_damage")
+@types("site/build.py:_damage")
 def test_a_damaged_matrix_is_rebuilt_from_the_shell_that_built_the_site(awkward):
     awkward.run()
     (awkward.matrix / "state.json").write_text("<<<<<<< HEAD\n")
@@ -381,7 +381,7 @@ def test_runs_from_another_sandbox_are_measured_again(awkward, follow):
     assert awkward.synthesis
 
 
-@types("site/pages/session.py:_export")
+@types("site/session_pages.py:_export")
 def test_a_session_that_the_site_could_not_render_gets_its_page(awkward, monkeypatch):
     awkward.one_cell()
     awkward.run()

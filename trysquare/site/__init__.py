@@ -8,6 +8,6 @@ if TYPE_CHECKING:
 
 
 def setup(app: "Sphinx") -> "ExtensionMetadata":
-    from trysquare.site.extension import register
+    from trysquare.site.build import register
 
     return register(app)

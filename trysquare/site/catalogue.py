@@ -21,19 +21,18 @@ from trysquare.command_lines import typed_in
 from trysquare.errors import Refusal
 from trysquare.experiment.staleness import check_scenario
 from trysquare.scenario.arm import digest_of
+from trysquare.site.matrix_pages import Surroundings, damaged_page, matrix_pages
 from trysquare.site.output import stamp_of
-from trysquare.site.pages.history import HISTORIES
-from trysquare.site.pages.matrix import Surroundings, damaged_page, matrix_pages
-from trysquare.site.pages.templating import Page
-from trysquare.site.views.matrix import View, without_paths
-from trysquare.site.views.summary import MatrixSummary, summarise
+from trysquare.site.overview import HISTORIES, MatrixSummary, summarise
+from trysquare.site.templating import Page
+from trysquare.site.view import MatrixView, without_paths
 from trysquare.workspace.repository import commits_of
 from trysquare.workspace.sources import asking_remotes_once
 
 MATRICES = "matrices"
 
 
-class Built(BaseModel):
+class BuildRecord(BaseModel):
     """The record of a matrix's pages. `stamp` covers all they were made from, bar the theme's `frame`."""
 
     stamp: str
@@ -47,17 +46,17 @@ class Built(BaseModel):
 
 
 @dataclass
-class Listing:
-    """`view` and `pages` are there once the matrix has been read, and `view` only if it is not damaged."""
+class CatalogueEntry:
+    """One matrix of the archive. It has `pages` once it has been read, and a `view` too unless it is damaged."""
 
     path: Path
     scenario: str
     folder: str
     around: Surroundings
     cache: Path
-    built: Built
+    built: BuildRecord
     check: ScenarioCheck | None
-    view: View | None = None
+    view: MatrixView | None = None
     pages: list[Page] | None = None
 
     @property
@@ -72,35 +71,36 @@ class Listing:
     def history_page(self) -> str:
         return self.around.history_page
 
-    def open(self) -> View | None:
-        """For a page that quotes it, which needs none of its own pages. None if it is damaged."""
+    def open(self) -> MatrixView | None:
+        """Reads the matrix for a page that quotes it, and makes none of its pages. It is None if damaged."""
         if self.view is None and self.summary.state != "damaged":
             try:
-                with self.for_its_readers():
-                    self.view = View.open(self.path, self.check)
+                with self.commands_typed_in_project():
+                    self.view = MatrixView.open(self.path, self.check)
             except Exception as error:  # noqa: BLE001 (one matrix's fault costs only its own pages)
                 self.mark_damaged(error)
         return self.view
 
     def read(self) -> list[Page]:
+        """Reads the matrix, and makes the pages about it as a whole."""
         if self.pages is None:
             try:
-                with self.for_its_readers():
-                    view = View.open(self.path, self.check)
-                    summary = summarise(view, self.around.history)
+                with self.commands_typed_in_project():
+                    view = MatrixView.open(self.path, self.check)
+                    summary = summarise(view, self.around.commits)
                     self.pages, self.view = list(matrix_pages(view, summary, self.around)), view
                 self.built = self.built.model_copy(update={"summary": summary})
             except Exception as error:  # noqa: BLE001 (one matrix's fault costs only its own pages)
                 return self.mark_damaged(error)
         return self.pages
 
-    def for_its_readers(self) -> AbstractContextManager[None]:
+    def commands_typed_in_project(self) -> AbstractContextManager[None]:
         """A page's commands are typed in the project's folder, wherever the site was built from."""
         return typed_in(project_folder(self.path))
 
     def mark_damaged(self, error: Exception) -> list[Page]:
         why = without_paths(error, self.path)
-        self.built = Built(
+        self.built = BuildRecord(
             stamp=self.built.stamp, summary=MatrixSummary(title=self.name, state="damaged", finding=why)
         )
         self.view, self.pages = None, [damaged_page(self.name, why)]
@@ -115,58 +115,66 @@ class Listing:
 
 
 @asking_remotes_once(unattended=True)
-def survey(archive: Path, cache: Path) -> list[Listing]:
-    """Reads the matrices that changed since the last build, and only those."""
-    paths = sorted(layout.matrices_in(archive), key=_natural)
-    measures = {path: (path / layout.MEASURES).relative_to(archive).as_posix() for path in paths}
-    history = commits_of(archive, list(measures.values()))
-    scenarios, folders = (
-        {path: _scenario(path) for path in paths},
-        {path: site_folder(path.name) for path in paths},
-    )
-    code, found = stamp_of([Path(__file__).parents[1]]), []
+def read_catalogue(archive: Path, cache: Path) -> list[CatalogueEntry]:
+    """Lists the matrices of an archive. It reads those that changed since the last build, and only those."""
+    paths = sorted(layout.matrices_in(archive), key=_natural_order)
+    measures, scenarios, folders = {}, {}, {}
     for path in paths:
-        siblings = {p.name: folders[p] for p in paths if p != path and scenarios[p] == scenarios[path]}
-        around = Surroundings(
-            siblings, f"{HISTORIES}/{site_folder(scenarios[path])}.html", history[measures[path]]
-        )
-        # Taken before the matrix is read, so that what a launch writes meanwhile is seen next time.
-        # Another size's form decides whether the runs that they share may be shown with their cells.
-        forms = [
-            other / name for other in sizes_with_a_form(path) for name in (layout.DESIGN, layout.MEASURES)
-        ]
-        files = stamp_of([path, *forms])
-        check, fault = None, None
-        try:
-            check = _scenario_check(path)
-        except Exception as error:  # noqa: BLE001 (one matrix's fault costs only its own pages)
-            fault = error
-        stamp = digest_of([code, files, siblings, around.history, check, repr(fault)])
-        known = _remembered(cache / folders[path], stamp)
-        unread = Built(stamp=stamp, summary=MatrixSummary(title="", state="", finding=""))
-        found.append(
-            Listing(
-                path, scenarios[path], folders[path], around, cache / folders[path], known or unread, check
-            )
-        )
-        if fault:
-            found[-1].mark_damaged(fault)
-        elif not known:
-            found[-1].read()
-    return found
+        measures[path] = (path / layout.MEASURES).relative_to(archive).as_posix()
+        scenarios[path] = _scenario_of(path)
+        folders[path] = site_folder(path.name)
+    commits = commits_of(archive, list(measures.values()))
+    code = stamp_of([Path(__file__).parents[1]])
+    entries = []
+    for path, scenario in scenarios.items():
+        siblings = {}
+        for other in paths:
+            if other != path and scenarios[other] == scenario:
+                siblings[other.name] = folders[other]
+        around = Surroundings(siblings, f"{HISTORIES}/{site_folder(scenario)}.html", commits[measures[path]])
+        entries.append(_entry(path, scenario, around, cache, code))
+    return entries
 
 
-def by_scenario(listings: Sequence[Listing]) -> dict[str, list[Listing]]:
-    """Newest first, both the scenarios and the matrices of each. Those with no date come last."""
-    scenarios: dict[str, list[Listing]] = {}
-    for listing in sorted(listings, key=lambda each: each.summary.measured_at, reverse=True):
-        scenarios.setdefault(listing.scenario, []).append(listing)
-    return {name: sorted(matrices, key=_age, reverse=True) for name, matrices in scenarios.items()}
+def _entry(path: Path, scenario: str, around: Surroundings, cache: Path, code: str) -> CatalogueEntry:
+    """`code` is the stamp of trysquare's own files, which the pages are made from too."""
+    # Another size's form decides whether the runs that they share may be shown with their cells.
+    watched = [path]
+    for other in sizes_with_a_form(path):
+        watched += [other / layout.DESIGN, other / layout.MEASURES]
+    # Taken before the matrix is read, so that what a launch writes meanwhile is seen next time.
+    files = stamp_of(watched)
+    check, fault = None, None
+    try:
+        check = _scenario_check(path)
+    except Exception as error:  # noqa: BLE001 (one matrix's fault costs only its own pages)
+        fault = error
+    stamp = digest_of([code, files, around.siblings, around.commits, check, repr(fault)])
+
+    folder = site_folder(path.name)
+    known = _remembered(cache / folder, stamp)
+    unread = BuildRecord(stamp=stamp, summary=MatrixSummary(title="", state="", finding=""))
+    entry = CatalogueEntry(path, scenario, folder, around, cache / folder, known or unread, check)
+    if fault:
+        entry.mark_damaged(fault)
+    elif not known:
+        entry.read()
+    return entry
 
 
-def _age(listing: Listing) -> tuple[str, int]:
+def by_scenario(entries: Sequence[CatalogueEntry]) -> dict[str, list[CatalogueEntry]]:
+    """Groups the matrices. Scenarios and their matrices come newest first, and those with no date last."""
+    scenarios: dict[str, list[CatalogueEntry]] = {}
+    for entry in sorted(entries, key=lambda each: each.summary.measured_at, reverse=True):
+        scenarios.setdefault(entry.scenario, []).append(entry)
+    for matrices in scenarios.values():
+        matrices.sort(key=_age, reverse=True)
+    return scenarios
+
+
+def _age(entry: CatalogueEntry) -> tuple[str, int]:
     """Of two that are as recent, the larger may extend the other, and cannot come before it."""
-    return listing.summary.measured_at, layout.size_of(listing.path) or 0
+    return entry.summary.measured_at, layout.size_of(entry.path) or 0
 
 
 def _scenario_check(path: Path) -> ScenarioCheck | None:
@@ -181,14 +189,14 @@ def _scenario_check(path: Path) -> ScenarioCheck | None:
         return check_scenario(matrix, Origin())
 
 
-def _remembered(cache: Path, stamp: str) -> Built | None:
+def _remembered(cache: Path, stamp: str) -> BuildRecord | None:
     with suppress(OSError, ValueError):
-        built = Built.model_validate(json.loads((cache / "built.json").read_bytes()))
+        built = BuildRecord.model_validate(json.loads((cache / "built.json").read_bytes()))
         return built if built.stamp == stamp else None
     return None
 
 
-def _scenario(path: Path) -> str:
+def _scenario_of(path: Path) -> str:
     with suppress(Refusal, LookupError, TypeError):
         return str(read_json(path / layout.LEDGER)["scenario"])
     return path.name.partition("_")[0]
@@ -200,5 +208,5 @@ def site_folder(name: str) -> str:
     return plain if plain == name else f"{plain}-{digest_of(name)[:8]}"
 
 
-def _natural(path: Path) -> list[str]:
+def _natural_order(path: Path) -> list[str]:
     return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]

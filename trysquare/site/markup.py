@@ -1,4 +1,4 @@
-"""The directives and roles with which a user's own pages show live results."""
+"""The directives and roles with which a user's own pages show live results, and the mistakes in those pages."""
 
 import logging
 import os
@@ -22,15 +22,12 @@ from trysquare.analysis.gaps import Gap
 from trysquare.analysis.report import Report
 from trysquare.errors import Refusal, suggest
 from trysquare.render import figures
-from trysquare.site.catalogue import MATRICES, Listing, by_scenario
-from trysquare.site.pages.templating import render
-from trysquare.site.views.matrix import View
-from trysquare.site.views.summary import page_tables
+from trysquare.site.catalogue import MATRICES, CatalogueEntry, by_scenario
+from trysquare.site.matrix_pages import page_tables
+from trysquare.site.templating import render
+from trysquare.site.view import MatrixView
 from trysquare.text import one_line, printable
 from trysquare.usage import ESTIMATED
-
-# MERGED Mistakes in the user's pages. Sphinx only warns of them, and would publish each page with a hole.
-
 
 _HARMLESS = {
     "misc.highlighting_failure",
@@ -49,7 +46,10 @@ _ALMOST_A_ROLE = re.compile(r"[{:](gap|inconclusive)[}:]\s*$")
 
 
 class Mistakes(logging.Filter):
-    """Takes over Sphinx's warnings about pages, after `suppress_warnings` has dropped its own."""
+    """Collects the mistakes in the user's pages. Sphinx only warns of them, and would publish a page with a hole.
+
+    It takes over Sphinx's warnings about pages, after `suppress_warnings` has dropped its own.
+    """
 
     def __init__(self, project: Path) -> None:
         super().__init__()
@@ -63,14 +63,16 @@ class Mistakes(logging.Filter):
                 handler.addFilter(self)
 
     def messages(self) -> list[str]:
-        return [
-            printable(f"{file}:{line}: {message}" if line else f"{file}: {message}")
-            for file, line, message in sorted(self._found)
-        ]
+        messages = []
+        for file, line, message in sorted(self._found):
+            place = f"{file}:{line}" if line else file
+            messages.append(printable(f"{place}: {message}"))
+        return messages
 
     def add(self, file: str, line: int, message: str, markup: str = "") -> None:
         """Parsers give a paragraph's first line for all that it holds, so `markup` is looked for from there."""
-        line = _line_of(markup, Path(file), line) if markup else line
+        if markup:
+            line = _line_of(markup, Path(file), line)
         self._found.add((os.path.relpath(file, self._project), line, one_line(message, 1000)))
 
     def inspect(self, page: nodes.document) -> None:
@@ -81,11 +83,15 @@ class Mistakes(logging.Filter):
             self._sources.setdefault(key, []).append(warning["source"])
         for code in page.findall(nodes.literal):
             before = code.previous_sibling()
-            if isinstance(before, nodes.Text) and (role := _ALMOST_A_ROLE.search(before)):
+            if not isinstance(before, nodes.Text):
+                continue
+            role = _ALMOST_A_ROLE.search(before)
+            if role:
                 fix = f"This would show as text. Write {{{role[1]}}}`{code.astext()}`."
                 self._add_at(code, fix, f"{role[0]}`{code.astext()}`")
         for block in page.findall(nodes.literal_block):
-            if (name := block.get("language")) in ("matrix", "results"):
+            name = block.get("language")
+            if name in ("matrix", "results"):
                 self._add_at(block, f"This would show as code. Write {{{name}}}, with its braces.")
 
     def filter(self, record: logging.LogRecord) -> bool:
@@ -96,7 +102,8 @@ class Mistakes(logging.Filter):
             return True
         message = logging.LogRecord.getMessage(record)  # Sphinx's own would add the location.
         file, line = location["file"], int(location["line"] or 0)
-        if sources := self._sources.get((file, line, _WARNING_TYPE.sub("", message))):
+        sources = self._sources.get((file, line, _WARNING_TYPE.sub("", message)))
+        if sources:
             file = sources.pop()
         self.add(file, line, message, _markup_in(message))
         return False
@@ -108,7 +115,8 @@ class Mistakes(logging.Filter):
 
 def _markup_in(message: str) -> str:
     """The words of the page that a warning is about, where it quotes them."""
-    if role := _UNKNOWN_ROLE.match(message):
+    role = _UNKNOWN_ROLE.match(message)
+    if role:
         return f"{{{role[1]}}}`"
     target = _MISSING_TARGET.search(message)
     return Path(target[1]).name if target else ""
@@ -119,12 +127,13 @@ def _line_of(markup: str, file: Path, first: int) -> int:
     with suppress(OSError):
         skipped = max(first - 1, 0)
         rest = "\n".join(file.read_text("utf-8", errors="replace").split("\n")[skipped:])
-        if found := re.search(r"[\s>]+".join(map(re.escape, markup.split())), rest):
+        found = re.search(r"[\s>]+".join(map(re.escape, markup.split())), rest)
+        if found:
             return skipped + rest.count("\n", 0, found.start()) + 1
     return first
 
 
-LISTINGS: WeakKeyDictionary[BuildEnvironment, list[Listing]] = WeakKeyDictionary()
+CATALOGUES: WeakKeyDictionary[BuildEnvironment, list[CatalogueEntry]] = WeakKeyDictionary()
 """The matrices of the build under way. Sphinx pickles its environment, so they are kept beside it."""
 MISTAKES: WeakKeyDictionary[BuildEnvironment, Mistakes] = WeakKeyDictionary()
 
@@ -134,16 +143,16 @@ def root_from(docname: str) -> str:
 
 
 class ResultsDirective(SphinxDirective):
-    """Every matrix, and the table of all verdicts."""
+    """Shows every matrix, and the table of all verdicts."""
 
     def run(self) -> list[nodes.Node]:
-        scenarios = by_scenario(LISTINGS[self.env])
+        scenarios = by_scenario(CATALOGUES[self.env])
         html = render("front.html", scenarios=scenarios, base=f"{root_from(self.env.docname)}{MATRICES}/")
         return [nodes.raw("", html, format="html")]
 
 
-class Embed(SphinxDirective):
-    """One table or plot of a matrix."""
+class MatrixDirective(SphinxDirective):
+    """Shows one table or plot of a matrix."""
 
     required_arguments = 1
     final_argument_whitespace = True
@@ -164,9 +173,13 @@ class Embed(SphinxDirective):
     def _html(self) -> Markup:
         view, report, base = _open(self.env, self.arguments[0])
         by_name = page_tables(report)
-        plots = {"finding": True, "forest": report.gaps, "dots": True, "heatmap": report.tasks}
-        choices = [*(name for name, possible in plots.items() if possible), *by_name]
-        if (show := self.options.get("show", "forest")) not in choices:
+        choices = ["finding", "forest", "dots", "heatmap", *by_name]
+        if not report.gaps:
+            choices.remove("forest")
+        if not report.tasks:
+            choices.remove("heatmap")
+        show = self.options.get("show", "forest")
+        if show not in choices:
             raise Refusal(f'{view.matrix.name} has no "{show}" to show. {suggest(show, choices)}')
         measures = {measure.name: measure for measure in report.measures}
         name = self.options.get("measure", "in" if show == "dots" else report.criterion.name)
@@ -184,7 +197,7 @@ class Embed(SphinxDirective):
 
 
 class QuoteRole(SphinxRole):
-    """`matrix: cell` or `matrix: cell: measure`, which must be in the state that the sentence assumes."""
+    """Quotes the gap `matrix: cell` or `matrix: cell: measure`, if it is in the state that the sentence assumes."""
 
     def __init__(self, established: bool) -> None:
         super().__init__()
@@ -200,18 +213,19 @@ class QuoteRole(SphinxRole):
         name, _, wanted = " ".join(self.text.split()).partition(": ")
         view, report, base = _open(self.env, name)
         gaps = {f"{gap.cell}: {gap.measure.name}": gap for gap in report.gaps}
-        gaps |= {gap.cell: gap for gap in report.gaps_on(report.criterion)}
-        if (gap := gaps.get(wanted)) is None:
+        for gap in report.gaps_on(report.criterion):
+            gaps[gap.cell] = gap
+        if wanted not in gaps:
             raise Refusal(f'{view.matrix.name} has no gap "{wanted}". {suggest(wanted, gaps)}')
+        gap = gaps[wanted]
         about = f'The gap of "{gap.cell}" on {gap.measure.name} in {view.matrix.name}'
-        if gap.established != self._established:
-            fix = (
-                "Quote it with {gap}."
-                if gap.established
-                else "No sentence may rest on it; {inconclusive} says so."
-            )
-            raise Refusal(f"{about} is {figures.state(gap)}. {fix}")
-        text = _quoted(gap) + (" (simulated)" if view.simulated else "")
+        if gap.established and not self._established:
+            raise Refusal(f"{about} is established. Quote it with {{gap}}.")
+        if self._established and not gap.established:
+            raise Refusal(f"{about} is inconclusive. No sentence may rest on it; {{inconclusive}} says so.")
+        text = _quoted(gap)
+        if view.simulated:
+            text += " (simulated)"
         title = printable(f"{about}, against {report.reference}")
         return nodes.reference("", text, refuri=f"{base}index.html#gaps", reftitle=title, internal=True)
 
@@ -227,27 +241,29 @@ class Proofread(SphinxTransform):
 
 def _quoted(gap: Gap) -> str:
     estimate, unit = gap.estimate, gap.measure.unit
-    value = (
-        figures.number(estimate.value, unit, signed=True) if estimate and gap.established else "inconclusive"
-    )
-    interval = figures.interval(estimate, unit, signed=True) if estimate else ""
+    value, interval = "inconclusive", ""
+    if estimate:
+        interval = figures.interval(estimate, unit, signed=True)
+        if gap.established:
+            value = figures.number(estimate.value, unit, signed=True)
     return f"{value} {interval}".strip() + ESTIMATED * gap.measure.estimated
 
 
-def _open(env: BuildEnvironment, name: str) -> tuple[View, Report, str]:
+def _open(env: BuildEnvironment, name: str) -> tuple[MatrixView, Report, str]:
     """A matrix by its folder's name, or by its scenario's if that has only one; and the URL of its folder."""
-    listings = LISTINGS[env]
-    found = [each for each in listings if each.name == name] or [e for e in listings if e.scenario == name]
-    if not found:
-        raise Refusal(f'There is no matrix "{name}". {suggest(name, (each.name for each in listings))}')
-    if len(found) > 1:
-        raise Refusal(
-            f'"{name}" has several matrices. Name one of: {", ".join(each.name for each in found)}.'
-        )
-    listing = found[0]
-    if (view := listing.open()) is None or view.report is None:
-        raise Refusal(f"{listing.name} has no verdict to quote. {listing.summary.finding}")
-    return view, view.report, f"{root_from(env.docname)}{MATRICES}/{listing.folder}/"
+    entries = {entry.name: entry for entry in CATALOGUES[env]}
+    if name not in entries:
+        of_scenario = [entry.name for entry in entries.values() if entry.scenario == name]
+        if not of_scenario:
+            raise Refusal(f'There is no matrix "{name}". {suggest(name, entries)}')
+        if len(of_scenario) > 1:
+            raise Refusal(f'"{name}" has several matrices. Name one of: {", ".join(of_scenario)}.')
+        name = of_scenario[0]
+    entry = entries[name]
+    view = entry.open()
+    if view is None or view.report is None:
+        raise Refusal(f"{entry.name} has no verdict to quote. {entry.summary.finding}")
+    return view, view.report, f"{root_from(env.docname)}{MATRICES}/{entry.folder}/"
 
 
 def _failed(source: SphinxDirective | SphinxRole, error: Refusal, markup: str = "") -> nodes.Node:

@@ -1,4 +1,8 @@
-"""Folders of the site that list what was written in them, so that nothing else is ever deleted."""
+"""What a build leaves on disk for the next: the list of the files it wrote, and a stamp of those it read.
+
+Only listed files are ever deleted. A stamp tells that a file has changed without reading it.
+doit loads this module at start-up, so it stays light.
+"""
 
 import filecmp
 import hashlib
@@ -14,15 +18,16 @@ from trysquare.archive import layout
 from trysquare.archive.files import encode
 
 LISTING = ".trysquare-files"
+_NEEDS = "needs.json"
 
 
 class Output:
-    """Names are relative to the folder. A file that is already right is left alone."""
+    """Writes and lists the files of a folder, by their names in it. A file that is already right is left alone."""
 
     def __init__(self, folder: Path, journal: TextIO) -> None:
         self._folder, self._journal = folder, journal
         self.names: set[str] = set()
-        self.veil: Callable[[bytes], bytes] | None = None
+        self.mask: Callable[[bytes], bytes] | None = None
         """What every file goes through on its way out."""
 
     def claim(self, name: str) -> Path:
@@ -34,15 +39,17 @@ class Output:
         return self._folder / name
 
     def write(self, name: str, content: str | bytes) -> None:
-        path, data = self.claim(name), encode(content) if isinstance(content, str) else content
-        data = self.veil(data) if self.veil else data
+        path = self.claim(name)
+        data = encode(content) if isinstance(content, str) else content
+        if self.mask:
+            data = self.mask(data)
         with suppress(FileNotFoundError):
             if path.stat().st_size == len(data) and path.read_bytes() == data:
                 return
         path.write_bytes(data)
 
     def copy(self, name: str, source: Path) -> None:
-        if self.veil:
+        if self.mask:
             self.write(name, source.read_bytes())
             return
         path = self.claim(name)
@@ -59,7 +66,7 @@ def rewriting(folder: Path) -> Iterator[Output]:
         output = Output(folder, journal)
         yield output
     _delete(folder, before - output.names)
-    (folder / LISTING).write_bytes(encode("".join(f"{name}\n" for name in sorted(output.names))))
+    _write_listing(folder, output.names)
     if not output.names:
         (folder / LISTING).unlink()
         with suppress(OSError):
@@ -68,10 +75,13 @@ def rewriting(folder: Path) -> Iterator[Output]:
 
 def mirror(source: Path, folder: Path) -> None:
     """Makes a folder hold the source's files in place of those written before."""
-    files = {path.relative_to(source).as_posix(): path for path in source.rglob("*") if path.is_file()}
+    files = {}
+    for path in source.rglob("*"):
+        if path.is_file():
+            files[path.relative_to(source).as_posix()] = path
     # First, since a new name may be an old one in another case, or a folder where a file was.
     _delete(folder, listed(folder) - files.keys())
-    (folder / LISTING).write_bytes(encode("".join(f"{name}\n" for name in listed(folder) & files.keys())))
+    _write_listing(folder, listed(folder) & files.keys())
     with rewriting(folder) as output:
         for name, path in files.items():
             output.copy(name, path)
@@ -91,13 +101,23 @@ def listed(folder: Path) -> set[str]:
 
 
 def names_in(listing: bytes) -> set[str]:
-    names = listing.decode(errors="replace").replace("\r\n", "\n").split("\n")
-    return {name for name in names if name and not os.path.isabs(name) and ".." not in name.split("/")}
+    """The names in a listing, less any that lead out of its folder."""
+    names = set()
+    for name in listing.decode(errors="replace").replace("\r\n", "\n").split("\n"):
+        if name and not os.path.isabs(name) and ".." not in name.split("/"):
+            names.add(name)
+    return names
 
 
 def is_whole(folder: Path) -> bool:
     """Whether a flat folder still holds all that was written in it."""
-    return bool(names := listed(folder)) and names <= set(os.listdir(folder))
+    names = listed(folder)
+    return bool(names) and names <= set(os.listdir(folder))
+
+
+def _write_listing(folder: Path, names: set[str]) -> None:
+    text = "".join(f"{name}\n" for name in sorted(names))
+    (folder / LISTING).write_bytes(encode(text))
 
 
 def _delete(folder: Path, names: set[str]) -> None:
@@ -106,12 +126,6 @@ def _delete(folder: Path, names: set[str]) -> None:
         for parent in Path(name).parents[:-1]:
             with suppress(OSError):
                 (folder / parent).rmdir()
-
-
-# MERGED Telling that what a site was built from has changed, without reading it. doit loads this, so it stays light.
-
-
-_RECORD = "needs.json"
 
 
 class Needs(NamedTuple):
@@ -125,11 +139,11 @@ class Needs(NamedTuple):
     @classmethod
     def of_last_build(cls, cache: Path) -> "Needs":
         with suppress(OSError, ValueError, TypeError):
-            return cls(*json.loads((cache / _RECORD).read_bytes()))
+            return cls(*json.loads((cache / _NEEDS).read_bytes()))
         return cls([], exporter=False)
 
     def remember(self, cache: Path) -> None:
-        (cache / _RECORD).write_text(json.dumps(self))
+        (cache / _NEEDS).write_text(json.dumps(self))
 
 
 def cache_of(out: Path) -> Path:
@@ -140,16 +154,25 @@ def stamp_of(paths: Iterable[Path], without: Collection[str] = ()) -> str:
     """Changes when one of these files, or a file at any depth of these folders, is written, added or removed."""
     lines: list[str] = []
     for path in paths:
-        lines += _files(str(path), {"__pycache__", *without}) if path.is_dir() else _status(str(path))
+        if path.is_dir():
+            lines += _statuses_under(str(path), {"__pycache__", *without})
+        else:
+            lines += _status(str(path))
     return hashlib.sha256(encode("\n".join(sorted(lines)))).hexdigest()
 
 
-def _files(folder: str, without: Collection[str], top: bool = True, pending: bool = False) -> Iterator[str]:
+def _statuses_under(
+    folder: str, without: Collection[str], top: bool = True, pending: bool = False
+) -> Iterator[str]:
     """`runs` may be a link to another disk. A deeper link may be an agent's, and lead anywhere."""
     with suppress(OSError), os.scandir(folder) as entries:
-        for entry in (entry for entry in entries if entry.name not in without):
+        for entry in entries:
+            if entry.name in without:
+                continue
             if entry.is_dir(follow_symlinks=top):
-                yield from _files(entry.path, without, False, pending or entry.name == layout.PENDING)
+                yield from _statuses_under(
+                    entry.path, without, False, pending or entry.name == layout.PENDING
+                )
             elif not pending or entry.name in (layout.DONE, layout.HELD):
                 yield from _status(entry.path)
 

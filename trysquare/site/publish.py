@@ -13,17 +13,131 @@ from trysquare.command_lines import command_line, doit_command
 from trysquare.errors import Refusal
 from trysquare.events import caution, note
 from trysquare.experiment.parity import leaks
-from trysquare.site.build import holding
+from trysquare.site.build import locked
 from trysquare.site.catalogue import MATRICES, site_folder
 from trysquare.site.output import LISTING, listed, names_in
-from trysquare.site.pages.templating import run_page
+from trysquare.site.templating import run_page
 from trysquare.text import first_few
 from trysquare.workspace.branch import Branch
 
-# MERGED Telling whether a published site shows results that this clone has never had.
-# MERGED
-# MERGED A matrix may change on the site, or leave it, if this clone has or once had all that the site shows of it.
-# MERGED That tells a matrix that was deleted or measured again here from one that a teammate has taken further.
+BRANCH = "gh-pages"
+_MESSAGE = "Publish the results website"
+_SPHINX_RECORDS = {".buildinfo", ".buildinfo.bak"}
+_DOMAIN = "CNAME"
+_PAGES_SETTINGS = {_DOMAIN, ".nojekyll"}
+"""GitHub Pages reads these files, which make no website by themselves."""
+
+
+def publish(built: Path, archive: Path, push: bool, drop: Collection[str] = ()) -> None:
+    """Commits a built site, and pushes it if asked. `drop` names the matrices whose published pages may be lost."""
+    if not (built / "index.html").is_file():
+        raise Refusal(f"{built} holds no site. Build it first.")
+    branch = Branch.around(archive if archive.is_dir() else built, BRANCH)
+    remote = branch.remote
+    if push:
+        if remote is None:
+            add_one = command_line("git", "remote", "add", "origin", "URL")
+            raise Refusal(f"There is no remote to push to. Add one with `{add_one}`.")
+        branch.fetch(remote)
+    with locked(built):
+        files = _built_files(built)
+        leaked = list(leaks(archive, files.values()))
+        if leaked:
+            raise Refusal("\n".join([*leaked, "Nothing was published."]))
+        kept = _files_of_others(branch, files)
+        _refuse_to_lose_results(branch, archive, drop, push)
+        before = _matrices_on(branch, branch.parents())
+        commit = branch.commit(files, kept, _MESSAGE)
+    if commit:
+        note(f"Committed the site to {BRANCH} ({commit[:12]}).")
+    else:
+        note(f"{BRANCH} already holds this site.")
+    gone = before - _matrices_on(branch, branch.parents())
+    if gone:
+        note(f"No longer on the site: {', '.join(sorted(gone))}.")
+    if push and remote:
+        branch.push(remote)
+        note(f"Pushed to {remote}.")
+    else:
+        note(f"Nothing was pushed. `{_publish_command(drop, push=True)}` pushes it.")
+
+
+def _built_files(built: Path) -> dict[str, Path]:
+    """The files that a build wrote, by their names on the site. Whatever else lies among them stays behind."""
+    written = set()
+    for folder in (built, *built.glob(f"{MATRICES}/*/")):
+        for name in (LISTING, *listed(folder)):
+            written.add(folder / name)
+    files, strays = {}, []
+    for path in sorted(filter(Path.is_file, built.rglob("*"))):
+        name = path.relative_to(built).as_posix()
+        if name in _SPHINX_RECORDS:
+            continue
+        if (path in written or name == _DOMAIN) and not path.is_symlink():
+            files[name] = path
+        else:
+            strays.append(name)
+    if strays:
+        caution(f"Not published, since no build wrote them: {first_few(strays)}.")
+    return files
+
+
+def _files_of_others(branch: Branch, files: Collection[str]) -> list[str]:
+    """What people added to the branch by other means, as lines for git's index. It refuses to replace any."""
+    for tip in branch.tips():
+        held = branch.files(tip)
+        pages = sorted(held.keys() - _PAGES_SETTINGS)
+        if pages and LISTING not in held:
+            raise Refusal(
+                f"The branch {BRANCH} holds another website ({first_few(pages, 3)}), which this would replace. "
+                "Rename it first. Nothing was published."
+            )
+    kept: dict[str, str] = {}
+    for parent in branch.parents():
+        held = branch.files(parent)
+        added = branch.changed_by_others(parent, _MESSAGE) - _listed_at(branch, parent, held)
+        for name, line in held.items():
+            if name in added or name == _DOMAIN:
+                kept[name] = line
+    others = sorted(kept.keys() - _PAGES_SETTINGS)
+    replaced = [name for name in others if name in files]
+    if replaced:
+        raise Refusal(
+            f"Somebody added {first_few(replaced)} to {BRANCH}, and the site has a file of the same name. "
+            "Rename one of the two. Nothing was published."
+        )
+    if others:
+        note(f"Kept on {BRANCH}, since trysquare did not put them there: {first_few(others)}.")
+    return list(kept.values())
+
+
+def _listed_at(branch: Branch, commit: str, held: Collection[str]) -> set[str]:
+    """The files of a commit that a build wrote, whoever committed them."""
+    written = set()
+    for listing in held:
+        if Path(listing).name == LISTING:
+            folder = listing.removesuffix(LISTING)
+            written.add(listing)
+            for name in names_in(branch.read(f"{commit}:{listing}")):
+                written.add(folder + name)
+    return written
+
+
+def _refuse_to_lose_results(branch: Branch, archive: Path, drop: Collection[str], push: bool) -> None:
+    ahead = sorted(_matrices_ahead(branch, archive) - set(drop))
+    if ahead:
+        raise Refusal(
+            f"The site on {BRANCH} has results or a form that this clone has never had, in: {', '.join(ahead)}.\n"
+            "Pull them first, or ask whoever published them to push them. Nothing was published.\n"
+            f"To take them off the site instead, run `{_publish_command([*drop, *ahead], push)}`."
+        )
+
+
+def _publish_command(drop: Collection[str], push: bool) -> str:
+    variables = ["push=yes"] if push else []
+    if drop:
+        variables.append(f"drop={','.join(drop)}")
+    return doit_command("publish", *variables)
 
 
 @dataclass(frozen=True)
@@ -42,7 +156,8 @@ class _Version:
             for row in rows:
                 measurement = (row["id"], row.get("generation", 0), row.get("launched"))
                 facts.add(measurement)
-                facts.update((*measurement, *scoring) for scoring in row.get("scored_by", {}).items())
+                for validator, digest in row.get("scored_by", {}).items():
+                    facts.add((*measurement, validator, digest))
             return cls(len(rows), frozenset(facts))
         return cls(0)  # A merge may have committed its conflict.
 
@@ -50,13 +165,20 @@ class _Version:
         return self.runs >= other.runs and self.facts >= other.facts
 
 
-def matrices_on(branch: Branch, commits: Iterable[str]) -> set[str]:
+def _matrices_on(branch: Branch, commits: Iterable[str]) -> set[str]:
     """The matrices that the site shows at any of these commits, by their folders there."""
-    return {folder for commit in commits for folder in _pages_by_matrix(branch, commit)}
+    folders: set[str] = set()
+    for commit in commits:
+        folders.update(_pages_by_matrix(branch, commit))
+    return folders
 
 
-def matrices_ahead(branch: Branch, archive: Path) -> set[str]:
-    """The matrices whose published results or blindness would be lost, by their folders on the site."""
+def _matrices_ahead(branch: Branch, archive: Path) -> set[str]:
+    """The matrices whose published results or blindness would be lost, by their folders on the site.
+
+    A matrix may change on the site, or leave it, if this clone has or once had all that the site shows of it.
+    That tells a matrix that was deleted or measured again here from one that a teammate has taken further.
+    """
     ahead = set()
     for tip in branch.tips():
         is_a_teammates = tip != branch.last_made_here()
@@ -91,7 +213,8 @@ def _pages_by_matrix(branch: Branch, commit: str) -> dict[str, list[str]]:
 def _shown(branch: Branch, commit: str, folder: str, pages: list[str]) -> _Version:
     if layout.MEASURES in pages:
         return _Version.of(branch.read(f"{commit}:{MATRICES}/{folder}/{layout.MEASURES}"))
-    return _Version(sum(name.startswith("run-") and name.endswith(".html") for name in pages))
+    run_pages = [name for name in pages if name.startswith("run-") and name.endswith(".html")]
+    return _Version(len(run_pages))
 
 
 def _versions_here(branch: Branch, archive: Path, folder: str) -> Iterator[_Version]:
@@ -112,116 +235,7 @@ def _versions_here(branch: Branch, archive: Path, folder: str) -> Iterator[_Vers
     # A matrix that was published from another branch of this clone is one that this branch is behind on.
     is_on_another_branch = set(blobs("--all", "--reflog")) - set(own_history)
     last = branch.last_made_here()
-    if last and not is_on_another_branch and (pages := _pages_by_matrix(branch, last).get(folder)):
-        yield _shown(branch, last, folder, pages)
-
-
-BRANCH = "gh-pages"
-_MESSAGE = "Publish the results website"
-_SPHINX_RECORDS = {".buildinfo", ".buildinfo.bak"}
-_DOMAIN = "CNAME"
-_PAGES_SETTINGS = {_DOMAIN, ".nojekyll"}
-"""GitHub Pages reads these files, which make no website by themselves."""
-
-
-def publish(built: Path, archive: Path, push: bool, drop: Collection[str] = ()) -> None:
-    """`drop` names the matrices whose published pages may be lost."""
-    if not (built / "index.html").is_file():
-        raise Refusal(f"{built} holds no site. Build it first.")
-    branch = Branch.around(archive if archive.is_dir() else built, BRANCH)
-    remote = branch.remote
-    if push:
-        if remote is None:
-            add_one = command_line("git", "remote", "add", "origin", "URL")
-            raise Refusal(f"There is no remote to push to. Add one with `{add_one}`.")
-        branch.fetch(remote)
-    with holding(built):
-        files = _built_files(built)
-        if found := list(leaks(archive, files.values())):
-            raise Refusal("\n".join([*found, "Nothing was published."]))
-        kept = _files_of_others(branch, files)
-        _refuse_to_lose_results(branch, archive, drop, push)
-        before = matrices_on(branch, branch.parents())
-        commit = branch.commit(files, kept, _MESSAGE)
-    note(
-        f"Committed the site to {BRANCH} ({commit[:12]})." if commit else f"{BRANCH} already holds this site."
-    )
-    if gone := before - matrices_on(branch, branch.parents()):
-        note(f"No longer on the site: {', '.join(sorted(gone))}.")
-    if push and remote:
-        branch.push(remote)
-        note(f"Pushed to {remote}.")
-    else:
-        note(f"Nothing was pushed. `{_publish_command(drop, push=True)}` pushes it.")
-
-
-def _built_files(built: Path) -> dict[str, Path]:
-    """The files that a build wrote, by their names on the site. Whatever else lies among them stays behind."""
-    written = set()
-    for folder in (built, *built.glob(f"{MATRICES}/*/")):
-        written |= {folder / name for name in (LISTING, *listed(folder))}
-    files, strays = {}, []
-    for path in sorted(filter(Path.is_file, built.rglob("*"))):
-        name = path.relative_to(built).as_posix()
-        if name in _SPHINX_RECORDS:
-            continue
-        if (path in written or name == _DOMAIN) and not path.is_symlink():
-            files[name] = path
-        else:
-            strays.append(name)
-    if strays:
-        caution(f"Not published, since no build wrote them: {first_few(strays)}.")
-    return files
-
-
-def _files_of_others(branch: Branch, files: Collection[str]) -> list[str]:
-    """What people added to the branch by other means, as lines for git's index. It refuses to replace any."""
-    for tip in branch.tips():
-        held = branch.files(tip)
-        if LISTING not in held and (pages := sorted(held.keys() - _PAGES_SETTINGS)):
-            raise Refusal(
-                f"The branch {BRANCH} holds another website ({first_few(pages, 3)}), which this would replace. "
-                "Rename it first. Nothing was published."
-            )
-    kept: dict[str, str] = {}
-    for parent in branch.parents():
-        held = branch.files(parent)
-        added = branch.changed_by_others(parent, _MESSAGE) - _listed_at(branch, parent, held)
-        kept |= {name: line for name, line in held.items() if name in added or name == _DOMAIN}
-    others = sorted(kept.keys() - _PAGES_SETTINGS)
-    if replaced := [name for name in others if name in files]:
-        raise Refusal(
-            f"Somebody added {first_few(replaced)} to {BRANCH}, and the site has a file of the same name. "
-            "Rename one of the two. Nothing was published."
-        )
-    if others:
-        note(f"Kept on {BRANCH}, since trysquare did not put them there: {first_few(others)}.")
-    return list(kept.values())
-
-
-def _listed_at(branch: Branch, commit: str, held: Collection[str]) -> set[str]:
-    """The files of a commit that a build wrote, whoever committed them."""
-    written = set()
-    for listing in held:
-        if Path(listing).name == LISTING:
-            folder = listing.removesuffix(LISTING)
-            names = names_in(branch.read(f"{commit}:{listing}"))
-            written |= {listing, *(folder + name for name in names)}
-    return written
-
-
-def _refuse_to_lose_results(branch: Branch, archive: Path, drop: Collection[str], push: bool) -> None:
-    ahead = sorted(matrices_ahead(branch, archive) - set(drop))
-    if ahead:
-        raise Refusal(
-            f"The site on {BRANCH} has results or a form that this clone has never had, in: {', '.join(ahead)}.\n"
-            "Pull them first, or ask whoever published them to push them. Nothing was published.\n"
-            f"To take them off the site instead, run `{_publish_command([*drop, *ahead], push)}`."
-        )
-
-
-def _publish_command(drop: Collection[str], push: bool) -> str:
-    variables = ["push=yes"] if push else []
-    if drop:
-        variables.append(f"drop={','.join(drop)}")
-    return doit_command("publish", *variables)
+    if last and not is_on_another_branch:
+        pages = _pages_by_matrix(branch, last).get(folder)
+        if pages:
+            yield _shown(branch, last, folder, pages)

@@ -11,7 +11,7 @@ from trysquare.experiment.agent_files import without_spoilers
 from trysquare.experiment.selection import SetUp
 from trysquare.scenario.arm import AgentFiles, Blob
 from trysquare.scenario.task import Task
-from trysquare.site.views.changes import changes
+from trysquare.site.changes import changes
 
 TODAY = {"AGENTS.md": "RULE", "sub/AGENTS.md": "new", "hook.sh": "old", "app.py": "a = 1"}
 

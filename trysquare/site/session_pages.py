@@ -11,15 +11,21 @@ from pathlib import Path
 from markupsafe import escape
 
 from trysquare.agents import pages
+from trysquare.agents.sessions import read_session
+from trysquare.agents.transcript import Transcript
 from trysquare.archive.commands import matrix_command
 from trysquare.archive.files import encode, write
+from trysquare.archive.records import Row, Try
+from trysquare.errors import Refusal
+from trysquare.render import figures
 from trysquare.scenario.arm import AGENT_FILES, CONTEXT, SYSTEM, Arm
+from trysquare.site.excerpts import is_archived
+from trysquare.site.matrix_pages import menu
 from trysquare.site.output import Output
-from trysquare.site.pages.matrix import menu
-from trysquare.site.pages.run import describe, transcript_of
-from trysquare.site.pages.templating import Frame, Page, render
-from trysquare.site.views.matrix import View
-from trysquare.site.views.run import AttemptView, is_archived
+from trysquare.site.templating import Frame, Page, render
+from trysquare.site.view import MatrixView
+from trysquare.text import count, one_line, slug
+from trysquare.usage import Usage
 
 SHARED = "_shared"
 _GIVEN = {SYSTEM: "system prompt of this cell", CONTEXT: "context file of this cell"}
@@ -30,6 +36,92 @@ _NOT_INSTALLED = (
 )
 _OPENING = re.compile(rb"<(script|style)>")
 _LINKED = re.compile(rb'="\.\./%s/(\w+\.(?:js|css))"' % SHARED.encode())
+_ENDINGS = {
+    "timeout": "timed out",
+    "length": "was cut at the model's output limit",
+    "provider_error": "ended on an error of the provider",
+    "harness_error": "crashed or was stopped",
+}
+
+
+@dataclass(frozen=True)
+class AttemptView:
+    """One session of a run. The last of `total` is the one that was kept. With `judge`, it is that judge's."""
+
+    run: Row
+    number: int
+    session: Path
+    record: Try | None
+    total: int = 1
+    judge: str = ""
+
+    @property
+    def stem(self) -> str:
+        """Names its page and its copy on the site."""
+        if self.judge:
+            return f"judge-{self.run.id}-{self.number}-{slug(self.judge)}"
+        return f"session-{self.run.id}-{self.number}"
+
+    @property
+    def label(self) -> str:
+        return f"judge {self.judge}" if self.judge else f"attempt {self.number}"
+
+    @property
+    def title(self) -> str:
+        return f"Session of run {self.run.id}, {self.label}"
+
+    @property
+    def notices(self) -> list[str]:
+        """What a reader must know before reading it."""
+        if self.judge:
+            failure = self.run.failures.get(self.judge)
+            return [f"This judge gave no verdict: {one_line(failure)}"] if failure else []
+        record, ended = self.record, []
+        if record:
+            ended = _ending("This session", record.ended, record.duration, record.detail)
+        if self.number == self.total:
+            ended = ended or _ending("This session", self.run.ended, self.run.duration)
+            return ended + _retries(self.run)
+        discarded = f"Attempt {self.number} of {self.total} was discarded, and the run was tried again."
+        if record:
+            discarded += f" It used {_spending(record.usage)}."
+        return [*ended, discarded]
+
+
+def run_notices(row: Row) -> list[str]:
+    """What a run's own page says of its sessions: that the last ended early, or that there were several."""
+    return _ending("This run", row.ended, row.duration) + _retries(row)
+
+
+def _ending(subject: str, ended: str | None, seconds: float, detail: str = "") -> list[str]:
+    """A sentence on an early end. There is none for an agent that finished, or if the archive does not say."""
+    if ended is None or ended == "finished":
+        return []
+    how = _ENDINGS.get(ended, f"ended early ({ended.replace('_', ' ')})")
+    said = f"{subject} {how} after {figures.number(seconds, 'seconds')} s"
+    return [f"{said}: {one_line(detail)}" if detail else f"{said}."]
+
+
+def _retries(row: Row) -> list[str]:
+    if row.attempts < 2:
+        return []
+    said = f"This run took {count(row.attempts, 'attempt')}, and only the last is scored."
+    if row.discarded_usage:
+        said += f" Before it, {_spending(row.discarded_usage)} were spent, which its figures leave out."
+    return [said]
+
+
+def _spending(usage: Usage) -> str:
+    tokens = f"{figures.number(usage.tokens, 'count')} tokens"
+    return f"{tokens} and {figures.number(usage.cost, 'price')}{usage.price_label}" if usage.cost else tokens
+
+
+def transcript_of(session: Path) -> tuple[Transcript | None, str]:
+    """Reads a session, or says why it cannot. One that nothing reads is a fact of its run, and no damage."""
+    try:
+        return read_session(session), ""
+    except Refusal as error:
+        return None, str(error)
 
 
 @dataclass
@@ -41,6 +133,7 @@ class Exports:
     _names: dict[bytes, str] = field(default_factory=dict)
 
     def slim(self, agent: str, page: bytes) -> bytes:
+        """An agent's page, with links in place of the script and style that all its pages share."""
         return _without_blocks(pages.EXPORTERS[agent].guarded(page), self._store)
 
     def holds(self, blocks: Sequence[str]) -> bool:
@@ -57,7 +150,7 @@ class Exports:
 class Sessions:
     """Writes a matrix's sessions. `unrendered` then says why, for each that has no page of its agent's."""
 
-    view: View
+    view: MatrixView
     exports: Exports
     cache: Path
     output: Output
@@ -76,7 +169,7 @@ class Sessions:
             attempt = left.pop(session)
             self.blocks.update(_blocks_of(page))
             banner = render("banner.html", view=self.view, attempt=attempt)
-            page = pages.EXPORTERS[agent].headed(page, encode(escape(_title(attempt))), encode(banner))
+            page = pages.EXPORTERS[agent].headed(page, encode(escape(attempt.title)), encode(banner))
             self.output.write(f"{attempt.stem}.html", page)
         for attempt in left.values():
             self.output.write(f"{attempt.stem}.html", self.frame.around(self._plain_page(attempt)))
@@ -88,12 +181,15 @@ class Sessions:
         for agent, own in pages.exportable(sessions).items():
             wanted: dict[Path, Path] = {}
             for session in own:
-                if is_archived(archived := session.with_suffix(".html")):
+                archived = session.with_suffix(".html")
+                if is_archived(archived):
                     yield agent, session, self.exports.slim(agent, archived.read_bytes())
                     continue
                 digest = hashlib.sha256(session.read_bytes()).hexdigest()[:32]
-                kept.add(cached := self.cache / f"{digest}-{_VERSION}")
-                if page := self._cached(cached):
+                cached = self.cache / f"{digest}-{_VERSION}"
+                kept.add(cached)
+                page = self._cached(cached)
+                if page:
                     yield agent, session, page
                 else:
                     wanted[session] = cached
@@ -112,12 +208,13 @@ class Sessions:
             self.unrendered |= dict.fromkeys(wanted, _NOT_INSTALLED.format(agent=agent, render=command))
             return
         for session, whole in pages.exported(agent, program, list(wanted), for_site=True):
-            wanted.pop(session).write_bytes(page := self.exports.slim(agent, whole))
+            page = self.exports.slim(agent, whole)
+            wanted.pop(session).write_bytes(page)
             yield agent, session, page
         self.unrendered |= dict.fromkeys(wanted, "Its agent could not export this session.")
 
     def _cached(self, path: Path) -> bytes | None:
-        """A killed build may have left it cut."""
+        """Reads a cached page, unless a killed build left it cut or without its blocks."""
         with suppress(FileNotFoundError):
             page = path.read_bytes()
             if page.rstrip().endswith(b"</html>") and self.exports.holds(_blocks_of(page)):
@@ -133,9 +230,8 @@ class Sessions:
             transcript=transcript,
             given={} if attempt.judge else self._given(attempt),
             why=unreadable or self.unrendered.get(attempt.session, ""),
-            describe=describe,
         )
-        return Page(f"{attempt.stem}.html", _title(attempt), body, menu(self.view))
+        return Page(f"{attempt.stem}.html", attempt.title, body, menu(self.view))
 
     def _given(self, attempt: AttemptView) -> dict[str, str]:
         key, matrix = attempt.run.arm, self.view.matrix
@@ -153,21 +249,21 @@ def _instructions(arm: Arm) -> dict[str, str]:
     return {label: blob.data.decode(errors="replace") for label, blob in files.items()}
 
 
-def _title(attempt: AttemptView) -> str:
-    return f"Session of run {attempt.run.id}, {attempt.label}"
-
-
 def _without_blocks(page: bytes, store: Callable[[bytes, str], str]) -> bytes:
     """Links the script and style that all pages share. `store` gives the URL for a block and a suffix."""
     parts, start = [], 0
-    while (found := _OPENING.search(page, start)) and (
-        end := page.find(b"</%s>" % found[1], found.end())
-    ) > 0:
-        is_script = found[1] == b"script"
-        url = store(page[found.end() : end], ".js" if is_script else ".css").encode()
-        tag = b'<script src="%s"></script>' if is_script else b'<link rel="stylesheet" href="%s">'
-        parts += [page[start : found.start()], tag % url]
-        start = end + len(found[1]) + 3
+    while opening := _OPENING.search(page, start):
+        closing = b"</%s>" % opening[1]
+        end = page.find(closing, opening.end())
+        if end < 0:
+            break
+        block = page[opening.end() : end]
+        if opening[1] == b"script":
+            link = f'<script src="{store(block, ".js")}"></script>'
+        else:
+            link = f'<link rel="stylesheet" href="{store(block, ".css")}">'
+        parts += [page[start : opening.start()], link.encode()]
+        start = end + len(closing)
     return b"".join([*parts, page[start:]])
 
 

@@ -1,0 +1,239 @@
+"""What the site says across matrices: a summary of each, and the history of each scenario.
+
+The front page, the histories and the search need only the summaries, which are cached between builds.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from markupsafe import Markup
+from pydantic import BaseModel
+
+from trysquare.analysis.comparison import Decision
+from trysquare.analysis.gaps import Gap, Measure
+from trysquare.analysis.gate import decide
+from trysquare.analysis.report import Report
+from trysquare.analysis.setups import CellFigure, MatrixSetup, SetupChange, changes_between, levels, setup_of
+from trysquare.archive import layout
+from trysquare.archive.matrix import Matrix
+from trysquare.errors import Refusal
+from trysquare.render import figures, headline, plots
+from trysquare.site.excerpts import is_archived
+from trysquare.site.templating import Page, has_no_width, render
+from trysquare.site.view import MatrixView
+from trysquare.workspace.repository import Commit
+
+HISTORIES = "_history"
+_TIME_IN_A_NAME = re.compile(r"^(\d{4}-\d\d-\d\d)T(\d\d)-(\d\d)-(\d\d)")
+_TIME_IN_A_SESSION = re.compile(rb'"timestamp": ?"(\d{4}-\d\d-\d\dT[\d:]{8})')
+_SESSION_HEAD = 8192
+
+
+class GapSummary(BaseModel):
+    """A gap on the criterion, as it is printed."""
+
+    cell: str
+    value: float | None
+    unit: str
+    gap: str
+    interval: str
+    no_width: bool
+    p: str
+    established: bool
+
+
+class MatrixSummary(BaseModel):
+    """What other pages say of a matrix without opening it."""
+
+    title: str
+    state: str
+    finding: str
+    effects: list[str] = []
+    cautions: list[str] = []
+    """With `effects`, the finding in parts, for one too long to read as a sentence."""
+    model: str = ""
+    size: str = ""
+    measured_at: str = ""
+    simulated: bool = False
+    reference: str = ""
+    warnings: int = 0
+    verdicts: list[GapSummary] = []
+    runs: dict[str, str] = {}
+    """Each run's cell and task, unless the matrix is blind."""
+    names: list[str] = []
+    """The names of the cells and tasks."""
+    words: str = ""
+    """What the search finds the matrix by."""
+    decisions: dict[Decision, list[str]] = {}
+    """The cells that the gate gave each decision, from the worst."""
+    late_margin: bool = False
+    measure: Measure | None = None
+    levels: dict[str, CellFigure] = {}
+    setup: MatrixSetup | None = None
+
+    @property
+    def established(self) -> bool:
+        return any(verdict.established for verdict in self.verdicts)
+
+
+def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
+    """`commits` are those that changed the matrix's measures, the newest first."""
+    matrix, report = view.matrix, view.report
+    if not matrix.complete:
+        finding = f"No verdict yet: {matrix.states['valid']} of {matrix.states.total()} runs are valid."
+    elif report:
+        finding = headline.finding(report)
+    else:
+        finding = view.reason
+    model = figures.models(matrix.contents)
+    tasks = [task for task in matrix.tasks if task]
+    words = [matrix.ledger.scenario, model, finding, matrix.hypothesis, *matrix.cells, *tasks]
+    if matrix.design:
+        words += [*matrix.design.metrics, *matrix.design.cells.values()]
+    summary = MatrixSummary(
+        title=view.title,
+        state=view.state,
+        finding=finding,
+        model=model,
+        size=figures.facts(matrix.contents)["size"].replace(" x ", " \N{MULTIPLICATION SIGN} "),
+        measured_at=_measured_at(matrix, commits),
+        simulated=view.simulated,
+        warnings=len(view.warnings),
+        runs={row.id: "" if view.blind else row.arm for row in view.rows},
+        setup=setup_of(matrix.contents),
+        names=[*matrix.cells, *tasks],
+        words=" ".join(words),
+    )
+    if report:
+        summary.effects = headline.effects(report)
+        summary.cautions = list(headline.cautions(report))
+        summary.reference = report.reference
+        summary.verdicts = [_summarise_gap(gap) for gap in report.gaps_on(report.criterion)]
+        summary.late_margin = any(headline.late_margin(report))
+        summary.decisions = _decisions(report)
+        summary.measure = report.criterion
+        summary.levels = levels(report)
+    return summary
+
+
+def _decisions(report: Report) -> dict[Decision, list[str]]:
+    if not report.margin:
+        return {}
+    gate = decide(report)
+    cells = {}
+    for decision, rulings in gate.by_decision.items():
+        cells[decision] = [ruling.cell for ruling in rulings]
+    return cells or {gate.decision: []}
+
+
+def _summarise_gap(gap: Gap) -> GapSummary:
+    unit = gap.measure.unit
+    value, shown, interval = None, "-", ""
+    if gap.estimate:
+        value = gap.estimate.value
+        shown = figures.number(value, unit, signed=True)
+        interval = figures.interval(gap.estimate, unit, signed=True)
+    return GapSummary(
+        cell=gap.cell,
+        value=value,
+        unit=unit if unit == "rate" else gap.measure.name,
+        gap=shown,
+        interval=interval or figures.why_no_interval(gap),
+        no_width=has_no_width(gap),
+        p="-" if gap.adjusted_p is None else figures.p_value(gap.adjusted_p),
+        established=gap.established,
+    )
+
+
+def _measured_at(matrix: Matrix, commits: Sequence[Commit]) -> str:
+    """When the last attempt started, or else the day the measures were first committed, in ISO form; or empty.
+
+    The files' own dates do not survive a clone, so they are not used.
+    """
+    starts = list(_recorded_starts(matrix)) or list(_starts_in_sessions(matrix))
+    if starts:
+        return max(starts)
+    return commits[-1].date if commits else ""
+
+
+def _recorded_starts(matrix: Matrix) -> Iterator[str]:
+    """A launch names each attempt by its start, and that record stays if the sessions are kept out of git."""
+    for run in matrix.rows:
+        with suppress(Refusal):  # The run's own page tells of the damage.
+            for attempt in matrix.configuration(run).tries:
+                start = _TIME_IN_A_NAME.match(attempt.session)
+                if start:
+                    yield start.expand(r"\1T\2:\3:\4")
+
+
+def _starts_in_sessions(matrix: Matrix) -> Iterator[str]:
+    for run in matrix.rows:
+        for session in filter(is_archived, layout.sessions_in(matrix.run_path(run))):
+            with session.open("rb") as file:
+                start = _TIME_IN_A_SESSION.search(file.read(_SESSION_HEAD))
+            if start:
+                yield start[1].decode()
+
+
+class SummarisedMatrix(NamedTuple):
+    """A matrix in a scenario's history. `folder` is its own on the site."""
+
+    name: str
+    folder: str
+    summary: MatrixSummary
+
+
+@dataclass(frozen=True)
+class HistoryEntry:
+    """A matrix, and its `changes` since the one numbered `since`, the last before it that can be read."""
+
+    number: int
+    matrix: SummarisedMatrix
+    since: int | None
+    changes: list[SetupChange]
+
+    @property
+    def label(self) -> str:
+        summary = self.matrix.summary
+        simulated = " (simulated)" if summary.simulated else ""
+        return f"{self.number}. {summary.measured_at[:10] or 'no date'}, {summary.model}{simulated}"
+
+
+def history_page(scenario: str, name: str, oldest_first: Sequence[SummarisedMatrix]) -> Page:
+    """A scenario's matrices by date, and what differed between them."""
+    entries = []
+    since, earlier_setup = None, None
+    for number, matrix in enumerate(oldest_first, 1):
+        setup = matrix.summary.setup
+        changes = changes_between(earlier_setup, setup) if earlier_setup and setup else []
+        entries.append(HistoryEntry(number, matrix, since, changes))
+        if setup:
+            since, earlier_setup = number, setup
+    menu = {"History": name}
+    for entry in reversed(entries):
+        menu[entry.label] = f"../{entry.matrix.folder}/index.html"
+    body = render("history.html", scenario=scenario, entries=entries, plotted=_history_plots(entries))
+    return Page(name, f"History of {scenario}", body, menu, menu_caption="This scenario")
+
+
+def _history_plots(entries: Sequence[HistoryEntry]) -> list[Markup]:
+    """Plots each criterion apart, since a scenario may have changed it."""
+    by_criterion: dict[Measure, dict[str, list[plots.DatedLevel]]] = {}
+    for entry in entries:
+        summary = entry.matrix.summary
+        if summary.measure is None:
+            continue
+        plotted = dict(summary.levels)
+        reference = plotted.pop(summary.reference, None)
+        if not plotted:  # A reference that stands alone is plotted as any cell is.
+            plotted, reference = summary.levels, None
+        for cell, level in plotted.items():
+            line = plots.DatedLevel(entry.label, level, summary.reference, reference)
+            by_criterion.setdefault(summary.measure, {}).setdefault(cell, []).append(line)
+    drawn: list[Markup] = []
+    for measure, cells in by_criterion.items():
+        drawn += plots.over_time(measure, cells)
+    return drawn

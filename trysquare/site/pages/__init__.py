@@ -1,1 +1,0 @@
-"""Turning views into HTML pages, a module for each kind of page."""

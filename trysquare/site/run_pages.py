@@ -1,0 +1,234 @@
+"""The pages that show runs: one for each run, and one for each pair of runs on a task."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trysquare.agents.transcript import Transcript
+from trysquare.analysis.behaviour import Act
+from trysquare.analysis.explanation import Pair, TaskOutcome
+from trysquare.archive import format0, layout
+from trysquare.archive.records import Configuration, Row
+from trysquare.archive.solutions import FailedTest, failed_tests, solution_path
+from trysquare.render.notices import varying_pieces
+from trysquare.scenario.arm import PROMPT
+from trysquare.site.excerpts import Excerpt, ShownDiff, cut, excerpt, is_archived, shown_diff
+from trysquare.site.matrix_pages import menu
+from trysquare.site.output import Output
+from trysquare.site.session_pages import AttemptView, run_notices, transcript_of
+from trysquare.site.templating import Page, render, run_page
+from trysquare.site.view import DAMAGE, MatrixView, without_paths
+from trysquare.text import slug
+
+_PIECES = {"prompt": layout.PROMPT, "response": layout.RESPONSE, "diff": layout.PATCH}
+
+
+@dataclass
+class RunView:
+    """What the archive holds of a run, as far as the site may show it."""
+
+    row: Row
+    configuration: Configuration | None = None
+    attempts: list[AttemptView] = field(default_factory=list)
+    damage: str = ""
+    judges: list[AttemptView] = field(default_factory=list)
+    failed_tests: list[FailedTest] = field(default_factory=list)
+
+    def last_transcript(self) -> tuple[Transcript | None, str]:
+        """That of the attempt that was kept, or else why it cannot be read."""
+        return transcript_of(self.attempts[-1].session) if self.attempts else (None, "")
+
+
+def read_run(view: MatrixView, row: Row) -> RunView:
+    run = RunView(row)
+    if view.blind:
+        return run
+    matrix, folder = view.matrix, view.matrix.run_path(row.id)
+    try:
+        configuration = matrix.configuration(row.id)
+    except DAMAGE as error:
+        configuration = Configuration()
+        run.damage = without_paths(error, matrix.path)
+    if configuration.model_fields_set:
+        run.configuration = configuration
+
+    records = {record.session: record for record in configuration.tries}
+    order = {name: number for number, name in enumerate(records)}
+    sessions = sorted(view.sessions[row.id], key=lambda path: order.get(path.name, -1))
+    for number, path in enumerate(sessions, 1):
+        run.attempts.append(AttemptView(row, number, path, records.get(path.name), total=len(sessions)))
+
+    for path in sorted((folder / layout.VALIDATION).glob("*/session.jsonl")):
+        if is_archived(path):
+            run.judges.append(AttemptView(row, len(run.judges) + 1, path, None, judge=path.parent.name))
+    run.failed_tests = failed_tests(folder)
+    return run
+
+
+def read_solutions(view: MatrixView, output: Output) -> dict[str | None, ShownDiff]:
+    """Each task's solution. A person who scores blind sees only what the form shows."""
+    if view.blind:
+        return {}
+    solutions = {}
+    for number, task in enumerate(view.matrix.tasks, 1):
+        diff = shown_diff(solution_path(view.matrix.path, task), output, f"solution-{number}.patch")
+        if diff:
+            solutions[task] = diff
+    return solutions
+
+
+@dataclass(frozen=True)
+class RunPages:
+    """A page for each run. `unrendered` says why, for each session that has no page of its agent's."""
+
+    view: MatrixView
+    runs: Sequence[RunView]
+    unrendered: Mapping[Path, str]
+    solutions: Mapping[str | None, ShownDiff]
+    output: Output
+
+    def __iter__(self) -> Iterator[Page]:
+        shown = _shown_pieces(self.view)
+        for index, run in enumerate(self.runs):
+            previous = self.runs[index - 1].row if index > 0 else None
+            following = self.runs[index + 1].row if index + 1 < len(self.runs) else None
+            yield self._page(run, shown, previous, following)
+
+    def _page(self, run: RunView, shown: list[str], previous: Row | None, following: Row | None) -> Page:
+        view, row = self.view, run.row
+        folder = view.matrix.run_path(view.id_of(row))
+        transcript, unreadable = run.last_transcript()
+        diff = None
+        if "diff" in shown:
+            diff = shown_diff(folder / layout.PATCH, self.output, f"{row.id}.patch")
+        body = render(
+            "run.html",
+            view=view,
+            run=run,
+            row=row,
+            notices=run_notices(row),
+            pieces=self._texts(row, folder, shown, transcript),
+            shows_diff="diff" in shown,
+            diff=diff,
+            solution=self.solutions.get(row.task),
+            transcript=transcript,
+            unreadable=unreadable,
+            unrendered=self.unrendered,
+            answers={} if view.blind else self._answers(row, folder),
+            configuration=_settings(run.configuration),
+            previous=previous,
+            next=following,
+        )
+        return Page(run_page(row.id), f"Run {row.id}", body, menu(view))
+
+    def _texts(
+        self, row: Row, folder: Path, shown: list[str], transcript: Transcript | None
+    ) -> dict[str, Excerpt | None]:
+        """The prompt and the response, from their files or else from the session."""
+        texts = {}
+        for piece in shown:
+            if piece != "diff":
+                texts[piece] = excerpt(folder / _PIECES[piece], self.output, f"{row.id}-{piece}.txt")
+        if transcript:
+            for piece, text in zip(("prompt", "response"), format0.texts_in(transcript), strict=True):
+                texts[piece] = texts[piece] or Excerpt(cut(text), len(text), False, None)
+        return texts
+
+    def _answers(self, row: Row, folder: Path) -> dict[str, Excerpt]:
+        """What the validators wrote, by file."""
+        answers = {}
+        for path in sorted((folder / layout.VALIDATION).glob("*.*")):
+            answer = excerpt(path, self.output, f"{row.id}-{slug(path.name)}.txt")
+            if answer:
+                answers[path.name] = answer
+        return answers
+
+
+def _shown_pieces(view: MatrixView) -> list[str]:
+    """While a form is pending, pages show what the form does, less a prompt that would give the cell away."""
+    if not view.blind:
+        return list(_PIECES)
+    matrix = view.matrix
+    asked: set[str] = set()
+    if matrix.design:
+        for validator in matrix.design.validators:
+            if validator.mode == "form":
+                asked.update(validator.pieces)
+    prompts = [(arm.task, arm.parts.get(PROMPT, "")) for arm in matrix.arms.values()]
+    if not prompts or varying_pieces(["prompt"], prompts):
+        asked.discard("prompt")
+    return [piece for piece in _PIECES if piece in asked]
+
+
+def _settings(configuration: Configuration | None) -> dict[str, object]:
+    if configuration is None:
+        return {}
+    settings = {}
+    for name, value in configuration.model_dump(exclude={"tries", "not_secret", "places"}).items():
+        if not value:
+            continue
+        is_names = isinstance(value, list) and all(isinstance(item, str) for item in value)
+        settings[name] = ", ".join(value) if is_names else value
+    return settings
+
+
+@dataclass(frozen=True)
+class Side:
+    """One run of a pair. `alone` is what it did and the other did not."""
+
+    row: Row
+    alone: list[Act]
+    diff: ShownDiff | None
+    transcript: Transcript | None
+
+
+@dataclass(frozen=True)
+class TaskPages:
+    """The pages of each task: two of its runs side by side, and its solution."""
+
+    view: MatrixView
+    runs: Mapping[str, RunView]
+    solutions: Mapping[str | None, ShownDiff]
+    output: Output
+
+    def __iter__(self) -> Iterator[Page]:
+        prompts = {}
+        for text, tasks in self.view.prompts.items():
+            for task in tasks or [""]:
+                prompts[task] = text
+        for outcome in self.view.outcomes.values():
+            # The task's own page has its first pair, and each other pair has a page like it.
+            pages = {pair.cell: self.view.task_page(outcome.task, pair.cell) for pair in outcome.pairs}
+            for pair in outcome.pairs or (None,):
+                yield self._page(outcome, pair, pages, prompts.get(outcome.task or ""))
+
+    def _page(
+        self, outcome: TaskOutcome, pair: Pair | None, pages: dict[str, str], prompt: str | None
+    ) -> Page:
+        view, task = self.view, outcome.task
+        name, sides = view.task_page(task), []
+        if pair:
+            name = pages[pair.cell]
+            sides = [self._side(pair.worse, pair.better), self._side(pair.better, pair.worse)]
+        body = render(
+            "task.html",
+            view=view,
+            outcome=outcome,
+            prompt=prompt,
+            pair=pair,
+            pages=pages,
+            sides=sides,
+            solution=self.solutions.get(task),
+        )
+        title = "Two runs side by side" if task is None else f"Task {task}"
+        return Page(name, title, body, menu(view))
+
+    def _side(self, row: Row, other: Row) -> Side:
+        behaviours = self.view.behaviours
+        transcript, _ = self.runs[row.id].last_transcript()
+        return Side(
+            row=row,
+            alone=behaviours[row.id].without(behaviours[other.id]),
+            diff=shown_diff(self.view.matrix.run_path(row.id) / layout.PATCH, self.output, f"{row.id}.patch"),
+            transcript=transcript,
+        )

@@ -1,0 +1,167 @@
+"""The site's own templates, and the theme's frame around them. Unlike Sphinx's, they escape all they are given."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markdown_it import MarkdownIt
+from markupsafe import Markup, escape
+from sphinx.builders.html import StandaloneHTMLBuilder
+
+from trysquare.agents.transcript import ToolUse
+from trysquare.analysis.comparison import Decision
+from trysquare.analysis.gaps import Gap
+from trysquare.analysis.gate import decide
+from trysquare.render import decision, figures, headline, plots, why
+from trysquare.scenario.arm import digest_of
+from trysquare.site import excerpts
+from trysquare.site.view import STATES
+from trysquare.text import count, one_line, printable
+
+FRAME_PAGE = "matrices/SLOT-folder-SLOT/SLOT-page-SLOT"
+"""Sphinx renders the frame as a page of this name."""
+MENU_SLOT = "SLOT-menu-SLOT"
+
+# An image would be fetched, and a link written for the repository would lead nowhere here.
+_MARKDOWN = MarkdownIt("js-default").disable(["image", "link", "reference"])
+_DECISION_TONES = {
+    Decision.NO_WORSE: "good",
+    Decision.UNDECIDED: "caution",
+    Decision.WORSE: "bad",
+    Decision.REFUSED: "bad",
+}
+
+
+@dataclass(frozen=True)
+class Page:
+    """A page without the theme's frame. `menu` gives the sidebar's links, by label."""
+
+    name: str
+    title: str
+    body: str
+    menu: dict[str, str]
+    menu_caption: str = "This matrix"
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The theme's page, rendered once with slots. Filling them costs a hundredth of rendering it for each run.
+
+    `parts` alternate between the theme's text and the name of a slot. `folder` is the matrix's.
+    """
+
+    parts: list[str]
+    folder: str = ""
+
+    @classmethod
+    def of(cls, builder: StandaloneHTMLBuilder, scratch: Path) -> "Frame":
+        context = {"title": "SLOT-title-SLOT", "body": "SLOT-body-SLOT", "metatags": ""}
+        builder.handle_page(FRAME_PAGE, context, "page.html", outfilename=scratch)
+        return cls(re.split(r"SLOT-(\w+)-SLOT", scratch.read_text("utf-8")))
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.parts)
+
+    def around(self, page: Page) -> str:
+        slots = {
+            "title": escape(printable(page.title)),
+            "body": page.body,
+            "menu": render("menu.html", caption=page.menu_caption, links=page.menu, current=page.name),
+            "folder": self.folder,
+            "page": page.name.removesuffix(".html"),
+        }
+        filled = list(self.parts)
+        filled[1::2] = [slots[name] for name in self.parts[1::2]]
+        return "".join(filled)
+
+
+def render(template: str, **values: object) -> Markup:
+    return Markup(_TEMPLATES.get_template(template).render(values))
+
+
+def run_page(run: str) -> str:
+    return f"run-{run}.html"
+
+
+def has_no_width(gap: Gap) -> bool:
+    """Whether a gap's interval is a point, which reads as a certainty. Runs that all agree give one."""
+    return bool(gap.estimate and gap.estimate.low is not None and gap.estimate.low == gap.estimate.high)
+
+
+def _markdown(text: str) -> Markup:
+    """Renders Markdown with its headings demoted, to sit under the page's own."""
+    return Markup(re.sub(r"<(/?)h[1-6]>", r"<\1h4>", _MARKDOWN.render(printable(text))))
+
+
+def _sentence(text: str) -> Markup:
+    """One of the product's messages, with its commands set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(text)))))
+
+
+def _breakable(name: str) -> Markup:
+    """Lets a long name wrap after an underscore, which keeps a table of many metrics narrow."""
+    safe = escape(printable(name))
+    return safe.replace("_", Markup("_<wbr>")) if len(name) > 12 else safe
+
+
+def _clean_and_cut(text: str, limit: int = excerpts.MAX_BYTES) -> str:
+    return excerpts.cut(excerpts.plain_text(text), limit)
+
+
+def _plain(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _call_summary(use: ToolUse) -> str:
+    """A tool call in a line: its command, or the files that it writes, or else its first text."""
+    summary = use.shell or ", ".join(use.writes or ())
+    if summary:
+        return summary
+    for value in use.arguments.values():
+        if isinstance(value, str):
+            return value
+    return ""
+
+
+def _call_arguments(use: ToolUse) -> str:
+    return "\n".join(f"{name}: {_plain(value)}" for name, value in use.arguments.items())
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("trysquare.site"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+    finalize=lambda value: printable(value) if type(value) is str else value,
+)
+_TEMPLATES.globals |= {
+    "figures": figures,
+    "headline": headline,
+    "wording": decision,
+    "plots": plots,
+    "why": why,
+    "count": count,
+    "decide": decide,
+    "run_link": lambda base: lambda run: base + run_page(run),
+    "STATES": STATES,
+    "DECISION_TONES": _DECISION_TONES,
+}
+_TEMPLATES.filters |= {
+    "markdown": _markdown,
+    "sentence": _sentence,
+    "breakable": _breakable,
+    "plain": _plain,
+    "one_line": one_line,
+    "clean": excerpts.plain_text,
+    "cut": _clean_and_cut,
+    "diff": excerpts.coloured,
+    "run_page": run_page,
+    "call_summary": _call_summary,
+    "call_arguments": _call_arguments,
+}
+_TEMPLATES.tests["of_no_width"] = has_no_width

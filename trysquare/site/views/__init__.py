@@ -1,1 +1,0 @@
-"""What pages may show of the archive, as values for the templates."""
