@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from trysquare.analysis.verdict import Estimate, Floats, Resampling, Statistic, gap, holm
+from trysquare.analysis.verdict import CONFIDENCE, Estimate, Floats, Resampling, Statistic, gap, holm
 from trysquare.limits import FEWEST_TASKS
 
 REPETITIONS = (2, 3, 4, 5, 10, 20, 40)
@@ -34,7 +34,7 @@ def world(random: np.random.Generator, statistic: Statistic, tasks: int, runs: i
 
 
 def verdict(before: Floats, after: Floats, statistic: Statistic, over: Over) -> Estimate:
-    estimate = gap(list(before), list(after), statistic, Resampling(DRAWS, SEED), over)
+    estimate = gap(list(before), list(after), statistic, Resampling(DRAWS, SEED, CONFIDENCE), over)
     assert estimate is not None
     return estimate
 

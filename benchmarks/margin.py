@@ -82,7 +82,9 @@ def share_passed(name: str, size: Size, at_margin: bool, trials: int) -> float:
     random, passed = np.random.default_rng([SEED, size.tasks, size.repetitions]), 0
     for _ in range(trials):
         before, after, margin = world(random, size, at_margin)
-        passed += margin.is_met_by(bounds_of_gap(list(before), list(after), statistic, size.over))
+        passed += margin.is_met_by(
+            bounds_of_gap(list(before), list(after), statistic, size.over, size.confidence)
+        )
     return passed / trials
 
 

@@ -6,6 +6,7 @@ import pytest
 from benchmarks.margin import WORLDS, share_passed
 from trysquare.analysis.bounds import Bounds, Margin, NoBounds, bounds_of_gap
 from trysquare.analysis.power import Size, chance_for_a_rate, chance_from_a_pilot
+from trysquare.analysis.verdict import CONFIDENCE
 
 
 def runs(true, of):
@@ -32,30 +33,32 @@ def score_interval_by_search(before, after):
     [((48, 80), (56, 70)), ((3, 10), (9, 10)), ((0, 29), (5, 56)), ((0, 20), (0, 10)), ((10, 10), (10, 10))],
 )
 def test_the_interval_of_one_task_agrees_with_an_independent_implementation(before, after):
-    found = bounds_of_gap([runs(*before)], [runs(*after)], "mean", "runs")
+    found = bounds_of_gap([runs(*before)], [runs(*after)], "mean", "runs", CONFIDENCE)
     assert (found.low, found.high) == pytest.approx(score_interval_by_search(before, after), abs=0.002)
 
 
 @pytest.mark.parametrize(("size", "passes"), [(10, False), (40, True)])
 def test_runs_that_all_pass_meet_a_margin_only_when_there_are_enough(size, passes):
-    found = bounds_of_gap([runs(size, size)], [runs(size, size)], "mean", "runs")
+    found = bounds_of_gap([runs(size, size)], [runs(size, size)], "mean", "runs", CONFIDENCE)
     assert Margin(0.1).is_met_by(found) is passes
 
 
 def test_ten_tasks_that_do_not_change_say_little_of_other_tasks():
     perfect = [runs(40, 40)] * 10
-    assert Margin(0.1).is_met_by(bounds_of_gap(perfect, perfect, "mean", "runs"))
-    assert not Margin(0.1).is_met_by(bounds_of_gap(perfect, perfect, "mean", "tasks"))
+    assert Margin(0.1).is_met_by(bounds_of_gap(perfect, perfect, "mean", "runs", CONFIDENCE))
+    assert not Margin(0.1).is_met_by(bounds_of_gap(perfect, perfect, "mean", "tasks", CONFIDENCE))
 
 
 def test_a_median_that_could_be_one_turn_more_does_not_meet_a_margin_of_one():
-    found = bounds_of_gap([[3] * 20], [[3] * 11 + [4] * 9], "median", "runs")
+    found = bounds_of_gap([[3] * 20], [[3] * 11 + [4] * 9], "median", "runs", CONFIDENCE)
     assert found == Bounds(0, 1)
     assert not Margin(1, "lower").is_met_by(found)
 
 
 def test_four_runs_bound_no_median():
-    assert bounds_of_gap([[3] * 4], [[3] * 4], "median", "runs") == NoBounds("fewer than 5 runs on a side")
+    assert bounds_of_gap([[3] * 4], [[3] * 4], "median", "runs", CONFIDENCE) == NoBounds(
+        "fewer than 5 runs on a side"
+    )
 
 
 @pytest.mark.parametrize("world", WORLDS)

@@ -9,7 +9,7 @@ import trysquare as api
 from tests.archives import matrix_of, row, rows_of
 from tests.lab import trysquare
 from trysquare.analysis import power, verdict
-from trysquare.analysis.verdict import Resampling
+from trysquare.analysis.verdict import CONFIDENCE, Resampling
 
 
 def test_the_plan_and_power_agree_with_a_verdict_over_tasks_at_one_repetition(lab):
@@ -33,7 +33,7 @@ def test_the_power_of_several_tasks_is_how_often_the_verdict_establishes_the_gap
 
     def established():
         before, after = (random.random((tasks, repetitions)) < rate for rate in (0.3, 0.7))
-        found = verdict.gap(list(before), list(after), "mean", Resampling(400, 1), over)
+        found = verdict.gap(list(before), list(after), "mean", Resampling(400, 1, CONFIDENCE), over)
         return found.established and found.value > 0
 
     seen = np.mean([established() for _ in range(400)])

@@ -19,10 +19,10 @@ from tests.lab import trysquare
 from trysquare.analysis import power
 from trysquare.analysis import verdict as resample
 from trysquare.analysis.build import build_report
-from trysquare.analysis.verdict import Resampling, gap, holm
+from trysquare.analysis.verdict import CONFIDENCE, Resampling, gap, holm
 from trysquare.render import data, figures, synthesis
 
-DEFAULT = Resampling(10_000, 20260729)
+DEFAULT = Resampling(10_000, 20260729, CONFIDENCE)
 
 
 def test_every_published_gap_bound_and_mark_is_reproduced(shared, tmp_path):
@@ -57,14 +57,14 @@ def plain(reference, cell, statistic, draws, seed):
 def test_the_numpy_path_equals_a_plain_bootstrap(data, statistic, draws, seed):
     sample = st.lists(st.integers(0, 1 if statistic == "mean" else 10**7), min_size=4, max_size=15)
     reference, cell = data.draw(sample), data.draw(sample)
-    found = gap([reference], [cell], statistic, Resampling(draws, seed))
+    found = gap([reference], [cell], statistic, Resampling(draws, seed, CONFIDENCE))
     assert (found.value, found.low, found.high, found.p) == plain(reference, cell, statistic, draws, seed)
 
 
 def test_drawing_in_chunks_gives_the_same_stream(monkeypatch):
     monkeypatch.setattr(resample, "_NUMBERS_AT_ONCE", 70)
     reference, cell = [3, 1, 4, 1, 5], [9, 2, 6, 5, 3, 5]
-    found = gap([reference], [cell], "median", Resampling(333, 1))
+    found = gap([reference], [cell], "median", Resampling(333, 1, CONFIDENCE))
     assert (found.value, found.low, found.high, found.p) == plain(reference, cell, "median", 333, 1)
 
 

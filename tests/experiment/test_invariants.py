@@ -9,7 +9,7 @@ from tests.archives import matrix_of, row
 from tests.lab import FOLLOW_THE_RULE, wait_until
 from tests.provider import in_turn
 from trysquare.analysis.build import build_report
-from trysquare.analysis.verdict import Resampling, gap
+from trysquare.analysis.verdict import CONFIDENCE, Resampling, gap
 from trysquare.errors import Refusal
 
 
@@ -47,7 +47,7 @@ def test_3_a_validator_that_could_not_judge_never_yields_a_verdict(lab):
 
 
 def test_4_an_interval_that_touches_zero_is_inconclusive():
-    touching = gap([[0] * 10], [[1] * 3 + [0] * 7], "mean", Resampling(10_000, 20260729))
+    touching = gap([[0] * 10], [[1] * 3 + [0] * 7], "mean", Resampling(10_000, 20260729, CONFIDENCE))
     assert (touching.low, touching.established) == (0, False)
 
 

@@ -1,4 +1,4 @@
-"""How large a gap may truly be: 95% intervals that hold where the resampled one does not.
+"""How large a gap may truly be: intervals that hold where the resampled one does not.
 
 Resampling runs that all agree gives an interval of no width. These intervals instead ask of each possible gap
 whether the runs could have come from it. Any claim that an effect is ruled out rests on them.
@@ -7,18 +7,26 @@ whether the runs could have come from it. Any claim that an effect is ruled out 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from statistics import NormalDist
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 
-from trysquare.analysis import verdict
-from trysquare.analysis.verdict import ByTask, Floats, Over, Statistic, Z, summarise, too_few
+from trysquare.analysis.verdict import (
+    ByTask,
+    Confidence,
+    Floats,
+    Over,
+    Paired,
+    Statistic,
+    runs_by_task,
+    summarise,
+    too_few,
+)
 
 FEWEST_RUNS_FOR_A_MEDIAN = 5
-"""With four, all the runs lie on one side of the true median more often than 5% of the time."""
-_TAIL = 0.025
+"""With four, all the runs lie on one side of the true median one time in eight."""
 _HALVINGS = 40
 _DEVIATIONS_BEYOND = 2
 """Chosen by simulation: with one, ten tasks of very unequal sizes passed at the margin 9% of the time."""
@@ -47,10 +55,12 @@ class Margin:
         return -self.amount if self.better == "higher" else self.amount
 
     def is_met_by(self, bounds: Bounds | NoBounds) -> bool:
-        """An interval that touches the margin does not exclude it."""
+        """Whether the bounds exclude the worst gap allowed. An interval that touches it does not."""
         if isinstance(bounds, NoBounds):
             return False
-        return bounds.low > self.worst_gap if self.better == "higher" else bounds.high < self.worst_gap
+        if self.better == "higher":
+            return bounds.low > self.worst_gap
+        return bounds.high < self.worst_gap
 
     def worst_of(self, bounds: Bounds) -> float:
         return bounds.low if self.better == "higher" else bounds.high
@@ -59,52 +69,50 @@ class Margin:
         return gap * self.worst_gap > 0
 
 
-@dataclass(frozen=True, eq=False)
-class Paired:
-    """The runs of two cells, on each task that both have runs of."""
-
-    before: list[Floats]
-    after: list[Floats]
-    statistic: Statistic
-
-    @classmethod
-    def of(cls, reference: ByTask, cell: ByTask, statistic: Statistic) -> Self:
-        pairs = [pair for pair in zip(reference, cell, strict=True) if len(pair[0]) and len(pair[1])]
-        before, after = ([np.asarray(pair[side], dtype=float) for pair in pairs] for side in (0, 1))
-        return cls(before, after, statistic)
-
-    @cached_property
-    def figures(self) -> tuple[Floats, Floats]:
-        """Each task's statistic, in the reference and in the cell."""
-        before, after = (
-            np.array([summarise(runs, self.statistic) for runs in side]) for side in (self.before, self.after)
-        )
-        return before, after
-
-    @property
-    def gaps(self) -> Floats:
-        return self.figures[1] - self.figures[0]
-
-    @property
-    def gap(self) -> float:
-        """Gaps that cancel leave floating-point dust, which must not read as a direction."""
-        mean = float(self.gaps.mean())
-        return mean if abs(mean) > 1e-13 * float(np.abs(self.gaps).max()) else 0.0
-
-
-def bounds_of_gap(reference: ByTask, cell: ByTask, statistic: Statistic, over: Over) -> Bounds | NoBounds:
-    """For the mean over tasks of the cell's statistic less the reference's. A mean is that of a rate."""
-    if reason := too_few([*map(len, reference)], [*map(len, cell)], over):
+def bounds_of_gap(
+    reference: ByTask, cell: ByTask, statistic: Statistic, over: Over, confidence: Confidence
+) -> Bounds | NoBounds:
+    """Bounds the mean over tasks of the cell's statistic less the reference's. A mean is that of a rate."""
+    reason = too_few(runs_by_task(reference), runs_by_task(cell), over)
+    if reason:
         return NoBounds(reason)
     paired = Paired.of(reference, cell, statistic)
-    before, after = paired.before, paired.after
     if over == "tasks":
-        return bounds_over_tasks(paired.gaps, statistic)
+        return bounds_over_tasks(paired.gaps, statistic, confidence)
     if statistic == "mean":
-        return _score_interval(before, after)
-    if min(sum(map(len, before)), sum(map(len, after))) < FEWEST_RUNS_FOR_A_MEDIAN:
+        return _score_interval(paired, confidence)
+    if paired.runs < FEWEST_RUNS_FOR_A_MEDIAN:
         return NoBounds(f"fewer than {FEWEST_RUNS_FOR_A_MEDIAN} runs on a side")
-    return _between_medians(before, after)
+    return _between_medians(paired, confidence)
+
+
+def bounds_over_tasks(gaps: Floats, statistic: Statistic, confidence: Confidence) -> Bounds:
+    """Bounds the mean gap on tasks like those that gave these gaps."""
+    if statistic == "mean":
+        least, most = -1.0, 1.0
+    else:
+        # A number has no extreme of its own, so one is supposed beyond those that were seen.
+        beyond = _DEVIATIONS_BEYOND * float(gaps.std(ddof=1))
+        least, most = float(gaps.min()) - beyond, float(gaps.max()) + beyond
+    mean = float(gaps.mean())
+    down = float(reach_over_tasks(gaps, least, confidence))
+    up = float(reach_over_tasks(gaps, most, confidence))
+    return Bounds(mean - down, mean + up)
+
+
+def reach_over_tasks(gaps: Floats, extreme: Floats | float, confidence: Confidence) -> Floats:
+    """How far toward `extreme` the true mean of the gaps may lie from the observed one.
+
+    A few tasks can easily miss the rare one that changes a great deal. So each possible mean is tested with
+    the variance that the gaps would have, if unseen tasks at `extreme` had moved their mean there.
+    """
+    tasks = gaps.shape[-1]
+    variance = gaps.var(axis=-1, ddof=1)
+    distance = np.abs(extreme - gaps.mean(axis=-1))
+    # At a reach r that variance is (1 - r / distance) * (variance + r * distance), which makes a quadratic in r.
+    scale = confidence.t(tasks - 1) ** 2 / tasks
+    linear = scale * (distance - variance / np.maximum(distance, np.finfo(float).tiny))
+    return np.asarray((linear + np.sqrt(linear**2 + 4 * (1 + scale) * scale * variance)) / (2 * (1 + scale)))
 
 
 def score_variance(
@@ -132,74 +140,61 @@ def score_variance(
     return np.asarray((spread * runs / (runs - 1)).sum(axis=-1) / before.shape[-1] ** 2)
 
 
-def reach_over_tasks(gaps: Floats, extreme: Floats | float) -> Floats:
-    """How far toward `extreme` the true mean of the gaps may lie from the observed one.
-
-    A few tasks can easily miss the rare one that changes a great deal. So each possible mean is tested with
-    the variance that the gaps would have, if unseen tasks at `extreme` had moved their mean there.
-    """
-    tasks = gaps.shape[-1]
-    variance, distance = gaps.var(axis=-1, ddof=1), np.abs(extreme - gaps.mean(axis=-1))
-    # At a reach r that variance is (1 - r / distance) * (variance + r * distance), which makes a quadratic in r.
-    scale = verdict.critical_value(tasks - 1) ** 2 / tasks
-    linear = scale * (distance - variance / np.maximum(distance, np.finfo(float).tiny))
-    return np.asarray((linear + np.sqrt(linear**2 + 4 * (1 + scale) * scale * variance)) / (2 * (1 + scale)))
-
-
-def _score_interval(before: list[Floats], after: list[Floats]) -> Bounds:
-    rates_before, rates_after = (np.array([runs.mean() for runs in side]) for side in (before, after))
-    runs_before, runs_after = (np.array([float(len(runs)) for runs in side]) for side in (before, after))
-    observed = float((rates_after - rates_before).mean())
+def _score_interval(paired: Paired, confidence: Confidence) -> Bounds:
+    """The gaps in a rate that the score test does not reject."""
+    rates_before, rates_after = paired.figures
+    runs_before = np.array(runs_by_task(paired.before), dtype=float)
+    runs_after = np.array(runs_by_task(paired.after), dtype=float)
+    observed = float(paired.gaps.mean())
 
     def is_possible(gap: float) -> bool:
         variance = score_variance(rates_before, rates_after, runs_before, runs_after, gap)
-        return bool((observed - gap) ** 2 <= Z**2 * variance)
+        return bool((observed - gap) ** 2 <= confidence.z**2 * variance)
 
     return Bounds(_farthest(is_possible, observed, -1), _farthest(is_possible, observed, 1))
 
 
 def _farthest(is_possible: Callable[[float], bool], inside: float, outside: float) -> float:
+    """Finds by bisection where the possible gaps end."""
     for _ in range(_HALVINGS):
         middle = (inside + outside) / 2
-        inside, outside = (middle, outside) if is_possible(middle) else (inside, middle)
+        if is_possible(middle):
+            inside = middle
+        else:
+            outside = middle
     return outside
 
 
-def bounds_over_tasks(gaps: Floats, statistic: Statistic) -> Bounds:
-    if statistic == "mean":
-        least, most = -1.0, 1.0
-    else:
-        # A number has no extreme of its own, so one is supposed beyond those that were seen.
-        beyond = _DEVIATIONS_BEYOND * float(gaps.std(ddof=1))
-        least, most = float(gaps.min()) - beyond, float(gaps.max()) + beyond
-    mean = float(gaps.mean())
-    return Bounds(mean - float(reach_over_tasks(gaps, least)), mean + float(reach_over_tasks(gaps, most)))
-
-
-def _between_medians(before: list[Floats], after: list[Floats]) -> Bounds:
+def _between_medians(paired: Paired, confidence: Confidence) -> Bounds:
     """Each median has its own distribution-free interval. Their reaches add in squares, as Newcombe's do."""
-    (early, early_down, early_up), (late, late_down, late_up) = (
-        np.array([_median_and_reaches(runs) for runs in side]).T for side in (before, after)
-    )
-    gap, tasks = float((late - early).mean()), len(before)
-    down, up = math.hypot(*late_down, *early_up), math.hypot(*late_up, *early_down)
-    return Bounds(gap - down / tasks, gap + up / tasks)
+    before_down, before_up = _reaches_of_medians(paired.before, confidence)
+    after_down, after_up = _reaches_of_medians(paired.after, confidence)
+    down = math.hypot(*after_down, *before_up)
+    up = math.hypot(*after_up, *before_down)
+    gap = float(paired.gaps.mean())
+    return Bounds(gap - down / paired.tasks, gap + up / paired.tasks)
 
 
-def _median_and_reaches(runs: Floats) -> tuple[float, float, float]:
-    """A median, and how far below and above it the true one may lie."""
-    ordered, median = np.sort(runs), float(summarise(runs, "median"))
-    rank, stretch = _bounding_rank(len(runs))
-    return median, (median - ordered[rank]) * stretch, (ordered[-1 - rank] - median) * stretch
+def _reaches_of_medians(tasks: list[Floats], confidence: Confidence) -> tuple[list[float], list[float]]:
+    """For each task, how far below its median the true one may lie, and how far above."""
+    down, up = [], []
+    for runs in tasks:
+        ordered = np.sort(runs)
+        median = float(summarise(runs, "median"))
+        rank, stretch = _bounding_rank(len(runs), confidence)
+        down.append((median - ordered[rank]) * stretch)
+        up.append((ordered[-1 - rank] - median) * stretch)
+    return down, up
 
 
 @cache
-def _bounding_rank(runs: int) -> tuple[int, float]:
-    """Which run from each end bounds the median. With under six, the range is too short, and is stretched."""
+def _bounding_rank(runs: int, confidence: Confidence) -> tuple[int, float]:
+    """Which run from each end bounds the median, and the stretch that few runs need if their range is too short."""
     rank, ways, ways_to_miss = 0, 1, 1
     while True:
         ways = ways * (runs - rank) // (rank + 1)
-        if (ways_to_miss + ways) / 2**runs > _TAIL:
+        if (ways_to_miss + ways) / 2**runs > confidence.tail:
             break
-        rank, ways_to_miss = rank + 1, ways_to_miss + ways
-    return rank, max(1.0, Z / NormalDist().inv_cdf(1 - ways_to_miss / 2**runs))
+        rank += 1
+        ways_to_miss += ways
+    return rank, max(1.0, confidence.z / NormalDist().inv_cdf(1 - ways_to_miss / 2**runs))

@@ -1,9 +1,8 @@
 """From a matrix's rows to its `Report`."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
-
-import numpy as np
 
 from trysquare.analysis import verdict
 from trysquare.analysis.bounds import Margin
@@ -17,12 +16,20 @@ from trysquare.analysis.gaps import (
     Unit,
     examples_of,
     kind_of,
-    price_of_success,
-    samples,
+    success_of,
     with_adjusted_p,
 )
-from trysquare.analysis.report import CellReport, Report, Score, TaskFigure, contrasts_of, removals_of
-from trysquare.analysis.verdict import Resampling, summarise
+from trysquare.analysis.report import (
+    CellReport,
+    Contrast,
+    Removal,
+    Report,
+    Score,
+    TaskFigure,
+    scores_by_cell,
+    valid_by_cell,
+)
+from trysquare.analysis.verdict import CONFIDENCE, Confidence, mean_over_tasks
 from trysquare.analysis.withheld import withheld
 from trysquare.archive.commands import matrix_command
 from trysquare.archive.matrix import Matrix
@@ -31,25 +38,28 @@ from trysquare.errors import Refusal, suggest
 from trysquare.scenario.schema import COSTS
 from trysquare.text import count
 
+_TOKENS = ("in", "cached", "out")
+
 
 class Withheld(Refusal):
     """The matrix can be read, and it may not be published as it stands."""
 
 
-def build_report(matrix: Matrix, reference: str | None = None) -> Report:
-    """Refuses a matrix that may not be published. No file is opened once its contents are read."""
-    if (reason := withheld(matrix)) or matrix.design is None:
+def build_report(matrix: Matrix, reference: str | None = None, confidence: Confidence = CONFIDENCE) -> Report:
+    """Builds the report of a matrix, and refuses one that may not be published."""
+    reason = withheld(matrix)
+    if reason or matrix.design is None:
         raise Withheld(reason)
+    design = matrix.design.but(reference=reference or matrix.design.reference)
     try:
-        return _report(
-            matrix.loaded_for_report(), matrix.design.but(reference=reference or matrix.design.reference)
-        )
+        return report_of(matrix.loaded_for_report(), design, confidence)
     except Withheld as unsuited:
         render = matrix_command("render", matrix.path)
         raise Withheld(f"{unsuited} Once the scenario is mended, run `{render}`.") from None
 
 
-def _report(matrix: Matrix, design: Design) -> Report:
+def report_of(matrix: Matrix, design: Design, confidence: Confidence) -> Report:
+    """Computes the report of a loaded matrix. It opens no file, and does not ask whether the matrix is complete."""
     if design.reference not in matrix.cells:
         raise Refusal(
             f'the reference "{design.reference}" is not a cell. {suggest(design.reference, matrix.cells)}'
@@ -58,76 +68,119 @@ def _report(matrix: Matrix, design: Design) -> Report:
     kinds = {metric: kind_of(metric, valid) for metric in design.metrics}
     measures = _measures(design, valid, kinds)
     criterion = measures[-1]
-    by_cell: dict[str, list[Row]] = {cell: [] for cell in matrix.cells}
-    for row in valid:
-        by_cell[row.cell].append(row)
+    rates, others = _split_metrics(kinds, valid)
+
+    by_cell = valid_by_cell(valid, matrix.cells)
     counted = {cell: counted_runs(rows, design.validity) for cell, rows in by_cell.items()}
     if not any(counted.values()):
         raise Withheld(
             f"no run is left for a verdict: of {count(len(valid), 'valid run')}, "
             f"{removals(_removed(valid, design))}. Check that verdict.validity suits this task."
         )
-    resampling = Resampling(design.draws, design.seed)
-    rates = tuple(metric for metric, kind in kinds.items() if kind is MetricKind.BOOLEAN)
-    cells = tuple(
-        CellReport(
-            name=cell,
-            description=design.cells.get(cell, ""),
-            setup=_setup(matrix, rows),
-            valid=len(rows),
-            counted=tuple(counted[cell]),
-            removed=_removed(rows, design),
-            unjudged=sum(criterion.of(row) is None for row in counted[cell]),
-            discarded=sum(row.discarded_after_work for row in rows),
-            scores={metric: score_of(metric, rows) for metric in rates},
-            costs={
-                each.name: verdict.level(samples(matrix, counted[cell], each), "median", resampling)
-                for each in measures
-                if each.has_a_level
-            },
-            price_of_success=price_of_success(rows, counted[cell], design),
-            by_task=_by_task(matrix, counted[design.reference], counted[cell], criterion),
-        )
-        for cell, rows in by_cell.items()
-    )
-    others = {metric: _describe(metric, kinds[metric], valid) for metric in kinds if metric not in rates}
-    sample = Sample(matrix, design, counted)
-    treated = [cell for cell in matrix.cells if cell != design.reference]
-    gaps = with_adjusted_p(
-        [sample.gap(design.reference, cell, each) for cell in treated for each in measures]
-    )
     margin = _margin(design, criterion)
+    sample = Sample(matrix, design, counted, confidence)
+
+    scores = scores_by_cell(valid, matrix.cells, rates)
+    cells = []
+    unadjusted = []
+    for cell, rows in by_cell.items():
+        cells.append(_cell_report(sample, cell, rows, measures, scores[cell]))
+        if cell != design.reference:
+            for measure in measures:
+                unadjusted.append(sample.gap(design.reference, cell, measure))
+    gaps = with_adjusted_p(unadjusted)
+
+    comparisons = []
+    for gap in gaps:
+        if gap.measure == criterion:
+            sides = sample.sides(design.reference, gap.cell, criterion)
+            comparisons.append(Comparison(gap, margin, sides, design.over))
     return Report(
         matrix=matrix,
         design=design,
-        cells=cells,
+        confidence=confidence,
+        cells=tuple(cells),
         rates=rates,
         others=others,
         measures=measures,
         gaps=gaps,
         margin=margin,
-        comparisons=tuple(_comparison(sample, gap, margin) for gap in gaps if gap.measure == criterion),
-        contrasts=contrasts_of(sample, criterion),
-        ablation=removals_of(sample, measures, gaps),
+        comparisons=tuple(comparisons),
+        contrasts=_contrasts(sample, criterion),
+        ablation=_ablation(sample, measures, gaps),
     )
 
 
 def counted_runs(rows: Sequence[Row], validity: Sequence[str]) -> list[Row]:
     """The runs that gaps and costs rest on."""
-    return [row for row in rows if not _failed(row, validity)]
+    return [row for row in rows if not _failed_conditions(row, validity)]
 
 
 def score_of(metric: str, rows: Sequence[Row]) -> Score:
-    judged = [row for row in rows if isinstance(row.metrics.get(metric), bool)]
-    return Score(tuple(row.id for row in judged if row.metrics[metric]), tuple(row.id for row in judged))
+    return Score.of(metric, rows)
 
 
 def removals(removed: dict[str, int]) -> str:
+    """Says how many runs each validity condition removed."""
     return ", ".join(f'"{metric}" removed {number}' for metric, number in removed.items())
 
 
-def _describe(metric: str, kind: MetricKind, valid: Sequence[Row]) -> str:
-    return f"{kind} ({examples_of(metric, valid)})" if kind is MetricKind.MIXED else str(kind)
+def _failed_conditions(row: Row, validity: Sequence[str]) -> list[str]:
+    return [metric for metric in validity if row.metrics.get(metric) is not True]
+
+
+def _removed(rows: Sequence[Row], design: Design) -> dict[str, int]:
+    removed: Counter[str] = Counter()
+    for row in rows:
+        removed.update(_failed_conditions(row, design.validity))
+    return dict(removed)
+
+
+def _split_metrics(
+    kinds: dict[str, MetricKind], valid: Sequence[Row]
+) -> tuple[tuple[str, ...], dict[str, str]]:
+    """The boolean metrics, and the others with what each is instead."""
+    rates = []
+    others = {}
+    for metric, kind in kinds.items():
+        if kind is MetricKind.BOOLEAN:
+            rates.append(metric)
+        elif kind is MetricKind.MIXED:
+            others[metric] = f"{kind} ({examples_of(metric, valid)})"
+        else:
+            others[metric] = str(kind)
+    return tuple(rates), others
+
+
+def _measures(design: Design, valid: Sequence[Row], kinds: dict[str, MetricKind]) -> tuple[Measure, ...]:
+    """The costs, then the criterion. A declared metric comes before a cost of the same name."""
+    costs = _costs(valid)
+    name = design.criterion
+    if name in COSTS and name not in kinds:
+        if name not in costs:
+            raise Withheld(f'the criterion is "{name}", and no run has any. Choose another.')
+        criterion = costs.pop(name)
+    else:
+        _require_kind("criterion", name, COMPARABLE, kinds, valid)
+        unit: Unit = "rate" if kinds[name] is MetricKind.BOOLEAN else "number"
+        criterion = Measure(f"{name} (metric)" if name in COSTS else name, unit, metric=name)
+    for metric in design.validity:
+        _require_kind("validity metric", metric, [MetricKind.BOOLEAN], kinds, valid)
+    return (*costs.values(), criterion)
+
+
+def _costs(valid: Sequence[Row]) -> dict[str, Measure]:
+    """The costs that some run has, by name."""
+    costs = {"in": Measure("in", "count")}
+    if any(row.usage.cached for row in valid):
+        costs["cached"] = Measure("cached", "count")
+    costs["out"] = Measure("out", "count")
+    costs["turns"] = Measure("turns", "count")
+    costs["duration"] = Measure("duration", "seconds")
+    if any(row.usage.cost for row in valid):
+        estimated = any(row.usage.estimated for row in valid)
+        costs["price"] = Measure("price", "price", estimated=estimated)
+    return costs
 
 
 def _require_kind(
@@ -141,77 +194,9 @@ def _require_kind(
         )
 
 
-def _measures(design: Design, valid: Sequence[Row], kinds: dict[str, MetricKind]) -> tuple[Measure, ...]:
-    """The costs, then the criterion."""
-    costs = _costs(valid)
-    criterion = _criterion(design.criterion, valid, kinds, costs)
-    for metric in design.validity:
-        _require_kind("validity metric", metric, [MetricKind.BOOLEAN], kinds, valid)
-    return (*(cost for cost in costs if cost != criterion), criterion)
-
-
-def _costs(valid: Sequence[Row]) -> list[Measure]:
-    price = Measure("price", "price", estimated=any(row.usage.estimated for row in valid))
-    return [
-        Measure("in", "count"),
-        *([Measure("cached", "count")] if any(row.usage.cached for row in valid) else []),
-        Measure("out", "count"),
-        Measure("turns", "count"),
-        Measure("duration", "seconds"),
-        *([price] if any(row.usage.cost for row in valid) else []),
-    ]
-
-
-def _criterion(
-    name: str, valid: Sequence[Row], kinds: dict[str, MetricKind], costs: Sequence[Measure]
-) -> Measure:
-    """A declared metric comes before a cost of the same name."""
-    if name in COSTS and name not in kinds:
-        if cost := next((each for each in costs if each.name == name), None):
-            return cost
-        raise Withheld(f'the criterion is "{name}", and no run has any. Choose another.')
-    _require_kind("criterion", name, COMPARABLE, kinds, valid)
-    unit: Unit = "rate" if kinds[name] is MetricKind.BOOLEAN else "number"
-    return Measure(f"{name} (metric)" if name in COSTS else name, unit, metric=name)
-
-
-def _failed(row: Row, validity: Sequence[str]) -> list[str]:
-    return [metric for metric in validity if row.metrics.get(metric) is not True]
-
-
-def _removed(rows: Sequence[Row], design: Design) -> dict[str, int]:
-    return dict(Counter(metric for row in rows for metric in _failed(row, design.validity)))
-
-
-def _setup(matrix: Matrix, rows: Sequence[Row]) -> str:
-    if not rows:
-        return ""
-    ran = matrix.cell_configurations[rows[0].cell]
-    models = sorted({row.model_id for row in rows if row.model_id}) or [
-        ran.model_id or ran.model or matrix.ledger.model
-    ]
-    agent = " ".join(filter(None, [ran.agent, ran.agent_version]))
-    thinking = f", thinking {ran.thinking}" if ran.thinking else ""
-    return f"{agent}, {ran.provider or matrix.ledger.provider}/{' and '.join(models)}{thinking}"
-
-
-def _by_task(
-    matrix: Matrix, reference: Sequence[Row], rows: Sequence[Row], measure: Measure
-) -> dict[str, TaskFigure]:
-    figures = {}
-    sides = (samples(matrix, side, measure) for side in (reference, rows))
-    for task, *both in zip(matrix.tasks, *sides, strict=True):
-        if task is not None:
-            before, after = (float(summarise(np.array(v), measure.statistic)) if v else None for v in both)
-            runs = tuple(row.id for row in rows if row.task == task and measure.of(row) is not None)
-            figures[task] = TaskFigure(
-                runs, after, None if before is None or after is None else after - before
-            )
-    return figures
-
-
 def _margin(design: Design, criterion: Measure) -> Margin | None:
-    if (declared := design.declared_margin) is None:
+    declared = design.declared_margin
+    if declared is None:
         return None
     if criterion.unit == "rate" and declared.amount >= 1:
         raise Withheld(
@@ -221,6 +206,123 @@ def _margin(design: Design, criterion: Measure) -> Margin | None:
     return Margin(declared.amount, declared.better)
 
 
-def _comparison(sample: Sample, gap: Gap, margin: Margin | None) -> Comparison:
-    design = sample.design
-    return Comparison(gap, margin, sample.sides(design.reference, gap.cell, gap.measure), design.over)
+def _cell_report(
+    sample: Sample, cell: str, valid: Sequence[Row], measures: Sequence[Measure], scores: dict[str, Score]
+) -> CellReport:
+    design, counted, criterion = sample.design, sample.counted[cell], measures[-1]
+    costs = {}
+    for measure in measures:
+        if measure.in_cost_table:
+            costs[measure.name] = verdict.estimate(sample.values(cell, measure), "median", sample.resampling)
+    return CellReport(
+        name=cell,
+        description=design.cells.get(cell, ""),
+        setup=_setup(sample.matrix, valid),
+        valid=len(valid),
+        counted=tuple(counted),
+        removed=_removed(valid, design),
+        unjudged=len(counted) - verdict.run_count(sample.values(cell, criterion)),
+        discarded=sum(row.discarded_after_work for row in valid),
+        scores=scores,
+        costs=costs,
+        price_of_success=_price_of_success(valid, counted, design),
+        by_task=_by_task(sample, cell, criterion),
+    )
+
+
+def _setup(matrix: Matrix, rows: Sequence[Row]) -> str:
+    """Names the agent, the models that answered and the thinking level of one cell's runs."""
+    if not rows:
+        return ""
+    ran = matrix.cell_configurations[rows[0].cell]
+    answered = sorted({row.model_id for row in rows if row.model_id})
+    models = " and ".join(answered) or ran.model_id or ran.model or matrix.ledger.model
+    agent = " ".join(filter(None, [ran.agent, ran.agent_version]))
+    thinking = f", thinking {ran.thinking}" if ran.thinking else ""
+    return f"{agent}, {ran.provider or matrix.ledger.provider}/{models}{thinking}"
+
+
+def _price_of_success(valid: Sequence[Row], counted: Sequence[Row], design: Design) -> float | None:
+    """The price of a cell's valid runs, over those that count and have the better value of a boolean criterion.
+
+    A run that validity removed was paid for, and is no success. There is no figure if a run has no price.
+    """
+    successes = sum(row.metrics.get(design.criterion) is success_of(design) for row in counted)
+    prices = [row.usage.cost for row in valid if design.criterion not in row.unjudged]
+    if not successes or not all(prices):
+        return None
+    return math.fsum(prices) / successes
+
+
+def _by_task(sample: Sample, cell: str, criterion: Measure) -> dict[str, TaskFigure]:
+    judged: dict[str | None, list[str]] = {}
+    for row in sample.counted[cell]:
+        if criterion.of(row) is not None:
+            judged.setdefault(row.task, []).append(row.id)
+    in_reference = sample.values(sample.design.reference, criterion)
+    in_cell = sample.values(cell, criterion)
+    figures = {}
+    for index, task in enumerate(sample.matrix.tasks):
+        if task is not None:
+            before = mean_over_tasks([in_reference[index]], criterion.statistic)
+            after = mean_over_tasks([in_cell[index]], criterion.statistic)
+            gap = None if before is None or after is None else after - before
+            figures[task] = TaskFigure(tuple(judged.get(task, ())), after, gap)
+    return figures
+
+
+def _contrasts(sample: Sample, criterion: Measure) -> tuple[Contrast, ...]:
+    """In a grid, the effect of one axis at each setting of the others.
+
+    Each value of an axis is compared with the reference's, or with the first if the reference is outside the grid.
+    """
+    grid = {cell: choice for cell, choice in sample.design.grid.items() if cell in sample.counted}
+    if not grid:
+        return ()
+    origin = grid.get(sample.design.reference) or next(iter(grid.values()))
+    cell_at = {tuple(choice.values()): cell for cell, choice in grid.items()}
+    pairs = []
+    gaps = []
+    for axis, start in origin.items():
+        for cell, choice in grid.items():
+            at_the_start = choice | {axis: start}
+            baseline = cell_at.get(tuple(at_the_start.values()))
+            if baseline is not None and baseline != cell:
+                pairs.append((axis, baseline))
+                gaps.append(sample.gap(baseline, cell, criterion))
+    contrasts = []
+    for (axis, baseline), gap in zip(pairs, with_adjusted_p(gaps), strict=True):
+        others = dict(grid[gap.cell])
+        after = others.pop(axis)
+        contrasts.append(Contrast(axis, origin[axis], after, others, baseline, gap))
+    return tuple(contrasts)
+
+
+def _ablation(
+    sample: Sample, measures: Sequence[Measure], to_reference: Sequence[Gap]
+) -> tuple[Removal, ...]:
+    """What removing each section did. If it was cut from the reference, both tables show the same gaps and p."""
+    matrix = sample.matrix
+    *costs, criterion = measures
+    tokens = [cost for cost in costs if cost.name in _TOKENS]
+    shown = [criterion, *tokens]
+    cuts = {}
+    for key, arm in matrix.arms.items():
+        cut = arm.settings.without
+        # A cell that is no longer declared may have been cut from another version of the file.
+        if cut and key not in matrix.ledger.stale and cut.cell in matrix.cells:
+            cuts[arm.cell] = cut
+
+    gaps = to_reference
+    if any(cut.cell != sample.design.reference for cut in cuts.values()):
+        unadjusted = []
+        for cell, cut in cuts.items():
+            for measure in shown:
+                unadjusted.append(sample.gap(cut.cell, cell, measure))
+        gaps = with_adjusted_p(unadjusted)
+    gap_of = {(gap.cell, gap.measure): gap for gap in gaps}
+    ablation = []
+    for cell, cut in cuts.items():
+        own_gaps = tuple(gap_of[cell, measure] for measure in shown)
+        ablation.append(Removal(cell, cut, own_gaps))
+    return tuple(ablation)

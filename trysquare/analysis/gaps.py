@@ -1,6 +1,5 @@
 """What is measured of a run, and the gap in it between two cells."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -8,7 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from trysquare.analysis import verdict
-from trysquare.analysis.verdict import ByTask, Estimate, Resampling, Statistic
+from trysquare.analysis.verdict import ByTask, Confidence, Estimate, Resampling, Statistic, run_count
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design, Row
 from trysquare.text import one_line
@@ -17,113 +16,8 @@ from trysquare.usage import ESTIMATED
 Unit = Literal["rate", "count", "seconds", "price", "number"]
 
 
-@dataclass(frozen=True)
-class Measure:
-    """A column of the gap table: a cost, or a validator's `metric`."""
-
-    name: str
-    unit: Unit
-    metric: str | None = None
-    estimated: bool = False
-    """Whether some of its prices were worked out from tokens."""
-
-    @property
-    def label(self) -> str:
-        return self.name + ESTIMATED * self.estimated
-
-    @property
-    def has_a_level(self) -> bool:
-        """Whether the cost table has it. Turns are no price, and are read against the reference only."""
-        return self.metric is None and self.name != "turns"
-
-    @property
-    def statistic(self) -> Statistic:
-        return "mean" if self.unit == "rate" else "median"
-
-    def of(self, row: Row) -> float | None:
-        """None where the run was not judged on it, or has no price: zero there would not mean free."""
-        if self.metric is not None:
-            return None if row.metrics.get(self.metric) is None else float(row.metrics[self.metric])
-        usage = row.usage
-        costs = {"in": usage.input, "cached": usage.cached, "out": usage.output, "turns": usage.turns}
-        return (costs | {"duration": row.duration, "price": usage.cost or None})[self.name]
-
-
-@dataclass(frozen=True)
-class Gap:
-    """`estimate` is None when a side has no run to compare."""
-
-    cell: str
-    measure: Measure
-    estimate: Estimate | None
-    adjusted_p: float | None
-    runs: tuple[int, int]
-    """How many runs it rests on: the reference's, then the cell's."""
-
-    @property
-    def established(self) -> bool:
-        return self.estimate is not None and self.estimate.established
-
-    @property
-    def is_weak(self) -> bool:
-        """Established, though among this many gaps it may have come by chance."""
-        return self.established and (self.adjusted_p or 0) > 0.05
-
-
-@dataclass(frozen=True)
-class Sample:
-    """The runs that verdicts rest on, by cell."""
-
-    matrix: Matrix
-    design: Design
-    counted: Mapping[str, Sequence[Row]]
-
-    def sides(self, baseline: str, cell: str, measure: Measure) -> tuple[ByTask, ByTask]:
-        """A task that the scenario dropped counts only where both cells were measured on it."""
-        before, after = (samples(self.matrix, self.counted[each], measure) for each in (baseline, cell))
-        kept = [
-            index
-            for index, task in enumerate(self.matrix.tasks)
-            if task in self._declared_tasks or (before[index] and after[index])
-        ]
-        return [before[index] for index in kept], [after[index] for index in kept]
-
-    def gap(self, baseline: str, cell: str, measure: Measure) -> Gap:
-        """Its p is not adjusted yet."""
-        before, after = self.sides(baseline, cell, measure)
-        resampling = Resampling(self.design.draws, self.design.seed)
-        estimate = verdict.gap(before, after, measure.statistic, resampling, self.design.over)
-        return Gap(cell, measure, estimate, None, (sum(map(len, before)), sum(map(len, after))))
-
-    @cached_property
-    def _declared_tasks(self) -> set[str | None]:
-        ledger = self.matrix.ledger
-        return {entry.task for entry in ledger.runs.values() if entry.arm not in ledger.stale}
-
-
-def samples(matrix: Matrix, rows: Sequence[Row], measure: Measure) -> list[list[float]]:
-    """For each task, the values of its runs."""
-    by_task: dict[str | None, list[float]] = {task: [] for task in matrix.tasks}
-    for row in rows:
-        if (value := measure.of(row)) is not None:
-            by_task[row.task].append(value)
-    return list(by_task.values())
-
-
-def with_adjusted_p(gaps: Sequence[Gap]) -> tuple[Gap, ...]:
-    """Holm's adjustment, over those that have a p."""
-    raw = {
-        index: gap.estimate.p for index, gap in enumerate(gaps) if gap.estimate and gap.estimate.p is not None
-    }
-    adjusted = dict(zip(raw, verdict.holm([*raw.values()]), strict=True))
-    return tuple(replace(gap, adjusted_p=adjusted.get(index)) for index, gap in enumerate(gaps))
-
-
-# MERGED What kind of value a metric holds, which decides what can be computed from it.
-
-
 class MetricKind(StrEnum):
-    """Each value completes the sentence "The metric is ..."."""
+    """What a metric holds, which decides what can be computed from it. Each value completes "The metric is"."""
 
     BOOLEAN = "a boolean"
     NUMBER = "a number"
@@ -144,15 +38,20 @@ def kind_of_value(value: object) -> MetricKind:
 
 
 def kind_of(metric: str, rows: Sequence[Row]) -> MetricKind:
-    """A metric that no run was judged on counts as a boolean, and scores 0/0."""
-    kinds = _first_of_each_kind(metric, rows)
-    return MetricKind.MIXED if len(kinds) > 1 else next(iter(kinds), MetricKind.BOOLEAN)
+    """The kind of a metric's values. One that no run was judged on counts as a boolean, and scores 0/0."""
+    kinds = list(_first_of_each_kind(metric, rows))
+    if len(kinds) > 1:
+        return MetricKind.MIXED
+    return kinds[0] if kinds else MetricKind.BOOLEAN
 
 
 def examples_of(metric: str, rows: Sequence[Row]) -> str:
-    """A value of each kind that the metric takes, with its run."""
-    firsts = _first_of_each_kind(metric, rows).values()
-    return ", ".join(f"{one_line(repr(row.metrics[metric]), 40)} in the run {row.id}" for row in firsts)
+    """Names a value of each kind that the metric takes, with its run."""
+    examples = []
+    for row in _first_of_each_kind(metric, rows).values():
+        value = one_line(repr(row.metrics[metric]), 40)
+        examples.append(f"{value} in the run {row.id}")
+    return ", ".join(examples)
 
 
 def _first_of_each_kind(metric: str, rows: Sequence[Row]) -> dict[MetricKind, Row]:
@@ -163,19 +62,135 @@ def _first_of_each_kind(metric: str, rows: Sequence[Row]) -> dict[MetricKind, Ro
     return first
 
 
-# MERGED What a cell pays for one success, its failures included.
+@dataclass(frozen=True)
+class Measure:
+    """A column of the gap table: a cost, or a validator's `metric`."""
+
+    name: str
+    unit: Unit
+    metric: str | None = None
+    estimated: bool = False
+    """Whether some of its prices were worked out from tokens."""
+
+    @property
+    def label(self) -> str:
+        return self.name + ESTIMATED if self.estimated else self.name
+
+    @property
+    def in_cost_table(self) -> bool:
+        """Whether the cost table has it. Turns are no price, and are read against the reference only."""
+        return self.metric is None and self.name != "turns"
+
+    @property
+    def statistic(self) -> Statistic:
+        return "mean" if self.unit == "rate" else "median"
+
+    def of(self, row: Row) -> float | None:
+        """A run's value. It is None if the run was not judged on it, or has no price: zero would mean free."""
+        if self.metric is not None:
+            value = row.metrics.get(self.metric)
+            return None if value is None else float(value)
+        costs = {
+            "in": row.usage.input,
+            "cached": row.usage.cached,
+            "out": row.usage.output,
+            "turns": row.usage.turns,
+            "duration": row.duration,
+            "price": row.usage.cost or None,
+        }
+        return costs[self.name]
+
+
+@dataclass(frozen=True)
+class Gap:
+    """One cell less another, on one measure."""
+
+    cell: str
+    measure: Measure
+    estimate: Estimate | None
+    """None when a side has no run to compare."""
+    adjusted_p: float | None
+    runs: tuple[int, int]
+    """How many runs it rests on: the reference's, then the cell's."""
+    confidence: Confidence
+
+    @property
+    def established(self) -> bool:
+        return self.estimate is not None and self.estimate.established
+
+    @property
+    def is_weak(self) -> bool:
+        """Whether it is established, though among this many gaps it may have come by chance."""
+        return self.established and (self.adjusted_p or 0) > self.confidence.alpha
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The runs that verdicts rest on, by cell, and the level at which they are judged."""
+
+    matrix: Matrix
+    design: Design
+    counted: Mapping[str, Sequence[Row]]
+    confidence: Confidence
+
+    @property
+    def resampling(self) -> Resampling:
+        return Resampling(self.design.draws, self.design.seed, self.confidence)
+
+    def values(self, cell: str, measure: Measure) -> list[list[float]]:
+        return samples(self.matrix, self.counted[cell], measure)
+
+    def sides(self, baseline: str, cell: str, measure: Measure) -> tuple[ByTask, ByTask]:
+        """The values of two cells. A task that the scenario dropped counts only if both were measured on it."""
+        before, after = [], []
+        by_task = zip(
+            self.matrix.tasks, self.values(baseline, measure), self.values(cell, measure), strict=True
+        )
+        for task, in_baseline, in_cell in by_task:
+            if task in self._declared_tasks or (in_baseline and in_cell):
+                before.append(in_baseline)
+                after.append(in_cell)
+        return before, after
+
+    def gap(self, baseline: str, cell: str, measure: Measure) -> Gap:
+        """The gap of `cell` to `baseline`. Its p is not adjusted yet."""
+        before, after = self.sides(baseline, cell, measure)
+        estimate = verdict.gap(before, after, measure.statistic, self.resampling, self.design.over)
+        return Gap(cell, measure, estimate, None, (run_count(before), run_count(after)), self.confidence)
+
+    @cached_property
+    def _declared_tasks(self) -> set[str | None]:
+        return declared_tasks(self.matrix)
+
+
+def declared_tasks(matrix: Matrix) -> set[str | None]:
+    """The tasks that the scenario still declares."""
+    ledger = matrix.ledger
+    return {entry.task for entry in ledger.runs.values() if entry.arm not in ledger.stale}
+
+
+def samples(matrix: Matrix, rows: Sequence[Row], measure: Measure) -> list[list[float]]:
+    """For each task, the values of its runs."""
+    by_task: dict[str | None, list[float]] = {task: [] for task in matrix.tasks}
+    for row in rows:
+        value = measure.of(row)
+        if value is not None:
+            by_task[row.task].append(value)
+    return list(by_task.values())
+
+
+def with_adjusted_p(gaps: Sequence[Gap]) -> tuple[Gap, ...]:
+    """The same gaps, with Holm's adjustment over those that have a p."""
+    raw = {}
+    for index, gap in enumerate(gaps):
+        if gap.estimate and gap.estimate.p is not None:
+            raw[index] = gap.estimate.p
+    adjusted = list(gaps)
+    for index, p in zip(raw, verdict.holm(list(raw.values())), strict=True):
+        adjusted[index] = replace(gaps[index], adjusted_p=p)
+    return tuple(adjusted)
 
 
 def success_of(design: Design) -> bool:
     """The value of a boolean criterion that is wanted."""
     return design.better != "lower"
-
-
-def price_of_success(rows: Sequence[Row], counted: Sequence[Row], design: Design) -> float | None:
-    """The price of a cell's valid runs, over those that count and have the better value of a boolean criterion.
-
-    A run that validity removed was paid for, and is no success. There is no figure if a run has no price.
-    """
-    successes = sum(row.metrics.get(design.criterion) is success_of(design) for row in counted)
-    prices = [row.usage.cost for row in rows if design.criterion not in row.unjudged]
-    return math.fsum(prices) / successes if successes and all(prices) else None

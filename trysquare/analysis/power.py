@@ -1,138 +1,166 @@
-"""The chance that the verdict rule establishes a true effect, and the size that it takes."""
+"""The size of an experiment: the chance that it settles a question, and how large it must be to do so.
+
+The plan, the `power` command and a report's "more runs would settle it" all take their numbers from here.
+"""
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from statistics import NormalDist
+from typing import Self
 
 import numpy as np
 
-from trysquare.analysis import verdict
-from trysquare.analysis.bounds import Margin, bounds_of_gap, reach_over_tasks, score_variance
-from trysquare.analysis.verdict import ByTask, Floats, Over, Resampling, Statistic, Z, gap, too_few
+from trysquare import limits
+from trysquare.analysis.bounds import (
+    Bounds,
+    Margin,
+    bounds_of_gap,
+    bounds_over_tasks,
+    reach_over_tasks,
+    score_variance,
+)
+from trysquare.analysis.verdict import (
+    CONFIDENCE,
+    ByTask,
+    Confidence,
+    Floats,
+    Over,
+    Paired,
+    Resampling,
+    Statistic,
+    gap,
+    tasks_with_runs,
+    too_few,
+)
 
 LIKELY = 0.8
-_ENUMERATED_UP_TO = 200
+"""The power that every size aims at."""
+ENUMERATED_UP_TO = 200
+"""Up to this many runs of one task, a rate's chance is summed over every outcome."""
+_Z_LIKELY = NormalDist().inv_cdf(LIKELY)
 _TRIALS = 400
 _SIMULATED_TASKS = 40_000
+_MARGIN_TRIALS = 200
+_MARGIN_SIMULATED_TASKS = 20_000
 
 
 @dataclass(frozen=True)
 class Size:
-    """How large a matrix is for each cell, and what its verdict resamples."""
+    """How large a matrix is for each cell, and how its verdict is reached."""
 
     repetitions: int
     tasks: int = 1
     over: Over = "runs"
+    confidence: Confidence = CONFIDENCE
 
     @property
-    def why_no_interval(self) -> str:
+    def gives_an_interval(self) -> bool:
         runs = [self.repetitions] * self.tasks
-        return too_few(runs, runs, self.over)
+        return not too_few(runs, runs, self.over)
+
+    def after_losses(self, share_counted: float) -> Self:
+        """The size that is left for a verdict. Runs that validity removes are paid for and do not count."""
+        return replace(self, repetitions=max(1, round(self.repetitions * share_counted)))
+
+
+Chance = Callable[[Size], float]
+"""The chance that a question is settled at a size."""
+
+
+# The chance that a true effect is established.
 
 
 def of_rates(baseline: float, effect: float, size: Size) -> float:
     """The chance of establishing an effect on a rate, where every task has that baseline and that effect."""
     target = min(1.0, max(0.0, baseline + effect))
-    if size.why_no_interval:
+    if not size.gives_an_interval:
         return 0.0
     if size.tasks > 1:
         return _on_several_tasks(baseline, target, size)
-    return _on_one_task(baseline, target, size.repetitions)
+    return _on_one_task(baseline, target, size)
+
+
+def of_pilot(reference: ByTask, cell: ByTask, statistic: Statistic, size: Size) -> float:
+    """Draws new matrices from a pilot's runs, with as many tasks as it has, and gives each a verdict."""
+    generator = np.random.default_rng(size.repetitions)
+    resampling = Resampling(500, size.repetitions, size.confidence)
+    truth = gap(reference, cell, statistic, resampling)
+    if truth is None:
+        return 0.0
+    pilot = Paired.of(reference, cell, statistic)
+    established = 0
+    for _ in range(_TRIALS):
+        tasks = list(range(pilot.tasks))
+        if size.over == "tasks":
+            tasks = generator.integers(pilot.tasks, size=pilot.tasks).tolist()
+        before = _draw_runs(generator, pilot.before, tasks, size.repetitions)
+        after = _draw_runs(generator, pilot.after, tasks, size.repetitions)
+        trial = gap(before, after, statistic, resampling, size.over)
+        if trial and trial.established and trial.value * truth.value > 0:
+            established += 1
+    return established / _TRIALS
 
 
 def _on_several_tasks(baseline: float, target: float, size: Size) -> float:
-    """Simulated, with the t test that the stretched draws of the verdict come to."""
-    generator, runs = np.random.default_rng(size.repetitions), size.repetitions
+    """Simulates the t test that the stretched draws of the verdict come to."""
+    runs = size.repetitions
+    generator = np.random.default_rng(runs)
     shape = (max(_TRIALS, _SIMULATED_TASKS // size.tasks), size.tasks)
-    before, after = (generator.binomial(runs, rate, shape) / runs for rate in (baseline, target))
+    before = generator.binomial(runs, baseline, shape) / runs
+    after = generator.binomial(runs, target, shape) / runs
     gaps = after - before
     if size.over == "tasks":
         variance = gaps.var(axis=1, ddof=1) / size.tasks
-        critical = np.asarray(verdict.critical_value(size.tasks - 1))
+        critical = np.asarray(size.confidence.t(size.tasks - 1))
     else:
         rates = np.hstack([before, after])
         parts = rates * (1 - rates) / (runs - 1) / size.tasks**2
         variance = parts.sum(axis=1)
         freedom = (runs - 1) * variance**2 / np.maximum((parts**2).sum(axis=1), np.finfo(float).tiny)
         known = np.geomspace(1, 2 * size.tasks * runs, 20)
-        critical = np.interp(freedom, known, [verdict.critical_value(each) for each in known])
+        known_critical = [size.confidence.t(each) for each in known]
+        critical = np.interp(freedom, known, known_critical)
     in_the_right_direction = gaps.mean(axis=1) * (1 if target >= baseline else -1)
     return float(np.mean(in_the_right_direction > critical * np.sqrt(variance)))
 
 
-def _on_one_task(baseline: float, target: float, runs: int) -> float:
-    """Exact over every pair of counts, with the bootstrap at its limit of endless draws."""
-    effect = target - baseline
-    if runs > _ENUMERATED_UP_TO:
+def _on_one_task(baseline: float, target: float, size: Size) -> float:
+    """Sums over every pair of counts, with the bootstrap at its limit of endless draws."""
+    runs, effect = size.repetitions, target - baseline
+    if runs > ENUMERATED_UP_TO:
         spread = math.sqrt((baseline * (1 - baseline) + target * (1 - target)) / runs)
-        return NormalDist().cdf(abs(effect) / spread - Z) if spread else float(effect != 0)
-    before, after = binomial(runs, np.array([baseline, target]))
-    rises = _rises(runs)
+        if not spread:
+            return float(effect != 0)
+        return NormalDist().cdf(abs(effect) / spread - size.confidence.z)
+    before, after = _binomial(runs, np.array([baseline, target]))
+    rises = _established_rises(runs, size.confidence)
     return float(before @ (rises if effect >= 0 else rises.T) @ after)
 
 
-def of_pilot(reference: ByTask, cell: ByTask, statistic: Statistic, runs: int, over: Over) -> float:
-    """Simulated: new matrices drawn from a pilot's runs, each put through the verdict rule."""
-    generator, resampling = np.random.default_rng(runs), Resampling(500, runs)
-    truth = gap(reference, cell, statistic, resampling)
-    pairs = [pair for pair in zip(reference, cell, strict=True) if len(pair[0]) and len(pair[1])]
-    found = 0
-    for _ in range(_TRIALS if truth else 0):
-        tasks = (
-            [pairs[i] for i in generator.integers(len(pairs), size=len(pairs))] if over == "tasks" else pairs
-        )
-        before, after = ([generator.choice(pair[side], runs).tolist() for pair in tasks] for side in (0, 1))
-        trial = gap(before, after, statistic, resampling, over)
-        found += bool(trial and truth and trial.established and trial.value * truth.value > 0)
-    return found / _TRIALS
-
-
-def runs_needed(power: Callable[[int], float], most: int, exact_up_to: int = 0) -> int | None:
-    """The fewest runs that make an effect likely to be established. Power is not monotonic in small N."""
-    low = 1
-    for runs in range(1, min(max(exact_up_to, 1), most) + 1):
-        if power(low := runs) >= LIKELY:
-            return runs
-    high = low
-    while power(high := min(most, 2 * high)) < LIKELY:
-        if (low := high) == most:
-            return None
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if power(middle) >= LIKELY else (middle, high)
-    return high
-
-
-def smallest_likely_gap(size: Size) -> float | None:
-    """For a rate, between two that lie either side of 50%, where a gap is hardest to establish."""
-    gaps = [points / 100 for points in range(1, 101)]
-    first = bisect_left(gaps, True, key=lambda each: of_rates((1 - each) / 2, each, size) >= LIKELY)
-    return gaps[first] if first < len(gaps) else None
-
-
 @lru_cache(maxsize=4)
-def _rises(runs: int) -> Floats:
+def _established_rises(runs: int, confidence: Confidence) -> Floats:
     """Whether a rise is established, for each count of the reference (rows) and of the cell (columns)."""
-    drawn = binomial(runs, np.arange(runs + 1) / runs)
+    drawn = _binomial(runs, np.arange(runs + 1) / runs)
     not_above: Floats = drawn @ drawn.cumsum(axis=1).T
-    return (not_above <= 0.025).astype(float)
+    return (not_above <= confidence.tail).astype(float)
 
 
-def binomial(runs: int, rates: Floats) -> Floats:
+def _binomial(runs: int, rates: Floats) -> Floats:
     """For each rate, the chance of each count from none to `runs`."""
     counts = np.arange(runs + 1)
     ways = np.array([float(math.comb(runs, count)) for count in range(runs + 1)])
     return np.asarray(ways * rates[:, None] ** counts * (1 - rates[:, None]) ** (runs - counts))
 
 
-# MERGED The claim that a cell is no worse than the reference by a margin, and the size that it takes.
+def _draw_runs(generator: np.random.Generator, pilot: list[Floats], tasks: list[int], runs: int) -> ByTask:
+    """A simulated cell, with that many runs drawn from each of these tasks of a pilot."""
+    return [generator.choice(pilot[task], runs).tolist() for task in tasks]
 
 
-_MARGIN_SIMULATED_TASKS = 20_000
-_FEWEST_TRIALS = 200
+# The chance that a change with no effect passes a margin.
 
 
 def chance_for_a_rate(rate: float, margin: Margin, size: Size) -> float:
@@ -140,14 +168,14 @@ def chance_for_a_rate(rate: float, margin: Margin, size: Size) -> float:
 
     Such a change is as likely to look better as worse, so the margin's direction does not matter.
     """
-    if size.why_no_interval:
+    if not size.gives_an_interval:
         return 0.0
     runs = size.repetitions
-    if size.tasks == 1 and runs <= _ENUMERATED_UP_TO:
-        before, after = (counts.reshape(-1, 1) / runs for counts in np.indices((runs + 1, runs + 1)))
-        [chances] = binomial(runs, np.array([rate]))
+    if size.tasks == 1 and runs <= ENUMERATED_UP_TO:
+        before, after = np.indices((runs + 1, runs + 1)).reshape(2, -1, 1) / runs
+        [chances] = _binomial(runs, np.array([rate]))
         return float(np.outer(chances, chances).ravel() @ _passes(before, after, margin.amount, size))
-    trials = max(_FEWEST_TRIALS, _MARGIN_SIMULATED_TASKS // size.tasks)
+    trials = max(_MARGIN_TRIALS, _MARGIN_SIMULATED_TASKS // size.tasks)
     before, after = np.random.default_rng(runs).binomial(runs, rate, (2, trials, size.tasks)) / runs
     return float(_passes(before, after, margin.amount, size).mean())
 
@@ -155,24 +183,129 @@ def chance_for_a_rate(rate: float, margin: Margin, size: Size) -> float:
 def chance_from_a_pilot(reference: ByTask, statistic: Statistic, margin: Margin, size: Size) -> float:
     """The same chance, simulated by drawing both cells from a pilot's reference runs."""
     generator = np.random.default_rng(size.repetitions)
-    pilot = [np.asarray(values, dtype=float) for values in reference if len(values)]
+    pilot = tasks_with_runs(reference)
     passed = 0
-    for _ in range(_FEWEST_TRIALS):
-        same_tasks = size.over == "runs" and size.tasks == len(pilot)
-        tasks = pilot if same_tasks else [pilot[i] for i in generator.integers(len(pilot), size=size.tasks)]
-        before, after = (
-            [generator.choice(task, size.repetitions).tolist() for task in tasks] for _ in range(2)
-        )
-        passed += margin.is_met_by(bounds_of_gap(before, after, statistic, size.over))
-    return passed / _FEWEST_TRIALS
+    for _ in range(_MARGIN_TRIALS):
+        tasks = list(range(len(pilot)))
+        if size.over == "tasks" or size.tasks != len(pilot):
+            tasks = generator.integers(len(pilot), size=size.tasks).tolist()
+        before = _draw_runs(generator, pilot, tasks, size.repetitions)
+        after = _draw_runs(generator, pilot, tasks, size.repetitions)
+        if margin.is_met_by(bounds_of_gap(before, after, statistic, size.over, size.confidence)):
+            passed += 1
+    return passed / _MARGIN_TRIALS
 
 
 def _passes(before: Floats, after: Floats, amount: float, size: Size) -> Floats:
     """For each row of per-task rates, 1 if its interval lies above `-amount`, and 0 if not."""
     gaps = after - before
     if size.over == "tasks":
-        reach = reach_over_tasks(gaps, -1)
+        reach = reach_over_tasks(gaps, -1, size.confidence)
     else:
         runs = np.asarray(float(size.repetitions))
-        reach = Z * np.sqrt(score_variance(before, after, runs, runs, -amount))
+        reach = size.confidence.z * np.sqrt(score_variance(before, after, runs, runs, -amount))
     return np.asarray(gaps.mean(axis=-1) - reach > -amount, dtype=float)
+
+
+# The size that makes such a chance likely.
+
+
+def repetitions_needed(chance: Chance, size: Size, most: int, exact_up_to: int = 1) -> int | None:
+    """The fewest repetitions of that size's tasks that make the chance likely, or None if `most` do not."""
+    return _fewest_likely(lambda number: chance(replace(size, repetitions=number)), most, exact_up_to)
+
+
+def tasks_needed(chance: Chance, size: Size, most: int) -> int | None:
+    """The fewest tasks at that size's repetitions that make the chance likely, or None if `most` do not."""
+    return _fewest_likely(lambda number: chance(replace(size, tasks=number)), most, exact_up_to=1)
+
+
+def smallest_likely_gap(size: Size, comparisons: int = 1) -> float | None:
+    """The smallest gap that is likely to be established, with p adjusted for that many comparisons.
+
+    It is between two rates that lie either side of 50%, where a gap is hardest to establish.
+    """
+
+    def is_likely(points: int) -> bool:
+        effect = points / 100
+        return of_rates((1 - effect) / 2, effect, size) >= LIKELY
+
+    points = _first(range(1, 101), is_likely)
+    if points is None:
+        return None
+    adjusted_z = NormalDist().inv_cdf(1 - size.confidence.tail / comparisons)
+    widening = (adjusted_z + _Z_LIKELY) / (size.confidence.z + _Z_LIKELY)
+    smallest = points / 100 * widening
+    return smallest if smallest <= 1 else None
+
+
+def more_to_exclude(
+    value: float, paired: Paired, bounds: Bounds, over: Over, confidence: Confidence
+) -> int | None:
+    """How many more make it likely that the bounds exclude `value`, if the gap stays as it was observed.
+
+    Over tasks they are tasks. Otherwise they are runs of each of the two cells. It is None if no matrix may be
+    that large.
+    """
+    distance = abs(paired.gap - value)
+
+    def tasks_suffice(tasks: int) -> bool:
+        gaps = np.resize(paired.gaps, tasks)  # Further tasks are supposed to repeat the gaps that were seen.
+        reach = _reach(bounds_over_tasks(gaps, paired.statistic, confidence), float(gaps.mean()), value)
+        return reach + _Z_LIKELY * float(gaps.std(ddof=1)) / math.sqrt(tasks) < distance
+
+    def repetitions_suffice(repetitions: int) -> bool:
+        if paired.statistic == "mean":
+            return _reach_of_a_rate(repetitions, value, paired, confidence) < distance
+        # The reach of a median's interval shrinks as the square root of the runs.
+        reach = _reach(bounds, paired.gap, value) * math.sqrt(paired.runs / (repetitions * paired.tasks))
+        return reach * (1 + _Z_LIKELY / confidence.z) < distance
+
+    if over == "tasks":
+        tasks = _first(range(paired.tasks + 1, limits.RUNS // 2 + 1), tasks_suffice)
+        return None if tasks is None else tasks - paired.tasks
+    so_far = paired.runs // paired.tasks
+    repetitions = _first(range(so_far + 1, limits.REPETITIONS + 1), repetitions_suffice)
+    return None if repetitions is None else (repetitions - so_far) * paired.tasks
+
+
+def _reach(bounds: Bounds, observed: float, toward: float) -> float:
+    return observed - bounds.low if toward < observed else bounds.high - observed
+
+
+def _reach_of_a_rate(repetitions: int, value: float, paired: Paired, confidence: Confidence) -> float:
+    """Farrington and Manning's formula: the reach of the score interval, plus what chance may take from the gap."""
+    before, after = paired.figures
+    runs = np.asarray(float(repetitions))
+    if_value_were_true = float(score_variance(before, after, runs, runs, value))
+    as_observed = float((before * (1 - before) + after * (1 - after)).sum()) / repetitions / paired.tasks**2
+    return confidence.z * math.sqrt(if_value_were_true) + _Z_LIKELY * math.sqrt(as_observed)
+
+
+def _first(numbers: Sequence[int], suffices: Callable[[int], bool]) -> int | None:
+    """Finds by bisection the first number that suffices."""
+    index = bisect_left(numbers, True, key=suffices)
+    return numbers[index] if index < len(numbers) else None
+
+
+def _fewest_likely(chance: Callable[[int], float], most: int, exact_up_to: int) -> int | None:
+    """Tries each number up to `exact_up_to`, since power is not monotonic in small sizes.
+
+    Beyond that it doubles and then bisects, since a large size is slow to simulate.
+    """
+    low = min(exact_up_to, most)
+    for number in range(1, low + 1):
+        if chance(number) >= LIKELY:
+            return number
+    high = min(most, 2 * low)
+    while chance(high) < LIKELY:
+        if high == most:
+            return None
+        low, high = high, min(most, 2 * high)
+    while high - low > 1:
+        middle = (low + high) // 2
+        if chance(middle) >= LIKELY:
+            high = middle
+        else:
+            low = middle
+    return high

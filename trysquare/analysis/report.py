@@ -1,86 +1,16 @@
 """Every figure of a synthesis. Each page and table is rendered from this, never from another rendering."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 from trysquare.analysis.bounds import Margin
 from trysquare.analysis.comparison import Comparison
-from trysquare.analysis.gaps import Gap, Measure, Sample, with_adjusted_p
-from trysquare.analysis.verdict import Estimate
+from trysquare.analysis.gaps import Gap, Measure, declared_tasks
+from trysquare.analysis.verdict import Confidence, Estimate
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design, Row
 from trysquare.scenario.arm import Cut
-
-# MERGED What removing each section of a file did.
-
-
-_TOKENS = ("in", "cached", "out")
-
-
-@dataclass(frozen=True)
-class Removal:
-    cell: str
-    cut: Cut
-    gaps: tuple[Gap, ...]
-    """To the cell that has the whole file: on the criterion, then on the tokens."""
-
-
-def removals_of(sample: Sample, measures: Sequence[Measure], known: Sequence[Gap]) -> tuple[Removal, ...]:
-    """`known` are the gaps to the reference. Where they are the ones wanted, both tables show the same p."""
-    matrix, wanted = sample.matrix, [measures[-1], *(each for each in measures[:-1] if each.name in _TOKENS)]
-    # A cell that is no longer declared may have been cut from another version of the file.
-    declared = (arm for key, arm in matrix.arms.items() if key not in matrix.ledger.stale)
-    cuts = {arm.cell: cut for arm in declared if (cut := arm.settings.without) and cut.cell in matrix.cells}
-    if any(cut.cell != sample.design.reference for cut in cuts.values()):
-        known = with_adjusted_p(
-            [sample.gap(cut.cell, cell, each) for cell, cut in cuts.items() for each in wanted]
-        )
-    gaps = {(gap.cell, gap.measure): gap for gap in known}
-    return tuple(Removal(cell, cut, tuple(gaps[cell, each] for each in wanted)) for cell, cut in cuts.items())
-
-
-# MERGED In a grid, the effect of one axis at each setting of the others.
-
-
-Choice = Mapping[str, str]
-"""A value for each axis."""
-
-
-@dataclass(frozen=True)
-class Contrast:
-    """Two cells that differ on one axis alone. Its gap is that of `gap.cell` to `baseline`."""
-
-    axis: str
-    before: str
-    after: str
-    others: dict[str, str]
-    baseline: str
-    gap: Gap
-
-
-def contrasts_of(sample: Sample, criterion: Measure) -> tuple[Contrast, ...]:
-    """Each value of an axis is compared with the reference's, or with the first if it is outside the grid."""
-    grid = {cell: choice for cell, choice in sample.design.grid.items() if cell in sample.counted}
-    origin = grid.get(sample.design.reference) or next(iter(grid.values()), {})
-    pairs = [(axis, *pair) for axis in origin for pair in _pairs_along(axis, origin[axis], grid)]
-    gaps = with_adjusted_p([sample.gap(baseline, cell, criterion) for _, baseline, cell in pairs])
-    return tuple(
-        Contrast(axis, origin[axis], grid[cell][axis], _without(axis, grid[cell]), baseline, gap)
-        for (axis, baseline, cell), gap in zip(pairs, gaps, strict=True)
-    )
-
-
-def _pairs_along(axis: str, start: str, grid: Mapping[str, Choice]) -> Iterator[tuple[str, str]]:
-    """Each cell with another value than `start`, after the cell that has `start` and is otherwise the same."""
-    cell_at = {tuple(choice.values()): cell for cell, choice in grid.items()}
-    for cell, choice in grid.items():
-        baseline = cell_at.get(tuple({**choice, axis: start}.values()))
-        if baseline is not None and baseline != cell:
-            yield baseline, cell
-
-
-def _without(axis: str, choice: Choice) -> dict[str, str]:
-    return {other: value for other, value in choice.items() if other != axis}
 
 
 @dataclass(frozen=True)
@@ -89,6 +19,46 @@ class Score:
 
     true: tuple[str, ...]
     judged: tuple[str, ...]
+
+    @classmethod
+    def of(cls, metric: str, rows: Iterable[Row]) -> Self:
+        true, judged = [], []
+        for row in rows:
+            value = row.metrics.get(metric)
+            if isinstance(value, bool):
+                judged.append(row.id)
+                if value:
+                    true.append(row.id)
+        return cls(tuple(true), tuple(judged))
+
+    @property
+    def rate(self) -> float | None:
+        return len(self.true) / len(self.judged) if self.judged else None
+
+    @property
+    def fraction(self) -> str:
+        """The score in words, such as `3/4`."""
+        return f"{len(self.true)}/{len(self.judged)}"
+
+
+Scores = dict[str, dict[str, Score]]
+"""The score table: for each cell, the score on each boolean metric."""
+
+
+def scores_by_cell(rows: Iterable[Row], cells: Iterable[str], metrics: Sequence[str]) -> Scores:
+    """Scores every valid run, even those that validity leaves out of the gaps. It needs no verdict settings."""
+    scores = {}
+    for cell, valid in valid_by_cell(rows, cells).items():
+        scores[cell] = {metric: Score.of(metric, valid) for metric in metrics}
+    return scores
+
+
+def valid_by_cell(rows: Iterable[Row], cells: Iterable[str]) -> dict[str, list[Row]]:
+    by_cell: dict[str, list[Row]] = {cell: [] for cell in cells}
+    for row in rows:
+        if row.state == "valid":
+            by_cell[row.cell].append(row)
+    return by_cell
 
 
 @dataclass(frozen=True)
@@ -122,6 +92,28 @@ class CellReport:
 
 
 @dataclass(frozen=True)
+class Contrast:
+    """Two cells that differ on one axis alone. Its gap is that of `gap.cell` to `baseline`."""
+
+    axis: str
+    before: str
+    after: str
+    others: dict[str, str]
+    baseline: str
+    gap: Gap
+
+
+@dataclass(frozen=True)
+class Removal:
+    """What removing one section of a file did."""
+
+    cell: str
+    cut: Cut
+    gaps: tuple[Gap, ...]
+    """The gaps to the cell that has the whole file: on the criterion, then on the tokens."""
+
+
+@dataclass(frozen=True)
 class Notice:
     """Something a reader must know before quoting the figures."""
 
@@ -147,7 +139,7 @@ class ScenarioCheck:
     """How a matrix stands to its scenario today, which the archive alone cannot tell."""
 
     cells: tuple[str, ...]
-    """Those that the scenario declares."""
+    """The cells that the scenario declares."""
     objections: tuple[Objection, ...]
     unseen_changes: dict[str, list[str]] = field(default_factory=dict)
     """For each cell, the changes in its source that never reach its agent."""
@@ -159,6 +151,8 @@ class ScenarioCheck:
 class Report:
     matrix: Matrix
     design: Design
+    confidence: Confidence
+    """The level of every interval, test and bound here."""
     cells: tuple[CellReport, ...]
     rates: tuple[str, ...]
     """The declared metrics that are booleans: the columns of the score table."""
@@ -189,29 +183,51 @@ class Report:
 
     @property
     def costs(self) -> list[Measure]:
-        return [measure for measure in self.measures if measure.has_a_level]
+        return [measure for measure in self.measures if measure.in_cost_table]
 
     @property
     def price(self) -> Measure | None:
-        return next((measure for measure in self.costs if measure.unit == "price"), None)
+        for measure in self.costs:
+            if measure.unit == "price":
+                return measure
+        return None
 
     @property
     def tasks(self) -> list[str]:
         return [task for task in self.matrix.tasks if task is not None]
 
-    def worse_tasks(self, cell: str) -> dict[str, float]:
-        """The tasks whose gap lies on the margin's side, with that gap, the worst first."""
-        by_task = next(each.by_task for each in self.cells if each.name == cell)
-        gaps = {task: figure.gap or 0 for task, figure in by_task.items()}
-        worse = [task for task, gap in gaps.items() if self.margin and self.margin.is_harm(gap)]
-        return {task: gaps[task] for task in sorted(worse, key=lambda task: -abs(gaps[task]))}
+    @property
+    def scores(self) -> Scores:
+        return {cell.name: cell.scores for cell in self.cells}
 
-    def uncompared_tasks(self, cell: str) -> list[str]:
-        """The declared tasks that a cell's gap leaves out, since it or the reference has no run that counts."""
-        ledger = self.matrix.ledger
-        declared = {entry.task for entry in ledger.runs.values() if entry.arm not in ledger.stale}
-        by_task = next((each.by_task for each in self.cells if each.name == cell), {})
-        return [task for task, figure in by_task.items() if task in declared and figure.gap is None]
+    def cell(self, name: str) -> CellReport:
+        for cell in self.cells:
+            if cell.name == name:
+                return cell
+        raise KeyError(name)
+
+    def comparison(self, cell: str) -> Comparison | None:
+        """A cell's comparison with the reference, or None if it was never measured."""
+        for comparison in self.comparisons:
+            if comparison.cell == cell:
+                return comparison
+        return None
 
     def gaps_on(self, measure: Measure) -> list[Gap]:
         return [gap for gap in self.gaps if gap.measure == measure]
+
+    def worse_tasks(self, cell: str) -> dict[str, float]:
+        """The tasks whose gap lies on the margin's side, with that gap, the worst first."""
+        worse = {}
+        for task, figure in self.cell(cell).by_task.items():
+            if self.margin and figure.gap and self.margin.is_harm(figure.gap):
+                worse[task] = figure.gap
+        return dict(sorted(worse.items(), key=lambda item: -abs(item[1])))
+
+    def uncompared_tasks(self, cell: str) -> list[str]:
+        """The declared tasks that a cell's gap leaves out, since it or the reference has no run that counts."""
+        if cell not in self.matrix.cells:
+            return []
+        declared = declared_tasks(self.matrix)
+        by_task = self.cell(cell).by_task
+        return [task for task in by_task if task in declared and by_task[task].gap is None]

@@ -109,7 +109,6 @@ def power(
     from trysquare.analysis.power import Size
     from trysquare.archive.matrix import Matrix
     from trysquare.experiment import sizing
-    from trysquare.experiment import sizing as margin_sizing
 
     if any(math.isnan(each or 0) for each in (baseline, effect, margin)):
         raise click.UsageError("nan is not a rate or a gap.")
@@ -122,12 +121,10 @@ def power(
             "--from takes the baseline and --over from the pilot. Remove --baseline and --over, or remove --from."
         )
     if margin and pilot:
-        lines: Iterable[str] = margin_sizing.margin_sizing_from_pilot(
-            Matrix.open(pilot), margin, repetitions, tasks
-        )
+        lines: Iterable[str] = sizing.margin_from_pilot(Matrix.open(pilot), margin, repetitions, tasks)
     elif margin:
-        rate = margin_sizing.HARDEST_RATE if baseline is None else baseline
-        lines = [margin_sizing.at_a_rate(rate, margin, Size(repetitions or 10, tasks or 1, over or "runs"))]
+        rate = sizing.HARDEST_RATE if baseline is None else baseline
+        lines = [sizing.at_a_rate(rate, margin, Size(repetitions or 10, tasks or 1, over or "runs"))]
     elif pilot:
         lines = sizing.from_pilot(Matrix.open(pilot), effect, repetitions)
     elif baseline is not None and effect is not None:

@@ -43,7 +43,7 @@ TERMS = {
     "validator": "What scores a run: a script, tests, a model or a person.",
     "judge": "A model that scores the runs.",
     "gap": "The difference between the scores of two set-ups.",
-    "established": "Said of a difference whose 95% interval excludes zero.",
+    "established": f"Said of a difference whose {limits.CONFIDENCE_LEVEL:.0%} interval excludes zero.",
     "verdict": "Whether a difference is larger than chance would give.",
     "margin": "The loss that you would accept.",
     "pilot": "A small first measurement.",

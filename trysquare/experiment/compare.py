@@ -2,97 +2,120 @@
 
 from collections.abc import Iterator
 
-from trysquare.analysis.build import counted_runs, score_of
+from trysquare.analysis.build import counted_runs
 from trysquare.analysis.gaps import Measure, samples
+from trysquare.analysis.report import scores_by_cell, valid_by_cell
 from trysquare.analysis.setups import setup_of
 from trysquare.analysis.verdict import mean_over_tasks
 from trysquare.analysis.withheld import withheld
 from trysquare.archive.matrix import Matrix
-from trysquare.archive.records import Row
 from trysquare.errors import Refusal
 from trysquare.render import figures
-from trysquare.render.notices import is_simulated
 from trysquare.render.synthesis import layout
 from trysquare.render.tables import Table, TableEntry
 
 _NEAR_ZERO_RETRIES = 0.05
 _COSTS = {"input": Measure("in", "count"), "output": Measure("out", "count")}
 
+_Column = dict[tuple[str, str], str]
+"""One matrix's figures as text, by cell and by what is measured."""
+
 
 def compare(a: Matrix, b: Matrix) -> Iterator[str]:
-    for matrix in (a, b):
-        # A comparison needs no verdict settings, and a matrix may have none.
-        if (matrix.design or not matrix.complete) and (reason := withheld(matrix)):
-            raise Refusal(f"{matrix.path}: {reason}")
-    commits = [{matrix.commit(e.cell, e.task) or "unrecorded" for e in _arms(matrix)} for matrix in (a, b)]
-    if commits[0] != commits[1]:
-        one, other = (", ".join(sorted(commit[:12] for commit in each)) for each in commits)
-        raise Refusal(
-            f"The matrices have different starting commits ({one} and {other}), so they do not compare."
-        )
+    _require_comparable(a, b)
     for label, matrix in (("A", a), ("B", b)):
-        yield f"{label}: {matrix.path}{' (simulated)' * is_simulated(matrix)}"
-    one_setup, other_setup = _setup(a), _setup(b)
-    names = [name for name in one_setup | other_setup if one_setup.get(name) != other_setup.get(name)]
-    yield "\nDifferences of set-up:" if names else "\nThe set-ups are the same."
-    yield from (
-        f"  {name}: A {one_setup.get(name) or 'none'}, B {other_setup.get(name) or 'none'}" for name in names
-    )
+        simulated = " (simulated)" if matrix.is_simulated else ""
+        yield f"{label}: {matrix.path}{simulated}"
+
+    differences = []
+    setup_a, setup_b = _setup(a), _setup(b)
+    for name in setup_a | setup_b:
+        in_a, in_b = setup_a.get(name), setup_b.get(name)
+        if in_a != in_b:
+            differences.append(f"  {name}: A {in_a or 'none'}, B {in_b or 'none'}")
+    yield "\nDifferences of set-up:" if differences else "\nThe set-ups are the same."
+    yield from differences
+
     cells = list(dict.fromkeys([*a.cells, *b.cells]))
-    rows = [*a.rows.values(), *b.rows.values()]
-    rates = dict.fromkeys(
-        name for row in rows for name, value in row.metrics.items() if isinstance(value, bool)
-    )
-    yield _table(
-        "metric", [[cell, name, *(_rate(m, cell, name) for m in (a, b))] for cell in cells for name in rates]
-    )
-    retries = [sum(row.usage.retries for row in matrix.rows.values()) for matrix in (a, b)]
-    if any(
-        found > _NEAR_ZERO_RETRIES * len(matrix.rows) for found, matrix in zip(retries, (a, b), strict=True)
-    ):
-        yield f"\nCosts are set aside: retries inflate them, and there were {retries[0]} in A and {retries[1]} in B."
+    rates = []
+    for row in (*a.rows.values(), *b.rows.values()):
+        for metric, value in row.metrics.items():
+            if isinstance(value, bool) and metric not in rates:
+                rates.append(metric)
+    yield _side_by_side("metric", _scores(a, cells, rates), _scores(b, cells, rates))
+
+    retries_a, retries_b = _retries(a), _retries(b)
+    if retries_a > _NEAR_ZERO_RETRIES * len(a.rows) or retries_b > _NEAR_ZERO_RETRIES * len(b.rows):
+        yield f"\nCosts are set aside: retries inflate them, and there were {retries_a} in A and {retries_b} in B."
     else:
-        yield _table(
-            "median tokens",
-            [[cell, key, *(_cost(m, cell, key) for m in (a, b))] for cell in cells for key in _COSTS],
-        )
+        yield _side_by_side("median tokens", _costs(a, cells), _costs(b, cells))
         if len(a.tasks) > 1 or len(b.tasks) > 1:
             yield "As in the synthesis, each figure is the mean of the tasks' medians."
     yield "\nNo verdict, and no durations: only the cells of one matrix share the provider's load."
 
 
-def _arms(matrix: Matrix) -> list[Row]:
-    return list({row.arm: row for row in matrix.rows.values()}.values())
+def _require_comparable(a: Matrix, b: Matrix) -> None:
+    for matrix in (a, b):
+        if matrix.complete and matrix.design is None:  # A comparison needs no verdict settings.
+            continue
+        reason = withheld(matrix)
+        if reason:
+            raise Refusal(f"{matrix.path}: {reason}")
+    commits_a, commits_b = _commits(a), _commits(b)
+    if commits_a != commits_b:
+        one = ", ".join(commit[:12] for commit in commits_a)
+        other = ", ".join(commit[:12] for commit in commits_b)
+        raise Refusal(
+            f"The matrices have different starting commits ({one} and {other}), so they do not compare."
+        )
+
+
+def _commits(matrix: Matrix) -> list[str]:
+    arms = {(row.cell, row.task) for row in matrix.rows.values()}
+    commits = {matrix.commit(cell, task) or "unrecorded" for cell, task in arms}
+    return sorted(commits)
 
 
 def _setup(matrix: Matrix) -> dict[str, str]:
+    """The matrix's conditions, then each part of an arm that departs from them."""
     recorded = setup_of(matrix)
     setup = recorded.conditions | recorded.scoring
-    setup["cells"] = ", ".join(sorted(row.arm for row in _arms(matrix)))
+    measured = {row.arm for row in matrix.rows.values()}
+    setup["cells"] = ", ".join(sorted(measured))
     for key, arm in matrix.arms.items():
-        setup |= {
-            f"{key}, {part}": value for part, value in arm.parts.items() if value and value != setup.get(part)
-        }
+        for part, value in arm.parts.items():
+            if value and value != setup.get(part):
+                setup[f"{key}, {part}"] = value
     return setup
 
 
-def _valid(matrix: Matrix, cell: str) -> list[Row]:
-    return [row for row in matrix.rows.values() if row.cell == cell and row.state == "valid"]
+def _retries(matrix: Matrix) -> int:
+    return sum(row.usage.retries for row in matrix.rows.values())
 
 
-def _rate(matrix: Matrix, cell: str, metric: str) -> str:
-    score = score_of(metric, _valid(matrix, cell))
-    return f"{len(score.true)}/{len(score.judged)}" if score.judged else "-"
+def _scores(matrix: Matrix, cells: list[str], rates: list[str]) -> _Column:
+    column = {}
+    for cell, scores in scores_by_cell(matrix.rows.values(), cells, rates).items():
+        for metric, score in scores.items():
+            column[cell, metric] = score.fraction if score.judged else "-"
+    return column
 
 
-def _cost(matrix: Matrix, cell: str, key: str) -> str:
+def _costs(matrix: Matrix, cells: list[str]) -> _Column:
     validity = matrix.design.validity if matrix.design else []
-    by_task = samples(matrix, counted_runs(_valid(matrix, cell), validity), _COSTS[key])
-    level = mean_over_tasks(by_task, "median")
-    return "-" if level is None else figures.number(level, "count")
+    column = {}
+    for cell, valid in valid_by_cell(matrix.rows.values(), cells).items():
+        counted = counted_runs(valid, validity)
+        for name, measure in _COSTS.items():
+            tokens = mean_over_tasks(samples(matrix, counted, measure), "median")
+            column[cell, name] = "-" if tokens is None else figures.number(tokens, "count")
+    return column
 
 
-def _table(what: str, rows: list[list[str]]) -> str:
-    return "\n" + layout(
-        Table("", "", ("cell", what, "A", "B"), tuple(tuple(map(TableEntry, row)) for row in rows)), str
-    )
+def _side_by_side(what: str, a: _Column, b: _Column) -> str:
+    rows = []
+    for cell, name in a:
+        rows.append(
+            [TableEntry(cell), TableEntry(name), TableEntry(a[cell, name]), TableEntry(b[cell, name])]
+        )
+    return "\n" + layout(Table("", "", ["cell", what, "A", "B"], rows), str)

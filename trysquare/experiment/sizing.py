@@ -1,6 +1,6 @@
-"""How many repetitions an effect takes, from two rates or from a pilot."""
+"""The size of an experiment in words, for the plan and for `power`. The arithmetic is in `analysis/power.py`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
 
@@ -9,167 +9,233 @@ from trysquare.analysis import power
 from trysquare.analysis.bounds import Margin
 from trysquare.analysis.build import build_report
 from trysquare.analysis.gaps import Measure, samples
-from trysquare.analysis.power import (
-    LIKELY,
-    Size,
-    chance_for_a_rate,
-    chance_from_a_pilot,
-    runs_needed,
-)
-from trysquare.analysis.verdict import FEWEST_RUNS_A_TASK, Over, mean_over_tasks
+from trysquare.analysis.power import LIKELY, Chance, Size
+from trysquare.analysis.report import Report
+from trysquare.analysis.verdict import FEWEST_RUNS_A_TASK, mean_over_tasks, run_count
 from trysquare.archive.matrix import Matrix
+from trysquare.command_lines import command_line
 from trysquare.errors import Refusal
 from trysquare.render import figures
-from trysquare.render.notices import is_simulated
 from trysquare.text import count
-from trysquare.usage import expected, spend
+from trysquare.usage import Usage, expected, spend
 
+HARDEST_RATE = 0.5
 _MOST_SIMULATED = 200
+_MOST_FOR_A_RATE = Size(limits.REPETITIONS, tasks=1000)
+_MOST_FOR_A_NUMBER = Size(_MOST_SIMULATED, tasks=200)
+
+
+def smallest_gap_line(size: Size) -> str:
+    """The plan's line on what a matrix of this size can establish."""
+    gap = power.smallest_likely_gap(size)
+    runs = count(size.repetitions, "repetition")
+    hedge = ""
+    if size.tasks > 1:
+        runs += f" of {size.tasks} tasks"
+        hedge = " at best, if it is the same on every task"
+    if gap is None:
+        example = command_line("trysquare", "power", "--baseline", "0.3", "--effect", "0.5")
+        return f"power: no gap can be established at {runs}; to choose a size, see `{example}`"
+    return (
+        f"power: the smallest gap in a rate that {runs} are likely ({LIKELY:.0%}) to establish "
+        f"is {gap * 100:.0f} pts{hedge}"
+    )
+
+
+def ablation_line(size: Size, sections: int) -> str:
+    """The plan's line on what an ablation can establish, with a comparison for each section."""
+    gap = power.smallest_likely_gap(size, comparisons=sections)
+    if gap is None:
+        needed = "no section is likely to stand out, whatever it does"
+    else:
+        needed = f"a section must move a rate by about {gap * 100:.0f} pts to be likely to stand out"
+    by_chance = 1 - size.confidence.level**sections
+    return (
+        f"power: among {count(sections, 'comparison')}, {needed}. If none matters, there is still up to a "
+        f"{by_chance:.0%} chance that one is marked established. An inconclusive section is not a useless one."
+    )
 
 
 def from_rates(baseline: float, effect: float, repetitions: int | None) -> Iterator[str]:
-    if not -1e-9 <= baseline + effect <= 1 + 1e-9 or not effect:
+    """Says how many repetitions of one task it takes to establish a change of rate."""
+    if not _is_a_rate(baseline + effect) or not effect:
         raise Refusal(
             f"A baseline of {baseline:g} with an effect of {effect:g} is not a change of rate. "
             "For 30% against 80%, give --baseline 0.3 --effect 0.5."
         )
-    chance = partial(_of_rates, baseline, effect, 1, "runs")
     yield f"A true rate of {figures.number(baseline + effect, 'rate')} against {figures.number(baseline, 'rate')}:"
-    needed = power.runs_needed(chance, limits.REPETITIONS, exact_up_to=200)
-    yield from _lines(
-        chance, [repetitions] if repetitions else [5, 10, 20, 40], needed, limits.REPETITIONS, lambda _: ""
-    )
+    chance = partial(power.of_rates, baseline, effect)
+    needed = power.repetitions_needed(chance, Size(1), limits.REPETITIONS, power.ENUMERATED_UP_TO)
+    for number in [repetitions] if repetitions else [5, 10, 20, 40]:
+        yield _chance_line(chance, Size(number))
+    yield _needed_line(needed, limits.REPETITIONS)
 
 
 def from_pilot(matrix: Matrix, effect: float | None, repetitions: int | None) -> Iterator[str]:
+    """Says how many repetitions it takes to establish `effect`, or else each gap that a pilot shows."""
     report = build_report(matrix)
-    measure, valid = report.criterion, [row for row in matrix.rows.values() if row.state == "valid"]
-    spent = [row.spent for row in valid]
-
-    def cost(size: int) -> str:
-        usage = expected(spent, len(matrix.cells) * len(matrix.tasks) * size)
-        return (
-            f"; the matrix would cost about {spend(usage)}{'' if usage.cost else ', with no price reported'}"
-        )
-
-    yield f"From {matrix.name}{' (simulated)' * is_simulated(matrix)}."
+    measure = report.criterion
+    yield _source(report)
     yield "A small pilot's gaps are rough, and often too large."
-    by_cell = {cell.name: samples(matrix, cell.counted, measure) for cell in report.cells}
-    reference, over = by_cell[report.reference], report.design.over
+    reference = _values(report, report.reference)
     baseline = mean_over_tasks(reference, measure.statistic)
-    # One run of a task shows nothing of how its runs vary, so drawing from it would promise a certain verdict.
-    shows_spread = over == "tasks" or matrix.ledger.repetitions >= FEWEST_RUNS_A_TASK
     if baseline is None or not (report.gaps or effect):
         raise Refusal(
             "This pilot has no gap to size for. It needs a reference with runs, and a cell or --effect."
         )
-    gaps = {gap.cell: gap.estimate.value for gap in report.gaps_on(measure) if gap.estimate}
-    for name, gap in ({"the effect asked for": effect} if effect else gaps).items():
+    pilot = _size_of(report)
+    asked = replace(pilot, repetitions=repetitions or pilot.repetitions)
+    # One run of a task shows nothing of how its runs vary, so drawing from it would promise a certain verdict.
+    shows_spread = pilot.over == "tasks" or pilot.repetitions >= FEWEST_RUNS_A_TASK
+    by_formula = measure.unit == "rate" and (pilot.tasks == 1 or effect is not None or not shows_spread)
+    most = limits.REPETITIONS if by_formula else _MOST_SIMULATED
+    exact_up_to = power.ENUMERATED_UP_TO if by_formula and pilot.tasks == 1 else 1
+
+    for name, gap in _gaps_to_size(report, effect).items():
         yield f"{name}: {figures.number(gap, measure.unit, signed=True)} on {measure.name}"
         if not gap:
             yield "  The pilot shows no gap. Give --effect to size for the smallest one that matters."
             continue
-        # Runs that validity removes are paid for and do not count.
-        counted = [len(cell.counted) for cell in report.cells if cell.name in (report.reference, name)]
-        share = min(counted) / (matrix.ledger.repetitions * len(matrix.tasks))
-        by_formula = measure.unit == "rate" and (
-            len(reference) == 1 or effect is not None or not shows_spread
-        )
         if by_formula:
-            if not -1e-9 <= baseline + gap <= 1 + 1e-9:
+            if not _is_a_rate(baseline + gap):
                 raise Refusal(f"The reference's rate is {baseline:.0%}, so it cannot move by {gap:+.0%}.")
-            rule: Callable[[int], float] = partial(_of_rates, baseline, gap, len(reference), over)
-        elif not shows_spread:
-            raise no_spread(measure)
+            chance: Chance = partial(power.of_rates, baseline, gap)
+        elif shows_spread:
+            cell = _shifted(reference, gap) if effect else _values(report, name)
+            chance = partial(power.of_pilot, reference, cell, measure.statistic)
         else:
-            cell = [[value + gap for value in task] for task in reference] if effect else by_cell[name]
-            rule = partial(power.of_pilot, reference, cell, measure.statistic, over=over)
-        chance = cache(partial(_with_losses, rule, share))
-        exact = by_formula and len(reference) == 1
-        most = limits.REPETITIONS if by_formula else _MOST_SIMULATED
-        needed = power.runs_needed(chance, most, exact_up_to=200 if exact else 0)
-        yield from _lines(chance, [repetitions or matrix.ledger.repetitions], needed, most, cost)
-
-
-def no_spread(measure: Measure) -> Refusal:
-    return Refusal(
-        f"One repetition does not show how {measure.name} varies from run to run. "
-        f"Extend the pilot to at least {FEWEST_RUNS_A_TASK} repetitions."
-    )
-
-
-def _of_rates(baseline: float, effect: float, tasks: int, over: Over, repetitions: int) -> float:
-    return power.of_rates(baseline, effect, power.Size(repetitions, tasks, over))
-
-
-def _with_losses(rule: Callable[[int], float], share: float, size: int) -> float:
-    return rule(max(1, round(size * share)))
-
-
-def _lines(
-    chance: Callable[[int], float],
-    sizes: list[int],
-    needed: int | None,
-    most: int,
-    cost: Callable[[int], str],
-) -> Iterator[str]:
-    for size in sizes:
-        yield f"  at {count(size, 'repetition')}, a {chance(size):.0%} chance that it is established{cost(size)}"
-    if needed:
-        subject = "1 repetition is" if needed == 1 else f"{needed} repetitions are"
-        yield f"  {subject} needed for a chance of 80%{cost(needed)}"
-    else:
-        yield f"  no number of repetitions up to {most} gives a chance of 80%"
-
-
-# MERGED The chance that a harmless change passes a margin, and the size that makes it likely.
-
-
-HARDEST_RATE = 0.5
-_MOST_FOR_A_RATE = Size(limits.REPETITIONS, tasks=1000)
-_MOST_FOR_A_NUMBER = Size(200, tasks=200)
+            raise _no_spread(measure)
+        counted = min(len(each.counted) for each in report.cells if each.name in (report.reference, name))
+        chance = _after_losses(chance, counted / (pilot.repetitions * pilot.tasks))
+        needed = power.repetitions_needed(chance, pilot, most, exact_up_to)
+        yield _chance_line(chance, asked) + _cost_clause(report, asked.repetitions)
+        yield _needed_line(needed, most) + (_cost_clause(report, needed) if needed else "")
 
 
 def at_a_rate(rate: float, margin: float, size: Size) -> str:
-    """The line that the plan and `power` share."""
+    """Says how likely a harmless change is to pass a margin. The plan and `power` share the line."""
     _refuse_points(margin)
-    chance = partial(chance_for_a_rate, rate, Margin(margin))
-    line = _line(chance, figures.size(margin, "rate"), size, _MOST_FOR_A_RATE)
+    chance = cache(partial(power.chance_for_a_rate, rate, Margin(margin)))
+    line = _margin_line(chance, figures.size(margin, "rate"), size, _MOST_FOR_A_RATE)
     return f"at a rate of {figures.number(rate, 'rate')}, {line}"
 
 
-def margin_sizing_from_pilot(
+def margin_from_pilot(
     matrix: Matrix, margin: float, repetitions: int | None, tasks: int | None
 ) -> Iterator[str]:
-    """Both cells are taken to behave as the pilot's reference did."""
+    """Says the same where both cells behave as a pilot's reference did."""
     report = build_report(matrix)
-    measure, design = report.criterion, report.design
-    cell = next(cell for cell in report.cells if cell.name == report.reference)
-    reference = samples(report.matrix, cell.counted, measure)
-    if (level := mean_over_tasks(reference, measure.statistic)) is None:
+    measure, pilot = report.criterion, _size_of(report)
+    reference = _values(report, report.reference)
+    baseline = mean_over_tasks(reference, measure.statistic)
+    if baseline is None:
         raise Refusal("This pilot's reference has no run to size from.")
     if measure.unit == "rate":
         _refuse_points(margin)
-        chance, most = partial(chance_for_a_rate, level, Margin(margin)), _MOST_FOR_A_RATE
-    elif matrix.ledger.repetitions < FEWEST_RUNS_A_TASK:
-        raise no_spread(measure)
+        chance: Chance = partial(power.chance_for_a_rate, baseline, Margin(margin))
+        most = _MOST_FOR_A_RATE
+    elif pilot.repetitions < FEWEST_RUNS_A_TASK:
+        raise _no_spread(measure)
     else:
         # A change with no effect is as likely to look higher as lower, so either direction will do.
-        chance, most = partial(chance_from_a_pilot, reference, "median", Margin(margin)), _MOST_FOR_A_NUMBER
-    share_counted = sum(map(len, reference)) / cell.valid
+        chance = partial(power.chance_from_a_pilot, reference, "median", Margin(margin))
+        most = _MOST_FOR_A_NUMBER
+    chance = _after_losses(chance, run_count(reference) / report.cell(report.reference).valid)
+    size = replace(pilot, repetitions=repetitions or pilot.repetitions, tasks=tasks or pilot.tasks)
 
-    def chance_after_validity(size: Size) -> float:
-        return chance(replace(size, repetitions=max(1, round(size.repetitions * share_counted))))
-
-    size = Size(repetitions or matrix.ledger.repetitions, tasks or len(matrix.tasks), design.over)
-    repetition = expected([row.spent for row in report.matrix.valid], len(matrix.cells) * size.tasks)
-    yield f"From {matrix.name}{' (simulated)' * is_simulated(report.matrix)}. A small pilot's figures are rough."
-    line = _line(chance_after_validity, figures.size(margin, measure.unit), size, most)
-    yield f"With {measure.name} at {figures.number(level, measure.unit)}, {line}."
-    if measure.unit == "rate" and level in (0, 1):
+    yield f"{_source(report)} A small pilot's figures are rough."
+    line = _margin_line(chance, figures.size(margin, measure.unit), size, most)
+    yield f"With {measure.name} at {figures.number(baseline, measure.unit)}, {line}."
+    if measure.unit == "rate" and baseline in (0, 1):
         hardest = at_a_rate(HARDEST_RATE, margin, size)
         yield f"Every run of the reference ended alike, so that size may be far too small: {hardest}."
-    yield f"One repetition of every cell on {count(size.tasks, 'task')} costs about {spend(repetition)}."
+    one_repetition = _usage_of_every_cell(report, size.tasks)
+    yield f"One repetition of every cell on {count(size.tasks, 'task')} costs about {spend(one_repetition)}."
+
+
+def _source(report: Report) -> str:
+    simulated = " (simulated)" if report.matrix.is_simulated else ""
+    return f"From {report.matrix.name}{simulated}."
+
+
+def _size_of(report: Report) -> Size:
+    matrix = report.matrix
+    return Size(matrix.ledger.repetitions, len(matrix.tasks), report.design.over, report.confidence)
+
+
+def _values(report: Report, cell: str) -> list[list[float]]:
+    return samples(report.matrix, report.cell(cell).counted, report.criterion)
+
+
+def _shifted(cell: list[list[float]], gap: float) -> list[list[float]]:
+    shifted = []
+    for task in cell:
+        shifted.append([value + gap for value in task])
+    return shifted
+
+
+def _gaps_to_size(report: Report, effect: float | None) -> dict[str, float]:
+    if effect:
+        return {"the effect asked for": effect}
+    return {gap.cell: gap.estimate.value for gap in report.gaps_on(report.criterion) if gap.estimate}
+
+
+def _after_losses(chance: Chance, share_counted: float) -> Chance:
+    """The chance when only that share of the runs counts. It remembers its answers, which are slow to simulate."""
+    remembered = cache(chance)
+    return lambda size: remembered(size.after_losses(share_counted))
+
+
+def _usage_of_every_cell(report: Report, runs: int) -> Usage:
+    """What that many runs of each cell would spend, going by a pilot."""
+    spent = [row.spent for row in report.matrix.valid]
+    return expected(spent, len(report.cells) * runs)
+
+
+def _cost_clause(report: Report, repetitions: int) -> str:
+    usage = _usage_of_every_cell(report, len(report.matrix.tasks) * repetitions)
+    unpriced = "" if usage.cost else ", with no price reported"
+    return f"; the matrix would cost about {spend(usage)}{unpriced}"
+
+
+def _chance_line(chance: Chance, size: Size) -> str:
+    return f"  at {count(size.repetitions, 'repetition')}, a {chance(size):.0%} chance that it is established"
+
+
+def _needed_line(needed: int | None, most: int) -> str:
+    if needed is None:
+        return f"  no number of repetitions up to {most} gives a chance of {LIKELY:.0%}"
+    subject = "1 repetition is" if needed == 1 else f"{needed} repetitions are"
+    return f"  {subject} needed for a chance of {LIKELY:.0%}"
+
+
+def _margin_line(chance: Chance, margin: str, size: Size, most: Size) -> str:
+    now = (
+        f"a harmless change passes a margin of {margin} with a chance of {chance(size):.0%} at {_words(size)}"
+    )
+    if chance(size) >= LIKELY:
+        return now
+    enough = []
+    repetitions = power.repetitions_needed(chance, size, most.repetitions)
+    if repetitions:
+        enough.append(_words(replace(size, repetitions=repetitions)))
+    tasks = power.tasks_needed(chance, size, most.tasks)
+    if tasks:
+        enough.append(_words(replace(size, tasks=tasks)))
+    if not enough:
+        return (
+            f"{now}; neither {most.repetitions} repetitions nor {most.tasks} tasks alone "
+            f"would make it {LIKELY:.0%}"
+        )
+    return f"{now}; {LIKELY:.0%} takes about {', or '.join(enough)}"
+
+
+def _words(size: Size) -> str:
+    return f"{count(size.repetitions, 'repetition')} of {count(size.tasks, 'task')}"
+
+
+def _is_a_rate(value: float) -> bool:
+    return -1e-9 <= value <= 1 + 1e-9
 
 
 def _refuse_points(margin: float) -> None:
@@ -177,23 +243,8 @@ def _refuse_points(margin: float) -> None:
         raise Refusal(f"A rate's margin is a fraction below 1. For {margin:g} points give {margin / 100:g}.")
 
 
-def _line(chance_at: Callable[[Size], float], margin: str, size: Size, most: Size) -> str:
-    chance = cache(chance_at)
-    now = (
-        f"a harmless change passes a margin of {margin} with a chance of {chance(size):.0%} at {_words(size)}"
+def _no_spread(measure: Measure) -> Refusal:
+    return Refusal(
+        f"One repetition does not show how {measure.name} varies from run to run. "
+        f"Extend the pilot to at least {FEWEST_RUNS_A_TASK} repetitions."
     )
-    if chance(size) >= LIKELY:
-        return now
-    repetitions = runs_needed(lambda number: chance(replace(size, repetitions=number)), most.repetitions)
-    tasks = runs_needed(lambda number: chance(replace(size, tasks=number)), most.tasks)
-    enough = [
-        *([replace(size, repetitions=repetitions)] if repetitions else []),
-        *([replace(size, tasks=tasks)] if tasks else []),
-    ]
-    if not enough:
-        return f"{now}; neither {most.repetitions} repetitions nor {most.tasks} tasks alone would make it 80%"
-    return f"{now}; 80% takes about {', or '.join(map(_words, enough))}"
-
-
-def _words(size: Size) -> str:
-    return f"{count(size.repetitions, 'repetition')} of {count(size.tasks, 'task')}"
