@@ -9,7 +9,6 @@ from functools import cache
 from pathlib import Path
 from uuid import uuid4
 
-from trysquare.agents.config_files import ConfigFiles
 from trysquare.agents.registry import AGENTS
 from trysquare.archive import layout
 from trysquare.archive.agent_files import read_agent_files
@@ -18,15 +17,14 @@ from trysquare.archive.records import ArmRecord
 from trysquare.errors import Refusal, suggest
 from trysquare.events import note
 from trysquare.experiment.ablation import with_its_ablation
-from trysquare.experiment.selection import SetUp, is_script, no_set_up, select
+from trysquare.experiment.selection import SetUp, no_set_up, select, without_spoilers
 from trysquare.experiment.solutions import Solutions
 from trysquare.scenario.arm import AGENT_FILES, AgentFiles, Arm, Blob
 from trysquare.scenario.config import Source
 from trysquare.scenario.file_tree import FileTree
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.tables import at
-from trysquare.scenario.task import Solution, Task
-from trysquare.scenario.test_paths import Role, matches_any, role_of
+from trysquare.scenario.task import Solution
 from trysquare.workspace.overlay import lines_changed
 from trysquare.workspace.repository import Repository, tree_of_commit, tree_of_folder
 from trysquare.workspace.sources import Sources, Unreachable
@@ -45,26 +43,6 @@ def archived_arm(arm: Arm, matrix: Path) -> Arm | None:
         return None
     files = {**arm.files, **read_agent_files(matrix, record)}
     return replace(arm.with_settings(agent_files=recorded), files=files)
-
-
-# MERGED A set-up is usually newer than a task's solution, and must not bring the solution or its tests with it.
-
-
-def without_spoilers(set_up: SetUp, config: ConfigFiles, task: Task, changed: set[str]) -> SetUp:
-    """`changed` are the paths that the solution changes. Each spoiler stays as the etalon has it."""
-    patch = task.solution and task.solution.patch
-
-    def spoils(name: str) -> bool:
-        if matches_any(name, task.hidden or ()) or (patch and set_up.files.get(name) == patch):
-            return True
-        serves_tests = role_of(name) is not Role.CODE
-        if matches_any(name, config.patterns):
-            # Instructions and settings are what is measured, even where the fix edited them.
-            return name in changed and (serves_tests or is_script(name))
-        # Any test counts, since a hidden one may have been renamed since.
-        return serves_tests or name in changed
-
-    return set_up.keeping(spoils, changed)
 
 
 class NotFetched(Unreachable):

@@ -1,8 +1,8 @@
-"""Which of a source's files make up an agent's set-up. It reads a `FileTree`, and nothing else."""
+"""Selects which of a source's files make up an agent's set-up. It reads a `FileTree`, and nothing else."""
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,8 @@ from trysquare.archive import layout
 from trysquare.errors import Refusal
 from trysquare.scenario.arm import AgentFiles, Blob
 from trysquare.scenario.file_tree import FileTree
-from trysquare.scenario.test_paths import literally, matches_any
+from trysquare.scenario.task import Task
+from trysquare.scenario.test_paths import Role, literally, matches_any, role_of
 from trysquare.text import first_few
 
 _PROSE = (".md", ".mdc", ".txt", ".rst")
@@ -22,25 +23,13 @@ _SETTINGS = (".json", ".toml")
 _PROJECT_FOLDER = re.compile(r"\$\{?\w+(?::-[^}]*)?\}?|\$\(git rev-parse --show-toplevel\)")
 
 
-def is_script(name: str) -> bool:
-    """Of an agent's files, those that are run and not read."""
-    return not name.endswith((*_PROSE, *_SETTINGS))
-
-
 @dataclass(frozen=True)
 class SetUp:
+    """The agent files that a source gives to one agent."""
+
     source: AgentFiles
     """As declared, with what was found there."""
     files: dict[str, Blob]
-
-    def keeping(self, is_kept: Callable[[str], bool], others: set[str]) -> "SetUp":
-        """With the etalon's own version of some paths: of its files, or of `others` that it would clear."""
-        kept = set(filter(is_kept, {*self.files, *filter(self.source.clears, others)}))
-        files = {name: blob for name, blob in self.files.items() if name not in kept}
-        withheld = self.source.withheld | {
-            name: blob.digest for name, blob in self.files.items() if name in kept
-        }
-        return SetUp(self.source.but(kept=tuple(sorted(kept)), withheld=withheld), files)
 
 
 def no_set_up(agent: str) -> SetUp:
@@ -48,88 +37,154 @@ def no_set_up(agent: str) -> SetUp:
 
 
 def select(whole: FileTree, source: AgentFiles, agent: str, scenario: Path) -> SetUp:
-    """`scenario` is the path of the scenario's file, which may lie inside the source."""
+    """Takes an agent's files from a source. `scenario` is the scenario's file, which may lie inside the source."""
     config = AGENTS[agent].config_files
-    matrices = _matrices(whole)
-    left_out = {*_scenarios(whole, scenario), *_personal(whole, source)} - matrices
+    matrices = _files_of_matrices(whole)
+    left_out = (_files_beside(whole, scenario) | _personal_files(whole, source)) - matrices
     tree = whole.without(left_out | matrices)
+
     patterns = (*config.patterns, *source.also)
     _refuse_submodules(tree, patterns)
-    matched = {name for name in tree.names if matches_any(name, patterns)} | _links_above(tree, patterns)
+    matched = _matching(tree.names, patterns) | _links_above(tree, patterns)
     referred = _Referred.by(config, tree)
     taken = tree.reached_from([*matched, *referred.files, *referred.folders])
     unread = _unread(tree, config, referred, matched, taken)
     _refuse_none_or_too_many(taken, unread, source, agent)
+
     found = source.but(
         replaces=(*patterns, *_folders_at(tree, [*(taken & tree.links), *referred.folders])),
         absent=tuple(sorted(referred.missing)),
-        unread={name: tree.load(name).digest for name in sorted(unread)},
-        withheld={
-            name: whole.load(name).digest for name in sorted(left_out) if matches_any(name, source.also)
-        },
+        unread=_digests(tree, unread),
+        withheld=_digests(whole, _matching(left_out, source.also)),
         cautions=tuple(_cautions(tree, source, referred, matched, taken)),
     )
     return SetUp(found, {name: tree.load(name) for name in sorted(taken)})
 
 
+def without_spoilers(set_up: SetUp, config: ConfigFiles, task: Task, changed: set[str]) -> SetUp:
+    """Leaves as the etalon has it each file that could give a task's solution or its tests away.
+
+    A set-up is usually newer than the solution. `changed` are the paths that the solution changes.
+    """
+    patch = task.solution and task.solution.patch
+
+    def spoils(name: str) -> bool:
+        if matches_any(name, task.hidden or ()) or (patch and set_up.files.get(name) == patch):
+            return True
+        serves_tests = role_of(name) is not Role.CODE
+        if matches_any(name, config.patterns):
+            # Instructions and settings are what is measured, even where the fix edited them.
+            return name in changed and (serves_tests or _is_script(name))
+        # Any test counts, since a hidden one may have been renamed since.
+        return serves_tests or name in changed
+
+    files = {}
+    kept = set()
+    withheld = dict(set_up.source.withheld)
+    for name, blob in set_up.files.items():
+        if spoils(name):
+            kept.add(name)
+            withheld[name] = blob.digest
+        else:
+            files[name] = blob
+    for name in changed:
+        if set_up.source.clears(name) and spoils(name):
+            kept.add(name)
+    return SetUp(set_up.source.but(kept=tuple(sorted(kept)), withheld=withheld), files)
+
+
 class _Referred(NamedTuple):
     """What an agent's files import, or name in their settings."""
 
-    files: list[str]
+    files: set[str]
     folders: list[str]
     missing: set[str]
 
     @classmethod
     def by(cls, config: ConfigFiles, tree: FileTree) -> "_Referred":
-        paths = list(config.referred_to(tree))
-        ends = {path: tree.follow(path).end for path in paths if not path.endswith("/")}
-        return cls(
-            files=[path for path, end in ends.items() if end in tree.names],
-            folders=[path.rstrip("/") for path in paths if path.endswith("/")],
-            missing={end for end in ends.values() if end and end not in tree.names},
-        )
+        referred = cls(files=set(), folders=[], missing=set())
+        for path in config.referred_to(tree):
+            if path.endswith("/"):
+                referred.folders.append(path.rstrip("/"))
+                continue
+            end = tree.follow(path).end
+            if end in tree.names:
+                referred.files.add(path)
+            elif end:
+                referred.missing.add(end)
+        return referred
+
+
+def _is_script(name: str) -> bool:
+    """True for those of an agent's files that are run and not read."""
+    return not name.endswith((*_PROSE, *_SETTINGS))
+
+
+def _matching(names: Iterable[str], patterns: Sequence[str]) -> set[str]:
+    return {name for name in names if matches_any(name, patterns)}
+
+
+def _digests(tree: FileTree, names: set[str]) -> dict[str, str]:
+    return {name: tree.load(name).digest for name in sorted(names)}
 
 
 def _folders_at(tree: FileTree, paths: list[str]) -> list[str]:
-    """Patterns for the folders that these paths lead to. Each is taken whole, so the etalon's goes whole."""
-    ends = {tree.follow(path).end for path in paths}
-    return sorted(literally(end) for end in ends if end and tree.under(end))
+    """Returns patterns for the folders that these paths lead to. Each is taken whole, so the etalon's goes whole."""
+    patterns = set()
+    for path in paths:
+        end = tree.follow(path).end
+        if end and tree.under(end):
+            patterns.add(literally(end))
+    return sorted(patterns)
 
 
-def _scenarios(tree: FileTree, scenario: Path) -> list[str]:
+def _files_beside(tree: FileTree, scenario: Path) -> set[str]:
     """A team may keep its scenarios in the repository that it measures. Their folder is no set-up."""
-    own = (name for name in tree.names if "/" in name and scenario.as_posix().endswith(f"/{name}"))
-    return [name for path in own for name in tree.under(posixpath.dirname(path))]
-
-
-def _matrices(tree: FileTree) -> set[str]:
-    """A team may keep its matrices there too, and they hold copies of agent files."""
-    designs = (name for name in tree.names if name.endswith(f"/{layout.DESIGN}"))
-    return {name for design in designs for name in tree.under(design.removesuffix(f"/{layout.DESIGN}"))}
-
-
-def _personal(tree: FileTree, source: AgentFiles) -> list[str]:
-    """`also` must spell out such a name: a wildcard does not bring it in."""
-    found = []
-    for personal in (pattern for agent in AGENTS.values() for pattern in agent.config_files.personal):
-        asked = [glob for glob in source.also if posixpath.basename(personal) in glob.split("/")]
-        found += [
-            name for name in tree.names if matches_any(name, [personal]) and not matches_any(name, asked)
-        ]
+    found: set[str] = set()
+    path = scenario.as_posix()
+    for name in tree.names:
+        if "/" in name and path.endswith(f"/{name}"):
+            found.update(tree.under(posixpath.dirname(name)))
     return found
 
 
-def _links_above(tree: FileTree, patterns: tuple[str, ...]) -> set[str]:
-    """Such as `.agents`, where the pattern is `.agents/skills`."""
-    paths = [pattern.removeprefix("**").removeprefix("./").lstrip("/") for pattern in patterns]
-    return {link for link in tree.links if any(path.startswith(f"{link}/") for path in paths)}
+def _files_of_matrices(tree: FileTree) -> set[str]:
+    """A team may keep its matrices there too, and they hold copies of agent files."""
+    found: set[str] = set()
+    design = f"/{layout.DESIGN}"
+    for name in tree.names:
+        if name.endswith(design):
+            found.update(tree.under(name.removesuffix(design)))
+    return found
+
+
+def _personal_files(tree: FileTree, source: AgentFiles) -> set[str]:
+    """Returns the files that any agent keeps for one person, unless `also` spells their name out."""
+    found: set[str] = set()
+    for agent in AGENTS.values():
+        for pattern in agent.config_files.personal:
+            personal = _matching(tree.names, [pattern])
+            spelt_out = [glob for glob in source.also if posixpath.basename(pattern) in glob.split("/")]
+            found |= personal - _matching(personal, spelt_out)
+    return found
+
+
+def _links_above(tree: FileTree, patterns: Iterable[str]) -> set[str]:
+    """Returns links such as `.agents`, where the pattern is `.agents/skills`."""
+    found = set()
+    for pattern in patterns:
+        path = pattern.removeprefix("**").removeprefix("./").lstrip("/")
+        for link in tree.links:
+            if path.startswith(f"{link}/"):
+                found.add(link)
+    return found
 
 
 def _refuse_submodules(tree: FileTree, patterns: tuple[str, ...]) -> None:
-    ends = (tree.follow(link).end for link in tree.links if matches_any(link, patterns))
-    linked = [f"{end}/" for end in ends if end]
+    targets = [tree.follow(link).end for link in _matching(tree.links, patterns)]
     for name in sorted(tree.submodules):
-        if matches_any(name, patterns) or any(end.startswith(f"{name}/") for end in linked):
+        is_linked_to = any(end and f"{end}/".startswith(f"{name}/") for end in targets)
+        if is_linked_to or matches_any(name, patterns):
             raise Refusal(
                 f"{name} is a submodule, whose files a ref does not hold. "
                 'Check it out, and name that work tree: { folder = "..." }.'
@@ -139,13 +194,15 @@ def _refuse_submodules(tree: FileTree, patterns: tuple[str, ...]) -> None:
 def _unread(
     tree: FileTree, config: ConfigFiles, referred: _Referred, matched: set[str], taken: set[str]
 ) -> set[str]:
-    """The source's files that are meant for some agent, and that this one does not load."""
-    patterns = [pattern for agent in AGENTS.values() for pattern in agent.config_files.patterns]
-    own = (name for name in matched if name in tree.links or matches_any(name, config.patterns))
+    """Returns the source's files that are meant for some agent, and that this one does not load."""
+    own = (matched & tree.links) | _matching(matched, config.patterns)
     loaded = tree.reached_from([*own, *referred.files, *referred.folders])
-    for_others = {name for name in tree.names - loaded if matches_any(name, patterns)}
+    of_any_agent: list[str] = []
+    for agent in AGENTS.values():
+        of_any_agent += agent.config_files.patterns
+    for_others = _matching(tree.names - loaded, of_any_agent)
     # A script that `also` takes from another agent's folder may be one that a hook runs.
-    scripts = set(filter(is_script, taken))
+    scripts = {name for name in taken if _is_script(name)}
     return ((for_others - scripts) | set(config.passed_over(tree))) - tree.links
 
 
@@ -169,21 +226,25 @@ def _cautions(
 ) -> Iterator[str]:
     for link in sorted(matched - taken):
         yield f"the link {link} leads to no file inside {source.name}, and is left out"
-    if code := sorted(name for name in set(referred.files) - matched if not name.endswith(_PROSE)):
+    code = sorted(name for name in referred.files - matched if not name.endswith(_PROSE))
+    if code:
         yield (
             f"an import puts the source's {first_few(code)} in the place of the starting commit's, "
             "which may change how a task builds or tests"
         )
     for glob in source.also:
-        if not any(matches_any(name, [glob]) for name in taken) and not _links_above(tree, (glob,)):
+        if not _matching(taken, [glob]) and not _links_above(tree, [glob]):
             yield f'"{glob}" in `also` matches nothing in {source.name}'
-    for settings in sorted(name for name in taken if name.endswith(_SETTINGS)):
-        if scripts := sorted(_scripts_run_by(tree, settings) - taken):
+    for settings in sorted(taken):
+        if not settings.endswith(_SETTINGS):
+            continue
+        scripts = sorted(_scripts_run_by(tree, settings) - taken)
+        if scripts:
             yield f"{settings} runs {first_few(scripts)}, which is the starting commit's unless `also` names it"
 
 
 def _scripts_run_by(tree: FileTree, settings: str) -> set[str]:
-    """The source's files that the commands of hooks and MCP servers name."""
+    """Returns the source's files that the commands of hooks and MCP servers name."""
     commands = " ".join(texts_at(settings_in(tree, settings), "command", "args"))
     words = re.findall(r"[^\s;&|=]+", re.sub("[\"']", "", _PROJECT_FOLDER.sub(".", commands)))
     return {posixpath.normpath(word) for word in words} & tree.names

@@ -1,9 +1,8 @@
-"""A project that runs as it is written."""
+"""`trysquare init` writes a project that runs as it is: a starter, the demo, or one to mine from history."""
 
 import json
 import os
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
@@ -19,42 +18,13 @@ from trysquare.scenario.schema import ScenarioFile
 from trysquare.text import count
 from trysquare.workspace.repository import Repository, head_of, left_out
 
-# MERGED What the pull-request workflow and its scenario must know of the repository.
-
-
-WORKFLOW = ".github/workflows/trysquare-gate.yml"
-SCENARIO = "experiments/gate/pull-request.toml"
-_ORIGIN = "refs/remotes/origin/"
-
-
-def gate_values(root: Path, project: Path) -> dict[str, str]:
-    """Each is quoted, which suits TOML and YAML alike."""
-    branch, project = _default_branch(Repository(root)), project.resolve()
-    experiments = Path(os.path.relpath(project / "experiments", root)).as_posix()
-    values = {
-        "BRANCH": branch,
-        "BASE": f"origin/{branch}",
-        "EXPERIMENTS": experiments,
-        "NOT_EXPERIMENTS": f"!{experiments}/**",
-        "ROOT": os.path.relpath(root, (project / SCENARIO).parent),
-    }
-    return {name: json.dumps(value, ensure_ascii=False) for name, value in values.items()}
-
-
-def _default_branch(repository: Repository) -> str:
-    """The remote's own, where a clone recorded it. The current branch may well be a feature's."""
-    if recorded := repository.text("for-each-ref", "--format=%(symref)", f"{_ORIGIN}HEAD"):
-        return recorded.removeprefix(_ORIGIN)
-    usual = (
-        name for name in ("main", "master") if repository.commit(_ORIGIN + name) or repository.commit(name)
-    )
-    return next(usual, None) or repository.text("branch", "--show-current") or "main"
-
-
 _PACKAGE = Path(__file__).parents[1]
 _TEMPLATES = _PACKAGE / "project/templates"
 _SCENARIOS = "experiments/scenarios"
 _DEMO = "trim"
+SCENARIO = "experiments/gate/pull-request.toml"
+WORKFLOW = ".github/workflows/trysquare-gate.yml"
+_ORIGIN = "refs/remotes/origin/"
 _PAGES_WORKFLOW = ".github/workflows/trysquare-pages.yml"
 _SANDBOX_ON_OFFER = """\
 # To keep the agent from reading anything but its own tree (Linux, with bubblewrap installed):
@@ -77,17 +47,32 @@ _TEST_COMMANDS = {
 
 
 def write_starter(folder: Path) -> None:
-    files = _common_files() | dict(_read(_TEMPLATES / "starter"))
-    values = _about_the_repository(folder, files)
-    if found := _head_around(folder):
-        files, values = files | _gate_files("starter"), values | gate_values(found[0], folder)
-        proposal = propose(Repository(found[0]), found[1])
+    """Writes a scenario on the repository around the folder, or on an example where there is none."""
+    files = _common_files() | _read(_TEMPLATES / "starter")
+    head = _head_around(folder)
+    if head:
+        root, commit = head
+        note(f"The scenario measures {root} at its current commit, {commit[:12]}, without uncommitted work.")
+        files |= _gate_files("starter")
+        values = _gate_values(root, folder)
+        values["REPOSITORY"] = _repository_entry(root, folder)
+        values["ETALON"] = commit
+        values["TEST_COMMAND"] = _usual_test_command(root)
+        proposal = propose(Repository(root), commit)
     else:
-        proposal = Proposal(None, NO_SETUP, values["TEST_COMMAND"])
+        note("No git repository is around this folder, so the scenario starts on an example one.")
+        files[f"{_SCENARIOS}/rule/repo/test_example.py"] = (_TEMPLATES / "example.py").read_text("utf-8")
+        proposal = Proposal(None, NO_SETUP, "python3 -m unittest")
+        values = {
+            "REPOSITORY": f'project = {{ folder = "{_SCENARIOS}/rule/repo" }}',
+            "ETALON": "start",
+            "TEST_COMMAND": proposal.test_command,
+        }
     files[f"{_SCENARIOS}/rule/setup.sh"] = proposal.script
-    _write(folder, files, values | {"PATH": json.dumps(proposal.path)})
-    if found:
-        _introduce_the_gate(found[0], folder)
+    values["PATH"] = json.dumps(proposal.path)
+    _write(folder, files, values)
+    if head:
+        _introduce_the_gate(root, folder)
     note(f"Write your task in {_SCENARIOS}/rule/, and check test_command in {_SCENARIOS}/rule.toml.")
     _invite_to_rehearse(folder)
 
@@ -95,22 +80,24 @@ def write_starter(folder: Path) -> None:
 def write_demo(folder: Path) -> None:
     # A wheel carries the demo among the templates. A checkout has it where it is measured.
     home = _TEMPLATES / "demo" if (_TEMPLATES / "demo").is_dir() else _PACKAGE.parent / _SCENARIOS
-    files = _common_files() | dict(_read(home / _DEMO, f"{_SCENARIOS}/{_DEMO}/"))
+    files = _common_files() | _read(home / _DEMO, f"{_SCENARIOS}/{_DEMO}/")
     files[f"{_SCENARIOS}/{_DEMO}.toml"] = (home / f"{_DEMO}.toml").read_text("utf-8")
     _write(folder, files, {"REPOSITORY": f'invoices = {{ folder = "{_SCENARIOS}/{_DEMO}/repo" }}'})
     _invite_to_rehearse(folder)
 
 
 def write_from_history(folder: Path) -> None:
-    """A project whose tasks `trysquare mine` will take from the repository around the folder."""
-    if not (found := _head_around(folder)):
+    """Writes a project whose tasks `trysquare mine` will take from the repository around the folder."""
+    head = _head_around(folder)
+    if not head:
         raise Refusal(
             f"No git repository is around {folder.resolve()}, so there is no history to take tasks from. "
             "Run this in your repository."
         )
-    root, commit = found
+    root, commit = head
     scenario = folder / _SCENARIOS / "history.toml"
-    proposal, set_up = propose(Repository(root), commit), find_set_up(root, commit, scenario)
+    proposal = propose(Repository(root), commit)
+    set_up = find_set_up(root, commit, scenario)
     values = set_up.values | {
         "REPOSITORY": _repository_entry(root, folder),
         "PATH": json.dumps(proposal.path),
@@ -118,11 +105,11 @@ def write_from_history(folder: Path) -> None:
         "TEST_COMMAND": proposal.test_command,
         "SANDBOX": _closed_sandbox_if_it_works(),
     }
-    files = _common_files() | dict(_read(_TEMPLATES / "history"))
+    files = _common_files() | _read(_TEMPLATES / "history")
     files[f"{_SCENARIOS}/history/setup.sh"] = proposal.script
     if set_up.files:
         del files[f"{_SCENARIOS}/history/rule.md"]
-    _write(folder, files | _gate_files("history"), values | gate_values(root, folder))
+    _write(folder, files | _gate_files("history"), values | _gate_values(root, folder))
     note(set_up.summary)
     _introduce_the_gate(root, folder)
     if proposal.runner:
@@ -155,12 +142,38 @@ def _closed_sandbox_if_it_works() -> str:
 
 def _common_files() -> dict[str, str]:
     schema = json.dumps(ScenarioFile.model_json_schema(), indent=2) + "\n"
-    files = dict(_read(_TEMPLATES / "common")) | dict(_read(_PACKAGE / "site/default", "site/"))
+    files = _read(_TEMPLATES / "common") | _read(_PACKAGE / "site/default", "site/")
     return files | {f"{_SCENARIOS}/scenario.schema.json": schema}
 
 
 def _gate_files(kind: str) -> dict[str, str]:
-    return dict(_read(_TEMPLATES / "gate/common")) | dict(_read(_TEMPLATES / "gate" / kind))
+    return _read(_TEMPLATES / "gate/common") | _read(_TEMPLATES / "gate" / kind)
+
+
+def _gate_values(root: Path, project: Path) -> dict[str, str]:
+    """Returns what the pull-request workflow and its scenario must know. Each is quoted, for TOML and YAML alike."""
+    branch = _default_branch(Repository(root))
+    project = project.resolve()
+    experiments = Path(os.path.relpath(project / "experiments", root)).as_posix()
+    values = {
+        "BRANCH": branch,
+        "BASE": f"origin/{branch}",
+        "EXPERIMENTS": experiments,
+        "NOT_EXPERIMENTS": f"!{experiments}/**",
+        "ROOT": os.path.relpath(root, (project / SCENARIO).parent),
+    }
+    return {name: json.dumps(value, ensure_ascii=False) for name, value in values.items()}
+
+
+def _default_branch(repository: Repository) -> str:
+    """Prefers the remote's own, where a clone recorded it. The current branch may well be a feature's."""
+    recorded = repository.text("for-each-ref", "--format=%(symref)", f"{_ORIGIN}HEAD")
+    if recorded:
+        return recorded.removeprefix(_ORIGIN)
+    for name in ("main", "master"):
+        if repository.commit(_ORIGIN + name) or repository.commit(name):
+            return name
+    return repository.text("branch", "--show-current") or "main"
 
 
 def _introduce_the_gate(root: Path, folder: Path) -> None:
@@ -192,7 +205,8 @@ def _write(folder: Path, files: dict[str, str], values: dict[str, str]) -> None:
         note(f"Its [repos] table needs: {values['REPOSITORY']}")
     if ".gitignore" in kept:
         note("Add .doit.db* to .gitignore.")
-    if ignored := sorted(files.keys() & set(left_out(folder))):
+    ignored = sorted(files.keys() & set(left_out(folder)))
+    if ignored:
         find_the_rule = command_line("git", "check-ignore", "-v", ignored[0])
         note(
             f"git ignores {', '.join(ignored)}. "
@@ -200,39 +214,40 @@ def _write(folder: Path, files: dict[str, str], values: dict[str, str]) -> None:
         )
 
 
-def _read(folder: Path, prefix: str = "") -> Iterator[tuple[str, str]]:
-    """A template named `dot.x` becomes `.x`, so that it has no effect where it is stored."""
+def _read(folder: Path, prefix: str = "") -> dict[str, str]:
+    """Reads a folder of templates. One named `dot.x` becomes `.x`, so that it has no effect where it is stored."""
+    files = {}
     for path in sorted(folder.rglob("*")):
         if path.is_file() and "__pycache__" not in path.parts:
             name = re.sub(r"(^|/)dot\.", r"\1.", path.relative_to(folder).as_posix())
-            yield prefix + name, path.read_text("utf-8")
+            files[prefix + name] = path.read_text("utf-8")
+    return files
 
 
-def _about_the_repository(folder: Path, files: dict[str, str]) -> dict[str, str]:
-    """The repository around the folder, at its current commit. Without one, a small one to start from."""
-    if not (found := _head_around(folder)):
-        files[f"{_SCENARIOS}/rule/repo/test_example.py"] = (_TEMPLATES / "example.py").read_text("utf-8")
-        note("No git repository is around this folder, so the scenario starts on an example one.")
-        entry = f'{{ folder = "{_SCENARIOS}/rule/repo" }}'
-        return {"REPOSITORY": f"project = {entry}", "ETALON": "start", "TEST_COMMAND": "python3 -m unittest"}
-    root, commit = found
-    note(f"The scenario measures {root} at its current commit, {commit[:12]}, without uncommitted work.")
-    command = next((each for name, each in _TEST_COMMANDS.items() if (root / name).exists()), None)
-    # With a src layout, a bare pytest would test an installed copy instead of the agent's.
-    command = command or f"{'env PYTHONPATH=src ' * (root / 'src').is_dir()}python3 -m pytest -q"
-    return {"REPOSITORY": _repository_entry(root, folder), "ETALON": commit, "TEST_COMMAND": command}
+def _usual_test_command(root: Path) -> str:
+    for marker, command in _TEST_COMMANDS.items():
+        if (root / marker).exists():
+            return command
+    if (root / "src").is_dir():
+        # A bare pytest would test an installed copy instead of the agent's.
+        return "env PYTHONPATH=src python3 -m pytest -q"
+    return "python3 -m pytest -q"
 
 
 def _head_around(folder: Path) -> tuple[Path, str] | None:
-    """The root and current commit of the repository around a folder that may not exist yet."""
-    existing = next(each for each in (folder.resolve(), *folder.resolve().parents) if each.is_dir())
-    if found := head_of(existing):
-        return found
-    if unread := [each for each in (existing, *existing.parents) if (each / ".git").exists()]:
-        raise Refusal(
-            f"git finds no commit in {unread[0]}, so there is nothing to measure. "
-            "Commit your code, or mend what `git log` reports there."
-        )
+    """Returns the root and current commit of the repository around a folder that may not exist yet."""
+    existing = folder.resolve()
+    while not existing.is_dir():
+        existing = existing.parent
+    head = head_of(existing)
+    if head:
+        return head
+    for place in (existing, *existing.parents):
+        if (place / ".git").exists():
+            raise Refusal(
+                f"git finds no commit in {place}, so there is nothing to measure. "
+                "Commit your code, or mend what `git log` reports there."
+            )
     return None
 
 
@@ -241,9 +256,10 @@ def _repository_entry(root: Path, folder: Path) -> str:
 
 
 def _requirement() -> str:
-    """Where this trysquare came from, if a workflow can reach that. A bare name may be another project's."""
+    """Returns where this trysquare came from, if a workflow can reach that. A bare name may be another project's."""
     with suppress(PackageNotFoundError, LookupError, ValueError):
         origin = json.loads(distribution("trysquare").read_text("direct_url.json") or "{}")
-        if (url := urlsplit(origin["url"])).scheme == "https" and not url.username:
+        url = urlsplit(origin["url"])
+        if url.scheme == "https" and not url.username:
             return f"git+{origin['url']}@{origin['vcs_info']['commit_id']}"
     return ""

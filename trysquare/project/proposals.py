@@ -1,4 +1,4 @@
-"""A `setup` and a `test_command` that should suit a repository, told from its files.
+"""Proposes a `setup`, a `test_command` and a first pair of cells for a repository, from its files.
 
 The set-up scripts choose the package manager themselves, since they run on old commits too.
 """
@@ -31,6 +31,8 @@ npm install --no-audit --no-fund --prefix node_modules/.junit jest-junit@16"""
 
 @dataclass(frozen=True)
 class Proposal:
+    """How to install and test a repository. With no `runner`, it is a guess that `advice` explains."""
+
     runner: str | None
     setup: str
     """Lines of shell."""
@@ -49,7 +51,8 @@ class _Files:
     """The files of one commit."""
 
     def __init__(self, repository: Repository, commit: str) -> None:
-        self._repository, self.entries = repository, repository.tree(commit)
+        self._repository = repository
+        self.entries = repository.tree(commit)
 
     def text(self, name: str) -> str:
         if name not in self.entries:
@@ -61,7 +64,7 @@ class _Files:
 
 
 def propose(repository: Repository, commit: str) -> Proposal:
-    """In a repository of several languages, for the one that has the most test files."""
+    """In a repository of several languages, the proposal is for the one that has the most test files."""
     files = _Files(repository, commit)
     options = [
         (files.count_tests(".py"), _pytest(files)),
@@ -100,13 +103,15 @@ def _vitest_or_jest(files: _Files) -> Proposal | None:
         package = dict(json.loads(files.text("package.json")))
     dependencies = package.get("dependencies", {}) | package.get("devDependencies", {})
     script = package.get("scripts", {}).get("test", "")
-    known = [runner for runner in ("vitest", "jest") if runner in dependencies or runner in script]
-    if not known:
+    if "vitest" in script or "jest" in script:
+        runner = "vitest" if "vitest" in script else "jest"
+    elif "vitest" in dependencies or "jest" in dependencies:
+        runner = "vitest" if "vitest" in dependencies else "jest"
+    else:
         return None
-    runner = next((each for each in known if each in script), known[0])
-    program = (
-        f"yarn run --binaries-only {runner}" if _uses_plug_n_play(files) else f"node_modules/.bin/{runner}"
-    )
+    program = f"node_modules/.bin/{runner}"
+    if _uses_plug_n_play(files):
+        program = f"yarn run --binaries-only {runner}"
     if runner == "vitest":
         command = f"{program} run --reporter=default --reporter=junit --outputFile.junit={{junit}}"
         return Proposal(runner, _script("node"), command, _NODE_PATH)
@@ -144,9 +149,6 @@ def _unknown(files: _Files) -> Proposal:
     return Proposal(None, NO_SETUP, command, advice=advice)
 
 
-# MERGED The cells that `init --from-history` proposes, from the agent files that a repository has.
-
-
 _DEFAULT_AGENT = "pi"
 _AS_IT_STANDS = 'agent_files = "HEAD"  # Your set-up as it is committed.'
 _A_FIRST_RULE = (
@@ -156,6 +158,8 @@ _A_FIRST_RULE = (
 
 @dataclass(frozen=True)
 class FoundSetUp:
+    """The agent files that a repository has, from which `init --from-history` proposes its cells."""
+
     agent: str
     files: list[str]
     """Those that the agent loads."""
@@ -179,9 +183,12 @@ class FoundSetUp:
 
 
 def find_set_up(root: Path, commit: str, scenario: Path) -> FoundSetUp:
-    """For the agent that loads the most of the repository's files."""
-    tree, found = tree_of_commit(root, commit), [FoundSetUp(_DEFAULT_AGENT, [])]
-    for agent in (name for name, each in AGENTS.items() if each.default_version):
+    """Finds the set-up of the agent that loads the most of the repository's files."""
+    tree = tree_of_commit(root, commit)
+    found = [FoundSetUp(_DEFAULT_AGENT, [])]
+    for agent in AGENTS:
+        if not AGENTS[agent].default_version:
+            continue
         with suppress(Refusal):
             set_up = select(tree, AgentFiles(ref=commit), agent, scenario.resolve())
             loaded = set_up.files.keys() - set_up.source.unread.keys()

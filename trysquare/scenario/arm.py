@@ -102,6 +102,16 @@ class Extension(_Value):
     tag: str | None = None
     commit: str | None = None
 
+    @property
+    def identity(self) -> str:
+        """What an arm's digest covers of it."""
+        identity = self.load
+        if self.repo:
+            identity += f" at {self.commit or self.tag}"
+        if self.nested:
+            identity += " nested"
+        return identity
+
 
 class Subagent(_Value):
     model: str
@@ -115,7 +125,7 @@ class AgentFiles(_Value):
     folder: str | None = None
     also: tuple[str, ...] = ()
     optional: bool = False
-    # The others are filled as the files are taken.
+    # The others are filled when the scenario is resolved.
     commit: str | None = None
     replaces: tuple[str, ...] = ()
     """Patterns for the etalon's files that give way."""
@@ -131,7 +141,9 @@ class AgentFiles(_Value):
 
     @property
     def name(self) -> str:
-        return self.ref or (f'the folder "{self.folder}"' if self.folder else "nowhere")
+        if self.ref:
+            return self.ref
+        return f'the folder "{self.folder}"' if self.folder else "nowhere"
 
     @property
     def as_declared(self) -> "AgentFiles":
@@ -140,8 +152,12 @@ class AgentFiles(_Value):
     @property
     def effect(self) -> str:
         """What shapes the tree besides the files themselves. Where they came from does not."""
-        lists = (("also", self.also), ("keeping the etalon's", self.kept))
-        return "; ".join(["set", *(f"{label} {', '.join(names)}" for label, names in lists if names)])
+        effect = "set"
+        if self.also:
+            effect += f"; also {', '.join(self.also)}"
+        if self.kept:
+            effect += f"; keeping the etalon's {', '.join(self.kept)}"
+        return effect
 
     def clears(self, path: str) -> bool:
         return path not in self.kept and (path in self.absent or matches_any(path, self.replaces))
@@ -160,6 +176,8 @@ class Cut(_Value):
 
 
 class Settings(_Value):
+    """All of an arm that is not a file. A matrix stores it as it is."""
+
     repo: str
     etalon: str
     commit: str = ""
@@ -212,27 +230,30 @@ class Arm:
         return self.digest, tuple(sorted(self.executable)), self.has_setup and self.settings.setup_once
 
     def under(self, prefix: str) -> dict[str, Blob]:
-        return {
-            name.removeprefix(prefix): blob for name, blob in self.files.items() if name.startswith(prefix)
-        }
+        """Returns the files under a prefix such as `SKILLS`, by their names without it."""
+        found = {}
+        for name, blob in self.files.items():
+            if name.startswith(prefix):
+                found[name.removeprefix(prefix)] = blob
+        return found
 
     def with_settings(self, **changes: object) -> "Arm":
         return replace(self, settings=self.settings.model_copy(update=changes))
 
     def pinned_like(self, recorded: Settings) -> "Arm":
-        """With the commits that a matrix recorded for the same names, in place of resolving them again."""
+        """Takes the commits that a matrix recorded for the same names, in place of looking them up again."""
         commits = {(each.repo, each.tag): each.commit for each in recorded.extensions}
-        extensions = tuple(
-            each.model_copy(update={"commit": commits.get((each.repo, each.tag))})
-            for each in self.settings.extensions
-        )
-        return self.with_settings(commit=recorded.commit, extensions=extensions)
+        extensions = []
+        for extension in self.settings.extensions:
+            commit = commits.get((extension.repo, extension.tag))
+            extensions.append(extension.model_copy(update={"commit": commit}))
+        return self.with_settings(commit=recorded.commit, extensions=tuple(extensions))
 
     @cached_property
     def parts(self) -> dict[str, str]:
         """What the digest covers, by name. Changing this orphans paid runs: it is part of the format."""
         settings = self.settings
-        return {
+        parts = {
             "etalon commit": settings.commit,
             "agent": settings.agent,
             "provider": settings.provider,
@@ -240,14 +261,15 @@ class Arm:
             "thinking": settings.thinking,
             "context": "the repository's own" if settings.own_context else "",
             "history": "" if settings.history else "false",
-            "extensions": ", ".join(
-                f"{each.load}{f' at {each.commit or each.tag}' if each.repo else ''}{' nested' * each.nested}"
-                for each in settings.extensions
-            ),
-            **({"path": ":".join(settings.path)} if settings.path else {}),
-            **({"agent_files": settings.agent_files.effect} if settings.agent_files else {}),
-            **{name: blob.digest for name, blob in sorted(self.files.items())},
+            "extensions": ", ".join(extension.identity for extension in settings.extensions),
         }
+        if settings.path:
+            parts["path"] = ":".join(settings.path)
+        if settings.agent_files:
+            parts["agent_files"] = settings.agent_files.effect
+        for name in sorted(self.files):
+            parts[name] = self.files[name].digest
+        return parts
 
     @cached_property
     def digest(self) -> str:

@@ -1,4 +1,4 @@
-"""From a cell and a task, as the file declares them, to all that reaches the agent."""
+"""Builds an arm from a cell and a task, with what each of its `[harness.<name>]` tables adds."""
 
 import os
 import posixpath
@@ -6,17 +6,23 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 
 from trysquare.errors import Refusal, suggest
-from trysquare.scenario import arm as files
 from trysquare.scenario.arm import (
+    COMMAND,
+    CONTEXT,
     EXTENSIONS,
     GIVEN,
+    PROMPT,
+    SCRIPT,
+    SCRIPTED,
+    SETUP,
     SKILLS,
     SUBAGENTS,
+    SYSTEM,
     AgentFiles,
     Arm,
     Blob,
@@ -36,32 +42,6 @@ from trysquare.scenario.tables import at
 from trysquare.scenario.test_paths import is_glob
 from trysquare.text import slug_without_marks
 
-# MERGED `agent_files` as a scenario declares it. The files themselves are taken when a launch is planned.
-
-
-def declared_source(value: str | AgentFilesTable | bool) -> AgentFiles:
-    if value is True:
-        raise Refusal('true names no source. Give a ref, such as "main", or { folder = "..." }, or false.')
-    if value is False:
-        return AgentFiles()
-    if isinstance(value, str):
-        return AgentFiles(ref=value)
-    if (value.ref is None) == (value.folder is None):
-        raise Refusal("give exactly one of `ref` and `folder`.")
-    for glob in value.also:
-        if {"..", ".git"} & set(glob.split("/")) or glob.startswith("~") or not is_glob(glob):
-            raise Refusal(
-                f'also: "{glob}" is not a pattern inside the source. Write it from the source\'s root.'
-            )
-    folder = value.folder and posixpath.normpath(value.folder)
-    return AgentFiles(
-        ref=value.ref, folder=folder, also=tuple(sorted(set(value.also))), optional=value.optional
-    )
-
-
-# MERGED `[harness.<name>]` tables: what each kind of brick adds to an arm.
-
-
 # For each kind: the key it needs, then the others that it takes.
 _KEYS = {
     "extension": ("load", "repo", "tag", "session"),
@@ -71,71 +51,91 @@ _KEYS = {
 }
 _FRONT_MATTER = re.compile(r"---\n(.*?)\n---\n?(.*)", re.DOTALL)
 _SOURCE_SUFFIXES = (".ts", ".js", ".mjs", ".cjs")
+_RELATIVE_PATH = re.compile(r"""["'`](\.\.?/[\w./@-]+)["'`]""")
+_TASK_MARK = b"{{task}}"
 
 
 @dataclass(frozen=True)
 class Brick:
+    """What one `[harness.<name>]` table adds to an arm."""
+
     files: dict[str, Blob]
     extensions: tuple[Extension, ...] = ()
     subagents: dict[str, Subagent] = field(default_factory=dict)
 
 
 def load_brick(name: str, table: BrickTable, materials: Materials) -> Brick:
-    with_paths = "skills" if name == "skills" else "agents"
-    kind = table.kind or ("files" if table.files else with_paths if table.paths else "extension")
-    if extra := sorted(table.model_fields_set - {"kind", *_KEYS[kind]}):
+    kind = table.kind or _implied_kind(name, table)
+    needed = _KEYS[kind][0]
+    extra = table.model_fields_set - {"kind", *_KEYS[kind]}
+    if extra:
         raise Refusal(
-            f"a [harness] table of the kind `{kind}` takes no `{extra[0]}`. Remove it, or set `kind`."
+            f"a [harness] table of the kind `{kind}` takes no `{min(extra)}`. Remove it, or set `kind`."
         )
-    if not (getattr(table, _KEYS[kind][0]) or table.repo or table.tag):
-        raise Refusal(f"a [harness] table of the kind `{kind}` needs `{_KEYS[kind][0]}`.")
+    if not (getattr(table, needed) or table.repo or table.tag):
+        raise Refusal(f"a [harness] table of the kind `{kind}` needs `{needed}`.")
     if kind == "extension":
         # The name is in the digest of measured cells, so its spelling cannot change.
         return _extension(slug_without_marks(name), table, materials)
-    return {"skills": _skills, "agents": _subagents, "files": _given}[kind](table, materials)
+    if kind == "skills":
+        return _skills(table, materials)
+    if kind == "agents":
+        return _subagents(table, materials)
+    return _given(table, materials)
 
 
-def add_files(files: dict[str, Blob], more: dict[str, Blob]) -> None:
-    for name, blob in more.items():
+def _implied_kind(name: str, table: BrickTable) -> str:
+    if table.files:
+        return "files"
+    if table.paths:
+        return "skills" if name == "skills" else "agents"
+    return "extension"
+
+
+def _add_files(files: dict[str, Blob], more: dict[str, Blob], prefix: str = "") -> None:
+    for path, blob in more.items():
+        name = prefix + path
         if files.setdefault(name, blob) != blob:
             raise Refusal(f"{files[name].origin} and {blob.origin} would both become {name}. Rename one.")
 
 
 def _extension(name: str, table: BrickTable, materials: Materials) -> Brick:
-    extension = Extension(name=name, load=table.load or ".", nested=table.session == "nested")
+    load = table.load or "."
+    nested = table.session == "nested"
     if table.repo or table.tag:
         if not (table.repo and table.tag):
             raise Refusal("a fetched extension needs both `repo` and `tag`.")
-        pin = {"repo": table.repo, "tag": table.tag, "load": _inside(extension.load)}
-        return Brick({}, (extension.model_copy(update=pin),))
-    entry = materials.path(extension.load)
+        fetched = Extension(name=name, load=_inside(load), nested=nested, repo=table.repo, tag=table.tag)
+        return Brick({}, (fetched,))
+
+    entry = materials.path(load)
     if entry.is_dir():
-        root, files = entry, materials.folder(entry)
+        root = entry
+        sources = materials.folder(entry)
     else:
-        reached = _reach(entry, materials, {})
+        reached: dict[Path, Blob] = {}
+        _read_with_imports(entry, materials, reached)
         root = Path(os.path.commonpath([path.parent for path in reached]))
-        files = {path.relative_to(root).as_posix(): blob for path, blob in reached.items()}
-    return Brick(
-        {f"{EXTENSIONS}{name}/{path}": blob for path, blob in files.items()},
-        (extension.model_copy(update={"load": entry.relative_to(root).as_posix()}),),
-    )
+        sources = {path.relative_to(root).as_posix(): blob for path, blob in reached.items()}
+    files: dict[str, Blob] = {}
+    _add_files(files, sources, prefix=f"{EXTENSIONS}{name}/")
+    return Brick(files, (Extension(name=name, load=entry.relative_to(root).as_posix(), nested=nested),))
 
 
-def _reach(path: Path, materials: Materials, found: dict[Path, Blob]) -> dict[Path, Blob]:
-    """A source file and those it names by a relative path, which must travel and be digested with it."""
+def _read_with_imports(path: Path, materials: Materials, found: dict[Path, Blob]) -> None:
+    """Reads a source file and those it names by a relative path, which must travel and be digested with it."""
     found[path] = materials.file(path)
-    if path.suffix in _SOURCE_SUFFIXES:
-        for named in re.findall(
-            r"""["'`](\.\.?/[\w./@-]+)["'`]""", found[path].data.decode(errors="replace")
-        ):
-            stem = named.removesuffix(".js")
-            for name in (
-                named,
-                *(stem + start + end for start in ("", "/index") for end in _SOURCE_SUFFIXES),
-            ):
-                if (other := Path(os.path.normpath(path.parent / name))).is_file() and other not in found:
-                    _reach(other, materials, found)
-    return found
+    if path.suffix not in _SOURCE_SUFFIXES:
+        return
+    for named in _RELATIVE_PATH.findall(found[path].data.decode(errors="replace")):
+        stem = named.removesuffix(".js")
+        candidates = [named]
+        for module in (stem, f"{stem}/index"):
+            candidates += [module + suffix for suffix in _SOURCE_SUFFIXES]
+        for candidate in candidates:
+            other = Path(os.path.normpath(path.parent / candidate))
+            if other.is_file() and other not in found:
+                _read_with_imports(other, materials, found)
 
 
 def _skills(table: BrickTable, materials: Materials) -> Brick:
@@ -143,12 +143,13 @@ def _skills(table: BrickTable, materials: Materials) -> Brick:
     for path in map(materials.path, table.paths):
         folder = path.parent if path.name == "SKILL.md" else path
         found = materials.folder(folder)
-        if not (manifests := [name for name in found if PurePosixPath(name).name == "SKILL.md"]):
+        manifests = [name for name in found if PurePosixPath(name).name == "SKILL.md"]
+        if not manifests:
             raise Refusal(f"{path} holds no SKILL.md. Name the folder of a skill.")
         for name in manifests:
             found[name] = materials.text_file(folder / name)
             _front_matter(found[name], "description")
-        add_files(files, {f"{SKILLS}{folder.name}/{name}": blob for name, blob in found.items()})
+        _add_files(files, found, prefix=f"{SKILLS}{folder.name}/")
     return Brick(files)
 
 
@@ -156,7 +157,8 @@ def _subagents(table: BrickTable, materials: Materials) -> Brick:
     files: dict[str, Blob] = {}
     subagents = {}
     for named in map(materials.path, table.paths):
-        if not (paths := sorted(named.glob("*.md")) if named.is_dir() else [named]):
+        paths = sorted(named.glob("*.md")) if named.is_dir() else [named]
+        if not paths:
             raise Refusal(f"{named} holds no .md file that defines a subagent.")
         for path in paths:
             blob = materials.text_file(path)
@@ -169,7 +171,7 @@ def _subagents(table: BrickTable, materials: Materials) -> Brick:
                 raise Refusal(f"{path} names no model, so it would inherit one. Set `model` there or here.")
             source = "scenario override" if table.model else "file"
             subagents[head["name"]] = Subagent(model=head["model"], source=source)
-            add_files(files, {f"{SUBAGENTS}{path.stem}.md": blob})
+            _add_files(files, {f"{SUBAGENTS}{path.stem}.md": blob})
     return Brick(files, subagents=subagents)
 
 
@@ -192,9 +194,9 @@ def _given(table: BrickTable, materials: Materials) -> Brick:
     for destination, name in table.files.items():
         source, target = materials.path(name), GIVEN + _inside(destination)
         if source.is_dir():
-            add_files(files, {f"{target}/{path}": blob for path, blob in materials.folder(source).items()})
+            _add_files(files, materials.folder(source), prefix=f"{target}/")
         else:
-            add_files(files, {target: materials.file(source)})
+            _add_files(files, {target: materials.file(source)})
     return Brick(files)
 
 
@@ -205,10 +207,6 @@ def _inside(name: str) -> str:
     return path.as_posix()
 
 
-_TASK_MARK = b"{{task}}"
-_T = TypeVar("_T")
-
-
 def load_arm(
     file: ScenarioFile,
     cell: Cell,
@@ -217,61 +215,89 @@ def load_arm(
     bricks: dict[str, Brick],
     materials: Materials,
 ) -> Arm:
-    delta, agent = cell.delta, cell.delta.agent or file.agent.name
-    provider = delta.provider or file.agent.provider
     if not (table.repo and table.etalon):
         key = task_key(file, task, "etalon" if table.repo else "repo")
         raise Refusal(f"{key}: is missing. Add it: nothing supplies it by default.")
-    found = {files.PROMPT: _prompt(file, cell, task, table, materials)}
-    for name, key, value in (
-        (files.CONTEXT, "context", delta.context),
-        (files.SYSTEM, "system", delta.system),
-    ):
-        if value is not None and not isinstance(value, bool):
-            with at(cell.origins[key]):
-                found[name] = materials.text(value)
-    if setup := delta.setup or table.setup:
+    delta = cell.delta
+    agent = delta.agent or file.agent.name
+    provider = delta.provider or file.agent.provider
+    model = delta.model or file.agent.model
+
+    files = {PROMPT: _prompt(file, cell, task, table, materials)}
+    if delta.context is not None and not isinstance(delta.context, bool):
+        with at(cell.origins["context"]):
+            files[CONTEXT] = materials.text(delta.context)
+    if delta.system is not None:
+        with at(cell.origins["system"]):
+            files[SYSTEM] = materials.text(delta.system)
+    setup = delta.setup or table.setup
+    if setup:
         with at(cell.origins.get("setup") or task_key(file, task, "setup")):
-            found[files.SETUP] = materials.program(setup)
+            files[SETUP] = materials.program(setup)
     with at(cell.origins.get("command", "agent.command")):
         if agent == "command":
-            if not (command := delta.command or file.agent.command):
+            command = delta.command or file.agent.command
+            if not command:
                 raise Refusal(f'is missing, and the cell "{cell.name}" runs the agent "command".')
-            found[files.COMMAND] = materials.program(command)
+            files[COMMAND] = materials.program(command)
         elif delta.command:
             raise Refusal('only the agent "command" runs it. Set agent = "command" in the cell.')
-    if file.agent.script and provider == files.SCRIPTED:
+    if file.agent.script and provider == SCRIPTED:
         with at("agent.script"):
-            found[files.SCRIPT] = materials.text_file(materials.path(file.agent.script))
+            files[SCRIPT] = materials.text_file(materials.path(file.agent.script))
+
+    extensions: list[Extension] = []
+    subagents: dict[str, Subagent] = {}
     with at(f'harness, in the cell "{cell.name}"'):
         for name in delta.harness:
             if name not in bricks:
                 raise Refusal(f"there is no [harness.{name}] table. {suggest(name, bricks)}")
-            add_files(found, bricks[name].files)
+            _add_files(files, bricks[name].files)
+            extensions += bricks[name].extensions
+            subagents |= bricks[name].subagents
+
     with at(cell.origins.get("agent_files") or task_key(file, task, "agent_files")):
-        source = _first(delta.agent_files, table.agent_files)
-        agent_files = None if source is None else declared_source(source)
+        source = table.agent_files if delta.agent_files is None else delta.agent_files
+        agent_files = None if source is None else _declared_source(source)
+
     settings = Settings(
         repo=table.repo,
         etalon=table.etalon,
         agent=agent,
         provider=provider,
-        model=delta.model or file.agent.model,
-        alias=file.agent.aliases.get(delta.model or file.agent.model),
+        model=model,
+        alias=file.agent.aliases.get(model),
         thinking=delta.thinking or file.agent.thinking,
-        own_context=_first(delta.context, agent_files is not None) is True,
+        own_context=delta.context is True or (delta.context is None and agent_files is not None),
         agent_files=agent_files,
-        history=_first(delta.history, table.history),
-        setup_once=_first(delta.setup_once, table.setup_once),
+        history=table.history if delta.history is None else delta.history,
+        setup_once=table.setup_once if delta.setup_once is None else delta.setup_once,
         path=tuple(table.path),
-        extensions=tuple(each for name in delta.harness for each in bricks[name].extensions),
-        subagents={key: each for name in delta.harness for key, each in bricks[name].subagents.items()},
+        extensions=tuple(extensions),
+        subagents=subagents,
     )
-    return Arm(cell.name, task, settings, found)
+    return Arm(cell.name, task, settings, files)
 
 
-def _first(own: _T | None, inherited: _T) -> _T:
-    return inherited if own is None else own
+def _declared_source(value: str | AgentFilesTable | bool) -> AgentFiles:
+    """Notes where the agent files are. They are taken when the scenario is resolved."""
+    if value is True:
+        raise Refusal('true names no source. Give a ref, such as "main", or { folder = "..." }, or false.')
+    if value is False:
+        return AgentFiles()
+    if isinstance(value, str):
+        return AgentFiles(ref=value)
+    if (value.ref is None) == (value.folder is None):
+        raise Refusal("give exactly one of `ref` and `folder`.")
+    for glob in value.also:
+        if {"..", ".git"} & set(glob.split("/")) or glob.startswith("~") or not is_glob(glob):
+            raise Refusal(
+                f'also: "{glob}" is not a pattern inside the source. Write it from the source\'s root.'
+            )
+    folder = value.folder and posixpath.normpath(value.folder)
+    return AgentFiles(
+        ref=value.ref, folder=folder, also=tuple(sorted(set(value.also))), optional=value.optional
+    )
 
 
 def _prompt(file: ScenarioFile, cell: Cell, task: str | None, table: TaskTable, materials: Materials) -> Blob:
@@ -279,7 +305,8 @@ def _prompt(file: ScenarioFile, cell: Cell, task: str | None, table: TaskTable, 
     with at(key):
         prompt = None if table.prompt is None else materials.text(table.prompt)
     if cell.delta.prompt is not None:
-        with at(key := cell.origins["prompt"]):
+        key = cell.origins["prompt"]
+        with at(key):
             own = materials.text(cell.delta.prompt)
             if _TASK_MARK in own.data:
                 if prompt is None:
@@ -288,25 +315,26 @@ def _prompt(file: ScenarioFile, cell: Cell, task: str | None, table: TaskTable, 
                 own = Blob(wrapped, origin=own.origin or prompt.origin)
             prompt = own
     if prompt is None or not prompt.data.strip():
-        raise Refusal(
-            f'{key}: is {"empty" if prompt else "missing"}, so the cell "{cell.name}" has no prompt.'
-        )
+        problem = "empty" if prompt else "missing"
+        raise Refusal(f'{key}: is {problem}, so the cell "{cell.name}" has no prompt.')
     return prompt
 
 
 def check_arms(cells: Sequence[Cell], arms: Sequence[Arm], tasks: dict[str | None, TaskTable]) -> None:
-    seen: dict[object, str] = {}
+    """Refuses a cell that erases the difference between tasks, or that repeats another cell by mistake."""
     prompts_differ = len({str(table.prompt) for table in tasks.values()}) > 1
+    seen: dict[object, str] = {}
     for index, cell in enumerate(cells):
-        own = arms[index * len(tasks) : (index + 1) * len(tasks)]
-        if prompts_differ and "prompt" in cell.origins and len({arm.files[files.PROMPT] for arm in own}) == 1:
+        prompts, contents = set(), []
+        for arm in arms[index * len(tasks) : (index + 1) * len(tasks)]:
+            prompts.add(arm.files[PROMPT])
+            contents.append((arm.identity, repr(arm.settings.agent_files)))
+        if prompts_differ and "prompt" in cell.origins and len(prompts) == 1:
             raise Refusal(
                 f"{cell.origins['prompt']}: it would give every task the same prompt. "
                 "Put {{task}} where the task's own prompt goes."
             )
-        twin = seen.setdefault(
-            tuple((arm.identity, repr(arm.settings.agent_files)) for arm in own), cell.name
-        )
+        twin = seen.setdefault(tuple(contents), cell.name)
         if twin != cell.name and not cell.delta.description:
             raise Refusal(
                 f'the cells "{twin}" and "{cell.name}" give the agent the same thing. Change one, or give '
@@ -315,6 +343,6 @@ def check_arms(cells: Sequence[Cell], arms: Sequence[Arm], tasks: dict[str | Non
 
 
 def task_key(file: ScenarioFile, task: str | None, key: str) -> str:
-    """Where a task's key was written, or where it belongs if it was not."""
+    """Returns where a task's key was written, or where it belongs if it was not."""
     own = task and (key in file.tasks[task].model_fields_set or key not in file.task.model_fields_set)
     return f"tasks.{task}.{key}" if own else f"task.{key}"
