@@ -184,7 +184,7 @@ def test_the_etalons_files_are_archived_once_and_still_handed_to_validators(lab)
 def test_scores_from_before_tests_needed_evidence_are_renewed_for_free(tested, monkeypatch):
     tested.scenario["task"]["test_command"] = "true"
     with monkeypatch.context() as before:
-        before.setattr("trysquare.scenario.validators.SCORING_REVISION", [])
+        before.setattr("trysquare.scenario.scorers.SCORING_REVISION", [])
         tested.run()
     earlier = tested.row()["scored_by"]
     tested.render()

@@ -7,6 +7,8 @@ from trysquare.archive.commands import matrix_command, timeout_flag
 from trysquare.archive.matrix import Matrix, mixed_sandboxes
 from trysquare.archive.records import Row, Run, State
 from trysquare.archive.to_finish import ToFinish
+from trysquare.scenario.scorers import cost_of
+from trysquare.scenario.validators import Cost
 from trysquare.text import count
 
 
@@ -20,8 +22,8 @@ def withheld(matrix: Matrix) -> str | None:
         render = matrix_command("render", matrix.path)
         return f"This matrix has no verdict settings. `{render}` gives it those of its scenario."
     valid = [row for row in matrix.rows.values() if row.state == "valid"]
-    for validator in (each for each in matrix.design.validators if each.mode != "form"):
-        is_judge = validator.mode == "judge"
+    for validator in (each for each in matrix.design.validators if each.cost is not Cost.PERSON):
+        is_judge = validator.cost is Cost.TOKENS
         digests = {(row.task, row.scored_by.get(validator.name, "")) for row in valid}
         if len(digests) > len(dict(digests)) or len({digest.partition(".")[0] for _, digest in digests}) > 1:
             dropped = " A task that the scenario dropped must be restored first, or removed with --overwrite."
@@ -70,10 +72,10 @@ def _incomplete(matrix: Matrix) -> str:
         for name in row.failures or [""]
     }
     awaited = _awaited(matrix)
-    if any(not name.startswith("judge") for name in failed | awaited):
-        mend = "mend the validator, then " if any(not name.startswith("judge") for name in failed) else ""
+    if any(cost_of(name) is not Cost.TOKENS for name in failed | awaited):
+        mend = "mend the validator, then " if any(cost_of(name) is not Cost.TOKENS for name in failed) else ""
         fixes.append(f"{mend}`{_score_again(matrix, by_a_judge=False)}` scores again for free")
-    if any(name.startswith("judge") for name in failed | awaited):
+    if any(cost_of(name) is Cost.TOKENS for name in failed | awaited):
         fixes.append(f"`{_score_again(matrix, by_a_judge=True)}` pays for the judge alone")
     cause = ToFinish.of(matrix.path).stopped.rstrip(".")
     stopped = f"Measuring stopped early: {cause}.\n" if cause else ""
@@ -85,7 +87,9 @@ def _incomplete(matrix: Matrix) -> str:
 def _awaited(matrix: Matrix) -> set[str]:
     """The validators that some result is waiting for."""
     unscored = [row for row in matrix.rows.values() if row.state == "unscored"]
-    automatic = (each for each in (matrix.design.validators if matrix.design else ()) if each.mode != "form")
+    automatic = (
+        each for each in (matrix.design.validators if matrix.design else ()) if each.cost is not Cost.PERSON
+    )
     return {
         each.name
         for each in automatic

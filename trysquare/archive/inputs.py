@@ -11,7 +11,7 @@ from trysquare.archive import formats, layout
 from trysquare.archive.commands import origin_record
 from trysquare.archive.files import read_json, read_record, to_json
 from trysquare.archive.matrix import Matrix
-from trysquare.archive.records import ArmRecord, Design, PromptLabel, Row, Scorer, SolutionRecord
+from trysquare.archive.records import ArmRecord, Design, PromptLabel, Row, SolutionRecord, ValidatorRecord
 from trysquare.archive.store import Store
 from trysquare.errors import Refusal
 from trysquare.masking import Secrets
@@ -43,7 +43,7 @@ def design_of(scenario: Scenario) -> Design:
     validators = []
     for validator in scenario.validators:
         validators.append(
-            Scorer(
+            ValidatorRecord(
                 name=validator.name,
                 mode=validator.mode,
                 metrics=list(validator.metrics),
@@ -112,7 +112,7 @@ def keep_design(store: Store, scenario: Scenario, secrets: Secrets) -> None:
 
 def changed_judges(matrix: Matrix, scenario: Scenario) -> list[str]:
     """The judges that are no longer the ones that scored the matrix."""
-    return [judge.name for judge in scenario.of_mode("judge") if _scored_otherwise(matrix.valid, judge)]
+    return [judge.name for judge in scenario.judges if _scored_otherwise(matrix.valid, judge)]
 
 
 def changed_forms(matrix: Matrix, scenario: Scenario) -> list[str]:

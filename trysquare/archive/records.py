@@ -7,7 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from trysquare.scenario.arm import AGENT_FILES, Arm, Settings, arm_key
 from trysquare.scenario.config import Tariff
-from trysquare.scenario.schema import Better, Draws, Mode, Over, Piece
+from trysquare.scenario.schema import Better, Draws, Over, Piece
+from trysquare.scenario.scorers import cost_of
+from trysquare.scenario.validators import Cost
 from trysquare.usage import Usage
 
 FORMAT = 2
@@ -381,13 +383,18 @@ class ToFinish(Record):
     """Why the last launch started no more runs."""
 
 
-class Scorer(Record):
+class ValidatorRecord(Record):
     name: str
-    mode: Mode
+    mode: str
+    """It need not be registered: an archive is read without the scorers that wrote it."""
     metrics: list[str]
     pieces: list[Piece] = _sparse([])
     provider: str = _sparse("")
     model: str = _sparse("")
+
+    @property
+    def cost(self) -> Cost:
+        return cost_of(self.mode)
 
 
 class Design(Record):
@@ -396,7 +403,7 @@ class Design(Record):
     title: str = ""
     cells: dict[str, str]
     """Each cell's description, in the order declared."""
-    validators: list[Scorer]
+    validators: list[ValidatorRecord]
     criterion: str
     reference: str
     validity: list[str] = []
@@ -422,10 +429,14 @@ class Design(Record):
         return metrics
 
     @property
+    def forms(self) -> list[ValidatorRecord]:
+        return [validator for validator in self.validators if validator.cost is Cost.PERSON]
+
+    @property
     def form_metrics(self) -> list[str]:
         metrics = []
         for validator in self.validators:
-            if validator.mode == "form":
+            if validator.cost is Cost.PERSON:
                 metrics += validator.metrics
         return metrics
 

@@ -399,6 +399,6 @@ def shows_a_mask(*contents: bytes) -> bool:
 
 
 def _places(context: JobContext) -> Places:
-    roots = (each.root for each in context.workload.validators.values() if each.mode == "script")
+    roots = (each.root for each in context.workload.validators.values() if each.files)
     outside = {root: "$VALIDATOR" for root in roots if not root.is_relative_to(Path.cwd())}
     return Places.here({**outside, Path.cwd(): PROJECT, install.cache(): CACHE, context.workdir: WORKDIR})

@@ -120,9 +120,7 @@ _HAS_MODULE = "import importlib.util, sys; sys.exit(not importlib.util.find_spec
 def refuse_hidden_test_programs(context: JobContext, arms: Iterable[Arm]) -> None:
     """A program that this machine does not have is left alone: `prepare` or the agent may make it."""
     workload = context.workload
-    sources = (blob.data for each in workload.validators.values() for blob in each.files.values())
-    has_tests_validator = any(each.mode == "tests" for each in workload.validators.values())
-    if has_tests_validator or any(re.search(rb"\.tests\b", source) for source in sources):
+    if any(validator.runs_tests for validator in workload.validators.values()):
         for name, arm in {arm.task: arm for arm in arms}.items():
             refuse_hidden_programs_of(context, arm, workload.tasks[name])
 

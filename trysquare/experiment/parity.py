@@ -33,7 +33,7 @@ from trysquare.masking import Secrets, fingerprint
 from trysquare.masking.secrets import binary_content
 from trysquare.render.synthesis import published_files
 from trysquare.scenario.load import Scenario
-from trysquare.scenario.validators import FREE_MODES
+from trysquare.scenario.validators import Cost
 from trysquare.scoring.answer import archived_metrics
 from trysquare.text import count, one_line
 from trysquare.usage import Usage
@@ -234,7 +234,9 @@ def audit(
         failed += _report("nothing that git would leave out", _ignored(matrix))
         if own is None:
             note("  note: given its own scenario, layer 2 also scores every patch again.")
-        elif paid := [metric for each in own.of_mode("judge", "form") for metric in each.metrics]:
+        elif paid := [
+            metric for each in own.validators if each.cost is not Cost.FREE for metric in each.metrics
+        ]:
             note(f"  note: not scored again, since no script gives them: {', '.join(paid)}")
     if failed:
         raise Refusal(f"parity failed: {count(failed, 'problem')}.")
@@ -280,7 +282,7 @@ def _usage(matrix: Matrix) -> Iterator[str]:
 def _scores(matrix: Matrix) -> Iterator[str]:
     declared = {each.name: each.metrics for each in matrix.design.validators} if matrix.design else {}
     for row in (row for row in matrix.rows.values() if row.is_result):
-        answers = archived_metrics(matrix, row.id, *FREE_MODES, "judge", "form")
+        answers = archived_metrics(matrix, row.id, *Cost)
         for name, value in row.metrics.items():
             given = [answer[name] for answer in answers.values() if name in answer]
             given = [

@@ -20,7 +20,7 @@ from trysquare.errors import Refusal
 from trysquare.execution.pricing import priced
 from trysquare.scenario.arm import Arm, Extension
 from trysquare.scenario.load import Scenario
-from trysquare.scenario.validators import FREE_MODES, Validator
+from trysquare.scenario.validators import Cost, Validator
 from trysquare.scoring.answer import Answer, parse_answer, scored
 from trysquare.usage import Usage
 from trysquare.workspace.repository import OTHER_SIDES, file_at, folder_versions, sides
@@ -329,7 +329,7 @@ class Recovery:
 
     def _digest(self, validator: Validator, row: Row) -> str:
         """A script gets none, and scores again. A judge or a form is known by what the archive kept of it."""
-        if validator.mode in FREE_MODES:
+        if validator.cost is Cost.FREE:
             return ""
         rubric = self._remains.path / layout.VALIDATORS / validator.name / "rubric.md"
         same = (rubric.read_text("utf-8") if rubric.exists() else "") == validator.rubric

@@ -29,10 +29,10 @@ from trysquare.experiment.workload import as_measured, dispatcher_for, keep_file
 from trysquare.process.scratch import remove
 from trysquare.process.supervisor import Supervisor
 from trysquare.scenario.load import Scenario
-from trysquare.scenario.validators import Validator
+from trysquare.scenario.validators import Cost
 from trysquare.scoring.answer import archived_metrics, is_outdated, scored, submission_of
 from trysquare.scoring.job import ScoreJob
-from trysquare.scoring.script import laid_out
+from trysquare.scoring.script import first_script, laid_out
 from trysquare.text import count, first_few
 from trysquare.usage import Usage
 from trysquare.workspace.trees import SpareSetUps
@@ -126,7 +126,7 @@ def score_runs(
     keep: Callable[[Row, Files], None],
     bar: bool = True,
 ) -> None:
-    judges = {each.name for each in scenario.of_mode("judge")}
+    judges = {each.name for each in scenario.judges}
     judged = {run for run, names in wanted.items() if judges.intersection(names)}
     budget = StopCondition(scenario.protocol, sum((row.spent for row in matrix.rows.values()), Usage()))
     failed: dict[str, list[str]] = {}
@@ -136,7 +136,11 @@ def score_runs(
             raise Refusal(f"The judge was stopped: {budget.reason}.")
         row = matrix.rows[run]
         answers = dispatcher.executor.run(ScoreJob(submission_of(matrix, row), tuple(wanted[run])))
-        paid = [name for found in archived_metrics(matrix, run, "judge", "form").values() for name in found]
+        paid = [
+            name
+            for found in archived_metrics(matrix, run, Cost.TOKENS, Cost.PERSON).values()
+            for name in found
+        ]
         fresh = scored(row, scenario, answers, paid)
         keep(fresh, {name: data for answer in answers.values() for name, data in answer.files.items()})
         for answer in answers.values():
@@ -160,7 +164,7 @@ def _due(row: Row, scenario: Scenario, scripts: Scripts, judges: bool) -> list[s
     is_stale = any(is_outdated(row, each, scenario) for each in free)
     due = free if scripts is Scripts.ALL or (scripts is Scripts.OUTDATED and is_stale) else []
     if judges:
-        due = due + [each for each in scenario.of_mode("judge") if is_outdated(row, each, scenario)]
+        due = due + [each for each in scenario.judges if is_outdated(row, each, scenario)]
     return [each.name for each in due]
 
 
@@ -215,7 +219,7 @@ def lay_out_runs(scenario: Scenario, path: Path, runs: Collection[str] | None) -
     matrix = Matrix.open(path)
     rows = results_of(matrix, scenario, runs)
     scenario = ready_to_score(scenario, matrix, [row.id for row in rows])
-    validator = next(iter(scenario.of_mode("script")), Validator("script", "script", ()))
+    validator = first_script(scenario.validators)
     folder = scenario.config.workdir / "replay" / matrix.name
     remove(folder)
     folder.mkdir(parents=True)

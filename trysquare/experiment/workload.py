@@ -16,7 +16,7 @@ from trysquare.sandbox.registry import home_for, isolation_for
 from trysquare.scenario.arm import PROMPT, Arm, Settings
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.tables import at
-from trysquare.scenario.validators import Validator
+from trysquare.scenario.validators import Cost, Validator
 from trysquare.scoring.judge import judge_arm
 from trysquare.workspace.git import GitError
 from trysquare.workspace.repository import Repository
@@ -28,7 +28,7 @@ from trysquare.workspace.trees import SpareSetUps
 def out_of_sight(scenario: Scenario, output: Path) -> list[Path]:
     """The scenario, its validators, the other runs, the repositories, and all that holds a solution."""
     repos = [Path(each.location) for each in scenario.config.repos.values() if each.kind != "url"]
-    paths = [scenario.path.parent, output, *(each.root for each in scenario.of_mode("script")), *repos]
+    paths = [scenario.path.parent, output, *(each.root for each in scenario.validators if each.files), *repos]
     if scenario.suite:
         paths.append(scenario.suite)
     if any(task.solution for task in scenario.tasks.values()):
@@ -84,7 +84,7 @@ def make_workload(
         timeout=timeout or scenario.timeout,
         isolation=isolation_for(config.isolation, hidden),
         home=home_for(config.isolation),
-        judges={each.name: judge_arm(each, arms) for each in validators if each.mode == "judge"},
+        judges={each.name: judge_arm(each, arms) for each in validators if each.cost is Cost.TOKENS},
         prices=config.prices,
         toolchain=config.isolation.toolchain,
         projects=work_trees(scenario) if config.isolation.toolchain else (),

@@ -104,7 +104,7 @@ def _resolve(sources: Sources, source: Source, ref: str) -> str:
 
 def _settings_digest(file: ScenarioFile, scenario: Scenario, source: Source) -> str:
     setups = sorted({arm.files[SETUP].digest for arm in scenario.arms if arm.has_setup})
-    timeouts = [scenario.timeout, *(each.timeout for each in scenario.of_mode("tests"))]
+    timeouts = [scenario.timeout, scenario.tests_validator.timeout if scenario.tests_validator else None]
     task = file.task.model_dump(include=_SHAPE_THE_CHECK)
     return digest_of([__version__, source.location, task, setups, timeouts, scenario.config.isolation])
 

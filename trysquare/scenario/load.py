@@ -27,9 +27,10 @@ from trysquare.scenario.schema import (
     TextTable,
     VerdictTable,
 )
+from trysquare.scenario.scorers import SCORERS, load_validators
 from trysquare.scenario.tables import at, parse_table, read_table
 from trysquare.scenario.task import Task, load_task
-from trysquare.scenario.validators import FREE_MODES, Validator, load_validators
+from trysquare.scenario.validators import Cost, Validator
 from trysquare.text import read_text
 
 # MERGED A suite: more `[tasks.*]` tables, in a file that several scenarios can share.
@@ -123,17 +124,33 @@ class Scenario:
     @property
     def tests_validator(self) -> Validator | None:
         """A scenario has one at most."""
-        return next(iter(self.of_mode("tests")), None)
+        for validator in self.validators:
+            if validator.scorer.checks_tasks:
+                return validator
+        return None
 
     @property
     def forms(self) -> list[Validator]:
         """The validators that a person answers."""
-        return self.of_mode("form")
+        return self._costing(Cost.PERSON)
+
+    @property
+    def judges(self) -> list[Validator]:
+        """The validators that cost tokens."""
+        return self._costing(Cost.TOKENS)
+
+    @property
+    def automatic_validators(self) -> list[Validator]:
+        """Those that a job asks: all but the forms."""
+        return self._costing(Cost.FREE, Cost.TOKENS)
 
     @property
     def free_validators(self) -> list[Validator]:
         """Those that cost no token and no person's time, and so are run again whenever they change."""
-        return self.of_mode(*FREE_MODES)
+        return self._costing(Cost.FREE)
+
+    def _costing(self, *costs: Cost) -> list[Validator]:
+        return [validator for validator in self.validators if validator.cost in costs]
 
     def of_mode(self, *modes: str) -> list[Validator]:
         return [validator for validator in self.validators if validator.mode in modes]
@@ -222,7 +239,9 @@ def _task_tables(file: ScenarioFile) -> dict[str | None, TaskTable]:
 def _tasks(
     file: ScenarioFile, tables: Mapping[str | None, TaskTable], materials: Materials
 ) -> dict[str | None, Task]:
-    tests_metrics = [metric for each in file.validation if each.mode == "tests" for metric in each.metrics]
+    tests_metrics = [
+        metric for each in file.validation if SCORERS[each.mode].checks_tasks for metric in each.metrics
+    ]
     needs_tests = any("tests" in each.metrics for each in file.validation)
     load = partial(load_task, tests_metrics=tests_metrics, needs_tests=needs_tests)
     return {name: load(name, tables[name], materials, partial(task_key, file, name)) for name in tables}

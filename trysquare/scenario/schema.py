@@ -3,8 +3,8 @@
 import posixpath
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, GetPydanticSchema, Tag
-from pydantic_core import core_schema
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, GetPydanticSchema, Tag
+from pydantic_core import PydanticKnownError, core_schema
 
 from trysquare import limits
 from trysquare.agent_folders import AGENT_FOLDERS
@@ -15,7 +15,6 @@ from trysquare.scenario.test_paths import is_glob
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 AgentName = Annotated[str, GetPydanticSchema(lambda *_: core_schema.literal_schema(list(AGENT_FOLDERS)))]
 Piece = Literal["prompt", "response", "diff"]
-Mode = Literal["script", "tests", "judge", "form"]
 Over = Literal["runs", "tasks"]
 Better = Literal["higher", "lower"]
 COSTS = ("in", "cached", "out", "turns", "duration", "price")
@@ -177,8 +176,17 @@ class ProtocolTable(TomlTable):
     )
 
 
+def _registered_mode(value: object) -> object:
+    if not (isinstance(value, str) and value in VALIDATION_TABLES):
+        raise PydanticKnownError("literal_error", {"expected": str(list(VALIDATION_TABLES))})
+    return value
+
+
 class ValidationTable(TomlTable):
-    mode: Mode = Field(description="Who scores: a program, the task's tests, a model or a person.")
+    mode: Annotated[str, BeforeValidator(_registered_mode)] = Field(
+        description="Who scores: a program, the task's tests, a model or a person.",
+        json_schema_extra=lambda schema: schema.update(enum=list(VALIDATION_TABLES)),
+    )
     metrics: list[Name] = Field(min_length=1, description="The metrics that it must give.")
     timeout: Seconds | None = _optional("Seconds it may take. By default, the protocol's.")
     command: Name | None = _optional("Script: the executable or `.py` file.")
@@ -190,6 +198,16 @@ class ValidationTable(TomlTable):
     pieces: list[Piece] = Field(
         ["prompt", "response", "diff"], min_length=1, description="Judge or form: what it is shown."
     )
+
+
+VALIDATION_TABLES = dict.fromkeys(["script", "tests", "judge", "form"], ValidationTable)
+"""The table that each mode's settings are read into. `scorers.register` adds to it."""
+
+
+def _read_by_its_mode(data: object) -> object:
+    if isinstance(data, dict) and isinstance(data.get("mode"), str):
+        return VALIDATION_TABLES.get(data["mode"], ValidationTable).model_validate(data)
+    return data
 
 
 class VerdictTable(TomlTable):
@@ -284,7 +302,7 @@ class ScenarioFile(TomlTable):
     tasks: dict[Name, TaskTable] = Field({}, max_length=limits.TASKS)
     agent: AgentTable
     protocol: ProtocolTable
-    validation: list[ValidationTable] = Field(min_length=1)
+    validation: list[Annotated[ValidationTable, BeforeValidator(_read_by_its_mode)]] = Field(min_length=1)
     verdict: VerdictTable
     axes: AxesTable = Field(default_factory=AxesTable)
     values: dict[Name, dict[Name, Delta]] = {}

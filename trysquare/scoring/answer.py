@@ -12,7 +12,8 @@ from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
 from trysquare.providers.proxy.policy import Traffic
 from trysquare.scenario.load import Scenario
-from trysquare.scenario.validators import FREE_MODES, Validator
+from trysquare.scenario.scorers import cost_of
+from trysquare.scenario.validators import Cost, Validator
 from trysquare.text import one_line
 from trysquare.usage import Usage
 
@@ -113,17 +114,18 @@ def evidence_of(matrix: Matrix, run: str) -> Evidence:
     )
 
 
-def archived_metrics(matrix: Matrix, run: str, *modes: str) -> dict[str, dict[str, object]]:
-    """The metrics in each archived answer of the validators of these modes, by validator."""
-    paths = (
-        p for mode in modes for p in sorted((matrix.run_path(run) / layout.VALIDATION).glob(f"{mode}*.json"))
-    )
-    answers = {path.stem: read_json(path) for path in paths}
-    return {
-        name: answer["metrics"]
-        for name, answer in answers.items()
-        if isinstance(answer, dict) and isinstance(answer.get("metrics"), dict)
-    }
+def archived_metrics(matrix: Matrix, run: str, *costs: Cost) -> dict[str, dict[str, object]]:
+    """The metrics in each archived answer of the validators of these costs, by validator."""
+    paths = sorted((matrix.run_path(run) / layout.VALIDATION).glob("*.json"))
+    metrics = {}
+    for cost in costs:
+        for path in paths:
+            if cost_of(path.stem) is not cost:
+                continue
+            answer = read_json(path)
+            if isinstance(answer, dict) and isinstance(answer.get("metrics"), dict):
+                metrics[path.stem] = answer["metrics"]
+    return metrics
 
 
 # MERGED From answers to a row. Live scoring and re-scoring both come through here, so they cannot disagree.
@@ -135,7 +137,7 @@ def is_outdated(row: Row, validator: Validator, scenario: Scenario) -> bool:
         return False
     digest = row.scored_by.get(validator.name)
     # Where an answer has no digest, a script's is free to check. A judge's was paid for, and stands.
-    trusted = digest is None and validator.mode == "judge"
+    trusted = digest is None and validator.cost is Cost.TOKENS
     return not _has_answered(row.metrics, row.unjudged, validator) or not (
         trusted or digest == validator.digest(scenario.tasks[row.task])
     )
@@ -148,7 +150,7 @@ def scored(row: Row, scenario: Scenario, answers: Mapping[str, Answer], paid: Se
     """
     ran = [each for each in scenario.validators if each.name in answers]
     owner = {metric: each.name for each in scenario.validators for metric in each.metrics}
-    scripts_ran = any(each.mode in FREE_MODES for each in ran)
+    scripts_ran = any(each.cost is Cost.FREE for each in ran)
 
     def merged(old: Mapping[str, Any], part: str) -> dict[str, Any]:
         kept = {
@@ -162,7 +164,7 @@ def scored(row: Row, scenario: Scenario, answers: Mapping[str, Answer], paid: Se
         return dict(sorted((kept | fresh).items(), key=lambda item: item[0] not in owner))
 
     metrics, unjudged = merged(row.metrics, "metrics"), merged(row.unjudged, "unjudged")
-    automatic = scenario.of_mode(*FREE_MODES, "judge")
+    automatic = scenario.automatic_validators
     failures = _failures(row, automatic, answers)
     awaited = [
         each.name

@@ -1,6 +1,7 @@
 """The one scoring path: a launch, a re-scoring and an audit all send this job."""
 
-from contextlib import nullcontext
+import pkgutil
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -10,13 +11,10 @@ from trysquare.errors import Refusal
 from trysquare.execution.context import JobContext, Redaction, shows_a_mask
 from trysquare.scenario.validators import Validator
 from trysquare.scoring.answer import Answer, Submission, parse_answer
-from trysquare.scoring.judge import run_judge
-from trysquare.scoring.script import run_script
-from trysquare.scoring.tests.bench import turn
-from trysquare.scoring.tests.score import run_required_tests
 from trysquare.text import one_line
 
-_SCORERS = {"script": run_script, "tests": run_required_tests, "judge": run_judge}
+Work = Callable[[JobContext, Submission, Validator], Answer]
+"""The function that `Scorer.work` names. It scores one run, on this machine or on a worker."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class ScoreJob:
     def run(self, context: JobContext) -> dict[str, Answer]:
         validators = [context.workload.validators[name] for name in self.validators]
         # Judges go last: a stop between two validators then wastes nothing that was paid for.
-        validators.sort(key=lambda each: each.mode == "judge")
+        validators.sort(key=lambda each: each.cost)
         answers = {each.name: self._ask(context, each) for each in validators}
         redaction = Redaction.here(context, self.arm)
         return {name: _for_the_archive(name, answer, redaction) for name, answer in answers.items()}
@@ -42,9 +40,8 @@ class ScoreJob:
 
     def _ask(self, context: JobContext, validator: Validator) -> Answer:
         try:
-            # A script may run the tests too, so it keeps out of the way of a failure that is tried alone.
-            with turn(context, alone=False) if validator.mode == "script" else nullcontext():
-                return _SCORERS[validator.mode](context, self.submission, validator)
+            work: Work = pkgutil.resolve_name(validator.scorer.work)
+            return work(context, self.submission, validator)
         except Exception as error:  # noqa: BLE001 (the run is paid for: it stays, as not valid)
             return Answer(failure=one_line(str(error) if isinstance(error, Refusal) else repr(error)))
 

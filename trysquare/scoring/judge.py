@@ -36,7 +36,7 @@ def judge_arm(validator: Validator, arms: Iterable[Arm]) -> Arm:
         provider=validator.provider,
         model=validator.model,
         alias=validator.alias,
-        thinking=validator.thinking,
+        thinking=validator.settings.thinking,
     )
     files = next(({SCRIPT: arm.files[SCRIPT]} for arm in arms if SCRIPT in arm.files), {})
     return Arm("", None, settings, files | {SYSTEM: Blob(_INSTRUCTIONS.encode())})
@@ -55,7 +55,7 @@ def run_judge(context: JobContext, submission: Submission, validator: Validator)
         invocation = JUDGE.invoke_judge(call, schemas, verdict)
         finished = context.start(call, invocation, validator.timeout or context.workload.timeout)
         session, transcript = read_call(call, finished)
-        if wrong := mismatch(transcript, validator.model, validator.alias, validator.thinking):
+        if wrong := mismatch(transcript, validator.model, validator.alias, validator.settings.thinking):
             answer = Answer(failure=wrong)
         elif verdict.exists():
             answer = _typed(parse_answer(verdict.read_bytes(), validator.metrics))

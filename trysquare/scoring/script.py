@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -21,20 +21,22 @@ from trysquare.process.scratch import private_temporary
 from trysquare.process.supervisor import tail
 from trysquare.sandbox.protocol import Egress
 from trysquare.scenario.arm import SKILLS, Arm, Blob
+from trysquare.scenario.schema import ValidationTable
+from trysquare.scenario.scorers import ScriptScorer, ScriptSource
 from trysquare.scenario.validators import Validator
 from trysquare.scoring.answer import Answer, Submission, parse_answer, with_traffic
+from trysquare.scoring.tests.bench import turn
 from trysquare.scoring.tests.protection import Protection
 from trysquare.text import one_line
 from trysquare.workspace.overlay import lay_over
 
 _KEPT_STDERR = 64 * 1024
 _FAULT_NOTE = "fault.txt"
-# The ways to the etalon's checkout besides `assay`: the context, the folder beside the tree, another program.
-_REACHES_THE_CHECKOUT = re.compile(rb"\betalon\b|checkout|context|argv|subprocess|system|import_module")
 
 
 def run_script(context: JobContext, submission: Submission, validator: Validator) -> Answer:
-    with context.network.lease() as lease:
+    # A script may run the tests too, so it keeps out of the way of a failure that is tried alone.
+    with turn(context, alone=False), context.network.lease() as lease:
         answer = _run(context, submission, validator, lease.egress)
     return with_traffic(answer, validator.name, lease.traffic)
 
@@ -147,7 +149,7 @@ def _etalon_for(
     validator: Validator, context: JobContext, arm: Arm, path: Path, keep: bool
 ) -> Iterator[None]:
     """A copy of its own, unless only `assay` will open it, which never writes. A copy costs a scan of every file."""
-    if not keep and _only_assay_opens_the_checkout(validator):
+    if not keep and not ScriptSource(validator.command, validator.files).may_write_in_checkout:
         path.symlink_to(context.starts[arm.key].recipe.checkout)
         yield
     else:
@@ -171,11 +173,12 @@ def _solution_for(context: JobContext, arm: Arm, folder: Path, keep: bool) -> It
         yield {"solution": solution, "hidden": protection.hidden, "test_command": command or None}
 
 
-def _only_assay_opens_the_checkout(validator: Validator) -> bool:
-    sources = b"".join(blob.data for blob in validator.files.values())
-    if b"trysquare.assay" not in sources or _REACHES_THE_CHECKOUT.search(sources):
-        return False
-    return not validator.imports_installed_code
+def first_script(validators: Iterable[Validator]) -> Validator:
+    """The validator to lay a run out for. Without a script, it is one that declares no metric."""
+    for validator in validators:
+        if isinstance(validator.scorer, ScriptScorer):
+            return validator
+    return Validator("script", ScriptScorer(), ValidationTable.model_construct(mode="script", metrics=[]))
 
 
 def _spelled(handed: dict[str, Any]) -> bytes:

@@ -21,7 +21,7 @@ from trysquare.failures import status_of
 from trysquare.render.terminal import say
 from trysquare.scenario.config import FILE_NAME
 from trysquare.scenario.load import Scenario, load_scenario
-from trysquare.scenario.validators import SCORING_REVISION
+from trysquare.scenario.scorers import SCORING_REVISION
 from trysquare.site.output import Needs, cache_of, stamp_of
 from trysquare.tasks import command_line, staleness
 from trysquare.workspace.repository import last_commit

@@ -35,7 +35,7 @@ def about_the_tests(scenario: Scenario) -> Iterator[str]:
             "! the network is open, so a solution that is public can be looked up. "
             'isolation.network = "provider" closes it.'
         )
-    if not scenario.of_mode("tests"):
+    if not scenario.tests_validator:
         return
     if unchecked := sum(task.check is None for task in tasks):
         yield f"{count(unchecked, 'task')} to check before anything is spent"
@@ -145,13 +145,18 @@ def announce(plan: Plan) -> Iterator[str]:
         yield f"{count(rescored, 'result')} to score, with no new run of the agent"
     prompts = [(arm.task, arm.files[PROMPT].digest) for arm in scenario.arms]
     to_finish = [ledger.runs[run] for run in plan.to_finish]
-    for scorer in scenario.of_mode("judge", "form"):
-        if varying_pieces(scorer.pieces, prompts):
-            yield f"! {scorer.name} is only partially blind: prompt varies between cells, and shows the treatment"
-        elif scorer.mode == "form" and runs_given_away(plan.kept.values(), scorer.metrics, to_finish):
-            yield f"! {scorer.name} is only partially blind: {LATE_RUNS}"
+    for validator in scenario.validators:
+        if not validator.pieces:
+            continue
+        if varying_pieces(validator.pieces, prompts):
+            yield f"! {validator.name} is only partially blind: prompt varies between cells, and shows the treatment"
+        elif validator in scenario.forms and runs_given_away(
+            plan.kept.values(), validator.metrics, to_finish
+        ):
+            yield f"! {validator.name} is only partially blind: {LATE_RUNS}"
         else:
-            yield f"{scorer.name}: blind over {count(len(scenario.cells), 'cell')} (pieces: {', '.join(scorer.pieces)})"
+            pieces = ", ".join(validator.pieces)
+            yield f"{validator.name}: blind over {count(len(scenario.cells), 'cell')} (pieces: {pieces})"
     yield from about_the_tests(scenario)
     if shared := shared_state_warning(ledger.allow):
         yield f"! {shared}"

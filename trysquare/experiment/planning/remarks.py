@@ -83,7 +83,7 @@ def _payers(plan: Plan) -> Iterator[str]:
         (arm.settings.agent, arm.settings.provider) for key, arm in plan.arms.items() if key in measured
     ]
     if measured:
-        callers += [(JUDGE_NAME, judge.provider) for judge in plan.scenario.of_mode("judge")]
+        callers += [(JUDGE_NAME, judge.provider) for judge in plan.scenario.judges]
     for agent, provider in dict.fromkeys(callers):
         if provider != SCRIPTED and (found := AGENTS[agent].credentials(provider)):
             used, *unused = found
@@ -98,7 +98,7 @@ def _rates(plan: Plan) -> Iterator[str]:
         return
     measured = [plan.arms[plan.ledger.runs[run].arm].settings for run in plan.to_measure]
     models = [(each.provider, *declared_names(each)) for each in measured]
-    models += [(judge.provider, judge.model) for judge in scenario.of_mode("judge")]
+    models += [(judge.provider, judge.model) for judge in scenario.judges]
     for provider, model, *alias in dict.fromkeys(models):
         if found := quote(scenario.config.prices, provider, model, *alias):
             rates = f"${found.tariff.input:g} in and ${found.tariff.output:g} out for a million tokens"
