@@ -128,7 +128,8 @@ class Checker:
         task = subjects.pinned(scenario.tasks[name], fetch=True)
         if standing := subjects.standing_check(task):
             return standing
-        timeout = next((each.timeout for each in scenario.of_mode("tests")), None) or scenario.timeout
+        validator = scenario.tests_validator
+        timeout = (validator.timeout if validator else None) or scenario.timeout
         try:
             job = CheckJob(subjects.arms[name].key, subjects.with_patch(task), subjects.inputs(task), timeout)
             outcome = self._dispatcher.executor.run(job)

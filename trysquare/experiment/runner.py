@@ -39,7 +39,6 @@ from trysquare.experiment.request import StopCondition
 from trysquare.experiment.workload import keep_file_lists
 from trysquare.providers.signs import wait_asked
 from trysquare.scenario.arm import SCRIPTED
-from trysquare.scenario.validators import FREE_MODES
 from trysquare.scoring.answer import Evidence, Submission, scored
 from trysquare.scoring.job import ScoreJob
 from trysquare.usage import Usage
@@ -276,7 +275,7 @@ class Runner:
         kept = _configuration(files).tries[-1].session
         sessions = {kept: files[f"{layout.SESSIONS}/{kept}"]}
         evidence = Evidence(files[layout.PROMPT], files[layout.RESPONSE], files[layout.PATCH], sessions)
-        names = tuple(each.name for each in self._scenario.of_mode(*FREE_MODES, "judge"))
+        names = tuple(each.name for each in self._scenario.automatic_validators)
         answers = self._dispatcher.executor.run(
             ScoreJob(Submission(row.arm, row.id, row.repetition, evidence), names)
         )
