@@ -7,8 +7,7 @@ from tests.lab import write
 from trysquare.mining.candidates import Candidate, Unfit, single_changes
 from trysquare.mining.needs import needs_of
 from trysquare.mining.prompts import name_of, prompt_of, without_metadata
-from trysquare.workspace import commits
-from trysquare.workspace.repository import Repository
+from trysquare.workspace.repository import Repository, changes_on
 
 
 @pytest.fixture
@@ -18,7 +17,7 @@ def history(tmp_path):
 
 def candidates(history, **options):
     repository = Repository(history.folder)
-    line = commits.changes_on(repository, "HEAD")
+    line = changes_on(repository, "HEAD")
     return list(single_changes(Candidate(repository, change, **options) for change in line))
 
 
@@ -171,7 +170,7 @@ def test_a_branch_that_pull_requests_were_merged_into_gives_each_of_them(history
 
 def test_a_long_history_is_read_whole_whatever_the_users_settings(history, home, monkeypatch):
     made = [history.commit(message, fix(f"m{n}m")) for n, message in enumerate(["One", "", "é\n\nx\n", "4"])]
-    monkeypatch.setattr(commits, "_PAGE", 2)
+    monkeypatch.setattr("trysquare.workspace.repository._PAGE", 2)
     settings = (
         "[log]\nshowSignature\n[color]\nui=always\n[diff]\nnoprefix\n[i18n]\nlogOutputEncoding=latin1\n"
     )

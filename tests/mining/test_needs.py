@@ -5,8 +5,7 @@ import pytest
 from tests.histories import History
 from trysquare.mining.candidates import Candidate
 from trysquare.mining.needs import flags_of_prompt, needs_of
-from trysquare.workspace.commits import changes_on
-from trysquare.workspace.repository import Repository
+from trysquare.workspace.repository import Repository, changes_on
 
 START = {
     "README.md": "A Basket holds prices. An item that is not found is a ValueError. See the total.\n",

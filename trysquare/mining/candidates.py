@@ -9,9 +9,10 @@ from functools import cached_property
 from trysquare.mining.source import without_comments
 from trysquare.scenario.arm import digest_of
 from trysquare.scenario.test_paths import Role, matches_any, role_of
-from trysquare.workspace.commits import (
+from trysquare.workspace.repository import (
     Change,
     FileDiff,
+    Repository,
     changes_on,
     commits_that_changed,
     diff_between,
@@ -19,7 +20,6 @@ from trysquare.workspace.commits import (
     was_ever_held,
     words_at,
 )
-from trysquare.workspace.repository import Repository
 
 # MERGED Whether a fix can be read in the history that the agent starts with.
 

@@ -27,9 +27,8 @@ from trysquare.scenario.schema import TaskTable
 from trysquare.scenario.task import Check, Rejection, RejectionCause
 from trysquare.text import count, one_line
 from trysquare.usage import Usage
-from trysquare.workspace.commits import diff_between
 from trysquare.workspace.git import GitError
-from trysquare.workspace.repository import Repository
+from trysquare.workspace.repository import Repository, diff_between
 from trysquare.workspace.sources import is_commit_id
 
 # MERGED Why commits were dropped, kept in the workdir so that none is checked twice.

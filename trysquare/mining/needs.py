@@ -13,7 +13,7 @@ from trysquare.mining.candidates import Candidate
 from trysquare.mining.source import HOLE, SourceFile, names_in, without_comments
 from trysquare.scenario.task import Check
 from trysquare.text import first_few, one_line, printable
-from trysquare.workspace.commits import FileDiff, content_of, lines_with, words_at
+from trysquare.workspace.repository import FileDiff, content_of, lines_with, words_at
 
 _MOST_COMPARED = 500
 _LARGEST_FILE = 500_000

@@ -23,8 +23,8 @@ from trysquare.scenario.config import Source
 from trysquare.scenario.load import Scenario
 from trysquare.text import count, one_line, printable
 from trysquare.usage import Usage, spend
-from trysquare.workspace.commits import FileDiff
 from trysquare.workspace.git import stray_variables
+from trysquare.workspace.repository import FileDiff
 
 # MERGED The issues that a commit's message points at, read through the user's `gh` command.
 

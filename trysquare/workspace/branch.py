@@ -9,10 +9,9 @@ from pathlib import Path
 
 from trysquare.command_lines import command_line
 from trysquare.errors import Refusal
-from trysquare.workspace.git import GitError, nul_split, operator_git
+from trysquare.workspace.git import GitError, nul_joined, nul_split, operator_git
 from trysquare.workspace.repository import Repository
 
-_FALLBACK = {"NAME": "trysquare", "EMAIL": "trysquare@example.invalid"}
 _PLAIN_LOG = ("--root", "--no-renames", "--no-follow", "--no-show-signature", "--no-color")
 """These undo what an operator's configuration can do to `git log`."""
 
@@ -42,8 +41,10 @@ class Branch:
         repository = Repository(self.root)
         remotes = repository.remotes()
         own = repository.setting(f"branch.{self.name}.remote")
-        only = remotes[0] if len(remotes) == 1 else None
-        return next((each for each in (own, "origin") if each in remotes), only)
+        for remote in (own, "origin"):
+            if remote in remotes:
+                return remote
+        return remotes[0] if len(remotes) == 1 else None
 
     def fetch(self, remote: str) -> None:
         tracking = f"refs/remotes/{remote}/{self.name}"
@@ -57,8 +58,7 @@ class Branch:
 
     def parents(self) -> list[str]:
         """The local tip and the remote's, less one that the other contains, so that a push needs no force."""
-        refs = (self._ref, self._remote_ref)
-        tips = list(filter(None, map(self._resolve, refs)))
+        tips = [tip for tip in (self._resolve(self._ref), self._resolve(self._remote_ref)) if tip]
         return self._git("merge-base", "--independent", *tips).split() if tips else []
 
     def tips(self) -> set[str]:
@@ -104,16 +104,18 @@ class Branch:
 
     def commit(self, files: Mapping[str, Path], kept: Sequence[str], message: str) -> str | None:
         """Makes the branch hold these files and the `kept` lines of `files`. None if it already did."""
-        before, parents, tree = self._resolve(self._ref), self.parents(), self._tree(files, kept)
-        unchanged = len(parents) == 1 and self._resolve(f"{parents[0]}^{{tree}}") == tree
-        options = [word for parent in parents for word in ("-p", parent)]
-        tip = (
-            parents[0]
-            if unchanged
-            else self._git("commit-tree", *options, "-m", message, tree, env=self._who())
-        )
+        before = self._resolve(self._ref)
+        parents = self.parents()
+        tree = self._tree(files, kept)
+        if len(parents) == 1 and self._resolve(f"{parents[0]}^{{tree}}") == tree:
+            self._git("update-ref", self._ref, parents[0], before)
+            return None
+        options = []
+        for parent in parents:
+            options += ["-p", parent]
+        tip = self._git("commit-tree", *options, "-m", message, tree, env=self._identity())
         self._git("update-ref", self._ref, tip, before)
-        return None if unchanged else tip
+        return tip
 
     @property
     def _ref(self) -> str:
@@ -124,22 +126,25 @@ class Branch:
         return f"refs/remotes/{self.remote}/{self.name}"
 
     def _tree(self, files: Mapping[str, Path], kept: Sequence[str]) -> str:
-        """With no filter and no ignore rule, so that the branch holds the very bytes that were built."""
+        """Writes a tree with no filter and no ignore rule, so that the branch holds the very bytes that were built."""
         paths = b"".join(os.fsencode(path.absolute()) + b"\n" for path in files.values())
         blobs = self._git("hash-object", "-w", "--no-filters", "--stdin-paths", stdin=paths).split()
-        lines = [*kept, *(f"100644 {blob}\t{name}" for blob, name in zip(blobs, files, strict=True))]
+        lines = list(kept)
+        for blob, name in zip(blobs, files, strict=True):
+            lines.append(f"100644 {blob}\t{name}")
         with tempfile.TemporaryDirectory() as folder:
             env = {"GIT_INDEX_FILE": str(Path(folder, "index"))}
-            listing = b"".join(os.fsencode(line) + b"\0" for line in lines)
+            listing = nul_joined(lines)
             self._git("update-index", "--no-split-index", "-z", "--index-info", stdin=listing, env=env)
             return self._git("write-tree", env=env)
 
-    def _who(self) -> dict[str, str]:
+    def _identity(self) -> dict[str, str]:
         """The operator's identity. A CI machine often has none."""
-        env = {k: v for k, v in os.environ.items() if k.startswith(("GIT_AUTHOR_", "GIT_COMMITTER_"))}
+        prefixes = ("GIT_AUTHOR_", "GIT_COMMITTER_")
+        env = {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
         for role in ("AUTHOR", "COMMITTER"):
             if not self._git("var", f"GIT_{role}_IDENT", env=env, ok=128):
-                env |= {f"GIT_{role}_{part}": value for part, value in _FALLBACK.items()}
+                env |= {f"GIT_{role}_NAME": "trysquare", f"GIT_{role}_EMAIL": "trysquare@example.invalid"}
         return env
 
     def _resolve(self, name: str) -> str:

@@ -8,12 +8,13 @@ from pathlib import Path
 from trysquare.errors import Refusal
 from trysquare.text import one_line
 
-_ALWAYS = {
-    "core.hooksPath": os.devnull,
-    "core.fsmonitor": "false",
-    "gc.auto": "0",
-    "maintenance.auto": "false",
-}
+SAFETY_OPTIONS = (
+    *("-c", f"core.hooksPath={os.devnull}"),
+    *("-c", "core.fsmonitor=false"),
+    *("-c", "gc.auto=0"),
+    *("-c", "maintenance.auto=false"),
+)
+"""With these, git runs no hook and leaves no process behind."""
 _NEUTRAL = {
     "core.excludesFile": os.devnull,
     "core.attributesFile": os.devnull,
@@ -28,7 +29,7 @@ _AS_BYTES = "* -text -eol -filter -ident -working-tree-encoding !diff\n"
 
 
 class GitError(Refusal):
-    pass
+    """A git command failed."""
 
 
 def neutral_environment(ceiling: Path) -> dict[str, str]:
@@ -46,7 +47,10 @@ def neutral_environment(ceiling: Path) -> dict[str, str]:
 
 
 def job_environment(folder: Path) -> dict[str, str]:
-    """For a user's program, whose `git config --global` would fail on the null device, or as root replace it."""
+    """Git's variables for a user's program, with a global config file of its own.
+
+    Its `git config --global` would fail on the null device, or as root replace it.
+    """
     return neutral_environment(folder) | {"GIT_CONFIG_GLOBAL": str(folder / "gitconfig")}
 
 
@@ -59,13 +63,8 @@ def stray_variables() -> list[str]:
     return [name for name in os.environ if name.startswith("GIT_") and not name.startswith(_TRANSPORT)]
 
 
-def safety_options() -> list[str]:
-    """With these, git runs no hook and leaves no process behind."""
-    return [word for key, value in _ALWAYS.items() for word in ("-c", f"{key}={value}")]
-
-
 def git(cwd: Path, *args: str, stdin: bytes = b"", env: Mapping[str, str] = {}, ok: int = 0) -> bytes:
-    """Git on the harness's own files. It has its own session, so Ctrl-C cannot cut a capture short."""
+    """Runs git on the harness's own files. It has its own session, so Ctrl-C cannot cut a capture short."""
     fixed = {"GIT_AUTHOR_DATE": _DATE, "GIT_COMMITTER_DATE": _DATE}
     whole = without_git_variables() | neutral_environment(cwd.parent) | fixed | dict(env)
     return _run(cwd, args, stdin, whole, ok, detached=True)
@@ -74,12 +73,12 @@ def git(cwd: Path, *args: str, stdin: bytes = b"", env: Mapping[str, str] = {}, 
 def operator_git(
     cwd: Path, *args: str, stdin: bytes = b"", env: Mapping[str, str] = {}, ok: int = 0
 ) -> bytes:
-    """Git with the operator's configuration, for its credential helpers, URL rewrites and safe folders."""
+    """Runs git with the operator's configuration, for its credential helpers, URL rewrites and safe folders."""
     return _run(cwd, args, stdin, _operator_environment() | dict(env), ok, detached=False)
 
 
 def unattended_git(*args: str, seconds: float) -> bytes:
-    """The operator's git with a time limit, and with no terminal on which to ask for a password."""
+    """Runs the operator's git with a time limit, and with no terminal on which to ask for a password."""
     env = _operator_environment() | {"GIT_TERMINAL_PROMPT": "0"}
     return _run(Path("/"), args, b"", env, ok=0, detached=True, seconds=seconds)
 
@@ -100,7 +99,7 @@ def _run(
 ) -> bytes:
     try:
         done = subprocess.run(
-            ["git", "-C", str(cwd), *safety_options(), *args],
+            ["git", "-C", str(cwd), *SAFETY_OPTIONS, *args],
             input=stdin,
             capture_output=True,
             env=env | {"LC_ALL": "C"},
@@ -117,20 +116,14 @@ def _run(
 
 
 def init(path: Path, *options: str, like: str = "") -> None:
-    """A repository with no sample hooks, whose object ids have the length of `like`."""
+    """Makes a repository with no sample hooks, whose object ids have the length of `like`."""
     path.mkdir(parents=True, exist_ok=True)
-    git(
-        path,
-        "init",
-        "-q",
-        "--template=",
-        f"--object-format={'sha256' if len(like) == 64 else 'sha1'}",
-        *options,
-    )
+    algorithm = "sha256" if len(like) == 64 else "sha1"
+    git(path, "init", "-q", "--template=", f"--object-format={algorithm}", *options)
 
 
 def init_byte_store(path: Path, like: str = "") -> None:
-    """A git directory that sees any work tree as plain bytes, whatever its `.gitattributes` ask."""
+    """Makes a git directory that sees any work tree as plain bytes, whatever its `.gitattributes` ask."""
     init(path, "--bare", like=like)
     (path / "info").mkdir()
     (path / "info/attributes").write_text(_AS_BYTES)

@@ -1,4 +1,7 @@
-"""Files held by content, and laid over a tree whatever an agent has put in their way."""
+"""Files laid over a tree: a patch's paths, a cell's agent files and its skills.
+
+They are held by content, and are written whatever an agent has put in their way.
+"""
 
 import glob
 import os
@@ -32,14 +35,14 @@ Overlay = Mapping[str, Entry]
 
 
 def read_entries(tree: Path, names: Iterable[str]) -> dict[str, Entry]:
-    """No link is followed, so nothing outside the tree is read."""
+    """Reads what is at these paths. No link is followed, so nothing outside the tree is read."""
     return {name: None if _obstacle(tree, name) else _entry(tree / name) for name in names}
 
 
 def lay_over(tree: Path, overlay: Overlay) -> None:
-    """No link is followed, so nothing outside the tree is written."""
-    for name in (name for name, entry in overlay.items() if entry is None):
-        if not _obstacle(tree, name) and _is_entry(tree / name):
+    """Writes and removes these paths. No link is followed, so nothing outside the tree is written."""
+    for name, entry in overlay.items():
+        if entry is None and not _obstacle(tree, name) and _is_entry(tree / name):
             (tree / name).unlink()
     for name, entry in overlay.items():
         if entry is None:
@@ -53,7 +56,10 @@ def lay_over(tree: Path, overlay: Overlay) -> None:
 
 
 def forget_bytecode(tree: Path, names: Iterable[str]) -> None:
-    """Python takes a file to be unchanged if it has the same size, and was written in the same second."""
+    """Removes the compiled forms of these sources.
+
+    Python takes a file to be unchanged if it has the same size, and was written in the same second.
+    """
     for source in map(Path, names):
         cache = source.parent / "__pycache__"
         if source.suffix == ".py" and not _obstacle(tree, str(cache / source.name)):
@@ -91,15 +97,19 @@ def lines_changed(patch: bytes, tree: Path) -> dict[str, int]:
 
 
 def _numstat(tree: Path, patch: bytes, *options: str) -> dict[str, int]:
-    lines = nul_split(git(tree, "apply", "--numstat", "-z", *options, stdin=patch))
-    listed = (line.split("\t", 2) for line in lines)
-    return {name: 0 if added == "-" else int(added) + int(removed) for added, removed, name in listed}
+    sizes = {}
+    for line in nul_split(git(tree, "apply", "--numstat", "-z", *options, stdin=patch)):
+        added, removed, name = line.split("\t", 2)
+        sizes[name] = 0 if added == "-" else int(added) + int(removed)
+    return sizes
 
 
 def _obstacle(tree: Path, name: str) -> Path | None:
     """The file or link that stands where the path needs a folder."""
-    folders = (tree / folder for folder in reversed(Path(name).parents[:-1]))
-    return next(filter(_is_entry, folders), None)
+    for folder in reversed(Path(name).parents[:-1]):
+        if _is_entry(tree / folder):
+            return tree / folder
+    return None
 
 
 def _is_entry(path: Path) -> bool:
@@ -109,14 +119,16 @@ def _is_entry(path: Path) -> bool:
 def _entry(path: Path) -> Entry:
     if path.is_symlink():
         return Link(os.readlink(path))
-    return Blob(path.read_bytes(), bool(path.stat().st_mode & stat.S_IXUSR)) if path.is_file() else None
-
-
-# MERGED Folders that a repository shares between agents by a link, such as `.claude/skills`.
+    if path.is_file():
+        return Blob(path.read_bytes(), bool(path.stat().st_mode & stat.S_IXUSR))
+    return None
 
 
 def through_links(checkout: Path, files: Mapping[str, Blob | None]) -> dict[str, Blob | None]:
-    """The same files, under the names that git knows them by."""
+    """The same files, under the names that git knows them by.
+
+    A repository may share a folder between agents by a link, such as `.claude/skills`.
+    """
     root = checkout.resolve()
     return {_real_name(root, name): blob for name, blob in files.items()}
 
@@ -129,19 +141,24 @@ def _real_name(root: Path, name: str) -> str:
     return name
 
 
-# MERGED A cell's agent files, in the place of the etalon's own.
-
-
 def with_agent_files(
     checkout: Path, arm: Arm, source: AgentFiles, bricks: Mapping[str, Blob | None]
 ) -> dict[str, Blob | None]:
-    """What to write in the tree, or remove from it, in order. The cell's bricks come last, and prevail."""
+    """What to write or remove, in order, to put a cell's agent files in the place of the etalon's own.
+
+    The cell's bricks come last, and prevail.
+    """
     own = tree_of_commit(checkout, "HEAD")
-    changes: dict[str, Blob | None] = dict.fromkeys(filter(source.clears, sorted(own.names | own.submodules)))
+    changes: dict[str, Blob | None] = {}
+    for name in sorted(own.names | own.submodules):
+        if source.clears(name):
+            changes[name] = None
     if not (source.ref or source.folder) and _ignores_case(checkout):
         # There an agent that looks for CLAUDE.md finds Claude.md.
         patterns = [pattern.lower() for pattern in source.replaces]
-        changes |= dict.fromkeys(name for name in sorted(own.names) if matches_any(name.lower(), patterns))
+        for name in sorted(own.names):
+            if matches_any(name.lower(), patterns):
+                changes[name] = None
     links = {name: read_link(checkout / name) for name in own.links if name not in changes}
     given = arm.under(GIVEN)
     taken = {name: blob for name, blob in arm.under(AGENT_FILES).items() if name not in given}
@@ -164,11 +181,10 @@ def _replacing_real_name(tree: FileTree, name: str) -> str:
     return posixpath.normpath(posixpath.join(folder, posixpath.basename(name)))
 
 
-# MERGED A cell's skills in the tree. What is written in their folders is kept, and is not the agent's work.
-
-
 @dataclass(frozen=True)
 class Skills:
+    """A cell's skills in the tree. What is written in their folders is kept, and is not the agent's work."""
+
     home: str
     """Where the agent has them, such as `.pi/skills/`."""
     files: Mapping[str, Blob]
@@ -176,17 +192,17 @@ class Skills:
 
     @classmethod
     def among(cls, injected: Mapping[str, Blob | None], files: Mapping[str, Blob]) -> "Skills":
-        homes = (
-            path.removesuffix(name)
-            for name, blob in files.items()
-            for path, placed in injected.items()
-            if placed is blob and path.endswith(SKILLS + name)
-        )
-        return cls(next(homes, ""), files)
+        """Finds where the skills' `files` were placed, among all that was put in the tree."""
+        for name, blob in files.items():
+            for path, placed in injected.items():
+                if placed is blob and path.endswith(SKILLS + name):
+                    return cls(path.removesuffix(name), files)
+        return cls("", files)
 
     @property
     def folders(self) -> tuple[str, ...]:
-        return tuple(sorted({f"{self.home}{name.partition('/')[0]}/" for name in self.files}))
+        skills = {name.partition("/")[0] for name in self.files}
+        return tuple(sorted(f"{self.home}{skill}/" for skill in skills))
 
     def work_among(self, changed: Iterable[str]) -> list[str]:
         folders = self.folders
@@ -203,7 +219,7 @@ class Skills:
                 remove(copy / name)
         for name in written:
             source = tree / self.home / name
-            if _has_real_parents(tree, self.home + name) and (source.is_symlink() or source.is_file()):
+            if _has_real_parents(tree, self.home + name) and _is_entry(source):
                 (copy / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(source, copy / name, follow_symlinks=False)
 
@@ -224,21 +240,23 @@ class Skills:
                 (copy / name).rename(tree / target)
 
     def _differs(self, copy: Path, name: str) -> bool:
-        if not (blob := self.files.get(name)):
+        blob, path = self.files.get(name), copy / name
+        if not blob:
             return True
-        found = (path := copy / name).stat()
+        found = path.stat()
         readable = found.st_mode & stat.S_IRUSR
         return not readable or found.st_size != len(blob.data) or path.read_bytes() != blob.data
 
 
 def without_folders(patch: bytes, folders: Iterable[str]) -> bytes:
     """A patch less the files that are in these folders."""
-    starts = tuple(f"diff --git {quote}a/{folder}".encode() for folder in folders for quote in ("", '"'))
+    starts: tuple[bytes, ...] = ()
+    for folder in folders:
+        starts += (f"diff --git a/{folder}".encode(), f'diff --git "a/{folder}'.encode())
     parts = re.split(rb"(?m)^(?=diff --git )", patch)
     return b"".join(part for part in parts if not part.startswith(starts))
 
 
 def _has_real_parents(tree: Path, name: str) -> bool:
-    """A link that the agent left among them would lead out of the tree."""
-    parents = (tree / folder for folder in Path(name).parents)
-    return not any(parent.is_symlink() or parent.is_file() for parent in parents)
+    """True if no folder above a path, the tree included, is a file, or a link that could lead out of the tree."""
+    return not _is_entry(tree) and _obstacle(tree, name) is None

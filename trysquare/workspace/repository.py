@@ -1,11 +1,12 @@
-"""The user's repository, read through GitPython: refs, history, trees and remotes."""
+"""Reading the user's repository: its refs and remotes, its trees, and its history."""
 
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,12 +19,12 @@ from trysquare.scenario.materials import Materials
 from trysquare.text import one_line
 from trysquare.workspace.git import (
     NOT_INSTALLED,
+    SAFETY_OPTIONS,
     GitError,
     git,
     init_byte_store,
     nul_split,
     operator_git,
-    safety_options,
     stray_variables,
 )
 
@@ -69,7 +70,7 @@ class Repository:
         return self.text("remote").split()
 
     def setting(self, key: str) -> str:
-        """Empty if it is not set."""
+        """The value of a key in git's config, or an empty string."""
         return self.text("config", "--default=", "--get", key)
 
     def is_shallow(self) -> bool:
@@ -94,9 +95,11 @@ class Repository:
     def ask(self, *words: str) -> bytes:
         """The output of a git command that only reads."""
         # GitPython can add to the environment but not take from it, so `env` does that.
-        unset = [word for name in stray_variables() for word in ("-u", name)]
+        unset = []
+        for name in stray_variables():
+            unset += ["-u", name]
         status, output, errors = _gitpython().execute(
-            ["/usr/bin/env", *unset, "git", "-C", str(self.folder), *_OPTIONS, *safety_options(), *words],
+            ["/usr/bin/env", *unset, "git", "-C", str(self.folder), *_OPTIONS, *SAFETY_OPTIONS, *words],
             with_extended_output=True,
             with_exceptions=False,
             stdout_as_string=False,
@@ -109,7 +112,7 @@ class Repository:
 
 @cache
 def _gitpython() -> "Git":
-    """Imported on first use: it takes longer than all of `--help`, or of a `doit` with nothing to do."""
+    """GitPython is imported on first use: it takes longer than all of `--help`, or of a `doit` with nothing to do."""
     try:
         from git import Git
     except ImportError:  # GitPython runs `git version` as it is imported.
@@ -117,7 +120,7 @@ def _gitpython() -> "Git":
     return Git()
 
 
-# MERGED What the user's own repository says about an archive or a project.
+# What the repository around a folder says about it. Outside a repository, the answers are empty.
 
 
 class Commit(NamedTuple):
@@ -127,7 +130,7 @@ class Commit(NamedTuple):
 
 
 def left_out(folder: Path) -> list[str]:
-    """The files under a folder that `git add` would skip. Outside a repository, none."""
+    """The files under a folder that `git add` would skip."""
     with suppress(Refusal):
         return nul_split(
             Repository(folder).ask("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
@@ -139,7 +142,8 @@ def head_of(folder: Path) -> tuple[Path, str] | None:
     """The root and current commit of the repository around a folder."""
     with suppress(Refusal):
         repository = Repository.around(folder)
-        if commit := repository.commit("HEAD"):
+        commit = repository.commit("HEAD")
+        if commit:
             return repository.folder, commit
     return None
 
@@ -153,21 +157,25 @@ def last_commit(folder: Path) -> str | None:
 
 
 def commits_of(folder: Path, names: Sequence[str]) -> dict[str, list[Commit]]:
-    """For each file named from `folder`, newest first. Outside a repository, none."""
+    """The commits that changed each file, newest first. The files are named from `folder`."""
     found: dict[str, list[Commit]] = {name: [] for name in names}
+    if not names:
+        return found
+    settings = ["-c", "log.follow=false", "-c", "log.showRoot=true"]
     options = ["-z", "--name-only", "--relative", "--no-renames", "--no-show-signature", "--no-color"]
-    with suppress(Refusal):
-        words = ["-c", "log.follow=false", "-c", "log.showRoot=true", "log", *options]
-        log = Repository(folder).ask(*words, "--format=%x00%x00%H %cs %s", "--", *names) if names else b""
-        for record in filter(None, (each.strip(b"\0") for each in log.split(b"\0\0"))):
-            head, *changed = record.split(b"\0")
-            commit = Commit(*head.decode(errors="replace").split(" ", 2))
-            for name in found.keys() & {os.fsdecode(each.removeprefix(b"\n")) for each in changed}:
-                found[name].append(commit)
+    try:
+        log = Repository(folder).ask(*settings, "log", *options, "--format=%x00%x00%H %cs %s", "--", *names)
+    except Refusal:
+        return found
+    for record in log.split(b"\0\0"):
+        head, *paths = record.strip(b"\0").split(b"\0")
+        if not head:
+            continue
+        commit = Commit(*head.decode(errors="replace").split(" ", 2))
+        changed = {os.fsdecode(path.removeprefix(b"\n")) for path in paths}
+        for name in found.keys() & changed:
+            found[name].append(commit)
     return found
-
-
-# MERGED The versions of an archive's files that the user's own repository holds. Outside one, there are none.
 
 
 OTHER_SIDES = ("MERGE_HEAD", "REBASE_HEAD", "CHERRY_PICK_HEAD", "HEAD^2")
@@ -202,17 +210,17 @@ def folder_versions(top: Path, name: str) -> Iterator[tuple[str, dict[str, bytes
     for start in (STASHED, "HEAD", *OTHER_SIDES):
         with suppress(Refusal):
             log = Repository(top).text("rev-list", "--full-history", start, "--", name)
-            for revision in (each for each in log.split() if each not in seen):
+            for revision in log.split():
+                if revision in seen:
+                    continue
                 seen.add(revision)
-                yield revision, _folder_at(top, revision, name)
+                files = {}
+                for path in Repository(top).tree(revision, name):
+                    files[path.removeprefix(f"{name}/")] = file_at(top, revision, path) or b""
+                yield revision, files
 
 
-def _folder_at(top: Path, revision: str, name: str) -> dict[str, bytes]:
-    paths = Repository(top).tree(revision, name)
-    return {path.removeprefix(f"{name}/"): file_at(top, revision, path) or b"" for path in paths}
-
-
-# MERGED A commit or a folder of the user's as a `FileTree`. A file is read only when it is asked for.
+# A commit or a folder as a `FileTree`. A file is read only when it is asked for.
 
 
 _PROGRAM, _LINK, _SUBMODULE = "100755", "120000", "160000"
@@ -229,7 +237,8 @@ def tree_of_commit(place: Path, commit: str) -> FileTree:
     @cache
     def load(name: str) -> Blob:
         mode, object_id = entries[name]
-        if len(data := repository.blob(object_id)) > limits.INPUT:
+        data = repository.blob(object_id)
+        if len(data) > limits.INPUT:
             raise Refusal(limits.exceeded(name, limits.INPUT))
         return Blob(data, mode == _PROGRAM, is_link=mode == _LINK)
 
@@ -240,20 +249,25 @@ def tree_of_commit(place: Path, commit: str) -> FileTree:
 def tree_of_folder(folder: Path, even_if_ignored: Iterable[str] = ()) -> FileTree:
     """The files that git tracks or would add, as they are now."""
     root = folder.resolve()
-    listed = {name: root / name for name in (*_would_be_added(root), *even_if_ignored)}
-    # The index may still list a file that is gone, or whose folder has become a link to somewhere else.
-    paths = {name: path for name, path in listed.items() if path.parent.resolve() == path.parent}
-    links = frozenset(name for name, path in paths.items() if path.is_symlink())
-    files = frozenset(name for name, path in paths.items() if path.is_file())
+    files, links = set(), set()
+    for name in (*_would_be_added(root), *even_if_ignored):
+        path = root / name
+        # The index may still list a file that is gone, or whose folder has become a link to somewhere else.
+        if path.parent.resolve() != path.parent:
+            continue
+        if path.is_symlink():
+            links.add(name)
+        elif path.is_file():
+            files.add(name)
 
     @cache
     def load(name: str) -> Blob:
         if name in links:
-            return read_link(paths[name])
-        read = Materials(root).file(paths[name])
+            return read_link(root / name)
+        read = Materials(root).file(root / name)
         return Blob(read.data, read.executable)
 
-    return FileTree(files | links, links, load)
+    return FileTree(frozenset(files | links), frozenset(links), load)
 
 
 def read_link(path: Path) -> Blob:
@@ -262,9 +276,12 @@ def read_link(path: Path) -> Blob:
 
 def _would_be_added(folder: Path) -> list[str]:
     names = _listed_by_its_repository(folder) or _listed_alone(folder)
-    submodules = [name for name in names if not name.endswith("/") and (folder / name / ".git").exists()]
-    real = (name for name in submodules if not (folder / name).is_symlink())
-    return [*names, *(f"{name}/{inner}" for name in real for inner in _would_be_added(folder / name))]
+    in_submodules = []
+    for name in names:
+        path = folder / name
+        if not name.endswith("/") and (path / ".git").exists() and not path.is_symlink():
+            in_submodules += [f"{name}/{inner}" for inner in _would_be_added(path)]
+    return names + in_submodules
 
 
 def _listed_by_its_repository(folder: Path) -> list[str]:
@@ -274,8 +291,175 @@ def _listed_by_its_repository(folder: Path) -> list[str]:
 
 
 def _listed_alone(folder: Path) -> list[str]:
-    """For a folder that is in no repository, or that its repository ignores whole."""
+    """Lists a folder that is in no repository, or that its repository ignores whole."""
     with tempfile.TemporaryDirectory() as store:
         init_byte_store(Path(store))
         (Path(store) / "info/exclude").write_text("__pycache__/\n.DS_Store\n")
         return nul_split(git(folder, *_WOULD_ADD, env={"GIT_DIR": store, "GIT_WORK_TREE": str(folder)}))
+
+
+# A branch's history as the changes that landed on it, newest first.
+
+
+_PAGE = 500
+_PATH_IN_HEADER = re.compile(r'^(?:diff --git .* "?b/|--- "?a/|\+\+\+ "?b/|rename to "?)(.*?)"?\t?$', re.M)
+# Each option outranks a personal setting that would change what is printed.
+_LOG = (
+    *("--no-replace-objects", "-c", "log.follow=false"),
+    *("log", "--first-parent", "--diff-merges=first-parent"),
+    *("--name-status", "-z", "--no-renames", "--no-relative", "--no-show-signature", "--no-color"),
+    *("--ignore-submodules=none", "--encoding=UTF-8", "--format=%x00%H %P%n%B"),
+)
+
+
+@dataclass(frozen=True)
+class Change:
+    """A commit, and how it differs from its first parent. For a merge, that is all that the branch brought."""
+
+    commit: str
+    parents: tuple[str, ...]
+    message: str
+    written: tuple[str, ...]
+    deleted: tuple[str, ...]
+
+    @property
+    def subject(self) -> str:
+        return self.message.strip().partition("\n")[0]
+
+    @property
+    def is_merge(self) -> bool:
+        return len(self.parents) > 1
+
+
+@dataclass(frozen=True)
+class FileDiff:
+    path: str
+    text: str
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it was created or moved here."""
+        return bool(re.search(r"^(new file mode|rename to) ", self.text, re.M))
+
+    @property
+    def old_blob(self) -> str | None:
+        """The id of its old content. None if it was created, or only moved."""
+        found = re.search(r"^index (\w+)\.\.", self.text, re.M)
+        return found[1] if found and found[1].strip("0") else None
+
+    @property
+    def new_blob(self) -> str | None:
+        """The id of its new content. None if it was deleted, or only moved."""
+        found = re.search(r"^index \w+\.\.(\w+)", self.text, re.M)
+        return found[1] if found and found[1].strip("0") else None
+
+    @property
+    def added(self) -> list[str]:
+        return self._lines("+")
+
+    @property
+    def removed(self) -> list[str]:
+        return self._lines("-")
+
+    def _lines(self, sign: str) -> list[str]:
+        hunks = self.text.partition("\n@@")[2]
+        return [line[1:] for line in hunks.split("\n") if line.startswith(sign)]
+
+
+def changes_on(
+    repository: Repository, tip: str, since: datetime | None = None, without: Sequence[str] = ()
+) -> Iterator[Change]:
+    """The line of first parents, less what the commits `without` contain. It is read a page at a time."""
+    bounds = [f"^{commit}" for commit in without]
+    if since:
+        bounds.append(f"--since={since:%Y-%m-%d %H:%M:%S}")
+    while True:
+        log = repository.ask(*_LOG, f"--max-count={_PAGE}", tip, *bounds, "--")
+        page = [_change(record) for record in log.strip(b"\0").split(b"\0\0") if record]
+        yield from page
+        if len(page) < _PAGE or not page[-1].parents:
+            return
+        tip = page[-1].parents[0]
+
+
+def diff_between(repository: Repository, old: str, new: str) -> list[FileDiff]:
+    """A diff for reading, not for applying: a file that only moved has no lines, and bad bytes are replaced."""
+    return _diff(repository, old, new)
+
+
+def diff_of(repository: Repository, commit: str) -> list[FileDiff]:
+    """What one commit changed. A merge changed nothing."""
+    return _diff(repository, commit)
+
+
+def _diff(repository: Repository, *commits: str) -> list[FileDiff]:
+    options = ("-r", "--root", "--patch", "--full-index", "--find-renames", "--no-ext-diff", "--no-textconv")
+    patch = repository.ask(
+        "-c", "core.quotePath=false", "diff-tree", *options, "--end-of-options", *commits, "--"
+    )
+    diffs = []
+    for text in re.split(r"(?m)^(?=diff --git )", patch.decode(errors="replace")):
+        header = text.partition("\n@@")[0]
+        names = _PATH_IN_HEADER.findall(header)
+        if names:
+            diffs.append(FileDiff(names[-1], text))
+    return diffs
+
+
+def was_ever_held(repository: Repository, commit: str, change: FileDiff) -> bool:
+    """Whether the file had that new content at any of the commit's ancestors."""
+    search = ("-c", "log.follow=false", "log", "-1", "--format=%H", f"--find-object={change.new_blob}")
+    return bool(repository.ask(*search, "--no-show-signature", commit, "--", change.path))
+
+
+def commits_that_changed(repository: Repository, commit: str, path: str, lines: Iterable[str]) -> list[str]:
+    """The commit's ancestors that added or removed one of the lines, newest first. It follows renames."""
+    pattern = "|".join(re.sub(r"[][\\.^$*+?(){}|]", r"\\\g<0>", line) for line in lines)
+    options = ("--follow", "--topo-order", "--format=%H", "--no-show-signature", "--no-textconv")
+    return repository.text("log", *options, f"-G{pattern}", commit, "--", path).split()
+
+
+def content_of(repository: Repository, blob: str | None) -> str:
+    """A file's text, for reading. It is empty if there is no such file, as for a submodule."""
+    if blob:
+        with suppress(GitError):
+            return repository.blob(blob).decode(errors="replace").replace("\r\n", "\n")
+    return ""
+
+
+def words_at(repository: Repository, commit: str, words: Collection[str]) -> set[str]:
+    """Those of the words that some text file of the commit holds."""
+    if not words:
+        return set()
+    patterns = []
+    for word in words:
+        patterns += ["-e", word]
+    return set(_grep(repository, commit, "--only-matching", "-w", *patterns))
+
+
+def lines_with(repository: Repository, commit: str, words: Iterable[str]) -> list[str]:
+    """The lines of the commit's text files that hold all the words, in any case."""
+    patterns = []
+    for word in words:
+        patterns += ["--and", "-e", word]
+    return _grep(repository, commit, "--ignore-case", *patterns[1:])
+
+
+def _grep(repository: Repository, commit: str, *search: str) -> list[str]:
+    options = ("-I", "-h", "--no-line-number", "--no-column", "--no-color", "-F")
+    with suppress(GitError):  # Finding none is an error to git.
+        return repository.text("grep", *options, *search, commit, "--").split("\n")
+    return []
+
+
+def _change(record: bytes) -> Change:
+    head, *fields = record.split(b"\0")
+    ids, _, message = head.decode(errors="replace").partition("\n")
+    commit, *parents = ids.split()
+    written, deleted = [], []
+    for status, path in zip(fields[::2], fields[1::2], strict=False):
+        if status.strip() == b"D":
+            deleted.append(os.fsdecode(path))
+        else:
+            written.append(os.fsdecode(path))
+    return Change(commit, tuple(parents), message, tuple(written), tuple(deleted))

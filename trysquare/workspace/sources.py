@@ -1,4 +1,7 @@
-"""Where repositories come from, and which commit a name stands for."""
+"""Where repositories come from, and which commit a name stands for.
+
+A source is a URL, a local repository, which may be a partial clone, or a plain folder.
+"""
 
 import hashlib
 import os
@@ -27,17 +30,23 @@ from trysquare.workspace.git import (
     unattended_git,
 )
 
-# MERGED A plain folder as a commit, which is the same on every machine.
+UNATTENDED_SECONDS = 10
+_COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 def commit_folder(folder: Path, store: Path, verbatim: bool = False) -> str:
-    """Unless `verbatim`, the line ends that git converted when it checked the folder out are put back."""
+    """Makes a commit of a plain folder, which is the same on every machine.
+
+    Unless `verbatim`, the line ends that git converted when it checked the folder out are put back.
+    """
     init_byte_store(store)
     (store / "info/exclude").write_text("__pycache__/\n.DS_Store\n")
     env = {"GIT_DIR": str(store), "GIT_WORK_TREE": str(folder)}
     git(folder, "add", "-A", env=env)
-    if not verbatim and (converted := _converted(folder)):
-        names = nul_joined(converted.intersection(nul_split(git(folder, "ls-files", "-z", env=env))))
+    converted = set() if verbatim else _converted(folder)
+    if converted:
+        added = nul_split(git(folder, "ls-files", "-z", env=env))
+        names = nul_joined(converted.intersection(added))
         with (store / "info/attributes").open("a") as attributes:
             attributes.write("* text\n")
         for action in ("--force-remove", "--add"):
@@ -62,11 +71,8 @@ def _converted(folder: Path) -> set[str]:
     return converted
 
 
-# MERGED Partial clones, such as `--filter=blob:none` makes, which lack the files of their older commits.
-
-
 def promisor_of(repository: Path) -> str | None:
-    """The remote that holds what a partial clone lacks. A whole clone has none."""
+    """The remote that holds what a partial clone lacks, such as the files of older commits. A whole clone has none."""
     marked = _ask(repository, "config", "--type=bool", "--get-regexp", r"^remote\..*\.promisor$")
     for line in marked.splitlines():
         if line.endswith(" true"):
@@ -76,7 +82,8 @@ def promisor_of(repository: Path) -> str | None:
 
 def complete(clone: Path, remote: str, commit: str, store: Path) -> None:
     """Makes `store` hold a commit and its ancestors whole: it borrows the clone's objects, and gets the rest."""
-    objects, shallow = (clone / _ask(clone, "rev-parse", "--git-path", n) for n in ("objects", "shallow"))
+    objects = clone / _ask(clone, "rev-parse", "--git-path", "objects")
+    shallow = clone / _ask(clone, "rev-parse", "--git-path", "shallow")
     init(store, "--bare", like=commit)
     (store / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
     if shallow.exists():
@@ -109,10 +116,6 @@ def _ask(repository: Path, *words: str) -> str:
     return os.fsdecode(operator_git(repository, "-c", "safe.bareRepository=all", *words, ok=1)).strip()
 
 
-UNATTENDED_SECONDS = 10
-_COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
-
-
 def is_commit_id(name: str) -> bool:
     return bool(_COMMIT_ID.fullmatch(name))
 
@@ -122,7 +125,7 @@ class Unreachable(Refusal):
 
 
 @dataclass
-class _Inquiry:
+class _RefCache:
     """What each repository said of its refs, or why it said nothing."""
 
     is_unattended: bool
@@ -144,7 +147,7 @@ class _Inquiry:
         return answer
 
 
-_INQUIRY: ContextVar[_Inquiry | None] = ContextVar("inquiry", default=None)
+_REF_CACHE: ContextVar[_RefCache | None] = ContextVar("ref_cache", default=None)
 
 
 @contextmanager
@@ -153,11 +156,11 @@ def asking_remotes_once(*, unattended: bool = False) -> Iterator[None]:
 
     `unattended` is for work that must go on without the answer: it neither waits long nor asks for a password.
     """
-    token = _INQUIRY.set(_INQUIRY.get() or _Inquiry(unattended))
+    token = _REF_CACHE.set(_REF_CACHE.get() or _RefCache(unattended))
     try:
         yield
     finally:
-        _INQUIRY.reset(token)
+        _REF_CACHE.reset(token)
 
 
 @dataclass
@@ -170,7 +173,8 @@ class Sources:
     def etalon(self, source: Source, name: str, fetch: bool) -> str | None:
         """The commit of a tag or full id. Without `fetch` nothing is written, and None means unknown."""
         if (source, name) not in self._known:
-            if not (commit := self._etalon(source, name, fetch)):
+            commit = self._etalon(source, name, fetch)
+            if not commit:
                 return None
             self._known[source, name] = commit
         return self._known[source, name]
@@ -207,16 +211,18 @@ class Sources:
                 raise Unreachable(f"{source.entry}: {place} does not exist. Correct the path.")
             if not _commit_in(place, commit):
                 raise Refusal(f"{source.entry} no longer has the commit {commit}. Restore it.")
-        if place == Path(source.location) and (remote := promisor_of(place)):
-            return self._complete(source, remote, commit)
-        return place
+        remote = promisor_of(place) if place == Path(source.location) else None
+        return self._complete(source, remote, commit) if remote else place
 
     def stamp(self, source: Source, name: str) -> object:
-        """Changes when the etalon may have, and costs far less than resolving it."""
+        """A value that changes when the etalon may have, and costs far less than resolving it."""
         if source.kind != "folder":
             return _commit_in(self.place(source), name if is_commit_id(name) else f"refs/tags/{name}")
-        files = (path for path in Path(source.location).rglob("*") if "__pycache__" not in path.parts)
-        return sorted((str(path), path.lstat().st_ctime_ns) for path in files if not path.is_dir())
+        times = []
+        for path in Path(source.location).rglob("*"):
+            if "__pycache__" not in path.parts and not path.is_dir():
+                times.append((str(path), path.lstat().st_ctime_ns))
+        return sorted(times)
 
     def top_level(self, source: Source, commit: str) -> list[str]:
         """The names at the root of a commit, if it is at hand. It writes and fetches nothing."""
@@ -245,45 +251,54 @@ class Sources:
                 raise Refusal(f"{source.entry}: {source.location} is not a folder.")
             with tempfile.TemporaryDirectory() as store:
                 return commit_folder(Path(source.location), Path(store))
-        place, ref = self.place(source), name if is_commit_id(name) else f"refs/tags/{name}"
-        if commit := _commit_in(place, ref):
+        place = self.place(source)
+        is_a_copy = place != Path(source.location)
+        ref = name if is_commit_id(name) else f"refs/tags/{name}"
+        commit = _commit_in(place, ref)
+        if commit:
             return commit
-        if place != Path(source.location) and not fetch:
+        if is_a_copy and not fetch:
             return None
         if is_commit_id(name):
-            if place == Path(source.location):
+            if not is_a_copy:
                 raise Refusal(f"{source.entry} has no commit {name}. Fetch it there, or correct the id.")
             return _commit_in(self.holding(source, name), name)
         refs = self._refs(source)
-        if ref in refs and place != Path(source.location):
+        if ref in refs and is_a_copy:
             self._fetch(source, refs[ref], ref)
             return refs[ref]
-        if branch := refs.get("HEAD" if name == "HEAD" else f"refs/heads/{name}"):
+        branch = refs.get("HEAD" if name == "HEAD" else f"refs/heads/{name}")
+        if branch:
             raise Refusal(f'"{name}" is a branch, and a branch moves. Use a tag, or its commit: {branch}')
         raise Refusal(
             f'{source.entry} has no tag "{name}". {suggest(name, _tags(refs))} A full id works too.'
         )
 
     def _refs(self, source: Source) -> dict[str, str]:
-        inquiry = _INQUIRY.get() or _Inquiry(is_unattended=False)
+        cache = _REF_CACHE.get() or _RefCache(is_unattended=False)
         try:
-            listed = inquiry.refs_at(source.location).decode(errors="replace")
+            listed = cache.refs_at(source.location).decode(errors="replace")
         except GitError as error:
             hint = ' For a plain folder write { folder = "path" }.' if source.kind == "local" else ""
             raise Unreachable(f"{source.entry} cannot be read as a git repository.{hint} {error}") from None
-        # An annotated tag's commit comes on a later line, under the same name and `^{}`.
-        lines = (line.split("\t") for line in listed.split("\n") if line)
-        return {ref.removesuffix("^{}"): commit for commit, ref in lines}
+        refs = {}
+        for line in listed.split("\n"):
+            if line:
+                commit, ref = line.split("\t")
+                # An annotated tag's commit comes on a later line, under the same name and `^{}`.
+                refs[ref.removesuffix("^{}")] = commit
+        return refs
 
     def _fetch(self, source: Source, commit: str, tag: str | None = None) -> None:
-        if _INQUIRY.get():
+        if _REF_CACHE.get():
             self._refs(source)  # It refuses at once for a repository that did not answer.
         place = self.place(source)
+        refspec = f"+{tag}:{tag}" if tag else f"+{commit}:refs/kept/{commit}"
         with FileLock(f"{place}.lock"):
             init(place, "--bare", like=commit)
             try:
                 try:
-                    fetch(place, source.location, f"+{tag or commit}:{tag or f'refs/kept/{commit}'}")
+                    fetch(place, source.location, refspec)
                 except GitError:  # Bundles and some servers give commits by name only.
                     fetch(place, source.location, "+refs/*:refs/all/*")
             except GitError as error:
