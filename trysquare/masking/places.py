@@ -1,4 +1,4 @@
-"""The folders of the machine that measured, and the names that pages show in their place."""
+"""What would identify whoever measured: the folders of their machine, and their subscription's account."""
 
 import os
 import re
@@ -26,7 +26,7 @@ _CUT_SHORT = re.compile(rb"/[\w./@+-]{6,200}?(?=\.\.\.|\xe2\x80\xa6|\n\[)")
 
 @dataclass(frozen=True)
 class Places:
-    """`names` gives, for each path, what stands for it."""
+    """A machine's folders. `names` gives, for each path, the name that pages show in its place."""
 
     names: dict[str, str]
 
@@ -40,23 +40,33 @@ class Places:
             **others,
             Path.home(): HOME,
         }
-        # A path as short as `/app` says nothing of a machine, and is likely to mean something else in a run.
-        return cls(
-            {
-                str(path): name
-                for folder, name in folders.items()
-                for path in (folder, folder.resolve())
-                if str(path) not in _EVERY_MACHINE_HAS and (len(path.parts) > 2 or name == HOME)
-            }
-        )
+        names = {}
+        for folder, name in folders.items():
+            for path in (folder, folder.resolve()):
+                # A path as short as `/app` says nothing of a machine, and may mean something else in a run.
+                is_telling = len(path.parts) > 2 or name == HOME
+                if is_telling and str(path) not in _EVERY_MACHINE_HAS:
+                    names[str(path)] = name
+        return cls(names)
 
     @classmethod
     def guessed_from(cls, data: bytes) -> "Places":
-        """For a run that did not record its own."""
-        return cls({path: name for path, name in _guesses(data) if path not in _EVERY_MACHINE_HAS})
+        """Guesses the folders of a run that did not record its own."""
+        names = {}
+        for name, signs in _SIGNS.items():
+            for sign in signs:
+                for found in re.findall(sign, data):
+                    path = os.fsdecode(found)
+                    if path not in _EVERY_MACHINE_HAS:
+                        names[path] = name
+        return cls(names)
 
     def found_in(self, *contents: bytes) -> "Places":
-        found = (path for path, pattern in self._patterns if any(map(pattern.search, contents)))
+        """Returns those that some of the contents name."""
+        found = set()
+        for path, pattern in self._patterns:
+            if path not in found and any(map(pattern.search, contents)):
+                found.add(path)
         return Places({path: self.names[path] for path in sorted(found)})
 
     def hide(self, data: bytes) -> bytes:
@@ -69,18 +79,24 @@ class Places:
         return re.sub(r"[^$A-Z]", "", self.names[path]).encode()
 
     def _cut_short(self, start: re.Match[bytes]) -> bytes:
-        paths = (path for path in sorted(self.names) if os.fsencode(path).startswith(start[0]))
-        return next(map(self._name, paths), start[0])
+        """Returns the name of the first path that starts so, or else the text as it is."""
+        for path in sorted(self.names):
+            if os.fsencode(path).startswith(start[0]):
+                return self._name(path)
+        return start[0]
 
     @cached_property
     def _patterns(self) -> list[tuple[str, re.Pattern[bytes]]]:
-        """Longest first, since the workdir and the cache are often in the home folder."""
-        paths = sorted(self.names, key=lambda path: (-len(path), path))
-        return [(path, re.compile(form)) for path in paths for form in _forms(path)]
+        """The longest paths come first, since the workdir and the cache are often in the home folder."""
+        patterns = []
+        for path in sorted(self.names, key=lambda path: (-len(path), path)):
+            for form in _forms(path):
+                patterns.append((path, re.compile(form)))
+        return patterns
 
 
 def _forms(path: str) -> Iterator[bytes]:
-    """Each starts with plain characters, which a search skips to quickly."""
+    """Yields a pattern for each way to write a path. Each starts plainly, so that a search skips to it quickly."""
     rest = any_spelling(path[1:]) + rb"(?![\w-]|\.\w)"
     if path.count("/") == 1:
         yield _ROOT + rest
@@ -90,15 +106,6 @@ def _forms(path: str) -> Iterator[bytes]:
     # Claude Code and pi name a project's folder after its path.
     for flat in sorted({re.sub("[^A-Za-z0-9]", "-", path), path.replace("/", "-")}):
         yield re.escape(os.fsencode(flat)) + rb"(?![A-Za-z0-9])"
-
-
-def _guesses(data: bytes) -> Iterator[tuple[str, str]]:
-    for name, signs in _SIGNS.items():
-        for sign in signs:
-            yield from ((os.fsdecode(path), name) for path in re.findall(sign, data))
-
-
-# MERGED Who pays for a subscription. Claude Code and Codex write that into every session.
 
 
 MASK = b"MASKED-ACCOUNT"
@@ -111,9 +118,13 @@ _EMAIL = re.compile(rb"The user's email address is ([\w.+'-]+@[\w-]+(?:\.[\w-]+)
 
 
 def accounts_in(session: bytes) -> Iterator[str]:
-    """What a session itself says of its account, which covers a login that no file here holds."""
+    """Yields what a session says of its account, which covers a login that no file here holds.
+
+    Claude Code and Codex write who pays for a subscription into every session.
+    """
     for pattern in (_FIELD, _EMAIL):
-        yield from (found.decode() for found in pattern.findall(session))
+        for found in pattern.findall(session):
+            yield found.decode()
 
 
 def without_accounts(data: bytes, accounts: Iterable[str]) -> bytes:

@@ -1,4 +1,4 @@
-"""Known secrets, and how they are kept out of what is archived."""
+"""Secrets: which values are one, how programs spell them, and how they are kept out of what is archived."""
 
 import base64
 import hashlib
@@ -13,12 +13,6 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from trysquare import limits
-
-# MERGED Telling a credential from a setting that only has a name like one's.
-# MERGED
-# MERGED A setting taken for a secret is masked in patches, where it changes scores.
-# MERGED So the value counts as well as the name.
-
 
 _SECRET_NAME = re.compile(
     r"(^|_)(KEYS?|PAT|PASS|AUTH|DSN)($|_)|API_?KEY|TOKEN(?!IZER)|SECRET|PASSW|PASSPHRASE|CREDENTIAL"
@@ -53,23 +47,41 @@ def looks_secret(name: str) -> bool:
 
 
 def is_words(text: str) -> bool:
-    """Whether it reads as a person's choice, such as `build-cache-v2`, rather than a generated key."""
+    """True if it reads as a person's choice, such as `build-cache-v2`, rather than a generated key."""
     return bool(_WORDS.fullmatch(text))
 
 
-def in_environment() -> Iterator[str]:
-    for name, value in os.environ.items():
-        yield from credentials_in(name, value)
+def in_environment() -> frozenset[str]:
+    """Returns the credentials in this process's variables."""
+    return _in_variables(tuple(os.environ.items()))
+
+
+@lru_cache(maxsize=1)
+def _in_variables(variables: tuple[tuple[str, str], ...]) -> frozenset[str]:
+    """Every job asks, and the variables seldom change."""
+    found: set[str] = set()
+    for name, value in variables:
+        found.update(credentials_in(name, value))
+    return frozenset(found)
 
 
 def credentials_in(name: str, value: str) -> Iterator[str]:
-    """What is secret in a variable, a header or a field of a login file."""
+    """Yields what is secret in a variable, a header or a field of a login file.
+
+    A setting that is taken for a secret is masked in patches, where it changes scores. So the value counts as
+    well as the name.
+    """
     name = _as_variable(name)
     if name.endswith("_PROXY") and "://" not in value:
         value = f"http://{value}"
-    in_urls = [credential for url in _URL.finditer(value) for credential in _in_url(url, name)]
+    in_urls = []
+    for url in _URL.finditer(value):
+        for credential in _in_url(url, name):
+            in_urls += [credential, unquote(credential)]
     yield from in_urls
-    yield from (key for key in _ISSUED_KEY.findall(value) if not is_words(key.removeprefix("sk-")))
+    for key in _ISSUED_KEY.findall(value):
+        if not is_words(key.removeprefix("sk-")):
+            yield key
     for inner_name, inner_value in _INNER_SETTING.findall(value):
         if looks_secret(inner_name):
             yield from credentials_in(inner_name, inner_value)
@@ -81,8 +93,10 @@ def credentials_in(name: str, value: str) -> Iterator[str]:
     elif not _is_a_setting(name, value):
         yield from (value, _SCHEME.sub("", value))
         # An env file's quotes may have stayed on it, and one variable may list several keys.
-        parts = (part.strip("\"' ") for part in value.split(","))
-        yield from (part for part in parts if _BARE_KEY.fullmatch(part) and not is_words(part))
+        for part in value.split(","):
+            key = part.strip("\"' ")
+            if _BARE_KEY.fullmatch(key) and not is_words(key):
+                yield key
 
 
 def _as_variable(name: str) -> str:
@@ -100,25 +114,20 @@ def _is_a_setting(name: str, value: str) -> bool:
     return bool(_SETTING_NAME.search(name)) or (may_be_words and is_words(value))
 
 
-def _in_url(url: re.Match[str], name: str) -> Iterator[str]:
+def _in_url(url: re.Match[str], name: str) -> list[str]:
+    """Returns the credentials in a URL, as it spells them."""
     user, _, password = (url["login"] or "").partition(":")
     found = [password] if password else []
     if user and not is_words(user):  # A token in the user's place.
         found.append(user)
-    found += [
-        value
-        for key, value in _PARAMETER.findall(url["query"])
-        if key.lower() in ("sig", "signature")
-        or (looks_secret(key) and not _is_a_setting(_as_variable(key), value))
-    ]
+    for key, value in _PARAMETER.findall(url["query"]):
+        is_signature = key.lower() in ("sig", "signature")
+        if is_signature or (looks_secret(key) and not _is_a_setting(_as_variable(key), value)):
+            found.append(value)
     # A webhook's path is its key. The long ids in an endpoint's path are public.
     if "WEBHOOK" in name or (looks_secret(name) and not _ADDRESS_NAME.search(name)):
         found += [step for step in url["path"].split("/") if _RANDOM_STEP.fullmatch(step)]
-    for credential in found:
-        yield from (credential, unquote(credential))
-
-
-# MERGED The ways in which programs spell a text: as it is, escaped for a URL, JSON, HTML or a shell, or encoded.
+    return found
 
 
 _ESCAPE = rb"\\{1,7}"
@@ -140,7 +149,10 @@ _URL_SAFE = {"+": "-", "/": "_"}
 
 @dataclass(frozen=True)
 class Spelling:
-    """A text, with each of its signs written in any way. Encoders disagree on which they escape."""
+    """A text as programs write it: plain, or escaped for a URL, JSON, HTML or a shell.
+
+    Each character may be written in any of these ways, since encoders disagree on which they escape.
+    """
 
     text: str
     is_base64: bool = False
@@ -152,7 +164,7 @@ class Spelling:
         return self._pattern.sub(by, data) if self._may_be_in(data) else data
 
     def _may_be_in(self, data: bytes) -> bool:
-        """Far quicker than the pattern, which is then seldom even compiled."""
+        """This is far quicker than the pattern, which is then seldom even compiled."""
         return any(anchor in data for anchor in self._anchors)
 
     @cached_property
@@ -166,32 +178,39 @@ class Spelling:
     def _pattern(self) -> re.Pattern[bytes]:
         if not self.is_base64:
             return re.compile(any_spelling(self.text))
-        signs = (
-            b"(?:%s|%s)" % (_sign(each), _sign(_URL_SAFE[each])) if each in _URL_SAFE else _sign(each)
-            for each in self.text
-        )
-        return re.compile(_LINE_BREAK.join(signs) + b"(?:[A-Za-z0-9+/]{0,2}={1,2})?")
+        characters = []
+        for each in self.text:
+            if each in _URL_SAFE:
+                characters.append(b"(?:%s|%s)" % (any_escape(each), any_escape(_URL_SAFE[each])))
+            else:
+                characters.append(any_spelling(each))
+        return re.compile(_LINE_BREAK.join(characters) + b"(?:[A-Za-z0-9+/]{0,2}={1,2})?")
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def spellings_of(secret: str) -> tuple[Spelling, ...]:
+    """Returns a secret as it is, in hexadecimal, and in base64."""
     raw = os.fsencode(secret)
-    encoded = (Spelling(core, is_base64=True) for core in _in_base64(raw))
-    return (Spelling(secret), Spelling(raw.hex()), Spelling(raw.hex().upper()), *encoded)
+    spellings = [Spelling(secret), Spelling(raw.hex()), Spelling(raw.hex().upper())]
+    # In base64 it can start at three places. Only the characters that depend on it alone are kept.
+    for offset, skipped in enumerate((0, 2, 3)):
+        whole = (offset + len(raw)) * 4 // 3
+        encoded = base64.b64encode(bytes(offset) + raw).decode()
+        spellings.append(Spelling(encoded[skipped:whole], is_base64=True))
+    return tuple(spellings)
 
 
 def any_spelling(text: str) -> bytes:
-    """A regular expression for a text, however its signs are escaped."""
-    return b"".join(map(_sign, text))
-
-
-def _sign(character: str) -> bytes:
-    raw = os.fsencode(character)
-    return raw if raw.isalnum() else any_escape(character)
+    """Returns a regular expression for a text, however its punctuation is escaped."""
+    pattern = b""
+    for character in text:
+        raw = os.fsencode(character)
+        pattern += raw if raw.isalnum() else any_escape(character)
+    return pattern
 
 
 def any_escape(character: str) -> bytes:
-    """A regular expression for one character, plain or escaped. Even a letter can be escaped."""
+    """Returns a regular expression for one character, plain or escaped. Even a letter can be escaped."""
     raw, code = os.fsencode(character), ord(character)
     units = character.encode("utf-16-be", "surrogatepass").hex(" ", 2).encode().split()
     in_url = b"".join(b"%%(?:25)?%02x" % byte for byte in raw)
@@ -208,13 +227,6 @@ def any_escape(character: str) -> bytes:
     )
 
 
-def _in_base64(raw: bytes) -> Iterator[str]:
-    """The characters that depend on these bytes alone, at each of the three places where they can start."""
-    for offset, skipped in enumerate((0, 2, 3)):
-        whole = (offset + len(raw)) * 4 // 3
-        yield base64.b64encode(bytes(offset) + raw).decode()[skipped:whole]
-
-
 MASK = "MASKED-SECRET"
 SHORTEST = 12
 _SHORTEST_PIECE = 8
@@ -228,13 +240,20 @@ def fingerprint(secret: str) -> str:
 
 @dataclass(frozen=True)
 class Secrets:
+    """A set of secret values, which it finds and masks in any spelling."""
+
     values: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, values: Iterable[str]) -> "Secrets":
         """Each line of a value counts too: a private key is often printed with other line ends."""
-        pieces = {piece.strip() for value in values for piece in (value, *value.splitlines())}
-        return cls(frozenset(p for p in pieces if len(p) >= SHORTEST and not p.startswith("-----")))
+        kept = set()
+        for value in values:
+            for line in (value, *value.splitlines()):
+                piece = line.strip()
+                if len(piece) >= SHORTEST and not piece.startswith("-----"):
+                    kept.add(piece)
+        return cls(frozenset(kept))
 
     def __or__(self, other: "Secrets") -> "Secrets":
         return Secrets(self.values | other.values)
@@ -244,19 +263,21 @@ class Secrets:
 
     @cached_property
     def _longest_first(self) -> list[str]:
-        """So that a secret that holds another is masked whole."""
+        """In this order, a secret that holds another is masked whole."""
         return sorted(self.values, key=lambda secret: (-len(secret), secret))
 
-    @cached_property
-    def _spellings(self) -> list[tuple[Spelling, str]]:
-        return [(spelling, secret) for secret in self._longest_first for spelling in spellings_of(secret)]
-
     def found_in(self, data: bytes) -> "Secrets":
-        return Secrets(frozenset(secret for spelling, secret in self._spellings if spelling.is_in(data)))
+        found = set()
+        for secret in self.values:
+            for spelling in spellings_of(secret):
+                if spelling.is_in(data):
+                    found.add(secret)
+        return Secrets(frozenset(found))
 
     def mask(self, data: bytes) -> bytes:
-        for spelling, _ in self._spellings:
-            data = spelling.replaced(data, MASK.encode())
+        for secret in self._longest_first:
+            for spelling in spellings_of(secret):
+                data = spelling.replaced(data, MASK.encode())
         return data
 
     def mask_text(self, text: str) -> str:
@@ -265,8 +286,9 @@ class Secrets:
     def mask_message(self, text: str) -> str:
         """Masks a secret's start or end too, which another program's cut may leave. Not for what is scored."""
         text = self.mask_text(text)
-        # A URL's credentials are secrets of their own, and its two ends are not.
-        for secret in (each for each in self._longest_first if "://" not in each):
+        for secret in self._longest_first:
+            if "://" in secret:  # A URL's credentials are secrets of their own, and its two ends are not.
+                continue
             for piece in _ends_in(text, secret):
                 text = text.replace(piece, MASK)
         return text
@@ -276,48 +298,57 @@ class Secrets:
         # The program could reach the file, and may have left a link in its place.
         with suppress(OSError), open(os.open(log, os.O_RDWR | os.O_NOFOLLOW), "r+b") as file:
             start = file.seek(max(0, file.seek(0, os.SEEK_END) - _END_OF_LOG))
-            if (masked := self.mask(end := file.read())) != end:
+            end = file.read()
+            masked = self.mask(end)
+            if masked != end:
                 file.seek(start)
                 file.write(masked)
                 file.truncate()
 
 
 def _ends_in(text: str, secret: str) -> list[str]:
-    """The starts and ends of a secret that a text holds, longest first. A plain word is there by chance."""
+    """Returns the starts and ends of a secret that a text holds, longest first. A plain word is there by chance."""
     if secret[:_SHORTEST_PIECE] not in text and secret[-_SHORTEST_PIECE:] not in text:
         return []
-    sizes = range(len(secret), _SHORTEST_PIECE - 1, -1)
-    ends = (end for size in sizes for end in (secret[:size], secret[-size:]))
-    return [end for end in ends if end in text and not is_words(end)]
+    pieces = []
+    for size in range(len(secret), _SHORTEST_PIECE - 1, -1):
+        for piece in (secret[:size], secret[-size:]):
+            if piece in text and not is_words(piece):
+                pieces.append(piece)
+    return pieces
 
 
 def masked_as_before(archived: bytes, fresh: bytes, secrets: Secrets) -> bytes:
-    """A file archived again, maybe by someone who knows other secrets. They mask only its new lines."""
-    kept, mask = set(archived.split(b"\n")), MASK.encode()
-    hidden = {
-        line: re.compile((rb"\S+" if line.strip() == mask else b".+?").join(map(re.escape, line.split(mask))))
-        for line in sorted(kept)
-        if mask in line
-    }
+    """Masks a file that is archived again, maybe by someone who knows other secrets. They mask only new lines."""
+    if not archived:
+        return secrets.mask(fresh)
+    old_lines, mask = set(archived.split(b"\n")), MASK.encode()
+    originals = {}  # For each masked line, a pattern for the lines that it could have been.
+    for line in sorted(old_lines):
+        if mask in line:
+            any_secret = rb"\S+" if line.strip() == mask else b".+?"
+            originals[line] = re.compile(any_secret.join(map(re.escape, line.split(mask))))
 
     def as_before(line: bytes) -> bytes:
-        if line in kept:
+        if line in old_lines:
             return line
-        same = (old for old, pattern in hidden.items() if pattern.fullmatch(line))
-        return next(same, None) or secrets.mask(line)
+        for masked, original in originals.items():
+            if original.fullmatch(line):
+                return masked
+        return secrets.mask(line)
 
-    return b"\n".join(map(as_before, fresh.split(b"\n"))) if archived else secrets.mask(fresh)
-
-
-# MERGED What a patch holds where no search for text would see it: git compresses a binary file's content.
+    return b"\n".join(map(as_before, fresh.split(b"\n")))
 
 
 _BINARY_HUNK = rb"(?:literal|delta) \d+\n((?:[A-Za-z]\S+\n)+)\n"
 
 
 def binary_content(patch: bytes) -> bytes:
+    """Returns what a patch holds where no search for text would see it: git compresses binary files."""
+    if b"GIT binary patch" not in patch:
+        return b""
     content = []
-    for hunk in re.findall(b"(?m)^" + _BINARY_HUNK, patch) if b"GIT binary patch" in patch else ():
+    for hunk in re.findall(b"(?m)^" + _BINARY_HUNK, patch):
         with suppress(ValueError, zlib.error):
             # Each line starts with its length.
             packed = base64.b85decode(b"".join(line[1:] for line in hunk.split()))

@@ -25,7 +25,9 @@ class StreamMask:
 
     def __init__(self, replacements: Mapping[str, str]) -> None:
         self._events = _EventMask(replacements)
-        self._forms = [form for each in replacements.items() for form in _forms_of(*each)]
+        self._forms: list[_Form] = []
+        for secret, replacement in replacements.items():
+            self._forms += _forms_of(secret, replacement)
         self._starts = _any_start(frozenset(form.text[:_SEARCHED_START] for form in self._forms))
         self._held = b""
 
@@ -89,7 +91,8 @@ class _EventMask:
     """
 
     def __init__(self, replacements: Mapping[str, str]) -> None:
-        self._secrets = [(each, each[: _telling_length(each)], by) for each, by in replacements.items()]
+        self._replacements = dict(replacements)
+        self._telling_starts = {secret: secret[: _telling_length(secret)] for secret in replacements}
         self._longest = max(map(len, replacements), default=0)
         self._said: dict[bytes, str] = {}
         self._unfinished = b""
@@ -125,7 +128,8 @@ class _EventMask:
 
     def _quotations_in(self, said: str) -> Iterator[tuple[int, int, int, str]]:
         """Yields where each one starts, where it can be told, where it ends, and what replaces it."""
-        for secret, telling, replacement in self._secrets:
+        for secret, replacement in self._replacements.items():
+            telling = self._telling_starts[secret]
             start = said.find(telling)
             while start >= 0:
                 told = end = start + len(telling)
@@ -165,7 +169,9 @@ def _character(character: str) -> re.Pattern[bytes]:
 @lru_cache(maxsize=64)
 def _any_start(starts: frozenset[str]) -> re.Pattern[bytes]:
     """Matches before each of these texts, or before as much of one as the data still holds."""
-    first_bytes = b"\\%&" + b"".join(os.fsencode(start)[:1] for start in starts)
-    patterns = (b"".join(_character(each).pattern for each in start) for start in starts)
+    first_bytes, patterns = b"\\%&", []
+    for start in starts:
+        first_bytes += os.fsencode(start)[:1]
+        patterns.append(b"".join(_character(each).pattern for each in start))
     # The first look-ahead skips most bytes at once.
     return re.compile(b"(?=[%s])(?=%s)" % (re.escape(first_bytes), b"|".join(patterns)))

@@ -54,11 +54,12 @@ class Keeper:
                     self._commands.put(order)
         self._abandoned = True
         self._commands.put(None)
-        if child := self._child:
+        child = self._child  # The other thread may clear it meanwhile.
+        if child:
             _kill(child)
 
     def _run(self, command: Command) -> Report | str:
-        """Text is why the command could not start."""
+        """Returns a report, or a text that says why the command could not start."""
         _, _, _, streams, timeout, ceiling = command
         started = time.monotonic()
         try:
@@ -77,7 +78,7 @@ class Keeper:
         _kill(-child)
         _end_orphans()
         flooded = watchdog.sees_a_flood()
-        was_ended = watchdog.struck and status == -signal.SIGKILL
+        was_ended = watchdog.has_killed and status == -signal.SIGKILL
         return None if was_ended or flooded else status, flooded, duration
 
 
@@ -88,12 +89,12 @@ class _Watchdog(threading.Thread):
         super().__init__(daemon=True)
         self._child, self._deadline, self._outputs, self._ceiling = child, deadline, outputs, ceiling
         self.dismissed = threading.Event()
-        self.struck = False
+        self.has_killed = False
 
     def run(self) -> None:
         while not self.dismissed.wait(min(_TICK, self._deadline() - time.monotonic())):
             if time.monotonic() >= self._deadline() or self.sees_a_flood():
-                self.struck = True
+                self.has_killed = True
                 _kill(self._child)
                 return
 
@@ -119,7 +120,7 @@ def _spawn(command: Command) -> int:
 
 
 def _end_orphans() -> None:
-    """Until no child is left: each one that dies hands its own children over."""
+    """Kills children until none is left, since each one that dies hands its own children over."""
     with suppress(ChildProcessError):
         while True:
             if os.waitpid(-1, os.WNOHANG)[0] == 0:

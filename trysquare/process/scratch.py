@@ -20,7 +20,7 @@ _LONGEST_TEMPORARY_ROOT = 12
 
 @contextmanager
 def launch_scratch(workdir: Path) -> Iterator[Path]:
-    """A private folder, whose name marks the launch's processes. Its lock tells that it is in use."""
+    """Lends a private folder, whose name marks the launch's processes. Its lock tells that it is in use."""
     launches = workdir / "launches"
     launches.mkdir(parents=True, exist_ok=True)
     for lock in launches.glob("*.lock"):
@@ -44,7 +44,7 @@ def launch_scratch(workdir: Path) -> Iterator[Path]:
 
 @contextmanager
 def job_scratch(parent: Path) -> Iterator[Path]:
-    """A folder for one job, under a path that is never used again and tells nothing about the job."""
+    """Lends a folder for one job, under a path that is never used again and tells nothing about the job."""
     path = Path(tempfile.mkdtemp(prefix="r", dir=parent))
     try:
         yield path
@@ -54,8 +54,9 @@ def job_scratch(parent: Path) -> Iterator[Path]:
 
 @contextmanager
 def private_temporary(launch: Path) -> Iterator[Path]:
-    """A command's `TMPDIR`, short enough for a socket. It is named after the launch's folder, and goes with it."""
-    parent = next((root for root in _temporary_roots() if os.access(root, os.W_OK)), launch)
+    """Lends a command's `TMPDIR`, short enough for a socket. It is named after the launch, and goes with it."""
+    writable = [root for root in _temporary_roots() if os.access(root, os.W_OK)]
+    parent = writable[0] if writable else launch
     path = Path(tempfile.mkdtemp(prefix=f"tsq{launch.name}-", dir=parent))
     try:
         yield path

@@ -32,7 +32,7 @@ _TICK = 0.1
 
 @dataclass(frozen=True)
 class Finished:
-    """`status` is None when the command was ended: by its deadline, or for printing too much."""
+    """A command that is over. `status` is None if it was ended: by its deadline, or for printing too much."""
 
     status: int | None
     flooded: bool
@@ -45,7 +45,7 @@ class Finished:
         return self.status is None and not self.flooded
 
     def complaint(self) -> str:
-        """The end of what it printed, where programs say what went wrong."""
+        """Returns the end of what it printed, where programs say what went wrong."""
         return (tail(self.stderr, 2000).strip() or tail(self.stdout, 500).strip()).decode(errors="replace")
 
 
@@ -82,7 +82,7 @@ class _Keeper:
         self._socket.settimeout(_TICK)
 
     def report(self) -> bytes | None:
-        """None if the command still runs a tick later, and empty if the keeper itself has died."""
+        """Returns None if the command still runs a tick later, and empty bytes if the keeper itself has died."""
         try:
             return self._socket.recv(1000)
         except TimeoutError:
@@ -139,7 +139,7 @@ class Supervisor:
         for path, data in ((source, stdin), (out, b""), (err, b"")):
             path.write_bytes(data)
         mark = f"{self.owner}/{uuid.uuid4().hex}"
-        words, streams = [*map(os.fsencode, argv)], [*map(bytes, (source, out, err))]
+        words, streams = [os.fsencode(word) for word in argv], [bytes(source), bytes(out), bytes(err)]
         named = {**env, OWNER: mark, "PWD": str(cwd)}
         variables = {os.fsencode(name): os.fsencode(value) for name, value in named.items()}
         keeper, report = self._free_keeper(), None
@@ -160,7 +160,8 @@ class Supervisor:
         if not report:  # The keeper was killed, and the command with it.
             return Finished(status, False, time.monotonic() - started, out, err)
         self._idle.append(keeper)
-        if isinstance(told := marshal.loads(report), str):
+        told = marshal.loads(report)
+        if isinstance(told, str):
             raise Refusal(f"cannot run {argv[0]}: {told}")
         status, flooded, duration = told
         return Finished(status, flooded, duration, out, err)
@@ -172,9 +173,11 @@ class Supervisor:
     def _free_keeper(self) -> _Keeper:
         """Keepers are used again, since starting one costs as much as a small validator does."""
         with suppress(IndexError):
-            while not (keeper := self._idle.pop()).alive:
+            while True:
+                keeper = self._idle.pop()
+                if keeper.alive:
+                    return keeper
                 keeper.dismiss()
-            return keeper
         return _Keeper(self.owner)
 
 
@@ -210,18 +213,20 @@ def _is_marked(process: "psutil.Process", mark: str, folder: Path | None) -> boo
     return Path(process.cwd()).is_relative_to(folder.resolve()) and process.terminal() is None
 
 
-# MERGED Ctrl-C, SIGTERM and SIGHUP as a request to stop, which no write is cut in half by.
-
-
 @contextmanager
 def on_signals(handle: Callable[[int], None]) -> Iterator[None]:
-    """A SIGHUP that `nohup` ignores stays ignored."""
+    """Turns Ctrl-C, SIGTERM and SIGHUP into a call of `handle`, so that they cut no write in half.
+
+    A SIGHUP that `nohup` ignores stays ignored.
+    """
     wanted = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         wanted.append(signal.SIGHUP)
     if threading.current_thread() is not threading.main_thread():
         wanted = []
-    before = {each: signal.signal(each, lambda number, _: handle(number)) for each in wanted}
+    before = {}
+    for each in wanted:
+        before[each] = signal.signal(each, lambda number, _: handle(number))
     try:
         yield
     finally:

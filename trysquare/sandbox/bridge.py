@@ -17,7 +17,8 @@ _CANNOT_RUN = 127
 def _listeners(ports: list[str]) -> list[_socket.socket]:
     """Each of `ports` is `address:port`."""
     listeners = []
-    for address, _, port in (each.rpartition(":") for each in ports):
+    for each in ports:
+        address, _, port = each.rpartition(":")
         try:
             listener = _socket.socket(_socket.AF_INET6 if ":" in address else _socket.AF_INET)
             listener.bind((address, int(port)))
@@ -41,10 +42,14 @@ def _become(command: list[str]) -> None:
     """Undoes what Python changes as it starts: two signals, and the locale's variables."""
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(number, _signal.SIG_DFL)
+    env = {}
     with open("/proc/self/environ", "rb") as file:
-        variables = [entry.partition(b"=") for entry in file.read().split(b"\0") if entry]
+        for entry in file.read().split(b"\0"):
+            if entry:
+                name, _, value = entry.partition(b"=")
+                env[name] = value
     try:
-        os.execvpe(command[0], command, {name: value for name, _, value in variables})
+        os.execvpe(command[0], command, env)
     except OSError as error:
         print(f"cannot run {command[0]}: {error.strerror}", file=sys.stderr)
         sys.exit(_CANNOT_RUN)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/etc/alternatives")
 """Every sandbox shows these."""
+_SYSTEM_PREFIXES = tuple(f"{folder}/" for folder in SYSTEM_FOLDERS)
 
 _PROGRAM_FOLDERS = ("bin", "sbin", "shims", "libexec", "condabin")
 _USUAL_PARTS = (*_PROGRAM_FOLDERS, "lib", "lib32", "lib64", "include", "share", "pyvenv.cfg", "node_modules")
@@ -67,6 +68,8 @@ _USUAL_FOLDERS = {
     "$XDG_CACHE_HOME": "~/.cache",
     "$XDG_CONFIG_HOME": "~/.config",
 }
+_GENERAL_FOLDERS = (".local", ".local/share", ".config", ".cache", "Desktop", "Documents", "Downloads")
+"""These folders of the home hold much besides programs."""
 _CHOICES = (
     *("PYENV_ROOT", "PYENV_VERSION", "RBENV_ROOT", "RBENV_VERSION", "NODENV_ROOT", "NODENV_VERSION"),
     *("RUSTUP_TOOLCHAIN", "GOROOT", "JAVA_HOME", "LD_LIBRARY_PATH"),
@@ -76,7 +79,7 @@ _CHOICES = (
 
 @dataclass(frozen=True)
 class Toolchain:
-    """The default is that of a config with no `toolchain`, which adds nothing and removes nothing."""
+    """The programs that runs get. The default, for a config with no `toolchain`, adds and removes nothing."""
 
     shown: Sequence[str] = ()
     """The folders and files that a sandbox shows, read-only."""
@@ -93,10 +96,11 @@ class Toolchain:
     """These lead programs to their installations from another home folder."""
 
     def environment(self, env: Mapping[str, str], first: Iterable[Path] = ()) -> dict[str, str]:
-        """The variables of a command that has these programs, and the folders `first` ahead of them."""
+        """Returns the variables of a command that has these programs, and the folders `first` ahead of them."""
         result = {**env, **self.variables}
         entries = env.get("PATH", os.defpath).split(os.pathsep)
-        wanted = [*map(str, first), *(entry for entry in entries if entry not in self.left_out)]
+        wanted = [str(folder) for folder in first]
+        wanted += [entry for entry in entries if entry not in self.left_out]
         if wanted != entries:
             result["PATH"] = os.pathsep.join(wanted)
         if os.path.join(env.get("VIRTUAL_ENV", ""), "bin") in self.left_out:
@@ -126,13 +130,18 @@ def find_toolchain(env: Mapping[str, str], is_project: Callable[[Path], bool]) -
             hidden.append(str(_real(folder.parent)))
         elif folder.match(_PNPM_CACHE):
             hidden.append(str(_real(folder)))
-    pythons = [name for name in folders if _PYTHON_LIBRARY.fullmatch(os.path.basename(name))]
+    python_packages, node_packages = [], []
+    for name in folders:
+        if _PYTHON_LIBRARY.fullmatch(os.path.basename(name)):
+            python_packages += [f"{name}/site-packages", f"{name}/dist-packages"]
+        elif name.endswith("/node_modules"):
+            node_packages.append(name)
     return Toolchain(
         shown=shown,
         hidden=hidden,
         strays=survey.strays(),
-        python_packages=[f"{name}/{kind}-packages" for name in pythons for kind in ("site", "dist")],
-        node_packages=[name for name in folders if name.endswith("/node_modules")],
+        python_packages=python_packages,
+        node_packages=node_packages,
         left_out=left_out,
         variables=variables,
     )
@@ -161,7 +170,7 @@ def _add_stores(survey: "_Survey", env: Mapping[str, str]) -> dict[str, str]:
 
 
 def is_own_environment(folder: Path) -> bool:
-    """Whether it holds the programs of trysquare's virtual environment. A machine's own Python is not one."""
+    """True if it holds the programs of trysquare's virtual environment. A machine's own Python is not one."""
     return sys.prefix != sys.base_prefix and _real(folder) == _real(Path(sys.prefix, "bin"))
 
 
@@ -193,9 +202,11 @@ class _Survey:
         self.shown.update(self._places(path))
 
     def strays(self) -> list[str]:
-        """The real paths in the programs' folders that no program is known to need."""
+        """Returns the real paths in the programs' folders that no program is known to need."""
         needed = self.shown | self.program_folders
-        on_the_way = {parent for path in needed for parent in path.parents}
+        on_the_way: set[Path] = set()
+        for path in needed:
+            on_the_way.update(path.parents)
         unread = [path for path in self.program_folders if self.shown.isdisjoint([path, *path.parents])]
         strays = set()
         while unread:
@@ -210,7 +221,7 @@ class _Survey:
         return sorted(strays)
 
     def _places(self, path: Path) -> list[Path]:
-        """Where it is named and, if that is through a link, where it really is. None if it may not be shown."""
+        """Returns where it is named and where it really is, or nothing if it may not be shown."""
         real = _real(path)
         if self.is_project(real) or self._real_home.is_relative_to(real):
             return []
@@ -268,13 +279,15 @@ class _Survey:
         for sign, more in _PARTS_BY_SIGN.items():
             if os.path.exists(prefix / sign):
                 patterns += more
-        parts = {part for pattern in patterns for part in prefix.glob(pattern)}
+        parts: set[Path] = set()
+        for pattern in patterns:
+            parts.update(prefix.glob(pattern))
         if parts != {prefix / "bin"}:  # A `bin` with nothing beside it is a folder of someone's scripts.
             for part in parts:
                 self.show(part)
 
     def _started_by(self, script: Path) -> Iterator[Path]:
-        """A script's interpreter and, if it is a shell script, the paths that it names: it may be a wrapper."""
+        """Yields a script's interpreter and, for a shell script, the paths that it names: it may be a wrapper."""
         try:
             with script.open("rb") as file:
                 head = os.fsdecode(file.read(_SCRIPT_HEAD))
@@ -288,16 +301,19 @@ class _Survey:
             yield Path(os.path.normpath(f"{self.home}{path}" if under_home else path))
 
     def _is_named_after(self, folder: Path, program: Path) -> bool:
-        """Whether it is a folder such as `zig-0.14` or `tool/1.2`, which an archive of one program unpacks to."""
+        """True for a folder such as `zig-0.14` or `tool/1.2`, which an archive of one program unpacks to."""
         if self._holds_much_else(folder) or _real(folder).parent == self._real_home:
             return False
         return program.stem.lower() in f"{folder.parent.name}/{folder.name}".lower()
 
     def _holds_much_else(self, folder: Path) -> bool:
         real = _real(folder)
-        general = (".local", ".local/share", ".config", ".cache", "Desktop", "Documents", "Downloads")
-        is_general = real in (self._real_home / name for name in general) or real == _real(Path("/tmp"))
-        return is_general or self._real_home.is_relative_to(real)
+        if real == _real(Path("/tmp")) or self._real_home.is_relative_to(real):
+            return True
+        return (
+            real.is_relative_to(self._real_home)
+            and str(real.relative_to(self._real_home)) in _GENERAL_FOLDERS
+        )
 
 
 def _only_chooses_versions(settings: Path) -> bool:
@@ -321,7 +337,7 @@ def _logins_and_folders(roots: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def _near_the_top(folder: str, depth: int = _SEARCH_DEPTH) -> Iterator[os.DirEntry[str]]:
-    """The entries of a folder's first few levels, without the many files of its libraries."""
+    """Yields the entries of a folder's first few levels, without the many files of its libraries."""
     for entry in _entries(folder):
         yield entry
         if depth and entry.is_dir(follow_symlinks=False) and not _LIBRARY_CODE.fullmatch(entry.name):
@@ -353,7 +369,7 @@ def _outermost(paths: set[Path]) -> list[str]:
 
 
 def _is_system(path: Path) -> bool:
-    return f"{path}/".startswith(tuple(f"{folder}/" for folder in SYSTEM_FOLDERS))
+    return f"{path}/".startswith(_SYSTEM_PREFIXES)
 
 
 def _real(path: Path) -> Path:

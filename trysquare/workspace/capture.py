@@ -24,16 +24,20 @@ _BOOKKEEPING = re.compile(
     r"|(scheduled_tasks\.(json|lock)|agent-registry\.json|first-run)$)"
 )
 _INSTALLED = re.compile(r"/(node_modules|__pycache__)/")
+_MOST_IGNORED = 200
 
 
 @dataclass(frozen=True)
 class Capture:
+    """What a tree gained or lost since its starting point."""
+
     patch: bytes
     ignored: frozenset[str]
     """The paths that changed, and that the patch does not hold."""
     left_out: frozenset[str]
     """Those of them that a validator may miss: files that `setup` made, and paths past the limits."""
     masked: bool
+    """Whether a file held a secret, and was rewritten."""
 
 
 class Baseline:
@@ -71,52 +75,60 @@ class Baseline:
         # Read back with no file times, so that git never takes a file's content on trust.
         git(tree, "read-tree", self._start, env=env)
         self._guarded: dict[str, bytes] = {}
-        self._folders = frozenset(folder for name in self.tracked for folder in _parents(name))
+        self._folders: set[str] = set()
+        for name in self.tracked:
+            self._folders.update(_parents(name))
 
     def guard(self, tree: Path, names: Iterable[str]) -> None:
         """These files hold a secret from the start, which a diff's context would show. Their changes are binary."""
         self._guarded = {name: (tree / name).read_bytes() for name in names}
         with (self._store / "info/attributes").open("a", encoding="ascii") as attributes:
-            attributes.writelines(f"{_as_pattern(name)} -diff\n" for name in self._guarded)
+            for name in self._guarded:
+                attributes.write(f"{_as_pattern(name)} -diff\n")
 
-    def capture(self, tree: Tree, secrets: Secrets) -> Capture:
-        """Secrets are masked in the files themselves, so that the patch still applies."""
-        if tree.path.is_symlink() or not tree.path.is_dir():
-            tree.path.unlink(missing_ok=True)
-            tree.path.mkdir()
-        listing = scan(tree.path)
+    def capture(self, tree: Tree, listing: Listing, secrets: Secrets) -> Capture:
+        """`listing` is the tree's, now. Secrets are masked in the files themselves, so that the patch applies."""
         files = _files(listing)
         written = _written(tree, files) | (self._furnished & files.keys())
         new = files.keys() - self.tracked
         # Ignored files that the template already had are neither new nor worth asking git about.
         new -= self._ignored_at_start - written
         ignored = self._ignored(new) | self._in_caches(tree.path, new) | {*filter(_BOOKKEEPING.search, new)}
-        changed, removed = sorted((written | new) - ignored), self.tracked - files.keys()
-        if sum(files[name][1] for name in changed) > 4 * limits.PATCH:
-            raise Refusal(_too_large(max(changed, key=lambda name: files[name][1])))
-        masked = [
-            _mask(tree.path / name, secrets, self._guarded.get(name))
-            for name in changed
-            if stat.S_ISREG(files[name][0])
-        ]
+        changed = sorted((written | new) - ignored)
+        removed = self.tracked - files.keys()
+
+        sizes = {name: files[name][1] for name in changed}
+        if sum(sizes.values()) > 4 * limits.PATCH:
+            raise Refusal(_too_large(sizes))
+        masked = False
+        for name in changed:
+            if stat.S_ISREG(files[name][0]):
+                masked |= _mask(tree.path / name, secrets, self._guarded.get(name))
         patch = self._diff(tree.path, changed, removed) if changed or removed else b""
         if self._guarded:
             patch = without_old_content(patch)
         if len(patch) > limits.PATCH:
-            raise Refusal(_too_large(max(changed or removed, key=lambda name: files.get(name, (0, 0))[1])))
-        set_up = {name: found for name, found in _files(tree.ready).items() if name not in self.tracked}
-        edited = {name for name, found in set_up.items() if was_edited(found, files.get(name))}
-        unreached = {name for name, found in listing.items() if found == OUT_OF_REACH and _outside_git(name)}
-        left_out = unreached | {name for name in edited if "/__pycache__/" not in f"/{name}"}
-        return Capture(
-            patch, frozenset((ignored - set_up.keys()) | left_out), frozenset(left_out), any(masked)
-        )
+            raise Refusal(_too_large(sizes or dict.fromkeys(removed, 0)))
+
+        left_out = {name for name, stamp in listing.items() if stamp == OUT_OF_REACH and _outside_git(name)}
+        for name, stamp in _files(tree.ready).items():
+            if name not in self.tracked:  # `setup` made it, so it counts only if it was edited.
+                ignored.discard(name)
+                if was_edited(stamp, files.get(name)) and "/__pycache__/" not in f"/{name}":
+                    left_out.add(name)
+        return Capture(patch, frozenset(ignored | left_out), frozenset(left_out), masked)
 
     def outermost(self, ignored: Collection[str]) -> list[str]:
-        """Each path cut to its first part that the starting point does not have: `build/`, `src/x.log`."""
-        return sorted(
-            {next((f for f in _parents(name) if f not in self._folders), name) for name in ignored}
-        )[:200]
+        """Cuts each path to its first part that the starting point does not have: `build/`, `src/x.log`."""
+        cut = set()
+        for name in ignored:
+            for folder in _parents(name):
+                if folder not in self._folders:
+                    cut.add(folder)
+                    break
+            else:
+                cut.add(name)
+        return sorted(cut)[:_MOST_IGNORED]
 
     def _diff(self, tree: Path, changed: Collection[str], removed: Collection[str]) -> bytes:
         with tempfile.TemporaryDirectory(dir=self._store) as own:
@@ -140,23 +152,28 @@ class Baseline:
         if not names:
             return set()
         # The leading "./" keeps a name that starts with ":" from being read as a pattern.
-        asked, env = nul_joined(f"./{name}" for name in names), _environment(self._store, self._rules)
+        asked = nul_joined(f"./{name}" for name in names)
+        env = _environment(self._store, self._rules)
         found = git(self._rules, "check-ignore", "--no-index", "-z", "--stdin", stdin=asked, env=env, ok=1)
         return {name[2:] for name in nul_split(found)}
 
     def _in_caches(self, tree: Path, new: Collection[str]) -> set[str]:
-        """Files in a new folder that ignores itself whole, as `.pytest_cache` and virtual environments do."""
-        caches = tuple(
-            folder
-            for name in new
-            if name.endswith("/.gitignore")
-            and (folder := name.removesuffix(".gitignore")) not in self._folders
-            and (tree / name).is_file()
-            and os.access(tree / name, os.R_OK)
-            and b"*" in (tree / name).read_bytes().splitlines()
-            and any((tree / folder / sign).exists() for sign in ("CACHEDIR.TAG", "pyvenv.cfg"))
-        )
+        """Returns the files in new folders that are caches."""
+        caches: tuple[str, ...] = ()
+        for name in new:
+            if name.endswith("/.gitignore"):
+                folder = name.removesuffix(".gitignore")
+                if folder not in self._folders and _is_cache(tree / folder):
+                    caches += (folder,)
         return {name for name in new if name.startswith(caches)}
+
+
+def _is_cache(folder: Path) -> bool:
+    """True if it ignores itself whole and is marked, as `.pytest_cache` and virtual environments are."""
+    rules = folder / ".gitignore"
+    if not (rules.is_file() and os.access(rules, os.R_OK) and b"*" in rules.read_bytes().splitlines()):
+        return False
+    return (folder / "CACHEDIR.TAG").exists() or (folder / "pyvenv.cfg").exists()
 
 
 def apply_patch(store: Path, tree: Path, patch: bytes) -> list[str]:
@@ -177,12 +194,12 @@ def _environment(store: Path, tree: Path) -> dict[str, str]:
 
 
 def _files(listing: Listing) -> Listing:
-    """What git can hold: files and links that are in no repository's `.git`."""
-    return {
-        name: found
-        for name, found in listing.items()
-        if stat.S_IFMT(found[0]) in (stat.S_IFREG, stat.S_IFLNK) and _outside_git(name)
-    }
+    """Returns what git can hold: files and links that are in no repository's `.git`."""
+    files = {}
+    for name, stamp in listing.items():
+        if stat.S_IFMT(stamp[0]) in (stat.S_IFREG, stat.S_IFLNK) and _outside_git(name):
+            files[name] = stamp
+    return files
 
 
 def _outside_git(name: str) -> bool:
@@ -190,7 +207,7 @@ def _outside_git(name: str) -> bool:
 
 
 def was_edited(before: Stamp, now: Stamp | None) -> bool:
-    """Not by the change time, which moves whenever a package manager links the same file into another tree."""
+    """It ignores the change time, which moves whenever a package manager links the file into another tree."""
     return now is None or (before[0], before[1], before[4]) != (now[0], now[1], now[4])
 
 
@@ -199,7 +216,12 @@ def _written(tree: Tree, files: Listing) -> set[str]:
 
 
 def _parents(name: str) -> list[str]:
-    return [name[: index + 1] for index, character in enumerate(name) if character == "/"]
+    """Returns the folders above a path, outermost first, each with its slash."""
+    parents, parent = [], ""
+    for part in name.split("/")[:-1]:
+        parent += f"{part}/"
+        parents.append(parent)
+    return parents
 
 
 def _as_pattern(name: str) -> str:
@@ -209,11 +231,15 @@ def _as_pattern(name: str) -> str:
 
 
 def _mask(path: Path, secrets: Secrets, at_start: bytes | None) -> bool:
+    """Masks the secrets in a file, unless it is as it was at the start, and tells whether it did."""
     mode = path.stat().st_mode
     if not mode & 0o400:
         path.chmod(mode | 0o400)
     data = path.read_bytes() if secrets.values else b""
-    if data == at_start or (masked := secrets.mask(data)) == data:
+    if data == at_start:
+        return False
+    masked = secrets.mask(data)
+    if masked == data:
         return False
     path.unlink()  # It may be a hard link to a file of the operator's.
     path.write_bytes(masked)
@@ -221,7 +247,8 @@ def _mask(path: Path, secrets: Secrets, at_start: bytes | None) -> bool:
     return True
 
 
-def _too_large(largest: str) -> str:
+def _too_large(sizes: dict[str, int]) -> str:
+    largest = max(sizes, key=lambda name: sizes[name])
     return (
         f"{limits.exceeded('the patch', limits.PATCH)}. Have the repository ignore files such as {largest}."
     )

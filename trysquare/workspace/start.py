@@ -9,8 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import lru_cache, reduce
-from operator import or_
+from functools import lru_cache
 from pathlib import Path
 
 from trysquare.errors import Refusal
@@ -25,10 +24,9 @@ from trysquare.workspace.repository import Repository
 from trysquare.workspace.sources import Sources, fetch, is_commit_id
 from trysquare.workspace.trees import Relocation, SpareSetUps, Tree, TreePool, scan
 
-# MERGED A commit checked out with its ancestors and its submodules, and nothing that came later.
-
 
 def check_out(sources: Sources, source: Source, commit: str, tag: str | None, path: Path) -> None:
+    """Checks a commit out with its ancestors and its submodules, and nothing that came later."""
     holder = sources.holding(source, commit)
     init(path, like=commit)
     fetch(path, str(holder), f"{commit}:refs/heads/main")
@@ -41,25 +39,38 @@ def check_out(sources: Sources, source: Source, commit: str, tag: str | None, pa
 
 
 def files_of(checkout: Path) -> list[str]:
-    """The files that the commit tracks, those of its submodules included."""
+    """Returns the files that the commit tracks, those of its submodules included."""
     return nul_split(git(checkout, "ls-files", "-z", "--recurse-submodules"))
 
 
 def _check_out_submodule(sources: Sources, parent: Source, root: Path, folder: str, commit: str) -> None:
-    listed = nul_split(git(root, "config", "-z", "-f", ".gitmodules", "--get-regexp", "^submodule", ok=1))
-    declared = {key: value for key, _, value in (line.partition("\n") for line in listed)}
-    names = [key[10:-5] for key, value in declared.items() if key.endswith(".path") and value == folder]
-    if not names or not (url := declared.get(f"submodule.{names[0]}.url")):
+    name, url = _declared_submodule(root, folder)
+    if not url:
         return  # Git itself leaves an undeclared submodule as an empty folder.
     entry = f"{parent.entry}, submodule {folder}"
-    git(root, "config", f"submodule.{names[0]}.active", "true")
+    git(root, "config", f"submodule.{name}.active", "true")
     if parent.kind == "local":
-        for place in (Path(parent.location, folder), Path(parent.location, ".git/modules", names[0])):
+        for place in (Path(parent.location, folder), Path(parent.location, ".git/modules", name)):
+            near = Source("local", str(place), entry)
             with suppress(Refusal):
-                sources.holding(near := Source("local", str(place), entry), commit)
+                sources.holding(near, commit)
                 check_out(sources, near, commit, None, root / folder)
                 return
     check_out(sources, Source("url", _absolute(url, parent), entry), commit, None, root / folder)
+
+
+def _declared_submodule(root: Path, folder: str) -> tuple[str, str]:
+    """Returns the name and the URL that `.gitmodules` gives a folder. What it does not give is empty."""
+    listed = git(root, "config", "-z", "-f", ".gitmodules", "--get-regexp", "^submodule", ok=1)
+    declared = {}
+    for line in nul_split(listed):
+        key, _, value = line.partition("\n")
+        declared[key] = value
+    for key, value in declared.items():
+        if key.endswith(".path") and value == folder:
+            name = key.removeprefix("submodule.").removesuffix(".path")
+            return name, declared.get(f"submodule.{name}.url", "")
+    return "", ""
 
 
 def _absolute(url: str, parent: Source) -> str:
@@ -79,7 +90,7 @@ RunSetup = Callable[[Blob, Path], None]
 
 @dataclass(frozen=True)
 class Recipe:
-    """In `injected`, None removes a file that would take the place of an injected one."""
+    """How an arm's starting point is made from a checkout."""
 
     checkout: Path
     commit: str
@@ -87,6 +98,7 @@ class Recipe:
     setup_once: bool = False
     history: bool = True
     injected: Mapping[str, Blob | None] = field(default_factory=dict)
+    """None removes a file that would take the place of an injected one."""
     given: Mapping[str, Blob] = field(default_factory=dict)
     skills: Mapping[str, Blob] = field(default_factory=dict)
     """Those of the injected files that are the cell's skills, by their paths among skills."""
@@ -103,6 +115,13 @@ class Recipe:
         setup = self.setup and self.setup.digest
         return digest_of([self.commit, self.tag, setup, self.setup_once, self.history])
 
+    @property
+    def key(self) -> str:
+        """Recipes with the same key have the same starting point."""
+        injected = {name: blob and _exactly(blob) for name, blob in self.injected.items()}
+        given = {name: _exactly(blob) for name, blob in self.given.items()}
+        return digest_of([self.base, [injected, given], sorted(self.skills)])
+
 
 class StartingPoint:
     """Lends trees that are ready for an agent or a validator."""
@@ -118,7 +137,7 @@ class StartingPoint:
         self._home, self._known = home, known
 
     def take_baseline(self) -> None:
-        """Needed before a run is captured or its patch applied. It may cost a `setup`."""
+        """Records what a tree holds at the start, to capture runs and apply patches. It may cost a `setup`."""
         recipe, home = self.recipe, self._home
         self._store = home / "apply"
         init_byte_store(self._store, like=recipe.commit)
@@ -131,38 +150,51 @@ class StartingPoint:
 
     @contextmanager
     def furnished(self, path: Path, keep: bool = False) -> Iterator[Tree]:
+        """Lends a tree that is set up, and has the files that are given and injected."""
+        recipe = self.recipe
         with self._pool.lend(path, keep) as tree:
-            self._furnish(path)
+            if recipe.sets_up_each_tree:
+                _set_up(recipe, path, self._run_setup)
+            if recipe.given:
+                _give(path, recipe.given)
+            if recipe.injected:
+                _inject(path, recipe.injected, recipe.setup is not None, self.files)
             yield tree
 
     @contextmanager
     def tree(self, path: Path, keep: bool = False) -> Iterator[Tree]:
-        """A furnished tree that is known to equal the baseline."""
+        """Lends a furnished tree that is known to equal the baseline."""
         with self.furnished(path, keep) as tree:
             tree.ready = scan(path) if self.recipe.setup else {}
-            if self.recipe.sets_up_each_tree and (patch := self._baseline.capture(tree, Secrets()).patch):
-                names = re.findall(r"^diff --git \"?a/(.*?)\"? \"?b/", patch.decode(errors="replace"), re.M)
-                raise Refusal(
-                    f"`setup` gave a different {', '.join(names[:5])} this time, so runs would not start alike. "
-                    "Make it deterministic, or have git ignore those files."
-                )
+            if self.recipe.sets_up_each_tree:
+                self._refuse_if_different(tree)
             yield tree
 
     def capture(self, tree: Tree, secrets: Secrets) -> tuple[Capture, list[str]]:
-        """The tree's changes, and the ignored paths that it gained or changed."""
-        captured = self._baseline.capture(tree, secrets)
+        """Returns the tree's changes, and the ignored paths that it gained or changed.
+
+        Nothing may write in the tree afterwards: the pool restores it from the listing that is made here.
+        """
+        if tree.path.is_symlink() or not tree.path.is_dir():
+            tree.path.unlink(missing_ok=True)
+            tree.path.mkdir()
+        listing = scan(tree.path)
+        captured = self._baseline.capture(tree, listing, secrets)
+        tree.final = None if captured.masked else listing
         return captured, self._baseline.outermost(captured.ignored)
 
     def apply(self, tree: Tree, patch: bytes) -> list[str]:
+        """Applies a run's patch, and returns the paths that it touches."""
         return apply_patch(self._store, tree.path, patch)
 
-    def _furnish(self, tree: Path) -> None:
-        if self.recipe.sets_up_each_tree:
-            _set_up(self.recipe, tree, self._run_setup)
-        if self.recipe.given:
-            _give(tree, self.recipe.given)
-        if self.recipe.injected:
-            _inject(tree, self.recipe.injected, self.recipe.setup is not None, self.files)
+    def _refuse_if_different(self, tree: Tree) -> None:
+        patch = self._baseline.capture(tree, tree.ready, Secrets()).patch
+        if patch:
+            names = re.findall(r"^diff --git \"?a/(.*?)\"? \"?b/", patch.decode(errors="replace"), re.M)
+            raise Refusal(
+                f"`setup` gave a different {', '.join(names[:5])} this time, so runs would not start alike. "
+                "Make it deterministic, or have git ignore those files."
+            )
 
 
 class StartingPoints:
@@ -181,12 +213,7 @@ class StartingPoints:
         self._lock = threading.Lock()
 
     def get(self, recipe: Recipe, known: Secrets) -> StartingPoint:
-        base = recipe.base
-        bricks = [
-            {name: blob and _exactly(blob) for name, blob in s.items()}
-            for s in (recipe.injected, recipe.given)
-        ]
-        key = digest_of([base, bricks, sorted(recipe.skills)])
+        base, key = recipe.base, recipe.key
         with self._lock:
             if base not in self._pools:
                 self._pools[base] = self._make_pool(recipe, self._home / base)
@@ -233,18 +260,27 @@ def _set_up(recipe: Recipe, tree: Path, run_setup: RunSetup) -> None:
     if recipe.setup:
         run_setup(recipe.setup, tree)
     if not recipe.history:
-        listing = scan(tree)
-        exclude = tree / ".git/info/exclude"
-        excluded = exclude.read_bytes() if exclude.is_file() else b""
-        submodules = {f"{folder}/.git" for name in files_of(recipe.checkout) for folder in Path(name).parents}
-        for name in (".git", *submodules & listing.keys()):
-            remove(tree / name)
-        init(tree, like=recipe.commit)
-        Blob(excluded).write(exclude)
-        tracked = nul_joined(name for name in files_of(recipe.checkout) if name in listing)
-        git(tree, "update-index", "--add", "-z", "--stdin", stdin=tracked)
-        git(tree, "add", "-A")
-        git(tree, "commit", "-q", "--allow-empty", "-m", "Initial commit")
+        _drop_history(recipe, tree)
+
+
+def _drop_history(recipe: Recipe, tree: Path) -> None:
+    """Replaces the tree's repository, and those of its submodules, with one that has a single commit."""
+    listing, tracked = scan(tree), files_of(recipe.checkout)
+    exclude = tree / ".git/info/exclude"
+    excluded = exclude.read_bytes() if exclude.is_file() else b""
+    submodules = set()
+    for name in tracked:
+        for folder in Path(name).parents:
+            submodules.add(f"{folder}/.git")
+    for name in (".git", *submodules & listing.keys()):
+        remove(tree / name)
+
+    init(tree, like=recipe.commit)
+    Blob(excluded).write(exclude)
+    present = [name for name in tracked if name in listing]
+    git(tree, "update-index", "--add", "-z", "--stdin", stdin=nul_joined(present))
+    git(tree, "add", "-A")
+    git(tree, "commit", "-q", "--allow-empty", "-m", "Initial commit")
 
 
 def _give(tree: Path, given: Mapping[str, Blob]) -> None:
@@ -259,18 +295,20 @@ def _give(tree: Path, given: Mapping[str, Blob]) -> None:
 
 
 def _inject(tree: Path, injected: Mapping[str, Blob | None], was_set_up: bool, at_etalon: list[str]) -> None:
-    """Out of sight of the agent's `git status`, and safe from its `git checkout .` or `git clean`."""
+    """Writes files out of sight of the agent's `git status`, and safe from its `git checkout .` or `git clean`."""
+    patterns = ""
     for name, blob in injected.items():
         remove(_within(tree, name))
         if blob:
             blob.write(tree / name)
+            patterns += "\n/" + re.sub(r"([][*?\\ ])", r"\\\1", name)
     (tree / ".git/info").mkdir(exist_ok=True)
     with (tree / ".git/info/exclude").open("ab") as exclude:
-        patterns = (re.sub(r"([][*?\\ ])", r"\\\1", name) for name, blob in injected.items() if blob)
-        exclude.write(os.fsencode("".join(f"\n/{pattern}" for pattern in patterns) + "\n"))
+        exclude.write(os.fsencode(f"{patterns}\n"))
     may_differ = was_set_up or ".gitmodules" in at_etalon
     indexed = nul_split(git(tree, "ls-files", "-z")) if may_differ else at_etalon
-    if tracked := injected.keys() & indexed:
+    tracked = injected.keys() & indexed
+    if tracked:
         git(tree, "update-index", "--skip-worktree", "-z", "--stdin", stdin=nul_joined(tracked))
 
 
@@ -284,11 +322,21 @@ def _within(tree: Path, name: str) -> Path:
 @lru_cache(maxsize=64)
 def _in_etalon(known: Secrets, checkout: Path) -> Secrets:
     """A value that the repository already holds is no secret, and masking it would break patches."""
-    return reduce(or_, _holding(known, checkout, files_of(checkout)).values(), Secrets())
+    public = Secrets()
+    for found in _holding(known, checkout, files_of(checkout)).values():
+        public |= found
+    return public
 
 
 def _holding(known: Secrets, tree: Path, names: Iterable[str]) -> dict[str, Secrets]:
-    """The files that hold secrets, each with those that it holds."""
-    paths = {name: tree / name for name in names if known.values}
-    files = ((name, path) for name, path in paths.items() if path.is_file() and not path.is_symlink())
-    return {name: found for name, path in files if (found := known.found_in(path.read_bytes())).values}
+    """Returns the files that hold secrets, each with those that it holds."""
+    if not known.values:
+        return {}
+    holding = {}
+    for name in names:
+        path = tree / name
+        if path.is_file() and not path.is_symlink():
+            found = known.found_in(path.read_bytes())
+            if found.values:
+                holding[name] = found
+    return holding

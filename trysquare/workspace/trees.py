@@ -8,7 +8,7 @@ import subprocess
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,74 +17,6 @@ from pathlib import Path
 from trysquare import limits
 from trysquare.process.scratch import launch_scratch, remove
 from trysquare.text import one_line
-
-# MERGED Makes a copy of a set-up tree refer to itself, and not to the folder in which `setup` ran.
-# MERGED
-# MERGED Installers record where they ran: in an editable install, a script's first line, a link. Left as it is,
-# MERGED a copy would test the code of the original, whatever the agent did.
-
-
-_SNIFFED_BYTES = 8000
-"""As for git, a file is binary if a NUL is among its first bytes."""
-
-
-@dataclass(frozen=True)
-class Relocation:
-    """A set-up tree, and its text files and links that hold its path. Binary files may have checksums, and stay."""
-
-    origin: Path
-    """Where `setup` ran."""
-    template: Path
-    """Where its result is now."""
-    names: tuple[str, ...]
-    size: int
-
-    @classmethod
-    def find(cls, origin: Path, listing: Mapping[str, tuple[int, ...]]) -> "Relocation":
-        """`listing` starts with each path's mode and size. The name of the folder above `origin` must be unique."""
-        mark = os.fsencode(f"/{origin.parent.name}/{origin.name}")
-        names, total = [], 0
-        for name, (mode, size, *_) in listing.items():
-            total += size
-            if mark in _text_of(f"{origin}/{name}", mode):
-                names.append(name)
-        return cls(origin, origin, tuple(names), total)
-
-    def moved_to(self, path: Path) -> "Relocation":
-        return replace(self, template=self.template.rename(path))
-
-    def remove_bytecode(self) -> None:
-        """Python would trust what it compiled from these files, since a copy keeps their times."""
-        for source in (self.template / name for name in self.names if name.endswith(".py")):
-            for compiled in source.parent.glob(f"__pycache__/{glob.escape(source.stem)}.*.pyc"):
-                compiled.unlink()
-
-    def apply_to(self, copy: Path) -> None:
-        """Writes each of the files again, from the original, with the path of `copy`."""
-        copy = copy.resolve()
-        # What the two paths share is left alone, since a file may spell it as a URL or with escapes.
-        shared = os.path.commonpath([self.origin, copy])
-        old, new = (os.fsencode(f"/{path.relative_to(shared)}") for path in (self.origin, copy))
-        for name in self.names:
-            original, target = self.template / name, copy / name
-            target.unlink()
-            if original.is_symlink():
-                os.symlink(os.readlink(bytes(original)).replace(old, new), target)
-            else:
-                target.write_bytes(original.read_bytes().replace(old, new))
-                shutil.copystat(original, target)
-
-
-def _text_of(path: str, mode: int) -> bytes:
-    """A link's target or a text file's content, and nothing for any other path."""
-    if stat.S_ISLNK(mode):
-        return os.readlink(os.fsencode(path))
-    if not stat.S_ISREG(mode):
-        return b""
-    with open(path, "rb", buffering=0) as file:
-        start = file.read(_SNIFFED_BYTES)
-        return b"" if b"\0" in start else start + file.read()
-
 
 Stamp = tuple[int, int, int, int, int]
 """A path's mode, size, change time, inode and modification time. No write can keep the change time."""
@@ -100,8 +32,9 @@ _ONE_SCAN_AT_A_TIME = threading.Lock()
 
 
 def scan(root: Path) -> Listing:
-    """Parents come before their children. Links are not followed, and locked folders are unlocked."""
-    if (mode := root.stat().st_mode) & 0o700 != 0o700:
+    """Lists a tree, parents before their children. Links are not followed, and locked folders are unlocked."""
+    mode = root.stat().st_mode
+    if mode & 0o700 != 0o700:
         root.chmod(mode | 0o700)
     listing: Listing = {}
     folders = [""]
@@ -116,7 +49,8 @@ def scan(root: Path) -> Listing:
                     listing[prefix + name] = OUT_OF_REACH
                     continue
                 found = os.lstat(name, dir_fd=folder)
-                if stat.S_ISDIR(mode := found.st_mode):
+                mode = found.st_mode
+                if stat.S_ISDIR(mode):
                     listing[prefix + name] = (mode, 0, 0, 0, 0)
                     folders.append(f"{prefix}{name}/")
                     if mode & 0o700 != 0o700:
@@ -128,6 +62,76 @@ def scan(root: Path) -> Listing:
     return listing
 
 
+_SNIFFED_BYTES = 8000
+"""As for git, a file is binary if a NUL is among its first bytes."""
+
+
+@dataclass(frozen=True)
+class Relocation:
+    """Makes a copy of a set-up tree refer to itself, and not to the folder in which `setup` ran.
+
+    Installers record where they ran: in an editable install, a script's first line, a link. Left as it is, a
+    copy would test the code of the original, whatever the agent did. Binary files may have checksums, and stay.
+    """
+
+    origin: Path
+    """Where `setup` ran."""
+    template: Path
+    """Where its result is now."""
+    names: tuple[str, ...]
+    """The text files and links that hold the path of `origin`."""
+    size: int
+
+    @classmethod
+    def find(cls, origin: Path, listing: Listing) -> "Relocation":
+        """The name of the folder above `origin` must be unique."""
+        mark = os.fsencode(f"/{origin.parent.name}/{origin.name}")
+        names, total = [], 0
+        for name, (mode, size, *_) in listing.items():
+            total += size
+            if mark in _text_of(f"{origin}/{name}", mode):
+                names.append(name)
+        return cls(origin, origin, tuple(names), total)
+
+    def moved_to(self, path: Path) -> "Relocation":
+        return replace(self, template=self.template.rename(path))
+
+    def remove_bytecode(self) -> None:
+        """Python would trust what it compiled from these files, since a copy keeps their times."""
+        for name in self.names:
+            if name.endswith(".py"):
+                source = self.template / name
+                for compiled in source.parent.glob(f"__pycache__/{glob.escape(source.stem)}.*.pyc"):
+                    compiled.unlink()
+
+    def apply_to(self, copy: Path) -> None:
+        """Writes each of the files again, from the original, with the path of `copy`."""
+        copy = copy.resolve()
+        # What the two paths share is left alone, since a file may spell it as a URL or with escapes.
+        shared = os.path.commonpath([self.origin, copy])
+        old = os.fsencode(f"/{self.origin.relative_to(shared)}")
+        new = os.fsencode(f"/{copy.relative_to(shared)}")
+        for name in self.names:
+            original, target = self.template / name, copy / name
+            target.unlink()
+            if original.is_symlink():
+                os.symlink(os.readlink(bytes(original)).replace(old, new), target)
+            else:
+                target.write_bytes(original.read_bytes().replace(old, new))
+                shutil.copystat(original, target)
+
+
+def _text_of(path: str, mode: int) -> bytes:
+    """Returns a link's target or a text file's content, and nothing for any other path."""
+    if stat.S_ISLNK(mode):
+        return os.readlink(os.fsencode(path))
+    if not stat.S_ISREG(mode):
+        return b""
+    with open(path, "rb", buffering=0) as file:
+        start = file.read(_SNIFFED_BYTES)
+        return b"" if b"\0" in start else start + file.read()
+
+
 @dataclass
 class Tree:
     """A copy, and its listing when it was last equal to the template."""
@@ -136,12 +140,16 @@ class Tree:
     pristine: Listing
     ready: Listing = field(default_factory=dict)
     """Its listing after `setup`, when it was last handed over."""
+    final: Listing | None = None
+    """Its listing now, from a borrower that will write no more. This spares the pool a scan of its own."""
 
     def move(self, path: Path) -> None:
         self.path = self.path.rename(path)
 
 
 class TreePool:
+    """Lends copies of `template`, and keeps those that are not in use in `shelf`."""
+
     def __init__(self, template: Path, shelf: Path, relocation: Relocation | None = None) -> None:
         self.template = template
         self._shelf = shelf
@@ -183,31 +191,36 @@ class TreePool:
         if done.returncode:
             raise OSError(one_line(done.stderr.decode(errors="replace")))
         tree = Tree(path, scan(path))
-        _let_the_clock_tick(path, max((found[2] for found in tree.pristine.values()), default=0))
+        _let_the_clock_tick(path, tree.pristine.values())
         return tree
 
     def _restore(self, tree: Tree) -> Tree:
+        """Removes what differs from the template, then copies what is missing."""
         tree.path.chmod(0o755)
-        with _ONE_SCAN_AT_A_TIME:
-            now = scan(tree.path)
+        now, tree.final = tree.final, None
+        if now is None:
+            with _ONE_SCAN_AT_A_TIME:
+                now = scan(tree.path)
         if OUT_OF_REACH in now.values():
             raise OSError("only a fresh copy can be trusted")
+
         changed = [name for name, stamp in now.items() if tree.pristine.get(name) != stamp]
         kept = now.keys() - changed
         removed_last = "\0"
-        for name in sorted(changed, key=_by_parts):
+        for name in sorted(changed, key=lambda name: name.split("/")):
             if name.startswith(removed_last):
                 continue
             remove(tree.path / name)
             removed_last = f"{name}/"
             if stat.S_ISDIR(now[name][0]) and name in tree.pristine:
                 kept = {other for other in kept if not other.startswith(removed_last)}
-        newest = 0
+
+        copied = {}
         for name in self._listing:
             if name not in kept:
-                tree.pristine[name] = self._copy(name, f"{tree.path}/{name}")
-                newest = max(newest, tree.pristine[name][2])
-        _let_the_clock_tick(tree.path, newest)
+                copied[name] = self._copy(name, f"{tree.path}/{name}")
+        tree.pristine.update(copied)
+        _let_the_clock_tick(tree.path, copied.values())
         return tree
 
     def _copy(self, name: str, target: str) -> Stamp:
@@ -226,29 +239,26 @@ def _relocate(tree: Tree, relocation: Relocation) -> None:
     relocation.apply_to(tree.path)
     stamps = {name: _stamp(os.lstat(tree.path / name)) for name in relocation.names}
     tree.pristine.update(stamps)
-    _let_the_clock_tick(tree.path, max((found[2] for found in stamps.values()), default=0))
+    _let_the_clock_tick(tree.path, stamps.values())
 
 
 def _stamp(found: os.stat_result) -> Stamp:
     return (found.st_mode, found.st_size, found.st_ctime_ns, found.st_ino, found.st_mtime_ns)
 
 
-def _let_the_clock_tick(tree: Path, newest: int) -> None:
-    """A write in the same tick of the file system's clock as the copy would not show."""
+def _let_the_clock_tick(tree: Path, written: Iterable[Stamp]) -> None:
+    """Waits for the file system's clock to move, since a write in the same tick as the copy would not show."""
+    newest = max((changed_at for _, _, changed_at, _, _ in written), default=0)
     while tree.stat().st_ctime_ns <= newest:
         time.sleep(0.001)
         os.utime(tree)
 
 
-def _by_parts(name: str) -> list[str]:
-    return name.split("/")
-
-
-# MERGED The set-ups that checking the tasks paid for, kept for the runs that follow in the same command.
-
-
 class SpareSetUps(ExitStack):
-    """Holds set-up trees, by their recipe's key, until they are taken or it is closed."""
+    """Keeps the set-ups that checking the tasks paid for, for the runs that follow in the same command.
+
+    It holds each tree by its recipe's key, until the tree is taken or it is closed.
+    """
 
     def __init__(self, workdir: Path) -> None:
         super().__init__()
