@@ -12,8 +12,6 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import unquote, urlsplit
 
-from aiohttp import ClientError
-
 from trysquare.errors import Refusal
 from trysquare.masking import SHORTEST, credentials_in
 from trysquare.masking.secrets import is_words
@@ -234,6 +232,8 @@ _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 
 def is_network_error(error: BaseException) -> bool:
     """Whether an agent with no proxy would have met it too. Any other error is the proxy's own."""
+    from aiohttp import ClientError  # It is slow to import, and only the proxy's own process needs it.
+
     return isinstance(error, OSError | ClientError) and getattr(error, "errno", None) not in _EXHAUSTED
 
 
