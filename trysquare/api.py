@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from trysquare.analysis.build import Withheld, build_report
-from trysquare.analysis.gaps import Gap
 from trysquare.analysis.report import Report
 from trysquare.archive.matrix import Matrix
 from trysquare.errors import Refusal
@@ -78,23 +77,45 @@ def load(path: str | os.PathLike[str], *, reference: str | None = None) -> Resul
     """Reads a matrix's folder, and writes nothing. Raises `Refusal` if it is no matrix, or is damaged."""
     matrix = Matrix.open(Path(path))
     try:
-        report, reason = build_report(matrix, reference), None
-    except Withheld as withheld:
-        report, reason = None, str(withheld)
-    verdicts = tuple(_verdict(gap, report.reference) for gap in report.gaps) if report else ()
-    warnings = tuple(each.text for each in (notices(report) if report else matrix_notices(matrix)))
+        report = build_report(matrix, reference)
+    except Withheld as reason:
+        return Results(
+            name=matrix.name,
+            runs=run_records(matrix),
+            verdicts=(),
+            warnings=tuple(notice.text for notice in matrix_notices(matrix)),
+            withheld=str(reason),
+        )
     return Results(
         name=matrix.name,
         runs=run_records(matrix),
-        verdicts=verdicts,
-        claims=tuple(_claims(report)) if report else (),
-        warnings=warnings,
-        withheld=reason,
+        verdicts=tuple(_verdicts(report)),
+        claims=tuple(_claims(report)),
+        warnings=tuple(notice.text for notice in notices(report)),
+        withheld=None,
     )
 
 
+def _verdicts(report: Report) -> Iterator[Verdict]:
+    for gap in report.gaps:
+        record = gap_record(gap)
+        yield Verdict(
+            cell=gap.cell,
+            reference=report.reference,
+            measure=gap.measure.name,
+            gap=record["gap"],
+            low=record["low"],
+            high=record["high"],
+            established=gap.established,
+            p=record["p"],
+            adjusted_p=record["adjusted_p"],
+            reason=record["reason"],
+        )
+
+
 def _claims(report: Report) -> Iterator[Claim]:
-    if (margin := report.margin) is None:
+    margin = report.margin
+    if margin is None:
         return
     for cell, record in claims(report).items():
         yield Claim(
@@ -105,11 +126,3 @@ def _claims(report: Report) -> Iterator[Claim]:
             established=record.pop("state") == "established",
             **record,
         )
-
-
-def _verdict(gap: Gap, reference: str) -> Verdict:
-    record = gap_record(gap)
-    figures = {key: record[key] for key in ("gap", "low", "high", "p", "adjusted_p", "reason")}
-    return Verdict(
-        cell=gap.cell, reference=reference, measure=gap.measure.name, established=gap.established, **figures
-    )

@@ -3,7 +3,7 @@
 import os
 import shlex
 import tomllib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
@@ -33,6 +33,8 @@ class ActKind(Enum):
 
 
 class Act(NamedTuple):
+    """One thing that a run did, such as reading a certain file."""
+
     kind: ActKind
     subject: str
 
@@ -47,13 +49,18 @@ class Act(NamedTuple):
 
 @dataclass(frozen=True)
 class Behaviour:
-    """A kind is absent where the archive cannot tell, as for the programs of an agent that lists no calls."""
+    """All that one run did."""
 
     subjects: dict[ActKind, frozenset[str]]
+    """A kind is absent where the archive cannot tell, as for the programs of an agent that lists no calls."""
 
     @property
     def acts(self) -> set[Act]:
-        return {Act(kind, subject) for kind, subjects in self.subjects.items() for subject in subjects}
+        acts = set()
+        for kind, subjects in self.subjects.items():
+            for subject in subjects:
+                acts.add(Act(kind, subject))
+        return acts
 
     def did(self, act: Act) -> bool:
         return act.subject in self.subjects.get(act.kind, ())
@@ -63,79 +70,103 @@ class Behaviour:
 
     def without(self, other: "Behaviour") -> list[Act]:
         """What this run did, and the other is known not to have done."""
-        alone = (act for act in self.acts if other.tells(act.kind) and not other.did(act))
+        alone = [act for act in self.acts - other.acts if other.tells(act.kind)]
         return sorted(alone, key=lambda act: act.order)
 
 
 def read_behaviours(matrix: Matrix) -> dict[str, Behaviour]:
-    """Of each valid run, by id."""
+    """Reads the behaviour of each valid run, by id."""
     test_programs = _declared_test_programs(matrix)
     return {row.id: _behaviour(matrix, row.id, test_programs) for row in matrix.valid}
 
 
 def _behaviour(matrix: Matrix, run: str, test_programs: Collection[str]) -> Behaviour:
     folder = matrix.run_path(run)
-    subjects: dict[ActKind, Collection[str]] = {}
-    if (patch := folder / layout.PATCH).is_file():
-        subjects[ActKind.CHANGE] = paths_in(patch.read_bytes())
+    subjects: dict[ActKind, frozenset[str]] = {}
+    patch = folder / layout.PATCH
+    if patch.is_file():
+        subjects[ActKind.CHANGE] = frozenset(paths_in(patch.read_bytes()))
     if (folder / layout.VALIDATION / "tests.json").is_file():
-        subjects[ActKind.FAILED_TEST] = [failed.test for failed in failed_tests(folder)]
-    if transcript := _kept_session(matrix, run):
+        subjects[ActKind.FAILED_TEST] = frozenset(failed.test for failed in failed_tests(folder))
+    transcript = _kept_session(matrix, run)
+    if transcript:
         subjects |= _in_session(transcript, test_programs)
-    return Behaviour({kind: frozenset(found) for kind, found in subjects.items()})
+    return Behaviour(subjects)
 
 
 def _kept_session(matrix: Matrix, run: str) -> Transcript | None:
-    """One that is absent or cannot be read tells nothing, which is not the same as doing nothing."""
+    """A session that is absent or cannot be read tells nothing, which is not the same as doing nothing."""
     with suppress(Refusal):
-        for session in matrix.sessions(run)[-1:]:
-            return None if session.is_symlink() else read_session(session)
+        sessions = matrix.sessions(run)
+        if sessions and not sessions[-1].is_symlink():
+            return read_session(sessions[-1])
     return None
 
 
-def _in_session(transcript: Transcript, test_programs: Collection[str]) -> dict[ActKind, Collection[str]]:
+def _in_session(transcript: Transcript, test_programs: Collection[str]) -> dict[ActKind, frozenset[str]]:
+    subjects = {}
     skills = skills_used(transcript)
-    found: dict[ActKind, Collection[str]] = {} if skills is None else {ActKind.SKILL: skills}
+    if skills is not None:
+        subjects[ActKind.SKILL] = frozenset(skills)
     if not transcript.lists_tools:
-        return found
-    uses = transcript.tool_uses
-    read = _in_the_tree([path for use in uses for path in files_read(use)], transcript.cwd)
-    return found | {
-        ActKind.PROGRAM: [program for use in uses for program in programs_in(use.shell or "")],
-        ActKind.TESTING: _testing(uses, transcript.cwd, test_programs),
-        ActKind.READ: [path for path in read if not (skills and path.endswith("/SKILL.md"))],
-        ActKind.TOOL: [use.name for use in uses],
-    }
+        return subjects
+
+    programs: set[str] = set()
+    read = set()
+    tools = set()
+    for use in transcript.tool_uses:
+        tools.add(use.name)
+        programs.update(programs_in(use.shell or ""))
+        for path in _in_the_tree(files_read(use), transcript.cwd):
+            if not (skills and path.endswith("/SKILL.md")):  # That is already told as the use of a skill.
+                read.add(path)
+    subjects[ActKind.PROGRAM] = frozenset(programs)
+    subjects[ActKind.TESTING] = _testing(transcript, test_programs)
+    subjects[ActKind.READ] = frozenset(read)
+    subjects[ActKind.TOOL] = frozenset(tools)
+    return subjects
 
 
-def _testing(uses: Sequence[ToolUse], cwd: str, test_programs: Collection[str]) -> list[str]:
-    """A call that both edits and tests is taken to test last."""
-    tested = tested_since_edit = False
-    for use in uses:
-        if _in_the_tree(_written(use), cwd):
-            tested_since_edit = False
-        if any(is_test_runner(each) or each in test_programs for each in programs_in(use.shell or "")):
-            tested = tested_since_edit = True
-    return [when for when, holds in (("", tested), ("after its last edit", tested_since_edit)) if holds]
+def _testing(transcript: Transcript, test_programs: Collection[str]) -> frozenset[str]:
+    """Whether a run tested at all, and after its last edit. A call that does both is taken to test last."""
+    at_all, since_edit = "", "after its last edit"
+    tested: set[str] = set()
+    for use in transcript.tool_uses:
+        if _in_the_tree(_written(use), transcript.cwd):
+            tested.discard(since_edit)
+        for program in programs_in(use.shell or ""):
+            if is_test_runner(program) or program in test_programs:
+                tested = {at_all, since_edit}
+    return frozenset(tested)
 
 
 def _written(use: ToolUse) -> Sequence[str]:
     if use.shell is not None:
         return written_by(use.shell)
-    return () if use.failed else use.writes or ()
+    if use.failed:
+        return ()
+    return use.writes or ()
 
 
-def _in_the_tree(paths: Sequence[str], cwd: str) -> list[str]:
-    """From the tree's root. Other paths differ from run to run, and may name the machine."""
+def _in_the_tree(paths: Iterable[str], cwd: str) -> list[str]:
+    """The paths inside the tree, from its root. Other paths differ from run to run, and may name the machine."""
     root = cwd or "/tree"
-    relative = (os.path.relpath(os.path.join(root, path), root) for path in paths if path)
-    return [path for path in relative if not path.startswith(("../", "~", "$")) and path not in (".", "..")]
+    inside = []
+    for path in paths:
+        relative = os.path.relpath(os.path.join(root, path), root)
+        if relative not in (".", "..") and not relative.startswith(("../", "~", "$")):
+            inside.append(relative)
+    return inside
 
 
 def _declared_test_programs(matrix: Matrix) -> set[str]:
     """What each `test_command` of the scenario ends on, such as `make check`."""
-    last = (program for line in _test_commands(matrix) for program in list(programs_in(line))[-1:])
-    return {program for program in last if not is_interpreter(program)}
+    found = set()
+    for command in _test_commands(matrix):
+        programs = list(programs_in(command))
+        if programs and not is_interpreter(programs[-1]):
+            found.add(programs[-1])
+    return found
 
 
 def _test_commands(matrix: Matrix) -> Iterator[str]:

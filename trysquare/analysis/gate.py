@@ -58,6 +58,8 @@ class Ruling:
 
 @dataclass(frozen=True, kw_only=True)
 class Gate:
+    """The decision on a change, with the ruling on each of its cells."""
+
     report: Report
     rulings: tuple[Ruling, ...]
     """One for each cell that was asked about."""
@@ -67,32 +69,40 @@ class Gate:
 
     @property
     def decision(self) -> Decision:
-        """That of the worst cell."""
-        return next(iter(self.by_decision), Decision.REFUSED)
+        """The decision on the worst cell."""
+        worst_first = list(self.by_decision)
+        return worst_first[0] if worst_first else Decision.REFUSED
 
     @property
     def by_decision(self) -> dict[Decision, list[Ruling]]:
-        """The rulings, from the worst."""
-        groups: dict[Decision, list[Ruling]] = {decision: [] for decision in reversed(Decision)}
-        for ruling in self.rulings:
-            groups[ruling.decision].append(ruling)
-        return {decision: group for decision, group in groups.items() if group}
+        """The rulings, grouped by their decision, from the worst."""
+        groups: dict[Decision, list[Ruling]] = {}
+        for decision in reversed(Decision):
+            for ruling in self.rulings:
+                if ruling.decision is decision:
+                    groups.setdefault(decision, []).append(ruling)
+        return groups
 
     @property
     def objections(self) -> list[Objection]:
         """Why it refuses, with each reason once."""
         if not self.rulings:
             return [_NO_CELL]
-        return list(dict.fromkeys(each for ruling in self.rulings for each in ruling.objections))
+        objections: list[Objection] = []
+        for ruling in self.rulings:
+            objections += ruling.objections
+        return list(dict.fromkeys(objections))
 
     @property
     def is_excused(self) -> bool:
+        """Whether it is undecided, and passes because that was allowed."""
         if self.decision is not Decision.UNDECIDED or not self.allows_undecided:
             return False
         return not any(ruling.more_than_doubt for ruling in self.rulings)
 
     @property
     def status(self) -> int:
+        """The exit status of `trysquare gate`."""
         return 0 if self.is_excused else _STATUS[self.decision]
 
 
@@ -103,27 +113,33 @@ def decide(
 
     A page cannot be given flags, so by default simulated results are decided on, and labelled as simulated.
     """
-    declared = _declared_cells(report)
+    declared = list(report.scenario_check.cells if report.scenario_check else report.design.cells)
+    if report.reference in declared:
+        declared.remove(report.reference)
     for cell in cells:
         if cell == report.reference:
             raise Refusal(f'--cell: "{cell}" is the reference. Name a cell that is compared with it.')
         if cell not in declared:
             raise Refusal(f'--cell: "{cell}" is not a declared cell. {suggest(cell, declared)}')
+    rulings = [rule_on(report, cell, allow_simulated) for cell in dict.fromkeys(cells or declared)]
     dropped = [each.cell for each in report.comparisons if each.cell not in declared]
     return Gate(
         report=report,
-        rulings=tuple(rule_on(report, cell, allow_simulated) for cell in dict.fromkeys(cells or declared)),
+        rulings=tuple(rulings),
         dropped=() if cells else tuple(dropped),
         allows_undecided=allow_undecided,
     )
 
 
 def rule_on(report: Report, cell: str, allow_simulated: bool = True) -> Ruling:
-    comparison = next((each for each in report.comparisons if each.cell == cell), None)
+    """Rules on one cell, with every reason there is to refuse it."""
+    comparison = report.comparison(cell)
     check = report.scenario_check
     objections = []
     if check:
-        objections += [each for each in check.objections if each.cell in (None, report.reference, cell)]
+        for objection in check.objections:
+            if objection.cell in (None, report.reference, cell):
+                objections.append(objection)
     if comparison is None and not objections:
         objections.append(Objection("stale", f'"{cell}" has not been measured.', "Measure it.", cell))
     objections += verdict_mistakes(report.design)
@@ -137,7 +153,7 @@ def rule_on(report: Report, cell: str, allow_simulated: bool = True) -> Ruling:
 
 
 def verdict_mistakes(design: Design) -> Iterator[Objection]:
-    """The settings under which a harmful cell would pass, whatever the runs show."""
+    """Objects to the settings under which a harmful cell would pass, whatever the runs show."""
     criterion = design.criterion
     if criterion in design.validity:
         yield Objection(
@@ -154,12 +170,6 @@ def verdict_mistakes(design: Design) -> Iterator[Objection]:
         )
 
 
-def _declared_cells(report: Report) -> list[str]:
-    """Those that are compared with the reference."""
-    declared = report.scenario_check.cells if report.scenario_check else tuple(report.design.cells)
-    return [cell for cell in declared if cell != report.reference]
-
-
 def _mixed_versions(report: Report) -> Iterator[Objection]:
     for agent, versions in report.matrix.agent_versions.items():
         if len(versions) > 1:
@@ -172,10 +182,15 @@ def _mixed_versions(report: Report) -> Iterator[Objection]:
 
 def _lack_of_room(report: Report, comparison: Comparison) -> Iterator[Objection]:
     """A reference at 5% cannot lose 15 points, so a cell that never succeeds would be no worse than it."""
-    margin, level = comparison.margin, comparison.levels[0]
-    if margin is None or level is None or report.criterion.unit != "rate" or comparison.is_established_better:
+    margin, baseline = comparison.margin, comparison.levels[0]
+    if (
+        margin is None
+        or baseline is None
+        or report.criterion.unit != "rate"
+        or comparison.is_established_better
+    ):
         return
-    room = level.value if margin.better == "higher" else 1 - level.value
+    room = baseline.value if margin.better == "higher" else 1 - baseline.value
     if room >= Fraction(str(margin.amount)):
         return
     text = (

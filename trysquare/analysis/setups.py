@@ -2,21 +2,30 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from trysquare.agents.registry import AGENTS
 from trysquare.analysis.gaps import samples
 from trysquare.analysis.report import Report
-from trysquare.analysis.verdict import mean_over_tasks
+from trysquare.analysis.verdict import mean_over_tasks, run_count
 from trysquare.archive.matrix import Matrix
 from trysquare.scenario.arm import AGENT_FILES, CONTEXT, GIVEN, PROMPT, SYSTEM, Settings
 from trysquare.scenario.test_paths import matches_any
 from trysquare.text import first_few
 
 _OF_THE_LEDGER = (
-    *("scenario", "etalon", "provider", "model", "thinking"),
-    *("repetitions", "concurrency", "timeout", "isolation", "toolchain", "network"),
+    "scenario",
+    "etalon",
+    "provider",
+    "model",
+    "thinking",
+    "repetitions",
+    "concurrency",
+    "timeout",
+    "isolation",
+    "toolchain",
+    "network",
 )
 _IN_WORDS = {PROMPT: "prompt", CONTEXT: "context file", SYSTEM: "system prompt"}
 
@@ -35,11 +44,13 @@ class ArmSetup:
     task: str | None
     settings: dict[str, str]
     files: dict[str, str]
-    """Each one's digest."""
+    """The digest of each file, by name."""
 
 
 @dataclass(frozen=True)
 class MatrixSetup:
+    """All that a matrix recorded of how it was measured and scored."""
+
     conditions: dict[str, str]
     scoring: dict[str, str]
     """The digests of each validator."""
@@ -59,94 +70,134 @@ class SetupChange:
 
 
 def levels(report: Report) -> dict[str, CellFigure]:
-    """By cell, weighing tasks as the gaps do."""
+    """Each cell's figure, weighing tasks as the gaps do. Two matrices were not interleaved, so it has no verdict."""
     found = {}
     for cell in report.cells:
         by_task = samples(report.matrix, cell.counted, report.criterion)
-        if (value := mean_over_tasks(by_task, report.criterion.statistic)) is not None:
-            found[cell.name] = CellFigure(value, sum(map(len, by_task)))
+        value = mean_over_tasks(by_task, report.criterion.statistic)
+        if value is not None:
+            found[cell.name] = CellFigure(value, run_count(by_task))
     return found
 
 
 def setup_of(matrix: Matrix) -> MatrixSetup:
-    rows, ledger, design = matrix.rows.values(), matrix.ledger, matrix.design
-    conditions = {key: str(getattr(ledger, key)) for key in _OF_THE_LEDGER if getattr(ledger, key)}
+    arms = {}
+    for key, arm in matrix.arms.items():
+        settings, files = {}, {}
+        for part, value in arm.parts.items():
+            if part in arm.files:
+                files[part] = value
+            else:
+                settings[part] = value
+        arms[key] = ArmSetup(arm.cell, arm.task, settings, files)
+    tasks = [task for task in matrix.tasks if task]
+    return MatrixSetup(_conditions(matrix), _scoring(matrix), matrix.cells, tasks, arms)
+
+
+def _conditions(matrix: Matrix) -> dict[str, str]:
+    ledger, design = matrix.ledger, matrix.design
+    conditions = {}
+    for key in _OF_THE_LEDGER:
+        value = getattr(ledger, key)
+        if value:
+            conditions[key] = str(value)
     conditions["allow"] = ", ".join(ledger.allow)
-    conditions |= {f"version of {name}": version for name, version in ledger.agents.items()}
-    if answered := sorted({row.model_id for row in rows if row.model_id}):
-        conditions["model that answered"] = ", ".join(answered)
+    for agent, version in ledger.agents.items():
+        conditions[f"version of {agent}"] = version
+    answered = {row.model_id for row in matrix.rows.values() if row.model_id}
+    if answered:
+        conditions["model that answered"] = ", ".join(sorted(answered))
     if design:
-        conditions |= {"criterion": design.criterion, "reference": design.reference}
+        conditions["criterion"] = design.criterion
+        conditions["reference"] = design.reference
         conditions["validity"] = ", ".join(design.validity)
-    scoring = {
-        f"validator {name}": ", ".join(sorted({row.scored_by.get(name, "") for row in rows if row.is_result}))
-        for name in sorted({name for row in rows for name in row.scored_by})
-    }
-    arms = {
-        key: ArmSetup(
-            arm.cell,
-            arm.task,
-            settings={part: value for part, value in arm.parts.items() if part not in arm.files},
-            files={part: value for part, value in arm.parts.items() if part in arm.files},
-        )
-        for key, arm in matrix.arms.items()
-    }
-    return MatrixSetup(conditions, scoring, matrix.cells, [task for task in matrix.tasks if task], arms)
+    return conditions
+
+
+def _scoring(matrix: Matrix) -> dict[str, str]:
+    validators: set[str] = set()
+    for row in matrix.rows.values():
+        validators.update(row.scored_by)
+    scoring = {}
+    for name in sorted(validators):
+        digests = {row.scored_by.get(name, "") for row in matrix.results}
+        scoring[f"validator {name}"] = ", ".join(sorted(digests))
+    return scoring
 
 
 def changes_between(before: MatrixSetup, after: MatrixSetup) -> list[SetupChange]:
-    """What only one of the two recorded is not known to have changed."""
-    stated = [
-        SetupChange(name, old, after.conditions[name])
-        for name, old in before.conditions.items()
-        if after.conditions.get(name, old) != old
-    ]
-    rescored = [
-        SetupChange(name) for name, old in before.scoring.items() if after.scoring.get(name, old) != old
-    ]
-    told = {(change.what, change.before, change.after) for change in stated}
-    of_arms = [
-        each for each in _arm_changes(before, after) if (each.what, each.before, each.after) not in told
-    ]
-    return [
-        *stated,
-        *_added_and_removed("cells", before.cells, after.cells),
-        *_added_and_removed("tasks", before.tasks, after.tasks),
-        *of_arms,
-        *rescored,
-    ]
+    """What changed from one matrix to the next. What only one of them recorded is not known to have changed."""
+    of_conditions = []
+    for name, old in before.conditions.items():
+        new = after.conditions.get(name, old)
+        if new != old:
+            of_conditions.append(SetupChange(name, old, new))
+    changes = list(of_conditions)
+    changes += _added_and_removed("cells", before.cells, after.cells)
+    changes += _added_and_removed("tasks", before.tasks, after.tasks)
+
+    shared_arms = [arm for key, arm in after.arms.items() if key in before.arms]
+    for change, arms in _arm_changes(before, after).items():
+        if change not in of_conditions:
+            changes.append(replace(change, where=_where(arms, shared_arms)))
+    for name, old in before.scoring.items():
+        if after.scoring.get(name, old) != old:
+            changes.append(SetupChange(name))
+    return changes
 
 
 def _added_and_removed(what: str, before: Sequence[str], after: Sequence[str]) -> Iterator[SetupChange]:
-    if added := tuple(name for name in after if name not in before):
+    added = [name for name in after if name not in before]
+    if added:
         yield SetupChange(what, "", ", ".join(added))
-    if removed := tuple(name for name in before if name not in after):
+    removed = [name for name in before if name not in after]
+    if removed:
         yield SetupChange(what, ", ".join(removed), "")
 
 
-def _arm_changes(before: MatrixSetup, after: MatrixSetup) -> Iterator[SetupChange]:
-    """A change that several arms share is given once."""
-    shared = [(before.arms[key], arm) for key, arm in after.arms.items() if key in before.arms]
+def _arm_changes(before: MatrixSetup, after: MatrixSetup) -> dict[SetupChange, list[ArmSetup]]:
+    """Each change to an arm that both matrices have, with all the arms that share it."""
     changed: dict[SetupChange, list[ArmSetup]] = {}
-    for old, new in shared:
+    for key, new in after.arms.items():
+        old = before.arms.get(key)
+        if old is None:
+            continue
         for name in old.settings | new.settings:
-            if (was := old.settings.get(name, "")) != (now := new.settings.get(name, "")):
+            was, now = old.settings.get(name, ""), new.settings.get(name, "")
+            if was != now:
                 changed.setdefault(SetupChange(name, was, now), []).append(new)
-        for name in old.files | new.files:
-            if old.files.get(name) != new.files.get(name):
-                shown = _IN_WORDS.get(name, name.removeprefix(AGENT_FILES))
-                changed.setdefault(SetupChange(shown), []).append(new)
-    every_arm = [new for _, new in shared]
-    for change, arms in changed.items():
-        yield SetupChange(change.what, change.before, change.after, _where(arms, every_arm))
+        for name in _differing(old.files, new.files):
+            shown = _IN_WORDS.get(name, name.removeprefix(AGENT_FILES))
+            changed.setdefault(SetupChange(shown), []).append(new)
+    return changed
 
 
 def _where(arms: Sequence[ArmSetup], every_arm: Sequence[ArmSetup]) -> tuple[str, ...]:
-    """The cells and the tasks of these arms. Either is left out if they cover them all."""
-    cells, tasks = dict.fromkeys(arm.cell for arm in arms), dict.fromkeys(arm.task for arm in arms)
-    some_cells = cells if len(cells) < len({arm.cell for arm in every_arm}) else {}
-    some_tasks = tasks if len(tasks) < len({arm.task for arm in every_arm}) else {}
-    return (*some_cells, *(f"task {task}" for task in some_tasks))
+    """Names the cells and the tasks of these arms. Either is left out if they cover them all."""
+    cells, tasks = _cells_and_tasks(arms)
+    every_cell, every_task = _cells_and_tasks(every_arm)
+    where = []
+    if len(cells) < len(every_cell):
+        where += cells
+    if len(tasks) < len(every_task):
+        where += tasks
+    return tuple(where)
+
+
+def _cells_and_tasks(arms: Sequence[ArmSetup]) -> tuple[list[str], list[str]]:
+    cells, tasks = [], []
+    for arm in arms:
+        cells.append(arm.cell)
+        tasks.append(f"task {arm.task}")
+    return list(dict.fromkeys(cells)), list(dict.fromkeys(tasks))
+
+
+def _differing(one: dict[str, str], other: dict[str, str]) -> list[str]:
+    """The files that have another digest, or that only one side has."""
+    return [name for name in one | other if one.get(name) != other.get(name)]
+
+
+# Changes that a cell declares and that its agent cannot see. The plan, the finding and the gate name them.
 
 
 class ArmParts(Protocol):
@@ -163,43 +214,80 @@ class ArmParts(Protocol):
 
 
 def set_up_warnings(arms: Iterable[ArmParts], reference: str) -> list[str]:
-    """Each is said once, with all the cells that it is about."""
+    """Gives each warning about the cells' set-ups once, with all the cells that it is about."""
     arms = list(arms)
     unseen = unseen_changes(arms, reference)
-    cells: dict[str, dict[str, None]] = {}
+    cells: dict[str, list[str]] = {}
     for arm in arms:
-        source = arm.settings.agent_files
-        cautions = source.cautions if source and not arm.settings.without else ()
-        for warning in (*unseen.get(arm.cell, ()), *cautions):
-            cells.setdefault(warning, {})[arm.cell] = None
-    return [f"In {', '.join(names)}: {warning}." for warning, names in cells.items()]
+        warnings = list(unseen.get(arm.cell, ()))
+        if arm.settings.agent_files and not arm.settings.without:
+            warnings += arm.settings.agent_files.cautions
+        for warning in warnings:
+            cells.setdefault(warning, []).append(arm.cell)
+    lines = []
+    for warning, names in cells.items():
+        lines.append(f"In {', '.join(dict.fromkeys(names))}: {warning}.")
+    return lines
 
 
 def unseen_changes(arms: Iterable[ArmParts], reference: str) -> dict[str, list[str]]:
     """For each cell that has some, a clause on each change that its agent does not load or is not given."""
     by_name = {(arm.cell, arm.task): arm for arm in arms}
-    tasks = Counter(cell for cell, _ in by_name)
-    clauses: dict[str, dict[str, None]] = {}
-    tasks_without: dict[str, Counter[str]] = {}
+    tasks: Counter[str] = Counter()
+    compared: dict[str, list[tuple[ArmParts, ArmParts]]] = {}
     for arm in by_name.values():
+        tasks[arm.cell] += 1
         cut = arm.settings.without
         other = by_name.get((cut.cell if cut else reference, arm.task))
         if other:
-            clauses.setdefault(arm.cell, {}).update(dict.fromkeys(_not_loaded(arm, other)))
-            tasks_without.setdefault(arm.cell, Counter()).update(_changed_and_withheld(arm, other))
-    for cell, counts in tasks_without.items():
-        for number in sorted(set(counts.values()), reverse=True):
-            names = first_few([name for name in sorted(counts) if counts[name] == number], 10)
-            when = "never" if number == tasks[cell] else f"on {number} of {tasks[cell]} tasks not"
-            clauses[cell][f"the change to {names} is {when} given to the agent"] = None
-    return {cell: list(found) for cell, found in clauses.items() if found}
+            compared.setdefault(arm.cell, []).append((arm, other))
+
+    unseen = {}
+    for cell, pairs in compared.items():
+        clauses = []
+        tasks_without: Counter[str] = Counter()
+        for arm, other in pairs:
+            clause = _not_loaded(arm, other)
+            if clause and clause not in clauses:
+                clauses.append(clause)
+            tasks_without.update(_changed_and_withheld(arm, other))
+        clauses += _not_given(tasks_without, tasks[cell])
+        if clauses:
+            unseen[cell] = clauses
+    return unseen
+
+
+def _not_loaded(arm: ArmParts, other: ArmParts) -> str | None:
+    """A clause on the files that differ between two arms, and that their agent loads in neither."""
+    agent = arm.settings.agent
+    if agent != other.settings.agent:
+        return None
+    own, others = _digests(arm), _digests(other)
+    changed = set(_differing(own, others))
+    loaded = (own.keys() - _unread(arm)) | (others.keys() - _unread(other))
+    if changed <= loaded:
+        return None
+    start = f"{agent} does not load {first_few(sorted(changed - loaded))}"
+    if changed & loaded or _apart_from_files(arm) != _apart_from_files(other):
+        return f"{start}, so that change may have no effect"
+    return f"{start}, and nothing else differs from {other.cell}"
+
+
+def _not_given(tasks_without: Counter[str], tasks: int) -> Iterator[str]:
+    """Clauses on the changed files that are kept from an agent, grouped by the number of tasks where they are."""
+    by_number: dict[int, list[str]] = {}
+    for name in sorted(tasks_without):
+        by_number.setdefault(tasks_without[name], []).append(name)
+    for number in sorted(by_number, reverse=True):
+        when = "never" if number == tasks else f"on {number} of {tasks} tasks not"
+        yield f"the change to {first_few(by_number[number], 10)} is {when} given to the agent"
 
 
 def _changed_and_withheld(arm: ArmParts, other: ArmParts) -> set[str]:
     """The files that differ between two sources, and that one of them keeps from its agent."""
     own, others = _withheld(arm), _withheld(other)
-    own_source, other_source = _digests(arm) | own, _digests(other) | others
-    return {name for name in own | others if own_source.get(name) != other_source.get(name)}
+    changed = _differing(_digests(arm) | own, _digests(other) | others)
+    return set(changed) & set(own | others)
 
 
 def _withheld(arm: ArmParts) -> dict[str, str]:
@@ -207,31 +295,19 @@ def _withheld(arm: ArmParts) -> dict[str, str]:
     return source.withheld if source else {}
 
 
-def _not_loaded(arm: ArmParts, other: ArmParts) -> Iterator[str]:
-    agent = arm.settings.agent
-    if agent != other.settings.agent:
-        return
-    own, others = _digests(arm), _digests(other)
-    changed = {name for name in own | others if own.get(name) != others.get(name)}
-    loaded = (own.keys() - _unread(arm)) | (others.keys() - _unread(other))
-    if unseen := sorted(changed - loaded):
-        nothing_else = not changed & loaded and _apart_from_files(arm) == _apart_from_files(other)
-        outcome = (
-            f"nothing else differs from {other.cell}" if nothing_else else "that change may have no effect"
-        )
-        yield f"{agent} does not load {first_few(unseen)}, {'and' if nothing_else else 'so'} {outcome}"
-
-
 def _under(arm: ArmParts, prefix: str) -> dict[str, str]:
-    return {
-        name.removeprefix(prefix): digest for name, digest in arm.parts.items() if name.startswith(prefix)
-    }
+    digests = {}
+    for name, digest in arm.parts.items():
+        if name.startswith(prefix):
+            digests[name.removeprefix(prefix)] = digest
+    return digests
 
 
 def _digests(arm: ArmParts) -> dict[str, str]:
-    """Of its agent files, taken or left at their source, and of the files that its bricks give."""
+    """The digests of an arm's agent files, taken or left at their source, and of the files that its bricks give."""
     source = arm.settings.agent_files
-    return (source.unread if source else {}) | _under(arm, AGENT_FILES) | _under(arm, GIVEN)
+    left_at_source = source.unread if source else {}
+    return left_at_source | _under(arm, AGENT_FILES) | _under(arm, GIVEN)
 
 
 def _apart_from_files(arm: ArmParts) -> dict[str, str]:
@@ -239,11 +315,13 @@ def _apart_from_files(arm: ArmParts) -> dict[str, str]:
 
 
 def _unread(arm: ArmParts) -> set[str]:
+    """The files of an arm that its agent does not read."""
     source = arm.settings.agent_files
-    return {
-        *(source.unread if source else ()),
-        *(name for name in _under(arm, GIVEN) if _is_ignored(name, arm)),
-    }
+    unread = set(source.unread if source else ())
+    for name in _under(arm, GIVEN):
+        if _is_ignored(name, arm):
+            unread.add(name)
+    return unread
 
 
 def _is_ignored(given: str, arm: ArmParts) -> bool:
