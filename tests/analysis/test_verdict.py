@@ -109,7 +109,7 @@ def test_a_star_with_a_high_adjusted_p_is_named_and_an_open_question_says_what_i
         "yes": [True] * 9 + [False],
         "maybe": [True] * 5 + [False] * 5,
     }
-    text = synthesis.synthesis(build_report(matrix_of(tmp_path, rows_of(values))))
+    text = synthesis.as_markdown(build_report(matrix_of(tmp_path, rows_of(values))))
     assert re.search(r"\+50 pts \* p=0\.\d{3}", text) and "[+10 pts, +80 pts]" in text
     assert "adjusted p over 0.05: yes on ok" in text
     assert (
@@ -120,14 +120,14 @@ def test_a_star_with_a_high_adjusted_p_is_named_and_an_open_question_says_what_i
 
 def test_a_cell_emptied_by_validity_keeps_its_row_and_says_why(tmp_path):
     rows = [row(cell, n, ok=True, built=cell == "base") for cell in ("base", "broken") for n in range(4)]
-    text = synthesis.synthesis(build_report(matrix_of(tmp_path, rows, validity=["built"])))
+    text = synthesis.as_markdown(build_report(matrix_of(tmp_path, rows, validity=["built"])))
     assert 'Validity leaves no run in broken: "built" removed 4' in text and re.search(
         r"\| broken \| 4/4 \| 0/4", text
     )
 
 
 def test_one_cell_has_no_gap_table(tmp_path):
-    text = synthesis.synthesis(build_report(matrix_of(tmp_path, rows_of({"only": [True]}))))
+    text = synthesis.as_markdown(build_report(matrix_of(tmp_path, rows_of({"only": [True]}))))
     assert "## Costs" in text and "## Gaps" not in text
 
 
@@ -138,12 +138,12 @@ def test_names_and_agent_text_stay_text_in_every_rendering(tmp_path):
     rows = [row(name, 0, ok=True, note="=cmd()</script>\x1b]0;x\x07") for name in NAMES]
     matrix = matrix_of(tmp_path, rows)
     report = build_report(matrix)
-    tokens = MarkdownIt("commonmark").enable("table").parse(synthesis.synthesis(report))
+    tokens = MarkdownIt("commonmark").enable("table").parse(synthesis.as_markdown(report))
     firsts = [tokens[i + 2].children for i, t in enumerate(tokens) if t.type == "tr_open"][1 : len(NAMES) + 1]
     assert [[(part.type, part.content) for part in parts] for parts in firsts] == [
         [("text", name.replace("\x1b", "\\x1b"))] for name in NAMES
     ]
-    page = synthesis.html_synthesis(report)
+    page = synthesis.as_html(report)
     assert "<b>y" not in page and not re.search(r"<script|<link|src=|@import", page)
     records = list(csv.DictReader(data.runs_csv(matrix).splitlines()))
     assert records[3]["cell"] == "'=1+1" and records[0]["note"] == "'=cmd()</script>\\x1b]0;x\\x07"
@@ -186,7 +186,7 @@ def test_unequal_counts_do_not_flip_the_sign_as_pooling_would(tmp_path):
     ]
     report = build_report(matrix_of(tmp_path, rows, validity=["kept"]))
     assert report.gaps_on(report.criterion)[0].estimate.value == pytest.approx(0.2)
-    assert "holds for these tasks" in (text := synthesis.synthesis(report)) and "2/10 (+20 pts)" in text
+    assert "holds for these tasks" in (text := synthesis.as_markdown(report)) and "2/10 (+20 pts)" in text
 
 
 def test_a_task_with_one_run_leaves_the_gap_shown_and_inconclusive():
@@ -273,5 +273,5 @@ def test_a_missing_interval_names_its_measure_and_a_missing_price_is_no_zero(tmp
     rows = rows_of({"base": [True] * 4, "other": [True, False, True, None]})
     rows[-1]["unjudged"] = {"ok": "it could not be told"}
     matrix = matrix_of(tmp_path, rows)
-    assert "No interval for other (on ok)" in synthesis.synthesis(build_report(matrix))
+    assert "No interval for other (on ok)" in synthesis.as_markdown(build_report(matrix))
     assert {record["cost"] for record in data.run_records(matrix)} == {None}

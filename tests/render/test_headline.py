@@ -10,7 +10,7 @@ from tests.lab import trysquare
 from trysquare.analysis import power
 from trysquare.analysis.build import build_report
 from trysquare.analysis.verdict import holm
-from trysquare.render import data, decision, headline, plots, tables
+from trysquare.render import data, headline, plots, tables
 from trysquare.render.synthesis import last_screen, published_files
 
 
@@ -99,7 +99,7 @@ def test_with_a_margin_the_last_screen_ends_with_the_decisions_alone(tmp_path):
     report = report_of(tmp_path, rows, better="higher", margin=0.1)
     blocks = last_screen(report, tmp_path).split("\n\n")
     assert headline.finding(report) in blocks
-    assert blocks[-1].splitlines() == decision.of_report(report)
+    assert blocks[-1].splitlines() == headline.decision_lines(report)
     assert not any("same is inconclusive" in block for block in blocks)
 
 

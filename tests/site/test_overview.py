@@ -10,7 +10,7 @@ from tests.site.archives import cut_short, edit, make_matrix, pi_session, put, s
 from tests.site.pages import broken_links, build, text_of
 from trysquare.analysis.build import build_report
 from trysquare.archive.matrix import Matrix
-from trysquare.render.synthesis import html_synthesis
+from trysquare.render.synthesis import as_html
 
 LONG = [f"+careful ticket +rules in AGENTS.md / thinking level {n}" for n in range(11)]
 
@@ -126,7 +126,7 @@ def test_several_effects_are_listed_and_many_cells_say_in_a_line_what_they_chang
 
 
 def test_the_synthesis_reads_on_a_phone_with_long_cell_names(page, site, tmp_path):
-    put(tmp_path / "s.html", html_synthesis(build_report(Matrix.open(next(site.archive.glob("wide_*"))))))
+    put(tmp_path / "s.html", as_html(build_report(Matrix.open(next(site.archive.glob("wide_*"))))))
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto((tmp_path / "s.html").as_uri())
     score = page.locator("table td:nth-child(2)").first.bounding_box()

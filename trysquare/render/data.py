@@ -3,61 +3,72 @@
 import csv
 import io
 import json
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
 from trysquare.analysis.bounds import Bounds, NoBounds
-from trysquare.analysis.comparison import Decision, ExactFigure
+from trysquare.analysis.comparison import Decision
 from trysquare.analysis.gaps import Gap
 from trysquare.analysis.gate import Ruling, decide, rule_on
-from trysquare.analysis.report import Contrast, Removal, Report
+from trysquare.analysis.report import CellReport, Contrast, Removal, Report
 from trysquare.archive.matrix import Matrix
-from trysquare.render import decision, figures, headline
-from trysquare.render.notices import is_simulated, notices
+from trysquare.render import figures, headline
+from trysquare.render.notices import notices
 from trysquare.text import printable
 
 
 def verdicts(report: Report) -> dict[str, Any]:
-    design = report.design
-    return {
+    """The content of `verdicts.json`."""
+    settings = {"criterion", "reference", "validity", "draws", "seed", "over", "better", "margin"}
+    record = {
         "format": 1,
         "matrix": report.matrix.name,
-        "simulated": is_simulated(report.matrix),
-        **design.model_dump(
-            include={"criterion", "reference", "validity", "draws", "seed", "over", "better", "margin"}
-        ),
+        "simulated": report.matrix.is_simulated,
+        **report.design.model_dump(include=settings),
         "finding": headline.finding(report),
-        "scores": {
-            cell.name: {name: {"true": len(s.true), "n": len(s.judged)} for name, s in cell.scores.items()}
-            for cell in report.cells
-        },
-        "costs": {
-            cell.name: {"n": len(cell.counted), "removed": cell.removed}
-            | {
-                name: e and {"median": e.value, "low": e.low, "high": e.high}
-                for name, e in cell.costs.items()
-            }
-            for cell in report.cells
-        },
+        "scores": {cell.name: _scores_record(cell) for cell in report.cells},
+        "costs": {cell.name: _costs_record(cell) for cell in report.cells},
         "prices": prices(report),
-        "gaps": {
-            cell: {gap.measure.name: gap_record(gap) for gap in report.gaps if gap.cell == cell}
-            for cell in dict.fromkeys(gap.cell for gap in report.gaps)
-        },
+        "gaps": _gaps_by_cell(report.gaps),
         "claims": claims(report),
-        **({"gate": _gate_record(report)} if report.margin else {}),
-        "contrasts": [*map(_contrast_record, report.contrasts)],
-        **({"ablation": [*map(_removal_record, report.ablation)]} if report.ablation else {}),
-        "tasks": {
-            task: {
-                cell.name: {"n": len(found.runs), "value": found.value, "gap": found.gap}
-                for cell in report.cells
-                for found in [cell.by_task[task]]
-            }
-            for task in report.tasks
-        },
-        "warnings": [asdict(notice) for notice in notices(report)],
     }
+    if report.margin:
+        record["gate"] = _gate_record(report)
+    record["contrasts"] = [_contrast_record(contrast) for contrast in report.contrasts]
+    if report.ablation:
+        record["ablation"] = [_removal_record(removal) for removal in report.ablation]
+    record["tasks"] = _figures_by_task(report)
+    record["warnings"] = [asdict(notice) for notice in notices(report)]
+    return record
+
+
+def _scores_record(cell: CellReport) -> dict[str, Any]:
+    return {name: {"true": len(score.true), "n": len(score.judged)} for name, score in cell.scores.items()}
+
+
+def _costs_record(cell: CellReport) -> dict[str, Any]:
+    record: dict[str, Any] = {"n": len(cell.counted), "removed": cell.removed}
+    for name, estimate in cell.costs.items():
+        record[name] = estimate and {"median": estimate.value, "low": estimate.low, "high": estimate.high}
+    return record
+
+
+def _gaps_by_cell(gaps: Iterable[Gap]) -> dict[str, dict[str, Any]]:
+    by_cell: dict[str, dict[str, Any]] = {}
+    for gap in gaps:
+        by_cell.setdefault(gap.cell, {})[gap.measure.name] = gap_record(gap)
+    return by_cell
+
+
+def _figures_by_task(report: Report) -> dict[str, dict[str, Any]]:
+    by_task: dict[str, dict[str, Any]] = {}
+    for task in report.tasks:
+        by_task[task] = {}
+        for cell in report.cells:
+            figure = cell.by_task[task]
+            by_task[task][cell.name] = {"n": len(figure.runs), "value": figure.value, "gap": figure.gap}
+    return by_task
 
 
 def prices(report: Report) -> dict[str, Any] | None:
@@ -84,32 +95,35 @@ def gap_record(gap: Gap) -> dict[str, Any]:
 
 def claims(report: Report) -> dict[str, dict[str, Any]]:
     """The claim of each cell that was measured, whether or not it is still declared. There is none without a margin."""
-    cells = [each.cell for each in report.comparisons] if report.margin else []
-    return {cell: claim_record(report, rule_on(report, cell)) for cell in cells}
+    if not report.margin:
+        return {}
+    return {each.cell: claim_record(report, rule_on(report, each.cell)) for each in report.comparisons}
 
 
 def claim_record(report: Report, ruling: Ruling) -> dict[str, Any]:
     """The claim that a cell is no worse than the reference by the margin."""
-    comparison = ruling.comparison
-    before, after = comparison.levels if comparison else (None, None)
-    bounds = comparison.bounds if comparison else NoBounds("not measured")
-    estimate = comparison.gap.estimate if comparison else None
+    before = after = estimate = None
+    bounds: Bounds | NoBounds = NoBounds("not measured")
+    if ruling.comparison:
+        before, after = ruling.comparison.levels
+        bounds = ruling.comparison.bounds
+        estimate = ruling.comparison.gap.estimate
+    interval: dict[str, Any]
+    if isinstance(bounds, Bounds):
+        interval = {"low": bounds.low, "high": bounds.high, "reason": ""}
+    else:
+        interval = {"low": None, "high": None, "reason": bounds.reason}
+    late_margin = headline.late_margin(report)
     return {
-        "reference_value": _value_of(before),
-        "value": _value_of(after),
+        "reference_value": float(before.value) if before else None,
+        "value": float(after.value) if after else None,
         "state": "established" if ruling.decision is Decision.NO_WORSE else "inconclusive",
         "decision": str(ruling.decision),
         "gap": estimate and estimate.value,
-        "low": bounds.low if isinstance(bounds, Bounds) else None,
-        "high": bounds.high if isinstance(bounds, Bounds) else None,
-        "reason": "" if isinstance(bounds, Bounds) else bounds.reason,
-        "late_margin": any(headline.late_margin(report)),
-        "sentence": " ".join([decision.sentence(report, ruling), *headline.late_margin(report)]),
+        **interval,
+        "late_margin": bool(late_margin),
+        "sentence": " ".join([headline.ruling_sentence(report, ruling), *late_margin]),
     }
-
-
-def _value_of(level: ExactFigure | None) -> float | None:
-    return float(level.value) if level else None
 
 
 def _gate_record(report: Report) -> dict[str, Any]:
@@ -117,7 +131,7 @@ def _gate_record(report: Report) -> dict[str, Any]:
     return {
         "decision": str(gate.decision),
         "cells": [ruling.cell for ruling in gate.rulings],
-        "not_measured": [*decision.not_measured(gate)],
+        "not_measured": list(headline.not_measured(gate)),
     }
 
 
@@ -134,31 +148,55 @@ def _removal_record(removal: Removal) -> dict[str, Any]:
 
 def run_records(matrix: Matrix) -> list[dict[str, Any]]:
     """A flat record for each run. A metric named like another column is prefixed with `metric.`."""
-    declared = matrix.design.metrics if matrix.design else []
-    metrics = dict.fromkeys([*declared, *(name for row in matrix.rows.values() for name in row.metrics)])
-    records, simulated = [], is_simulated(matrix)
-    has_estimates = any(row.usage.estimated for row in matrix.rows.values())
+    metrics = dict.fromkeys(matrix.design.metrics if matrix.design else ())
     for row in matrix.rows.values():
-        record = {name: getattr(row, name) for name in ("id", "cell", "task", "repetition", "state", "ended")}
-        record |= {"attempts": row.attempts, "model_id": row.model_id, "simulated": simulated}
-        record |= {**asdict(row.usage), "cost": row.usage.cost or None, "duration": row.duration}
+        metrics |= dict.fromkeys(row.metrics)
+    is_simulated = matrix.is_simulated
+    has_estimates = any(row.usage.estimated for row in matrix.rows.values())
+    records = []
+    for row in matrix.rows.values():
+        columns = {
+            "id": row.id,
+            "cell": row.cell,
+            "task": row.task,
+            "repetition": row.repetition,
+            "state": row.state,
+            "ended": row.ended,
+            "attempts": row.attempts,
+            "model_id": row.model_id,
+            "simulated": is_simulated,
+            **asdict(row.usage),
+            "cost": row.usage.cost or None,
+            "duration": row.duration,
+        }
         if not has_estimates:
-            del record["estimated"]
-        records.append(record | {f"metric.{m}" if m in record else m: row.metrics.get(m) for m in metrics})
+            del columns["estimated"]
+        record = dict(columns)
+        for metric in metrics:
+            name = f"metric.{metric}" if metric in columns else metric
+            record[name] = row.metrics.get(metric)
+        records.append(record)
     return records
 
 
 def runs_csv(matrix: Matrix) -> str:
-    records, text = run_records(matrix), io.StringIO()
-    lines = [[*records[0]], *(record.values() for record in records)] if records else []
-    csv.writer(text, lineterminator="\n").writerows([*map(_inert, line)] for line in lines)
+    records = run_records(matrix)
+    if not records:
+        return ""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_csv_field, records[0]))
+    for record in records:
+        writer.writerow(map(_csv_field, record.values()))
     return text.getvalue()
 
 
-def _inert(value: object) -> str:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+def _csv_field(value: object) -> str:
+    if value is None:
+        return ""
     if not isinstance(value, str):
-        return "" if value is None else printable(json.dumps(value, ensure_ascii=False))
-    return printable(
-        f"'{value}" if value.lstrip()[:1] in ("=", "+", "-", "@") or value[:1] == "\t" else value
-    )
+        return printable(json.dumps(value, ensure_ascii=False))
+    # A leading apostrophe keeps a spreadsheet from running text as a formula.
+    if value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith("\t"):
+        value = f"'{value}"
+    return printable(value)

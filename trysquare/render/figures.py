@@ -1,4 +1,4 @@
-"""Numbers as a reader sees them."""
+"""Figures as a reader sees them, with what they speak of and where they come from."""
 
 import math
 
@@ -14,24 +14,33 @@ _DIGITS: dict[Unit, int] = {"rate": 1, "count": 1, "seconds": 2, "price": 3, "nu
 
 
 def number(value: float, unit: Unit, signed: bool = False, digits: int | None = None) -> str:
-    scaled = abs(value) * (100 if unit == "rate" else 1)
-    decimals = max(0, (digits or _DIGITS[unit]) - 1 - math.floor(math.log10(scaled))) if scaled else 0
+    """A figure in its unit. A rate reads `35%`, or `+35 pts` if it is `signed`, as a gap is."""
+    scaled = abs(value) * 100 if unit == "rate" else abs(value)
+    decimals = 0
+    if scaled:
+        whole_digits = 1 + math.floor(math.log10(scaled))
+        decimals = max(0, (digits or _DIGITS[unit]) - whole_digits)
     text = f"{scaled:,.{decimals}f}".replace(",", " ")
     if decimals:
         text = text.rstrip("0").rstrip(".")
-    sign = "-" if value < 0 else "+" if signed else ""
+    if unit == "price":
+        text = f"${text}"
+    if value < 0:
+        text = f"-{text}"
+    elif signed:
+        text = f"+{text}"
     if unit == "rate":
-        return f"{sign}{text} pts" if signed else f"{text}%"
-    return f"{sign}{'$' if unit == 'price' else ''}{text}"
+        text += " pts" if signed else "%"
+    return text
 
 
 def bound(value: float, unit: Unit) -> str:
-    """With digits enough to see on which side of a margin it lies."""
+    """A gap with digits enough to see on which side of a margin it lies."""
     return number(round(value, 10), unit, signed=True, digits=3)
 
 
 def size(value: float, unit: Unit) -> str:
-    """The same, with no sign: `2.5 pts`."""
+    """A `bound` with no sign: `2.5 pts`."""
     return bound(abs(value), unit).removeprefix("+")
 
 
@@ -54,11 +63,17 @@ def p_value(p: float) -> str:
 
 
 def marked(gap: Gap) -> str:
-    """`+35 pts * p=0.042`."""
+    """A gap with its mark and its adjusted p: `+35 pts * p=0.042`."""
     if gap.estimate is None:
         return "-"
-    p = "" if gap.adjusted_p is None else f" p={p_value(gap.adjusted_p)}"
-    return f"{number(gap.estimate.value, gap.measure.unit, signed=True)} {'*' if gap.established else 'o'}{p}"
+    text = f"{number(gap.estimate.value, gap.measure.unit, signed=True)} {mark(gap)}"
+    if gap.adjusted_p is not None:
+        text += f" p={p_value(gap.adjusted_p)}"
+    return text
+
+
+def mark(gap: Gap) -> str:
+    return "*" if gap.established else "o"
 
 
 def state(gap: Gap) -> str:
@@ -68,10 +83,10 @@ def state(gap: Gap) -> str:
 def why_no_interval(gap: Gap) -> str:
     if gap.estimate:
         return gap.estimate.reason
-    return "no run to compare" if not gap.runs[1] or gap.runs[0] else "the reference has no run to compare"
-
-
-# MERGED What a report speaks of, and where its figures come from.
+    in_reference, in_cell = gap.runs
+    if in_cell and not in_reference:
+        return "the reference has no run to compare"
+    return "no run to compare"
 
 
 def reach(report: Report) -> str:
@@ -84,34 +99,45 @@ def reach(report: Report) -> str:
 
 
 def models(matrix: Matrix) -> str:
-    """Each one that a cell declares."""
+    """Each model that a cell declares."""
     declared = dict.fromkeys(f"{arm.settings.provider}/{arm.settings.model}" for arm in matrix.arms.values())
     return ", ".join(declared) or f"{matrix.ledger.provider}/{matrix.ledger.model}"
 
 
-def facts(matrix: Matrix) -> dict[str, str]:
-    """Where the figures come from."""
-    ledger, design = matrix.ledger, matrix.design
-    commits = [commit[:12] for commit in matrix.commits]
-    size = [count(len(matrix.cells), "cell"), count(ledger.repetitions, "repetition")]
+def dimensions(matrix: Matrix) -> list[str]:
+    """The factors of a matrix's size, such as `2 cells`, `3 tasks` and `10 repetitions`."""
+    factors = [count(len(matrix.cells), "cell")]
     if matrix.tasks != [None]:
-        size.insert(1, count(len(matrix.tasks), "task"))
-    answered = sorted({row.model_id for row in matrix.rows.values() if row.model_id})
-    found = {
-        "matrix": matrix.name,
-        "size": " x ".join(size),
-        "etalon": ledger.etalon + (f" ({', '.join(commits)})" if commits else ""),
-        "model": models(matrix) + (f", answered by {', '.join(answered)}" if answered else ""),
-        "agent": ", ".join(f"{name} {version}".strip() for name, version in ledger.agents.items()),
-        "load": f"concurrency {ledger.concurrency}, timeout {ledger.timeout} s" if ledger.timeout else "",
-        "isolation": ledger.isolation or "",
-        "toolchain": "the programs on the operator's PATH" if ledger.toolchain else "",
-        "network": ", ".join(["closed but for the provider", *ledger.allow]) if ledger.network else "",
-        "overrides": ", ".join(f"{key} {value}" for key, value in ledger.overrides.items()),
-        "carried": ", ".join(f"{count(each.runs, 'run')} from {each.source}" for each in ledger.carried),
-    }
+        factors.append(count(len(matrix.tasks), "task"))
+    return [*factors, count(matrix.ledger.repetitions, "repetition")]
+
+
+def facts(matrix: Matrix) -> dict[str, str]:
+    """Where the figures come from, by label. What the archive does not record is left out."""
+    ledger, design = matrix.ledger, matrix.design
+    etalon = ledger.etalon
+    if matrix.commits:
+        short = [commit[:12] for commit in matrix.commits]
+        etalon += f" ({', '.join(short)})"
+    model = models(matrix)
+    answered = {row.model_id for row in matrix.rows.values() if row.model_id}
+    if answered:
+        model += f", answered by {', '.join(sorted(answered))}"
+
+    facts = {"matrix": matrix.name, "size": " x ".join(dimensions(matrix)), "etalon": etalon, "model": model}
+    facts["agent"] = ", ".join(f"{name} {version}".strip() for name, version in ledger.agents.items())
+    if ledger.timeout:
+        facts["load"] = f"concurrency {ledger.concurrency}, timeout {ledger.timeout} s"
+    if ledger.isolation:
+        facts["isolation"] = ledger.isolation
+    if ledger.toolchain:
+        facts["toolchain"] = "the programs on the operator's PATH"
+    if ledger.network:
+        facts["network"] = ", ".join(["closed but for the provider", *ledger.allow])
+    facts["overrides"] = ", ".join(f"{key} {value}" for key, value in ledger.overrides.items())
+    facts["carried"] = ", ".join(f"{count(each.runs, 'run')} from {each.source}" for each in ledger.carried)
     if design:
-        found["criterion"] = design.criterion
-        found["validity"] = ", ".join(design.validity)
-        found["resampling"] = f"{design.draws} draws, seed {design.seed}"
-    return {name: value for name, value in found.items() if value}
+        facts["criterion"] = design.criterion
+        facts["validity"] = ", ".join(design.validity)
+        facts["resampling"] = f"{design.draws} draws, seed {design.seed}"
+    return {name: value for name, value in facts.items() if value}

@@ -9,7 +9,7 @@ from trysquare.analysis.comparison import Decision
 from trysquare.analysis.gate import Gate
 from trysquare.analysis.report import Notice
 from trysquare.errors import Refusal
-from trysquare.render import data, decision, figures, headline, synthesis, tables
+from trysquare.render import data, figures, headline, synthesis, tables
 from trysquare.render.notices import notices
 from trysquare.render.tables import Table
 from trysquare.render.terminal import say
@@ -21,18 +21,18 @@ _ICONS = {Decision.NO_WORSE: "✅", Decision.UNDECIDED: "❔", Decision.WORSE: "
 
 
 def as_text(gate: Gate, folder: Path) -> str:
-    blocks = [decision.all_levels(gate)]
+    blocks = [headline.all_levels(gate)]
     for table in _tables(gate):
         blocks.append([synthesis.layout(table, str), *table.notes])
-    warnings = [f"! {each.text}" for each in _other_notices(gate)]
-    blocks.append([*_worse_tasks(gate), _whereabouts(gate, folder), *warnings])
-    blocks.append([*decision.not_measured(gate), *_conclusions(gate), f"gate: {_outcome(gate)}"])
+    warnings = [f"! {text}" for text in _warnings(gate)]
+    blocks.append([*_worse_tasks(gate), _cost_and_folder(gate, folder), *warnings])
+    blocks.append([*headline.not_measured(gate), *_conclusions(gate), f"gate: {_outcome(gate)}"])
     return "\n\n".join("\n".join(lines) for lines in blocks if lines)
 
 
 def as_markdown(gate: Gate, folder: Path) -> str:
     spell = synthesis.escape_for_github
-    lines = [*decision.all_levels(gate), *decision.not_measured(gate), *_conclusions(gate)]
+    lines = [*headline.all_levels(gate), *headline.not_measured(gate), *_conclusions(gate)]
     blocks = [
         f"### {_ICONS[gate.decision]} {_outcome(gate).capitalize()}: {spell(gate.report.title)}",
         synthesis.bullets(lines, spell),
@@ -40,8 +40,9 @@ def as_markdown(gate: Gate, folder: Path) -> str:
     for table in _tables(gate):
         blocks += [synthesis.layout(table, spell), *map(spell, table.notes)]
     blocks += map(spell, _worse_tasks(gate))
-    blocks += [f"> :warning: {spell(each.text)}" for each in _other_notices(gate)]
-    return "\n\n".join([*blocks, spell(_whereabouts(gate, folder))])
+    for text in _warnings(gate):
+        blocks.append(f"> :warning: {spell(text)}")
+    return "\n\n".join([*blocks, spell(_cost_and_folder(gate, folder))])
 
 
 def as_json(gate: Gate, folder: Path) -> str:
@@ -53,20 +54,24 @@ def as_json(gate: Gate, folder: Path) -> str:
             "worse_tasks": report.worse_tasks(ruling.cell) if comparison else {},
             "never_succeeds": bool(comparison and comparison.never_succeeds),
         }
+    refusals = []
+    for objection in gate.objections:
+        refusals.append({"kind": objection.kind, "text": headline.reasons([objection])})
+    spent, unpriced_runs = _spending(gate)
     record = {
         "decision": gate.decision,
         "status": gate.status,
         "cells": cells,
-        "not_measured": [*decision.not_measured(gate)],
-        "refusals": [{"kind": each.kind, "text": decision.reasons([each])} for each in gate.objections],
+        "not_measured": list(headline.not_measured(gate)),
+        "refusals": refusals,
         "matrix": report.matrix.name,
         "folder": str(folder),
         "simulated": report.matrix.is_simulated,
         **report.design.model_dump(include={"criterion", "reference", "better", "margin", "over"}),
         "prices": data.prices(report),
-        "spent": asdict(_spent(gate)),
-        "unpriced_runs": _unpriced_runs(gate),
-        "cautions": [*headline.cautions(report)],
+        "spent": asdict(spent),
+        "unpriced_runs": unpriced_runs,
+        "cautions": list(headline.cautions(report)),
         "warnings": [asdict(each) for each in _notices(gate)],
     }
     return json.dumps(record, indent=2)
@@ -82,11 +87,12 @@ def show(gate: Gate, folder: Path, output_format: str) -> None:
         say(FORMATS[output_format](gate, folder))
     if is_refused:
         details = dict.fromkeys(each.detail for each in gate.objections if each.detail)
-        lines = [*decision.all_levels(gate), *decision.not_measured(gate), *_conclusions(gate), *details]
+        lines = [*headline.all_levels(gate), *headline.not_measured(gate), *_conclusions(gate), *details]
         raise Refusal("\n".join([*lines, f"gate: {_outcome(gate)}"]))
 
 
 def _outcome(gate: Gate) -> str:
+    """The decision in a word or two, with what a reader must not miss about it."""
     outcome = str(gate.decision)
     if gate.is_excused:
         outcome += ", which is allowed"
@@ -99,59 +105,70 @@ def _outcome(gate: Gate) -> str:
 
 
 def _conclusions(gate: Gate) -> list[str]:
-    return [*decision.sentences(gate), *headline.late_margin(gate.report), *headline.cautions(gate.report)]
-
-
-def _tables(gate: Gate) -> list[Table]:
-    report = gate.report
-    claims = tables.claim_table(report, gate.rulings)
-    costs, shown = tables.cost_table(report), {report.reference, *(each.cell for each in gate.rulings)}
     return [
-        replace(
-            claims, notes=(f"{claims.notes[0]} {figures.reach(report)}",)
-        ),  # A late margin is said above.
-        replace(costs, rows=tuple(row for row in costs.rows if row[0].text in shown)),
+        *headline.ruling_sentences(gate),
+        *headline.late_margin(gate.report),
+        *headline.cautions(gate.report),
     ]
 
 
+def _tables(gate: Gate) -> list[Table]:
+    """The claims and the costs, of the cells that the gate was asked about."""
+    report = gate.report
+    claims = tables.claim_table(report, gate.rulings)
+    note = f"{claims.notes[0]} {figures.reach(report)}"  # The other note, on a late margin, is a conclusion.
+    costs = tables.cost_table(report)
+    shown = {ruling.cell for ruling in gate.rulings} | {report.reference}
+    rows = tuple(row for row in costs.rows if row[0].text in shown)
+    return [replace(claims, notes=(note,)), replace(costs, rows=rows)]
+
+
 def _worse_tasks(gate: Gate) -> Iterator[str]:
+    report = gate.report
     for ruling in gate.rulings:
-        if gate.report.tasks and ruling.comparison:
-            yield f"Tasks that got worse in the cell {ruling.cell}: {_name_worse_tasks(gate, ruling.cell)}"
+        if not (report.tasks and ruling.comparison):
+            continue
+        named = []
+        for task, gap in report.worse_tasks(ruling.cell).items():
+            named.append(f"{task} ({figures.number(gap, report.criterion.unit, signed=True)})")
+        if len(named) > _TASKS_NAMED:
+            named[_TASKS_NAMED:] = [f"and {len(named) - _TASKS_NAMED} more"]
+        tasks = f"{', '.join(named)}. One task carries no verdict." if named else "none."
+        yield f"Tasks that got worse in the cell {ruling.cell}: {tasks}"
 
 
-def _name_worse_tasks(gate: Gate, cell: str) -> str:
-    worse, unit = [*gate.report.worse_tasks(cell).items()], gate.report.criterion.unit
-    named = [f"{task} ({figures.number(gap, unit, signed=True)})" for task, gap in worse[:_TASKS_NAMED]]
-    if unnamed := len(worse) - len(named):
-        named.append(f"and {unnamed} more")
-    return f"{', '.join(named)}. One task carries no verdict." if named else "none."
+def _spending(gate: Gate) -> tuple[Usage, int]:
+    """What all the runs took, and how many of them have no price."""
+    spent, unpriced = Usage(), 0
+    for row in gate.report.matrix.rows.values():
+        spent += row.spent
+        if not row.usage.cost:
+            unpriced += 1
+    return spent, unpriced
 
 
-def _spent(gate: Gate) -> Usage:
-    return sum((row.spent for row in gate.report.matrix.rows.values()), Usage())
-
-
-def _unpriced_runs(gate: Gate) -> int:
-    return sum(not row.usage.cost for row in gate.report.matrix.rows.values())
-
-
-def _whereabouts(gate: Gate, folder: Path) -> str:
-    runs, unpriced = len(gate.report.matrix.rows), _unpriced_runs(gate)
-    took = spend(_spent(gate))
+def _cost_and_folder(gate: Gate, folder: Path) -> str:
+    runs = len(gate.report.matrix.rows)
+    spent, unpriced = _spending(gate)
+    took = spend(spent)
     if unpriced:
         took += ", with no price" if unpriced == runs else f", with no price for {unpriced} of them"
     return f"The {count(runs, 'run')} took {took}. They are in {folder}"
 
 
 def _notices(gate: Gate) -> list[Notice]:
-    unchecked = Notice(
-        "unchecked", "No scenario was found for this matrix, so its results may be stale. Give --scenario."
-    )
-    return [*notices(gate.report), *([] if gate.report.scenario_check else [unchecked])]
+    found = notices(gate.report)
+    if not gate.report.scenario_check:
+        text = "No scenario was found for this matrix, so its results may be stale. Give --scenario."
+        found.append(Notice("unchecked", text))
+    return found
 
 
-def _other_notices(gate: Gate) -> list[Notice]:
-    """The warnings that do not repeat a line on what was not measured."""
-    said = [change for ruling in gate.rulings for change in ruling.unseen_changes]
-    return [notice for notice in _notices(gate) if not any(change in notice.text for change in said)]
+def _warnings(gate: Gate) -> Iterator[str]:
+    """The notices that do not repeat a line on what was not measured."""
+    already_said: list[str] = []
+    for ruling in gate.rulings:
+        already_said += ruling.unseen_changes
+    for notice in _notices(gate):
+        if not any(change in notice.text for change in already_said):
+            yield notice.text

@@ -1,47 +1,38 @@
-"""What a matrix found, in the sentences that the terminal, the synthesis and the site share.
+"""What a matrix found and what the gate decides, in the sentences that every format shares.
 
 A claim of an effect rests on an established gap. What is still possible comes from the bounds, and never
 from the resampled interval.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from trysquare import limits
 from trysquare.analysis.bounds import Bounds, Margin, NoBounds
-from trysquare.analysis.comparison import Comparison, Decision
-from trysquare.analysis.report import Report
+from trysquare.analysis.comparison import Comparison, Decision, ExactFigure
+from trysquare.analysis.gate import Gate, Ruling, decide
+from trysquare.analysis.report import Objection, Report
 from trysquare.archive.records import Row
 from trysquare.render import figures
-from trysquare.render.notices import is_simulated
 from trysquare.text import count, first_few
 
-# MERGED What the agent lacked in its runs: commands that were not found, and MCP servers that did not start.
-
-
-def environment_cautions(report: Report) -> Iterator[str]:
-    """These are said even where every cell lacked the same, since that can hide a gap."""
-    rows = report.matrix.valid
-    if commands := _runs_that_lacked(rows, lambda row: row.missing_commands):
-        yield f"Commands were not found: {commands}."
-    if servers := _runs_that_lacked(rows, lambda row: row.failed_servers):
-        yield f"MCP servers did not start: {servers}."
-
-
-def _runs_that_lacked(rows: Sequence[Row], lacked: Callable[[Row], Sequence[str]]) -> str:
-    """Reads `pnpm, uv in 3 of 4 runs of base; pnpm in 1 of 4 runs of rule`. The commonest name is first."""
-    clauses = []
-    for cell, runs in Counter(row.cell for row in rows).items():
-        concerned = [row for row in rows if row.cell == cell and lacked(row)]
-        if concerned:
-            names = Counter(name for row in concerned for name in lacked(row))
-            commonest = first_few([name for name, _ in names.most_common()])
-            clauses.append(f"{commonest} in {len(concerned)} of {count(runs, 'run')} of {cell}")
-    return "; ".join(clauses)
+# The finding
 
 
 def finding(report: Report) -> str:
-    return " ".join([_effects(report), *cautions(report)])
+    """The established gaps on the criterion, or else the largest one; and then the cautions."""
+    largest = _largest_if_none_established(report)
+    if not report.comparisons:
+        found = "One cell was measured, so there is no gap."
+    elif largest is None:
+        found = f"Against {report.reference}, {'; '.join(effects(report))}."
+    else:
+        found = f"Against {report.reference}, {_inconclusive(largest)}"
+        others = len(report.comparisons) - 1
+        if others:
+            verb = "is" if others == 1 else "are"
+            found += f" {count(others, 'other cell')} {verb} inconclusive too."
+    return " ".join([found, *cautions(report)])
 
 
 def effects(report: Report) -> list[str]:
@@ -51,94 +42,22 @@ def effects(report: Report) -> list[str]:
 
 def open_questions(report: Report) -> list[str]:
     """A sentence for each inconclusive gap on the criterion that the finding does not spell out."""
-    lead = _lead(report)
-    return [
-        _inconclusive(each) for each in report.comparisons if not each.gap.established and each is not lead
-    ]
+    spelled_out = _largest_if_none_established(report)
+    questions = []
+    for comparison in report.comparisons:
+        if not comparison.gap.established and comparison is not spelled_out:
+            questions.append(_inconclusive(comparison))
+    return questions
 
 
-def against_the_margin(report: Report, comparison: Comparison) -> str:
-    assert comparison.margin
-    cell, reference, name = comparison.cell, report.reference, report.criterion.label
-    margin = f"the margin of {figures.size(comparison.margin.amount, report.criterion.unit)}"
-    if comparison.decision is Decision.WORSE:
-        return f"{cell} is worse than {reference}: it {_established(comparison)}, and does not meet {margin}."
-    claim = f"{cell} is no worse than {reference} on {name} by {margin}"
-    evidence = _worst_case(comparison, comparison.margin)
-    if comparison.never_succeeds:
-        start = claim if comparison.decision is Decision.NO_WORSE else f"It is undecided whether {claim}"
-        is_rehearsal = is_simulated(report.matrix)
-        advice = "In a rehearsal, that is expected." if is_rehearsal else "Check the tasks and their scoring."
-        return f"{start}, which tells nothing: no run of either succeeded. {advice}"
-    if comparison.decision is Decision.NO_WORSE:
-        return f"{claim}: {evidence}."
-    return f"It is undecided whether {claim}: {evidence}.{_what_would_settle(comparison, 'it')}"
+def _largest_if_none_established(report: Report) -> Comparison | None:
+    def size(comparison: Comparison) -> float:
+        estimate = comparison.gap.estimate
+        return abs(estimate.value) if estimate else -1
 
-
-def late_margin(report: Report) -> Iterator[str]:
-    """A margin that is chosen once results are known can be chosen to pass."""
-    recorded = Counter(row.margin for row in report.matrix.valid)
-    earlier = {margin: runs for margin, runs in recorded.items() if margin != report.design.declared_margin}
-    if not (report.margin and earlier):
-        return
-    under = (
-        f"{count(runs, 'run')} had "
-        + (
-            f"{margin.amount:g} on {margin.criterion}, {margin.better} being better"
-            if margin
-            else "no margin"
-        )
-        for margin, runs in earlier.items()
-    )
-    verb = "changed" if any(earlier) else "set"
-    yield f"The margin was {verb} after results existed: when they were measured, {'; '.join(under)}."
-
-
-def cautions(report: Report) -> Iterator[str]:
-    """What may have made the gaps, other than the cells' set-ups."""
-    yield from environment_cautions(report)
-    if removed := _uneven(report, {cell.name: cell.valid - len(cell.counted) for cell in report.cells}):
-        yield f"Validity removed runs unevenly ({removed}), so the gaps speak only of the runs that stayed."
-    if unjudged := _uneven(report, {cell.name: cell.unjudged for cell in report.cells}):
-        yield f"Runs that could not be judged on {report.criterion.label} were left out unevenly ({unjudged})."
-    if discarded := _uneven(report, {cell.name: cell.discarded for cell in report.cells}):
-        yield f"Attempts were discarded unevenly after real work ({discarded}), and only those that survived count."
-    if masked := Counter(row.cell for row in report.matrix.masked_patches):
-        cells = ", ".join(f"{masked[cell]} in {cell}" for cell in report.matrix.cells if cell in masked)
-        yield f"Masking changed the patch that was scored in {count(masked.total(), 'run')} ({cells})."
-
-
-def _uneven(report: Report, lost: dict[str, int]) -> str:
-    """The reference's number and those that differ from it, if any do."""
-    differing = [cell for cell in lost if lost[cell] != lost[report.reference]]
-    return (
-        ", ".join(f"{lost[cell]} in {cell}" for cell in [report.reference, *differing]) if differing else ""
-    )
-
-
-def _effects(report: Report) -> str:
-    if not report.comparisons:
-        return "One cell was measured, so there is no gap."
-    if lead := _lead(report):
-        others = len(report.comparisons) - 1
-        too = (
-            f" {count(others, 'other cell')} {'is' if others == 1 else 'are'} inconclusive too."
-            if others
-            else ""
-        )
-        return f"Against {report.reference}, {_inconclusive(lead)}{too}"
-    return f"Against {report.reference}, {'; '.join(effects(report))}."
-
-
-def _lead(report: Report) -> Comparison | None:
-    """Where no gap is established, the finding is about the largest."""
     if any(each.gap.established for each in report.comparisons):
         return None
-    return max(
-        report.comparisons,
-        key=lambda each: abs(each.gap.estimate.value) if each.gap.estimate else -1,
-        default=None,
-    )
+    return max(report.comparisons, key=size, default=None)
 
 
 def _established(comparison: Comparison) -> str:
@@ -146,12 +65,11 @@ def _established(comparison: Comparison) -> str:
     assert gap.estimate
     verb = "raises" if gap.estimate.value > 0 else "lowers"
     size = figures.number(abs(gap.estimate.value), unit, signed=True).removeprefix("+")
-    doubt = (
-        f", though its adjusted p of {figures.p_value(gap.adjusted_p or 0)} is over 0.05"
-        if gap.is_weak
-        else ""
-    )
-    return f"{verb} {gap.measure.label} by {size} {figures.interval(gap.estimate, unit, signed=True)}{doubt}"
+    clause = f"{verb} {gap.measure.label} by {size} {figures.interval(gap.estimate, unit, signed=True)}"
+    if gap.is_weak:
+        p = figures.p_value(gap.adjusted_p or 0)
+        clause += f", though its adjusted p of {p} is over {gap.confidence.alpha:g}"
+    return clause
 
 
 def _inconclusive(comparison: Comparison) -> str:
@@ -162,12 +80,167 @@ def _inconclusive(comparison: Comparison) -> str:
     start += f", at {figures.number(gap.estimate.value, unit, signed=True)}"
     if isinstance(bounds, NoBounds):
         return f"{start}: with {bounds.reason}, a gap of any size is still possible."
-    low, high = (figures.bound(each, unit) for each in (bounds.low, bounds.high))
+    low, high = figures.bound(bounds.low, unit), figures.bound(bounds.high, unit)
     sentence = f"{start}: any gap from {low} to {high} is still possible."
     if comparison.margin or not comparison.settlement:  # With a margin, the decision is what needs settling.
         return sentence
     size = figures.number(comparison.settlement.gap, unit, signed=True).removeprefix("+")
     return sentence + _what_would_settle(comparison, f"a gap of {size}")
+
+
+def _what_would_settle(comparison: Comparison, what: str) -> str:
+    """A sentence to append, with its leading space. It is empty where there is no telling."""
+    if comparison.settlement is None:
+        return ""
+    more = comparison.settlement.more
+    if comparison.over == "tasks":
+        if more is None:
+            return f" Settling {what} would take more tasks than a matrix may hold."
+        return f" About {count(more, 'more task')} would settle {what}."
+    if more is None:
+        return f" Settling {what} would take more than {limits.REPETITIONS} repetitions."
+    return f" About {count(more, 'more run')} of each cell would settle {what}."
+
+
+# What else may have made the gaps
+
+
+def cautions(report: Report) -> Iterator[str]:
+    """What may have made the gaps, other than the cells' set-ups."""
+    matrix = report.matrix
+    # What the agent lacked is said even where every cell lacked the same, since that can hide a gap.
+    commands = _runs_that_lacked(matrix.valid, lambda row: row.missing_commands)
+    if commands:
+        yield f"Commands were not found: {commands}."
+    servers = _runs_that_lacked(matrix.valid, lambda row: row.failed_servers)
+    if servers:
+        yield f"MCP servers did not start: {servers}."
+
+    removed, unjudged, discarded = {}, {}, {}
+    for cell in report.cells:
+        removed[cell.name] = cell.valid - len(cell.counted)
+        unjudged[cell.name] = cell.unjudged
+        discarded[cell.name] = cell.discarded
+    if losses := _uneven(removed, report.reference):
+        yield f"Validity removed runs unevenly ({losses}), so the gaps speak only of the runs that stayed."
+    if losses := _uneven(unjudged, report.reference):
+        yield f"Runs that could not be judged on {report.criterion.label} were left out unevenly ({losses})."
+    if losses := _uneven(discarded, report.reference):
+        yield f"Attempts were discarded unevenly after real work ({losses}), and only those that survived count."
+
+    if matrix.masked_patches:
+        masked = Counter(row.cell for row in matrix.masked_patches)
+        cells = [f"{masked[cell]} in {cell}" for cell in matrix.cells if cell in masked]
+        yield f"Masking changed the patch that was scored in {count(masked.total(), 'run')} ({', '.join(cells)})."
+
+
+def _runs_that_lacked(rows: Sequence[Row], lacked: Callable[[Row], Sequence[str]]) -> str:
+    """Reads `pnpm, uv in 3 of 4 runs of base; pnpm in 1 of 4 runs of rule`. The commonest name is first."""
+    by_cell: dict[str, list[Row]] = {}
+    for row in rows:
+        by_cell.setdefault(row.cell, []).append(row)
+    clauses = []
+    for cell, runs in by_cell.items():
+        names: Counter[str] = Counter()
+        concerned = 0
+        for row in runs:
+            if lacked(row):
+                names.update(lacked(row))
+                concerned += 1
+        if concerned:
+            commonest = [name for name, _ in names.most_common()]
+            clauses.append(f"{first_few(commonest)} in {concerned} of {count(len(runs), 'run')} of {cell}")
+    return "; ".join(clauses)
+
+
+def _uneven(lost: dict[str, int], reference: str) -> str:
+    """The reference's number and those that differ from it. It is empty if none does."""
+    differing = [f"{number} in {cell}" for cell, number in lost.items() if number != lost[reference]]
+    if not differing:
+        return ""
+    return ", ".join([f"{lost[reference]} in {reference}", *differing])
+
+
+# The decision
+
+
+def decision_lines(report: Report) -> list[str]:
+    """What a synthesis says of the decision. Without a margin, or with one cell, it says nothing."""
+    if report.margin is None or not report.comparisons:
+        return []
+    gate = decide(report)
+    return [*all_levels(gate), *not_measured(gate), *ruling_sentences(gate), *late_margin(report)]
+
+
+def all_levels(gate: Gate) -> list[str]:
+    return [levels(gate.report, ruling.comparison) for ruling in gate.rulings if ruling.comparison]
+
+
+def levels(report: Report, comparison: Comparison) -> str:
+    """Both sides' figures, such as `solved: 5/100 (5%) in main, 0/100 (0%) in pr.`"""
+    before, after = comparison.levels
+    return (
+        f"{report.criterion.label}: {_level(report, before)} in {report.reference}, "
+        f"{_level(report, after)} in {comparison.cell}."
+    )
+
+
+def _level(report: Report, level: ExactFigure | None) -> str:
+    if level is None:
+        return "no run that counts"
+    unit = report.criterion.unit
+    figure = figures.number(float(level.value), unit, digits=3)
+    if unit == "seconds":
+        return f"{figure} s"
+    if unit != "rate":
+        return figure
+    # Tasks weigh the same, so with unequal runs the rate is not the share of all the runs.
+    if level.value * level.runs != level.total:
+        figure += " as a mean over tasks"
+    return f"{level.total}/{level.runs} ({figure})"
+
+
+def ruling_sentences(gate: Gate) -> list[str]:
+    """A sentence for each cell, except that cells which are refused for the same reasons share theirs."""
+    if not gate.rulings:
+        return [reasons(gate.objections)]
+    sentences = []
+    refused: dict[str, list[str]] = {}
+    for ruling in gate.rulings:
+        if ruling.decision is Decision.REFUSED:
+            refused.setdefault(reasons(ruling.objections), []).append(ruling.cell)
+        else:
+            sentences.append(ruling_sentence(gate.report, ruling))
+        if gate.allows_undecided and ruling.more_than_doubt:
+            sentences.append(f"Allowing undecided does not pass {ruling.cell}: {ruling.more_than_doubt}.")
+    for why, cells in refused.items():
+        sentences.append(_refusal(cells, why))
+    return sentences
+
+
+def ruling_sentence(report: Report, ruling: Ruling) -> str:
+    """How one cell stands against the margin, or why the gate does not say."""
+    comparison = ruling.comparison
+    if ruling.decision is Decision.REFUSED or comparison is None:
+        return _refusal([ruling.cell], reasons(ruling.objections))
+    assert comparison.margin
+    cell, reference = comparison.cell, report.reference
+    margin = f"the margin of {figures.size(comparison.margin.amount, report.criterion.unit)}"
+    if comparison.decision is Decision.WORSE:
+        return f"{cell} is worse than {reference}: it {_established(comparison)}, and does not meet {margin}."
+
+    claim = f"{cell} is no worse than {reference} on {report.criterion.label} by {margin}"
+    is_undecided = comparison.decision is not Decision.NO_WORSE
+    if is_undecided:
+        claim = f"It is undecided whether {claim}"
+    if comparison.never_succeeds:
+        is_rehearsal = report.matrix.is_simulated
+        advice = "In a rehearsal, that is expected." if is_rehearsal else "Check the tasks and their scoring."
+        return f"{claim}, which tells nothing: no run of either succeeded. {advice}"
+    sentence = f"{claim}: {_worst_case(comparison, comparison.margin)}."
+    if is_undecided:
+        sentence += _what_would_settle(comparison, "it")
+    return sentence
 
 
 def _worst_case(comparison: Comparison, margin: Margin) -> str:
@@ -177,22 +250,60 @@ def _worst_case(comparison: Comparison, margin: Margin) -> str:
     observed = f"its gap is {figures.number(gap.estimate.value, unit, signed=True)}"
     if not isinstance(bounds, Bounds):
         return f"{observed}, with {bounds.reason}"
-    if not margin.is_harm(worst := margin.worst_of(bounds)):
+    worst = margin.worst_of(bounds)
+    if not margin.is_harm(worst):
         return f"{observed}, and its interval holds no change for the worse"
-    return f"{observed}, and a {'fall' if worst < 0 else 'rise'} of up to {figures.size(worst, unit)} is still possible"
+    change = "fall" if worst < 0 else "rise"
+    return f"{observed}, and a {change} of up to {figures.size(worst, unit)} is still possible"
 
 
-def _what_would_settle(comparison: Comparison, what: str) -> str:
-    if comparison.settlement is None:
-        return ""
-    if (more := comparison.settlement.more) is None:
-        most = (
-            "tasks than a matrix may hold"
-            if comparison.over == "tasks"
-            else f"than {limits.REPETITIONS} repetitions"
-        )
-        return f" Settling {what} would take more {most}."
-    amount = (
-        count(more, "more task") if comparison.over == "tasks" else f"{count(more, 'more run')} of each cell"
-    )
-    return f" About {amount} would settle {what}."
+def _refusal(cells: list[str], why: str) -> str:
+    return f"The gate refuses to decide on {', '.join(cells)}. {why}"
+
+
+def reasons(objections: Iterable[Objection]) -> str:
+    """What is wrong, then what to do, with nothing said twice."""
+    texts, fixes = [], []
+    for objection in objections:
+        texts.append(objection.text)
+        fixes.append(objection.fix)
+    return " ".join(dict.fromkeys(filter(None, texts + fixes)))
+
+
+def not_measured(gate: Gate) -> Iterator[str]:
+    """What a reader might take the decision to cover, and it does not."""
+    report = gate.report
+    compared = {report.reference}
+    for ruling in gate.rulings:
+        compared.add(ruling.cell)
+        for change in ruling.unseen_changes:
+            yield f"Not measured in {ruling.cell}: {change}."
+        tasks = report.uncompared_tasks(ruling.cell)
+        if tasks:
+            named = f"the task {tasks[0]}" if len(tasks) == 1 else f"the tasks {first_few(tasks, 10)}"
+            yield f"Not measured in {ruling.cell}: {named}, where it or {report.reference} has no run that counts."
+    if gate.dropped:
+        yield f"Left out of the decision, since the scenario no longer declares them: {', '.join(gate.dropped)}."
+    if report.scenario_check:
+        unchecked = [cell for cell in report.scenario_check.without_source if cell in compared]
+        if unchecked:
+            yield (
+                f"Not checked: the source of {', '.join(unchecked)} is not at hand, so the decision holds for the "
+                "archived agent files, and for no later change."
+            )
+
+
+def late_margin(report: Report) -> list[str]:
+    """A sentence if the margin is not the one that the runs were measured under: it could be chosen to pass."""
+    earlier = Counter(row.margin for row in report.matrix.valid)
+    del earlier[report.design.declared_margin]
+    if not (report.margin and earlier):
+        return []
+    clauses = []
+    for margin, runs in earlier.items():
+        had = "no margin"
+        if margin:
+            had = f"{margin.amount:g} on {margin.criterion}, {margin.better} being better"
+        clauses.append(f"{count(runs, 'run')} had {had}")
+    verb = "changed" if any(earlier) else "set"
+    return [f"The margin was {verb} after results existed: when they were measured, {'; '.join(clauses)}."]

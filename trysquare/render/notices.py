@@ -24,20 +24,35 @@ _EARLY_ENDS = {
 }
 
 
-def is_simulated(matrix: Matrix) -> bool:
-    return matrix.is_simulated
-
-
 def varying_pieces(pieces: Sequence[str], prompts: Iterable[tuple[str | None, str]]) -> list[str]:
     """The pieces that would tell a judge the cell. `prompts` gives each arm's task and its prompt's digest."""
     distinct = set(prompts)
-    return ["prompt"] if "prompt" in pieces and len(distinct) > len({task for task, _ in distinct}) else []
+    tasks = {task for task, _ in distinct}
+    return ["prompt"] if "prompt" in pieces and len(distinct) > len(tasks) else []
+
+
+def prompt_varies(matrix: Matrix) -> bool:
+    """Whether some task's prompt differs between cells, and so tells a run's cell."""
+    prompts = [(arm.task, arm.parts.get(PROMPT, "")) for arm in matrix.arms.values()]
+    return bool(varying_pieces(["prompt"], prompts))
+
+
+def notices(report: Report) -> list[Notice]:
+    """Every notice of a complete matrix."""
+    return [
+        *matrix_notices(report.matrix),
+        *_not_interleaved(report),
+        *_about_attempts(report.matrix.valid),
+        *_about_scores(report.matrix.valid),
+        *_about_comparisons(report),
+        *_about_prices(report.matrix.valid),
+    ]
 
 
 def matrix_notices(matrix: Matrix) -> Iterator[Notice]:
-    """Those that hold whether or not the matrix is complete. None ties a run to a cell."""
+    """The notices that hold whether or not the matrix is complete. None ties a run to a cell."""
     ledger = matrix.ledger
-    if is_simulated(matrix):
+    if matrix.is_simulated:
         yield Notice(
             "simulated", "Simulated: the scripted provider answered here. It tells nothing of a real model."
         )
@@ -52,53 +67,52 @@ def matrix_notices(matrix: Matrix) -> Iterator[Notice]:
         yield Notice(
             "timeout", f"The timeout changed: runs were measured at {earlier}, then at {ledger.timeout} s."
         )
-    if relaunches := ledger.relaunches + sum(
-        {each.source: each.relaunches for each in ledger.carried}.values()
-    ):
+    by_source = {carry.source: carry.relaunches for carry in ledger.carried}
+    relaunches = ledger.relaunches + sum(by_source.values())
+    if relaunches:
         yield Notice("relaunched", f"Results were overwritten {count(relaunches, 'time')}.")
     if ledger.stale:
         yield Notice(
             "stale", f"Kept, though the scenario no longer declares them: {', '.join(ledger.stale)}."
         )
-    if bare := matrix.without_context:
-        yield Notice(
-            "no-context", f"`context = true` finds no context file in {first_few(bare)}, so none was loaded."
-        )
-    for warning in set_up_warnings(matrix.arms.values(), matrix.design.reference) if matrix.design else ():
-        yield Notice("unseen", warning)
-    prompts = [(arm.task, arm.parts.get(PROMPT, "")) for arm in matrix.arms.values()]
-    for each in matrix.design.validators if matrix.design else ():
-        if varying_pieces(each.pieces, prompts):
-            yield Notice(
-                "blindness", f"The {each.name} is only partially blind: the prompt varies between cells."
-            )
+    if matrix.without_context:
+        arms = first_few(matrix.without_context)
+        yield Notice("no-context", f"`context = true` finds no context file in {arms}, so none was loaded.")
+    if matrix.design:
+        for warning in set_up_warnings(matrix.arms.values(), matrix.design.reference):
+            yield Notice("unseen", warning)
+        for validator in matrix.design.validators:
+            if "prompt" in validator.pieces and prompt_varies(matrix):
+                text = f"The {validator.name} is only partially blind: the prompt varies between cells."
+                yield Notice("blindness", text)
     if any(row.answered_late for row in matrix.rows.values()):
         yield Notice("blindness", f"The form is only partially blind: {LATE_RUNS}.")
-    if masked := sum(row.masked for row in matrix.rows.values()):
+    masked = sum(row.masked for row in matrix.rows.values())
+    if masked:
         yield Notice("masked", f"Secrets were masked in {count(masked, 'run')}.")
-    if shared := shared_state_warning(ledger.allow):
-        yield Notice("shared-state", shared)
+    shared_state = shared_state_warning(ledger.allow)
+    if shared_state:
+        yield Notice("shared-state", shared_state)
     if ledger.isolation == "none":
         yield Notice(
             "sandbox", "No sandbox: the agent could read the validators, the other runs and the source."
         )
 
 
-def notices(report: Report) -> list[Notice]:
-    return [*matrix_notices(report.matrix), *_not_interleaved(report), *_about_figures(report)]
-
-
 def _not_interleaved(report: Report) -> Iterator[Notice]:
-    """A resumed launch parts only a few runs from the reference's run of the same task and repetition."""
+    """Names the cells that ran in other launches than the reference, for at least half of their runs.
+
+    A resumed launch parts only a few runs from the reference's run of the same task and repetition.
+    """
     launches: dict[str, dict[tuple[str | None, int], str]] = {cell: {} for cell in report.matrix.cells}
     for row in report.matrix.valid:
         launches[row.cell][row.task, row.repetition] = report.matrix.launches[row.id]
     reference = launches[report.reference]
-    apart = [
-        f"{cell} {_dates(own.values())}"
-        for cell, own in launches.items()
-        if sum(reference.get(place) != launch for place, launch in own.items()) * 2 >= len(own) > 0
-    ]
+    apart = []
+    for cell, own in launches.items():
+        parted = len(own.items() - reference.items())
+        if own and parted * 2 >= len(own):
+            apart.append(f"{cell} {_dates(own.values())}")
     if apart:
         yield Notice(
             "interleaving",
@@ -114,71 +128,136 @@ def _dates(launches: Iterable[str]) -> str:
     return f"on {days[0]}" if days else "on a date that was not recorded"
 
 
-def _about_figures(report: Report) -> Iterator[Notice]:
-    rows = report.matrix.valid
-    if retried := [row for row in rows if row.usage.retries]:
+def _about_attempts(rows: Sequence[Row]) -> Iterator[Notice]:
+    """What happened to the agent while it worked."""
+    retried, retries = [], 0
+    waited: dict[str, float] = {}
+    discarded: list[Row] = []  # A run is there once for each attempt that it discarded.
+    discarded_usage = Usage()
+    for row in rows:
+        if row.usage.retries:
+            retried.append(row)
+            retries += row.usage.retries
+        waited[row.cell] = waited.get(row.cell, 0) + row.waited
+        discarded += [row] * row.discarded_after_work
+        discarded_usage += row.discarded_usage
+
+    if retried:
         yield Notice(
             "retries",
-            f"Provider retries: {sum(row.usage.retries for row in retried)} in {count(len(retried), 'run')} "
+            f"Provider retries: {retries} in {count(len(retried), 'run')} "
             f"({_by_cell(retried)}). A retry sends the whole context again. Unless the provider refused the first "
             "request for free, as at a rate limit, that inflates the costs, even where a gap is marked established.",
         )
-    if waits := _waits_by_cell(rows):
+    waits = ", ".join(f"{seconds:.0f} s in {cell}" for cell, seconds in waited.items() if seconds >= 1)
+    if waits:
         yield Notice("waited", f"Time lost to the provider, and left out of durations and timeouts: {waits}.")
     for ended, what in _EARLY_ENDS.items():
-        if cut := [row for row in rows if row.ended == ended]:
+        cut = [row for row in rows if row.ended == ended]
+        if cut:
             yield Notice(ended, f"{what}, and scored as they stood: {_by_cell(cut)}.")
-    if discarded := [row for row in rows for _ in range(row.discarded_after_work)]:
+    if discarded:
         yield Notice(
             "discarded",
             f"Attempts discarded after real work, and tried again: {_by_cell(discarded)}. "
-            f"They took {spend(sum((row.discarded_usage for row in rows), Usage()))}. "
+            f"They took {spend(discarded_usage)}. "
             "If a cell's set-up caused those failures, its figures show only the attempts that survived.",
         )
-    if again := [row for row in rows if row.attempts > 1 + row.discarded_after_work]:
+    again = [row for row in rows if row.attempts > 1 + row.discarded_after_work]
+    if again:
         yield Notice(
             "attempts", f"Runs that produced nothing at first and were tried again: {_by_cell(again)}."
         )
-    if partial := [row for row in rows if row.left_out]:
+
+
+def _about_scores(rows: Sequence[Row]) -> Iterator[Notice]:
+    """Why some runs' scores may be wrong."""
+    partly_seen, passed_late, lacking = [], [], []
+    packages: set[str] = set()
+    for row in rows:
+        if row.left_out:
+            partly_seen.append(row)
+        if row.passed_on_retry:
+            passed_late.append(row)
+        if row.missing_packages:
+            lacking.append(row)
+            packages.update(row.missing_packages)
+
+    if partly_seen:
         yield Notice(
             "left-out",
             "Runs with changes that no validator saw, to ignored files that the setup made or at paths past "
-            f"the limits: {_by_cell(partial)}. Each row's left_out names them.",
+            f"the limits: {_by_cell(partly_seen)}. Each row's left_out names them.",
         )
-    if late := [row for row in rows if row.passed_on_retry]:
+    if passed_late:
         yield Notice(
             "later-try",
-            f"Runs whose tests passed only on a later try: {_by_cell(late)}. They count as passing. "
+            f"Runs whose tests passed only on a later try: {_by_cell(passed_late)}. They count as passing. "
             "Either the tests are unsteady, or those fixes are.",
         )
-    if lacking := [row for row in rows if row.missing_packages]:
-        packages = first_few(sorted({name for row in lacking for name in row.missing_packages}))
+    if lacking:
+        names = first_few(sorted(packages))
         yield Notice(
             "packages",
-            f"Runs that failed their tests, and add a package that could not be installed ({packages}): "
+            f"Runs that failed their tests, and add a package that could not be installed ({names}): "
             f"{_by_cell(lacking)}. They may be correct. If the sandbox is closed, add your package index to "
             "isolation.allow before you measure.",
         )
-    if weak := [gap for gap in report.gaps if gap.is_weak]:
-        tested = sum(gap.adjusted_p is not None for gap in report.gaps)
-        named = "; ".join(
-            f"{gap.cell} on {gap.measure.name} (p={figures.p_value(gap.adjusted_p or 0)})" for gap in weak
-        )
+
+
+def _about_comparisons(report: Report) -> Iterator[Notice]:
+    """Why some gaps say less than they seem to."""
+    weak, tested = [], 0
+    for gap in report.gaps:
+        if gap.adjusted_p is not None:
+            tested += 1
+            if gap.is_weak:
+                weak.append(f"{gap.cell} on {gap.measure.name} (p={figures.p_value(gap.adjusted_p)})")
+    if weak:
         yield Notice(
             "adjusted",
-            f"Established, but with an adjusted p over 0.05: {named}. Among {count(tested, 'gap')}, "
-            "a star can come by chance.",
+            f"Established, but with an adjusted p over {report.confidence.alpha:g}: {'; '.join(weak)}. "
+            f"Among {count(tested, 'gap')}, a star can come by chance.",
         )
-    if len(agents := sorted({arm.settings.agent for arm in report.matrix.arms.values()})) > 1:
+    agents = sorted({arm.settings.agent for arm in report.matrix.arms.values()})
+    if len(agents) > 1:
         yield Notice(
             "agents", f"Turns are not comparable between agents, and this table mixes {', '.join(agents)}."
         )
-    if mixed := _mixed_models(report.matrix, rows):
+    mixed = _cells_with_mixed_models(report.matrix)
+    if mixed:
         yield Notice("models", f"More than one model answered to the declared name in: {', '.join(mixed)}.")
-    if 0 < len(unpriced := [row for row in rows if not row.usage.cost]) < len(rows):
+
+
+def _cells_with_mixed_models(matrix: Matrix) -> list[str]:
+    """The cells that declare one model of one agent and provider, where more than one answered for them."""
+    models: dict[object, set[str]] = {}
+    cells: dict[object, set[str]] = {}
+    for row in matrix.valid:
+        if row.model_id:
+            arm = matrix.arms.get(row.arm)
+            declared = (arm.settings.agent, arm.settings.provider, arm.settings.model) if arm else row.cell
+            models.setdefault(declared, set()).add(row.model_id)
+            cells.setdefault(declared, set()).add(row.cell)
+    mixed: set[str] = set()
+    for key, answered in models.items():
+        if len(answered) > 1:
+            mixed |= cells[key]
+    return [cell for cell in matrix.cells if cell in mixed]
+
+
+def _about_prices(rows: Sequence[Row]) -> Iterator[Notice]:
+    unpriced, estimated, reported = [], [], []
+    for row in rows:
+        if not row.usage.cost:
+            unpriced.append(row)
+        if row.usage.estimated:
+            estimated.append(row)
+        elif row.usage.cost:
+            reported.append(row)
+    if 0 < len(unpriced) < len(rows):
         yield Notice("price", f"The price leaves out the runs that reported none: {_by_cell(unpriced)}.")
-    estimated = [row for row in rows if row.usage.estimated]
-    if estimated and any(row.usage.cost and not row.usage.estimated for row in rows):
+    if estimated and reported:
         yield Notice(
             "estimated",
             f"Some prices are the agent's own, and these are estimated from tokens: {_by_cell(estimated)}. "
@@ -186,26 +265,7 @@ def _about_figures(report: Report) -> Iterator[Notice]:
         )
 
 
-def _mixed_models(matrix: Matrix, rows: Iterable[Row]) -> list[str]:
-    """The cells, if they declare one model of one agent and provider, and more than one answered for them."""
-    answered: dict[object, set[tuple[str, str]]] = {}
-    for row in rows:
-        arm = matrix.arms.get(row.arm)
-        declared = (arm.settings.agent, arm.settings.provider, arm.settings.model) if arm else row.cell
-        if row.model_id:
-            answered.setdefault(declared, set()).add((row.cell, row.model_id))
-    mixed = {
-        cell for pairs in answered.values() if len({model for _, model in pairs}) > 1 for cell, _ in pairs
-    }
-    return [cell for cell in matrix.cells if cell in mixed]
-
-
-def _waits_by_cell(rows: Iterable[Row]) -> str:
-    waited: dict[str, float] = {}
-    for row in rows:
-        waited[row.cell] = waited.get(row.cell, 0) + row.waited
-    return ", ".join(f"{seconds:.0f} s in {cell}" for cell, seconds in waited.items() if seconds >= 1)
-
-
 def _by_cell(rows: Iterable[Row]) -> str:
-    return ", ".join(f"{number} in {cell}" for cell, number in Counter(row.cell for row in rows).items())
+    """Reads `3 in base, 1 in rule`."""
+    runs = Counter(row.cell for row in rows)
+    return ", ".join(f"{number} in {cell}" for cell, number in runs.items())

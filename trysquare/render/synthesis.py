@@ -1,4 +1,4 @@
-"""`synthesis.md`."""
+"""The synthesis of a matrix: in Markdown, in HTML, and as the last screen of a launch."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from trysquare.analysis.report import Report
 from trysquare.archive.files import encode, to_json
-from trysquare.render import data, decision, figures, headline, plots, tables
+from trysquare.render import data, figures, headline, plots, tables
 from trysquare.render.notices import notices
 from trysquare.render.tables import Table
 from trysquare.text import printable, slug
@@ -18,61 +18,6 @@ from trysquare.text import printable, slug
 _MARKUP = re.compile(r"[\\`|<>~{}]|&(?=#?\w+;)|\*(?=\S)|(?<=\S)\*|(?<!\w)_|_(?![^\W_])|(?<=\])[(:]")
 # What GitHub would turn into a mention, a link or an emoji, whatever is escaped in it.
 _ACTIVE_ON_GITHUB = r"(?:@\w|#\d|(?i:gh-)\d|://|(?i:www)\.|:[\w+-]+:)[\w/-]*"
-
-
-def synthesis(report: Report) -> str:
-    found = notices(report)
-    blocks = [
-        f"# {escape(report.title)}",
-        *(_warning(each.text) for each in found if each.kind == "simulated"),
-        f"**{escape(headline.finding(report))}** {escape(figures.reach(report))}",
-        bullets([*decision.of_report(report), *headline.open_questions(report)]),
-        bullets([f"{name}: {value}" for name, value in figures.facts(report.matrix).items()]),
-    ]
-    if hypothesis := report.matrix.hypothesis.strip():
-        fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", hypothesis)))
-        blocks += ["## Hypothesis", f"{fence}text\n{printable(hypothesis)}\n{fence}"]
-    cells = (": ".join(filter(None, [cell.name, cell.setup, cell.description])) for cell in report.cells)
-    blocks += ["## Cells", bullets(list(cells))]
-    for table in tables.tables(report):
-        blocks += [f"## {table.title}", layout(table), *map(escape, table.notes)]
-    if warnings := [_warning(each.text) for each in found if each.kind != "simulated"]:
-        blocks += ["## Warnings", *warnings]
-    return "\n\n".join(filter(None, blocks)) + "\n"
-
-
-def escape(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", printable(" ".join(text.split())))
-
-
-def escape_for_github(text: str) -> str:
-    """For a comment or a job summary, where a name could also notify a person or link elsewhere."""
-
-    def inert(found: re.Match[str]) -> str:
-        return f"`{found[0]}`" if found["active"] else f"\\{found[0]}"
-
-    pattern = rf"(?P<active>(?:{_ACTIVE_ON_GITHUB})+)|{_MARKUP.pattern}|\$|^\["
-    return re.sub(pattern, inert, printable(" ".join(text.split())))
-
-
-def layout(table: Table, spell: Callable[[str], str] = escape) -> str:
-    rows = [[*map(spell, table.columns)], *([spell(entry.text) for entry in row] for row in table.rows)]
-    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
-
-
-def bullets(lines: Sequence[str], spell: Callable[[str], str] = escape) -> str:
-    return "\n".join("- " + re.sub(r"^(\d*)(?=[-+*#.)]+\s)", r"\1\\", spell(line)) for line in lines)
-
-
-def _warning(text: str) -> str:
-    return f"> :warning: {escape(text)}"
-
-
-# MERGED `synthesis.html`: one page with no script, which fetches nothing.
-
-
 _TEMPLATES = Environment(
     loader=PackageLoader("trysquare.render"),
     autoescape=True,
@@ -82,30 +27,14 @@ _TEMPLATES = Environment(
 )
 
 
-def html_synthesis(report: Report) -> str:
-    pages = {run: [*map(quote, paths)] for run, paths in report.matrix.session_pages.items()}
-    return _TEMPLATES.get_template("synthesis.html").render(
-        report=report,
-        decision=decision,
-        headline=headline,
-        prose=figures,
-        plots=plots,
-        notices=notices(report),
-        tables=tables.tables(report),
-        pages=pages,
-    )
-
-
-# MERGED The files that a complete matrix publishes.
-
-
 def published_files(report: Report) -> dict[str, bytes]:
+    """The files that a complete matrix publishes, by name."""
     suffix = _suffix(report)
     return {
         "runs.csv": encode(data.runs_csv(report.matrix)),
         f"verdicts{suffix}.json": to_json(data.verdicts(report)),
-        f"synthesis{suffix}.html": encode(html_synthesis(report)),
-        synthesis_name(report): encode(synthesis(report)),
+        f"synthesis{suffix}.html": encode(as_html(report)),
+        synthesis_name(report): encode(as_markdown(report)),
     }
 
 
@@ -119,24 +48,105 @@ def _suffix(report: Report) -> str:
     return "" if design and design.reference == report.reference else f"_ref-{slug(report.reference)}"
 
 
-# MERGED What a terminal shows once a synthesis is published. It ends with what the reader came for.
+def as_markdown(report: Report) -> str:
+    """The content of `synthesis.md`."""
+    blocks = [f"# {escape(report.title)}"]
+    warnings = []
+    for notice in notices(report):
+        warning = f"> :warning: {escape(notice.text)}"
+        if notice.kind == "simulated":  # Nobody may read a figure before this one.
+            blocks.append(warning)
+        else:
+            warnings.append(warning)
+    facts = [f"{name}: {value}" for name, value in figures.facts(report.matrix).items()]
+    blocks += [
+        f"**{escape(headline.finding(report))}** {escape(figures.reach(report))}",
+        bullets([*headline.decision_lines(report), *headline.open_questions(report)]),
+        bullets(facts),
+    ]
+    hypothesis = report.matrix.hypothesis.strip()
+    if hypothesis:
+        fence = "```"
+        while fence in hypothesis:
+            fence += "`"
+        blocks += ["## Hypothesis", f"{fence}text\n{printable(hypothesis)}\n{fence}"]
+    cells = []
+    for cell in report.cells:
+        cells.append(": ".join(filter(None, [cell.name, cell.setup, cell.description])))
+    blocks += ["## Cells", bullets(cells)]
+    for table in tables.tables(report):
+        blocks += [f"## {table.title}", layout(table), *map(escape, table.notes)]
+    if warnings:
+        blocks += ["## Warnings", *warnings]
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-_MARKS = "* established: the 95% interval excludes zero. o inconclusive, which does not mean no effect."
+def as_html(report: Report) -> str:
+    """The content of `synthesis.html`: one page with no script, which fetches nothing."""
+    pages = {run: [*map(quote, paths)] for run, paths in report.matrix.session_pages.items()}
+    return _TEMPLATES.get_template("synthesis.html").render(
+        report=report,
+        headline=headline,
+        figures=figures,
+        plots=plots,
+        notices=notices(report),
+        tables=tables.tables(report),
+        pages=pages,
+    )
 
 
 def last_screen(report: Report, synthesis: Path) -> str:
-    table, finding = _table(report), headline.finding(report)
-    warnings = [*(f"! {notice.text}" for notice in notices(report)), f"synthesis: {synthesis}"]
-    if decisions := decision.of_report(report):  # They give each cell's gap, so no question is left to list.
-        blocks = [table, [finding], warnings, decisions]
+    """What a terminal shows once a synthesis is published. It ends with what the reader came for."""
+    if report.gaps:
+        gaps = tables.criterion_first(report, tables.gap_table(report))
+        table = [
+            layout(gaps, str),
+            f"Each cell minus {report.reference}. * established: the {report.confidence.percent} interval "
+            "excludes zero. o inconclusive, which does not mean no effect.",
+        ]
     else:
-        blocks = [table, warnings, [*headline.open_questions(report), finding]]
-    return "\n".join(line for block in blocks for line in ["", *block])
+        table = [layout(tables.criterion_first(report, tables.score_table(report)), str)]
+    warnings = [f"! {notice.text}" for notice in notices(report)]
+    warnings.append(f"synthesis: {synthesis}")
+    finding, decisions = headline.finding(report), headline.decision_lines(report)
+    if decisions:  # They give each cell's gap, so no question is left to list.
+        lines = ["", *table, "", finding, "", *warnings, "", *decisions]
+    else:
+        lines = ["", *table, "", *warnings, "", *headline.open_questions(report), finding]
+    return "\n".join(lines)
 
 
-def _table(report: Report) -> list[str]:
-    if not report.gaps:
-        return [layout(tables.criterion_first(report, tables.score_table(report)), str)]
-    gaps = tables.criterion_first(report, tables.gap_table(report))
-    return [layout(gaps, str), f"Each cell minus {report.reference}. {_MARKS}"]
+def escape(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(" ".join(text.split())))
+
+
+def escape_for_github(text: str) -> str:
+    """Escapes text for a comment or a job summary, where a name could also notify a person or link elsewhere."""
+
+    def inert(found: re.Match[str]) -> str:
+        return f"`{found[0]}`" if found["active"] else f"\\{found[0]}"
+
+    pattern = rf"(?P<active>(?:{_ACTIVE_ON_GITHUB})+)|{_MARKUP.pattern}|\$|^\["
+    return re.sub(pattern, inert, printable(" ".join(text.split())))
+
+
+def layout(table: Table, spell: Callable[[str], str] = escape) -> str:
+    """A table in Markdown, with its columns lined up so that it also reads as plain text."""
+    rows = [[spell(column) for column in table.columns]]
+    for entries in table.rows:
+        rows.append([spell(entry.text) for entry in entries])
+    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    lines = []
+    for row in rows:
+        padded = map(str.ljust, row, widths)
+        lines.append(f"| {' | '.join(padded)} |")
+    return "\n".join(lines)
+
+
+def bullets(lines: Sequence[str], spell: Callable[[str], str] = escape) -> str:
+    items = []
+    for line in lines:
+        # A line that starts as a heading or as another list would be read as one.
+        items.append("- " + re.sub(r"^(\d*)(?=[-+*#.)]+\s)", r"\1\\", spell(line)))
+    return "\n".join(items)

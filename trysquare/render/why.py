@@ -20,10 +20,6 @@ def label(difference: Difference) -> str:
     return difference.act.label + (f", on {difference.task}" if difference.task else "")
 
 
-def share(score: Score) -> str:
-    return f"{len(score.true)}/{len(score.judged)}"
-
-
 def remarks(explanation: Explanation) -> Iterator[str]:
     """What the list of differences does not say by itself."""
     if not all(explanation.runs):
@@ -41,13 +37,13 @@ def remarks(explanation: Explanation) -> Iterator[str]:
 
 
 def outcome(report: Report, found: TaskOutcome) -> str:
+    """How the runs of all cells did on one task."""
     name, unit = report.criterion.name, report.criterion.unit
     if found.shared_value is not None:
-        value = (
-            str(bool(found.shared_value)).lower()
-            if unit == "rate"
-            else figures.number(found.shared_value, unit)
-        )
+        if unit == "rate":
+            value = "true" if found.shared_value else "false"
+        else:
+            value = figures.number(found.shared_value, unit)
         return f"{name} is {value} in all {found.runs} runs."
     if unit == "rate":
         return f"{name} is true in {found.true} of {count(found.runs, 'run')}."
@@ -55,7 +51,9 @@ def outcome(report: Report, found: TaskOutcome) -> str:
 
 
 def as_lines(report: Report, explanations: Sequence[Explanation]) -> Iterator[str]:
-    yield from (notice.text for notice in notices(report) if notice.kind == "simulated")
+    for notice in notices(report):
+        if notice.kind == "simulated":
+            yield notice.text
     if not explanations:
         yield "One cell was measured, so there is nothing to compare."
         return
@@ -66,14 +64,16 @@ def as_lines(report: Report, explanations: Sequence[Explanation]) -> Iterator[st
             yield f"  {_counts(difference)}"
             yield from _runs(each.cell, difference.in_cell)
             yield from _runs(each.reference, difference.in_reference)
-        yield from (f"  {remark}" for remark in remarks(each))
+        for remark in remarks(each):
+            yield f"  {remark}"
         if each.within_chance:
             yield f"  {WITHIN_CHANCE}:"
-            yield from (f"    {_counts(difference)}" for difference in each.within_chance)
+            for difference in each.within_chance:
+                yield f"    {_counts(difference)}"
 
 
 def _counts(difference: Difference) -> str:
-    return f"{label(difference)}: {share(difference.in_cell)} against {share(difference.in_reference)}"
+    return f"{label(difference)}: {difference.in_cell.fraction} against {difference.in_reference.fraction}"
 
 
 def _runs(cell: str, score: Score) -> Iterator[str]:

@@ -11,9 +11,8 @@ from pydantic import BaseModel
 
 from trysquare.analysis.report import ScenarioCheck
 from trysquare.archive import layout
-from trysquare.archive.commands import project_folder
+from trysquare.archive.commands import Origin, project_folder
 from trysquare.archive.files import read_json, read_record
-from trysquare.archive.locate import Origin
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design
 from trysquare.archive.sizes import sizes_with_a_form

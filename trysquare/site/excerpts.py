@@ -9,7 +9,7 @@ from pathlib import Path
 from jinja2.filters import do_filesizeformat
 from markupsafe import Markup, escape
 
-from trysquare.archive.solutions import HEADER, path_in
+from trysquare.archive.runs import HEADER, path_in
 from trysquare.site.output import Output
 from trysquare.text import printable
 

@@ -224,7 +224,7 @@ class QuoteRole(SphinxRole):
         if self._established and not gap.established:
             raise Refusal(f"{about} is inconclusive. No sentence may rest on it; {{inconclusive}} says so.")
         text = _quoted(gap)
-        if view.simulated:
+        if view.matrix.is_simulated:
             text += " (simulated)"
         title = printable(f"{about}, against {report.reference}")
         return nodes.reference("", text, refuri=f"{base}index.html#gaps", reftitle=title, internal=True)

@@ -74,7 +74,7 @@ def matrix_pages(view: MatrixView, summary: MatrixSummary, around: Surroundings)
             changes=_changes_by_cell(view, reference),
             prompts=reference_prompts(view.matrix, reference),
             references=references,
-            facts=figures.facts(view.matrix.contents),
+            facts=figures.facts(view.matrix),
             data=offered,
         )
         yield Page(name, view.title, body, menu(view, name))
@@ -91,7 +91,7 @@ def _progress_page(view: MatrixView, summary: MatrixSummary, around: Surrounding
         around=around,
         changes=_changes_by_cell(view, design.reference) if design and not view.blind else {},
         prompts=view.prompts,
-        facts=figures.facts(view.matrix.contents),
+        facts=figures.facts(view.matrix),
         data=_offered_files(view),
     )
     return Page("index.html", view.title, body, menu(view))
@@ -161,10 +161,10 @@ def downloads(view: MatrixView) -> Iterator[tuple[str, bytes]]:
     """The offered files. Figures are rendered afresh, since the archive's own synthesis may be absent or older."""
     if view.report:
         yield "verdicts.json", to_json(data.verdicts(view.report))
-        yield "synthesis.md", encode(synthesis.synthesis(view.report))
+        yield "synthesis.md", encode(synthesis.as_markdown(view.report))
     for name in _offered_files(view):
         if name == "runs.csv":
-            yield name, encode(data.runs_csv(view.matrix.contents))
+            yield name, encode(data.runs_csv(view.matrix))
         elif name in (layout.MEASURES, layout.LEDGER):
             yield name, (view.matrix.path / name).read_bytes()
 

@@ -61,6 +61,8 @@ class MatrixSummary(BaseModel):
     reference: str = ""
     warnings: int = 0
     verdicts: list[GapSummary] = []
+    confidence: str = ""
+    """The level of the verdicts' intervals, as it is printed."""
     runs: dict[str, str] = {}
     """Each run's cell and task, unless the matrix is blind."""
     names: list[str] = []
@@ -88,7 +90,7 @@ def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
         finding = headline.finding(report)
     else:
         finding = view.reason
-    model = figures.models(matrix.contents)
+    model = figures.models(matrix)
     tasks = [task for task in matrix.tasks if task]
     words = [matrix.ledger.scenario, model, finding, matrix.hypothesis, *matrix.cells, *tasks]
     if matrix.design:
@@ -98,12 +100,12 @@ def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
         state=view.state,
         finding=finding,
         model=model,
-        size=figures.facts(matrix.contents)["size"].replace(" x ", " \N{MULTIPLICATION SIGN} "),
+        size=" \N{MULTIPLICATION SIGN} ".join(figures.dimensions(matrix)),
         measured_at=_measured_at(matrix, commits),
-        simulated=view.simulated,
+        simulated=matrix.is_simulated,
         warnings=len(view.warnings),
         runs={row.id: "" if view.blind else row.arm for row in view.rows},
-        setup=setup_of(matrix.contents),
+        setup=setup_of(matrix),
         names=[*matrix.cells, *tasks],
         words=" ".join(words),
     )
@@ -112,7 +114,8 @@ def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
         summary.cautions = list(headline.cautions(report))
         summary.reference = report.reference
         summary.verdicts = [_summarise_gap(gap) for gap in report.gaps_on(report.criterion)]
-        summary.late_margin = any(headline.late_margin(report))
+        summary.confidence = report.confidence.percent
+        summary.late_margin = bool(headline.late_margin(report))
         summary.decisions = _decisions(report)
         summary.measure = report.criterion
         summary.levels = levels(report)
@@ -208,7 +211,9 @@ def history_page(scenario: str, name: str, oldest_first: Sequence[SummarisedMatr
     since, earlier_setup = None, None
     for number, matrix in enumerate(oldest_first, 1):
         setup = matrix.summary.setup
-        changes = changes_between(earlier_setup, setup) if earlier_setup and setup else []
+        changes: list[SetupChange] = []
+        if earlier_setup and setup:
+            changes = changes_between(earlier_setup, setup)
         entries.append(HistoryEntry(number, matrix, since, changes))
         if setup:
             since, earlier_setup = number, setup

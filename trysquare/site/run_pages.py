@@ -7,11 +7,11 @@ from pathlib import Path
 from trysquare.agents.transcript import Transcript
 from trysquare.analysis.behaviour import Act
 from trysquare.analysis.explanation import Pair, TaskOutcome
-from trysquare.archive import format0, layout
-from trysquare.archive.records import Configuration, Row
-from trysquare.archive.solutions import FailedTest, failed_tests, solution_path
-from trysquare.render.notices import varying_pieces
-from trysquare.scenario.arm import PROMPT
+from trysquare.archive import formats, layout
+from trysquare.archive.inputs import solution_path
+from trysquare.archive.records import Configuration, FailedTest, Row
+from trysquare.archive.runs import failed_tests
+from trysquare.render.notices import prompt_varies
 from trysquare.site.excerpts import Excerpt, ShownDiff, cut, excerpt, is_archived, shown_diff
 from trysquare.site.matrix_pages import menu
 from trysquare.site.output import Output
@@ -130,7 +130,7 @@ class RunPages:
             if piece != "diff":
                 texts[piece] = excerpt(folder / _PIECES[piece], self.output, f"{row.id}-{piece}.txt")
         if transcript:
-            for piece, text in zip(("prompt", "response"), format0.texts_in(transcript), strict=True):
+            for piece, text in zip(("prompt", "response"), formats.texts_in(transcript), strict=True):
                 texts[piece] = texts[piece] or Excerpt(cut(text), len(text), False, None)
         return texts
 
@@ -154,8 +154,7 @@ def _shown_pieces(view: MatrixView) -> list[str]:
         for validator in matrix.design.validators:
             if validator.mode == "form":
                 asked.update(validator.pieces)
-    prompts = [(arm.task, arm.parts.get(PROMPT, "")) for arm in matrix.arms.values()]
-    if not prompts or varying_pieces(["prompt"], prompts):
+    if not matrix.arms or prompt_varies(matrix):
         asked.discard("prompt")
     return [piece for piece in _PIECES if piece in asked]
 

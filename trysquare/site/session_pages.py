@@ -15,7 +15,7 @@ from trysquare.agents.sessions import read_session
 from trysquare.agents.transcript import Transcript
 from trysquare.archive.commands import matrix_command
 from trysquare.archive.files import encode, write
-from trysquare.archive.records import Row, Try
+from trysquare.archive.records import AttemptRecord, Row
 from trysquare.errors import Refusal
 from trysquare.render import figures
 from trysquare.scenario.arm import AGENT_FILES, CONTEXT, SYSTEM, Arm
@@ -51,7 +51,7 @@ class AttemptView:
     run: Row
     number: int
     session: Path
-    record: Try | None
+    record: AttemptRecord | None
     total: int = 1
     judge: str = ""
 

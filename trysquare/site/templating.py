@@ -14,7 +14,7 @@ from trysquare.agents.transcript import ToolUse
 from trysquare.analysis.comparison import Decision
 from trysquare.analysis.gaps import Gap
 from trysquare.analysis.gate import decide
-from trysquare.render import decision, figures, headline, plots, why
+from trysquare.render import figures, headline, plots, why
 from trysquare.scenario.arm import digest_of
 from trysquare.site import excerpts
 from trysquare.site.view import STATES
@@ -142,7 +142,6 @@ _TEMPLATES = Environment(
 _TEMPLATES.globals |= {
     "figures": figures,
     "headline": headline,
-    "wording": decision,
     "plots": plots,
     "why": why,
     "count": count,

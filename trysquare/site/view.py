@@ -10,22 +10,21 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 from trysquare.analysis.behaviour import Behaviour, read_behaviours
-from trysquare.analysis.build import Withheld, build_report, score_of
+from trysquare.analysis.build import build_report
 from trysquare.analysis.explanation import Difference, TaskOutcome, task_outcomes
 from trysquare.analysis.gaps import COMPARABLE, MetricKind, Unit, kind_of
-from trysquare.analysis.report import Notice, Report, ScenarioCheck
+from trysquare.analysis.report import Notice, Report, ScenarioCheck, scores_by_cell
 from trysquare.analysis.withheld import withheld
 from trysquare.archive import layout
 from trysquare.archive.files import encode
+from trysquare.archive.inputs import prompt_label_of
 from trysquare.archive.matrix import Matrix
-from trysquare.archive.prompts import PromptLabel, prompt_label_of
-from trysquare.archive.records import Row
+from trysquare.archive.records import PromptLabel, Row
 from trysquare.archive.sizes import size_awaiting_its_runs, size_with_an_unrecorded_form
-from trysquare.archive.to_finish import ToFinish
 from trysquare.errors import Refusal
 from trysquare.masking.places import PROJECT, Places
 from trysquare.render.notices import matrix_notices, notices
-from trysquare.render.tables import Table, TableEntry
+from trysquare.render.tables import Table, TableEntry, table_of_scores
 from trysquare.site.changes import reference_prompts
 from trysquare.site.excerpts import is_archived
 from trysquare.text import one_line, printable, slug
@@ -89,6 +88,7 @@ class MatrixView:
         matrix = Matrix.open(path)
         other = size_awaiting_its_runs(matrix) or size_with_an_unrecorded_form(path)
         reason = withheld(matrix)
+        matrix.loaded_for_report()  # From here on no file is read, so a refusal is about the figures.
         if reason:
             return cls(matrix, None, reason, asked_elsewhere=bool(other))
         if other:
@@ -97,18 +97,11 @@ class MatrixView:
         try:
             return cls(matrix, replace(build_report(matrix), scenario_check=check), "")
         except Refusal as error:
-            # Any other refusal that names a file is about damage, not about the figures.
-            if not isinstance(error, Withheld) and str(path) in str(error):
-                raise
             return cls(matrix, None, f"There is no verdict: {error}")
 
     @property
     def title(self) -> str:
         return (self.matrix.design and self.matrix.design.title) or self.matrix.ledger.scenario
-
-    @cached_property
-    def simulated(self) -> bool:
-        return self.matrix.contents.is_simulated
 
     # What may be shown
 
@@ -137,7 +130,7 @@ class MatrixView:
 
     @cached_property
     def notices(self) -> list[Notice]:
-        return notices(self.report) if self.report else list(matrix_notices(self.matrix.contents))
+        return notices(self.report) if self.report else list(matrix_notices(self.matrix))
 
     @property
     def warnings(self) -> list[Notice]:
@@ -209,16 +202,7 @@ class MatrixView:
     def bare_scores(self) -> Table:
         """The score table of a matrix that has no verdict settings."""
         rates = [name for name, kind in self.kinds.items() if kind is MetricKind.BOOLEAN]
-
-        def line(cell: str) -> tuple[TableEntry, ...]:
-            valid = [row for row in self.rows if row.cell == cell and row.state == "valid"]
-            scores = ((len(s.true), s.judged) for s in (score_of(name, valid) for name in rates))
-            return TableEntry(cell), *(
-                TableEntry(f"{x}/{len(n)}", x / len(n) if n else None, n) for x, n in scores
-            )
-
-        note = "Runs where the metric was true, of those that could be judged on it."
-        return Table("scores", "Scores", ("cell", *rates), tuple(map(line, self.matrix.cells)), (note,))
+        return table_of_scores(scores_by_cell(self.rows, self.matrix.cells, rates), rates)
 
     @cached_property
     def progress(self) -> dict[str, Counter[str]]:
@@ -247,7 +231,7 @@ class MatrixView:
     @property
     def next_steps(self) -> str:
         """The `reason`, whose cause of a stop may quote a run's error, and so a cell. Its commands stay whole."""
-        stopped = ToFinish.of(self.matrix.path).stopped.rstrip(".")
+        stopped = self.matrix.why_stopped.rstrip(".")
         return self.reason.replace(stopped, self._without_names(stopped), 1) if self.blind else self.reason
 
     @cached_property
