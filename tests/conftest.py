@@ -29,6 +29,10 @@ REAL_ENVIRONMENT = dict(os.environ)
 CACHE = install.cache()
 SHARED = Path(__file__).parents[2] / "shared/data"
 
+# A test that uses one of these fixtures needs --slow, unless it only launches and is marked `smoke`.
+DOWNLOADING = {"pinned_pi", "acme", "agent", "browser", "registries", "uv"}
+LAUNCHING = {"lab", "shop", "awkward"}
+
 
 def pytest_addoption(parser):
     parser.addoption("--launches", type=int, default=8, help="how many faulty launches the fault test makes")
@@ -41,9 +45,16 @@ def pytest_addoption(parser):
     )
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
-        pytest.skip("needs --slow")
+def is_slow(test):
+    if test.get_closest_marker("slow") or DOWNLOADING.intersection(test.fixturenames):
+        return True
+    return bool(LAUNCHING.intersection(test.fixturenames)) and not test.get_closest_marker("smoke")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[test for test in items if is_slow(test)])
+        items[:] = [test for test in items if not is_slow(test)]
 
 
 def installing():
@@ -59,18 +70,24 @@ def program(name):
     return path
 
 
-@pytest.fixture(scope="session", autouse=True)
+@pytest.fixture(scope="session")
 def pinned_pi():
     with installing():
         node = install.node()
         return node, install.package(PACKAGE, Pi.default_version)
 
 
+@pytest.fixture(scope="session")
+def pinned_node(request):
+    """The Node that runs pi. Without --slow there is none, and nothing is installed."""
+    return request.getfixturevalue("pinned_pi")[0] if request.config.getoption("--slow") else None
+
+
 @contextmanager
 def cleared_environment(tmp_path_factory, node):
     """Yields an empty home. Only the install cache is shared."""
     home, temporary = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("tmp")
-    own_node = [] if node.is_relative_to(CACHE) else [node.parent]
+    own_node = [node.parent] if node and not node.is_relative_to(CACHE) else []
     folders = [Path(sys.executable).parent, *own_node, Path(program("git")).parent, "/usr/bin", "/bin"]
     env = {
         "HOME": str(home),
@@ -81,22 +98,23 @@ def cleared_environment(tmp_path_factory, node):
     }
     with mock.patch.dict(os.environ, env, clear=True), mock.patch.object(tempfile, "tempdir", str(temporary)):
         (home / ".cache").mkdir()
-        install.cache().parent.mkdir(parents=True, exist_ok=True)
-        install.cache().symlink_to(CACHE)
+        if node:
+            install.cache().parent.mkdir(parents=True, exist_ok=True)
+            install.cache().symlink_to(CACHE)
         yield home
 
 
 @pytest.fixture(scope="session", autouse=True)
-def environment_of_shared_fixtures(tmp_path_factory, pinned_pi):
+def environment_of_shared_fixtures(tmp_path_factory, pinned_node):
     """A fixture that outlives a test is made before that test's own home."""
-    with cleared_environment(tmp_path_factory, pinned_pi[0]):
+    with cleared_environment(tmp_path_factory, pinned_node):
         yield
 
 
 @pytest.fixture(autouse=True)
-def home(tmp_path_factory, pinned_pi):
+def home(tmp_path_factory, pinned_node):
     """Every test runs with a cleared environment and an empty home of its own."""
-    with cleared_environment(tmp_path_factory, pinned_pi[0]) as home:
+    with cleared_environment(tmp_path_factory, pinned_node) as home:
         yield home
 
 
