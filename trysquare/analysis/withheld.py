@@ -5,40 +5,34 @@ from collections.abc import Collection, Iterable, Sequence
 from trysquare.archive import layout
 from trysquare.archive.commands import matrix_command, timeout_flag
 from trysquare.archive.matrix import Matrix, mixed_sandboxes
-from trysquare.archive.records import Row, Run, State
-from trysquare.archive.to_finish import ToFinish
+from trysquare.archive.records import Row, Run, State, ValidatorRecord
 from trysquare.scenario.scorers import cost_of
 from trysquare.scenario.validators import Cost
 from trysquare.text import count
 
+LATE_RUNS = "some cells' runs came after the others had been answered, which shows their cell"
+_UNFINISHED: dict[State, str] = {
+    "missing": "not run yet",
+    "empty": "produced nothing",
+    "unscored": "not scored yet",
+    "validator_failed": "failed a validator",
+}
+
 
 def withheld(matrix: Matrix) -> str | None:
-    """Why no synthesis is published, or None."""
+    """Why no synthesis is published and what to do about it, or None if one may be."""
     if not matrix.complete:
         return _incomplete(matrix)
-    if mixed := mixed_sandboxes(matrix):
+    mixed = mixed_sandboxes(matrix)
+    if mixed:
         return mixed
     if matrix.design is None:
         render = matrix_command("render", matrix.path)
         return f"This matrix has no verdict settings. `{render}` gives it those of its scenario."
-    valid = [row for row in matrix.rows.values() if row.state == "valid"]
-    for validator in (each for each in matrix.design.validators if each.cost is not Cost.PERSON):
-        is_judge = validator.cost is Cost.TOKENS
-        digests = {(row.task, row.scored_by.get(validator.name, "")) for row in valid}
-        if len(digests) > len(dict(digests)) or len({digest.partition(".")[0] for _, digest in digests}) > 1:
-            dropped = " A task that the scenario dropped must be restored first, or removed with --overwrite."
-            return (
-                f"The runs were scored by different versions of the validator {validator.name}. "
-                f"No synthesis is published; `{_score_again(matrix, is_judge)}` scores them alike."
-            ) + (dropped if matrix.ledger.stale and matrix.tasks != [None] else "")
-        for metric in validator.metrics:
-            lacking = [row for row in valid if row.metrics.get(metric) is None and metric not in row.unjudged]
-            never_asked = len(lacking) == len(valid)
-            if never_asked or any(row.scored_by for row in lacking):
-                return (
-                    f'The run {lacking[0].id} has no value for the metric "{metric}". '
-                    f"No synthesis is published; `{_score_again(matrix, is_judge)}` scores it."
-                )
+    for validator in _automatic_validators(matrix):
+        reason = _mixed_versions(matrix, validator) or _missing_metric(matrix, validator)
+        if reason:
+            return reason
     if matrix.awaiting_form:
         ingest = matrix_command("form", matrix.path, "--ingest", matrix.path / layout.FORM)
         return (
@@ -48,79 +42,116 @@ def withheld(matrix: Matrix) -> str | None:
     return None
 
 
-def _score_again(matrix: Matrix, by_a_judge: bool) -> str:
-    return matrix_command("replay", matrix.path, "--rejudge" if by_a_judge else "--rescore")
+def _automatic_validators(matrix: Matrix) -> list[ValidatorRecord]:
+    validators = matrix.design.validators if matrix.design else []
+    return [validator for validator in validators if validator.cost is not Cost.PERSON]
+
+
+def _mixed_versions(matrix: Matrix, validator: ValidatorRecord) -> str | None:
+    """A digest's part before the dot must be the same in every run, and the whole in every run of a task."""
+    tasks, digests, versions = set(), set(), set()
+    for row in matrix.valid:
+        digest = row.scored_by.get(validator.name, "")
+        tasks.add(row.task)
+        digests.add((row.task, digest))
+        versions.add(digest.partition(".")[0])
+    if len(digests) == len(tasks) and len(versions) <= 1:
+        return None
+    reason = (
+        f"The runs were scored by different versions of the validator {validator.name}. "
+        f"No synthesis is published; `{_score_again(matrix, validator.cost)}` scores them alike."
+    )
+    if matrix.ledger.stale and matrix.tasks != [None]:
+        reason += " A task that the scenario dropped must be restored first, or removed with --overwrite."
+    return reason
+
+
+def _missing_metric(matrix: Matrix, validator: ValidatorRecord) -> str | None:
+    valid = matrix.valid
+    for metric in validator.metrics:
+        lacking = [row for row in valid if row.metrics.get(metric) is None and metric not in row.unjudged]
+        never_asked = len(lacking) == len(valid)
+        if never_asked or any(row.scored_by for row in lacking):
+            return (
+                f'The run {lacking[0].id} has no value for the metric "{metric}". '
+                f"No synthesis is published; `{_score_again(matrix, validator.cost)}` scores it."
+            )
+    return None
+
+
+def _score_again(matrix: Matrix, cost: Cost) -> str:
+    return matrix_command("replay", matrix.path, "--rejudge" if cost is Cost.TOKENS else "--rescore")
 
 
 def _incomplete(matrix: Matrix) -> str:
     states = matrix.states
-    words: dict[State, str] = {
-        "missing": "not run yet",
-        "empty": "produced nothing",
-        "unscored": "not scored yet",
-        "validator_failed": "failed a validator",
-    }
-    found = ", ".join(f"{states[state]} {word}" for state, word in words.items() if states[state])
+    found = []
+    for state, words in _UNFINISHED.items():
+        if states[state]:
+            found.append(f"{states[state]} {words}")
+
     fixes = []
     if states["missing"] or states["empty"]:
         resume = matrix_command("run", matrix.path, *timeout_flag(matrix.ledger), "--resume")
         fixes.append(f"`{resume}` completes it")
-    failed = {
-        name
-        for row in matrix.rows.values()
-        if row.state == "validator_failed"
-        for name in row.failures or [""]
-    }
-    awaited = _awaited(matrix)
-    if any(cost_of(name) is not Cost.TOKENS for name in failed | awaited):
-        mend = "mend the validator, then " if any(cost_of(name) is not Cost.TOKENS for name in failed) else ""
-        fixes.append(f"{mend}`{_score_again(matrix, by_a_judge=False)}` scores again for free")
-    if any(cost_of(name) is Cost.TOKENS for name in failed | awaited):
-        fixes.append(f"`{_score_again(matrix, by_a_judge=True)}` pays for the judge alone")
-    cause = ToFinish.of(matrix.path).stopped.rstrip(".")
+    failed, awaited = _unfinished_validators(matrix)
+    judges = {name for name in failed | awaited if cost_of(name) is Cost.TOKENS}
+    if (failed | awaited) - judges:
+        mend = "mend the validator, then " if failed - judges else ""
+        fixes.append(f"{mend}`{_score_again(matrix, Cost.FREE)}` scores again for free")
+    if judges:
+        fixes.append(f"`{_score_again(matrix, Cost.TOKENS)}` pays for the judge alone")
+
+    cause = matrix.why_stopped.rstrip(".")
     stopped = f"Measuring stopped early: {cause}.\n" if cause else ""
     return (
-        f"{stopped}This matrix is incomplete: {found}. No synthesis is published. Next, {'; '.join(fixes)}."
+        f"{stopped}This matrix is incomplete: {', '.join(found)}. "
+        f"No synthesis is published. Next, {'; '.join(fixes)}."
     )
 
 
-def _awaited(matrix: Matrix) -> set[str]:
-    """The validators that some result is waiting for."""
-    unscored = [row for row in matrix.rows.values() if row.state == "unscored"]
-    automatic = (
-        each for each in (matrix.design.validators if matrix.design else ()) if each.cost is not Cost.PERSON
-    )
-    return {
-        each.name
-        for each in automatic
-        for row in unscored
-        if not set(each.metrics) <= row.metrics.keys() | row.unjudged.keys()
-    }
+def _unfinished_validators(matrix: Matrix) -> tuple[set[str], set[str]]:
+    """The names of the validators that failed on some result, and of those that some result is waiting for."""
+    failed: set[str] = set()
+    awaited = set()
+    for row in matrix.rows.values():
+        if row.state == "validator_failed":
+            failed.update(row.failures or [""])
+        elif row.state == "unscored":
+            for validator in _automatic_validators(matrix):
+                if not _has_answers(row, validator.metrics):
+                    awaited.add(validator.name)
+    return failed, awaited
 
 
-# MERGED When the order of events tells a person who fills a form which cell a run belongs to.
-# MERGED
-# MERGED Suppose that a form is answered, and a cell is then added or measured again. Its runs are the only blanks.
-
-
-LATE_RUNS = "some cells' runs came after the others had been answered, which shows their cell"
+def _has_answers(row: Row, metrics: Collection[str]) -> bool:
+    return set(metrics) <= row.metrics.keys() | row.unjudged.keys()
 
 
 def runs_given_away(
     rows: Iterable[Row], metrics: Collection[str], to_measure: Sequence[Run] = ()
 ) -> list[Run]:
-    """The blanks whose cell a scorer can guess: they came late, make up most blanks, and are not of every cell."""
+    """The blanks of a form whose cell a person can guess from the order of events.
+
+    Suppose that a form is answered, and a cell is then added or measured again: its runs are the only blanks.
+    So blanks are given away if they came late, make up most blanks, and are not of every cell.
+    """
     answered: list[Row] = []
     blank: list[Row] = []
     for row in rows:
-        if row.is_result:
-            has_answers = all(metric in row.metrics or metric in row.unjudged for metric in metrics)
-            (answered if has_answers else blank).append(row)
+        if not row.is_result:
+            continue
+        if _has_answers(row, metrics):
+            answered.append(row)
+        else:
+            blank.append(row)
     if not answered:
         return []
     # A launch that was answered in part was shuffled with the rest, so its blanks tell nothing.
     shuffled = {row.launched for row in answered if not row.answered_late}
-    late = [*(row for row in blank if row.launched not in shuffled), *to_measure]
+    late: list[Run] = [row for row in blank if row.launched not in shuffled]
+    late += to_measure
     are_most = 2 * len(late) > len(blank) + len(to_measure)
+    late_cells = {run.cell for run in late}
     every_cell = {run.cell for run in (*answered, *blank, *to_measure)}
-    return late if are_most and {run.cell for run in late} != every_cell else []
+    return late if are_most and late_cells != every_cell else []
