@@ -105,7 +105,11 @@ class Handler(BaseHTTPRequestHandler):
             return self.send(404, "application/json", "{}")
         key = self.headers.get("X-Api-Key") or self.headers.get("Authorization", "").removeprefix("Bearer ")
         self.server.requests.append(request := Request(route, body, key, self.headers, self.path))
-        refused = {"status": 401, "say": "Incorrect API key provided"}
+        refused = {
+            "status": 401,
+            "say": "Incorrect API key provided",
+            "error": {"type": "authentication_error"},
+        }
         reply = self.server.reply(request) if key in self.server.keys else refused
         if "status" in reply:
             error = {"type": "api_error", "message": reply["say"]} | reply.get("error", {})
