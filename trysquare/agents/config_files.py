@@ -4,21 +4,20 @@ import json
 import posixpath
 import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from trysquare.scenario.file_tree import FileTree
-
-# MERGED An MCP server that a repository's files declare, in terms common to all agents.
-
 
 _USUAL_TIMEOUT = 30
 
 
 @dataclass(frozen=True)
 class McpServer:
-    """It is started by `command`, or else reached at `url`. Its texts may hold `${VARIABLE}`."""
+    """An MCP server that a repository's files declare, in terms common to all agents.
+
+    It is started by `command`, or else reached at `url`. Its texts may hold `${VARIABLE}`.
+    """
 
     name: str
     command: tuple[str, ...] = ()
@@ -83,7 +82,7 @@ def _none(tree: FileTree) -> Iterable[str]:
 
 @dataclass(frozen=True)
 class ConfigFiles:
-    """Patterns are written as in `.gitignore`."""
+    """The files that configure one agent. Patterns are written as in `.gitignore`."""
 
     patterns: tuple[str, ...]
     """All that `agent_files` takes from its source, and clears from the etalon."""
@@ -106,27 +105,29 @@ class ConfigFiles:
 
 def all_but_the_first(tree: FileTree, names: Sequence[str]) -> set[str]:
     """The context files left unloaded by an agent that takes the first of these names, at the root alone."""
-    loaded = tree.reached_from([name for name in names if name in tree.names][:1])
-    return {name for name in tree.names if posixpath.basename(name) in names} - loaded
+    at_the_root = [name for name in names if name in tree.names]
+    everywhere = {name for name in tree.names if posixpath.basename(name) in names}
+    return everywhere - tree.reached_from(at_the_root[:1])
 
 
 def settings_in(tree: FileTree, name: str) -> dict[str, Any]:
-    """A JSON or TOML file. One that cannot be read is the agent's to complain of."""
-    with suppress(ValueError, RecursionError):
-        found = (tomllib.loads if name.endswith(".toml") else json.loads)(tree.text(name))
-        return found if isinstance(found, dict) else {}
-    return {}
+    """Reads a JSON or TOML file. One that cannot be read is empty here, and the agent's to complain of."""
+    parse = tomllib.loads if name.endswith(".toml") else json.loads
+    try:
+        return _table(parse(tree.text(name)))
+    except (ValueError, RecursionError):
+        return {}
 
 
 def texts_at(settings: object, *keys: str) -> Iterator[str]:
-    """The texts that have one of these keys, alone or in a list, at any depth."""
+    """Yields the texts that have one of these keys, alone or in a list, at any depth."""
     if isinstance(settings, list):
         for each in settings:
             yield from texts_at(each, *keys)
     elif isinstance(settings, dict):
         for key, value in settings.items():
             if key in keys:
-                yield from (
-                    each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)
-                )
+                for each in value if isinstance(value, list) else [value]:
+                    if isinstance(each, str):
+                        yield each
             yield from texts_at(value, *keys)

@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -26,52 +25,53 @@ def cache() -> Path:
 
 
 def version_of(*argv: str) -> str | None:
-    with suppress(OSError, subprocess.SubprocessError):
+    """The version that a program prints, if it starts."""
+    try:
         done = subprocess.run([*argv, "--version"], capture_output=True, stdin=subprocess.DEVNULL, timeout=60)
-        if done.returncode == 0 and (
-            found := re.search(rb"\d+\.\d+\.\d+[\w.+-]*", done.stdout + done.stderr)
-        ):
-            return found[0].decode()
-    return None
+    except (OSError, subprocess.SubprocessError):
+        return None
+    found = re.search(rb"\d+\.\d+\.\d+[\w.+-]*", done.stdout + done.stderr)
+    return found[0].decode() if found and done.returncode == 0 else None
 
 
 def node_at_hand() -> Path | None:
     """A Node that is recent enough and has its npm: the cache's, or else the machine's."""
-    if _is_installed(own := cache() / f"node-{_FETCHED_NODE}"):
-        return own / "bin/node"
+    cached = cache() / f"node-{_FETCHED_NODE}"
+    if _is_installed(cached):
+        return cached / "bin/node"
     version = version_of("node") if shutil.which("npm") else None
-    if version and tuple(map(int, version.split(".")[:2])) >= OLDEST_NODE:
-        # Asked of Node itself, since what is on PATH may be a version manager's shim.
-        return Path(subprocess.check_output(["node", "-p", "process.execPath"], text=True).strip())
-    return None
+    if not version:
+        return None
+    major, minor = version.split(".")[:2]
+    if (int(major), int(minor)) < OLDEST_NODE:
+        return None
+    # Asked of Node itself, since what is on PATH may be a version manager's shim.
+    return Path(subprocess.check_output(["node", "-p", "process.execPath"], text=True).strip())
 
 
 def node() -> Path:
-    if found := node_at_hand():
-        return found
+    """A Node that is recent enough, installed if need be."""
+    return node_at_hand() or _once(cache() / f"node-{_FETCHED_NODE}", _install_node) / "bin/node"
 
-    def fetch(prefix: Path) -> None:
-        import asyncio
 
-        import rattler
+def _install_node(prefix: Path) -> None:
+    import asyncio
 
-        async def solve_and_install() -> None:
-            machine = rattler.VirtualPackage.detect()
-            found = await rattler.solve(
-                ["conda-forge"], [f"nodejs {_FETCHED_NODE}.*"], virtual_packages=machine
-            )
-            await rattler.install(found, prefix, show_progress=False)
+    import rattler
 
-        oldest = ".".join(map(str, OLDEST_NODE))
-        note(
-            f"Installing Node {_FETCHED_NODE} from conda-forge into {prefix}: no Node {oldest} or later is here."
-        )
-        try:
-            asyncio.run(solve_and_install())
-        except Exception as error:  # noqa: BLE001 (rattler's errors share no narrower base)
-            raise Refusal(f"cannot install Node: {error}. Put Node {oldest} or later on PATH.") from None
+    async def solve_and_install() -> None:
+        machine = rattler.VirtualPackage.detect()
+        found = await rattler.solve(["conda-forge"], [f"nodejs {_FETCHED_NODE}.*"], virtual_packages=machine)
+        await rattler.install(found, prefix, show_progress=False)
 
-    return _once(cache() / f"node-{_FETCHED_NODE}", fetch) / "bin/node"
+    oldest = ".".join(map(str, OLDEST_NODE))
+    note(
+        f"Installing Node {_FETCHED_NODE} from conda-forge into {prefix}: no Node {oldest} or later is here."
+    )
+    try:
+        asyncio.run(solve_and_install())
+    except Exception as error:  # noqa: BLE001 (rattler's errors share no narrower base)
+        raise Refusal(f"cannot install Node: {error}. Put Node {oldest} or later on PATH.") from None
 
 
 def package_at_hand(name: str, version: str) -> Path | None:
@@ -118,16 +118,16 @@ def _once(prefix: Path, install: Callable[[Path], None]) -> Path:
     return prefix
 
 
-# MERGED Agents that npm delivers as one native program. They are never taken from PATH.
-
-
 def native_program(name: str, version: str, pattern: str) -> Program:
-    """`pattern` finds the program in the package for this platform, which npm puts beside the named one."""
+    """Installs an agent that npm delivers as one native program. Such an agent is never taken from PATH.
+
+    `pattern` finds the program in the package for this platform, which npm puts beside the named one.
+    """
     folder = package(name, version).resolve()
-    found: list[Path] = sorted(folder.parent.glob(f"{folder.name}-*/{pattern}"))
-    if not (program := next((each for each in found if each.is_file() and os.access(each, os.X_OK)), None)):
-        raise Refusal(
-            f"{name} {version} has no native program for this machine. Choose a later agent.version. If npm "
-            f"is set to omit optional dependencies, change that and delete {folder.parents[2]}."
-        )
-    return Program(version, (str(program),), (str(folder.parent),))
+    for program in sorted(folder.parent.glob(f"{folder.name}-*/{pattern}")):
+        if program.is_file() and os.access(program, os.X_OK):
+            return Program(version, (str(program),), (str(folder.parent),))
+    raise Refusal(
+        f"{name} {version} has no native program for this machine. Choose a later agent.version. If npm "
+        f"is set to omit optional dependencies, change that and delete {folder.parents[2]}."
+    )

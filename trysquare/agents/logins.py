@@ -1,4 +1,4 @@
-"""Reading the files in which an agent keeps the operator's logins."""
+"""What the agents share in handling the operator's keys and logins: finding them, and lending them to a call."""
 
 import base64
 import json
@@ -22,13 +22,24 @@ from trysquare.masking import credentials_in
 _NAMES_NO_SECRET = ("auth_mode", "env_key", "env_key_instructions")
 _ACCOUNT_FIELDS = ("email", "accountId", "account_id", "chatgpt_account_id", "chatgpt_user_id", "user_id")
 
+KEY_TIMEOUT = 60
+"""The seconds that a command may take to give a key."""
+_FRESH_FOR = 5 * 60
+_SYNC_INTERVAL = 0.2
+PROXIES = (
+    *("HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy"),
+    *("ALL_PROXY", "all_proxy", "NO_PROXY", "no_proxy"),
+)
+"""The variables by which an agent finds its way out of a company's network."""
+
 
 def json_object(path: Path) -> dict[str, Any]:
-    """Empty if the file is missing or damaged: the agent then has no login from it either."""
-    with suppress(OSError, ValueError):
-        if isinstance(found := json.loads(path.read_bytes()), dict):
-            return found
-    return {}
+    """Reads a JSON file. It is empty if missing or damaged: the agent then has no login from it either."""
+    try:
+        found = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return found if isinstance(found, dict) else {}
 
 
 def secrets_in(value: object, name: str = "") -> Iterator[str]:
@@ -56,17 +67,11 @@ def account_in(login: object, name: str = "") -> Iterator[str]:
             yield from account_in(json.loads(base64.urlsafe_b64decode(login.split(".")[1] + "==")))
 
 
-# MERGED Finding an agent's key outside a closed sandbox, which is given a stand-in for it.
-
-
 Value = TypeVar("Value")
 
-PATIENCE = 60
-_FRESH_FOR = 5 * 60
 
-
-class Recent(Generic[Value]):
-    """What is slow to fetch and may expire, such as a key that a command prints. A launch's calls share it."""
+class KeyCache(Generic[Value]):
+    """Keeps what is slow to fetch and may expire, such as a key that a command prints. A launch's calls share it."""
 
     def __init__(self) -> None:
         self._kept: dict[Hashable, tuple[float, Value]] = {}
@@ -75,13 +80,15 @@ class Recent(Generic[Value]):
     def get(self, call: Call, name: Hashable, fetch: Callable[[], Value]) -> Value:
         key = (call.scratch.parent, name)
         with self._lock:
-            self._kept = {each: kept for each, kept in self._kept.items() if kept[0] > time.monotonic()}
+            for other, (expires, _) in list(self._kept.items()):
+                if expires <= time.monotonic():
+                    del self._kept[other]
             if key not in self._kept:
                 self._kept[key] = (time.monotonic() + _FRESH_FOR, fetch())
             return self._kept[key][1]
 
 
-_printed = Recent[str]()
+_printed = KeyCache[str]()
 
 
 def printed_by(call: Call, argv: Sequence[str], setting: str, env: Mapping[str, str] | None = None) -> str:
@@ -90,7 +97,7 @@ def printed_by(call: Call, argv: Sequence[str], setting: str, env: Mapping[str, 
     def fetch() -> str:
         try:
             done = subprocess.run(
-                argv, cwd=Path.home(), env=env, input="", capture_output=True, text=True, timeout=PATIENCE
+                argv, cwd=Path.home(), env=env, input="", capture_output=True, text=True, timeout=KEY_TIMEOUT
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise Refusal(f"{setting} gave no key ({type(error).__name__}). Try it in a shell.") from None
@@ -108,15 +115,8 @@ def unusable_login(login: str, instead: str) -> Refusal:
     )
 
 
-# MERGED A login file, lent so that its renewal reaches the operator, from inside a sandbox too.
-# MERGED
-# MERGED Agents renew a login by renaming a new file over it, which fails on a file that is mounted alone, and the
-# MERGED folder around it is not for a sandbox to see. So sandboxed calls share a copy, which is kept in step.
-
-
-_TICK = 0.2
 _lock = threading.Lock()
-_relays: dict["_Loan", "_Relay"] = {}
+_copies: dict["_Loan", "_SharedCopy"] = {}
 
 
 @dataclass(frozen=True)
@@ -129,58 +129,74 @@ class _Loan:
 def lend_login(
     call: Call, login: Path, invocation: Invocation, entries: Iterable[str] | None = None
 ) -> tuple[Path, Invocation]:
-    """Gives the folder in which the call finds the file. A sandbox sees only its `entries`, whatever their case."""
+    """Lends a login file so that its renewal reaches the operator, and gives the folder where the call finds it.
+
+    A sandbox sees only the file's `entries`, whatever their case.
+    """
     if call.confinement is Confinement.NONE:
         return login.parent, invocation
-    loan = _Loan(call.scratch.parent, login, None if entries is None else frozenset(map(str.lower, entries)))
+    lent = None if entries is None else frozenset(name.lower() for name in entries)
+    loan = _Loan(call.scratch.parent, login, lent)
     with _lock:
-        if not (relay := _relays.get(loan)):
-            relay = _relays[loan] = _Relay(loan)
-        relay.keep_in_step()
-    return relay.copy.parent, replace(invocation, writable=[str(relay.copy.parent)])
+        if loan not in _copies:
+            _copies[loan] = _SharedCopy(loan)
+        shared = _copies[loan]
+        shared.sync()
+    return shared.path.parent, replace(invocation, writable=[str(shared.path.parent)])
 
 
 def hand_back() -> None:
-    """To call when an agent has ended, since the copies go with the launch's scratch folder."""
+    """Saves any renewed login. Call it when an agent has ended, since the copies go with the launch's folder."""
     with _lock:
-        for relay in _relays.values():
-            relay.keep_in_step()
+        for shared in _copies.values():
+            shared.sync()
 
 
-class _Relay:
+class _SharedCopy:
+    """The copy of a login file that sandboxed calls share, which is kept in step with the operator's.
+
+    Agents renew a login by renaming a new file over it, which fails on a file that is mounted alone, and the
+    folder around the operator's is not for a sandbox to see.
+    """
+
     def __init__(self, loan: _Loan) -> None:
         self.loan = loan
-        self.copy = Path(tempfile.mkdtemp(prefix="login-", dir=loan.launch), loan.login.name)
-        self.agreed: dict[str, object] | None = None
+        self.path = Path(tempfile.mkdtemp(prefix="login-", dir=loan.launch), loan.login.name)
+        self.last_synced: dict[str, object] | None = None
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def keep_in_step(self) -> None:
-        """When both changed, the operator's wins."""
+    def sync(self) -> None:
+        """Copies a change either way. When both changed, the operator's wins."""
         with suppress(OSError, ValueError):
-            whole = _read(original := self.loan.login.resolve())
-            if (theirs := self._lent_part(whole)) != self.agreed:
-                _write(self.copy, theirs)
-                self.agreed = theirs
-            elif (renewed := self._lent_part(_read(self.copy))) and theirs | renewed != theirs:
+            original = self.loan.login.resolve()
+            whole = _read(original)
+            theirs = self._lent_part(whole)
+            if theirs != self.last_synced:
+                _write(self.path, theirs)
+                self.last_synced = theirs
+                return
+            renewed = self._lent_part(_read(self.path))
+            if theirs | renewed != theirs:
                 _write(original, whole | renewed)
-                self.agreed = theirs | renewed
+                self.last_synced = theirs | renewed
 
     def _lent_part(self, login: dict[str, object]) -> dict[str, object]:
-        entries = self.loan.entries
-        return {name: entry for name, entry in login.items() if entries is None or name.lower() in entries}
+        if self.loan.entries is None:
+            return login
+        return {name: entry for name, entry in login.items() if name.lower() in self.loan.entries}
 
     def _watch(self) -> None:
-        """A renewal ends the old login at once, and the run may be stopped before its end."""
-        while self.copy.parent.exists():
-            time.sleep(_TICK)
+        """Syncs all the time, since a renewal ends the old login at once and the run may be stopped."""
+        while self.path.parent.exists():
+            time.sleep(_SYNC_INTERVAL)
             with _lock:
-                self.keep_in_step()
+                self.sync()
         with _lock:
-            del _relays[self.loan]
+            del _copies[self.loan]
 
 
 def _read(path: Path) -> dict[str, object]:
-    """Never through a link that an agent made, and never a file that is half written."""
+    """Reads a login, but never through a link that an agent made, and never one that is half written."""
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         login = json.loads(file.read(limits.MIB) or b"")
     if not isinstance(login, dict):
@@ -194,16 +210,6 @@ def _write(path: Path, login: dict[str, object]) -> None:
     os.replace(file.name, path)
 
 
-# MERGED The variables by which an agent finds its way out of a company's network.
-
-
-PROXIES = tuple(
-    spelling
-    for name in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
-    for spelling in (name, name.lower())
-)
-
-
 def passwords(addresses: Iterable[str]) -> Iterator[str]:
     for address in addresses:
         yield from re.findall(r"://[^/:@]*:([^/@]+)@", address)
@@ -211,4 +217,9 @@ def passwords(addresses: Iterable[str]) -> Iterator[str]:
 
 def files_named(variables: Iterable[str], env: Mapping[str, str]) -> list[str]:
     """The paths in those variables, for a sandbox to show. `env` outranks the operator's environment."""
-    return [path for name in variables if os.path.isabs(path := env.get(name, os.environ.get(name, "")))]
+    paths = []
+    for name in variables:
+        path = env.get(name, os.environ.get(name, ""))
+        if os.path.isabs(path):
+            paths.append(path)
+    return paths

@@ -1,4 +1,4 @@
-"""What the harness needs from an agent."""
+"""What the harness needs from an agent, and what it hands to one."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,22 +9,22 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from trysquare.agents.config_files import ConfigFiles
-from trysquare.agents.transcript import Message, ToolUse
+from trysquare.agents.transcript import Message, SessionFormat, ToolUse
 from trysquare.process.supervisor import Finished
 from trysquare.providers.proxy.policy import Gateway, Route
 from trysquare.providers.signs import Sign
 from trysquare.scenario.arm import Arm, Blob
 from trysquare.scenario.config import ProviderTable
 
-# MERGED How an agent words its first request, for a preview to take it apart.
-
-
 _NEVER = "(?!)"
 
 
 @dataclass(frozen=True)
 class Wording:
-    """Regular expressions, in which `^` matches at each line."""
+    """How an agent words its first request, for a preview to take it apart.
+
+    Each field is a regular expression, in which `^` matches at each line.
+    """
 
     skill_list: str = _NEVER
     """The whole passage that offers skills."""
@@ -34,14 +34,18 @@ class Wording:
     """What changes from one request to the next, and tells the model nothing."""
 
     def split(self, text: str) -> tuple[str, dict[str, str]]:
-        """The instructions, and each skill's entry by its name."""
+        """Gives the instructions, and each skill's entry by its name."""
         text = re.sub(self.noise, "", text, flags=re.MULTILINE)
-        listed = "\n".join(found[0] for found in re.finditer(self.skill_list, text, re.MULTILINE))
-        skills = {entry[1]: entry[0].strip() for entry in re.finditer(self.skill, listed, re.MULTILINE)}
+        passages = [found[0] for found in re.finditer(self.skill_list, text, re.MULTILINE)]
+        skills = {}
+        for entry in re.finditer(self.skill, "\n".join(passages), re.MULTILINE):
+            skills[entry[1]] = entry[0].strip()
         return re.sub(self.skill_list, "", text, flags=re.MULTILINE), skills
 
 
 class Confinement(Enum):
+    """How far a call is shut in, which decides the logins that it gets."""
+
     NONE = auto()
     SANDBOX = auto()
     """The agent is given the login of its own provider, and no other."""
@@ -152,7 +156,7 @@ class Exporter(Protocol):
 
 
 class Agent(Protocol):
-    """All that is particular to an agent, but for its `SessionFormat`, which validators load alone."""
+    """All that is particular to an agent. `registry.register` gives it a name."""
 
     default_version: str
     steering: tuple[str, ...]
@@ -161,6 +165,7 @@ class Agent(Protocol):
     """The files that it reads as context, in the tree and in the folders above."""
     config_files: ConfigFiles
     wording: Wording
+    session_format: SessionFormat
     exporter: Exporter | None
     """Without one, the site shows a session as a plain transcript."""
 

@@ -12,7 +12,10 @@ from trysquare.text import one_line
 
 
 def rehearse(agent: Agent, call: Call, start: Start) -> Transcript:
-    """It also refuses a version whose sessions cannot be read, which would lose every paid run."""
+    """Starts the agent once on the scripted provider, and gives its session.
+
+    It refuses a version whose sessions cannot be read, which would lose every paid run.
+    """
     from trysquare.providers.scripted.server import ScriptedServer
 
     with closing(ScriptedServer()) as server:
@@ -21,7 +24,8 @@ def rehearse(agent: Agent, call: Call, start: Start) -> Transcript:
         env = {**invocation.env, "NO_PROXY": "*", "no_proxy": "*"}
         finished = start(replace(invocation, env=env, endpoint=call.endpoint))
     name = f"{call.arm.settings.agent} {call.program.version}"
-    transcript = read_session(path) if (path := agent.session(call, finished)) else Transcript()
+    session = agent.session(call, finished)
+    transcript = read_session(session) if session else Transcript()
     if finished.status != 0:
         raise Refusal(f"{name} does not start: {one_line(transcript.error or finished.complaint())}")
     if not (transcript.usage.shows_work and transcript.thinking):

@@ -1,96 +1,117 @@
-"""One session to archive, out of the several files that an agent writes."""
+"""The session files in a call's scratch folder: read while the agent writes them, and joined when it has ended."""
 
 import heapq
 import json
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from itertools import chain
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from trysquare import limits
 from trysquare.agents.protocol import Call
-from trysquare.agents.transcript import Message, ToolUse, Transcript, lines
+from trysquare.agents.transcript import Message, SessionFormat, ToolUse, Transcript, lines
 from trysquare.errors import Refusal
 from trysquare.process.supervisor import tail
 
+_TAIL_BYTES = 256 * 1024
+
 
 def own_files(call: Call, pattern: str) -> list[Path]:
-    """A sandboxed agent could otherwise have the harness copy, through a link, a file that it cannot read."""
+    """The files of a call's scratch folder that match a glob. It refuses a link that leads out of that folder.
+
+    A sandboxed agent could otherwise have the harness copy a file that the agent itself cannot read.
+    """
     found = sorted(call.scratch.glob(pattern))
-    if not all(path.resolve().is_relative_to(call.scratch.resolve()) and path.is_file() for path in found):
-        raise Refusal("the session is not a file of the agent's own")
-    if sum(path.stat().st_size for path in found) > limits.SESSION:
+    size = 0
+    for path in found:
+        if not (path.resolve().is_relative_to(call.scratch.resolve()) and path.is_file()):
+            raise Refusal("the session is not a file of the agent's own")
+        size += path.stat().st_size
+    if size > limits.SESSION:
         raise Refusal(limits.exceeded("the session", limits.SESSION))
     return found
 
 
 def assemble(
-    call: Call, main: Path, others: Iterable[Path], first: Iterable[object] = (), last: Iterable[object] = ()
+    call: Call, main: Path, files: Iterable[Path], first: Iterable[object] = (), last: Iterable[object] = ()
 ) -> Path:
-    """The lines of `main` as they are, and among them by time those of the `others`, as `side` records."""
-    threads = [_timed(main, b"%b\n"), *(_timed(path, b'{"type":"side","record":%b}\n') for path in others)]
-    merged = (line for _, line in heapq.merge(*threads, key=lambda pair: pair[0]))
+    """Writes one session: the lines of `main`, and among them by time those of the other `files`, as `side` records.
+
+    The records `first` and `last` go before and after them.
+    """
+    threads = [_timed_lines(main, b"%b\n")]
+    for other in files:
+        if other != main:
+            threads.append(_timed_lines(other, b'{"type":"side","record":%b}\n'))
     path = call.scratch / "session.jsonl"
     path.unlink(missing_ok=True)
     with path.open("wb") as file:
-        file.writelines(chain(map(_line, first), merged, map(_line, last)))
+        for record in first:
+            file.write(json_line(record))
+        for _, line in heapq.merge(*threads, key=lambda timed: timed[0]):
+            file.write(line)
+        for record in last:
+            file.write(json_line(record))
     return path
 
 
-def _timed(path: Path, form: bytes) -> Iterator[tuple[str, bytes]]:
+def _timed_lines(path: Path, template: bytes) -> Iterator[tuple[str, bytes]]:
+    """Yields each line in the template, after the latest time so far, so that a merge keeps the file's order."""
     time = ""
     for line, record in lines(path):
         time = max(time, str(record.get("timestamp", "")))
-        yield time, form % line.rstrip()
+        yield time, template % line.rstrip()
 
 
-def _line(record: object) -> bytes:
+def json_line(record: object) -> bytes:
     return f"{json.dumps(record)}\n".encode()
 
 
-# MERGED The end of a session that is still being written.
-
-
-_END = 256 * 1024
-
-
 def last_lines(call: Call, pattern: str) -> list[bytes]:
-    """Of the file that was written last. The first and the last line may be cut."""
+    """The end of the file that was written last. The first and the last line may be cut."""
     written = [path for path in own_files(call, pattern) if path.stat().st_size]
-    newest = max(written, key=lambda path: path.stat().st_mtime_ns, default=None)
-    return tail(newest, _END).strip().splitlines() if newest else []
+    if not written:
+        return []
+    newest = max(written, key=lambda path: path.stat().st_mtime_ns)
+    return tail(newest, _TAIL_BYTES).strip().splitlines()
 
 
-def end_of_session(
-    call: Call, pattern: str, read: Callable[[Iterable[dict[str, Any]]], Transcript]
-) -> Transcript:
-    return read(_whole_records(last_lines(call, pattern)))
+def end_of_session(call: Call, pattern: str, session_format: SessionFormat) -> Transcript:
+    """Reads the end of a session that is still being written."""
+    return session_format.read(json_objects(last_lines(call, pattern)))
 
 
-def last_in_session(
-    call: Call, pattern: str, read: Callable[[Iterable[dict[str, Any]]], Transcript]
-) -> Message | ToolUse | None:
+def last_in_session(call: Call, pattern: str, session_format: SessionFormat) -> Message | ToolUse | None:
     """The latest thing that the model said or called."""
-    events = end_of_session(call, pattern, read).events
-    own = (each for each in reversed(events) if isinstance(each, ToolUse) or each.role == "assistant")
-    return next(own, None)
+    for event in reversed(end_of_session(call, pattern, session_format).events):
+        if isinstance(event, ToolUse) or event.role == "assistant":
+            return event
+    return None
 
 
 def in_words(event: Message | ToolUse) -> str:
-    """Whole, so that it can be masked before it is cut. A tool's result is left out: it may be a test's verdict."""
+    """Describes an event in full, so that it can be masked before it is cut.
+
+    A tool's result is left out: it may be a test's verdict.
+    """
     if isinstance(event, Message):
-        return f"{'said' if event.role == 'assistant' else 'printed'}: {event.text}"
+        verb = "said" if event.role == "assistant" else "printed"
+        return f"{verb}: {event.text}"
     if event.shell is not None:
         return f"ran: {event.shell}"
     if event.writes:
         return f"wrote: {', '.join(event.writes)}"
-    subject = next((value for value in event.arguments.values() if isinstance(value, str)), "")
-    return f"called {event.name}: {subject}".removesuffix(": ")
+    for value in event.arguments.values():
+        if isinstance(value, str):
+            return f"called {event.name}: {value}".removesuffix(": ")
+    return f"called {event.name}"
 
 
-def _whole_records(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
+def json_objects(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
+    """Yields the lines that are whole JSON objects, and passes over the others."""
     for line in lines:
-        with suppress(ValueError, RecursionError):
-            if isinstance(record := json.loads(line), dict):
-                yield record
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(record, dict):
+            yield record

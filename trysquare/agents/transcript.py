@@ -1,4 +1,7 @@
-"""A session in terms common to all agents. Validators load this, so it needs the standard library only."""
+"""A session, and the reason why it ended early, in terms common to all agents.
+
+Validators load this, so it needs the standard library only.
+"""
 
 import json
 import math
@@ -13,11 +16,9 @@ from trysquare import limits
 from trysquare.errors import Refusal
 from trysquare.usage import Request, Usage
 
-# MERGED Why a session ended early. Validators load this, so it needs the standard library only.
-
 
 class Cause(Enum):
-    """Each agent's reader maps its own errors to these, and `execution/outcome.py` decides what follows."""
+    """Why a session ended early. Each agent's reader maps its errors to these, and a run's outcome follows."""
 
     OUTAGE = auto()
     """The provider failed, and may not the next time. So does any error that is not recognised."""
@@ -40,6 +41,8 @@ class Cause(Enum):
 
 @dataclass(frozen=True)
 class Fault:
+    """The error that a session ends on."""
+
     cause: Cause
     message: str
     resets: float | None = None
@@ -103,14 +106,16 @@ _RESETS = re.compile(r"resets_?at\W+(\d{10})\b", re.IGNORECASE)
 
 
 def fault_in(message: str, known: Cause | None = None) -> Fault:
-    """An error as a provider words it. The words decide only if the agent has not `known` the cause."""
+    """Reads an error as a provider words it. The words decide only if the agent has not `known` the cause."""
     resets = _RESETS.search(message)
     return Fault(known or _cause_in(message), message, float(resets[1]) if resets else None)
 
 
 def _can_never_fit(message: str) -> bool:
+    if _REQUEST_TOO_LARGE.search(message):
+        return True
     sizes = _LIMIT_AND_REQUEST.search(message)
-    return bool(_REQUEST_TOO_LARGE.search(message) or (sizes and int(sizes[2]) > int(sizes[1])))
+    return sizes is not None and int(sizes[2]) > int(sizes[1])
 
 
 def _cause_in(message: str) -> Cause:
@@ -120,24 +125,24 @@ def _cause_in(message: str) -> Cause:
         return Cause.TOO_LARGE if _can_never_fit(message) else Cause.RATE_LIMIT
     if _QUOTA.search(message) or (throttled and daily):
         return Cause.QUOTA
-    if _KEY.search(message):
-        return Cause.KEY
-    if throttled:
-        return Cause.RATE_LIMIT
-    if _UNAVAILABLE.search(message):
-        return Cause.OUTAGE
-    wordings = {
-        Cause.MALFORMED: _MALFORMED,
-        Cause.OVERFLOW: _OVERFLOW,
-        Cause.REFUSAL: _REFUSAL,
-        Cause.NO_ACCESS: _NO_ACCESS,
-    }
-    return next((cause for cause, wording in wordings.items() if wording.search(message)), Cause.OUTAGE)
+    in_order = (
+        (_KEY, Cause.KEY),
+        (_THROTTLED, Cause.RATE_LIMIT),
+        (_UNAVAILABLE, Cause.OUTAGE),
+        (_MALFORMED, Cause.MALFORMED),
+        (_OVERFLOW, Cause.OVERFLOW),
+        (_REFUSAL, Cause.REFUSAL),
+        (_NO_ACCESS, Cause.NO_ACCESS),
+    )
+    for wording, cause in in_order:
+        if wording.search(message):
+            return cause
+    return Cause.OUTAGE
 
 
 @dataclass(frozen=True)
 class Message:
-    """`role` is user, assistant or thinking; or raw, for a record that is shown as it is."""
+    """A text of the session. `role` is user, assistant or thinking; or raw, for a record that is shown as it is."""
 
     role: str
     text: str
@@ -145,7 +150,7 @@ class Message:
 
 @dataclass
 class ToolUse:
-    """What it wrote is told by `writes` or by `shell`, the command line; with neither, it is unknown."""
+    """A call of a tool. What it wrote is told by `writes` or by `shell`, the command line; with neither, it is unknown."""
 
     name: str
     arguments: dict[str, Any]
@@ -160,8 +165,9 @@ class ToolUse:
 
 @dataclass
 class Transcript:
-    """`fault` is the error that the session ends on, if it does. `cut` is an end for lack of tokens.
+    """What happened in a session.
 
+    `fault` is the error that the session ends on, if it does. `cut` is an end for lack of tokens.
     `stale` is an agent that went on after its last report, so that its usage may fall short.
     `misreport` says what in that report was not understood.
     `models` are all those that answered the main agent, and `model` is the last.
@@ -223,12 +229,13 @@ class SessionFormat(NamedTuple):
 
 
 def records(path: Path) -> Iterator[dict[str, Any]]:
-    """The objects of a JSON Lines file, a line in memory at a time. Only the last line may be cut."""
-    return (record for _, record in lines(path))
+    """Yields the objects of a JSON Lines file, a line in memory at a time. Only the last line may be cut."""
+    for _, record in lines(path):
+        yield record
 
 
 def lines(path: Path) -> Iterator[tuple[bytes, dict[str, Any]]]:
-    """Each of those objects, after the bytes that it was read from."""
+    """Yields each of those objects, after the bytes that it was read from."""
     with path.open("rb") as file:
         for number, line in enumerate(iter(lambda: file.readline(limits.LINE + 1), b""), 1):
             if len(line) > limits.LINE:

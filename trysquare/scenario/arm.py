@@ -13,7 +13,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from trysquare.scenario.schema import AgentName, Thinking
+from trysquare.scenario.schema import Thinking
 from trysquare.scenario.test_paths import matches_any
 
 PROMPT = "prompt.md"
@@ -181,7 +181,7 @@ class Settings(_Value):
     repo: str
     etalon: str
     commit: str = ""
-    agent: AgentName = "pi"
+    agent: str = "pi"
     provider: str
     model: str
     alias: str | None = None

@@ -1,19 +1,24 @@
 """A scenario file as it is written. The manual's reference and the editors' JSON Schema come from here."""
 
 import posixpath
+from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, GetPydanticSchema, Tag
+from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticKnownError, core_schema
 
 from trysquare import limits
-from trysquare.agent_folders import AGENT_FOLDERS
 from trysquare.scenario.placeholders import DEFAULT_PROTECTED
 from trysquare.scenario.tables import TomlTable, by_shape
 from trysquare.scenario.test_paths import is_glob
 
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
-AgentName = Annotated[str, GetPydanticSchema(lambda *_: core_schema.literal_schema(list(AGENT_FOLDERS)))]
+AgentName = Annotated[str, GetPydanticSchema(lambda *_: core_schema.str_schema(metadata={"is_agent": True}))]
+"""Any name loads, since reading a matrix needs no agent. It is checked before an agent is started."""
+DEFAULT_AGENT = "pi"
+COMMAND_AGENT = "command"
+"""The agent that runs the file which the key `command` names."""
 Piece = Literal["prompt", "response", "diff"]
 Over = Literal["runs", "tasks"]
 Better = Literal["higher", "lower"]
@@ -149,7 +154,7 @@ class AgentTable(TomlTable):
         description="The model, or a family such as `sonnet`. The one that answered is recorded."
     )
     thinking: Thinking = Field(description="The thinking level.")
-    name: AgentName = Field("pi", description="Which agent runs.")
+    name: AgentName = Field(DEFAULT_AGENT, description="Which agent runs.")
     version: Annotated[str, Field(pattern=r"^\d+\.\d+\.\d+[\w.+-]*$")] | None = _optional(
         "Pins that agent to an exact version, installed on first use."
     )
@@ -310,3 +315,16 @@ class ScenarioFile(TomlTable):
     variants: dict[Name, Delta] = {}
     harness: dict[Name, BrickTable] = {}
     ablation: AblationTable | None = None
+
+
+def json_schema(table: type[TomlTable], agents: Collection[str]) -> dict[str, Any]:
+    """The JSON Schema of a table, which offers these names wherever an agent is named."""
+
+    class WithAgents(GenerateJsonSchema):
+        def str_schema(self, schema: core_schema.StringSchema) -> dict[str, Any]:
+            described = super().str_schema(schema)
+            if schema.get("metadata", {}).get("is_agent"):
+                described["enum"] = list(agents)
+            return described
+
+    return table.model_json_schema(schema_generator=WithAgents)

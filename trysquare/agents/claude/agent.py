@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -11,10 +11,10 @@ from typing import Any
 
 from trysquare.agents.claude import login
 from trysquare.agents.claude.files import CONTEXT_NAMES, FILES, other_contexts, other_skills
-from trysquare.agents.claude.session import BUDGETS, HEADER, read
+from trysquare.agents.claude.session import BUDGETS, FORMAT, HEADER
 from trysquare.agents.install import native_program
 from trysquare.agents.logins import hand_back
-from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start, Wording
+from trysquare.agents.protocol import Call, Exporter, Invocation, Program, Start, Wording
 from trysquare.agents.rehearsal import rehearse
 from trysquare.agents.session_files import assemble, end_of_session, last_in_session, own_files
 from trysquare.agents.transcript import Message, ToolUse
@@ -23,16 +23,20 @@ from trysquare.process.supervisor import Finished
 from trysquare.providers.signs import Sign
 from trysquare.scenario.arm import CONTEXT, PROMPT, SCRIPTED, SKILLS, SYSTEM, Arm, Blob
 
-# MERGED What Claude Code prints of its provider while it runs.
+PACKAGE = "@anthropic-ai/claude-code"
+_SESSIONS = "agent/projects/**/*.jsonl"
+_DEFAULT_SILENCE = 600
+"""The seconds that Claude Code itself allows a silent stream."""
 
 
-def sign_in(event: dict[str, Any], last_error: Callable[[], str | None]) -> Sign | None:
-    """A retry is printed without the provider's words, so `last_error` reads them from the session."""
+def read_sign(call: Call, event: dict[str, Any]) -> Sign | None:
+    """What a line that Claude Code prints while it runs tells of its provider."""
     kind = event.get("subtype") if event["type"] == "system" else event["type"]
     if kind == "api_retry":
         error = f"{event['error_status']} {event['error']}"
+        # A retry is printed without the provider's words, which the session has.
         with suppress(OSError, Refusal):
-            error = last_error() or error
+            error = end_of_session(call, _SESSIONS, FORMAT).error or error
         return Sign("failed", error, event["retry_delay_ms"] / 1000)
     if kind == "status":
         return Sign("open" if event["status"] == "requesting" else "closed")
@@ -51,12 +55,6 @@ def sign_in(event: dict[str, Any], last_error: Callable[[], str | None]) -> Sign
     return Sign("closed") if kind == "result" else None
 
 
-PACKAGE = "@anthropic-ai/claude-code"
-_SESSIONS = "agent/projects/**/*.jsonl"
-_DEFAULT_SILENCE = 600
-"""The seconds that Claude Code itself allows a silent stream."""
-
-
 class ClaudeCode:
     default_version = "2.1.358"
     steering: tuple[str, ...] = (
@@ -71,6 +69,7 @@ class ClaudeCode:
         skill=r"^- (\S+?)(?::\s|$).*(?:\n(?!- ).+)*",
         noise=r"^x-anthropic-billing-header: .*",
     )
+    session_format = FORMAT
     exporter: Exporter | None = None
 
     def check_arm(self, arm: Arm) -> None:
@@ -89,8 +88,12 @@ class ClaudeCode:
             raise Refusal('claude-code has no thinking level "minimal". Use "off" or "low".')
 
     def injects(self, arm: Arm) -> dict[str, Blob | None]:
-        context = {"CLAUDE.md": arm.files[CONTEXT]} if CONTEXT in arm.files else {}
-        return {**context, **{f".claude/{SKILLS}{name}": blob for name, blob in arm.under(SKILLS).items()}}
+        files: dict[str, Blob | None] = {}
+        if CONTEXT in arm.files:
+            files["CLAUDE.md"] = arm.files[CONTEXT]
+        for name, blob in arm.under(SKILLS).items():
+            files[f".claude/{SKILLS}{name}"] = blob
+        return files
 
     def locate(self, version: str | None) -> Program:
         return native_program(PACKAGE, version or self.default_version, "claude")
@@ -128,24 +131,26 @@ class ClaudeCode:
             *("--model", arm.settings.model, "--session-id", _session_id(call)),
             *("--settings", str(call.scratch / "settings.json"), "--strict-mcp-config"),
         ]
-        if (servers := call.tree / ".mcp.json").is_file():
+        servers = call.tree / ".mcp.json"
+        if servers.is_file():
             argv += ["--mcp-config", str(servers)]
         if SYSTEM in arm.files:
             arm.files[SYSTEM].write(call.scratch / SYSTEM)
             argv += ["--system-prompt-file", str(call.scratch / SYSTEM)]
         invocation = _invocation(call, argv, arm.files[PROMPT].data)
-        return replace(invocation, sign_in=partial(sign_in, last_error=partial(_last_error, call)))
+        return replace(invocation, sign_in=partial(read_sign, call))
 
     def session(self, call: Call, finished: Finished) -> Path | None:
-        """Its own file, with those of its subagents and of any session that it started."""
+        """Joins its own file with those of its subagents and of any session that it started."""
         hand_back()
         files = own_files(call, _SESSIONS)
-        if not (main := next((path for path in files if path.stem == _session_id(call)), None)):
-            return None
-        return assemble(call, main, [path for path in files if path != main], first=[{"type": HEADER}])
+        for path in files:
+            if path.stem == _session_id(call):
+                return assemble(call, path, files, first=[{"type": HEADER}])
+        return None
 
     def last_event(self, call: Call) -> Message | ToolUse | None:
-        return last_in_session(call, _SESSIONS, read)
+        return last_in_session(call, _SESSIONS, FORMAT)
 
     def credentials(self, provider: str) -> list[str]:
         return list(login.credentials())
@@ -158,17 +163,20 @@ class ClaudeCode:
 
 
 def _invocation(call: Call, words: list[str], stdin: bytes) -> Invocation:
-    (home := call.scratch / "agent").mkdir(exist_ok=True)
+    home = call.scratch / "agent"
+    home.mkdir(exist_ok=True)
+    argv = [*call.program.argv, *words]
     # Root may skip permission prompts only with IS_SANDBOX. Everyone gets it, so that runs are alike.
     env = _switches(call) | {"CLAUDE_CONFIG_DIR": str(home), "IS_SANDBOX": "1"}
     if call.endpoint:
-        return Invocation([*call.program.argv, *words], stdin, env | {"ANTHROPIC_CONFIG_DIR": str(home)})
-    env |= _patience(call)
-    reach_provider = login.routed if call.is_closed else login.lend
-    return reach_provider(call, home, Invocation([*call.program.argv, *words], stdin, env))
+        return Invocation(argv, stdin, env | {"ANTHROPIC_CONFIG_DIR": str(home)})
+    invocation = Invocation(argv, stdin, env | _retry_settings(call))
+    if call.is_closed:
+        return login.routed(call, home, invocation)
+    return login.lend(call, home, invocation)
 
 
-def _patience(call: Call) -> dict[str, str]:
+def _retry_settings(call: Call) -> dict[str, str]:
     """How it meets a provider in trouble. A repository's own settings outrank these."""
     silence = str(round(1000 * min(call.longest_silence, _DEFAULT_SILENCE)))
     return {
@@ -182,10 +190,6 @@ def _patience(call: Call) -> dict[str, str]:
     }
 
 
-def _last_error(call: Call) -> str | None:
-    return end_of_session(call, _SESSIONS, read).error
-
-
 def _session_id(call: Call) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_URL, str(call.scratch)))
 
@@ -197,7 +201,10 @@ def _switches(call: Call) -> dict[str, str]:
         "DISABLE_AUTOUPDATER": "1",
         "ENABLE_CLAUDEAI_MCP_SERVERS": "false",
         "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
-        **{f"CLAUDE_CODE_USE_{cloud}": "" for cloud in ("BEDROCK", "VERTEX", "FOUNDRY", "ANTHROPIC_AWS")},
+        "CLAUDE_CODE_USE_BEDROCK": "",
+        "CLAUDE_CODE_USE_VERTEX": "",
+        "CLAUDE_CODE_USE_FOUNDRY": "",
+        "CLAUDE_CODE_USE_ANTHROPIC_AWS": "",
         "CLAUDE_CODE_TMPDIR": str(call.scratch / "tmp"),
         "CLAUDE_CODE_DISABLE_CLAUDE_MDS": "" if call.arm.loads_context else "1",
         # A model takes either an effort or a budget of tokens, and Claude Code leaves out the other.
@@ -212,6 +219,3 @@ def _switches(call: Call) -> dict[str, str]:
             "CLAUDE_CODE_MAX_RETRIES": "0",
         }
     return switches
-
-
-AGENT: Agent = ClaudeCode()

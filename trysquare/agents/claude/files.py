@@ -1,4 +1,4 @@
-"""The files of a repository that configure Claude Code."""
+"""The files of a repository that configure Claude Code, and those that a call must be told to leave out."""
 
 import os
 import posixpath
@@ -21,32 +21,41 @@ _IMPORT = re.compile(r"(?:^|(?<=\s))[*_]*@((?:\\ |[^\s\\#*])+)")
 
 def imports_in(text: str) -> list[str]:
     """The paths that a context file brings in with `@path`, as written."""
-    return [name.replace("\\ ", " ").replace("\0", "") for name in _IMPORT.findall(_CODE.sub("", text))]
+    prose = _CODE.sub("", text)
+    return [name.replace("\\ ", " ").replace("\0", "") for name in _IMPORT.findall(prose)]
+
+
+def _context_files(tree: FileTree) -> set[str]:
+    return {name for name in tree.names if matches_any(name, _CONTEXT)}
 
 
 def _imported(tree: FileTree) -> set[str]:
-    """By any context file, at any depth."""
-    contexts = tree.reached_from(name for name in tree.names if matches_any(name, _CONTEXT))
-    found, unread, seen = set[str](), list(contexts - tree.links), set(contexts)
+    """The paths that any context file imports, at any depth."""
+    seen = set(tree.reached_from(_context_files(tree)))
+    unread = list(seen - tree.links)
+    imported = set()
     while unread:
         file = unread.pop()
         for name in imports_in(tree.text(file)):
             path = posixpath.normpath(posixpath.join(posixpath.dirname(file), name))
-            found.add(path)
-            if (end := tree.follow(path).end) and end not in seen:
-                seen.add(end)
-                unread.append(end)
-    return found
+            imported.add(path)
+            target = tree.follow(path).end
+            if target and target not in seen:
+                seen.add(target)
+                unread.append(target)
+    return imported
 
 
 def _unloaded_agents_md(tree: FileTree) -> set[str]:
-    """It falls back on AGENTS.md only in a project that has no CLAUDE.md."""
+    """Claude Code falls back on AGENTS.md only in a project that has no CLAUDE.md."""
     if tree.names.isdisjoint(("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")):
         return set()
-    others = {name for name in tree.names if posixpath.basename(name) == "AGENTS.md"}
-    own = (name for name in tree.names - others if matches_any(name, _CONTEXT))
-    imported = (path for path in _imported(tree) if tree.follow(path).end in tree.names)
-    return others - tree.reached_from([*own, *imported])
+    agents_md = {name for name in tree.names if posixpath.basename(name) == "AGENTS.md"}
+    loaded = _context_files(tree) - agents_md
+    for path in _imported(tree):
+        if tree.follow(path).end in tree.names:
+            loaded.add(path)
+    return agents_md - tree.reached_from(loaded)
 
 
 def _servers(tree: FileTree) -> list[McpServer]:
@@ -71,21 +80,23 @@ FILES = ConfigFiles(
 )
 
 
-# MERGED What Claude Code would find around a run by itself, and must be told to leave out.
-
-
 def other_contexts(call: Call) -> Iterator[str]:
-    """Patterns for what it would read above the tree, such as ~/.claude, and beside an injected context."""
+    """Yields patterns for the context files that Claude Code must be told to leave out.
+
+    They are those above the tree, such as ~/.claude, and those beside an injected context.
+    """
     tree = call.tree.resolve()
     for folder in tree.parents:
-        yield from (
-            f"{_literal(folder)}/{name}" for name in ("*.md", ".claude/CLAUDE.md", ".claude/rules/**")
-        )
+        for name in ("*.md", ".claude/CLAUDE.md", ".claude/rules/**"):
+            yield f"{_literal(folder)}/{name}"
     stands_alone = CONTEXT in call.arm.files and not call.arm.settings.agent_files
-    if stands_alone and (context := tree / "CLAUDE.md").is_file():
+    context = tree / "CLAUDE.md"
+    if stands_alone and context.is_file():
         # An exclusion also stops an import, so each file is named, and those that are imported are spared.
         wanted = _with_imports(context, tree)
-        yield from (_literal(path) for path in _contexts(tree) if _real(path) not in wanted)
+        for path in _contexts(tree):
+            if _real(path) not in wanted:
+                yield _literal(path)
 
 
 def other_skills(call: Call) -> list[str]:
@@ -97,23 +108,28 @@ def other_skills(call: Call) -> list[str]:
         return []
     names = set()
     for folder, below, _ in _walk(call.tree):
-        if ".claude" in below:
-            own = set(_skills(folder / ".claude"))
-            names |= own
+        if ".claude" not in below:
+            continue
+        for name in _skills(folder / ".claude"):
+            names.add(name)
             if folder != call.tree:
-                names |= {f"{folder.relative_to(call.tree)}:{name}" for name in own}
-    return sorted(names - {name.partition("/")[0] for name in call.arm.under(SKILLS)})
+                names.add(f"{folder.relative_to(call.tree)}:{name}")
+    given = {name.partition("/")[0] for name in call.arm.under(SKILLS)}
+    return sorted(names - given)
 
 
 def _skills(folder: Path) -> Iterator[str]:
-    yield from (path.name for path in folder.glob("skills/*"))
+    for path in folder.glob("skills/*"):
+        yield path.name
     for path in folder.glob("commands/**/*.md"):
         yield ":".join(path.relative_to(folder / "commands").with_suffix("").parts)
 
 
 def _contexts(tree: Path) -> Iterator[Path]:
     for folder, below, files in _walk(tree):
-        yield from (folder / name for name in CONTEXT_NAMES if name in files)
+        for name in CONTEXT_NAMES:
+            if name in files:
+                yield folder / name
         if ".claude" in below:
             yield from _rules(folder / ".claude")
 
@@ -122,19 +138,22 @@ def _rules(folder: Path) -> Iterator[Path]:
     """Rules are often links to shared ones, which Claude Code knows by their real paths."""
     seen = set()
     for parent, below, files in os.walk(folder / "rules", followlinks=True):
-        if (real := _real(Path(parent))) in seen:
+        real = _real(Path(parent))
+        if real in seen:
             below.clear()
         seen.add(real)
-        for path in (Path(parent, name) for name in files if name.endswith(".md")):
-            yield from {path, _real(path)}
+        for name in files:
+            if name.endswith(".md"):
+                path = Path(parent, name)
+                yield from {path, _real(path)}
 
 
 def _with_imports(context: Path, tree: Path) -> set[Path]:
     """The file, and those of the tree that it brings in with `@path`, at any depth."""
     found, unread = {context}, [context]
     while unread:
-        text = (file := unread.pop()).read_text("utf-8", "replace")
-        for name in imports_in(text):
+        file = unread.pop()
+        for name in imports_in(file.read_text("utf-8", "replace")):
             path = _real(file.parent / name)
             if path not in found and path.is_relative_to(tree) and os.path.isfile(path):
                 found.add(path)

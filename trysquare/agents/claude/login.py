@@ -32,6 +32,9 @@ _VARIABLES = (
 _STORE = "CLAUDE_SECURESTORAGE_CONFIG_DIR"
 SUBSCRIPTION = "your Claude subscription"
 
+_ANTHROPIC = "https://api.anthropic.com"
+_KEYS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN")
+
 
 def lend(call: Call, home: Path, invocation: Invocation) -> Invocation:
     """Gives a call, whose private folder is `home`, the way to the operator's provider."""
@@ -52,11 +55,11 @@ def lend(call: Call, home: Path, invocation: Invocation) -> Invocation:
 
 def own_variables() -> dict[str, str]:
     """Those of the operator's settings that lead to the provider. They outrank the environment."""
-    return _only(json_object(_operator_home() / "settings.json").get("env"), *_VARIABLES)
+    return _only(_settings().get("env"), *_VARIABLES)
 
 
 def key_helper() -> dict[str, str]:
-    return _only(json_object(_operator_home() / "settings.json"), "apiKeyHelper")
+    return _only(_settings(), "apiKeyHelper")
 
 
 def console_login() -> dict[str, str]:
@@ -64,8 +67,8 @@ def console_login() -> dict[str, str]:
 
 
 def credentials() -> Iterator[str]:
-    """In the order that Claude Code prefers them when nobody is there to ask."""
-    settings = json_object(_operator_home() / "settings.json")
+    """Describes the operator's keys and logins, in the order that Claude Code prefers when nobody is there to ask."""
+    settings = _settings()
 
     def variable(name: str) -> Iterator[str]:
         if _only(settings.get("env"), name):
@@ -86,23 +89,22 @@ def credentials() -> Iterator[str]:
         yield "your Console login"
 
 
-def _network_secrets() -> Iterator[str]:
-    """A proxy's password and a client certificate's key, both of which a run can read."""
+def secrets() -> Iterator[str]:
+    # A run can read a proxy's password and a client certificate's key.
     env = own_variables()
     yield from logins.passwords(env.values())
     for path in logins.files_named([_CLIENT_KEY], env):
         with suppress(OSError):
             yield Path(path).read_text("utf-8", "replace")
 
-
-def secrets() -> Iterator[str]:
-    yield from _network_secrets()
-    settings, state = json_object(_operator_home() / "settings.json"), _state()
+    settings, state = _settings(), _state()
     yield from secrets_in([json_object(_credentials()), settings.get("env")])
-    yield from secrets_in({key: state.get(key) for key in ("primaryApiKey", "mcpServers")})
+    for key in ("primaryApiKey", "mcpServers"):
+        yield from secrets_in(state.get(key), key)
     for variables in (dict(os.environ), settings.get("env")):
         for headers in _only(variables, "ANTHROPIC_CUSTOM_HEADERS").values():
-            for name, _, value in (line.partition(":") for line in headers.splitlines()):
+            for line in headers.splitlines():
+                name, _, value = line.partition(":")
                 yield from secrets_in(value.strip(), name)
 
 
@@ -110,8 +112,9 @@ def account() -> Iterable[str]:
     return _only(_state().get("oauthAccount"), "emailAddress", "accountUuid", "organizationUuid").values()
 
 
-def _operator_home() -> Path:
-    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude").expanduser().absolute()
+def _settings() -> dict[str, Any]:
+    home = Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude").expanduser().absolute()
+    return json_object(home / "settings.json")
 
 
 def _store() -> str:
@@ -128,18 +131,17 @@ def _state() -> dict[str, Any]:
 
 
 def _only(table: object, *keys: str) -> dict[str, str]:
-    return {key: str(table[key]) for key in keys if isinstance(table, dict) and table.get(key)}
-
-
-# MERGED Claude Code in a closed sandbox: it gets the proxy's address, and a stand-in for each of its keys.
-
-
-_ANTHROPIC = "https://api.anthropic.com"
-_KEYS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN")
+    """Those of the keys that have a value in the table."""
+    if not isinstance(table, dict):
+        return {}
+    return {key: str(table[key]) for key in keys if table.get(key)}
 
 
 def routed(call: Call, home: Path, invocation: Invocation) -> Invocation:
-    """Each stand-in goes where its key was, so Claude Code chooses among them as it would have."""
+    """Gives a call in a closed sandbox the proxy's address, and a stand-in for each of its keys.
+
+    Each stand-in goes where its key was, so Claude Code chooses among them as it would have.
+    """
     if next(credentials(), None) == SUBSCRIPTION:
         instead = (
             "Run `claude setup-token` and set CLAUDE_CODE_OAUTH_TOKEN, which is paid by the same subscription"
@@ -148,7 +150,10 @@ def routed(call: Call, home: Path, invocation: Invocation) -> Invocation:
     theirs = os.environ | own_variables()
     uplink = Uplink.of(own_variables(), certificate=_certificate(theirs))
     route = Route(theirs.get("ANTHROPIC_BASE_URL") or _ANTHROPIC, uplink)
-    env = {name: route.stand_in(theirs[name]) for name in _KEYS if theirs.get(name)}
+    env = dict(invocation.env)
+    for name in _KEYS:
+        if theirs.get(name):
+            env[name] = route.stand_in(theirs[name])
     env["ANTHROPIC_BASE_URL"] = route.address
     if headers := theirs.get("ANTHROPIC_CUSTOM_HEADERS"):
         env["ANTHROPIC_CUSTOM_HEADERS"] = _with_stand_ins(headers, route)
@@ -157,19 +162,20 @@ def routed(call: Call, home: Path, invocation: Invocation) -> Invocation:
         (home / "settings.json").write_text(json.dumps({"apiKeyHelper": f"echo {route.stand_in(key)}"}))
     console = {name: route.stand_in(key) for name, key in console_login().items()}
     (home / ".claude.json").write_text(json.dumps(console))
-    return replace(invocation, env={**invocation.env, **env}, routes=[route])
+    return replace(invocation, env=env, routes=[route])
 
 
 def _with_stand_ins(headers: str, route: Route) -> str:
-    named = (line.partition(":") for line in headers.splitlines())
-    return "\n".join(
-        f"{name}: {route.stand_in(value, name.strip())}" for name, colon, value in named if colon
-    )
+    lines = []
+    for line in headers.splitlines():
+        name, colon, value = line.partition(":")
+        if colon:
+            lines.append(f"{name}: {route.stand_in(value, name.strip())}")
+    return "\n".join(lines)
 
 
 def _certificate(env: Mapping[str, str]) -> ClientCertificate | None:
-    if not (file := env.get("CLAUDE_CODE_CLIENT_CERT")):
+    file = env.get("CLAUDE_CODE_CLIENT_CERT")
+    if not file:
         return None
-    return ClientCertificate(
-        file, env.get("CLAUDE_CODE_CLIENT_KEY"), env.get("CLAUDE_CODE_CLIENT_KEY_PASSPHRASE")
-    )
+    return ClientCertificate(file, env.get(_CLIENT_KEY), env.get("CLAUDE_CODE_CLIENT_KEY_PASSPHRASE"))

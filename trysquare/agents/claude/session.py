@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from operator import add
+from typing import Any, NamedTuple
 
 from trysquare.agents.transcript import (
     Cause,
@@ -20,37 +21,11 @@ from trysquare.agents.transcript import (
 from trysquare.text import text_of
 from trysquare.usage import Request, Usage
 
-# MERGED What Claude Code's errors mean. Validators load this, so it needs the standard library only.
-
-
 _CAUSES = {"prompt_too_long": Cause.OVERFLOW, "billing_error": Cause.QUOTA}
-
-
-def of_request(error: dict[str, Any]) -> Fault:
-    """A request that it is about to send again. Only a subscription's limit comes with a type."""
-    message, limit = str(error.get("formatted") or error), error.get("rateLimits") or {}
-    if error.get("status") == 429 and limit.get("rateLimitType"):
-        return Fault(Cause.QUOTA, message, limit.get("resetsAt"))
-    return fault_in(message)
-
-
-def of_notice(record: dict[str, Any], text: str, last_try: Fault | None) -> Fault:
-    """What it says when it gives up, which leaves out much of what the provider told it."""
-    status = record.get("apiErrorStatus")
-    message = f"{status} {text}" if status and str(status) not in text else text
-    if record["message"].get("stop_reason") == "refusal":
-        return Fault(Cause.REFUSAL, message)
-    if status == 429 and last_try and last_try.cause is Cause.QUOTA:
-        return replace(last_try, message=message)
-    known = _CAUSES.get(str(record.get("apiError"))) or _CAUSES.get(str(record.get("error")))
-    # Its wording puts the status in many places, and only one that comes first is read as a status.
-    return replace(fault_in(f"{status or ''} {text}", known), message=message)
-
 
 HEADER = "claude-code"
 BUDGETS = {"off": 0, "low": 2048, "medium": 8192, "high": 16384}
 """The thinking tokens that a level stands for, on the models that take no effort level."""
-
 _IN_A_MESSAGE = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _IN_A_TOTAL = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
 _BOOKKEEPING = {
@@ -72,6 +47,53 @@ _READERS = {
 _SKILL = re.compile(r"Base directory for this skill: .*/(.+)")
 
 
+def _fault_of_retry(error: dict[str, Any]) -> Fault:
+    """The error of a request that Claude Code is about to send again. Only a subscription's limit has a type."""
+    message, limit = str(error.get("formatted") or error), error.get("rateLimits") or {}
+    if error.get("status") == 429 and limit.get("rateLimitType"):
+        return Fault(Cause.QUOTA, message, limit.get("resetsAt"))
+    return fault_in(message)
+
+
+def _fault_of_notice(record: dict[str, Any], text: str, last_try: Fault | None) -> Fault:
+    """The error that Claude Code gives up with, which leaves out much of what the provider told it."""
+    status = record.get("apiErrorStatus")
+    message = f"{status} {text}" if status and str(status) not in text else text
+    if record["message"].get("stop_reason") == "refusal":
+        return Fault(Cause.REFUSAL, message)
+    if status == 429 and last_try and last_try.cause is Cause.QUOTA:
+        return replace(last_try, message=message)
+    known = _CAUSES.get(str(record.get("apiError"))) or _CAUSES.get(str(record.get("error")))
+    # Its wording puts the status in many places, and only one that comes first is read as a status.
+    return replace(fault_in(f"{status or ''} {text}", known), message=message)
+
+
+class _Tokens(NamedTuple):
+    input: int
+    output: int
+    cache_read: int
+    cache_write: int
+
+
+_NO_TOKENS = _Tokens(0, 0, 0, 0)
+
+
+def _tokens(table: dict[str, Any], keys: Iterable[str]) -> _Tokens:
+    return _Tokens._make(int(amount(table.get(key))) for key in keys)
+
+
+def _combine(operation: Callable[[int, int], int], one: _Tokens, other: _Tokens) -> _Tokens:
+    """Applies an operation to each kind of token."""
+    return _Tokens._make(map(operation, one, other))
+
+
+@dataclass
+class _Reply:
+    model: str
+    tokens: _Tokens
+    cached_for_an_hour: int
+
+
 def read(records: Iterable[dict[str, Any]]) -> Transcript:
     reader = _ClaudeReader()
     for record in records:
@@ -86,9 +108,7 @@ class _ClaudeReader:
     def __init__(self) -> None:
         self.transcript = Transcript()
         self.uses: dict[str, ToolUse] = {}
-        self.replies: dict[object, list[int]] = {}
-        self.billing: dict[object, tuple[str, int]] = {}
-        """Each reply's model, and the tokens that it cached for an hour."""
+        self.replies: dict[object, _Reply] = {}
         self.has_own_total = False
         self.totals: dict[object, dict[str, Any]] = {}
         self.retries = 0
@@ -107,7 +127,7 @@ class _ClaudeReader:
             self._given(record["message"]["content"], side)
         elif kind == "system" and record.get("subtype") == "api_error":
             self.retries += 1
-            self._fail(of_request(record["error"]), side)
+            self._fail(_fault_of_retry(record["error"]), side)
         elif kind == "api-request":
             if not side and record.get("querySource") == "sdk":
                 transcript.thinking = transcript.thinking or _level(record["params"])
@@ -121,37 +141,44 @@ class _ClaudeReader:
             transcript.events.append(raw(record))
 
     def finish(self) -> Transcript:
-        """The totals, written on exit, also hold what has no message: compaction and the tools' own calls."""
-        counted = [sum(tokens[index] for tokens in self.replies.values()) for index in range(4)]
-        models = [model for total in self.totals.values() for model in total["modelUsage"].values()]
-        billed = [sum(int(amount(model.get(key))) for model in models) for key in _IN_A_TOTAL]
-        # For a model that it does not know, Claude Code makes up a price. A run that is killed writes none.
-        priced = self.has_own_total and not any(
-            total.get("hasUnknownModelCost") for total in self.totals.values()
-        )
-        cost = math.fsum(amount(total["totalCostUSD"]) for total in self.totals.values())
-        self.transcript.usage = replace(
-            Usage(*map(max, counted, billed)),
-            turns=sum(map(any, self.replies.values())),
-            retries=self.retries,
-            cost=round(cost, 12) if priced else 0.0,
-        )
-        if self.transcript.usage.cost:
-            self.transcript.requests = [Request(self.transcript.usage)]
-        else:
-            beyond = (max(0, total - seen) for total, seen in zip(billed, counted, strict=True))
-            self.transcript.requests = [*self._requests(Usage(*beyond))]
-        # A reply with no content has no record. If it was not billed either, the provider gave nothing.
-        is_void = self.unanswered and self.totals and billed[1] <= counted[1]
-        void = Fault(Cause.OUTAGE, "an empty reply") if is_void else None
-        self.transcript.fault = self.transcript.fault or self.side_fault or void
-        return self.transcript
+        """Adds the totals, which are written on exit.
 
-    def _requests(self, without_message: Usage) -> Iterator[Request]:
-        for reply, tokens in self.replies.items():
-            model, for_an_hour = self.billing[reply]
-            yield Request(Usage(*tokens), model=model, cached_for_an_hour=for_an_hour)
-        yield Request(without_message)
+        They also hold what has no message: compaction and the tools' own calls.
+        """
+        counted = _NO_TOKENS
+        for reply in self.replies.values():
+            counted = _combine(add, counted, reply.tokens)
+        billed = _NO_TOKENS
+        for total in self.totals.values():
+            for model in total["modelUsage"].values():
+                billed = _combine(add, billed, _tokens(model, _IN_A_TOTAL))
+
+        transcript = self.transcript
+        turns = sum(any(reply.tokens) for reply in self.replies.values())
+        tokens = Usage(*_combine(max, counted, billed))
+        transcript.usage = replace(tokens, turns=turns, retries=self.retries, cost=self._cost())
+        if transcript.usage.cost:
+            transcript.requests = [Request(transcript.usage)]
+        else:
+            for reply in self.replies.values():
+                usage = Usage(*reply.tokens)
+                transcript.requests.append(
+                    Request(usage, model=reply.model, cached_for_an_hour=reply.cached_for_an_hour)
+                )
+            without_message = _combine(lambda total, seen: max(0, total - seen), billed, counted)
+            transcript.requests.append(Request(Usage(*without_message)))
+
+        transcript.fault = transcript.fault or self.side_fault
+        # A reply with no content has no record. If it was not billed either, the provider gave nothing.
+        if not transcript.fault and self.unanswered and self.totals and billed.output <= counted.output:
+            transcript.fault = Fault(Cause.OUTAGE, "an empty reply")
+        return transcript
+
+    def _cost(self) -> float:
+        """Zero if it is unknown: a run that is killed writes no total, and an unknown model gets a made-up price."""
+        cost = math.fsum(amount(total["totalCostUSD"]) for total in self.totals.values())
+        is_made_up = any(total.get("hasUnknownModelCost") for total in self.totals.values())
+        return round(cost, 12) if self.has_own_total and not is_made_up else 0.0
 
     def _attachment(self, attachment: dict[str, Any], side: bool) -> None:
         transcript, kind = self.transcript, attachment.get("type")
@@ -177,45 +204,54 @@ class _ClaudeReader:
             self.transcript.cut |= not side
         elif record.get("isApiErrorMessage"):
             last_try = self.side_fault if side else self.transcript.fault
-            self._fail(of_notice(record, text, last_try), side)
+            self._fail(_fault_of_notice(record, text, last_try), side)
 
     def _reply(self, record: dict[str, Any], side: bool) -> None:
-        """A reply has a record for each of its blocks, and each repeats its usage as known so far."""
         transcript, message = self.transcript, record["message"]
-        reply = (record.get("requestRef"), message["id"])
-        tokens = [int(amount((message.get("usage") or {}).get(key))) for key in _IN_A_MESSAGE]
-        self.replies[reply] = list(map(max, tokens, self.replies.get(reply, tokens)))
-        if reply not in self.billing:
-            lifetimes = (message.get("usage") or {}).get("cache_creation") or {}
-            for_an_hour = min(int(amount(lifetimes.get("ephemeral_1h_input_tokens"))), tokens[3])
-            self.billing[reply] = (str(message.get("model") or ""), for_an_hour)
+        reply_id = (record.get("requestRef"), message["id"])
+        self._count(reply_id, message)
         self.side_fault = None
         for block in message["content"]:
-            if block["type"] == "tool_use":
+            kind = block["type"]
+            if kind == "tool_use":
                 use = self.uses[block["id"]] = tool_use(str(block["name"]), dict(block.get("input") or {}))
                 transcript.events.append(use)
-            elif block["type"] not in ("text", "thinking"):
+            elif kind not in ("text", "thinking"):
                 transcript.events.append(raw(block))
-            elif not side and (text := str(block[block["type"]])):
-                transcript.events.append(
-                    Message("assistant" if block["type"] == "text" else "thinking", text)
-                )
+            elif not side and str(block[kind]):
+                role = "assistant" if kind == "text" else "thinking"
+                transcript.events.append(Message(role, str(block[kind])))
         if side:
             return
-        transcript.fault, transcript.cut = None, message.get("stop_reason") == "max_tokens"
+        transcript.fault = None
+        transcript.cut = message.get("stop_reason") == "max_tokens"
         transcript.answered_by(str(message["model"]))
         self.unanswered = False
         if text := text_of(message["content"]):
-            transcript.response = f"{transcript.response}\n{text}" if reply == self.speaking else text
-            self.speaking = reply
+            transcript.response = f"{transcript.response}\n{text}" if reply_id == self.speaking else text
+            self.speaking = reply_id
+
+    def _count(self, reply_id: object, message: dict[str, Any]) -> None:
+        """A reply has a record for each of its blocks, and each repeats its usage as known so far."""
+        usage = message.get("usage") or {}
+        tokens = _tokens(usage, _IN_A_MESSAGE)
+        if reply := self.replies.get(reply_id):
+            reply.tokens = _combine(max, tokens, reply.tokens)
+            return
+        lifetimes = usage.get("cache_creation") or {}
+        for_an_hour = min(int(amount(lifetimes.get("ephemeral_1h_input_tokens"))), tokens.cache_write)
+        self.replies[reply_id] = _Reply(str(message.get("model") or ""), tokens, for_an_hour)
 
     def _given(self, content: Any, side: bool) -> None:
-        for block in () if isinstance(content, str) else content:
-            if use := self.uses.get(block.get("tool_use_id")):
-                use.failed, use.result = bool(block.get("is_error")), text_of(block.get("content"))
-        if not side and (text := text_of(content)):
-            skill = _SKILL.match(text)
-            text = f'<skill name="{skill[1]}">\n{text}\n</skill>' if skill else text
+        """Takes what the model was given: the results of its tools, and the user's words."""
+        if not isinstance(content, str):
+            for block in content:
+                if use := self.uses.get(block.get("tool_use_id")):
+                    use.failed, use.result = bool(block.get("is_error")), text_of(block.get("content"))
+        text = "" if side else text_of(content)
+        if skill := _SKILL.match(text):
+            text = f'<skill name="{skill[1]}">\n{text}\n</skill>'
+        if text:
             self.transcript.events.append(Message("user", text))
 
 
@@ -238,9 +274,13 @@ def _level(request: dict[str, Any]) -> str:
         return "off"
     if effort := (request.get("output_config") or {}).get("effort"):
         return str(effort)
-    if not (budget := thinking.get("budget_tokens")):
+    budget = thinking.get("budget_tokens")
+    if not budget:
         return str(thinking["type"])
-    return next((level for level, tokens in BUDGETS.items() if tokens == budget), f"{budget} tokens")
+    for level, tokens in BUDGETS.items():
+        if tokens == budget:
+            return level
+    return f"{budget} tokens"
 
 
 FORMAT = SessionFormat(HEADER, read, tool_use)

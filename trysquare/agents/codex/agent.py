@@ -13,16 +13,15 @@ from typing import Any
 import tomli_w
 
 from trysquare import limits
-from trysquare.agents import logins
 from trysquare.agents.codex import login
 from trysquare.agents.codex.login import renew_if_due
-from trysquare.agents.codex.session import read
+from trysquare.agents.codex.session import FORMAT
 from trysquare.agents.config_files import ConfigFiles, all_but_the_first, servers_in, settings_in, texts_at
 from trysquare.agents.install import native_program
-from trysquare.agents.logins import hand_back, lend_login
-from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start, Wording
+from trysquare.agents.logins import files_named, hand_back, lend_login
+from trysquare.agents.protocol import Call, Exporter, Invocation, Program, Start, Wording
 from trysquare.agents.rehearsal import rehearse
-from trysquare.agents.session_files import assemble, last_in_session, own_files
+from trysquare.agents.session_files import assemble, json_objects, last_in_session, own_files
 from trysquare.agents.transcript import Message, ToolUse
 from trysquare.errors import Refusal
 from trysquare.process.supervisor import Finished
@@ -30,11 +29,13 @@ from trysquare.providers.signs import Sign, wait_asked
 from trysquare.scenario.arm import CONTEXT, PROMPT, SCRIPTED, SKILLS, SYSTEM, Arm, Blob
 from trysquare.scenario.file_tree import FileTree
 
-# MERGED The files of a repository that configure Codex.
-
-
 CONTEXT_NAMES = ("AGENTS.override.md", "AGENTS.md")
 _SETTINGS = ".codex/config.toml"
+
+_REROUTED = re.compile(r"model rerouted: \S+ -> (\S+)")
+_FROM_THE_MODEL = ("agent_message", "reasoning", "file_change")
+PACKAGE = "@openai/codex"
+_SESSIONS = "agent/sessions/**/*.jsonl"
 
 
 def _named_in_settings(tree: FileTree) -> Iterator[str]:
@@ -63,15 +64,11 @@ FILES = ConfigFiles(
 )
 
 
-# MERGED What Codex prints and leaves out of its session file: retries, and a change of model.
+def _printed_records(stdout: Path) -> tuple[str, list[dict[str, Any]]]:
+    """Gives the id of the main thread, and records for what Codex prints and leaves out of its session file.
 
-
-_REROUTED = re.compile(r"model rerouted: \S+ -> (\S+)")
-_FROM_THE_MODEL = ("agent_message", "reasoning", "file_change")
-
-
-def notices(stdout: Path) -> tuple[str, list[dict[str, Any]]]:
-    """The id of the main thread, and the records to add to its session."""
+    Those are its retries, a change of model, and the error that it ends on.
+    """
     thread, failing = "", None
     found: list[dict[str, Any]] = []
     for event in _events(stdout):
@@ -87,10 +84,12 @@ def notices(stdout: Path) -> tuple[str, list[dict[str, Any]]]:
         # A command that ends meanwhile says nothing of the provider.
         elif kind in ("item.started", "turn.completed") or item.get("type") in _FROM_THE_MODEL:
             failing = None
-    return thread, [*found, *([{"type": "failing", "message": failing}] if failing else [])]
+    if failing:
+        found.append({"type": "failing", "message": failing})
+    return thread, found
 
 
-def sign_in(event: dict[str, Any]) -> Sign | None:
+def read_sign(event: dict[str, Any]) -> Sign | None:
     """Codex prints only its retries and whole items. The rest is in the proxy's journal."""
     if event["type"] == "error" and event["message"].startswith("Reconnecting"):
         return Sign("failed", event["message"], wait_asked(event["message"]))
@@ -100,14 +99,7 @@ def sign_in(event: dict[str, Any]) -> Sign | None:
 def _events(stdout: Path) -> Iterator[dict[str, Any]]:
     """Whatever else is printed there is passed over, since it must not cost a paid run."""
     with stdout.open("rb") as file:
-        for line in iter(lambda: file.readline(limits.LINE), b""):
-            with suppress(ValueError, RecursionError):
-                if isinstance(event := json.loads(line), dict):
-                    yield event
-
-
-PACKAGE = "@openai/codex"
-_SESSIONS = "agent/sessions/**/*.jsonl"
+        yield from json_objects(iter(lambda: file.readline(limits.LINE), b""))
 
 
 class Codex:
@@ -119,6 +111,7 @@ class Codex:
         skill_list=r"^### Skill roots\n[\s\S]*?(?=^</skills_instructions>)",
         skill=r"^- (\S+): .*?(?=\(file: )",
     )
+    session_format = FORMAT
     exporter: Exporter | None = None
 
     def check_arm(self, arm: Arm) -> None:
@@ -129,10 +122,12 @@ class Codex:
             )
 
     def injects(self, arm: Arm) -> dict[str, Blob | None]:
-        context = (
-            {"AGENTS.override.md": None, "AGENTS.md": arm.files[CONTEXT]} if CONTEXT in arm.files else {}
-        )
-        return {**context, **{f".agents/{SKILLS}{name}": blob for name, blob in arm.under(SKILLS).items()}}
+        files: dict[str, Blob | None] = {}
+        if CONTEXT in arm.files:
+            files = {"AGENTS.override.md": None, "AGENTS.md": arm.files[CONTEXT]}
+        for name, blob in arm.under(SKILLS).items():
+            files[f".agents/{SKILLS}{name}"] = blob
+        return files
 
     def locate(self, version: str | None) -> Program:
         return native_program(PACKAGE, version or self.default_version, "vendor/*/*/codex")
@@ -143,21 +138,23 @@ class Codex:
         settings = call.arm.settings
         argv = [*call.program.argv, "debug", "models", "--bundled"]
         listed = start(replace(self.invoke(call), argv=argv, stdin=b""))
-        if (levels := _levels(listed, settings.model)) and _effort(settings.thinking) not in levels:
+        levels = _levels(listed, settings.model)
+        if levels and _effort(settings.thinking) not in levels:
             raise Refusal(
                 f'codex has no thinking level "{settings.thinking}" for {settings.model}. '
                 f"It has: {', '.join(levels)}."
             )
 
     def invoke(self, call: Call) -> Invocation:
-        arm, home = call.arm, call.scratch / "agent"
+        home = call.scratch / "agent"
         home.mkdir(exist_ok=True)
-        access = _scripted(call.endpoint) if call.endpoint else login.access_to(arm.settings.provider)
         gateway = None
-        if call.is_closed and not call.endpoint:
-            access = login.routed(call, access)
-        elif not call.endpoint:
-            access, gateway = login.through_a_gateway(call, access)
+        if call.endpoint:
+            access = _scripted(call.endpoint)
+        elif call.is_closed:
+            access = login.routed(call, login.access_to(call.arm.settings.provider))
+        else:
+            access, gateway = login.through_a_gateway(call, login.access_to(call.arm.settings.provider))
         config = access.config | {
             "projects": {str(call.tree.resolve()): {"trust_level": "trusted"}},
             "skills": {"config": [{"path": path, "enabled": False} for path in _other_skills(call)]},
@@ -167,39 +164,17 @@ class Codex:
             "features": {"apps": False, "plugins": False},
         }
         (home / "config.toml").write_text(tomli_w.dumps(config), "utf-8")
-        # Given by flag, these settings outrank the repository's own, which could otherwise undo the cell.
-        settings: dict[str, object] = {
-            "model_provider": SCRIPTED if call.endpoint else arm.settings.provider,
-            "model_reasoning_effort": _effort(arm.settings.thinking),
-            # By default a context is silently cut at 32 KiB.
-            "project_doc_max_bytes": limits.INPUT if arm.loads_context else 0,
-            # A login shell would run the operator's profile, and lose the PATH that the other agents get.
-            "allow_login_shell": False,
-        }
-        if call.is_closed:
-            settings["web_search"] = "disabled"
-        if SYSTEM in arm.files:
-            arm.files[SYSTEM].write(call.scratch / SYSTEM)
-            settings["model_instructions_file"] = str(call.scratch / SYSTEM)
-        flags = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items())
-        argv = [
-            *call.program.argv,
-            *("exec", "--json", "--dangerously-bypass-approvals-and-sandbox", "--skip-git-repo-check"),
-            # Codex skips a hook until a person has approved it, which a private home never records.
-            *(["--dangerously-bypass-hook-trust"] if _has_hooks(call.tree) else []),
-            *(word for flag in flags for word in ("-c", flag)),
-            *("--model", arm.settings.model, "-"),
-        ]
+        if SYSTEM in call.arm.files:
+            call.arm.files[SYSTEM].write(call.scratch / SYSTEM)
         env = access.env | {"CODEX_HOME": str(home)}
-        authorities = logins.files_named(login.AUTHORITIES, env)
         invocation = Invocation(
-            argv,
-            arm.files[PROMPT].data,
+            _command(call),
+            call.arm.files[PROMPT].data,
             env,
             access.variables,
-            readable=authorities,
+            readable=files_named(login.AUTHORITIES, env),
             routes=access.routes,
-            sign_in=sign_in,
+            sign_in=read_sign,
             # No setting makes Codex retry a 429 that has no retry-after, or tell what the provider said.
             proxy_waits=True,
             gateway=gateway,
@@ -213,16 +188,17 @@ class Codex:
         return invocation
 
     def session(self, call: Call, finished: Finished) -> Path | None:
-        """Its own file, with those of its subagents, then what it only printed."""
+        """Joins its own file with those of its subagents, then adds what it only printed."""
         hand_back()
-        thread, printed = notices(finished.stdout)
+        thread, printed = _printed_records(finished.stdout)
         files = own_files(call, _SESSIONS)
-        if not (main := next((path for path in files if thread and path.stem.endswith(thread)), None)):
-            return None
-        return assemble(call, main, [path for path in files if path != main], last=printed)
+        for path in files:
+            if thread and path.stem.endswith(thread):
+                return assemble(call, path, files, last=printed)
+        return None
 
     def last_event(self, call: Call) -> Message | ToolUse | None:
-        return last_in_session(call, _SESSIONS, read)
+        return last_in_session(call, _SESSIONS, FORMAT)
 
     def credentials(self, provider: str) -> list[str]:
         return list(login.credentials(provider))
@@ -232,6 +208,32 @@ class Codex:
 
     def accounts(self) -> Iterable[str]:
         return login.account()
+
+
+def _command(call: Call) -> list[str]:
+    arm = call.arm
+    # Given by flag, these settings outrank the repository's own, which could otherwise undo the cell.
+    settings: dict[str, object] = {
+        "model_provider": SCRIPTED if call.endpoint else arm.settings.provider,
+        "model_reasoning_effort": _effort(arm.settings.thinking),
+        # By default a context is silently cut at 32 KiB.
+        "project_doc_max_bytes": limits.INPUT if arm.loads_context else 0,
+        # A login shell would run the operator's profile, and lose the PATH that the other agents get.
+        "allow_login_shell": False,
+    }
+    if call.is_closed:
+        settings["web_search"] = "disabled"
+    if SYSTEM in arm.files:
+        settings["model_instructions_file"] = str(call.scratch / SYSTEM)
+
+    argv = [*call.program.argv, "exec", "--json"]
+    argv += ["--dangerously-bypass-approvals-and-sandbox", "--skip-git-repo-check"]
+    if _has_hooks(call.tree):
+        # Codex skips a hook until a person has approved it, which a private home never records.
+        argv.append("--dangerously-bypass-hook-trust")
+    for key, value in settings.items():
+        argv += ["-c", f"{key}={json.dumps(value, ensure_ascii=False)}"]
+    return [*argv, "--model", arm.settings.model, "-"]
 
 
 def _effort(thinking: str) -> str:
@@ -263,16 +265,19 @@ def _levels(catalogue: Finished, model: str) -> list[str]:
 
 def _other_skills(call: Call) -> Iterator[str]:
     """Codex has no switch for the skills of the operator and of the repository, so each is named."""
-    own = {call.tree / ".agents" / name for name in call.arm.files if name.startswith(SKILLS)}
-    seen = {os.path.realpath(path.parent) for path in own if path.name == "SKILL.md"}
-    in_the_tree = () if call.arm.settings.agent_files else (call.tree / ".agents", call.tree / ".codex")
-    for root in (Path.home() / ".agents", Path("/etc/codex"), *in_the_tree):
+    seen = set()
+    for name in call.arm.under(SKILLS):
+        given = call.tree / ".agents" / SKILLS / name
+        if given.name == "SKILL.md":
+            seen.add(os.path.realpath(given.parent))
+    roots = [Path.home() / ".agents", Path("/etc/codex")]
+    if not call.arm.settings.agent_files:
+        roots += [call.tree / ".agents", call.tree / ".codex"]
+    for root in roots:
         for folder, below, files in os.walk(root / "skills", followlinks=True):
-            if (real := os.path.realpath(folder)) in seen:
+            real = os.path.realpath(folder)
+            if real in seen:
                 below.clear()
             elif "SKILL.md" in files:
                 yield os.path.realpath(os.path.join(folder, "SKILL.md"))
             seen.add(real)
-
-
-AGENT: Agent = Codex()

@@ -20,9 +20,7 @@ from typing import Any
 import tomli_w
 from filelock import FileLock
 
-from trysquare.agents import install
-from trysquare.agents import logins as keys
-from trysquare.agents import logins as network
+from trysquare.agents import install, logins
 from trysquare.agents.logins import account_in, hand_back, json_object, secrets_in
 from trysquare.agents.protocol import Call
 from trysquare.errors import Refusal, suggest
@@ -38,6 +36,14 @@ _VARIABLES = (*_KEYS, "CODEX_REFRESH_TOKEN_URL_OVERRIDE", *ACCOUNT)
 _ASSIGNMENT = re.compile(r"""^\s*(?:export\s+)?(\w+)\s*=[ \t]*(?:"(.*?)"|'(.*?)'|(\S*))""", re.MULTILINE)
 _ADDRESSES = ("openai_base_url", "chatgpt_base_url")
 
+# Codex renews a token five minutes before its end, or after eight days if it cannot tell the end.
+_RENEWAL_MARGIN = 6 * 60
+_DEFAULT_LIFETIME = timedelta(days=8)
+_RENEWAL_TIMEOUT = 60
+_QUIET = ("--disable", "apps", "--disable", "plugins", "-c", "analytics.enabled=false")
+_OPENAI = "https://api.openai.com/v1"
+_INSTEAD = "Set CODEX_API_KEY"
+
 
 @dataclass(frozen=True)
 class CodexAccess:
@@ -49,29 +55,42 @@ class CodexAccess:
     login: Path | None = None
     routes: Sequence[Route] = ()
 
+    def table(self, provider: str) -> dict[str, Any]:
+        """The provider's table in config.toml. It is empty for a provider that is not declared."""
+        return dict(self.config.get("model_providers", {}).get(provider, {}))
+
 
 def access_to(provider: str) -> CodexAccess:
-    """Refuses a provider that is not declared, or has no key."""
+    """The operator's way to a provider. It refuses a provider that is not declared, or has no key."""
     theirs = _config()
     declared = theirs.get("model_providers", {})
-    config = {key: theirs[key] for key in _ADDRESSES if key in theirs}
     if provider != BUILT_IN and provider not in declared:
         raise Refusal(
             f'codex has no provider "{provider}". {suggest(provider, [BUILT_IN, *declared])} '
             f"(Providers of your own are declared in {_operator_home() / 'config.toml'}.)"
         )
+    config = {key: theirs[key] for key in _ADDRESSES if key in theirs}
     table = declared.get(provider, {})
-    config |= {"model_providers": {provider: table}} if table else {}
-    if (key := table.get("env_key")) and not os.environ.get(key):
-        raise Refusal(f'codex has no key for the provider "{provider}". Set {key}.')
-    env, variables = _network_settings(), (*AUTHORITIES, *_named(table))
+    if table:
+        config["model_providers"] = {provider: table}
+    key_variable = table.get("env_key")
+    if key_variable and not os.environ.get(key_variable):
+        raise Refusal(f'codex has no key for the provider "{provider}". Set {key_variable}.')
+
+    env = _network_settings()
+    variables: tuple[str, ...] = AUTHORITIES
+    for name in (key_variable, *table.get("env_http_headers", {}).values()):
+        if name:
+            variables += (name,)
     if not _takes_login(provider, table):
         return CodexAccess(config, env, variables)
+
     variables += _VARIABLES
-    if key or any(map(os.environ.get, _KEYS)):
+    if key_variable or _keys_in_environment():
         return CodexAccess(config, env, variables)
-    if (logins := (_operator_home() / "auth.json").resolve()).exists():
-        return CodexAccess(config, env, variables, logins)
+    login = (_operator_home() / "auth.json").resolve()
+    if login.exists():
+        return CodexAccess(config, env, variables, login)
     if key := os.environ.get("OPENAI_API_KEY"):
         return CodexAccess(config, env | {"CODEX_API_KEY": key}, variables)
     raise Refusal(
@@ -81,17 +100,18 @@ def access_to(provider: str) -> CodexAccess:
 
 
 def credentials(provider: str) -> Iterator[str]:
-    """In the order that Codex prefers them."""
+    """Describes the operator's keys and logins, in the order that Codex prefers them."""
     table = _config().get("model_providers", {}).get(provider, {})
-    if (key := table.get("env_key")) and os.environ.get(key):
-        yield key
+    key_variable = table.get("env_key")
+    if key_variable and os.environ.get(key_variable):
+        yield key_variable
     if table.get("experimental_bearer_token") or table.get("auth"):
         yield "the provider's token in your config.toml"
     if _takes_login(provider, table):
-        yield from filter(os.environ.get, _KEYS)
+        yield from _keys_in_environment()
         if stored := json_object(_operator_home() / "auth.json"):
             yield SUBSCRIPTION if is_subscription(stored) else "the key in your auth.json"
-        if key != "OPENAI_API_KEY" and os.environ.get("OPENAI_API_KEY"):
+        if key_variable != "OPENAI_API_KEY" and os.environ.get("OPENAI_API_KEY"):
             yield "OPENAI_API_KEY"
 
 
@@ -101,17 +121,16 @@ def is_subscription(stored: dict[str, Any]) -> bool:
 
 
 def secrets() -> Iterator[str]:
-    yield from network.passwords(_network_settings().values())
+    yield from logins.passwords(_network_settings().values())
     yield from secrets_in(json_object(_operator_home() / "auth.json"))
     with suppress(Refusal):
         config = _config()
         yield from secrets_in([config.get("model_providers"), config.get("mcp_servers")])
         for table in config.get("model_providers", {}).values():
-            if key := table.get("env_key"):
-                yield os.environ.get(key, "")
-            yield from secrets_in(
-                {h: os.environ.get(v) for h, v in table.get("env_http_headers", {}).items()}
-            )
+            if key_variable := table.get("env_key"):
+                yield os.environ.get(key_variable, "")
+            for header, variable in table.get("env_http_headers", {}).items():
+                yield from secrets_in(os.environ.get(variable), header)
 
 
 def account() -> Iterator[str]:
@@ -142,35 +161,29 @@ def _takes_login(provider: str, table: dict[str, Any]) -> bool:
 
 def _network_settings() -> dict[str, str]:
     """The proxies and authorities of the .env file that Codex reads in its home."""
-    with suppress(OSError):
-        found = _ASSIGNMENT.findall((_operator_home() / ".env").read_text("utf-8-sig", "replace"))
-        wanted = (*network.PROXIES, *isolation.AUTHORITIES)
-        return {name: "".join(value) for name, *value in found if name in wanted}
-    return {}
+    try:
+        text = (_operator_home() / ".env").read_text("utf-8-sig", "replace")
+    except OSError:
+        return {}
+    settings = {}
+    for name, double_quoted, single_quoted, bare in _ASSIGNMENT.findall(text):
+        if name in logins.PROXIES or name in isolation.AUTHORITIES:
+            settings[name] = double_quoted or single_quoted or bare
+    return settings
 
 
-def _named(provider: dict[str, Any]) -> Iterator[str]:
-    """The variables that a provider's table names."""
-    yield from filter(None, [provider.get("env_key"), *provider.get("env_http_headers", {}).values()])
-
-
-# MERGED Renewing a ChatGPT login before runs share it.
-# MERGED
-# MERGED Its refresh token serves once, and Codex takes no lock on it: runs that start together would each send it.
-
-
-# Codex renews a token five minutes before its end, or after eight days if it cannot tell the end.
-_EARLY = 6 * 60
-_UNTOLD_LIFE = timedelta(days=8)
-_PATIENCE = 60
-_QUIET = ("--disable", "apps", "--disable", "plugins", "-c", "analytics.enabled=false")
+def _keys_in_environment() -> list[str]:
+    return [name for name in _KEYS if os.environ.get(name)]
 
 
 def renew_if_due(call: Call, access: CodexAccess, login: Path) -> None:
-    """Leaves a login that no run will want to renew before this call's deadline."""
+    """Renews a ChatGPT login before runs share it, if one of them would before this call's deadline.
+
+    Its refresh token serves once, and Codex takes no lock on it: runs that start together would each send it.
+    """
 
     def is_due() -> bool:
-        return _expiry(login) < time.time() + call.timeout + _EARLY
+        return _expiry(login) < time.time() + call.timeout + _RENEWAL_MARGIN
 
     hand_back()
     if not is_due():
@@ -192,7 +205,7 @@ def renew_if_due(call: Call, access: CodexAccess, login: Path) -> None:
 
 
 def _expiry(login: Path) -> float:
-    """Infinite for a key, which is never renewed."""
+    """When a login expires. That is never for a key."""
     stored = json_object(login)
     if stored.get("auth_mode") not in (None, "chatgpt") or not stored.get("tokens"):
         return math.inf
@@ -200,7 +213,7 @@ def _expiry(login: Path) -> float:
         claims = stored["tokens"]["access_token"].split(".")[1]
         return float(json.loads(base64.urlsafe_b64decode(f"{claims}=="))["exp"])
     with suppress(LookupError, TypeError, ValueError):
-        return (datetime.fromisoformat(stored["last_refresh"]) + _UNTOLD_LIFE).timestamp()
+        return (datetime.fromisoformat(stored["last_refresh"]) + _DEFAULT_LIFETIME).timestamp()
     return math.inf
 
 
@@ -221,7 +234,7 @@ def _app_server(call: Call, access: CodexAccess, login: Path) -> Iterator["subpr
             # A Ctrl-C between the provider's answer and its saving would lose the login.
             start_new_session=True,
         )
-        deadline = threading.Timer(_PATIENCE, server.kill)
+        deadline = threading.Timer(_RENEWAL_TIMEOUT, server.kill)
         deadline.start()
         try:
             with server, suppress(BrokenPipeError):
@@ -240,32 +253,32 @@ def _ask(server: "subprocess.Popen[bytes]", method: str, params: object) -> None
                 return
 
 
-# MERGED Codex behind the proxy. In a closed sandbox it also gets a stand-in for each of its keys.
-
-
-_OPENAI = "https://api.openai.com/v1"
-_INSTEAD = "Set CODEX_API_KEY"
-
-
 def routed(call: Call, access: CodexAccess) -> CodexAccess:
-    """Each stand-in goes where its key was, so Codex chooses among them as it would have."""
+    """Gives a call in a closed sandbox the proxy's address, and a stand-in for each of its keys.
+
+    Each stand-in goes where its key was, so Codex chooses among them as it would have.
+    """
     provider = call.arm.settings.provider
-    table = access.config.get("model_providers", {}).get(provider, {})
+    table = access.table(provider)
     route = _route(provider, access)
-    env = {name: os.environ[name] for name in ACCOUNT if name in access.variables and name in os.environ}
+    env = {}
+    for name in ACCOUNT:
+        if name in access.variables and name in os.environ:
+            env[name] = os.environ[name]
     if variable := table.get("env_key"):
         env[variable] = route.stand_in(os.environ[variable])
     elif key := _login_key(access):
         env["CODEX_API_KEY"] = route.stand_in(key)
     if provider == BUILT_IN:
         return CodexAccess({"openai_base_url": route.address}, env, routes=[route])
-    return CodexAccess({"model_providers": {provider: _table(call, table, route)}}, env, routes=[route])
+    table = _through_the_proxy(call, _with_stand_ins(call, table, route), route)
+    return CodexAccess({"model_providers": {provider: table}}, env, routes=[route])
 
 
 def through_a_gateway(call: Call, access: CodexAccess) -> tuple[CodexAccess, Gateway | None]:
-    """On an open network Codex keeps its keys, and only its provider's address changes."""
+    """Puts the proxy before the provider on an open network. Codex keeps its keys, and only the address changes."""
     provider = call.arm.settings.provider
-    table = access.config.get("model_providers", {}).get(provider, {})
+    table = access.table(provider)
     # A subscription has an address that Codex alone knows, and the other logins are tied to their host.
     if _pays_by_subscription(access) or "aws" in table or "gateway_oauth" in table:
         return access, None
@@ -273,20 +286,20 @@ def through_a_gateway(call: Call, access: CodexAccess) -> tuple[CodexAccess, Gat
         gateway = Gateway(_route(provider, access))
     except Refusal:  # Codex can take ways that the proxy cannot, such as SOCKS.
         return access, None
+    config = dict(access.config)
     if provider == BUILT_IN:
-        config: dict[str, Any] = {"openai_base_url": gateway.route.address}
+        config["openai_base_url"] = gateway.route.address
     else:
-        rerouted = _with_short_silences(call, table) | {
-            "base_url": gateway.route.address,
-            "supports_websockets": False,
-        }
-        config = {"model_providers": {provider: rerouted}}
-    return replace(access, config=access.config | config, env=access.env | _bypass(access)), gateway
+        config["model_providers"] = {provider: _through_the_proxy(call, table, gateway.route)}
+    return replace(access, config=config, env=access.env | _bypass(access)), gateway
 
 
 def _route(provider: str, access: CodexAccess) -> Route:
-    table = access.config.get("model_providers", {}).get(provider, {})
-    url = access.config.get("openai_base_url") if provider == BUILT_IN else table.get("base_url")
+    url = (
+        access.config.get("openai_base_url")
+        if provider == BUILT_IN
+        else access.table(provider).get("base_url")
+    )
     return Route(url or _OPENAI, Uplink.of(access.env, AUTHORITIES))
 
 
@@ -304,9 +317,10 @@ def _bypass(access: CodexAccess) -> dict[str, str]:
     return dict.fromkeys(("NO_PROXY", "no_proxy"), f"127.0.0.1,{proxies['no']}".rstrip(","))
 
 
-def _with_short_silences(call: Call, table: dict[str, Any]) -> dict[str, Any]:
-    """Codex sends a stalled request again, by default after five minutes."""
-    return {"stream_idle_timeout_ms": round(1000 * min(call.longest_silence, 300))} | table
+def _through_the_proxy(call: Call, table: dict[str, Any], route: Route) -> dict[str, Any]:
+    # Codex sends a stalled request again, by default after five minutes.
+    defaults = {"stream_idle_timeout_ms": round(1000 * min(call.longest_silence, 300))}
+    return defaults | table | {"base_url": route.address, "supports_websockets": False}
 
 
 def _login_key(access: CodexAccess) -> str | None:
@@ -315,26 +329,28 @@ def _login_key(access: CodexAccess) -> str | None:
     if key := access.env.get("CODEX_API_KEY") or os.environ.get("CODEX_API_KEY"):
         return key
     if not access.login:
-        raise keys.unusable_login("CODEX_ACCESS_TOKEN", _INSTEAD)
-    if is_subscription(stored := json_object(access.login)):
-        raise keys.unusable_login(SUBSCRIPTION, _INSTEAD)
+        raise logins.unusable_login("CODEX_ACCESS_TOKEN", _INSTEAD)
+    stored = json_object(access.login)
+    if is_subscription(stored):
+        raise logins.unusable_login(SUBSCRIPTION, _INSTEAD)
     return stored.get("OPENAI_API_KEY")
 
 
-def _table(call: Call, theirs: dict[str, Any], route: Route) -> dict[str, Any]:
-    table = {name: value for name, value in theirs.items() if name not in ("auth", "env_http_headers")}
-    token = theirs.get("experimental_bearer_token")
-    if auth := theirs.get("auth"):
-        token = keys.printed_by(call, [auth["command"], *auth.get("args", ())], "the provider's auth.command")
+def _with_stand_ins(call: Call, theirs: dict[str, Any], route: Route) -> dict[str, Any]:
+    """A provider's table, with a stand-in for its token and for each of its headers and query parameters."""
+    table = dict(theirs)
+    token = table.get("experimental_bearer_token")
+    if auth := table.pop("auth", None):
+        token = logins.printed_by(
+            call, [auth["command"], *auth.get("args", ())], "the provider's auth.command"
+        )
     if token:
         table["experimental_bearer_token"] = route.stand_in(token)
-    from_variables = {
-        name: os.environ.get(variable) for name, variable in theirs.get("env_http_headers", {}).items()
-    }
-    headers = theirs.get("http_headers", {}) | {
-        name: value for name, value in from_variables.items() if value
-    }
+    headers = dict(table.get("http_headers", {}))
+    for name, variable in table.pop("env_http_headers", {}).items():
+        if os.environ.get(variable):
+            headers[name] = os.environ[variable]
     table["http_headers"] = {name: route.stand_in(value, name) for name, value in headers.items()}
-    if query := theirs.get("query_params"):
+    if query := table.get("query_params"):
         table["query_params"] = {name: route.stand_in(value, name) for name, value in query.items()}
-    return _with_short_silences(call, table) | {"base_url": route.address, "supports_websockets": False}
+    return table

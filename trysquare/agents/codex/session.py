@@ -21,9 +21,6 @@ from trysquare.agents.transcript import (
 from trysquare.text import text_of
 from trysquare.usage import Request, Usage
 
-# MERGED What Codex's tools write. Validators load this, so it needs the standard library only.
-
-
 _IN_A_PATCH = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", re.MULTILINE)
 # The calls that a script (`exec`) or a subagent makes are listed, so those two write nothing themselves.
 _READERS = {
@@ -32,6 +29,27 @@ _READERS = {
     *("send_input", "send_message", "followup_task", "create_goal", "get_goal", "update_goal"),
     *("request_user_input", "request_user_input_async", "send_message_to_user_async"),
 }
+
+HEADER = "session_meta"
+_BOOKKEEPING = {
+    *(HEADER, "turn_context", "world_state", "task_started", "task_complete", "thread_settings_applied"),
+    *("token_count", "message", "reasoning"),
+}
+_SKILL = re.compile(r"^<skill>\s*<name>(.*?)</name>")
+_CUT = "reason: max_output_tokens"
+_REFUSALS = ("cyber_policy", "bio_policy", "misalignment_policy_violation", "invalid_prompt")
+_CAUSES = {
+    "usage_limit_exceeded": Cause.QUOTA,
+    "api_key_spend_limit_exceeded": Cause.QUOTA,
+    "project_spend_limit_exceeded": Cause.QUOTA,
+    "organization_spend_limit_exceeded": Cause.QUOTA,
+    **dict.fromkeys(_REFUSALS, Cause.REFUSAL),
+    "context_window_exceeded": Cause.OVERFLOW,
+    "session_budget_exceeded": Cause.OWN_LIMIT,
+    "model_not_found": Cause.NO_ACCESS,
+    "unauthorized": Cause.KEY,
+}
+"""By the `codex_error_info` of a turn that failed."""
 
 
 def tool_use(name: str, arguments: dict[str, Any]) -> ToolUse:
@@ -45,7 +63,7 @@ def tool_use(name: str, arguments: dict[str, Any]) -> ToolUse:
     return ToolUse(name, arguments, writes=() if name in _READERS else None)
 
 
-def nested_use(item: dict[str, Any]) -> ToolUse | None:
+def _nested_use(item: dict[str, Any]) -> ToolUse | None:
     """A call made from inside a script, which the session tells only by its effect."""
     if item["type"] == "CommandExecution":
         folder = unquote(str(item.get("cwd", "")).removeprefix("file://"))
@@ -60,26 +78,6 @@ def nested_use(item: dict[str, Any]) -> ToolUse | None:
     if item["type"] == "McpToolCall":
         return ToolUse(str(item.get("tool")), dict(item.get("arguments") or {}))
     return None
-
-
-HEADER = "session_meta"
-_BOOKKEEPING = {
-    *(HEADER, "turn_context", "world_state", "task_started", "task_complete", "thread_settings_applied"),
-    *("token_count", "message", "reasoning"),
-}
-_SKILL = re.compile(r"^<skill>\s*<name>(.*?)</name>")
-_CUT = "reason: max_output_tokens"
-_QUOTAS = ("usage", "api_key_spend", "project_spend", "organization_spend")
-_REFUSALS = ("cyber_policy", "bio_policy", "misalignment_policy_violation", "invalid_prompt")
-_CAUSES = {
-    **{f"{quota}_limit_exceeded": Cause.QUOTA for quota in _QUOTAS},
-    **dict.fromkeys(_REFUSALS, Cause.REFUSAL),
-    "context_window_exceeded": Cause.OVERFLOW,
-    "session_budget_exceeded": Cause.OWN_LIMIT,
-    "model_not_found": Cause.NO_ACCESS,
-    "unauthorized": Cause.KEY,
-}
-"""By the `codex_error_info` of a turn that failed."""
 
 
 def read(records: Iterable[dict[str, Any]]) -> Transcript:
@@ -97,7 +95,8 @@ class _CodexReader:
         self.transcript = Transcript()
         self.uses: dict[str, ToolUse] = {}
         self.billed: set[str] = set()
-        self.spoke = self.void = False
+        self.spoke = False
+        self.last_reply_is_empty = False
 
     def take(self, record: dict[str, Any], side: bool) -> None:
         payload = record.get("payload", record)
@@ -144,36 +143,46 @@ class _CodexReader:
         return True
 
     def _end(self, error: dict[str, Any]) -> None:
-        message = str(error.get("message") or ("an empty reply" if self.void else ""))
+        message = str(error.get("message") or "")
+        if not message and self.last_reply_is_empty:
+            message = "an empty reply"
         self.transcript.cut = _CUT in message
-        cause = _CAUSES.get(str(error.get("codex_error_info")))
-        self.transcript.fault = fault_in(message, cause) if message and not self.transcript.cut else None
+        self.transcript.fault = None
+        if message and not self.transcript.cut:
+            self.transcript.fault = fault_in(message, _CAUSES.get(str(error.get("codex_error_info"))))
 
     def _bill(self, payload: dict[str, Any], side: bool) -> None:
-        """A subagent's file may start with a copy of its parent's records, which are not paid twice."""
-        mark = json.dumps([payload.get(key) for key in ("thread_id", "response_id", "thread_token_usage")])
-        if mark in self.billed:
-            return
-        self.billed.add(mark)
-        given, written, read, stored = (
-            int(amount(payload["usage"].get(f"{key}_tokens")))
-            for key in ("input", "output", "cached_input", "cache_write_input")
+        # A subagent's file may start with a copy of its parent's records, which are not paid twice.
+        identity = json.dumps(
+            [payload.get("thread_id"), payload.get("response_id"), payload.get("thread_token_usage")]
         )
+        if identity in self.billed:
+            return
+        self.billed.add(identity)
+        reported = payload["usage"]
+        given = int(amount(reported.get("input_tokens")))
+        written = int(amount(reported.get("output_tokens")))
+        cache_read = int(amount(reported.get("cached_input_tokens")))
+        cache_write = int(amount(reported.get("cache_write_input_tokens")))
         # Codex counts the cached tokens inside its input figure.
-        fresh = max(0, given - read - stored)
-        usage = Usage(fresh, written, read, stored, turns=int(given + written > 0))
-        self.transcript.bill(Request(usage, model=str(payload.get("model") or "")))
+        fresh = max(0, given - cache_read - cache_write)
+        usage = Usage(fresh, written, cache_read, cache_write, turns=int(given + written > 0))
+        model = str(payload.get("model") or "")
+        self.transcript.bill(Request(usage, model=model))
         if not side:
-            self.void, self.spoke = not (given or written or self.spoke), False
-            if model := payload.get("model"):
-                self.transcript.answered_by(str(model))
+            self.last_reply_is_empty = not (given or written or self.spoke)
+            self.spoke = False
+            if model:
+                self.transcript.answered_by(model)
 
     def _call(self, payload: dict[str, Any], side: bool) -> None:
         if side and payload["call_id"] in self.uses:
             return
         arguments = {"input": payload.get("input", payload.get("arguments"))}
         with suppress(KeyError, ValueError):
-            arguments = parsed if isinstance(parsed := json.loads(payload["arguments"]), dict) else arguments
+            parsed = json.loads(payload["arguments"])
+            if isinstance(parsed, dict):
+                arguments = parsed
         use = self.uses[payload["call_id"]] = tool_use(str(payload["name"]), arguments)
         # A patch that does not apply leaves no effect, and only an effect tells that it did.
         use.failed = use.name == "apply_patch"
@@ -181,11 +190,13 @@ class _CodexReader:
 
     def _effect(self, item: dict[str, Any]) -> None:
         use = self.uses.get(item.get("id", ""))
-        if not use and (use := nested_use(item)):
+        if use is None:
+            use = _nested_use(item)
+            if use is None:
+                return
             self.uses[item["id"]] = use
             self.transcript.events.append(use)
-        if use:
-            use.failed = item.get("status") in ("failed", "declined")
+        use.failed = item.get("status") in ("failed", "declined")
 
 
 FORMAT = SessionFormat(HEADER, read, tool_use)

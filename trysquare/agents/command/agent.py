@@ -8,9 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from trysquare import limits
+from trysquare.agents.command.session import FORMAT
 from trysquare.agents.config_files import ConfigFiles
-from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start, Wording
-from trysquare.agents.session_files import last_lines
+from trysquare.agents.protocol import Call, Exporter, Invocation, Program, Start, Wording
+from trysquare.agents.session_files import json_line, last_lines
 from trysquare.agents.transcript import Message
 from trysquare.errors import Refusal
 from trysquare.process.supervisor import Finished, tail
@@ -26,6 +27,7 @@ class Command:
     context_files: tuple[str, ...] = ("AGENTS.md",)
     config_files = ConfigFiles(patterns=("AGENTS.md",), context=("/AGENTS.md",))
     wording = Wording()
+    session_format = FORMAT
     exporter: Exporter | None = None
 
     def check_arm(self, arm: Arm) -> None:
@@ -35,8 +37,12 @@ class Command:
             )
 
     def injects(self, arm: Arm) -> dict[str, Blob | None]:
-        context = {"AGENTS.md": arm.files[CONTEXT]} if CONTEXT in arm.files else {}
-        return {**context, **{f".agents/{SKILLS}{name}": blob for name, blob in arm.under(SKILLS).items()}}
+        files: dict[str, Blob | None] = {}
+        if CONTEXT in arm.files:
+            files["AGENTS.md"] = arm.files[CONTEXT]
+        for name, blob in arm.under(SKILLS).items():
+            files[f".agents/{SKILLS}{name}"] = blob
+        return files
 
     def locate(self, version: str | None) -> Program:
         """Its content is in the cell's digest, which is a stricter pin than any version."""
@@ -66,23 +72,25 @@ class Command:
         return Invocation(argv, arm.files[PROMPT].data, env, routes=routes, proxy_waits=True)
 
     def session(self, call: Call, finished: Finished) -> Path:
-        """The prompt, the end of what it printed, and its report."""
+        """Makes up a session from the prompt, the end of what the command printed, and its report."""
         printed = tail(finished.stdout, limits.LINE).rstrip()
         if b"\n" not in printed and finished.stdout.stat().st_size > limits.LINE:
             raise Refusal(limits.exceeded("the last line of the agent's output", limits.LINE))
-        before, report, after = _around_the_report(printed)
-        output = (before + after)[-_KEPT_OUTPUT:].decode(errors="replace")
-        # One that was stopped, or that crashed, had no say in its last line.
-        stale = {"stale": True} if after and finished.status == 0 and not finished.timed_out else {}
-        earlier = {"earlier_models": models} if (models := _models_reported(before)) else {}
-        records = [
-            {"type": "command", "prompt": call.arm.files[PROMPT].data.decode()},
-            *([{"type": "output", "text": output}] if output else []),
-            *([{"type": "report", "report": report, **stale, **earlier}] if report is not None else []),
-        ]
+        before, report, after = _split_at_report(printed)
+        records: list[object] = [{"type": "command", "prompt": call.arm.files[PROMPT].data.decode()}]
+        if output := (before + after)[-_KEPT_OUTPUT:]:
+            records.append({"type": "output", "text": output.decode(errors="replace")})
+        if report is not None:
+            reported = {"type": "report", "report": report}
+            # One that was stopped, or that crashed, had no say in its last line.
+            if after and finished.status == 0 and not finished.timed_out:
+                reported["stale"] = True
+            if models := _models_reported(before):
+                reported["earlier_models"] = models
+            records.append(reported)
         path = call.scratch / "session.jsonl"
         path.unlink(missing_ok=True)
-        path.write_text("".join(f"{json.dumps(record)}\n" for record in records))
+        path.write_bytes(b"".join(json_line(record) for record in records))
         return path
 
     def last_event(self, call: Call) -> Message | None:
@@ -102,16 +110,22 @@ class Command:
 
 def _provider(call: Call) -> tuple[str | None, dict[str, str], list[Route]]:
     """The base URL to call, the variables that the config names for it, and the route in a closed sandbox."""
+    if call.endpoint:
+        return f"{call.endpoint}/v1", {}, []
     table = call.provider
-    if call.endpoint or not table:
-        return call.endpoint and f"{call.endpoint}/v1", {}, []
+    if not table:
+        return None, {}, []
     route = Route(table.url, Uplink.of()) if call.is_closed else None
     url = route.address if route else table.url
-    env = {table.url_variable: url} if table.url_variable else {}
-    if variable := table.key_variable:
-        if not (key := os.environ.get(variable)):
-            raise Refusal(f'there is no key for the provider "{call.arm.settings.provider}". Set {variable}.')
-        env[variable] = route.stand_in(key) if route else key
+    env = {}
+    if table.url_variable:
+        env[table.url_variable] = url
+    if table.key_variable:
+        key = os.environ.get(table.key_variable)
+        if not key:
+            provider = call.arm.settings.provider
+            raise Refusal(f'there is no key for the provider "{provider}". Set {table.key_variable}.')
+        env[table.key_variable] = route.stand_in(key) if route else key
     return url, env, [route] if route else []
 
 
@@ -126,14 +140,15 @@ def _models_reported(printed: bytes) -> list[str]:
     return sorted(models)
 
 
-def _around_the_report(printed: bytes) -> tuple[bytes, object, bytes]:
-    """The latest line that reports usage, or the last if it reports an error, with what comes before and after it."""
-    for line in reversed([*re.finditer(rb'(?m)^[^\S\n]*\{.*"(usage|error)".*', printed)]):
+def _split_at_report(printed: bytes) -> tuple[bytes, object, bytes]:
+    """Gives what comes before the report, the report, and what comes after it.
+
+    The report is the latest line that tells usage, or the last line if it tells an error.
+    """
+    for line in reversed(list(re.finditer(rb'(?m)^[^\S\n]*\{.*"(usage|error)".*', printed))):
         with suppress(ValueError, RecursionError):
-            report, after = json.loads(line[0].decode(errors="replace")), printed[line.end() :]
+            report = json.loads(line[0].decode(errors="replace"))
+            after = printed[line.end() :]
             if "usage" in report or ("error" in report and not after):
                 return printed[: line.start()].removesuffix(b"\n"), report, after
     return printed, None, b""
-
-
-AGENT: Agent = Command()

@@ -20,26 +20,27 @@ def read(records: Iterable[dict[str, Any]]) -> Transcript:
         elif record["type"] == "output":
             transcript.events.append(Message("raw", str(record["text"])))
         elif record["type"] == "report":
-            report = record["report"]
-            given = report.get("usage") or {}
-            counts = {name: int(amount(given.get(name))) for name in _COUNTS}
-            usage = Usage(**counts, cost=float(amount(given.get("cost"))))
-            transcript.bill(Request(usage, model=str(report.get("model") or "")))
-            transcript.response = str(report.get("response") or "")
-            _read_ending(report, transcript)
-            _read_skills(report, transcript)
-            transcript.stale = bool(record.get("stale"))
-            for model in filter(None, [*record.get("earlier_models", ()), report.get("model")]):
-                transcript.answered_by(str(model))
-            transcript.events.append(Message("assistant", transcript.response))
+            _read_report(record, transcript)
     return transcript
 
 
-def _read_skills(report: dict[str, Any], transcript: Transcript) -> None:
-    """Any other value tells nothing, and is no reason to lose a paid run."""
+def _read_report(record: dict[str, Any], transcript: Transcript) -> None:
+    report = record["report"]
+    given = report.get("usage") or {}
+    counts = {name: int(amount(given.get(name))) for name in _COUNTS}
+    usage = Usage(**counts, cost=float(amount(given.get("cost"))))
+    transcript.bill(Request(usage, model=str(report.get("model") or "")))
+    transcript.response = str(report.get("response") or "")
+    transcript.events.append(Message("assistant", transcript.response))
+    transcript.stale = bool(record.get("stale"))
+    _read_ending(report, transcript)
+    # Any other value tells nothing, and is no reason to lose a paid run.
     skills = report.get("skills")
     if isinstance(skills, list) and all(isinstance(name, str) for name in skills):
         transcript.reported_skills = list(dict.fromkeys(skills))
+    for model in [*record.get("earlier_models", ()), report.get("model")]:
+        if model:
+            transcript.answered_by(str(model))
 
 
 def _read_ending(report: dict[str, Any], transcript: Transcript) -> None:

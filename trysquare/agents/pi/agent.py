@@ -6,13 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from trysquare.agents import install
 from trysquare.agents.config_files import ConfigFiles, all_but_the_first, servers_in, settings_in, texts_at
 from trysquare.agents.logins import hand_back
 from trysquare.agents.pi import home, program, route
 from trysquare.agents.pi.program import PiExporter, bundled
-from trysquare.agents.pi.session import read
-from trysquare.agents.protocol import Agent, Call, Exporter, Invocation, Program, Start, Wording
+from trysquare.agents.pi.session import FORMAT
+from trysquare.agents.protocol import Call, Exporter, Invocation, Program, Start, Wording
 from trysquare.agents.session_files import last_in_session
 from trysquare.agents.transcript import Message, ToolUse, records
 from trysquare.errors import Refusal, suggest
@@ -22,10 +21,11 @@ from trysquare.scenario.arm import CONTEXT, PROMPT, SKILLS, SUBAGENTS, SYSTEM, A
 from trysquare.scenario.file_tree import FileTree
 from trysquare.text import one_line
 
-# MERGED The files of a repository that configure pi.
-
-
 CONTEXT_NAMES = ("AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD")
+
+_SESSIONS = "session/*.jsonl"
+_NO_DISCOVERY = ("-ns", "-np", "-ne")
+"""The flags that stop pi from looking for skills, prompt templates and extensions."""
 
 
 def _resources(tree: FileTree) -> Iterator[str]:
@@ -48,10 +48,8 @@ FILES = ConfigFiles(
 )
 
 
-# MERGED What pi prints of its provider while it runs.
-
-
-def sign_in(event: dict[str, Any]) -> Sign | None:
+def read_sign(event: dict[str, Any]) -> Sign | None:
+    """What a line that pi prints while it runs tells of its provider."""
     kind = event["type"]
     if kind == "turn_start":
         return Sign("open")
@@ -65,18 +63,13 @@ def sign_in(event: dict[str, Any]) -> Sign | None:
     return None
 
 
-_SESSIONS = "session/*.jsonl"
-
-_NO_DISCOVERY = ("-ns", "-np", "-ne")
-"""Of skills, prompt templates and extensions."""
-
-
 class Pi:
     default_version = program.DEFAULT_VERSION
     steering: tuple[str, ...] = ("PI_",)
     context_files: tuple[str, ...] = CONTEXT_NAMES
     config_files = FILES
     wording = Wording(skill_list=r"^<skills>\n[\s\S]*?^</skills>", skill=r"<name>(.*)</name>[\s\S]*?</skill>")
+    session_format = FORMAT
     exporter: Exporter | None = PiExporter()
 
     def check_arm(self, arm: Arm) -> None:
@@ -93,25 +86,27 @@ class Pi:
     def injects(self, arm: Arm) -> dict[str, Blob | None]:
         files: dict[str, Blob | None] = {}
         if CONTEXT in arm.files:
-            files |= {"AGENTS.override.md": None, "AGENTS.md": arm.files[CONTEXT]}
+            files = {"AGENTS.override.md": None, "AGENTS.md": arm.files[CONTEXT]}
         if SYSTEM in arm.files:
             files[".pi/SYSTEM.md"] = arm.files[SYSTEM]
-        return files | {
-            f".pi/{name}": blob for name, blob in arm.files.items() if name.startswith((SKILLS, SUBAGENTS))
-        }
+        for name, blob in arm.files.items():
+            if name.startswith((SKILLS, SUBAGENTS)):
+                files[f".pi/{name}"] = blob
+        return files
 
     def locate(self, version: str | None) -> Program:
         return program.locate(version)
 
     def probe(self, call: Call, start: Start) -> str:
         """Asks pi what it resolved. It would lower the thinking level and send an unknown name as typed."""
+        settings = call.arm.settings
         asked = b'{"type":"get_state"}\n{"type":"get_available_models"}\n'
         finished = start(replace(self._invocation(call, "--mode", "rpc", "--no-session"), stdin=asked))
-        answers = _answers(finished, call.arm.settings.provider)
-        settings, state = call.arm.settings, answers["get_state"]
-        offered = [(model["provider"], model["id"]) for model in answers["get_available_models"]["models"]]
+        answers = _answers(finished, settings.provider)
+        state, offered = answers["get_state"], answers["get_available_models"]["models"]
         provider, model = state["model"]["provider"], state["model"]["id"]
-        if not (models := [name for owner, name in offered if owner == provider]):
+        models = [each["id"] for each in offered if each["provider"] == provider]
+        if not models:
             raise Refusal(
                 f'pi has no key or login for the provider "{settings.provider}". '
                 f"Run `pi auth login {settings.provider}`, or set its key."
@@ -126,7 +121,8 @@ class Pi:
                 "Choose a level that the model has, or declare its reasoning in models.json."
             )
         for name, subagent in settings.subagents.items():
-            if not any(subagent.model.split(":")[0].lower() in "/".join(each).lower() for each in offered):
+            wanted = subagent.model.split(":")[0].lower()
+            if not any(wanted in f"{each['provider']}/{each['id']}".lower() for each in offered):
                 raise Refusal(
                     f'no provider has the model "{subagent.model}" of the subagent "{name}". '
                     "In a sandbox, a model of another provider is written as provider/model."
@@ -148,7 +144,7 @@ class Pi:
         return min(call.scratch.glob(_SESSIONS), default=None)
 
     def last_event(self, call: Call) -> Message | ToolUse | None:
-        return last_in_session(call, _SESSIONS, read)
+        return last_in_session(call, _SESSIONS, FORMAT)
 
     def credentials(self, provider: str) -> list[str]:
         return list(home.credentials(provider))
@@ -161,57 +157,76 @@ class Pi:
 
     def _invocation(self, call: Call, *mode: str) -> Invocation:
         arm, settings = call.arm, call.arm.settings
-        own = [str(call.extensions[each.name]) for each in settings.extensions if not each.nested]
-        nested = [str(call.extensions[each.name]) for each in settings.extensions if each.nested]
-        if settings.subagents:
-            own.append(bundled(call.scratch, "confine", {"names": sorted(settings.subagents)}))
-        if settings.provider == "llama.cpp":
-            own.append("builtin:llama.cpp")
-        if settings.extensions and not arm.loads_context:
-            nested.insert(0, bundled(call.scratch, "no-context", {}))
-        if not call.endpoint:  # A scripted failure comes again at every try.
-            own.append(bundled(call.scratch, "wait", {"journal": str(call.journal)}))
-            nested.append(own[-1])
-        skills = sorted({name.partition("/")[0] for name in arm.under(SKILLS)})
-        argv = [
-            *call.program.argv,
-            *mode,
-            *("--provider", settings.provider, "--model", settings.model, "--thinking", settings.thinking),
-            *(
-                "-a",
-                *([] if settings.agent_files else _NO_DISCOVERY),
-                *([] if arm.loads_context else ["-nc"]),
-            ),
-            *(word for path in own for word in ("-e", path)),
-            *(word for name in skills for word in ("--skill", str(call.tree / ".pi/skills" / name))),
+        extensions, nested_extensions = _extensions(call)
+        argv = [*call.program.argv, *mode]
+        argv += [
+            "--provider",
+            settings.provider,
+            "--model",
+            settings.model,
+            "--thinking",
+            settings.thinking,
+            "-a",
         ]
-        env = {
-            "PI_CODING_AGENT_DIR": str(call.scratch / "agent"),
-            "PI_OFFLINE": "1",
-            # Each call has its own temporary folder, where Node would compile pi afresh.
-            "NODE_COMPILE_CACHE": str(install.cache() / "compiled"),
-        }
-        home.make_home(call.scratch / "agent", call, nested)
+        if not settings.agent_files:
+            argv += _NO_DISCOVERY
+        if not arm.loads_context:
+            argv.append("-nc")
+        for path in extensions:
+            argv += ["-e", path]
+        skills = {name.partition("/")[0] for name in arm.under(SKILLS)}
+        for name in sorted(skills):
+            argv += ["--skill", str(call.tree / ".pi/skills" / name)]
+
+        folder = call.scratch / "agent"
+        home.make_home(folder, call, nested_extensions)
+        env = program.environment(folder)
         invocation = Invocation(
-            argv, arm.files[PROMPT].data, env, home.provider_variables(call), sign_in=sign_in
+            argv, arm.files[PROMPT].data, env, home.provider_variables(call), sign_in=read_sign
         )
         if call.endpoint:
             return invocation
-        reach_provider = route.routed if call.is_closed else home.lend
-        return reach_provider(call, call.scratch / "agent", invocation)
+        if call.is_closed:
+            return route.routed(call, folder, invocation)
+        return home.lend(call, folder, invocation)
+
+
+def _extensions(call: Call) -> tuple[list[str], list[str]]:
+    """The extensions of the main session, and those of the sessions that it starts."""
+    settings = call.arm.settings
+    main: list[str] = []
+    nested: list[str] = []
+    if settings.extensions and not call.arm.loads_context:
+        nested.append(bundled(call.scratch, "no-context", {}))
+    for extension in settings.extensions:
+        entry = str(call.extensions[extension.name])
+        if extension.nested:
+            nested.append(entry)
+        else:
+            main.append(entry)
+    if settings.subagents:
+        main.append(bundled(call.scratch, "confine", {"names": sorted(settings.subagents)}))
+    if settings.provider == "llama.cpp":
+        main.append("builtin:llama.cpp")
+    if not call.endpoint:  # A scripted failure comes again at every try.
+        wait = bundled(call.scratch, "wait", {"journal": str(call.journal)})
+        main.append(wait)
+        nested.append(wait)
+    return main, nested
 
 
 def _answers(finished: Finished, provider: str) -> dict[str, Any]:
+    """What pi answered to the probe, by command."""
     try:
-        answers = {each.get("command"): each.get("data") for each in records(finished.stdout)}
+        answers: dict[str, Any] = {
+            str(each.get("command")): each.get("data") for each in records(finished.stdout)
+        }
     except Refusal:
         answers = {}
-    if not (answers.get("get_available_models") and (answers.get("get_state") or {}).get("model")):
-        advice = f"Providers of your own are declared in {home.operator_home() / 'models.json'}."
-        if provider == "llama.cpp":
-            advice = "pi learns a llama.cpp server's models when you start it once and type /llama."
-        raise Refusal(f"pi does not start: {one_line(finished.complaint())} ({advice})")
-    return {str(command): data for command, data in answers.items()}
-
-
-AGENT: Agent = Pi()
+    state = answers.get("get_state") or {}
+    if answers.get("get_available_models") and state.get("model"):
+        return answers
+    advice = f"Providers of your own are declared in {home.operator_home() / 'models.json'}."
+    if provider == "llama.cpp":
+        advice = "pi learns a llama.cpp server's models when you start it once and type /llama."
+    raise Refusal(f"pi does not start: {one_line(finished.complaint())} ({advice})")

@@ -6,12 +6,10 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from trysquare.agents import logins as network
-from trysquare.agents.logins import account_in, json_object, lend_login
+from trysquare.agents.logins import account_in, json_object, lend_login, passwords
 from trysquare.agents.protocol import Call, Confinement, Invocation
 from trysquare.errors import Refusal
 from trysquare.masking import credentials_in, looks_secret
@@ -42,7 +40,7 @@ def make_home(home: Path, call: Call, nested: list[str]) -> None:
     """Fills a call's agent directory."""
     settings = call.arm.settings
     home.mkdir(exist_ok=True)
-    own = {
+    own: dict[str, object] = {
         "defaultProvider": settings.provider,
         "defaultModel": settings.model,
         "defaultThinkingLevel": settings.thinking,
@@ -52,7 +50,9 @@ def make_home(home: Path, call: Call, nested: list[str]) -> None:
         # pi sends a stalled request again, by default after five minutes.
         "httpIdleTimeoutMs": round(1000 * min(call.longest_silence, 300)),
     }
-    (home / "settings.json").write_text(json.dumps(own if call.endpoint or call.is_closed else own | proxy()))
+    if not call.endpoint and not call.is_closed:
+        own |= proxy()
+    (home / "settings.json").write_text(json.dumps(own))
     if call.endpoint:
         (home / "models.json").write_text(json.dumps(_scripted_models(call)))
 
@@ -65,11 +65,12 @@ def lend(call: Call, home: Path, invocation: Invocation) -> Invocation:
             shutil.copyfile(operator_home() / "models-store.json", home / "models-store.json")
     else:
         write_providers(home, call, declared_providers(call))
-    if not (logins := (operator_home() / "auth.json").resolve()).exists():
+    login = (operator_home() / "auth.json").resolve()
+    if not login.exists():
         return invocation
     # pi renews a login under a lock beside the link's target, so all runs must see the same folder there.
-    folder, invocation = lend_login(call, logins, invocation, entries=models_in_use(call))
-    (home / "auth.json").symlink_to(folder / logins.name)
+    folder, invocation = lend_login(call, login, invocation, entries=models_in_use(call))
+    (home / "auth.json").symlink_to(folder / login.name)
     return invocation
 
 
@@ -88,9 +89,12 @@ def read(name: str) -> dict[str, Any]:
 def models_in_use(call: Call) -> dict[str, str]:
     """A model's pattern for each provider that the call names. In lower case, since pi ignores case in both."""
     settings = call.arm.settings
-    named = (each.model.lower().partition("/") for each in settings.subagents.values())
-    of_subagents = {provider: model.partition(":")[0] for provider, _, model in named}
-    return of_subagents | {settings.provider.lower(): settings.model.lower()}
+    models = {}
+    for subagent in settings.subagents.values():
+        provider, _, model = subagent.model.lower().partition("/")
+        models[provider] = model.partition(":")[0]
+    models[settings.provider.lower()] = settings.model.lower()
+    return models
 
 
 def in_use(call: Call, by_provider: dict[str, Any]) -> dict[str, Any]:
@@ -102,7 +106,7 @@ def declared_providers(call: Call) -> dict[str, Any]:
 
 
 def write_providers(home: Path, call: Call, providers: dict[str, Any]) -> None:
-    """With the models that pi has learnt from them."""
+    """Writes the providers, and the models that pi has learnt from them."""
     _write_models(home, {"providers": providers})
     (home / "models-store.json").write_text(json.dumps(in_use(call, read("models-store.json"))))
 
@@ -133,18 +137,15 @@ def proxy() -> dict[str, str]:
 
 
 def _scripted_models(call: Call) -> object:
-    settings = call.arm.settings
-    names = {
-        settings.model,
-        *(each.model.removeprefix(f"{SCRIPTED}/") for each in settings.subagents.values()),
-    }
+    names = {call.arm.settings.model}
+    for subagent in call.arm.settings.subagents.values():
+        names.add(subagent.model.removeprefix(f"{SCRIPTED}/"))
     levels = {"xhigh": "xhigh", "max": "max"}
-    models = [{"id": name, "reasoning": True, "thinkingLevelMap": levels} for name in sorted(names)]
     provider = {
         "baseUrl": f"{call.endpoint}/v1",
         "api": "openai-completions",
         "apiKey": "none",
-        "models": models,
+        "models": [{"id": name, "reasoning": True, "thinkingLevelMap": levels} for name in sorted(names)],
     }
     return {"providers": {SCRIPTED: provider}}
 
@@ -153,31 +154,35 @@ def provider_variables(call: Call) -> list[str]:
     """The variables of the providers in use: a built-in one's own, and those that the operator's files name."""
     if call.endpoint:
         return []
-    settings = call.arm.settings
-    providers = [settings.provider, *(each.model.partition("/")[0] for each in settings.subagents.values())]
-    named = (
-        name
-        for _, keys, value in _entries()
-        if set(keys[:2]) & set(providers)
-        for name in _VARIABLE.findall(value)
-    )
-    return [*(f"{prefix}_*" for provider in providers for prefix in _prefixes(provider)), *named]
+    providers = [call.arm.settings.provider]
+    for subagent in call.arm.settings.subagents.values():
+        providers.append(subagent.model.partition("/")[0])
+    variables = []
+    for provider in providers:
+        variables += [f"{prefix}_*" for prefix in _prefixes(provider)]
+    for _, keys, value in _entries():
+        if set(keys[:2]) & set(providers):
+            variables += _VARIABLE.findall(value)
+    return variables
 
 
 def credentials(provider: str) -> Iterator[str]:
-    """In the order that pi prefers them."""
+    """Describes the operator's keys and logins, in the order that pi prefers them."""
     entries = {(file, *keys): value for file, keys, value in _entries()}
     if kind := entries.get(("auth.json", provider, "type")):
         yield "your login in auth.json" if kind == "oauth" else "your key in auth.json"
-    if declared := entries.get(("models.json", "providers", provider, "apiKey"), ""):
+    declared = entries.get(("models.json", "providers", provider, "apiKey"), "")
+    if declared:
         yield "the apiKey of your models.json"
-    patterns = [f"{prefix}_*{end}" for prefix in _prefixes(provider) for end in ("API_KEY", "TOKEN")]
-    keys = {
-        name for name, value in os.environ.items() if value and any(fnmatchcase(name, p) for p in patterns)
-    }
+    variables = set()
+    for prefix in _prefixes(provider):
+        for name, value in os.environ.items():
+            if value and name.startswith(f"{prefix}_") and name.endswith(("API_KEY", "TOKEN")):
+                variables.add(name)
+    variables -= set(_VARIABLE.findall(declared))
     # Which of several variables a provider takes is its own affair, so they are named together.
-    if keys := keys - set(_VARIABLE.findall(declared)):
-        yield " or ".join(sorted(keys))
+    if variables:
+        yield " or ".join(sorted(variables))
 
 
 def _prefixes(provider: str) -> list[str]:
@@ -186,13 +191,17 @@ def _prefixes(provider: str) -> list[str]:
 
 
 def secrets() -> Iterator[str]:
-    yield from network.passwords(proxy().values())
+    yield from passwords(proxy().values())
     for file, keys, value in _entries():
         name = "API_KEY" if file == "auth.json" and keys[-1] in _CREDENTIAL_FIELDS else keys[-1]
-        texts = [os.environ.get(each, "") for each in _VARIABLE.findall(value) if looks_secret(name)]
-        is_literal = not value.startswith("!") and not _VARIABLE.fullmatch(value.removesuffix("}"))
-        for text in [*texts, *((value, value.replace("$$", "$")) if is_literal else ())]:
-            yield from credentials_in(name, text)
+        for variable in _VARIABLE.findall(value):
+            if looks_secret(name):
+                yield from credentials_in(name, os.environ.get(variable, ""))
+        is_command = value.startswith("!")
+        is_variable = _VARIABLE.fullmatch(value.removesuffix("}"))
+        if not is_command and not is_variable:
+            yield from credentials_in(name, value)
+            yield from credentials_in(name, value.replace("$$", "$"))
 
 
 def account() -> Iterator[str]:
@@ -200,20 +209,25 @@ def account() -> Iterator[str]:
 
 
 def _entries() -> Iterator[tuple[str, list[str], str]]:
-    """Each text value of the operator's files, with the keys that lead to it.
+    """Yields each text value of the operator's files, after its file and the keys that lead to it.
 
     They are scanned, not parsed: pi allows comments there, and a file that is cut still holds keys to mask.
     """
     for file in ("models.json", "auth.json", "mcp.json"):
-        with suppress(OSError):
-            keys = [""]
-            for quoted, colon, brace in _TOKEN.findall(
-                (operator_home() / file).read_text("utf-8", "replace")
-            ):
-                if brace:
-                    keys = [*keys, ""] if brace == "{" else keys[:-1] or [""]
-                elif colon:
-                    keys[-1] = quoted[1:-1]
-                elif quoted and len(keys) > 1:
-                    with suppress(ValueError):
-                        yield file, keys[1:], json.loads(quoted)
+        try:
+            text = (operator_home() / file).read_text("utf-8", "replace")
+        except OSError:
+            continue
+        keys: list[str] = []  # The latest key of each object that is open.
+        for quoted, colon, brace in _TOKEN.findall(text):
+            if brace == "{":
+                keys.append("")
+            elif not keys:
+                continue
+            elif brace == "}":
+                keys.pop()
+            elif colon:
+                keys[-1] = quoted[1:-1]
+            else:
+                with suppress(ValueError):
+                    yield file, list(keys), json.loads(quoted)

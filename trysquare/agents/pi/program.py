@@ -1,4 +1,4 @@
-"""Finding pi: on PATH, or else in the cache."""
+"""pi as a program: finding it, on PATH or else in the cache, and having it export sessions as pages."""
 
 import base64
 import json
@@ -15,61 +15,71 @@ from typing import Any
 from trysquare.agents import install
 from trysquare.agents.protocol import Program
 
-# MERGED The pi on PATH, seen through what launches it: its installer's script, or a version manager's shim.
-# MERGED
-# MERGED A launcher reads files of the operator's home, which a sandbox hides, and a shim picks a version by the folder
-# MERGED that it starts in, which would be the agent's tree. So runs start the Node and the script that it ends at.
-
-
 _MARK = b"trysquare: "
 _BOOKKEEPING = ("NODE_OPTIONS", "PWD", "OLDPWD", "SHLVL", "_")
 
+PACKAGE = "@earendil-works/pi-coding-agent"
+DEFAULT_VERSION = "1.10.0"
+
 
 def on_path() -> Program | None:
-    if not (path := shutil.which("pi")) or not (version := install.version_of(path)):
+    """The pi on PATH, seen through what launches it: its installer's script, or a version manager's shim.
+
+    A launcher reads files of the operator's home, which a sandbox hides, and a shim picks a version by the folder
+    that it starts in, which would be the agent's tree. So runs start the Node and the script that it ends at.
+    """
+    path = shutil.which("pi")
+    version = install.version_of(path) if path else None
+    if not path or not version:
         return None
-    if not (started := _how_it_starts(path)):
-        real = Path(path).resolve()
+    started = _how_it_starts(path)
+    if not started:
         # A shim is one program under many names, and goes by the name that it is called.
-        return Program(version, (os.path.abspath(path),), (os.path.abspath(path), str(_installation(real))))
+        called = os.path.abspath(path)
+        return Program(version, (called,), (called, str(_installation(Path(path).resolve()))))
     entry, *flags, _ = started["argv"]
     script, node = Path(entry).resolve(), Path(started["node"][0])
-    added = {
-        name: value
-        for name, value in started["env"].items()
-        if value != os.environ.get(name) and not name.startswith("_") and name not in _BOOKKEEPING
-    }
+    added = {}
+    for name, value in started["env"].items():
+        is_bookkeeping = name.startswith("_") or name in _BOOKKEEPING
+        if value != os.environ.get(name) and not is_bookkeeping:
+            added[name] = value
     folders = (str(_runtime(node)), str(_installation(script)))
     return Program(version, (*started["node"], str(script), *flags), folders, added)
 
 
 def _how_it_starts(path: str) -> dict[str, Any] | None:
-    """None for a pi that is a native program. A launcher may run Node itself, before the one that is pi."""
+    """The Node, arguments and variables that pi ends up with. None for a pi that is a native program."""
     preload = json.dumps(str(Path(__file__).with_name("reveal.cjs")), ensure_ascii=False)
     env = os.environ | {"NODE_OPTIONS": f"{os.environ.get('NODE_OPTIONS', '')} --require {preload}"}
-    with suppress(OSError, ValueError, subprocess.SubprocessError):
+    found = None
+    try:
         printed = subprocess.check_output(
             [path, "--version"], env=env, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=60
         )
-        starts = (json.loads(line[len(_MARK) :]) for line in printed.splitlines() if line.startswith(_MARK))
-        return [None, *(each for each in starts if each["argv"][1:][-1:] == ["--version"])][-1]
-    return None
+        # A launcher may run Node itself, before the one that is pi.
+        for line in printed.splitlines():
+            if line.startswith(_MARK):
+                started = json.loads(line.removeprefix(_MARK))
+                if len(started["argv"]) > 1 and started["argv"][-1] == "--version":
+                    found = started
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None
+    return found
 
 
 def _installation(program: Path) -> Path:
     """The folder that holds a program and its dependencies."""
-    packages = (each for each in reversed(program.parents) if each.name == "node_modules")
-    return next(packages, program.parent)
+    for folder in reversed(program.parents):
+        if folder.name == "node_modules":
+            return folder
+    return program.parent
 
 
 def _runtime(node: Path) -> Path:
     """Node's prefix, for its libraries, unless that is a folder such as ~/.local, which holds much else."""
     prefix = node.parents[1]
     return node if Path.home().is_relative_to(prefix) or prefix == Path.home() / ".local" else prefix
-
-
-PACKAGE = "@earendil-works/pi-coding-agent"
-DEFAULT_VERSION = "1.10.0"
 
 
 def locate(version: str | None) -> Program:
@@ -81,12 +91,15 @@ def locate(version: str | None) -> Program:
 
 def at_hand(version: str | None) -> Program | None:
     """The pi on PATH if it will do, or else the cache's. It installs nothing."""
-    if (found := on_path()) and version in (None, found.version):
+    found = on_path()
+    if found and version in (None, found.version):
         return found
     version = version or DEFAULT_VERSION
-    if (package := install.package_at_hand(PACKAGE, version)) and (node := install.node_at_hand()):
-        return _cached(version, package, node)
-    return None
+    package = install.package_at_hand(PACKAGE, version)
+    if not package:
+        return None
+    node = install.node_at_hand()
+    return _cached(version, package, node) if node else None
 
 
 def _cached(version: str, package: Path, node: Path) -> Program:
@@ -94,18 +107,22 @@ def _cached(version: str, package: Path, node: Path) -> Program:
     return Program(version, (str(node), str(entry)), (str(node.parents[1]), str(package.parents[1])))
 
 
-# MERGED The extensions that come with the harness, which lie beside this file.
+def environment(agent_directory: Path) -> dict[str, str]:
+    """The variables that make pi keep to an agent directory."""
+    return {
+        "PI_CODING_AGENT_DIR": str(agent_directory),
+        "PI_OFFLINE": "1",
+        # Each call has its own temporary folder, where Node would compile pi afresh.
+        "NODE_COMPILE_CACHE": str(install.cache() / "compiled"),
+    }
 
 
 def bundled(folder: Path, name: str, settings: object) -> str:
-    """Copies one into a folder, with its settings on its first line, and gives its path."""
+    """Copies an extension from beside this file into a folder, with its settings on top, and gives its path."""
     source = Path(__file__).with_name(f"{name}.js").read_text("utf-8")
     path = folder / f"{name}.js"
     path.write_text(f"const settings = {json.dumps(settings)};\n{source}", "utf-8")
     return str(path)
-
-
-# MERGED Sessions as pages, rendered by pi itself so that they never drift from its format.
 
 
 _SESSION = re.compile(rb'<script id="session-data"[^>]*>([^<]*)')
@@ -125,6 +142,8 @@ _IMAGES_AS_TEXT = (
 
 
 class PiExporter:
+    """Has pi itself render sessions, so that the pages never drift from its format."""
+
     def at_hand(self, version: str | None) -> Program | None:
         return at_hand(version)
 
@@ -136,9 +155,9 @@ class PiExporter:
         if _POLICY in page[:2000]:
             return page
         before, tag, main_script = page.rpartition(b"\n  <script>")
-        return (before + _IMAGES_AS_TEXT + tag + main_script if tag else page).replace(
-            b"<head>", b"<head>" + _POLICY, 1
-        )
+        if tag:
+            page = before + _IMAGES_AS_TEXT + tag + main_script
+        return page.replace(b"<head>", b"<head>" + _POLICY, 1)
 
     def headed(self, page: bytes, title: bytes, banner: bytes) -> bytes:
         anchor = b'<main id="content">' if b'<main id="content">' in page else b"<body>"
@@ -152,7 +171,9 @@ class PiExporter:
         return b""
 
     def with_session_edited(self, page: bytes, edit: Callable[[bytes], bytes]) -> bytes:
-        if not (found := _SESSION.search(page)) or not (session := self.embedded_session(page)):
+        found = _SESSION.search(page)
+        session = self.embedded_session(page) if found else b""
+        if not found or not session:
             return page
         return page[: found.start(1)] + base64.b64encode(edit(session)) + page[found.end(1) :]
 
@@ -161,13 +182,14 @@ def _export(program: Program, pages: Mapping[Path, Path], theme: str) -> list[Pa
     with tempfile.TemporaryDirectory() as folder:
         env = {"PATH": os.environ.get("PATH", ""), "HOME": folder, "PI_OFFLINE": "1"}
         # pi rewrites a session that it finds old or cut, so it only ever sees copies.
-        copies = {session: Path(folder, f"{number}.jsonl") for number, session in enumerate(pages)}
-        pairs = [[str(shutil.copyfile(session, copy)), f"{copy}.html"] for session, copy in copies.items()]
+        pairs = []
+        for number, session in enumerate(pages):
+            copy = os.path.join(folder, f"{number}.jsonl")
+            shutil.copyfile(session, copy)
+            pairs.append((copy, f"{copy}.html"))
         # One process for all is hundreds of times faster, but its entry is not public: the command backs it.
-        entry = next((Path(word) for word in program.argv if word.endswith(".js")), Path())
-        exporters = (parent / "core/export-html/index.js" for parent in entry.parents[:2])
-        if exporter := next((each for each in exporters if each.exists()), None):
-            batch = [program.argv[0], str(Path(__file__).with_name("export.cjs")), str(exporter), theme]
+        if module := _export_module(program):
+            batch = [program.argv[0], str(Path(__file__).with_name("export.cjs")), str(module), theme]
             subprocess.run(batch, input=json.dumps(pairs).encode(), env=env, cwd=folder, capture_output=True)
         failed = []
         for session, (copy, page) in zip(pages, pairs, strict=True):
@@ -180,3 +202,13 @@ def _export(program: Program, pages: Mapping[Path, Path], theme: str) -> list[Pa
             else:
                 failed.append(session)
         return failed
+
+
+def _export_module(program: Program) -> Path | None:
+    """The module that pi exports with, which lies near its script."""
+    scripts = [Path(word) for word in program.argv if word.endswith(".js")]
+    for folder in scripts[0].parents[:2] if scripts else ():
+        module = folder / "core/export-html/index.js"
+        if module.exists():
+            return module
+    return None

@@ -14,17 +14,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from trysquare.agents import install, logins
+from trysquare.agents import logins
 from trysquare.agents.pi import home
-from trysquare.agents.pi.program import bundled
+from trysquare.agents.pi.program import bundled, environment
 from trysquare.agents.protocol import Call, Invocation
 from trysquare.errors import Refusal
 from trysquare.providers.proxy.policy import Route, Uplink
-
-# MERGED Where pi sends a request for Azure. It works that out only as it sends, so it cannot be asked beforehand.
-# MERGED
-# MERGED These rules are those of `azure-openai-config.js` in pi-ai, to which a test compares them.
-
 
 _BASE_URL = "AZURE_OPENAI_BASE_URL"
 _RESOURCE = "AZURE_OPENAI_RESOURCE_NAME"
@@ -32,8 +27,19 @@ _SETTINGS = ("AZURE_OPENAI_DEPLOYMENT_NAME_MAP", "AZURE_OPENAI_API_VERSION")
 _HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".ai.azure.com")
 _ROOTS = ("", "/openai", "/openai/v1/responses")
 
+_MARK = "trysquare: "
+# These sign each request, or fetch their own tokens, so there is no key to swap.
+_CLOUD_APIS = ("bedrock-converse-stream", "google-vertex")
+_RESOLVED_BY_PI = ("apiKey", "headers", "authHeader", "oauth")
+_resolved = logins.KeyCache[dict[str, Any]]()
+
 
 class Azure:
+    """Where pi sends a request for Azure. It works that out only as it sends, so it cannot be asked beforehand.
+
+    These rules are those of `azure-openai-config.js` in pi-ai, to which a test compares them.
+    """
+
     def __init__(self, stored: Mapping[str, str]) -> None:
         """`stored` is the `env` of the provider's entry in auth.json, which outranks the environment."""
         self._env = os.environ | {name: value for name, value in stored.items() if value}
@@ -58,23 +64,20 @@ class Azure:
         return settings | {_BASE_URL: "", _RESOURCE: ""}
 
 
-_MARK = "trysquare: "
-# These sign each request, or fetch their own tokens, so there is no key to swap.
-_CLOUD_APIS = ("bedrock-converse-stream", "google-vertex")
-_RESOLVED_BY_PI = ("apiKey", "headers", "authHeader", "oauth")
-_resolved = logins.Recent[dict[str, Any]]()
-
-
 def routed(call: Call, folder: Path, invocation: Invocation) -> Invocation:
     """Fills `folder`, a call's agent directory, with its providers as they look from inside."""
     for provider, login in home.in_use(call, home.read("auth.json")).items():
         if isinstance(login, dict) and login.get("type") == "oauth":
             instead = f"Run `pi auth login {provider} --api-key`"
             raise logins.unusable_login(f'your subscription login to "{provider}"', instead)
-    wanted = tuple(home.models_in_use(call).items())
-    declared, providers, routes = home.declared_providers(call), {}, list[Route]()
+    declared = home.declared_providers(call)
+    question = (call.arm.settings.model, tuple(home.models_in_use(call).items()))
+    resolved = _resolved.get(call, question, lambda: _resolve(call))
+
     env = dict(invocation.env)
-    for name, found in _resolved.get(call, (call.arm.settings.model, wanted), lambda: _resolve(call)).items():
+    providers = {}
+    routes: list[Route] = []
+    for name, found in resolved.items():
         base_url: Callable[[str], str] = str
         if Azure.serves(name, found["api"]):
             azure = Azure(found["auth"].get("env") or {})
@@ -90,14 +93,13 @@ def routed(call: Call, folder: Path, invocation: Invocation) -> Invocation:
 def _from_inside(
     declared: dict[str, Any], found: dict[str, Any], base_url: Callable[[str], str]
 ) -> tuple[dict[str, Any], list[Route]]:
-    """A provider's entry in models.json. Models that have an address of their own share its keys.
+    """A provider's entry in models.json, and its routes. Models that have an address of their own share its keys.
 
     `base_url` turns a model's address into the one that pi would send to.
     """
-    auth, proxy = found["auth"], home.proxy().get("httpProxy")
-    # pi's setting gives way to the environment.
-    own = {name: proxy for name in ("HTTP_PROXY", "HTTPS_PROXY") if proxy and name not in os.environ}
-    routes = [main := Route(base_url(auth.get("baseUrl") or found["url"]), Uplink.of(own))]
+    auth = found["auth"]
+    main = Route(base_url(auth.get("baseUrl") or found["url"]), _uplink())
+    routes = [main]
     entry: dict[str, Any] = _keyless(declared) | {"baseUrl": main.address}
     if auth.get("apiKey"):
         entry["apiKey"] = main.stand_in(auth["apiKey"])
@@ -106,12 +108,23 @@ def _from_inside(
     if "modelOverrides" in entry:
         entry["modelOverrides"] = {name: _keyless(each) for name, each in entry["modelOverrides"].items()}
     if "models" in entry:
-        entry["models"] = [*map(_keyless, entry["models"])]
+        entry["models"] = [_keyless(model) for model in entry["models"]]
     for model in entry.get("models", ()):
         if url := model.get("baseUrl", declared.get("baseUrl")):
-            routes.append(route := replace(main, url=base_url(url)))
+            route = replace(main, url=base_url(url))
+            routes.append(route)
             model["baseUrl"] = route.address
     return entry, routes
+
+
+def _uplink() -> Uplink:
+    """The way out of this machine. pi's own setting for a proxy gives way to the environment."""
+    proxy = home.proxy().get("httpProxy")
+    settings = {}
+    for name in ("HTTP_PROXY", "HTTPS_PROXY"):
+        if proxy and name not in os.environ:
+            settings[name] = proxy
+    return Uplink.of(settings)
 
 
 def _keyless(entry: dict[str, Any]) -> dict[str, Any]:
@@ -133,30 +146,35 @@ def _refuse_if_unroutable(provider: str, found: dict[str, Any]) -> None:
 
 
 def _resolve(call: Call) -> dict[str, Any]:
+    """Asks pi for the address, the API and the keys of each provider in use."""
     settings = call.arm.settings
     with tempfile.TemporaryDirectory(dir=call.scratch.parent) as name:
         folder = Path(name)
         home.write_providers(folder, call, home.declared_providers(call))
         (folder / "auth.json").write_text(json.dumps(home.in_use(call, home.read("auth.json"))))
-        extension = bundled(folder, "resolve", {"wanted": [*home.models_in_use(call).items()]})
+        extension = bundled(folder, "resolve", {"wanted": list(home.models_in_use(call).items())})
         argv = [
             *call.program.argv,
-            *("--mode", "rpc", "--no-session", "-ns", "-np", "-ne", "-nc", "-e", extension),
-            *(["-e", "builtin:llama.cpp"] if settings.provider == "llama.cpp" else []),
-            *("--provider", settings.provider, "--model", settings.model),
+            "--mode",
+            "rpc",
+            "--no-session",
+            "-ns",
+            "-np",
+            "-ne",
+            "-nc",
+            "-e",
+            extension,
         ]
-        own = {
-            "PI_CODING_AGENT_DIR": name,
-            "PI_OFFLINE": "1",
-            "NODE_COMPILE_CACHE": str(install.cache() / "compiled"),
-        }
-        env = os.environ | dict(call.program.env) | own
+        if settings.provider == "llama.cpp":
+            argv += ["-e", "builtin:llama.cpp"]
+        argv += ["--provider", settings.provider, "--model", settings.model]
+        env = os.environ | dict(call.program.env) | environment(folder)
         try:
             done = subprocess.run(
-                argv, cwd=folder, env=env, input=b"", capture_output=True, timeout=logins.PATIENCE
+                argv, cwd=folder, env=env, input=b"", capture_output=True, timeout=logins.KEY_TIMEOUT
             )
         except subprocess.TimeoutExpired:
-            raise Refusal(f"pi did not find its provider's key in {logins.PATIENCE} s.") from None
+            raise Refusal(f"pi did not find its provider's key in {logins.KEY_TIMEOUT} s.") from None
     for line in done.stdout.decode(errors="replace").splitlines():
         if line.startswith(_MARK):
             return dict(json.loads(line.removeprefix(_MARK)))

@@ -8,7 +8,13 @@ from trysquare.agents.transcript import Cause, Message, SessionFormat, ToolUse, 
 from trysquare.text import text_of
 from trysquare.usage import Request, Usage
 
+RECORD_TYPES = {
+    *("message", "model_change", "thinking_level_change", "compaction", "branch_summary", "usage"),
+    *("custom", "custom_message", "label", "session_info", "context_edit"),
+}
+"""The types of the records that follow the header."""
 _UNKNOWN = "unknown"
+_COUNTS = ("input", "output", "cacheRead", "cacheWrite", "turns")
 _READERS = {"grep", "find", "ls"}
 # pi calls each of these an error, and keeps the provider's own word in `rawStopReason`.
 _REFUSALS = (
@@ -90,10 +96,10 @@ def _usage(reported: Any) -> Usage:
     if not reported:
         return Usage()
     cost = reported.get("cost")
-    tokens = (
-        int(amount(reported.get(key))) for key in ("input", "output", "cacheRead", "cacheWrite", "turns")
-    )
-    return replace(Usage(*tokens), cost=amount(cost.get("total") if isinstance(cost, dict) else cost))
+    if isinstance(cost, dict):
+        cost = cost.get("total")
+    counts = {name: int(amount(reported.get(name))) for name in _COUNTS}
+    return Usage(**counts, cost=amount(cost))
 
 
 def _nested_requests(result: dict[str, Any]) -> Iterator[Request]:

@@ -1,1 +1,0 @@
-"""A made-up agent, which `test_fifth.py` adds to a copy of the package."""
