@@ -70,7 +70,7 @@ def test_the_script_waits_for_a_command_that_codex_left_running():
         calls = ({"type": "function_call", "name": name} for name in ("exec_command", "write_stdin"))
         results = ({"type": "function_call_output", "output": output} for output in outputs)
         items = [item for pair in zip(calls, results, strict=False) for item in pair]
-        request = server.responses_read({"model": "m", "input": items})
+        request = server.read_responses_request({"model": "m", "input": items})
         return Script(step=[Step(bash="slow"), Step(bash="next")]).next_step(request, "run")
 
     running = "Wall time: 10 seconds\nProcess running with session ID 42\nOutput:\n"

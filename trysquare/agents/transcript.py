@@ -150,7 +150,7 @@ class Message:
 
 @dataclass
 class ToolUse:
-    """A call of a tool. What it wrote is told by `writes` or by `shell`, the command line; with neither, it is unknown."""
+    """A call of a tool. `writes` or `shell`, the command line, tells what it wrote; with neither, that is unknown."""
 
     name: str
     arguments: dict[str, Any]

@@ -37,7 +37,8 @@ def wait_asked(error: str, headers: Mapping[str, str] = {}) -> float:
     """The seconds that a provider asks for, in its headers or else in its words. Zero if it does not say."""
     for header, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
-            if 0 <= (seconds := float(headers[header]) * unit) < math.inf:
+            seconds = float(headers[header]) * unit
+            if 0 <= seconds < math.inf:
                 return seconds
     with suppress(KeyError, ValueError):
         return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from trysquare.providers.proxy.policy import Policy, Traffic
 
-_PATIENCE = 120
+_TIMEOUT = 120
 _LOST = Traffic(failure="its process ended, or stopped answering")
 
 
@@ -42,7 +42,7 @@ class Proxy:
             with theirs, socket.socket(socket.AF_UNIX) as entrance:
                 entrance.bind(str(path))
                 entrance.listen()
-                ours.settimeout(_PATIENCE)
+                ours.settimeout(_TIMEOUT)
                 with suppress(OSError):
                     self._hand_over(theirs, entrance)
             with suppress(OSError):

@@ -7,7 +7,7 @@ import os
 import re
 import socket
 import ssl
-from collections.abc import AsyncIterable, Callable, Coroutine, Iterator, Mapping
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cache, partial
 from typing import Any
@@ -29,11 +29,8 @@ from trysquare.providers.proxy.policy import (
     Uplink,
     is_network_error,
 )
-from trysquare.providers.proxy.waiting import Journal, admitted
+from trysquare.providers.proxy.waiting import Journal, send_until_accepted
 from trysquare.scenario.hosts import Host
-
-# MERGED The proxy's connections to the outside, through the operator's own proxy if they have one.
-
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
@@ -122,9 +119,6 @@ async def _pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
         writer.write_eof()
     else:
         writer.close()
-
-
-# MERGED The tools with which a provider would browse on an agent's behalf.
 
 
 _BROWSING = re.compile(
@@ -226,13 +220,16 @@ class Forwarder:
             return await _stream(request, reply.content.iter_any(), response, StreamMask({}))
 
     async def _to_provider(self, request: web.BaseRequest, path: str, query: str) -> web.StreamResponse:
-        routes = sorted(self._policy.routes, key=lambda each: len(each.path), reverse=True)
-        if not (route := _route_for(request, path, routes)) or not (url := route.url_for(path)):
+        route = _route_for(request, path, self._policy.routes)
+        url = route.url_for(path) if route else None
+        if not route or not url:
             return self._refuse(f"{request.method} {path}")
-        if hdrs.UPGRADE in request.headers and request.headers[hdrs.UPGRADE].lower() == "websocket":
+        if request.headers.get(hdrs.UPGRADE, "").lower() == "websocket":
             return _error(426, "use HTTP, not a WebSocket")  # On this status, Codex does so at once.
-        if self._policy.is_closed and (tool := browsing_tool_in(await _body(request))):
-            return self._refuse(f"{request.method} {url} with the provider's tool {tool}")
+        if self._policy.is_closed:
+            tool = browsing_tool_in(await _body(request))
+            if tool:
+                return self._refuse(f"{request.method} {url} with the provider's tool {tool}")
         # The reply is searched for the key, so it is asked for plain, and unpacked if it comes compressed anyway.
         sent = [*_end_to_end(request.headers, "accept-encoding"), (hdrs.ACCEPT_ENCODING, "identity")]
         headers = [(name, route.with_real_keys(name, value)) for name, value in sent]
@@ -242,7 +239,7 @@ class Forwarder:
             async with await send() as reply:
                 return await _pass_back(request, reply, reply.content.iter_any(), route)
         mask = route.mask_for_errors().mask_text
-        async with admitted(await _body(request), send, self._journal, mask) as (reply, body):
+        async with send_until_accepted(await _body(request), send, self._journal, mask) as (reply, body):
             return await _pass_back(request, reply, body, route)
 
     async def _send(
@@ -278,12 +275,15 @@ class Forwarder:
         return _error(403, f"this sandbox's network is closed, and it refused {request}")
 
 
-def _route_for(request: web.BaseRequest, path: str, routes: list[Route]) -> Route | None:
-    """Two providers may share an address, each with its own key."""
+def _route_for(request: web.BaseRequest, path: str, routes: Sequence[Route]) -> Route | None:
+    """The route with the longest path that fits. Two providers may share an address, and then the key decides."""
     fitting = [route for route in routes if route.url_for(path)]
+    fitting.sort(key=lambda route: len(route.path), reverse=True)
     sent = " ".join([request.raw_path, *request.headers.values()])
-    keyed = [route for route in fitting if any(key.stand_in in sent for key in route.keys)]
-    return next(iter(keyed or fitting), None)
+    for route in fitting:
+        if any(key.stand_in in sent for key in route.keys):
+            return route
+    return fitting[0] if fitting else None
 
 
 def _host_in(request: web.BaseRequest) -> Host | None:
@@ -306,7 +306,8 @@ async def _body(request: web.BaseRequest) -> bytes:
 
 
 def _end_to_end(headers: Mapping[str, str], *without: str) -> Headers:
-    return [(name, value) for name, value in headers.items() if name.lower() not in {*_HOP_BY_HOP, *without}]
+    dropped = {*_HOP_BY_HOP, *without}
+    return [(name, value) for name, value in headers.items() if name.lower() not in dropped]
 
 
 def _query_with_real_keys(query: str, route: Route) -> str:

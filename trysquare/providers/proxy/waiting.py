@@ -47,7 +47,7 @@ async def open_journal(path: Path | None) -> AsyncIterator[Journal | None]:
 
 
 @asynccontextmanager
-async def admitted(
+async def send_until_accepted(
     request: bytes,
     send: Callable[[], Awaitable[aiohttp.ClientResponse]],
     journal: Journal,
@@ -103,9 +103,13 @@ async def _read_opening(reply: aiohttp.ClientResponse) -> tuple[bytes, str | Non
     # A refusal comes at once. A slower stream is handed over, for the agent's own timeouts to apply.
     with suppress(TimeoutError):
         async with asyncio.timeout(_OPENING_SECONDS):
-            while len(opening) < _LONGEST_OPENING and (chunk := await reply.content.readany()):
+            while len(opening) < _LONGEST_OPENING:
+                chunk = await reply.content.readany()
+                if not chunk:
+                    break
                 opening += chunk
-                if not is_limited and (event := _first_event(opening)):
+                event = None if is_limited else _first_event(opening)
+                if event:
                     limit = _LIMIT_IN_A_STREAM.search(event)
                     return opening, limit[0].decode(errors="replace") if limit else None
     return opening, opening.decode(errors="replace") if is_limited else None

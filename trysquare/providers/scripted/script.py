@@ -35,11 +35,13 @@ class Step(TomlTable):
 
 @dataclass(frozen=True)
 class ModelRequest:
+    """A request to the model, in terms common to all protocols."""
+
     model: str
     instructions: str
     """What the model was given before its first reply, the prompt included and the tools left out."""
     descriptions: dict[str, str]
-    """Of each tool, by name."""
+    """The description of each tool, by name."""
     replies: int
     tools: dict[str, Any]
     """The schema of each tool's arguments, by name."""
@@ -48,9 +50,14 @@ class ModelRequest:
 
     @cached_property
     def text(self) -> str:
-        return "\n".join(
-            [self.instructions, *(f"{name}: {about}" for name, about in self.descriptions.items())]
-        )
+        lines = [self.instructions]
+        for name, description in self.descriptions.items():
+            lines.append(f"{name}: {description}")
+        return "\n".join(lines)
+
+    @property
+    def is_from_a_judge(self) -> bool:
+        return list(self.tools) == ["verdict"]
 
 
 class Script(TomlTable):
@@ -58,26 +65,29 @@ class Script(TomlTable):
     step: list[Step] = []
 
     def next_step(self, request: ModelRequest, run: str) -> Step:
-        """The same run takes the same steps, so the server keeps no state."""
+        """The step that answers a request. The same run takes the same steps, so the server keeps no state."""
         if request.wait:
             return request.wait
         draws = random.Random(f"{self.seed}/{run}")
-        taken = [
-            step
-            for step, draw in [(step, draws.random()) for step in self.step]
-            if draw < step.chance
-            and step.when in request.text
-            and (step.unless is None or step.unless not in request.text)
-            and (step.tool == "verdict") == _is_judge(request)
-        ]
-        if _is_judge(request) and not taken:
+        taken = []
+        for step in self.step:
+            # Every step has its draw, so that one which does not apply leaves the others' as they are.
+            is_drawn = draws.random() < step.chance
+            if is_drawn and _applies(step, request):
+                taken.append(step)
+        if request.is_from_a_judge and not taken:
             metrics = request.tools["verdict"].get("required", [])
-            taken = [Step(tool="verdict", arguments={name: draws.random() < 0.5 for name in metrics})]
+            verdict = {name: draws.random() < 0.5 for name in metrics}
+            taken.append(Step(tool="verdict", arguments=verdict))
         return taken[request.replies] if request.replies < len(taken) else Step(say="Done.")
 
 
-def _is_judge(request: ModelRequest) -> bool:
-    return list(request.tools) == ["verdict"]
+def _applies(step: Step, request: ModelRequest) -> bool:
+    if (step.tool == "verdict") != request.is_from_a_judge:
+        return False
+    if step.unless is not None and step.unless in request.text:
+        return False
+    return step.when in request.text
 
 
 def load_script(blob: Blob | None) -> Script:

@@ -1,11 +1,14 @@
-"""The HTTP side of the scripted provider. A request's path names its script and its run."""
+"""The HTTP side of the scripted provider. A request's path names its script and its run.
+
+It speaks three protocols: Chat Completions for pi, Messages for Claude Code, and Responses for Codex.
+"""
 
 import json
 import re
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import takewhile
 from typing import Any
 from uuid import uuid4
 
@@ -13,24 +16,34 @@ from trysquare.providers.scripted.script import ModelRequest, Script, Step, load
 from trysquare.scenario.arm import Blob
 from trysquare.text import text_of
 
-# MERGED The OpenAI Chat Completions protocol, which pi speaks.
+_WAIT = "write_stdin"
+_STILL_RUNNING = re.compile(r"^Process running with session ID (\d+)$", re.MULTILINE)
+BYTES_PER_TOKEN = 4
 
 
-def read(body: dict[str, Any]) -> ModelRequest:
-    tools = [each["function"] for each in body.get("tools", [])]
-    given = [
-        text_of(each["content"]) for each in body["messages"] if each["role"] not in ("assistant", "tool")
-    ]
-    return ModelRequest(
-        model=body["model"],
-        instructions="\n".join(given),
-        descriptions={tool["name"]: tool.get("description") or "" for tool in tools},
-        replies=sum(each["role"] == "assistant" for each in body["messages"]),
-        tools={tool["name"]: tool.get("parameters", {}) for tool in tools},
-    )
+def _model_request(
+    body: dict[str, Any], given: list[str], tools: list[dict[str, Any]], schema_key: str, replies: int
+) -> ModelRequest:
+    descriptions, schemas = {}, {}
+    for tool in tools:
+        descriptions[tool["name"]] = tool.get("description") or ""
+        schemas[tool["name"]] = tool.get(schema_key, {})
+    return ModelRequest(body["model"], "\n".join(given), descriptions, replies, schemas)
 
 
-def stream(request: ModelRequest, step: Step, tokens_in: int, tokens_out: int) -> Iterator[str]:
+def read_chat_request(body: dict[str, Any]) -> ModelRequest:
+    """Reads a request of OpenAI's Chat Completions protocol."""
+    given, replies = [], 0
+    for message in body["messages"]:
+        if message["role"] == "assistant":
+            replies += 1
+        elif message["role"] != "tool":
+            given.append(text_of(message["content"]))
+    tools = [tool["function"] for tool in body.get("tools", [])]
+    return _model_request(body, given, tools, "parameters", replies)
+
+
+def stream_chat_reply(request: ModelRequest, step: Step, tokens_in: int, tokens_out: int) -> Iterator[str]:
     name, arguments = ("bash", {"command": step.bash}) if step.bash else (step.tool, step.arguments)
     delta: dict[str, Any] = {"role": "assistant", "content": step.say}
     if name:
@@ -45,30 +58,25 @@ def stream(request: ModelRequest, step: Step, tokens_in: int, tokens_out: int) -
     yield "data: [DONE]\n\n"
 
 
-# MERGED Named server-sent events, which the Messages and Responses protocols share.
-
-
-def event(kind: str, **fields: object) -> str:
+def _event(kind: str, **fields: object) -> str:
+    """A named server-sent event, as the Messages and Responses protocols have them."""
     return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
 
 
-# MERGED The Anthropic Messages protocol, which Claude Code speaks.
+def read_messages_request(body: dict[str, Any]) -> ModelRequest:
+    """Reads a request of Anthropic's Messages protocol."""
+    given, replies = [text_of(body.get("system"))], 0
+    for message in body["messages"]:
+        if message["role"] == "assistant":
+            replies += 1
+        elif not replies:
+            given.append(text_of(message["content"]))
+    return _model_request(body, given, body.get("tools", []), "input_schema", replies)
 
 
-def messages_read(body: dict[str, Any]) -> ModelRequest:
-    tools = body.get("tools", [])
-    opening = takewhile(lambda each: each["role"] != "assistant", body["messages"])
-    given = [text_of(body.get("system")), *(text_of(each["content"]) for each in opening)]
-    return ModelRequest(
-        model=body["model"],
-        instructions="\n".join(given),
-        descriptions={tool["name"]: tool.get("description") or "" for tool in tools},
-        replies=sum(each["role"] == "assistant" for each in body["messages"]),
-        tools={tool["name"]: tool.get("input_schema", {}) for tool in tools},
-    )
-
-
-def messages_stream(request: ModelRequest, step: Step, tokens_in: int, tokens_out: int) -> Iterator[str]:
+def stream_messages_reply(
+    request: ModelRequest, step: Step, tokens_in: int, tokens_out: int
+) -> Iterator[str]:
     name, arguments = ("Bash", {"command": step.bash}) if step.bash else (step.tool, step.arguments)
     blocks: list[tuple[object, object]] = []
     if step.say:
@@ -78,73 +86,76 @@ def messages_stream(request: ModelRequest, step: Step, tokens_in: int, tokens_ou
         blocks.append((call, {"type": "input_json_delta", "partial_json": json.dumps(arguments)}))
     message = {"id": f"msg_{uuid4().hex}", "type": "message", "role": "assistant", "model": request.model}
     usage = {"input_tokens": tokens_in, "output_tokens": 0}
-    yield event("message_start", message={**message, "content": [], "usage": usage})
+    yield _event("message_start", message={**message, "content": [], "usage": usage})
     for index, (block, delta) in enumerate(blocks):
-        yield event("content_block_start", index=index, content_block=block)
-        yield event("content_block_delta", index=index, delta=delta)
-        yield event("content_block_stop", index=index)
+        yield _event("content_block_start", index=index, content_block=block)
+        yield _event("content_block_delta", index=index, delta=delta)
+        yield _event("content_block_stop", index=index)
     stop = "tool_use" if name else "end_turn"
-    yield event("message_delta", delta={"stop_reason": stop}, usage={"output_tokens": tokens_out})
-    yield event("message_stop")
+    yield _event("message_delta", delta={"stop_reason": stop}, usage={"output_tokens": tokens_out})
+    yield _event("message_stop")
 
 
-# MERGED The OpenAI Responses protocol, which Codex speaks.
-
-
-_WAIT = "write_stdin"
-_STILL_RUNNING = re.compile(r"^Process running with session ID (\d+)$", re.MULTILINE)
-
-
-def responses_read(body: dict[str, Any]) -> ModelRequest:
+def read_responses_request(body: dict[str, Any]) -> ModelRequest:
+    """Reads a request of OpenAI's Responses protocol."""
     items = body["input"]
-    offered = [*body.get("tools", []), *(tool for item in items for tool in item.get("tools", []))]
-    tools = [tool for group in offered for tool in group.get("tools", [group]) if "name" in tool]
-    opening = takewhile(lambda item: item.get("role") not in (None, "assistant"), items)
-    given = [body.get("instructions") or "", *(text_of(item.get("content")) for item in opening)]
-    return ModelRequest(
-        model=body["model"],
-        instructions="\n".join(given),
-        descriptions={tool["name"]: tool.get("description") or "" for tool in tools},
-        replies=sum(item.get("type") == "function_call" and item["name"] != _WAIT for item in items),
-        tools={tool["name"]: tool.get("parameters", {}) for tool in tools},
-        wait=_wait(items),
-    )
+    given = [body.get("instructions") or ""]
+    for item in items:
+        if item.get("role") in (None, "assistant"):
+            break
+        given.append(text_of(item.get("content")))
+
+    # Tools are also offered in the middle of the input, and may be grouped in a namespace.
+    tools = []
+    for holder in (body, *items):
+        for group in holder.get("tools", []):
+            tools += [tool for tool in group.get("tools", [group]) if "name" in tool]
+
+    calls = [item["name"] for item in items if item.get("type") == "function_call"]
+    request = _model_request(body, given, tools, "parameters", len(calls) - calls.count(_WAIT))
+    return replace(request, wait=_waiting_step(items))
 
 
-def _wait(items: list[dict[str, Any]]) -> Step | None:
+def _waiting_step(items: list[dict[str, Any]]) -> Step | None:
     """Codex leaves a slow command in the background, where the script's next step would overtake it."""
     outputs = [item["output"] for item in items if item.get("type") == "function_call_output"]
-    running = _STILL_RUNNING.search(text_of(outputs[-1]).partition("\nOutput:")[0]) if outputs else None
+    if not outputs:
+        return None
+    status, _, _ = text_of(outputs[-1]).partition("\nOutput:")
+    running = _STILL_RUNNING.search(status)
     return Step(tool=_WAIT, arguments={"session_id": int(running[1])}) if running else None
 
 
-def responses_stream(request: ModelRequest, step: Step, tokens_in: int, tokens_out: int) -> Iterator[str]:
+def stream_responses_reply(
+    request: ModelRequest, step: Step, tokens_in: int, tokens_out: int
+) -> Iterator[str]:
     name, arguments = ("exec_command", {"cmd": step.bash}) if step.bash else (step.tool, step.arguments)
     response = {"id": f"resp_{uuid4().hex}", "model": request.model}
-    yield event("response.created", response=response)
+    yield _event("response.created", response=response)
     if step.say:
         said = {
             "type": "message",
             "role": "assistant",
             "content": [{"type": "output_text", "text": step.say}],
         }
-        yield event("response.output_item.done", item=said)
+        yield _event("response.output_item.done", item=said)
     if name:
         call = {"call_id": f"call_{uuid4().hex}", "name": name, "arguments": json.dumps(arguments)}
-        yield event("response.output_item.done", item={"type": "function_call", **call})
+        yield _event("response.output_item.done", item={"type": "function_call", **call})
     usage = {"input_tokens": tokens_in, "output_tokens": tokens_out, "total_tokens": tokens_in + tokens_out}
-    yield event("response.completed", response={**response, "usage": usage})
+    yield _event("response.completed", response={**response, "usage": usage})
 
 
 _PROTOCOLS = {
-    "v1/chat/completions": (read, stream),
-    "v1/messages": (messages_read, messages_stream),
-    "v1/responses": (responses_read, responses_stream),
+    "v1/chat/completions": (read_chat_request, stream_chat_reply),
+    "v1/messages": (read_messages_request, stream_messages_reply),
+    "v1/responses": (read_responses_request, stream_responses_reply),
 }
-BYTES_PER_TOKEN = 4
 
 
 class ScriptedServer(ThreadingHTTPServer):
+    """Serves every script of a launch on one loopback port, from a thread of its own."""
+
     request_queue_size = 1024
 
     def __init__(self) -> None:
