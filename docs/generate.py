@@ -14,7 +14,9 @@ from typing import Any
 import click
 
 from trysquare import limits
+from trysquare.agents.registry import AGENTS
 from trysquare.cli import main
+from trysquare.scenario.schema import json_schema
 from trysquare.tasks import tasks
 
 _BLOCK = re.compile(r"^(<!-- generated: ([^\n]+) -->)$.*?^<!-- end -->$", re.MULTILINE | re.DOTALL)
@@ -48,7 +50,7 @@ _LIMITS = {
 def keys(model: str) -> str:
     """The keys of one TOML table, from its pydantic model."""
     table = pkgutil.resolve_name(model)
-    schema = table.model_json_schema()
+    schema = json_schema(table, AGENTS)
     rows = []
     for key, described in schema["properties"].items():
         field = table.model_fields[key]

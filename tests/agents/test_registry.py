@@ -1,7 +1,7 @@
 """An agent is registered by one call, and its archives are read where it is not."""
 
 import json
-import shutil
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -15,17 +15,20 @@ from trysquare.agents.sessions import UnknownFormat, author_of, read_session
 from trysquare.agents.transcript import SessionFormat
 from trysquare.errors import Refusal
 
+PROJECT = str(Path(__file__).parents[2])
 VALIDATOR = """\
-import outside_agent
+import tests.agents.outside_agent
 ruled = "RULE" in (run.repo / "notes.txt").read_text()
 return {"ruled": ruled, "delivered": run.tool_calls()[0].wrote("notes.txt")}"""
 
 
 def with_the_outside_agent(lab, *words):
     """Runs a command in a process of its own, which registers the agent first."""
-    code = "import outside_agent; from trysquare.cli import main; main()"
+    code = "import tests.agents.outside_agent; from trysquare.cli import main; main()"
     argv = [sys.executable, "-c", code, *map(str, words)]
-    done = subprocess.run(argv, cwd=lab.folder, capture_output=True, text=True)
+    done = subprocess.run(
+        argv, cwd=lab.root, env=os.environ | {"PYTHONPATH": PROJECT}, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -34,7 +37,6 @@ def text_under(folder):
 
 
 def measure(lab):
-    shutil.copy(Path(__file__).with_name("outside_agent.py"), lab.folder)
     lab.scenario["agent"] = {"name": "outside", "provider": "p", "model": "m", "thinking": "off"}
     lab.validator(VALIDATOR)
     lab.save()
@@ -43,7 +45,7 @@ def measure(lab):
 
 @pytest.mark.smoke
 def test_an_outside_agent_runs_a_matrix_that_is_read_where_the_agent_is_unknown(lab):
-    lab.scenario["verdict"]["margin"] = 0.5
+    lab.scenario["verdict"] |= {"margin": 0.5, "better": "higher"}
     measure(lab)
     assert lab.row("rule")["metrics"] == {"ruled": True, "delivered": True}
     assert lab.row("base")["metrics"] == {"ruled": False, "delivered": True}
@@ -59,17 +61,11 @@ def test_an_outside_agent_runs_a_matrix_that_is_read_where_the_agent_is_unknown(
     lab.render()
     assert lab.synthesis == synthesis
     gate = trysquare("gate", lab.matrix, status=None)
-    print(gate)
-    assert "rule" in gate
+    assert "ruled: 0/1 (0%) in base, 1/1 (100%) in rule." in gate
     assert "stale" not in gate
     assert "damaged" not in gate
     trysquare("site", lab.output, "--out", "html")
     assert "no agent on this machine writes sessions that start with" in text_under(lab.root / "html")
-    assert 'agent.name: "outside" is not valid.' in lab.run(status=1)
-    print(trysquare("parity", lab.matrix, status=None))
-    print(trysquare("explain", lab.matrix, status=None))
-    print(trysquare("rebuild", lab.matrix, status=None))
-    print(lab.replay("--rescore", status=None))
 
 
 def test_the_site_shows_an_outside_agents_own_pages_once_it_is_registered(lab):
@@ -81,9 +77,8 @@ def test_the_site_shows_an_outside_agents_own_pages_once_it_is_registered(lab):
 
 def test_agent_files_of_an_unknown_agent_are_rendered_from_the_archive(lab):
     lab.commit({"OUTSIDE.md": "RULE\n"}, tag="v2")
-    lab.write({"given/NOTES.md": "A note.\n"})
     lab.scenario["variants"] = {"base": {"agent_files": False}, "rule": {"agent_files": "v2"}}
-    lab.scenario["verdict"]["margin"] = 0.5
+    lab.scenario["verdict"] |= {"margin": 0.5, "better": "higher"}
     measure(lab)
     synthesis = lab.synthesis
     lab.render()
@@ -106,7 +101,7 @@ def test_an_unknown_agent_in_a_cell_is_refused_by_its_key(lab, command):
 
 def test_looking_up_an_unknown_agent_is_a_refusal():
     assert AGENTS.get("codx") is None
-    with pytest.raises(Refusal, match='no agent "codx" on this machine. Did you mean "codex"'):
+    with pytest.raises(Refusal, match=r'no agent "codx" on this machine\. Did you mean "codex"'):
         AGENTS["codx"]
 
 

@@ -327,6 +327,8 @@ def _unread(arm: ArmParts) -> set[str]:
 def _is_ignored(given: str, arm: ArmParts) -> bool:
     """Whether a file is meant to configure an agent, and does not configure this one as the cell starts it."""
     settings = arm.settings
+    if settings.agent not in AGENTS:  # Only the agent can tell what it loads.
+        return False
     own = AGENTS[settings.agent].config_files
     if matches_any(given, own.context):
         return not (settings.own_context or CONTEXT in arm.parts)

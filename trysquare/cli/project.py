@@ -75,6 +75,7 @@ def schema() -> None:
     Example:
       trysquare schema > experiments/scenarios/scenario.schema.json
     """
-    from trysquare.scenario.schema import ScenarioFile
+    from trysquare.agents.registry import AGENTS
+    from trysquare.scenario.schema import ScenarioFile, json_schema
 
-    say(json.dumps(ScenarioFile.model_json_schema(), indent=2))
+    say(json.dumps(json_schema(ScenarioFile, AGENTS), indent=2))

@@ -74,7 +74,7 @@ class MiningTarget:
                     raise Refusal(f"task.{key}: is missing. Add it: every mined task takes it from [task].")
         scenario = load_scenario(request.scenario, request.config, {"mined": _table(_NO_COMMIT, _NO_COMMIT)})
         with at(request.scenario):
-            refuse_unknown(scenario.agent_names)
+            refuse_unknown({"agent.name": scenario.agent.name})
         source, sources = scenario.config.source("repos", scenario.repo), Sources(scenario.config.workdir)
         tip = _resolve(sources, source, request.ref)
         drops = scenario.config.workdir / "mining" / f"{_settings_digest(file, scenario, source)}.jsonl"

@@ -15,6 +15,7 @@ from trysquare.agents.registry import AGENTS
 from trysquare.errors import Refusal
 from trysquare.experiment.selection import select
 from trysquare.scenario.arm import AgentFiles
+from trysquare.scenario.schema import DEFAULT_AGENT
 from trysquare.scenario.test_paths import Role, role_of
 from trysquare.text import first_few
 from trysquare.workspace.repository import Repository, tree_of_commit
@@ -149,7 +150,6 @@ def _unknown(files: _Files) -> Proposal:
     return Proposal(None, NO_SETUP, command, advice=advice)
 
 
-_DEFAULT_AGENT = "pi"
 _AS_IT_STANDS = 'agent_files = "HEAD"  # Your set-up as it is committed.'
 _A_FIRST_RULE = (
     'agent_files = false  # Write "HEAD" once you have committed a set-up.\ncontext = "history/rule.md"'
@@ -185,7 +185,7 @@ class FoundSetUp:
 def find_set_up(root: Path, commit: str, scenario: Path) -> FoundSetUp:
     """Finds the set-up of the agent that loads the most of the repository's files."""
     tree = tree_of_commit(root, commit)
-    found = [FoundSetUp(_DEFAULT_AGENT, [])]
+    found = [FoundSetUp(DEFAULT_AGENT, [])]
     for agent in AGENTS:
         if not AGENTS[agent].default_version:
             continue

@@ -11,7 +11,7 @@ from trysquare.command_lines import command_line
 from trysquare.errors import Refusal, suggest
 from trysquare.scenario import arm as files
 from trysquare.scenario.arm import Arm
-from trysquare.scenario.cells import Cell, expand, reference_name, refuse_shared_folders
+from trysquare.scenario.cells import expand, reference_name, refuse_shared_folders
 from trysquare.scenario.config import Config, load_config
 from trysquare.scenario.load_arms import check_arms, load_arm, load_brick, task_key
 from trysquare.scenario.materials import Materials
@@ -93,8 +93,6 @@ class Scenario:
     repo: str
     etalon: str
     agent: AgentTable
-    agent_names: dict[str, str]
-    """Each agent that it names, by the key that does. This machine may lack some."""
     protocol: ProtocolTable
     verdict: VerdictTable
     reference: str
@@ -210,7 +208,6 @@ def load_scenario(
             repo=file.task.repo or "tasks",
             etalon=file.task.etalon or "tasks",
             agent=file.agent,
-            agent_names=_agent_names(file, cells),
             protocol=file.protocol,
             verdict=file.verdict,
             reference=reference_name(file, [cell.name for cell in cells]),
@@ -228,14 +225,6 @@ def load_scenario(
 def refuse_too_many_runs(arms: int, repetitions: int) -> None:
     if arms * repetitions > limits.RUNS:
         raise Refusal(f"{arms * repetitions} runs are over the limit of {limits.RUNS} for one matrix.")
-
-
-def _agent_names(file: ScenarioFile, cells: Sequence[Cell]) -> dict[str, str]:
-    names = {"agent.name": file.agent.name}
-    for cell in cells:
-        if cell.delta.agent is not None:
-            names[cell.origins["agent"]] = cell.delta.agent
-    return names
 
 
 def _task_tables(file: ScenarioFile) -> dict[str | None, TaskTable]:

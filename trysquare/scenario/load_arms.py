@@ -33,6 +33,7 @@ from trysquare.scenario.arm import (
 from trysquare.scenario.cells import Cell
 from trysquare.scenario.materials import Materials
 from trysquare.scenario.schema import (
+    COMMAND_AGENT,
     AgentFilesTable,
     BrickTable,
     ScenarioFile,
@@ -235,7 +236,7 @@ def load_arm(
         with at(cell.origins.get("setup") or task_key(file, task, "setup")):
             files[SETUP] = materials.program(setup)
     with at(cell.origins.get("command", "agent.command")):
-        if agent == "command":
+        if agent == COMMAND_AGENT:
             command = delta.command or file.agent.command
             if not command:
                 raise Refusal(f'is missing, and the cell "{cell.name}" runs the agent "command".')

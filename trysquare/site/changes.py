@@ -117,6 +117,8 @@ def _files(arm: Arm) -> dict[str, Blob]:
 
 def _context_name(arm: Arm) -> str:
     """What the archive keeps as `context.md` reaches the agent under the name that it reads."""
+    if arm.settings.agent not in AGENTS:
+        return CONTEXT
     for name, blob in AGENTS[arm.settings.agent].injects(arm).items():
         if blob is arm.files[CONTEXT]:
             return name

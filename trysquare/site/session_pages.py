@@ -134,7 +134,7 @@ class Exports:
 
     def slim(self, agent: str, page: bytes) -> bytes:
         """An agent's page, with links in place of the script and style that all its pages share."""
-        return _without_blocks(pages.EXPORTERS[agent].guarded(page), self._store)
+        return _without_blocks(pages.exporters()[agent].guarded(page), self._store)
 
     def holds(self, blocks: Sequence[str]) -> bool:
         return all((self.folder / name).is_file() for name in blocks)
@@ -169,7 +169,7 @@ class Sessions:
             attempt = left.pop(session)
             self.blocks.update(_blocks_of(page))
             banner = render("banner.html", view=self.view, attempt=attempt)
-            page = pages.EXPORTERS[agent].headed(page, encode(escape(attempt.title)), encode(banner))
+            page = pages.exporters()[agent].headed(page, encode(escape(attempt.title)), encode(banner))
             self.output.write(f"{attempt.stem}.html", page)
         for attempt in left.values():
             self.output.write(f"{attempt.stem}.html", self.frame.around(self._plain_page(attempt)))
