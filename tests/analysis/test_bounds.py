@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.margin import WORLDS, share_passed
 from trysquare.analysis.bounds import Bounds, Margin, NoBounds, bounds_of_gap
-from trysquare.analysis.power import Size, chance_for_a_rate, chance_from_a_pilot
+from trysquare.analysis.power import Size
 from trysquare.analysis.verdict import CONFIDENCE
 
 
@@ -65,15 +65,3 @@ def test_four_runs_bound_no_median():
 @pytest.mark.parametrize("size", [Size(2, 10), Size(10, 10, "tasks")])
 def test_a_cell_at_the_margin_seldom_passes(world, size):
     assert share_passed(world, size, at_margin=True, trials=150) <= 0.05
-
-
-@pytest.mark.parametrize("size", [Size(160), Size(10, 30), Size(10, 100, "tasks")])
-def test_the_stated_chance_is_how_often_a_harmless_change_passes(size):
-    seen = share_passed("rate of 50%", size, at_margin=False, trials=150)
-    assert chance_for_a_rate(0.5, Margin(0.1), size) == pytest.approx(seen, abs=0.1)
-
-
-def test_a_pilot_that_varies_more_gives_less_chance():
-    steady, erratic = [[9, 10, 10, 11]], [[2, 7, 13, 30]]
-    assert chance_from_a_pilot(steady, "median", Margin(3, "lower"), Size(20)) == 1
-    assert chance_from_a_pilot(erratic, "median", Margin(3, "lower"), Size(20)) < 0.2

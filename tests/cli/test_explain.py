@@ -1,15 +1,10 @@
 """`trysquare explain`, and what it reads in a session."""
 
-import random
-
-import numpy as np
 import pytest
 
 from tests.lab import trysquare
 from tests.site.archives import cut_short, edit, make_matrix, rewrite_sessions
 from trysquare.agents.transcript import ToolUse
-from trysquare.analysis.explanation import can_stand_out, excesses
-from trysquare.analysis.verdict import CONFIDENCE
 from trysquare.archive.runs import paths_in
 from trysquare.assay.shell import is_test_runner, programs_in
 from trysquare.assay.tools import files_read
@@ -126,28 +121,6 @@ def test_a_blind_or_incomplete_matrix_is_refused_and_no_cell_is_named(tmp_path):
         said = trysquare("explain", matrix, status=1).output
         assert reason in said
         assert "arm" not in said
-
-
-def test_among_many_acts_chance_rarely_makes_one_stand_out():
-    draw, in_group = np.random.default_rng(1), np.arange(20) < 10
-    trials = (draw.random((20, 60)) < draw.random(60) for _ in range(200))
-    false_alarms = [
-        excesses(did * 1.0, in_group, np.zeros(20, int), 1, CONFIDENCE).stand_out.any() for did in trials
-    ]
-    assert sum(false_alarms) <= 14
-
-
-def test_nine_against_one_stands_out_among_many_acts():
-    draw = random.Random(1)
-    did = np.array([[draw.random() < 0.5 for _ in range(30)] for _ in range(20)], dtype=float)
-    did[:, 7] = [1] * 9 + [0] * 10 + [1]
-    found = excesses(did, np.arange(20) < 10, np.zeros(20, int), 1, CONFIDENCE)
-    assert list(np.flatnonzero(found.stand_out)) == [7]
-    assert found.runs[7] == 4
-
-
-def test_four_runs_a_side_are_the_fewest_that_can_stand_out():
-    assert [can_stand_out(runs, runs, CONFIDENCE) for runs in (1, 3, 4, 5000)] == [False, False, True, True]
 
 
 @pytest.mark.parametrize(

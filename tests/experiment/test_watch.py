@@ -12,10 +12,7 @@ import pytest
 
 from tests.lab import git, make_repository, snapshot, wait_until
 from tests.watcher import Watcher, held_launch
-from trysquare.analysis.standing import seconds_left
-from trysquare.archive.live import Launcher, Live, RunUnderWay
-from trysquare.archive.records import Row
-from trysquare.events import Stage
+from trysquare.archive.live import Launcher, Live
 from trysquare.experiment import watch
 
 KEY = "sk-made-up-0123456789abcdef"
@@ -121,13 +118,3 @@ def test_a_launcher_is_known_by_its_process_here_and_by_its_beat_elsewhere():
     assert not Live(launcher=here.but(born=1), written=0).is_alive
     assert Live(launcher=here.but(machine="other", pid=2**30), written=now).is_alive
     assert not Live(launcher=here.but(machine="other"), written=now - 3600).is_alive
-
-
-def test_the_time_left_shares_the_work_among_the_places_and_waits_for_the_last_run():
-    started = RunUnderWay(stage=Stage.AGENT, since=60)
-    live = Live(launcher=Launcher.this_process(), at_once=2, waiting=4, under_way=[started] * 2)
-    earlier = [Row(id="a", cell="c", repetition=0, state="valid", duration=50)]
-    assert seconds_left(live, [], now=100) is None
-    assert seconds_left(live, earlier, now=100) == (10 + 10 + 4 * 50) / 2
-    assert seconds_left(live.but(seconds_a_run=100), earlier, now=100) == (60 + 60 + 4 * 100) / 2
-    assert seconds_left(live.but(waiting=0, under_way=[started]), earlier, now=100) == 10

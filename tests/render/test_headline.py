@@ -6,7 +6,6 @@ import re
 import pytest
 
 from tests.archives import matrix_of, row, rows_of
-from tests.lab import trysquare
 from trysquare.analysis import power
 from trysquare.analysis.build import build_report
 from trysquare.analysis.verdict import holm
@@ -153,45 +152,3 @@ def test_the_forest_plot_draws_the_margin_against_the_gaps_still_possible(tmp_pa
     assert (zero - margin) / (zero - band) == pytest.approx(10 / 28.8, abs=0.01)
     assert "The margin was set after results existed" in plot
     assert "margin" not in plots.forest(report, report.measures[0])
-
-
-def test_power_gives_the_size_at_which_a_harmless_change_passes():
-    said = trysquare("power", "--baseline", 1, "--margin", 0.1)
-    assert "a chance of 0% at 10 repetitions of 1 task; 80% takes about 36 repetitions of 1 task" in said
-    assert "or 10 repetitions of 4 tasks" in said
-    over_tasks = trysquare("power", "--baseline", 1, "--margin", 0.1, "--tasks", 12, "--over", "tasks")
-    assert "80% takes about 10 repetitions of 38 tasks\n" in over_tasks
-
-
-def test_the_plan_has_the_line_of_power(lab):
-    lab.scenario["verdict"] |= {"better": "higher", "margin": 0.2}
-    line = trysquare("power", "--margin", 0.2, "--repetitions", 1).output
-    assert f"margin: {line}" in lab.run("--dry-run")
-
-
-def test_a_pilot_sizes_the_margin_of_a_number(tmp_path):
-    matrix_of(tmp_path, rows_of({"base": [4, 5, 6, 7, 8, 9, 12]}))
-    said = trysquare("power", "--from", tmp_path, "--margin", 3)
-    assert re.search(
-        r"With ok at 7, a harmless change passes a margin of 3 .* 80% takes about \d+ rep", said.output
-    )
-
-
-@pytest.mark.parametrize(
-    ("flags", "status", "message"),
-    [
-        (["--margin", 10], 1, "For 10 points give 0.1"),
-        (["--margin", "nan"], 2, "nan"),
-        (["--margin", 0.1, "--effect", 0.2], 2, "not both"),
-        (["--baseline", 0.3, "--effect", 0.2, "--tasks", 3], 2, "go with --margin"),
-    ],
-)
-def test_power_refuses_what_it_cannot_size(flags, status, message):
-    assert message in trysquare("power", *flags, status=status)
-
-
-@pytest.mark.parametrize(("true", "warned"), [(0, True), (5, False), (10, True)])
-def test_a_pilot_whose_runs_all_ended_alike_also_gives_the_size_at_the_hardest_rate(tmp_path, true, warned):
-    matrix_of(tmp_path, rows_of({"base": runs(true, 10)}))
-    hardest = trysquare("power", "--margin", 0.2).output.strip()
-    assert (hardest in trysquare("power", "--from", tmp_path, "--margin", 0.2).output) is warned

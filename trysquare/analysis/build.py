@@ -116,10 +116,6 @@ def counted_runs(rows: Sequence[Row], validity: Sequence[str]) -> list[Row]:
     return [row for row in rows if not _failed_conditions(row, validity)]
 
 
-def score_of(metric: str, rows: Sequence[Row]) -> Score:
-    return Score.of(metric, rows)
-
-
 def removals(removed: dict[str, int]) -> str:
     """Says how many runs each validity condition removed."""
     return ", ".join(f'"{metric}" removed {number}' for metric, number in removed.items())
@@ -276,11 +272,15 @@ def _contrasts(sample: Sample, criterion: Measure) -> tuple[Contrast, ...]:
 
     Each value of an axis is compared with the reference's, or with the first if the reference is outside the grid.
     """
-    grid = {cell: choice for cell, choice in sample.design.grid.items() if cell in sample.counted}
+    grid = {}
+    cell_at = {}
+    for cell, choice in sample.design.grid.items():
+        if cell in sample.counted:
+            grid[cell] = choice
+            cell_at[tuple(choice.values())] = cell
     if not grid:
         return ()
     origin = grid.get(sample.design.reference) or next(iter(grid.values()))
-    cell_at = {tuple(choice.values()): cell for cell, choice in grid.items()}
     pairs = []
     gaps = []
     for axis, start in origin.items():

@@ -135,9 +135,10 @@ def _explain(report: Report, cell: str, behaviours: Behaviours) -> Explanation:
     others = _on_tasks_of(own, report.cell(report.reference).counted)
     rows = own + others
     acts = _candidates(rows, behaviours, least=min(3, len(own), len(others)))
-    agents = {
-        arm.settings.agent for arm in report.matrix.arms.values() if arm.cell in (cell, report.reference)
-    }
+    agents = set()
+    for arm in report.matrix.arms.values():
+        if arm.cell in (cell, report.reference):
+            agents.add(arm.settings.agent)
     if len(agents) > 1:  # Each agent has its own names for its tools.
         acts = [act for act in acts if act.kind is not ActKind.TOOL]
     tasks = np.array([report.matrix.tasks.index(row.task) for row in rows], dtype=np.intp)

@@ -53,7 +53,10 @@ class Sighting:
 def standing_of(matrix: Matrix, live: Live | None) -> Standing:
     ledger, rows = matrix.ledger, matrix.rows | matrix.held
     blind = bool(matrix.design and matrix.design.form_metrics) and matrix.layout == "blind"
-    cell_of = {run: entry.cell for run, entry in ledger.runs.items() if entry.arm not in ledger.stale}
+    cell_of = {}
+    for run, entry in ledger.runs.items():
+        if entry.arm not in ledger.stale:
+            cell_of[run] = entry.cell
     asked = Counter(cell_of.values())
     done = Counter(row.cell for row in matrix.results if row.id in cell_of)
     cells = {}

@@ -69,7 +69,10 @@ def _mixed_versions(matrix: Matrix, validator: ValidatorRecord) -> str | None:
 def _missing_metric(matrix: Matrix, validator: ValidatorRecord) -> str | None:
     valid = matrix.valid
     for metric in validator.metrics:
-        lacking = [row for row in valid if row.metrics.get(metric) is None and metric not in row.unjudged]
+        lacking = []
+        for row in valid:
+            if row.metrics.get(metric) is None and metric not in row.unjudged:
+                lacking.append(row)
         never_asked = len(lacking) == len(valid)
         if never_asked or any(row.scored_by for row in lacking):
             return (

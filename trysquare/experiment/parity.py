@@ -119,7 +119,9 @@ def _usage(matrix: Matrix) -> Iterator[str]:
     for row in matrix.rows.values():
         attempts = matrix.configuration(row.id).tries
         rates = {attempt.session: attempt.rates for attempt in attempts}
-        spent = [priced(read_session(path), rates.get(path.name, {})) for path in matrix.sessions(row.id)]
+        spent = []
+        for path in matrix.sessions(row.id):
+            spent.append(priced(read_session(path), rates.get(path.name, {})))
         if not spent:
             if row.is_result:
                 yield f"run {row.id}: it has no session"
@@ -155,7 +157,9 @@ def _scores(matrix: Matrix) -> Iterator[str]:
                     if metric in declared.get(validator, ()):
                         from_its_own.append(answer[metric])
             given = from_its_own or from_any
-            if (given or row.has_run_record) and not any(_same(value, each) for each in given):
+            if any(_same(value, each) for each in given):
+                continue
+            if given or row.has_run_record:
                 yield _differs(row, metric, given[0] if given else None, "its validator's output")
 
 

@@ -105,7 +105,9 @@ def from_pilot(matrix: Matrix, effect: float | None, repetitions: int | None) ->
             chance = partial(power.of_pilot, reference, cell, measure.statistic)
         else:
             raise _no_spread(measure)
-        counted = min(len(each.counted) for each in report.cells if each.name in (report.reference, name))
+        counted = len(report.cell(report.reference).counted)
+        if not effect:
+            counted = min(counted, len(report.cell(name).counted))
         chance = _after_losses(chance, counted / (pilot.repetitions * pilot.tasks))
         needed = power.repetitions_needed(chance, pilot, most, exact_up_to)
         yield _chance_line(chance, asked) + _cost_clause(report, asked.repetitions)
@@ -177,7 +179,11 @@ def _shifted(cell: list[list[float]], gap: float) -> list[list[float]]:
 def _gaps_to_size(report: Report, effect: float | None) -> dict[str, float]:
     if effect:
         return {"the effect asked for": effect}
-    return {gap.cell: gap.estimate.value for gap in report.gaps_on(report.criterion) if gap.estimate}
+    gaps = {}
+    for gap in report.gaps_on(report.criterion):
+        if gap.estimate:
+            gaps[gap.cell] = gap.estimate.value
+    return gaps
 
 
 def _after_losses(chance: Chance, share_counted: float) -> Chance:

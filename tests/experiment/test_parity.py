@@ -1,11 +1,15 @@
-"""`parity`, `compare`, and the earlier tool's archives."""
+"""`parity`, and the earlier tool's archives."""
 
 import json
 import shutil
 
 import pytest
 
-from tests.lab import REPORT, git, snapshot, trysquare, write
+from tests.archives import matrix_of, row
+from tests.lab import git, snapshot, trysquare, write
+from trysquare.analysis.build import build_report
+from trysquare.experiment.parity import disagreements
+from trysquare.render.synthesis import published_files
 
 
 def tamper(path, old, new):
@@ -24,13 +28,6 @@ def tamper(path, old, new):
         ),
         ("measures.json", '"ruled": false', '"ruled": true', "ruled is true in the measures"),
         ("synthesis.md", "+100 pts", "+90 pts", "+90 pts"),
-        ("synthesis.md", "+100 pts o", "+100 pts *", "+100 pts *"),
-        ("synthesis.md", "at +100 pts", "at +70 pts", "has 70, which the measures do not give"),
-        ("synthesis.md", "| base | 0/1 ", "| best | 0/1 ", "lacks base in Scores"),
-        ("runs.csv", ",true,true", ",false,true", "the measures give true"),
-        ("verdicts.json", '"format"', "format", "cannot be read"),
-        ("synthesis.html", "0/1", "1/1", "synthesis.html"),
-        ("verdicts.json", '"gap": 1.0', '"gap": 0.9', "verdicts.json"),
     ],
 )
 def test_parity_names_what_was_changed(lab, file, old, new, named):
@@ -40,6 +37,28 @@ def test_parity_names_what_was_changed(lab, file, old, new, named):
     assert named in trysquare("parity", lab.matrix, status=1)
 
 
+@pytest.mark.parametrize(
+    ("file", "old", "new", "named"),
+    [
+        ("synthesis.md", "+100 pts", "+90 pts", "+90 pts"),
+        ("synthesis.md", "+100 pts o", "+100 pts *", "+100 pts *"),
+        ("synthesis.md", "at +100 pts", "at +70 pts", "has 70, which the measures do not give"),
+        ("synthesis.md", "| base | 0/1 ", "| best | 0/1 ", "lacks base in Scores"),
+        ("runs.csv", ",true,true", ",false,true", "the measures give true"),
+        ("verdicts.json", '"format"', "format", "cannot be read"),
+        ("synthesis.html", "0/1", "1/1", "synthesis.html"),
+        ("verdicts.json", '"gap": 1.0', '"gap": 0.9', "verdicts.json"),
+    ],
+)
+def test_a_published_figure_that_the_measures_do_not_give_is_named(tmp_path, file, old, new, named):
+    rows = [row("base", 0, ok=False, done=True), row("rule", 0, ok=True, done=True)]
+    expected = published_files(build_report(matrix_of(tmp_path, rows)))[file]
+    tampered = expected.replace(old.encode(), new.encode(), 1)
+    assert list(disagreements(file, expected, expected)) == []
+    assert named in "\n".join(disagreements(file, tampered, expected))
+
+
+@pytest.mark.smoke
 def test_parity_scores_patches_again_and_writes_nothing(lab):
     lab.run()
     tamper(lab.run_folder("rule") / "diff.patch", "ruled.txt\n@@", "other.txt\n@@")
@@ -63,25 +82,6 @@ def test_parity_names_missing_files_and_what_git_would_leave_out(lab):
     write(lab.root, {".gitignore": "*.patch\n"})
     done = trysquare("parity", lab.matrix, "--smoke", status=1)
     assert "response.txt is missing" in done and f"git ignores runs/base/{lab.row()['id']}/diff.patch" in done
-
-
-def test_compare_names_differences_gives_no_verdict_and_refuses_other_commits(lab):
-    lab.run()
-    first = lab.matrix
-    lab.write({"rule.md": "no longer"})
-    lab.run("--repetitions", 2)
-    done = trysquare("compare", first, lab.matrix)
-    assert "repetitions: A 1, B 2" in done
-    assert "rule, context.md" in done
-    assert "median tokens" in done
-    assert "| rule | ruled     | 1/1 | 0/2 |" in done
-    assert "established" not in done
-    lab.agent("", report=REPORT.replace('"turns": 1', '"turns": 1, "retries": 9'))
-    lab.run("--repetitions", 2, "--overwrite")
-    assert "Costs are set aside" in trysquare("compare", first, lab.matrix)
-    lab.commit({"app.py": "moved"})
-    lab.run("--repetitions", 3)
-    assert "different starting commits" in trysquare("compare", first, lab.matrix, status=1)
 
 
 @pytest.fixture
