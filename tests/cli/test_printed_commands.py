@@ -213,7 +213,7 @@ def test_the_pages_of_a_usual_project_need_no_record_of_where_its_scenario_is(la
     assert len(lab.rows) == 2
 
 
-@types("archive/locate.py:scenario_of")
+@types("archive/commands.py:scenario_of")
 def test_a_scenario_that_is_not_found_is_asked_for(lab):
     lab.run()
     moved = shutil.move(lab.folder, lab.root / "moved")
@@ -371,7 +371,7 @@ def test_a_page_that_is_stale_gives_a_command_that_measures_again(awkward):
     assert awkward.paid == 3
 
 
-@types("archive/conditions.py:mixed_sandboxes")
+@types("archive/matrix.py:mixed_sandboxes")
 def test_runs_from_another_sandbox_are_measured_again(awkward, follow):
     awkward.run()
     merged = awkward.configuration("rule") | {"isolation": "bwrap"}

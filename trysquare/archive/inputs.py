@@ -130,11 +130,13 @@ def _scored_otherwise(rows: Iterable[Row], validator: Validator) -> bool:
     return any(row.scored_by.get(validator.name, digest) != digest for row in rows)
 
 
-def keep_validators(store: Store, scenario: Scenario, secrets: Secrets, modes: Iterable[str]) -> None:
+def keep_validators(
+    store: Store, scenario: Scenario, secrets: Secrets, modes: Iterable[str] | None = None
+) -> None:
     """Writes the validators' files. The rubric of a judge or a form stays the one that was answered under."""
     matrix = store.matrix
     changed = changed_judges(matrix, scenario) + changed_forms(matrix, scenario)
-    for validator in scenario.of_mode(*modes):
+    for validator in scenario.validators if modes is None else scenario.of_mode(*modes):
         if validator.name in changed:
             continue
         files = {name: blob.data for name, blob in validator.files.items()}
@@ -198,6 +200,15 @@ def stored_names(arm: Arm) -> dict[str, str]:
             line_ends = "-crlf" if b"\r\n" in blob.data else ""  # The digest does not tell them apart.
             names[name] = f"{blob.digest}{line_ends}-{slug(posixpath.basename(name))}"
     return names
+
+
+def archived_paths(arm: Arm) -> list[str]:
+    """Where a matrix holds each file of an arm."""
+    folder, stored = layout.arm_folder(arm.cell, arm.task), stored_names(arm)
+    paths = []
+    for name in arm.files:
+        paths.append(f"{layout.AGENT_FILES}/{stored[name]}" if name in stored else f"{folder}/{name}")
+    return paths
 
 
 def drop_unused_agent_files(store: Store) -> None:

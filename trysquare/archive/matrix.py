@@ -15,6 +15,7 @@ from trysquare.archive.files import as_record, damaged, encode, read_json, read_
 from trysquare.archive.records import (
     RESULTS,
     ArmRecord,
+    Carry,
     Configuration,
     Design,
     Layout,
@@ -211,6 +212,12 @@ class Matrix:
                 return MeasuredArm(digest, {name: value for name, value in parts.items() if value})
         return MeasuredArm(digest, {})
 
+    def carry_of(self, rows: list[Row]) -> Carry:
+        """What a larger matrix records when it takes over these results of this one."""
+        conditions = self.ledger.model_dump(include={"repetitions", "concurrency", "timeout", "relaunches"})
+        commit = self.measured_arms[rows[0].arm].commit or None
+        return Carry(source=self.name, runs=len(rows), etalon_commit=commit, **conditions)
+
     def arm_folder(self, cell: str, task: str | None) -> str:
         return formats.arm_folder(self.path, cell, task)
 
@@ -243,7 +250,7 @@ class Matrix:
         commits = {self.commit(cell, task) for cell, task in self.ledger.arms.values()}
         return sorted(commit for commit in commits if commit)
 
-    @property
+    @cached_property
     def is_simulated(self) -> bool:
         """True if the scripted provider answered for an agent or a judge."""
         providers = {arm.settings.provider for arm in self.arms.values()} or {self.ledger.provider}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trysquare import limits
-from trysquare.archive.solutions import solution_of, solution_patch
+from trysquare.archive.inputs import solution_of, solution_patch
 from trysquare.errors import Refusal
 from trysquare.scenario.arm import Arm, Blob
 from trysquare.scenario.config import Config

@@ -8,8 +8,14 @@ from typing import Literal
 from trysquare.analysis.report import Objection, ScenarioCheck
 from trysquare.analysis.setups import unseen_changes
 from trysquare.archive import inputs, layout
-from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_flag
-from trysquare.archive.locate import Origin, recorded_origin, scenario_if_found
+from trysquare.archive.commands import (
+    Origin,
+    matrix_command,
+    overwrite_flags,
+    recorded_origin,
+    scenario_if_found,
+    timeout_flag,
+)
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.snapshot import Snapshot
 from trysquare.command_lines import command_line
