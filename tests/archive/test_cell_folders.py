@@ -14,6 +14,7 @@ def test_names_that_differ_by_a_mark_have_a_folder_each(lab, first, second):
     assert {path.name for path in (lab.matrix / "inputs/cells").iterdir()} == {first, second}
 
 
+@pytest.mark.smoke
 def test_a_folder_named_without_its_marks_is_kept_when_a_cell_is_added(lab):
     lab.scenario["variants"] = {"कि": {}}
     lab.scenario["verdict"]["reference"] = "कि"

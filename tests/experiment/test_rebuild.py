@@ -187,9 +187,7 @@ def test_a_stash_during_a_launch_publishes_nothing_and_loses_nothing(lab):
     lab.cli("parity", lab.matrix, "--smoke")
 
 
-@pytest.mark.parametrize(
-    "lost", [["state.json"], ["measures.json"], ["state.json", "measures.json", "inputs"]]
-)
+@pytest.mark.parametrize("lost", [["state.json"], ["state.json", "measures.json", "inputs"]])
 def test_lost_files_come_back_as_they_were(lab, lost):
     lab.run()
     lab.run("--overwrite", "rule")
@@ -203,6 +201,24 @@ def test_lost_files_come_back_as_they_were(lab, lost):
     if "inputs" in lost:  # The etalon's list of files comes from the repository, which only scoring opens.
         lab.replay("--rescore")
     assert snapshot(lab.matrix) | {"state.json": b""} == before | {"state.json": b""}
+
+
+@pytest.mark.parametrize("rows_lost", [0, 1], ids=["every row is there", "one row is lost too"])
+def test_lost_measures_come_back_as_they_were(lab, rows_lost):
+    lab.run()
+    lab.run("--overwrite", "rule")
+    lab.run("--extend", "--repetitions", 2)
+    before, rows = snapshot(lab.matrix), lab.rows
+    (lab.matrix / "measures.json").unlink()
+    if rows_lost:
+        (lab.matrix / "runs/base" / rows[0]["id"] / "row.json").unlink()
+        assert "trysquare rebuild" in lab.run("--extend", "--repetitions", 3, status=1)
+        as_advised(lab.run("--resume", "--repetitions", 2, status=1))
+        assert [row["metrics"] for row in lab.rows] == [row["metrics"] for row in rows]
+    else:
+        lab.cli("rebuild", lab.matrix)
+        assert snapshot(lab.matrix) == before
+    assert lab.paid == 5
 
 
 def test_rebuilding_a_sound_matrix_changes_nothing(lab):
@@ -280,6 +296,7 @@ def test_the_overwrites_of_a_committed_matrix_void_nothing_in_one_measured_afres
     assert "rebuilt from 2 results" in lab.cli("rebuild", lab.matrix)
 
 
+@pytest.mark.smoke
 def test_a_score_edited_in_the_measures_is_not_published(lab):
     lab.run()
     rows = lab.rows

@@ -206,11 +206,11 @@ def test_a_whole_row_that_the_ledger_lacks_is_adopted(lab):
     )
 
 
-@pytest.mark.parametrize("lost", ["state.json", "measures.json"])
-def test_a_matrix_that_lost_a_file_is_not_paid_for_again(lab, lost):
+def test_a_matrix_that_lost_its_ledger_is_not_paid_for_again(lab):
     lab.run()
-    (lab.matrix / lost).unlink()
-    assert "damaged" in lab.run("--resume", status=1) and lab.paid == 2
+    (lab.matrix / "state.json").unlink()
+    assert "damaged" in lab.run("--resume", status=1)
+    assert lab.paid == 2
 
 
 def test_a_second_launch_is_refused_and_names_the_first(lab):

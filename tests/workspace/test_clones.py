@@ -47,6 +47,7 @@ def test_a_partial_clone_gives_the_whole_history_and_is_left_as_it_was(lab, opti
     assert snapshot(clone) == before
 
 
+@pytest.mark.smoke
 def test_a_partial_clone_serves_a_commit_that_was_never_pushed(lab):
     clone = partial_clone(lab, "--filter=blob:none")
     commit = make_repository(clone, {"local.txt": "x\n"})

@@ -100,5 +100,7 @@ def files_state(matrices: Iterable[Path]) -> object:
 
 def is_complete(matrix: Path) -> object:
     """Changes when the matrix stops being complete, and not when its scores do."""
-    ledger = (matrix / layout.LEDGER).read_bytes() if (matrix / layout.LEDGER).exists() else b""
+    # A matrix that has lost its measures needs a resume, which writes them again.
+    has_summaries = (matrix / layout.LEDGER).exists() and (matrix / layout.MEASURES).exists()
+    ledger = (matrix / layout.LEDGER).read_bytes() if has_summaries else b""
     return [b'"complete": true' in ledger, ledger.count(b'"state": "valid"')]
