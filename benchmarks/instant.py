@@ -2,7 +2,7 @@
 
 from trysquare.archive import layout
 from trysquare.archive.records import AttemptRecord, Configuration
-from trysquare.execution.attempt import Attempt, AttemptJob, session_name
+from trysquare.execution.attempt import AttemptJob, AttemptResult, session_name
 from trysquare.execution.outcome import Course
 from trysquare.execution.workload import Workload
 from trysquare.scoring.answer import Answer
@@ -15,16 +15,16 @@ class InstantExecutor:
         self.workload = workload
         self.versions: dict[str, str] = {}
 
-    def run(self, job: AttemptJob | ScoreJob) -> Attempt | dict[str, Answer]:
+    def run(self, job: AttemptJob | ScoreJob) -> AttemptResult | dict[str, Answer]:
         return self.attempt(job) if isinstance(job, AttemptJob) else self.score(job)
 
     def release(self, etalon: str) -> None:
         pass
 
-    def attempt(self, job: AttemptJob) -> Attempt:
+    def attempt(self, job: AttemptJob) -> AttemptResult:
         return self.attempted(b"")
 
-    def attempted(self, patch: bytes | None) -> Attempt:
+    def attempted(self, patch: bytes | None) -> AttemptResult:
         """With no patch, an attempt that produced nothing."""
         ended = "harness_error" if patch is None else "finished"
         record = AttemptRecord(
@@ -32,8 +32,8 @@ class InstantExecutor:
         )
         files = dict.fromkeys([f"{layout.SESSIONS}/{record.session}", layout.PROMPT, layout.RESPONSE], b"")
         if patch is None:
-            return Attempt(record, files)
-        return Attempt(record, files | {layout.PATCH: patch}, Configuration(), Course.RESULT)
+            return AttemptResult(record, files)
+        return AttemptResult(record, files | {layout.PATCH: patch}, Configuration(), Course.RESULT)
 
     def score(self, job: ScoreJob) -> dict[str, Answer]:
         passed = job.submission.repetition % 2 == 0

@@ -25,7 +25,7 @@ class Fated(InstantExecutor):
 
     def __init__(self, life, context):
         super().__init__(context.workload)
-        self.life, self.supervisor, self.fate = life, context.supervisor, "ok"
+        self.life, self.supervisor, self.fate = life, context.machine.supervisor, "ok"
 
     def stop(self):
         self.supervisor.stop()

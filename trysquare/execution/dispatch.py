@@ -10,8 +10,7 @@ from importlib.util import find_spec
 
 from trysquare.errors import Refusal, Stopped
 from trysquare.execution.context import JobContext
-from trysquare.execution.executor import Executor
-from trysquare.execution.local import local_executor
+from trysquare.execution.executor import Executor, local_executor
 from trysquare.execution.workload import ETALONS_AT_ONCE, Checkouts, Workload, gather_extensions
 from trysquare.process.scratch import launch_scratch
 from trysquare.process.supervisor import Supervisor, on_signals
@@ -123,4 +122,6 @@ def _on_a_cluster(
     from trysquare.execution.cluster import dask_executor
     from trysquare.execution.worker import Parcels
 
-    return dask_executor(address, context.workload, Parcels(context.scratch, checkouts), context.supervisor)
+    return dask_executor(
+        address, context.workload, Parcels(context.machine.scratch, checkouts), context.machine.supervisor
+    )

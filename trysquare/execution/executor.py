@@ -1,10 +1,12 @@
-"""Jobs, and what runs them."""
+"""Jobs, what runs them, and the executor that runs them on this machine."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import closing, contextmanager
 from typing import ClassVar, Generic, Protocol, TypeVar
 
+from trysquare.execution import preflight
 from trysquare.execution.context import JobContext
 
 Result = TypeVar("Result", covariant=True)
@@ -23,7 +25,7 @@ class Job(Protocol[Result]):
     def run(self, context: JobContext) -> Result: ...
 
     def lost(self, worker: str) -> Result:
-        """What stands for its result once its last try was lost."""
+        """Returns what stands for its result once its last try was lost."""
 
 
 class Executor(Protocol):
@@ -40,13 +42,12 @@ class Executor(Protocol):
         """Drops an etalon's starting points. They are made again if another job needs them."""
 
 
-# MERGED Values that are made when first asked for, once, however many threads ask.
-
-
 Value = TypeVar("Value")
 
 
 class OnDemand(Generic[Value]):
+    """Makes each value when it is first asked for, once, however many threads ask."""
+
     def __init__(self, make: Callable[[str], Value]) -> None:
         self._make = make
         self._made: dict[str, Future[Value]] = {}
@@ -67,3 +68,66 @@ class OnDemand(Generic[Value]):
     def forget(self, key: str) -> None:
         with self._lock:
             self._made.pop(key, None)
+
+
+class LocalExecutor:
+    """Runs jobs on this machine, and prepares each etalon when a job first needs it."""
+
+    def __init__(self, context: JobContext) -> None:
+        self._context, self._workload = context, context.workload
+        self._servers = preflight.ServerCheck(context)
+        self._prepared = OnDemand(self._prepare)
+        self._servers_checked = OnDemand(self._check_servers)
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {name: program.version for name, program in self._context.agents.programs.items()}
+
+    def run(self, job: Job[Result]) -> Result:
+        etalon = self._workload.etalon_of[job.arm]
+        self._prepared.get(etalon)
+        self._servers_checked.get(etalon)
+        return job.run(self._context)
+
+    def release(self, etalon: str) -> None:
+        self._context.etalons.release(etalon)
+        self._prepared.forget(etalon)
+
+    def check(self) -> None:
+        """Refuses if this machine's sandbox or agents, or the first starting points, do not work."""
+        workload, machine = self._workload, self._context.machine
+        preflight.check_sandbox(workload, machine)
+        for etalon in workload.first_batch:
+            self._prepared.get(etalon)
+        preflight.check_agents(workload, machine, self._context.agents)
+        for etalon in workload.first_batch:
+            self._servers_checked.get(etalon)
+
+    def check_later_servers(self) -> None:
+        """Checks the MCP servers that must start on later etalons, so that no launch is refused halfway."""
+        workload = self._workload
+        must_start = workload.measured.intersection(workload.varied_servers)
+        for etalon, arms in workload.etalons.items():
+            if etalon not in workload.first_batch and any(arm.key in must_start for arm in arms):
+                self._prepared.get(etalon)
+                self._servers_checked.get(etalon)
+                self.release(etalon)
+
+    def _check_servers(self, etalon: str) -> None:
+        for arm in self._workload.etalons[etalon]:
+            self._servers.check(arm)
+
+    def _prepare(self, etalon: str) -> None:
+        self._context.etalons.prepare(etalon)
+        preflight.refuse_hidden_test_programs(self._context, self._workload.etalons[etalon])
+
+
+@contextmanager
+def local_executor(context: JobContext) -> Iterator[LocalExecutor]:
+    """Makes the checks that need this machine before it yields, so that a refusal costs nothing."""
+    with closing(context):
+        executor = LocalExecutor(context)
+        executor.check()
+        if not context.worker:  # A worker is sent the later etalons only when it needs them.
+            executor.check_later_servers()
+        yield executor

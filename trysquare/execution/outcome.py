@@ -3,7 +3,7 @@
 import errno
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from enum import Enum, auto
 from pathlib import Path
@@ -30,8 +30,12 @@ _OWN_DOING: dict[Cause, Ended] = {
 
 @dataclass(frozen=True)
 class FinishedCall(Finished):
+    """A call of an agent that is over."""
+
     traffic: Traffic
     delay: ProviderDelay
+    secrets: Secrets = field(repr=False)
+    """Those that were known once it had ended. Its logs are already masked for them."""
 
 
 class Course(Enum):

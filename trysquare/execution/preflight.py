@@ -1,32 +1,44 @@
 """The checks that a machine passes before anything is spent on it."""
 
+import json
 import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
-from trysquare.agents.registry import AGENTS
+from trysquare.agents.config_files import McpServer
+from trysquare.agents.protocol import Invocation
+from trysquare.agents.registry import AGENTS, known_secrets
 from trysquare.errors import Refusal
 from trysquare.events import note
-from trysquare.execution.attempt import read_call
+from trysquare.execution import handshake
+from trysquare.execution.calls import AgentCaller, read_call
 from trysquare.execution.context import JobContext
+from trysquare.execution.machine import Machine
 from trysquare.execution.outcome import mismatch, other_model, outcome_of
 from trysquare.execution.workload import Workload
-from trysquare.sandbox.protocol import Access, CommandLine, Isolation
+from trysquare.sandbox.protocol import Mounts, Sandbox
 from trysquare.scenario.arm import PROMPT, SKILLS, Arm, Blob
 from trysquare.scenario.tables import at
 from trysquare.scenario.task import Task
+from trysquare.text import one_line
 
 _PATIENCE = 120
 _TINY_PROMPT = Blob(b"Reply with the word ok, and use no tool.")
 # A probe starts in an empty folder, so these settings cannot change its answer.
 _ABOUT_THE_TREE = {"repo", "etalon", "commit", "own_context", "history", "agent_files", "without"}
+_HAS_MODULE = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
+_ABSOLUTE_PATH = re.compile(r"(?<![^\s'\";&(])/[^\s'\";&|)]+")
+_SERVER_GRACE = 30
+_SERVER_CHANCES = 2
+"""A server's first start may be slow only because a cache is cold."""
 
 
 @dataclass(frozen=True)
@@ -43,90 +55,91 @@ class PrepareJob:
         raise Refusal(f'the worker {worker} was lost while it prepared "{self.arm}".')
 
 
-def check_isolation(context: JobContext) -> None:
-    context.isolation.check()
-    if not context.isolation.hides_the_machine:
-        for agent in {arm.settings.agent for arm in _measured(context.workload) if arm.loads_context}:
-            _refuse_context_above(context, agent)
+def check_sandbox(workload: Workload, machine: Machine) -> None:
+    """Refuses a sandbox that cannot work, or a context file that an unconfined agent would find."""
+    machine.sandbox.check()
+    if machine.sandbox.hides_the_machine:
+        return
+    for agent in {arm.settings.agent for arm in workload.measured_arms if arm.loads_context}:
+        # Agents read context files from every folder above their tree.
+        for folder in machine.scratch.parents:
+            for name in AGENTS[agent].context_files:
+                if os.path.isfile(folder / name):
+                    raise Refusal(
+                        f"{folder / name} is above the workdir, so the agent would read it in every cell that "
+                        "loads a context. Set defaults.workdir in the config to a folder with no such file "
+                        "above it."
+                    )
 
 
-def check_agents(context: JobContext) -> None:
+def check_agents(workload: Workload, machine: Machine, agents: AgentCaller) -> None:
     """Finds or installs each agent, and refuses a provider, model or level that it would not honour."""
-    workload = context.workload
-    callers = {f'agent, in the cell "{arm.cell}"': arm for arm in _measured(workload)}
-    callers |= {f"validation, the {name}": arm for name, arm in workload.judges.items()}
-    for agent in sorted({arm.settings.agent for arm in [*_measured(workload), *callers.values()]}):
-        context.programs[agent] = AGENTS[agent].locate(workload.versions.get(agent))
+    callers = {}
+    for arm in workload.measured_arms:
+        callers[f'agent, in the cell "{arm.cell}"'] = arm
+    for name, arm in workload.judges.items():
+        callers[f"validation, the {name}"] = arm
+
+    names = {arm.settings.agent for arm in [*workload.measured_arms, *workload.judges.values()]}
+    for name in sorted(names):
+        agents.programs[name] = AGENTS[name].locate(workload.versions.get(name))
+
     checked = set()
     for name, arm in callers.items():
         settings = arm.settings.model_dump_json(exclude=_ABOUT_THE_TREE)
-        if settings not in checked:
-            checked.add(settings)
-            with at(name):
-                _probe(context, _bare(arm))
-                if workload.ping:
-                    _ping(context, _bare(arm))
+        if settings in checked:
+            continue
+        checked.add(settings)
+        files = {path: blob for path, blob in arm.files.items() if not path.startswith(SKILLS)}
+        bare = replace(arm, files=files | {PROMPT: _TINY_PROMPT})
+        with at(name):
+            _probe(machine, agents, bare)
+            if workload.ping:
+                _ping(machine, agents, bare, min(_PATIENCE, workload.timeout))
 
 
-def _measured(workload: Workload) -> list[Arm]:
-    return [arm for key, arm in workload.arms.items() if key in workload.measured]
-
-
-def _refuse_context_above(context: JobContext, agent: str) -> None:
-    """Agents read context files from every folder above their tree."""
-    above = (folder / name for folder in context.scratch.parents for name in AGENTS[agent].context_files)
-    if found := next(filter(os.path.isfile, above), None):
-        raise Refusal(
-            f"{found} is above the workdir, so the agent would read it in every cell that loads a context. "
-            "Set defaults.workdir in the config to a folder with no such file above it."
-        )
-
-
-def _bare(arm: Arm) -> Arm:
-    files = {name: blob for name, blob in arm.files.items() if not name.startswith(SKILLS)}
-    return replace(arm, files=files | {PROMPT: _TINY_PROMPT})
-
-
-def _probe(context: JobContext, arm: Arm) -> None:
+def _probe(machine: Machine, agents: AgentCaller, arm: Arm) -> None:
+    """Asks the agent which model it would use, which is free."""
     settings = arm.settings
-    with context.job_scratch() as folder:
-        call = context.call(arm, folder, "probe")
+    with machine.job_scratch() as folder:
+        call = agents.call(arm, folder, "probe")
         call.tree.mkdir()
-        model = AGENTS[settings.agent].probe(call, partial(context.start, call, timeout=_PATIENCE))
-    if wrong := other_model(model, settings.model, settings.alias):
+        model = AGENTS[settings.agent].probe(call, partial(agents.run, call, timeout=_PATIENCE))
+    wrong = other_model(model, settings.model, settings.alias)
+    if wrong:
         raise Refusal(wrong)
 
 
-def _ping(context: JobContext, arm: Arm) -> None:
+def _ping(machine: Machine, agents: AgentCaller, arm: Arm, timeout: float) -> None:
+    """Has the model answer one tiny prompt."""
     settings = arm.settings
-    with context.job_scratch() as folder:
-        call = context.call(arm, folder, "ping")
+    with machine.job_scratch() as folder:
+        call = agents.call(arm, folder, "ping")
         call.tree.mkdir()
-        invocation = AGENTS[settings.agent].invoke(call)
-        finished = context.start(call, invocation, min(_PATIENCE, context.workload.timeout))
+        finished = agents.run(call, AGENTS[settings.agent].invoke(call), timeout)
         _, transcript = read_call(call, finished)
+        secrets = known_secrets()
         wrong = mismatch(transcript, settings.model, settings.alias, settings.thinking)
-        if problem := wrong or outcome_of(finished, transcript).detail(context.secrets()):
-            raise Refusal(f"the ping failed: {context.secrets().mask_message(problem)}")
+        problem = wrong or outcome_of(finished, transcript).detail(secrets)
+        if problem:
+            raise Refusal(f"the ping failed: {secrets.mask_message(problem)}")
     note(f"ping: {settings.provider}/{transcript.model or settings.model} answered.")
 
 
-# MERGED Whether the sandbox shows the programs that a task's tests need. If not, correct work would fail them.
-
-
-_HAS_MODULE = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
-
-
 def refuse_hidden_test_programs(context: JobContext, arms: Iterable[Arm]) -> None:
-    """A program that this machine does not have is left alone: `prepare` or the agent may make it."""
+    """Refuses if the sandbox hides a program that a task's tests need, since correct work would fail them.
+
+    A program that this machine does not have is left alone: `prepare` or the agent may make it.
+    """
     workload = context.workload
     if any(validator.runs_tests for validator in workload.validators.values()):
-        for name, arm in {arm.task: arm for arm in arms}.items():
+        arm_of_task = {arm.task: arm for arm in arms}
+        for name, arm in arm_of_task.items():
             refuse_hidden_programs_of(context, arm, workload.tasks[name])
 
 
 def refuse_hidden_programs_of(context: JobContext, arm: Arm, task: Task) -> None:
-    if not context.isolation.hides_the_machine:
+    if not context.machine.sandbox.hides_the_machine:
         return
     for step in task.prepare:
         _refuse_if_hidden(context, arm, "prepare", step)
@@ -135,60 +148,69 @@ def refuse_hidden_programs_of(context: JobContext, arm: Arm, task: Task) -> None
 
 
 def _refuse_if_hidden(context: JobContext, arm: Arm, key: str, command: Sequence[str]) -> None:
-    start = context.starts[arm.key]
-    with context.job_scratch() as scratch, ExitStack() as stack:
+    machine, start, path = context.machine, context.etalons.starts[arm.key], arm.settings.path
+    with machine.job_scratch() as scratch, ExitStack() as stack:
         tree = start.recipe.checkout
-        path = arm.settings.path
         if path or ("/" in command[0] and not os.path.isabs(command[0])):  # `setup` may have made it.
             tree = stack.enter_context(start.furnished(scratch / "repo")).path
-        access = Access(scratch, readable=[str(tree)])
-        env = context.tool_environment(tree, path)
-        if hidden := next(_hidden(context.isolation, access, command, tree, env), None):
-            raise Refusal(
-                f"{key} needs {hidden}, which the sandbox does not show, so no run could pass its tests. "
-                f"{fix_for_hidden(hidden, context.workload)}"
-            )
+        env = machine.tool_environment(tree, path, scratch)
+        hidden = _first_hidden(command, machine.sandbox, env, tree, Mounts(scratch, readable=[str(tree)]))
+    if hidden:
+        raise Refusal(
+            f"{key} needs {hidden}, which the sandbox does not show, so no run could pass its tests. "
+            f"{fix_for_hidden(hidden, context.workload)}"
+        )
 
 
-def _hidden(
-    isolation: Isolation, access: Access, command: Sequence[str], tree: Path, env: dict[str, str]
-) -> Iterator[Path]:
-    def succeeds(*argv: str | Path) -> bool:
-        with isolation.confined(CommandLine([*map(str, argv)], env), access) as confined:
-            done = subprocess.run(confined.argv, cwd=tree, env=confined.env, input=b"", capture_output=True)
-        return done.returncode == 0
+def _first_hidden(
+    command: Sequence[str], sandbox: Sandbox, env: dict[str, str], tree: Path, mounts: Mounts
+) -> Path | None:
+    """Returns the first program of a command that is on this machine and not in the sandbox."""
+    spawn = partial(subprocess.run, input=b"", capture_output=True)
+
+    def succeeds(*argv: str) -> bool:
+        return sandbox.run(argv, env, tree, mounts, spawn).returncode == 0
 
     def is_hidden(path: Path) -> bool:
-        return path.is_file() and not succeeds("test", "-e", path)
+        return path.is_file() and not succeeds("test", "-e", str(path))
 
     program, *arguments = command
-    named = [tree / program] if "/" in program else []
-    if not named and (found := shutil.which(program, path=env.get("PATH"))):
+    needed = []
+    found = shutil.which(program, path=env.get("PATH"))
+    if "/" in program:
+        needed.append(tree / program)
+    elif found:
         # Another program of that name may be in reach. It will do, unless it is a Python without the runner.
         check = ["sh", "-c", 'command -v "$0"', program]
         if program.startswith("python") and arguments[:1] == ["-m"] and arguments[1:]:
             check = [program, "-c", _HAS_MODULE, arguments[1].partition(".")[0]]
         if not (is_hidden(Path(found)) and succeeds(*check)):
-            named = [Path(found)]
+            needed.append(Path(found))
     # Behind `env` or `sh -c`, a program is one of the arguments.
-    paths = map(Path, re.findall(r"(?<![^\s'\";&(])/[^\s'\";&|)]+", " ".join(arguments)))
-    named += [path for path in paths if path.parent.name == "bin"]
-    for path in (each for program_path in named for each in _with_interpreter(program_path)):
-        if is_hidden(path):
-            # Of a link, the part that is out of sight may be the one it points to.
-            yield path.resolve() if path.is_relative_to(tree) or succeeds("test", "-L", path) else path
+    for word in _ABSOLUTE_PATH.findall(" ".join(arguments)):
+        if Path(word).parent.name == "bin":
+            needed.append(Path(word))
+
+    for each in needed:
+        for path in _with_interpreter(each):
+            if is_hidden(path):
+                # Of a link, the part that is out of sight may be the one it points to.
+                link_is_shown = path.is_relative_to(tree) or succeeds("test", "-L", str(path))
+                return path.resolve() if link_is_shown else path
+    return None
 
 
-def _with_interpreter(program: Path) -> Iterator[Path]:
-    yield program
+def _with_interpreter(program: Path) -> list[Path]:
     if program.is_file() and os.access(program, os.R_OK):
         with program.open("rb") as file:
-            if shebang := re.match(rb"#! *(/\S+)", file.read(512)):
-                yield Path(os.fsdecode(shebang[1]))
+            shebang = re.match(rb"#! *(/\S+)", file.read(512))
+        if shebang:
+            return [program, Path(os.fsdecode(shebang[1]))]
+    return [program]
 
 
 def fix_for_hidden(program: Path, workload: Workload) -> str:
-    """How to have the sandbox show a program. It never advises a home folder, which holds logins."""
+    """Says how to have the sandbox show a program. It never advises a home folder, which holds logins."""
     prefix = program.parents[1] if program.parent.name == "bin" else program.parent
     is_private = Path.home().is_relative_to(prefix) or prefix.name in (".local", ".cargo")
     bind = f'Add "{program if is_private else prefix}" to isolation.bind'
@@ -197,3 +219,74 @@ def fix_for_hidden(program: Path, workload: Workload) -> str:
             f'{bind}, with whatever it starts, or simply set toolchain = "path" in the config\'s [isolation].'
         )
     return f"{bind} in the config."
+
+
+class ServerCheck:
+    """Starts each arm's MCP servers once, in its tree and its sandbox, and notes which ones failed.
+
+    Agents go on without a server that fails, and most do not say so.
+    """
+
+    def __init__(self, context: JobContext) -> None:
+        self._workload, self._machine = context.workload, context.machine
+        self._etalons, self._agents = context.etalons, context.agents
+        self._silent: list[McpServer] = []
+        """Those that ran out of time, once for each time. Waiting for them on every task would take minutes."""
+        self._warned: set[tuple[str, str]] = set()
+
+    def check(self, arm: Arm) -> None:
+        """Refuses if one in which the cells differ fails: the matrix would not measure that difference."""
+        problems = self._problems(arm, self._workload.servers.get(arm.key, ()))
+        self._agents.failed_servers[arm.key] = sorted(problems)
+        for name, problem in problems.items():
+            failure = f'the MCP server "{name}" does not start: {problem}'
+            if name in self._workload.varied_servers.get(arm.key, ()):
+                raise Refusal(
+                    f'in the cell "{arm.key}", {failure}. The cells differ in that server, '
+                    f"so its effect would not be measured. {self._advice()}"
+                )
+            if (arm.cell, name) not in self._warned:
+                self._warned.add((arm.cell, name))
+                note(f'! in the cell "{arm.cell}", {failure}. {self._advice()}')
+
+    def _problems(self, arm: Arm, servers: Sequence[McpServer]) -> dict[str, str]:
+        problems = {}
+        for server in servers:
+            if self._silent.count(server) >= _SERVER_CHANCES:
+                problems[server.name] = handshake.NO_ANSWER
+        untried = [server for server in servers if server.name not in problems]
+        if untried:
+            problems |= self._greet(arm, untried)
+        for server in untried:
+            if problems.get(server.name) == handshake.NO_ANSWER:
+                self._silent.append(server)
+        return problems
+
+    def _greet(self, arm: Arm, servers: Sequence[McpServer]) -> dict[str, str]:
+        source = Path(handshake.__file__).read_text("utf-8")
+        described = [asdict(server) for server in servers]
+        invocation = Invocation(
+            [os.path.realpath(sys.executable), "-I", "-S", "-c", source], json.dumps(described).encode()
+        )
+        timeout = max(server.timeout for server in servers) + _SERVER_GRACE
+        with self._machine.job_scratch() as folder, self._etalons.starts[arm.key].tree(folder / "repo"):
+            finished = self._agents.run(self._agents.call(arm, folder, "servers"), invocation, timeout)
+            if finished.status != 0:
+                raise Refusal(f"the MCP servers could not be checked: {one_line(finished.complaint())}")
+            problems: dict[str, str] = json.loads(finished.stdout.read_bytes())
+        refused = finished.traffic.refused
+        closed = f" (the sandbox refused {one_line(refused[0], 200)})" if refused else ""
+        for name, problem in problems.items():
+            problems[name] = finished.secrets.mask_message(one_line(problem).rstrip(".") + closed)
+        return problems
+
+    def _advice(self) -> str:
+        sandbox = self._machine.sandbox
+        fixes = ["install it with `setup`"]
+        if sandbox.hides_the_machine:
+            if not self._workload.toolchain:
+                fixes.append('set isolation.toolchain = "path" if it is on your PATH')
+            fixes.append("name its folder in isolation.bind and its variables in isolation.env")
+        if sandbox.network.is_closed:
+            fixes.append("add the hosts that it calls or is fetched from to isolation.allow")
+        return f"Mend its entry, or {', or '.join(fixes)}."

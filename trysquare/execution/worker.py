@@ -11,11 +11,9 @@ from pathlib import Path
 from distributed import get_worker
 
 from trysquare.errors import Stopped
-from trysquare.execution import workload as extensions
 from trysquare.execution.context import JobContext
-from trysquare.execution.executor import Job, OnDemand, Result
-from trysquare.execution.local import LocalExecutor, local_executor
-from trysquare.execution.workload import Checkouts, Workload
+from trysquare.execution.executor import Job, LocalExecutor, OnDemand, Result, local_executor
+from trysquare.execution.workload import EXTENSIONS_FOLDER, Checkouts, Workload
 from trysquare.process.scratch import job_scratch, launch_scratch
 from trysquare.process.supervisor import Supervisor
 from trysquare.scenario.config import default_workdir
@@ -26,7 +24,7 @@ from trysquare.scenario.config import default_workdir
 class Parcels:
     def __init__(self, scratch: Path, checkouts: Checkouts) -> None:
         self._scratch, self._checkouts = scratch, checkouts
-        folder = scratch / extensions.FOLDER
+        folder = scratch / EXTENSIONS_FOLDER
         # A local extension borrows its node_modules through a link, which would lead nowhere on a worker.
         self.extensions = pack(folder, follow=list(folder.glob("*/node_modules")))
         self.etalons = OnDemand(self._pack_etalon)
@@ -89,7 +87,7 @@ def join(
     scratch = stack.enter_context(launch_scratch(default_workdir()))
     state = _LAUNCHES[launch, worker.address] = _Launch(Supervisor(scratch.name), stack, dict(etalons))
     with _working(launch):
-        unpack(packed_extensions, scratch / extensions.FOLDER)
+        unpack(packed_extensions, scratch / EXTENSIONS_FOLDER)
         workload = _with_validators_in(scratch / "validators", workload)
         context = JobContext(workload, scratch, state.supervisor, state.check_out, str(worker.name))
         state.executor = stack.enter_context(local_executor(context))

@@ -1,4 +1,4 @@
-"""What all the jobs of one launch share. It can travel to a worker."""
+"""What all the jobs of one launch share, and the files that the launcher gathers for them."""
 
 import shutil
 from dataclasses import dataclass, field
@@ -10,8 +10,7 @@ from trysquare.agents import install
 from trysquare.agents.config_files import McpServer
 from trysquare.errors import Refusal
 from trysquare.events import note
-from trysquare.sandbox.none import Home
-from trysquare.sandbox.protocol import Isolation
+from trysquare.sandbox.protocol import Sandbox
 from trysquare.scenario.arm import EXTENSIONS, Arm, Extension, digest_of
 from trysquare.scenario.config import Config, Prices
 from trysquare.scenario.schema import VerdictTable
@@ -26,6 +25,8 @@ ETALONS_AT_ONCE = 4
 
 @dataclass(frozen=True)
 class Workload:
+    """The arms, validators and settings of one launch. It can travel to a worker."""
+
     arms: dict[str, Arm]
     """By their keys, in the order in which they are first needed."""
     measured: frozenset[str]
@@ -34,8 +35,10 @@ class Workload:
     tasks: dict[str | None, Task]
     verdict: VerdictTable
     timeout: int
-    isolation: Isolation
-    home: Home
+    sandbox: Sandbox
+    """It runs the agents, the judges and the tasks' tests."""
+    validator_sandbox: Sandbox
+    """It runs script validators, which are the operator's own code and need this machine's trysquare."""
     judges: dict[str, Arm] = field(default_factory=dict)
     """What each judge is started with, by its name."""
     versions: dict[str, str] = field(default_factory=dict)
@@ -66,29 +69,32 @@ class Workload:
         return {key: digest_of([arm.settings.commit, arm.settings.etalon]) for key, arm in self.arms.items()}
 
     @property
+    def measured_arms(self) -> list[Arm]:
+        return [arm for key, arm in self.arms.items() if key in self.measured]
+
+    @property
     def first_batch(self) -> list[str]:
+        """The etalons that are prepared before any job starts."""
         return [] if self.only_checks else list(self.etalons)[:ETALONS_AT_ONCE]
 
 
-# MERGED The agents' extensions, gathered into one folder that can be sent to a worker.
-
-
-FOLDER = "extensions"
+EXTENSIONS_FOLDER = "extensions"
 _TOO_LARGE_TO_COPY = {"node_modules", ".git"}
 
 
-def folder_of(extension: Extension, scratch: Path) -> Path:
-    return scratch / FOLDER / (extension.commit or extension.name)
+def extension_folder(extension: Extension, scratch: Path) -> Path:
+    return scratch / EXTENSIONS_FOLDER / (extension.commit or extension.name)
 
 
-def copy_for_call(extension: Extension, scratch: Path, call_scratch: Path) -> Path:
-    """An extension may keep notes beside its code, which no later run must find. Its packages are only linked."""
-    source, copy = folder_of(extension, scratch), folder_of(extension, call_scratch)
+def copy_extension(extension: Extension, scratch: Path, call_scratch: Path) -> Path:
+    """Copies an extension for one call, and links its packages. It may keep notes, which no later run must find."""
+    source, copy = extension_folder(extension, scratch), extension_folder(extension, call_scratch)
     shared: list[Path] = []
 
     def set_apart(folder: str, names: list[str]) -> set[str]:
         large = _TOO_LARGE_TO_COPY.intersection(names)
-        shared.extend(Path(folder, name) for name in large)
+        for name in large:
+            shared.append(Path(folder, name))
         return large
 
     if not copy.exists():  # The extensions of one commit share a folder.
@@ -99,17 +105,16 @@ def copy_for_call(extension: Extension, scratch: Path, call_scratch: Path) -> Pa
 
 
 def gather_extensions(workload: Workload, config: Config, scratch: Path) -> None:
+    """Puts the agents' extensions in one folder, which can be sent to a worker."""
     sources, installed = Sources(config.workdir), set[Path]()
-    (scratch / FOLDER).mkdir()
-    measured = (arm for key, arm in workload.arms.items() if key in workload.measured)
-    for arm in measured:
+    (scratch / EXTENSIONS_FOLDER).mkdir()
+    for arm in workload.measured_arms:
         for extension in arm.settings.extensions:
-            folder = folder_of(extension, scratch)
+            folder = extension_folder(extension, scratch)
             if extension.repo and extension.commit:
                 if not folder.exists():
-                    check_out(
-                        sources, config.source("harness", extension.repo), extension.commit, None, folder
-                    )
+                    source = config.source("harness", extension.repo)
+                    check_out(sources, source, extension.commit, None, folder)
                 _install_dependencies(extension, folder, installed)
             elif not folder.exists():
                 _copy_local(arm, extension, folder)
@@ -122,8 +127,8 @@ def _install_dependencies(extension: Extension, folder: Path, installed: set[Pat
         raise Refusal(
             f"harness.{extension.name}.load: {extension.repo} has no {extension.load} at {extension.tag}."
         )
-    for package in (each for each in (entry, *entry.parents) if each.is_relative_to(folder)):
-        if package in installed:
+    for package in (entry, *entry.parents):
+        if package in installed or not package.is_relative_to(folder):
             continue
         installed.add(package)
         manifest = package / "package.json"
@@ -138,17 +143,16 @@ def _copy_local(arm: Arm, extension: Extension, folder: Path) -> None:
     files = arm.under(f"{EXTENSIONS}{extension.name}/")
     for name, blob in files.items():
         blob.write(folder / name)
-    above = (
-        parent / "node_modules" for blob in files.values() if blob.origin for parent in blob.origin.parents
-    )
-    if modules := next(filter(Path.is_dir, above), None):
-        (folder / "node_modules").symlink_to(modules)
-
-
-# MERGED Etalons checked out from the operator's repositories, which only the launcher can reach.
+    for blob in files.values():
+        for parent in blob.origin.parents if blob.origin else ():
+            if (parent / "node_modules").is_dir():
+                (folder / "node_modules").symlink_to(parent / "node_modules")
+                return
 
 
 class Checkouts:
+    """Checks etalons out from the operator's repositories, which only the launcher can reach."""
+
     def __init__(self, workload: Workload, config: Config) -> None:
         self._workload, self._config = workload, config
         self._file_lists: dict[str, list[str]] = {}
@@ -160,6 +164,10 @@ class Checkouts:
         self._file_lists[settings.commit] = files_of(path)
 
     def new_file_lists(self) -> dict[str, list[str]]:
-        """The paths at each commit that was checked out since the last call, from any thread."""
-        popped = {commit: self._file_lists.pop(commit, None) for commit in list(self._file_lists)}
-        return {commit: paths for commit, paths in popped.items() if paths is not None}
+        """Returns the paths at each commit that was checked out since the last call, from any thread."""
+        taken = {}
+        for commit in list(self._file_lists):
+            paths = self._file_lists.pop(commit, None)
+            if paths is not None:  # Another thread may have taken it first.
+                taken[commit] = paths
+        return taken

@@ -13,8 +13,8 @@ from trysquare.archive.matrix import Matrix
 from trysquare.archive.solutions import check_of, read_check, spell_check
 from trysquare.errors import Refusal
 from trysquare.events import StepDone, emit, note, progress
-from trysquare.execution.context import SetupFailed
 from trysquare.execution.dispatch import Dispatcher
+from trysquare.execution.etalons import SetupFailed
 from trysquare.experiment.solutions import Solutions, UnusableSolution
 from trysquare.experiment.workload import as_measured, dispatcher_for, make_workload
 from trysquare.scenario.arm import GIVEN, SETUP, Arm, digest_of

@@ -69,14 +69,14 @@ class FirstRequestJob:
 
     def run(self, context: JobContext) -> FirstRequest:
         arm, run = context.workload.arms[self.arm], uuid4().hex
-        agent, heard = AGENTS[arm.settings.agent], context.scripted().listen_to(run)
-        with context.job_scratch() as folder, context.starts[self.arm].tree(folder / "repo"):
-            call = context.call(arm, folder, run)
-            finished = context.start(call, agent.invoke(call), _PATIENCE)
+        agent, heard = AGENTS[arm.settings.agent], context.agents.scripted().listen_to(run)
+        with context.machine.job_scratch() as folder, context.etalons.starts[self.arm].tree(folder / "repo"):
+            call = context.agents.call(arm, folder, run)
+            finished = context.agents.run(call, agent.invoke(call), _PATIENCE)
             if not heard:
                 complaint = one_line(finished.complaint())
                 raise Refusal(f'in "{arm.cell}", {arm.settings.agent} sent no request. {complaint}'.strip())
-        secrets = context.secrets(self.arm)
+        secrets = context.etalons.secrets(self.arm)
 
         def clean(text: str) -> str:
             return secrets.mask_text(_without_folder(text, folder))

@@ -227,7 +227,7 @@ def lay_out_runs(scenario: Scenario, path: Path, runs: Collection[str] | None) -
     check_out = Checkouts(workload, scenario.config).check_out
     with closing(JobContext(workload, folder, Supervisor(f"replay-{os.getpid()}"), check_out)) as context:
         for etalon in workload.etalons:
-            context.prepare(etalon)
+            context.etalons.prepare(etalon)
         for row in rows:
             with laid_out(context, submission_of(matrix, row), validator, folder / row.id, keep=True):
                 note(f"{row.id}: tree {folder / row.id / 'repo'}  context {folder / row.id / 'context.json'}")

@@ -30,7 +30,7 @@ from trysquare.events import (
     note,
     progress,
 )
-from trysquare.execution.attempt import Attempt, AttemptJob
+from trysquare.execution.attempt import AttemptJob, AttemptResult
 from trysquare.execution.clock import LONGEST_WAIT
 from trysquare.execution.dispatch import Dispatcher
 from trysquare.execution.outcome import Course
@@ -193,7 +193,7 @@ class Runner:
                 self._store.hold(row, fresh)
         return row, files
 
-    def _attempt_past_rate_limits(self, job: AttemptJob) -> Attempt | None:
+    def _attempt_past_rate_limits(self, job: AttemptJob) -> AttemptResult | None:
         """An agent that gives up on a rate limit before it has cost anything is started again, as the same attempt."""
         attempt = self._attempt(job)
         if self._plan.arms[job.arm].settings.provider == SCRIPTED:  # Its failure comes again at every start.
@@ -205,7 +205,7 @@ class Runner:
             attempt = self._attempt(job) or replace(attempt, course=Course.RETRY)
         return attempt
 
-    def _attempt(self, job: AttemptJob) -> Attempt | None:
+    def _attempt(self, job: AttemptJob) -> AttemptResult | None:
         """Starts the agent once the pace allows, unless the launch has stopped by then."""
         run, stop_condition = job.run_id, self.stop_condition
 
@@ -234,7 +234,7 @@ class Runner:
         self._dispatcher.supervisor.pause(max(seconds, min(wait_asked(error), LONGEST_WAIT)))
 
     def _with_attempt(
-        self, run: str, earlier: Row | None, files: dict[str, bytes], attempt: Attempt
+        self, run: str, earlier: Row | None, files: dict[str, bytes], attempt: AttemptResult
     ) -> tuple[Row, dict[str, bytes]]:
         entry, record = self._store.ledger.runs[run], attempt.record
         archived = self._matrix.configuration(run) if earlier and not files else Configuration()

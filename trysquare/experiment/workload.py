@@ -12,7 +12,8 @@ from trysquare.archive.store import Store
 from trysquare.errors import Refusal
 from trysquare.execution.dispatch import Dispatcher, open_dispatcher
 from trysquare.execution.workload import Workload
-from trysquare.sandbox.registry import home_for, isolation_for
+from trysquare.sandbox import sandbox_for
+from trysquare.sandbox.none import NoSandbox
 from trysquare.scenario.arm import PROMPT, Arm, Settings
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.tables import at
@@ -82,8 +83,8 @@ def make_workload(
         tasks=scenario.tasks,
         verdict=scenario.verdict,
         timeout=timeout or scenario.timeout,
-        isolation=isolation_for(config.isolation, hidden),
-        home=home_for(config.isolation),
+        sandbox=sandbox_for(config.isolation, hidden),
+        validator_sandbox=NoSandbox.configured(config.isolation),
         judges={each.name: judge_arm(each, arms) for each in validators if each.cost is Cost.TOKENS},
         prices=config.prices,
         toolchain=config.isolation.toolchain,

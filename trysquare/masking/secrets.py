@@ -293,17 +293,18 @@ class Secrets:
                 text = text.replace(piece, MASK)
         return text
 
-    def mask_log(self, log: Path) -> None:
-        """Masks the end of a program's output in its file, so that no later cut can fall inside a secret."""
-        # The program could reach the file, and may have left a link in its place.
-        with suppress(OSError), open(os.open(log, os.O_RDWR | os.O_NOFOLLOW), "r+b") as file:
-            start = file.seek(max(0, file.seek(0, os.SEEK_END) - _END_OF_LOG))
-            end = file.read()
-            masked = self.mask(end)
-            if masked != end:
-                file.seek(start)
-                file.write(masked)
-                file.truncate()
+    def mask_logs(self, *logs: Path) -> None:
+        """Masks the end of a program's output in its files, so that no later cut can fall inside a secret."""
+        for log in logs:
+            # The program could reach the file, and may have left a link in its place.
+            with suppress(OSError), open(os.open(log, os.O_RDWR | os.O_NOFOLLOW), "r+b") as file:
+                start = file.seek(max(0, file.seek(0, os.SEEK_END) - _END_OF_LOG))
+                end = file.read()
+                masked = self.mask(end)
+                if masked != end:
+                    file.seek(start)
+                    file.write(masked)
+                    file.truncate()
 
 
 def _ends_in(text: str, secret: str) -> list[str]:

@@ -12,7 +12,7 @@ from trysquare.command_lines import command_line
 from trysquare.errors import Refusal
 from trysquare.events import caution, note
 from trysquare.project.proposals import NO_SETUP, Proposal, find_set_up, propose
-from trysquare.sandbox.registry import isolation_for
+from trysquare.sandbox import sandbox_for
 from trysquare.scenario.config import IsolationTable
 from trysquare.scenario.schema import ScenarioFile
 from trysquare.text import count
@@ -131,7 +131,7 @@ def _invite_to_rehearse(folder: Path) -> None:
 
 def _closed_sandbox_if_it_works() -> str:
     try:
-        isolation_for(IsolationTable(backend="bwrap", network="provider"), hidden=()).check()
+        sandbox_for(IsolationTable(backend="bwrap", network="provider")).check()
     except Refusal:
         caution(
             "bwrap does not work on this machine, so the network stays open, and an agent can look a solution up."

@@ -2,19 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from trysquare.sandbox.protocol import Access, CommandLine, Egress, Network
+from trysquare.sandbox.protocol import Egress, Mounts, Network, Result, Spawn
 from trysquare.sandbox.toolchain import Toolchain
-
-# MERGED A home folder for one job, so that what it leaves there reaches no other job.
-# MERGED
-# MERGED It keeps runs apart, and protects nothing: with no sandbox, the operator's home can still be named in full.
-
+from trysquare.scenario.config import IsolationTable
 
 # Where cloud providers' logins are kept, and macOS's keychain.
 _LOGINS = (".aws", ".azure", ".config/gcloud", "Library/Keychains")
@@ -29,63 +24,81 @@ _UNDER_HOME = re.compile(r"(?:~|\$HOME|\$\{HOME\})\\?\"?/([\w./@+-]+)")
 
 
 @dataclass(frozen=True)
-class Home:
-    """`lent` are the operator's paths that a private home links to."""
+class NoSandbox:
+    """Runs commands as they are.
 
-    private: bool = False
-    lent: tuple[str, ...] = ()
+    With `private_home` each job has a home folder of its own, so that what it leaves there reaches no other job.
+    That keeps runs apart, and protects nothing: the operator's home can still be named in full.
+    """
 
-    def environment(self, env: Mapping[str, str], scratch: Path, lent: Iterable[Path] = ()) -> dict[str, str]:
-        """If homes are private, makes one in `scratch`, and gives the environment that uses it."""
-        if not self.private:
-            return dict(env)
-        home = scratch / "home"
-        home.mkdir(exist_ok=True)
-        _link_from_the_real_home(home, [*map(Path, self.lent), *lent])
-        kept = {name: value for name, value in env.items() if not _LEADING_BACK.fullmatch(name)}
-        return kept | {"HOME": str(home)}
-
-
-def _link_from_the_real_home(home: Path, lent: Sequence[Path]) -> None:
-    real = Path.home()
-    names = {Path(name) for name in (*_LOGINS, *_TOOLCHAINS)}
-    for root in (real, real.resolve()):
-        names |= {path.relative_to(root) for path in lent if root in path.parents}
-    present = {name for name in names if os.path.exists(real / name)}
-    outermost = (name for name in present if present.isdisjoint(name.parents))
-    for name in outermost:
-        if not os.path.lexists(link := home / name):
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(real / name)
-
-
-def named_under_home(configuration: Path) -> Iterator[Path]:
-    """The paths that an agent's settings spell from `~`, as a command that prints a key does."""
-    for file in (*configuration.glob("*.json"), *configuration.glob("*.toml")):
-        for name in _UNDER_HOME.findall(file.read_text("utf-8", "replace")):
-            yield Path(os.path.normpath(Path.home() / name))
-
-
-@dataclass(frozen=True)
-class NoIsolation:
-    home: Home
-    network: Network
+    private_home: bool = False
+    linked: tuple[str, ...] = ()
+    """The operator's paths that a private home links to."""
+    network: Network = field(default_factory=Network)
     name = "none"
     hides_the_machine = False
+
+    @classmethod
+    def configured(cls, settings: IsolationTable) -> Self:
+        return cls(settings.home == "private", tuple(settings.bind), Network.configured(settings))
 
     def hiding(self, folder: Path) -> Self:
         return self
 
     def showing(self, toolchain: Toolchain) -> Self:
-        return replace(self, home=replace(self.home, lent=(*self.home.lent, *toolchain.shown)))
+        return replace(self, linked=(*self.linked, *toolchain.shown))
+
+    def for_setup(self) -> "NoSandbox":
+        return NoSandbox()
 
     def check(self) -> None:
         pass
 
-    @contextmanager
-    def confined(self, command: CommandLine, access: Access) -> Iterator[CommandLine]:
-        key_files = named_under_home(access.scratch / "agent")
-        yield replace(command, env=self.home.environment(command.env, access.scratch, key_files))
+    def inherit(self, env: Mapping[str, str], scratch: Path, needed: Sequence[str] = ()) -> dict[str, str]:
+        """If homes are private, this also makes one in `scratch`."""
+        if not self.private_home:
+            return dict(env)
+        home = scratch / "home"
+        home.mkdir(exist_ok=True)
+        linked = [Path(path) for path in self.linked]
+        _link_from_the_real_home(home, linked + _named_under_home(scratch / "agent"))
+        kept = {name: value for name, value in env.items() if not _LEADING_BACK.fullmatch(name)}
+        return kept | {"HOME": str(home)}
+
+    def run(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        cwd: Path,
+        mounts: Mounts,
+        spawn: Spawn[Result],
+        egress: Egress | None = None,
+    ) -> Result:
+        return spawn(argv, env=env, cwd=cwd)
 
     def wrapper(self, egress: Egress | None = None) -> None:
         return None
+
+
+def _link_from_the_real_home(home: Path, paths: Sequence[Path]) -> None:
+    real = Path.home()
+    names = {Path(name) for name in (*_LOGINS, *_TOOLCHAINS)}
+    for root in (real, real.resolve()):
+        for path in paths:
+            if root in path.parents:
+                names.add(path.relative_to(root))
+    present = {name for name in names if os.path.exists(real / name)}
+    for name in present:
+        link = home / name
+        if present.isdisjoint(name.parents) and not os.path.lexists(link):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(real / name)
+
+
+def _named_under_home(configuration: Path) -> list[Path]:
+    """Returns the paths that an agent's settings spell from `~`, as a command that prints a key does."""
+    paths = []
+    for file in (*configuration.glob("*.json"), *configuration.glob("*.toml")):
+        for name in _UNDER_HOME.findall(file.read_text("utf-8", "replace")):
+            paths.append(Path(os.path.normpath(Path.home() / name)))
+    return paths

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, Tag, model_validator
-from pydantic_core import PydanticCustomError
+from pydantic import AfterValidator, BeforeValidator, Field, Tag, model_validator
+from pydantic_core import PydanticCustomError, PydanticKnownError
 
 from trysquare.errors import Refusal, suggest
 from trysquare.scenario.hosts import Host
@@ -146,8 +146,23 @@ class ProviderTable(_MachineTable):
     )
 
 
+SANDBOX_BACKENDS = {
+    "none": "trysquare.sandbox.none:NoSandbox",
+    "bwrap": "trysquare.sandbox.bwrap:Bubblewrap",
+}
+"""Where each `Sandbox` class is, by the name that configs use. To add a backend, add an entry."""
+
+
+def _known_backend(name: object) -> object:
+    if not (isinstance(name, str) and name in SANDBOX_BACKENDS):
+        raise PydanticKnownError("literal_error", {"expected": " or ".join(map(repr, SANDBOX_BACKENDS))})
+    return name
+
+
 class IsolationTable(_MachineTable):
-    backend: Literal["none", "bwrap"] = Field("none", description="What confines the agent.")
+    backend: Annotated[str, BeforeValidator(_known_backend)] = Field(
+        "none", description="What confines the agent.", json_schema_extra={"enum": list(SANDBOX_BACKENDS)}
+    )
     home: Literal["shared", "private"] = Field(
         "shared", description="`private` gives each attempt and each validator a new `$HOME`."
     )
@@ -186,7 +201,9 @@ class IsolationTable(_MachineTable):
             return data
         keys, advice = [], ""
         for key, instead in _INSTEAD_OF_DOCKER.items():
-            if key in data and (key != "backend" or data[key] == "docker"):
+            if key in data and (
+                key != "backend" or (data[key] == "docker" and "docker" not in SANDBOX_BACKENDS)
+            ):
                 keys.append(key)
                 advice += f"\n  {key}: {instead}"
         if keys:

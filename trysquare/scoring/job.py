@@ -32,7 +32,7 @@ class ScoreJob:
         # Judges go last: a stop between two validators then wastes nothing that was paid for.
         validators.sort(key=lambda each: each.cost)
         answers = {each.name: self._ask(context, each) for each in validators}
-        redaction = Redaction.here(context, self.arm)
+        redaction = context.redaction(self.arm)
         return {name: _for_the_archive(name, answer, redaction) for name, answer in answers.items()}
 
     def lost(self, worker: str) -> dict[str, Answer]:

@@ -9,7 +9,7 @@ from trysquare.agents.registry import JUDGE, JUDGE_NAME
 from trysquare.archive import layout
 from trysquare.archive.files import to_json
 from trysquare.archive.records import Judging
-from trysquare.execution.attempt import read_call
+from trysquare.execution.calls import read_call
 from trysquare.execution.context import JobContext
 from trysquare.execution.outcome import mismatch, outcome_of
 from trysquare.execution.pricing import estimate
@@ -43,17 +43,17 @@ def judge_arm(validator: Validator, arms: Iterable[Arm]) -> Arm:
 
 
 def run_judge(context: JobContext, submission: Submission, validator: Validator) -> Answer:
-    work = without_folders(submission.evidence.diff, context.starts[submission.arm].skills.folders)
+    work = without_folders(submission.evidence.diff, context.etalons.starts[submission.arm].skills.folders)
     evidence = replace(submission.evidence, diff=work)
     pieces = {piece: getattr(evidence, piece).decode(errors="replace") for piece in validator.pieces}
     judge = context.workload.judges[validator.name]
     arm = replace(judge, files={**judge.files, PROMPT: Blob(_prompt(validator, pieces).encode())})
     schemas = {metric: _schema(context.workload, metric) for metric in validator.metrics}
-    with context.job_scratch() as folder:
-        call, verdict = context.call(arm, folder, submission.run), folder / "verdict.json"
+    with context.machine.job_scratch() as folder:
+        call, verdict = context.agents.call(arm, folder, submission.run), folder / "verdict.json"
         call.tree.mkdir()
         invocation = JUDGE.invoke_judge(call, schemas, verdict)
-        finished = context.start(call, invocation, validator.timeout or context.workload.timeout)
+        finished = context.agents.run(call, invocation, validator.timeout or context.workload.timeout)
         session, transcript = read_call(call, finished)
         if wrong := mismatch(transcript, validator.model, validator.alias, validator.settings.thinking):
             answer = Answer(failure=wrong)
@@ -63,7 +63,7 @@ def run_judge(context: JobContext, submission: Submission, validator: Validator)
             outcome = outcome_of(finished, transcript)
             silent = f"it never called its verdict tool ({transcript.error or outcome.ended})"
             answer = Answer(
-                failure=replace(outcome, problem=outcome.problem or silent).detail(context.secrets())
+                failure=replace(outcome, problem=outcome.problem or silent).detail(finished.secrets)
             )
         stderr = finished.complaint().encode() if answer.failure and finished.stderr.stat().st_size else None
     stem = f"{layout.VALIDATION}/{validator.name}"

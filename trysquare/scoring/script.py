@@ -17,6 +17,7 @@ from trysquare.archive.files import encode
 from trysquare.assay.metric import NOTE_SIZE, is_full
 from trysquare.errors import Refusal
 from trysquare.execution.context import JobContext
+from trysquare.execution.etalons import Etalons
 from trysquare.process.scratch import private_temporary
 from trysquare.process.supervisor import tail
 from trysquare.sandbox.protocol import Egress
@@ -36,7 +37,7 @@ _FAULT_NOTE = "fault.txt"
 
 def run_script(context: JobContext, submission: Submission, validator: Validator) -> Answer:
     # A script may run the tests too, so it keeps out of the way of a failure that is tried alone.
-    with turn(context, alone=False), context.network.lease() as lease:
+    with turn(context.machine, alone=False), context.machine.network.lease() as lease:
         answer = _run(context, submission, validator, lease.egress)
     return with_traffic(answer, validator.name, lease.traffic)
 
@@ -46,21 +47,15 @@ def _run(context: JobContext, submission: Submission, validator: Validator, egre
     argv = [sys.executable, "-B", str(command)] if command.suffix == ".py" else [str(command)]
     timeout = validator.timeout or context.workload.timeout
     with (
-        context.job_scratch() as folder,
-        private_temporary(context.scratch) as temporary,
+        context.machine.job_scratch() as folder,
+        private_temporary(context.machine.scratch) as temporary,
         laid_out(context, submission, validator, folder, egress=egress) as handed,
     ):
-        done = context.supervisor.run(
-            [*argv, str(folder / "context.json")],
-            cwd=folder,
-            env=context.workload.home.environment(context.environment(folder), folder)
-            | {"TMPDIR": str(temporary)},
-            logs=folder / "logs",
-            timeout=timeout,
-            ceiling=limits.VALIDATOR_OUTPUT,
+        done = context.machine.run_validator(
+            [*argv, str(folder / "context.json")], folder, temporary, timeout
         )
-        places = {temporary: "$RUN/tmp", folder: "$RUN", context.scratch: "$LAUNCH"}
-        context.mask_logs(done, submission.arm)
+        places = {temporary: "$RUN/tmp", folder: "$RUN", context.machine.scratch: "$LAUNCH"}
+        context.etalons.secrets(submission.arm).mask_logs(done.stdout, done.stderr)
         stderr = _placeless(tail(done.stderr, _KEPT_STDERR), places)
         if fault := _fault(done.status, folder, temporary):
             answer = Answer(failure=fault)
@@ -94,7 +89,7 @@ def laid_out(
     """Fills a folder with the run's tree, its texts, its session and the `context.json` that names them."""
     arm, start, evidence = (
         context.workload.arms[submission.arm],
-        context.starts[submission.arm],
+        context.etalons.starts[submission.arm],
         submission.evidence,
     )
     task = context.workload.tasks[arm.task]
@@ -105,7 +100,7 @@ def laid_out(
         blob.write(folder / name)
     with (
         start.tree(folder / "repo", keep) as tree,
-        _etalon_for(validator, context, arm, folder / "etalon", keep),
+        _etalon_for(validator, context.etalons, arm, folder / "etalon", keep),
         _solution_for(context, arm, folder, keep) as about_the_solution,
     ):
         try:
@@ -135,25 +130,23 @@ def laid_out(
             **({"report": task.report} if task.report else {}),
             **about_the_solution,
         }
-        if wrapper := context.isolation.wrapper(egress):
+        if wrapper := context.machine.sandbox.wrapper(egress):
             handed["sandbox"] = wrapper
         if context.workload.toolchain or task.path:
-            tools = context.toolchain.environment({"PATH": os.environ.get("PATH", os.defpath)})
+            tools = context.machine.toolchain.environment({"PATH": os.environ.get("PATH", os.defpath)})
             handed["sandbox"] = {**(wrapper or {}), "tools": tools, "path": task.path}
         (folder / "context.json").write_bytes(_spelled(handed))
         yield handed
 
 
 @contextmanager
-def _etalon_for(
-    validator: Validator, context: JobContext, arm: Arm, path: Path, keep: bool
-) -> Iterator[None]:
+def _etalon_for(validator: Validator, etalons: Etalons, arm: Arm, path: Path, keep: bool) -> Iterator[None]:
     """A copy of its own, unless only `assay` will open it, which never writes. A copy costs a scan of every file."""
     if not keep and not ScriptSource(validator.command, validator.files).may_write_in_checkout:
-        path.symlink_to(context.starts[arm.key].recipe.checkout)
+        path.symlink_to(etalons.starts[arm.key].recipe.checkout)
         yield
     else:
-        with context.lend_etalon(arm, path, keep):
+        with etalons.lend(arm, path, keep):
             yield
 
 
@@ -164,9 +157,9 @@ def _solution_for(context: JobContext, arm: Arm, folder: Path, keep: bool) -> It
     if not (task.solution and task.solution.patch):
         yield {}
         return
-    protection = Protection(task, context.starts[arm.key], context.scratch)
+    protection = Protection(task, context.etalons.starts[arm.key], context.machine.scratch)
     task.solution.patch.write(patch := folder / "solution.patch")
-    with context.lend_etalon(arm, folder / "solution", keep) as checkout:
+    with context.etalons.lend(arm, folder / "solution", keep) as checkout:
         lay_over(checkout.path, protection.solution)
         solution = {"name": task.solution.name, "checkout": str(checkout.path), "patch": str(patch)}
         command = protection.task_as_run.test_command

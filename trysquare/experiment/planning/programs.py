@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from shutil import which
 
@@ -16,12 +16,13 @@ from trysquare.agents.config_files import McpServer, settings_in, texts_at
 from trysquare.agents.registry import AGENTS
 from trysquare.assay.shell import simple_commands
 from trysquare.errors import Refusal
-from trysquare.execution.context import toolchain_for
+from trysquare.execution.machine import toolchain_for
 from trysquare.execution.preflight import fix_for_hidden
 from trysquare.execution.workload import Workload
 from trysquare.experiment.planning.plan import Plan
 from trysquare.experiment.workload import make_workload
-from trysquare.sandbox.protocol import Access, CommandLine
+from trysquare.sandbox.none import NoSandbox
+from trysquare.sandbox.protocol import Mounts, Sandbox
 from trysquare.sandbox.toolchain import is_own_environment
 from trysquare.scenario.arm import AGENT_FILES, CONTEXT, GIVEN, SETUP, SYSTEM, Arm, Blob
 from trysquare.scenario.config import Config
@@ -250,9 +251,9 @@ class _Machine:
     def __init__(self, workload: Workload, workdir: Path, folder: Path) -> None:
         self.workload, self._folder = workload, folder
         self.toolchain = toolchain_for(workload, workdir)
-        self._isolation = workload.isolation.hiding(workdir).showing(self.toolchain)
-        self._isolation.check()
-        self.hides = self._isolation.hides_the_machine
+        self._sandbox = workload.sandbox.hiding(workdir).showing(self.toolchain)
+        self._sandbox.check()
+        self.hides = self._sandbox.hides_the_machine
 
     def find_outside(self, program: str) -> str | None:
         """The user's own comes before trysquare's. A relative entry of PATH leads into each run's tree."""
@@ -269,28 +270,20 @@ class _Machine:
 
     def versions(self, outside: str, inside: str) -> tuple[str | None, str | None]:
         ask = "version" if os.path.basename(outside) == "go" else "--version"
-        printed = self._printed([outside, ask], os.environ), self._printed_inside([inside, ask])
+        printed = self._printed(NoSandbox(), [outside, ask], os.environ), self._printed_inside([inside, ask])
         first, second = (re.search(r"\d+\.\d+(\.\d+)?", text) for text in printed)
         return (first[0] if first else None), (second[0] if second else None)
 
     def _printed_inside(self, argv: Sequence[str]) -> str:
-        command = CommandLine(argv, self.toolchain.environment(os.environ))
-        with self._isolation.confined(command, Access(self._folder)) as confined:
-            return self._printed(confined.argv, confined.env)
+        env = self._sandbox.inherit(self.toolchain.environment(os.environ), self._folder)
+        return self._printed(self._sandbox, argv, env)
 
-    def _printed(self, argv: Sequence[str], env: Mapping[str, str]) -> str:
+    def _printed(self, sandbox: Sandbox, argv: Sequence[str], env: Mapping[str, str]) -> str:
         """Empty if it fails."""
         offline = {**env, "COREPACK_ENABLE_NETWORK": "0", "RUSTUP_AUTO_INSTALL": "0"}
+        spawn = partial(subprocess.run, input=b"", capture_output=True, timeout=_PATIENCE, check=True)
         with suppress(OSError, subprocess.SubprocessError):
-            done = subprocess.run(
-                argv,
-                cwd=self._folder,
-                env=offline,
-                input=b"",
-                capture_output=True,
-                timeout=_PATIENCE,
-                check=True,
-            )
+            done = sandbox.run(argv, offline, self._folder, Mounts(self._folder), spawn)
             return os.fsdecode(done.stdout or done.stderr)
         return ""
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from trysquare.execution.context import JobContext
+from trysquare.execution.machine import Machine
 from trysquare.process.scratch import remove
+from trysquare.process.supervisor import Supervisor
 from trysquare.scoring.tests.settings import not_installed
 from trysquare.scoring.tests.trial import TestBed, Trial
 from trysquare.workspace.capture import was_edited
@@ -39,7 +40,7 @@ class Bench(ExitStack):
     def __init__(self, bed: TestBed, lend: Callable[[Path], AbstractContextManager[Tree]]) -> None:
         super().__init__()
         self.bed, self._lend = bed, lend
-        self._start = bed.context.starts[bed.arm]
+        self._start = bed.context.etalons.starts[bed.arm]
         self._as_set_up: Listing | None = None
         self._undo: dict[str, Entry] = {}
         self._holds: Patch | None = None
@@ -127,25 +128,25 @@ _POLL_SECONDS = 0.02
 
 
 @contextmanager
-def turn(context: JobContext, *, alone: bool) -> Iterator[None]:
+def turn(machine: Machine, *, alone: bool) -> Iterator[None]:
     """Waits for a turn. The locks are files, so they also bind other launches and workers on this machine."""
-    folder = context.workdir / "turns"
+    folder = machine.workdir / "turns"
     folder.mkdir(exist_ok=True)
-    machine = socket.gethostname()
-    with (folder / f"{machine}.running").open("a+") as running:
+    host = socket.gethostname()
+    with (folder / f"{host}.running").open("a+") as running:
         # Whoever waits to be alone holds the queue, so that newcomers cannot keep them waiting for ever.
-        with (folder / f"{machine}.queue").open("a+") as queue:
-            _lock(context, queue, fcntl.LOCK_EX)
-            _lock(context, running, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        with (folder / f"{host}.queue").open("a+") as queue:
+            _lock(machine.supervisor, queue, fcntl.LOCK_EX)
+            _lock(machine.supervisor, running, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
         yield
 
 
-def _lock(context: JobContext, file: IO[str], kind: int) -> None:
+def _lock(supervisor: Supervisor, file: IO[str], kind: int) -> None:
     """It polls, since a stop could not interrupt a blocking call."""
     while True:
         try:
             fcntl.flock(file, kind | fcntl.LOCK_NB)
         except BlockingIOError:
-            context.supervisor.pause(_POLL_SECONDS)
+            supervisor.pause(_POLL_SECONDS)
         else:
             return

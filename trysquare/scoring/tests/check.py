@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from trysquare.assay.junit import TestOutcome, with_outcome
 from trysquare.assay.metric import MachineFault
-from trysquare.execution.context import JobContext, Redaction
+from trysquare.execution.context import JobContext
 from trysquare.execution.preflight import refuse_hidden_programs_of
 from trysquare.scenario.arm import Blob
 from trysquare.scenario.placeholders import HIDDEN, runs_only_hidden_tests
@@ -238,7 +238,7 @@ class CheckJob:
             return outcome
         if outcome.cause in (RejectionCause.NO_REPORT, RejectionCause.NOTHING_PASSES):
             refuse_hidden_programs_of(context, context.workload.arms[self.arm], self.task)
-        redaction = Redaction.here(context, self.arm)
+        redaction = context.redaction(self.arm)
         shown = outcome.output.replace("\f", "").strip()[-_SHOWN_OUTPUT:]
         return replace(outcome, detail=redaction.message(outcome.detail), output=redaction.message(shown))
 
@@ -246,16 +246,16 @@ class CheckJob:
         return Rejection(RejectionCause.MACHINE, "every worker that checked it was lost. Try again.")
 
     def _check(self, context: JobContext) -> Check | Rejection:
-        start = context.starts[self.arm]
+        start = context.etalons.starts[self.arm]
         try:
-            protection = Protection(self.task, start, context.scratch)
+            protection = Protection(self.task, start, context.machine.scratch)
         except GitError as error:
             return Rejection(
                 RejectionCause.BAD_SOLUTION, f"the solution does not apply to the starting commit ({error})."
             )
         if mistake := _mistake(self.task, protection, start):
             return Rejection(RejectionCause.BAD_SOLUTION, mistake)
-        with context.job_scratch() as folder:
+        with context.machine.job_scratch() as folder:
             bed = TestBed(context, self.arm, protection.task_as_run, folder / "repo", self.timeout)
             with Bench(bed, start.furnished) as bench:
                 return self._compare(bench, protection, LeftOut(protection, start))
@@ -355,10 +355,10 @@ class CheckJob:
 def _test(bench: Bench, change: Change) -> Trial:
     """Where tests share the machine's ports, another task's could make a sound test look failing or unsteady."""
     context = bench.bed.context
-    network = context.isolation.network
+    network = context.machine.sandbox.network
     shares_ports = not network.is_closed or any(host.is_loopback for host in network.allow)
     bench.tree()  # It may cost a set-up, which nobody else should wait for.
-    with turn(context, alone=shares_ports):
+    with turn(context.machine, alone=shares_ports):
         trial = bench.test(change)
     if trial.was_spoilt:
         raise MachineFault(trial.problem)

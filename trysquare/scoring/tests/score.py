@@ -57,10 +57,12 @@ _FINDINGS: WeakKeyDictionary[StartingPoint, dict[str, _Findings]] = WeakKeyDicti
 def try_a_patch(bench: Bench, check: Check, change: Change, solution: Change) -> Outcome:
     """Raises `MachineFault` if the patch fails a test that the solution fails too."""
     context = bench.bed.context
-    findings = _FINDINGS.setdefault(context.starts[bench.bed.arm], {}).setdefault(check.inputs, _Findings())
+    findings = _FINDINGS.setdefault(context.etalons.starts[bench.bed.arm], {}).setdefault(
+        check.inputs, _Findings()
+    )
     patch, required = sha256(change.patch.data).digest(), frozenset(check.required)
 
-    with turn(context, alone=False):
+    with turn(context.machine, alone=False):
         first = _believed(bench.test(change, required), check)
     failed_at = time.monotonic()
 
@@ -70,7 +72,7 @@ def try_a_patch(bench: Bench, check: Check, change: Change, solution: Change) ->
     if is_settled():
         return Outcome(first)
     bench.tree()  # It may cost a set-up, which nobody else should wait for.
-    with turn(context, alone=True):
+    with turn(context.machine, alone=True):
         if is_settled():
             return Outcome(first)
         # The control lies between the patch's two runs, so no single outage can fail both and spare it.
@@ -155,10 +157,10 @@ def run_required_tests(context: JobContext, submission: Submission, validator: V
     task = context.workload.tasks[context.workload.arms[submission.arm].task]
     if task.check is None:
         raise Refusal("its task has not been checked")
-    start = context.starts[submission.arm]
-    protection = Protection(task, start, context.scratch)
+    start = context.etalons.starts[submission.arm]
+    protection = Protection(task, start, context.machine.scratch)
     timeout = validator.timeout or context.workload.timeout
-    with context.job_scratch() as folder:
+    with context.machine.job_scratch() as folder:
         ids = TestIds.of(task.check)
         bed = TestBed(context, submission.arm, protection.task_as_run, folder / "repo", timeout, ids)
         with Bench(bed, start.tree) as bench:

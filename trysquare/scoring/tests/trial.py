@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from trysquare import limits
@@ -19,7 +19,7 @@ from trysquare.errors import Refusal
 from trysquare.execution.context import JobContext
 from trysquare.process.scratch import job_scratch, private_temporary
 from trysquare.process.supervisor import tail
-from trysquare.sandbox.protocol import Access, CommandLine, Egress
+from trysquare.sandbox.protocol import Egress, Mounts
 from trysquare.scenario.arm import Blob
 from trysquare.scenario.task import Check, Task
 from trysquare.scenario.test_paths import Role, role_of
@@ -211,7 +211,7 @@ class TestBed:
 
     def run_setup(self, setup: Blob) -> Trial:
         """The tree holds the agent's work by now, so `setup` is confined like the tests. It has no results."""
-        network = self.context.isolation.network
+        network = self.context.machine.sandbox.network
         offline = _OFFLINE if network.is_closed and not network.allow else ()
 
         def install(bed: TestBed, folder: Path, temporary: Path) -> Trial:
@@ -223,8 +223,8 @@ class TestBed:
     def _confined(self, work: Callable[["TestBed", Path, Path], Trial]) -> Trial:
         """Lends `work` a way out and two folders. A failure of the proxy is raised: it says nothing of the code."""
         with (
-            self.context.network.lease() as lease,
-            private_temporary(self.context.scratch) as temporary,
+            self.context.machine.network.lease() as lease,
+            private_temporary(self.context.machine.scratch) as temporary,
             job_scratch(self.tree.parent) as folder,
             _watching_the_disks(self.tree, temporary) as was_full,
         ):
@@ -251,7 +251,7 @@ class TestBed:
             results = reports.read() + reports.unlisted() if self.task.has_report else [_as_one_test(status)]
         except NoReport as error:
             return Trial(output=output, problem=f"the tests exited with {status}, and {error}")
-        secrets = self.context.secrets(self.arm)
+        secrets = self.context.etalons.secrets(self.arm)
         results = [
             each._replace(
                 test=secrets.mask(encode(self._placeless(each.test, temporary))).decode(),
@@ -265,27 +265,20 @@ class TestBed:
 
     def _run(self, words: Sequence[str], temporary: Path, called: str = "") -> tuple[int, str]:
         program = f"`{called or words[0]}`"
-        context, box = self.context, self.tree.parent
-        command = CommandLine(words, context.tool_environment(self.tree, self.task.path))
-        access = Access(box, writable=[str(temporary)], egress=self.egress)
-        with (
-            context.job_scratch() as logs,
-            context.isolation.confined(command, access) as confined,
-        ):
-            options = f"{confined.env.get('PYTEST_ADDOPTS', '')} {_KEEP_COLLECTING}".strip()
-            env = {**confined.env, "TMPDIR": str(temporary), "PYTEST_ADDOPTS": options}
+        machine, box = self.context.machine, self.tree.parent
+        env = machine.tool_environment(self.tree, self.task.path, box, self.egress)
+        env["TMPDIR"] = str(temporary)
+        env["PYTEST_ADDOPTS"] = f"{env.get('PYTEST_ADDOPTS', '')} {_KEEP_COLLECTING}".strip()
+        mounts = Mounts(box, writable=[str(temporary)])
+        with machine.job_scratch() as logs:
+            spawn = partial(
+                machine.supervisor.run, logs=logs, timeout=self.timeout, ceiling=limits.TEST_OUTPUT
+            )
             try:
-                done = context.supervisor.run(
-                    confined.argv,
-                    cwd=self.tree,
-                    env=env,
-                    logs=logs,
-                    timeout=self.timeout,
-                    ceiling=limits.TEST_OUTPUT,
-                )
+                done = machine.sandbox.run(words, env, self.tree, mounts, spawn, self.egress)
             except Refusal as refusal:
                 raise _CutShort(Trial(problem=str(refusal))) from None
-            context.mask_logs(done, self.arm)
+            self.context.etalons.secrets(self.arm).mask_logs(done.stdout, done.stderr)
             streams = (tail(log, _READ_OUTPUT).decode(errors="replace") for log in (done.stdout, done.stderr))
             output = self._placeless(runners.plain(*streams), temporary)
         if fault := fault_in(1 if done.status is None else done.status, output, self.tree):
@@ -300,7 +293,7 @@ class TestBed:
 
     def _placeless(self, text: str, temporary: Path) -> str:
         """Scratch folders differ each time. Runners respell paths, so their random names are replaced too."""
-        folders = {"$RUN": self.tree.parent, "$TMP": temporary, "$LAUNCH": self.context.scratch}
+        folders = {"$RUN": self.tree.parent, "$TMP": temporary, "$LAUNCH": self.context.machine.scratch}
         for name, folder in folders.items():
             text = text.replace(str(folder), name).replace(folder.name, name)
         return text
