@@ -4,15 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from trysquare.usage import Usage
-
-if TYPE_CHECKING:
-    from trysquare.analysis.report import Report
-    from trysquare.archive.records import Row
-    from trysquare.scenario.task import Task
 
 
 class Event:
@@ -52,11 +45,6 @@ class StepDone(Event):
 @dataclass(frozen=True)
 class WorkEnded(Event):
     pass
-
-
-@dataclass(frozen=True)
-class TasksChecked(Event):
-    tasks: "tuple[Task, ...]"
 
 
 @dataclass(frozen=True)
@@ -107,21 +95,6 @@ class RunEnded(Event):
     """With or without a row."""
 
     run: str
-
-
-@dataclass(frozen=True)
-class RunRecorded(Event):
-    row: "Row"
-    number: int
-    total: int
-    blind: bool
-    """Whether a person will score it, and must not learn its cell."""
-
-
-@dataclass(frozen=True)
-class SynthesisPublished(Event):
-    report: "Report"
-    path: Path
 
 
 Listener = Callable[[Event], None]

@@ -14,7 +14,7 @@ from trysquare.agents.codex import session as codex
 from trysquare.agents.pi import session as pi_session
 from trysquare.agents.transcript import Transcript
 from trysquare.execution.pricing import estimate, quote
-from trysquare.experiment.request import StopCondition
+from trysquare.experiment.schedule import Budget
 from trysquare.scenario.arm import Settings
 from trysquare.scenario.config import Tariff
 from trysquare.scenario.schema import ProtocolTable
@@ -211,7 +211,7 @@ def test_max_cost_counts_estimates_of_discarded_attempts_too(priced):
 def test_a_run_with_no_price_asks_for_max_tokens_only_if_there_is_none(max_tokens):
     heard, budget = [], ProtocolTable(repetitions=1, max_cost=1.0, max_tokens=max_tokens)
     with events.listening(heard.append):
-        StopCondition(budget, Usage()).add(Usage(input=1, output=1, turns=1))
+        Budget(budget, Usage()).add(Usage(input=1, output=1, turns=1))
     (said,) = heard
     assert ("set max_tokens too" in said.text) is (max_tokens is None)
 

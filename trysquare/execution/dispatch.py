@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
+from typing import Protocol
 
 from trysquare.errors import Refusal, Stopped
 from trysquare.execution.context import JobContext
@@ -20,17 +21,27 @@ from trysquare.workspace.trees import SpareSetUps
 _TICK = 0.2
 
 
-class _Queue:
-    """Runs in batches of etalons, and within a batch in the order given."""
+class RunQueue(Protocol):
+    """What a dispatcher asks for its work, from several threads. A launch's schedule is one."""
 
-    def __init__(self, workload: Workload, arms: Mapping[str, str]) -> None:
-        self._etalon_of = {run: workload.etalon_of[arm] for run, arm in arms.items()}
-        self._unfinished = Counter(self._etalon_of.values())
-        batch = {etalon: place // ETALONS_AT_ONCE for place, etalon in enumerate(self._unfinished)}
-        self._waiting = iter(sorted(arms, key=lambda run: batch[self._etalon_of[run]]))
+    def next_run(self) -> str | None:
+        """Gives the run to start now, or None if there is no more. It may wait until it can tell."""
+
+    def finish(self, run: str) -> str | None:
+        """Hears that a run has ended, and gives its etalon if that can now be dropped."""
+
+
+class BatchQueue:
+    """Hands out runs in batches of etalons, so that few are checked out at once. A batch keeps the order given."""
+
+    def __init__(self, etalon_of: Mapping[str, str]) -> None:
+        self._etalon_of = etalon_of
+        self._unfinished = Counter(etalon_of.values())
+        batch_of = {etalon: place // ETALONS_AT_ONCE for place, etalon in enumerate(self._unfinished)}
+        self._waiting = iter(sorted(etalon_of, key=lambda run: batch_of[etalon_of[run]]))
         self._lock = threading.Lock()
 
-    def take(self) -> str | None:
+    def next_run(self) -> str | None:
         with self._lock:
             return next(self._waiting, None)
 
@@ -55,33 +66,42 @@ class Dispatcher:
     supervisor: Supervisor
     checkouts: Checkouts
 
-    def work(
+    def work(self, arms: Mapping[str, str], handle: Callable[[str], None], at_once: int) -> None:
+        """Works through a fixed list of runs. `arms` gives each run's arm."""
+        queue = BatchQueue({run: self.workload.etalon_of[arm] for run, arm in arms.items()})
+        self.work_from(queue, handle, min(at_once, len(arms)))
+
+    def work_from(
         self,
-        arms: Mapping[str, str],
+        queue: RunQueue,
         handle: Callable[[str], None],
         at_once: int,
         tick: Callable[[], None] = lambda: None,
     ) -> None:
-        """Calls `handle` on each run, from several threads. `arms` gives each run's arm.
+        """Calls `handle` on each run that the queue hands out, from `at_once` threads.
 
         `tick` is called a few times a second. After a signal or an error no other run starts. A signal also ends
         those that are under way.
         """
-        queue, errors = _Queue(self.workload, arms), list[BaseException]()
+        errors: list[BaseException] = []
 
         def loop() -> None:
             try:
-                while not errors and not self.supervisor.stopping.is_set() and (run := queue.take()):
+                while not errors and not self.supervisor.stopping.is_set():
+                    run = queue.next_run()
+                    if not run:
+                        break
                     handle(run)
-                    if done_with := queue.finish(run):
+                    done_with = queue.finish(run)
+                    if done_with:
                         self.executor.release(done_with)
             except Stopped:
                 pass
             except Exception as error:  # noqa: BLE001 (raised below, once the paid runs under way have ended)
                 errors.append(error)
 
-        with on_signals(self.supervisor.stop), ThreadPoolExecutor(at_once) as pool:
-            loops = [pool.submit(loop) for _ in range(min(at_once, len(arms)))]
+        with on_signals(self.supervisor.stop), ThreadPoolExecutor(max(1, at_once)) as pool:
+            loops = [pool.submit(loop) for _ in range(at_once)]
             while True:
                 still_working = wait(loops, timeout=_TICK).not_done
                 try:

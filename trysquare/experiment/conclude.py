@@ -17,11 +17,11 @@ from trysquare.archive.matrix import Matrix
 from trysquare.archive.sizes import read_sizes_with_a_form
 from trysquare.archive.store import Store
 from trysquare.errors import Refusal, suggest
-from trysquare.events import SynthesisPublished, caution, emit, note
+from trysquare.events import caution, note
 from trysquare.experiment.agent_files import as_archived
 from trysquare.experiment.staleness import check_scenario, find_scenario
 from trysquare.render.decision import reasons
-from trysquare.render.synthesis import published_files, synthesis_name
+from trysquare.render.synthesis import last_screen, published_files, synthesis_name
 from trysquare.scenario.load import Scenario
 from trysquare.scoring.form import (
     UnreadableForm,
@@ -109,7 +109,7 @@ def conclude(store: Store, scenario: Scenario, reference: str | None = None, qui
             # The archived files rest on the archive alone. The terminal says what the gate would.
             with asking_remotes_once(unattended=True):
                 shown = replace(shown, scenario_check=check_scenario(matrix, Origin.of(scenario)))
-        emit(SynthesisPublished(shown, path))
+        note(last_screen(shown, path))
 
 
 def _await_answers(store: Store, scenario: Scenario) -> None:

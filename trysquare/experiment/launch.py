@@ -1,6 +1,6 @@
 """One launch of a matrix, from its plan to its synthesis."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
@@ -25,13 +25,13 @@ from trysquare.experiment.planning.remarks import remarks, with_servers
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.experiment.rescore import score_again
 from trysquare.experiment.runner import Runner
+from trysquare.experiment.schedule import Budget, Schedule
 from trysquare.experiment.watch import broadcasting
 from trysquare.experiment.workload import as_measured, dispatcher_for, make_workload
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.tables import at
 from trysquare.scenario.validators import FREE_MODES
-from trysquare.text import count
-from trysquare.usage import spend
+from trysquare.usage import Usage
 from trysquare.workspace.trees import SpareSetUps
 
 
@@ -43,12 +43,16 @@ def launch(scenario: Scenario, request: LaunchRequest) -> None:
         if plan.has_jobs:
             plan = with_its_checks(plan, spares)
         if not plan.has_jobs:
-            _finish(plan, _begin(plan, {}, ()), None)
+            store = _begin(plan, {}, ())
+            _finish(plan, _schedule(plan, store, {}), store)
             return
         with dispatcher_for(scenario, _workload(plan), spares) as dispatcher:
             store = _begin(plan, dispatcher.executor.versions, dispatcher.workload.varied_servers)
-            why_stopped = _work(plan, store, dispatcher)
-        _finish(plan, store, why_stopped)
+            keep_to_finish(store)  # A launch that is killed writes nothing at its end.
+            _score_outdated_results(plan, store, dispatcher)
+            schedule = _schedule(plan, store, dispatcher.workload.etalon_of)
+            Runner(plan, schedule, store, dispatcher).run()
+        _finish(plan, schedule, store)
 
 
 def show_plan(scenario: Scenario, request: LaunchRequest) -> None:
@@ -92,19 +96,19 @@ def _tell(plan: Plan, with_its_folder: bool = True) -> None:
 
 def _workload(plan: Plan) -> Workload:
     scenario, runs = plan.scenario, plan.ledger.runs
-    to_finish = {runs[run].arm: plan.arms[runs[run].arm] for run in plan.to_finish}
+    to_finish = {runs[run].arm: plan.arms[runs[run].arm] for run in plan.runs.to_finish}
     to_score = {}
     for run in plan.to_score:
         key = runs[run].arm
-        holder = plan.past.source if run in plan.to_carry else plan.past.matrix
+        holder = plan.past.source if run in plan.runs.to_carry else plan.past.matrix
         if holder and key not in to_score:
             to_score[key] = to_finish.get(key) or as_measured(scenario, holder.as_matrix(), runs[run])
     workload = make_workload(
         scenario,
         plan.path,
         (to_score | to_finish).values(),
-        scenario.of_mode(*FREE_MODES, *(["judge"] if plan.to_finish else [])),
-        measured=(runs[run].arm for run in plan.to_measure),
+        scenario.of_mode(*FREE_MODES, *(["judge"] if plan.runs.to_finish else [])),
+        measured=(runs[run].arm for run in plan.runs.to_measure),
         timeout=plan.ledger.timeout,
         versions=plan.ledger.agents,
     )
@@ -120,7 +124,7 @@ def _begin(plan: Plan, versions: dict[str, str], servers_checked: Iterable[str])
     )
     store = Store(plan.past.matrix.as_matrix() if plan.past.matrix else Matrix(plan.path, ledger, {}))
     if plan.changes_ledger:
-        if aside := store.begin(ledger, scenario.config.workdir / "replaced", vacate={*plan.to_carry}):
+        if aside := store.begin(ledger, scenario.config.workdir / "replaced", vacate={*plan.runs.to_carry}):
             note(f"The replaced runs are set aside in {aside}")
         for arm in plan.arms.values():
             inputs.keep_arm(store, arm, secrets)
@@ -132,43 +136,40 @@ def _begin(plan: Plan, versions: dict[str, str], servers_checked: Iterable[str])
     keep_prompt_labels(store, scenario.tasks.values(), secrets)
     if plan.past.source:
         source = plan.past.source.as_matrix()
-        for run in plan.to_carry:
-            store.journal(plan.kept[run].but(generation=ledger.relaunches), read_folder(source.run_path(run)))
+        for run in plan.runs.to_carry:
+            store.journal(
+                plan.runs.kept[run].but(generation=ledger.relaunches), read_folder(source.run_path(run))
+            )
     store.flush()
     return store
 
 
-def _work(plan: Plan, store: Store, dispatcher: Dispatcher) -> str | None:
-    """Gives the reason why it launched no more, if it stopped early."""
-    keep_to_finish(store)  # A launch that is killed writes nothing at its end.
-    if plan.to_score:
-        scripts = [each.name for each in plan.scenario.free_validators]
-        score_again(
-            plan.scenario, store, dispatcher, dict.fromkeys(plan.to_score, scripts), plan.request.progress
-        )
-    runner, runs = Runner(plan, store, dispatcher), plan.to_finish
-    stop_condition = runner.stop_condition
-    for number in range(1, plan.request.passes + 1):
-        if number > 1:
-            note(
-                f"pass {number} of {plan.request.passes}: trying again the {len(runs)} that produced nothing"
-            )
-        runs = runner.one_pass(runs)
-        if not runs or stop_condition.reason:
-            break
-    if discarded := stop_condition.discarded_attempts.total():
-        note(f"Paid for and discarded: {count(discarded, 'attempt')}, {spend(stop_condition.discarded)}.")
-    return stop_condition.reason if runs else None
+def _score_outdated_results(plan: Plan, store: Store, dispatcher: Dispatcher) -> None:
+    if not plan.to_score:
+        return
+    scripts = [each.name for each in plan.scenario.free_validators]
+    wanted = dict.fromkeys(plan.to_score, scripts)
+    score_again(plan.scenario, store, dispatcher, wanted, plan.request.progress)
 
 
-def _finish(plan: Plan, store: Store, why_stopped: str | None) -> None:
+def _schedule(plan: Plan, store: Store, etalon_of_arm: Mapping[str, str]) -> Schedule:
+    """Chooses the launch's schedule. Its budget starts from all that the matrix has cost so far."""
     matrix = store.matrix
-    if matrix.complete:
+    spent = Usage()
+    for row in (matrix.rows | matrix.held).values():
+        spent += row.spent
+    etalon_of = {run: etalon_of_arm[plan.ledger.runs[run].arm] for run in plan.runs.to_finish}
+    budget = Budget(plan.scenario.protocol, spent)
+    return Schedule(etalon_of, budget, plan.scenario.attempts, plan.request.passes)
+
+
+def _finish(plan: Plan, schedule: Schedule, store: Store) -> None:
+    matrix = store.matrix
+    if schedule.is_complete(matrix):
         conclude(store, plan.scenario)
         return
     matrix.refuse_flaws()
-    keep_to_finish(store, why_stopped or "")
-    valid = {run for run, row in matrix.rows.items() if row.state == "valid"}
-    if not valid.issuperset(plan.asked):
+    keep_to_finish(store, schedule.why_cut_short or "")
+    if schedule.still_needed(plan.runs.asked, matrix.rows):
         raise Refusal(withheld(matrix))
     note(withheld(matrix) or "")

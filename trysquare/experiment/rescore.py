@@ -24,7 +24,7 @@ from trysquare.execution.workload import Checkouts, Workload
 from trysquare.experiment.agent_files import as_archived
 from trysquare.experiment.checks import as_scored, ready_to_score
 from trysquare.experiment.conclude import conclude
-from trysquare.experiment.request import StopCondition
+from trysquare.experiment.schedule import Budget
 from trysquare.experiment.workload import as_measured, dispatcher_for, keep_file_lists, make_workload
 from trysquare.process.scratch import remove
 from trysquare.process.supervisor import Supervisor
@@ -128,12 +128,12 @@ def score_runs(
 ) -> None:
     judges = {each.name for each in scenario.judges}
     judged = {run for run, names in wanted.items() if judges.intersection(names)}
-    budget = StopCondition(scenario.protocol, sum((row.spent for row in matrix.rows.values()), Usage()))
+    budget = Budget(scenario.protocol, sum((row.spent for row in matrix.rows.values()), Usage()))
     failed: dict[str, list[str]] = {}
 
     def handle(run: str) -> None:
-        if run in judged and budget.reason:
-            raise Refusal(f"The judge was stopped: {budget.reason}.")
+        if run in judged and budget.stop_reason:
+            raise Refusal(f"The judge was stopped: {budget.stop_reason}.")
         row = matrix.rows[run]
         answers = dispatcher.executor.run(ScoreJob(submission_of(matrix, row), tuple(wanted[run])))
         paid = [

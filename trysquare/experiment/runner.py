@@ -1,13 +1,13 @@
 """Taking runs from nothing to a scored row."""
 
+import itertools
 import json
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import count
 
 from trysquare.archive import layout
 from trysquare.archive.files import to_json
@@ -21,7 +21,6 @@ from trysquare.events import (
     RateLimited,
     RunAdvanced,
     RunEnded,
-    RunRecorded,
     RunStarted,
     Stage,
     StepDone,
@@ -35,16 +34,15 @@ from trysquare.execution.clock import LONGEST_WAIT
 from trysquare.execution.dispatch import Dispatcher
 from trysquare.execution.outcome import Course
 from trysquare.experiment.planning.plan import Plan
-from trysquare.experiment.request import StopCondition
+from trysquare.experiment.schedule import Schedule
 from trysquare.experiment.workload import keep_file_lists
 from trysquare.providers.signs import wait_asked
+from trysquare.render.terminal import run_line
 from trysquare.scenario.arm import SCRIPTED
 from trysquare.scoring.answer import Evidence, Submission, scored
 from trysquare.scoring.job import ScoreJob
-from trysquare.usage import Usage
-
-# MERGED How many agents a launch runs at once, which follows what its provider allows.
-
+from trysquare.text import count
+from trysquare.usage import Usage, spend
 
 _TICK = 0.2
 
@@ -113,20 +111,39 @@ _WAITS = (1, 2, 4, 8, 16, 32)
 
 
 class Runner:
-    def __init__(self, plan: Plan, store: Store, dispatcher: Dispatcher) -> None:
-        self._plan, self._scenario, self._store, self._dispatcher = plan, plan.scenario, store, dispatcher
+    """Measures, scores and records each run that the schedule hands out."""
+
+    def __init__(self, plan: Plan, schedule: Schedule, store: Store, dispatcher: Dispatcher) -> None:
+        self._plan = plan
+        self._scenario = plan.scenario
+        self._schedule = schedule
+        self._store = store
+        self._dispatcher = dispatcher
         self._refuge = Refuge(plan.scenario.config.workdir, store.path)
         self._matrix = store.matrix
         self._launched = datetime.now(UTC).isoformat(timespec="milliseconds")
         self._margin = design_of(plan.scenario).declared_margin
         self._held = dict(self._matrix.held)
-        spent = sum((row.spent for row in (self._matrix.rows | self._held).values()), Usage())
-        self.stop_condition = StopCondition(plan.scenario.protocol, spent)
         self._pace = Pace(plan.ledger.concurrency or 1)
 
-    def one_pass(self, runs: Sequence[str]) -> list[str]:
-        """Gives the runs that still have no result, and that another pass may try."""
-        ledger, store, numbers = self._plan.ledger, self._store, count(1)
+    def run(self) -> None:
+        schedule = self._schedule
+        while schedule.start_pass():
+            if schedule.pass_number > 1:
+                note(
+                    f"pass {schedule.pass_number} of {schedule.passes}: "
+                    f"trying again the {len(schedule.pass_runs)} that produced nothing"
+                )
+            self._one_pass()
+        discarded = schedule.discarded_attempts.total()
+        if discarded:
+            note(f"Paid for and discarded: {count(discarded, 'attempt')}, {spend(schedule.discarded_usage)}.")
+
+    def _one_pass(self) -> None:
+        ledger, store, schedule = self._plan.ledger, self._store, self._schedule
+        total = len(schedule.pass_runs)
+        numbers = itertools.count(1)
+        at_once = ledger.concurrency or 1
         blind = bool(self._scenario.forms) and ledger.layout == "blind"
 
         def handle(run: str) -> None:
@@ -136,24 +153,19 @@ class Runner:
             finally:
                 emit(RunEnded(run))
             if row:
-                emit(RunRecorded(row, next(numbers), len(runs), blind))
-                emit(StepDone(self.stop_condition.spent))
+                note(f"[{next(numbers)}/{total}] {run_line(row, blind)}")
+                emit(StepDone(schedule.budget.spent))
 
         def tick() -> None:
             keep_file_lists(store, self._dispatcher)
             store.flush(when_due=True)
 
-        arms = {run: ledger.runs[run].arm for run in runs}
-        emit(PassStarted(len(runs), ledger.concurrency or 1, blind))
-        with progress(len(runs), self._plan.request.progress), listening(self._hear):
+        emit(PassStarted(total, at_once, blind))
+        with progress(total, self._plan.request.progress), listening(self._hear):
             try:
-                self._dispatcher.work(arms, handle, ledger.concurrency or 1, tick)
+                self._dispatcher.work_from(schedule, handle, min(at_once, total), tick)
             finally:
                 store.flush()
-        unfinished = [run for run in runs if not (run in store.rows and store.rows[run].is_result)]
-        if self.stop_condition.reason:
-            return unfinished
-        return [run for run in unfinished if self.stop_condition.may_pay_for(run, self._scenario.attempts)]
 
     def _hear(self, event: Event) -> None:
         if isinstance(event, RateLimited):
@@ -171,7 +183,7 @@ class Runner:
         whole = {**files, **validation}
         with self._refuge.catching(row, whole, scored=True):
             self._store.record(row, whole)
-        self.stop_condition.after_run(row)
+        self._schedule.record_run(row)
         return row
 
     def _attempt_until_a_result(self, run: str) -> tuple[Row | None, dict[str, bytes]]:
@@ -179,9 +191,9 @@ class Runner:
         held = self._held.pop(run, None)
         row, files = (held, self._store.held_files(held)) if held else (self._store.rows.get(run), {})
         for number in range(self._scenario.attempts):
-            if (row and row.is_result) or not self.stop_condition.may_pay_for(run, self._scenario.attempts):
+            if (row and row.is_result) or not self._schedule.may_pay_for(run):
                 break
-            if number and row and row.ended == "provider_error" and not self.stop_condition.reason:
+            if number and row and row.ended == "provider_error" and not self._schedule.stop_reason:
                 self._back_off(run, row.attempts, row.detail, min(2 ** (number - 1), _LONGEST_BACK_OFF))
             job = AttemptJob(self._store.ledger.runs[run].arm, run, row.attempts + 1 if row else 1)
             attempt = self._attempt_past_rate_limits(job)
@@ -207,21 +219,18 @@ class Runner:
 
     def _attempt(self, job: AttemptJob) -> AttemptResult | None:
         """Starts the agent once the pace allows, unless the launch has stopped by then."""
-        run, stop_condition = job.run_id, self.stop_condition
+        run = job.run_id
 
         def while_held_back() -> None:
             emit(RunAdvanced(run, Stage.HELD_BACK, job.number))
             self._dispatcher.supervisor.pause()
 
         with self._pace.slot(run, while_held_back):
-            if stop_condition.reason:
+            if self._schedule.stop_reason:
                 return None
             emit(RunAdvanced(run, Stage.AGENT, job.number))
             attempt = self._dispatcher.executor.run(job)
-            stop_condition.add(attempt.record.usage)
-            stop_condition.failure = stop_condition.failure or attempt.fatal
-            if not attempt.is_result:
-                stop_condition.discard(run, attempt.record.usage)
+            self._schedule.record_attempt(run, attempt.record.usage, attempt.is_result, attempt.fatal)
             if attempt.rate_limited:
                 self._pace.slow_down(run)
             elif attempt.is_result:
@@ -280,7 +289,7 @@ class Runner:
             ScoreJob(Submission(row.arm, row.id, row.repetition, evidence), names)
         )
         for answer in answers.values():
-            self.stop_condition.add(answer.usage)
+            self._schedule.budget.add(answer.usage)
         validation = {name: data for answer in answers.values() for name, data in answer.files.items()}
         return scored(row, self._scenario, answers), validation
 

@@ -42,16 +42,6 @@ class Terminal:
                 say(f"! {text}")
             case events.Problem(text):
                 say(text, error=True)
-            case events.TasksChecked(tasks):
-                for task in tasks:
-                    for line in _check_lines(task):
-                        say(line)
-            case events.RunRecorded(row, number, total, blind):
-                say(f"[{number}/{total}] {_run_line(row, blind)}")
-            case events.SynthesisPublished(report, path):
-                from trysquare.render.synthesis import last_screen
-
-                say(last_screen(report, path))
             case events.WorkStarted(steps) if steps and sys.stdout.isatty():
                 self._bar = _Bar(steps)
             case events.StepDone(spent) if self._bar:
@@ -83,7 +73,8 @@ class _Bar:
             self._progress.stop()
 
 
-def _check_lines(task: "Task") -> Iterator[str]:
+def check_lines(task: "Task") -> Iterator[str]:
+    """Says what a task's check has found."""
     if not (check := task.check):
         return
     label = "check" if task.name is None else f"check of {task.name}"
@@ -113,7 +104,7 @@ def _left_out(tests: Sequence[str], noun: str) -> str:
     return f"{count(len(tests), noun)} left out: {first_few([one_line(test, 200) for test in tests])}"
 
 
-def _run_line(row: "Row", blind: bool) -> str:
+def run_line(row: "Row", blind: bool) -> str:
     """With no score: watching them come in invites stopping when they look right.
 
     A blind run is not named at all, since its place in the order tells its cell.

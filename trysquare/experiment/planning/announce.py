@@ -128,11 +128,11 @@ def _widening(comparisons: int) -> float:
 
 
 def announce(plan: Plan) -> Iterator[str]:
-    scenario, ledger, runs = plan.scenario, plan.ledger, len(plan.to_measure)
+    scenario, ledger, runs = plan.scenario, plan.ledger, len(plan.runs.to_measure)
     yield f"cells: {', '.join(scenario.cells)} (reference: {scenario.reference})"
     if None not in scenario.tasks:
         yield f"tasks: {', '.join(map(str, scenario.tasks))}"
-    yield f"{count(runs, 'run')} to perform, of {len(plan.asked)}; {ledger.concurrency} at once"
+    yield f"{count(runs, 'run')} to perform, of {len(plan.runs.asked)}; {ledger.concurrency} at once"
     if runs:
         each = math.ceil(runs / (ledger.concurrency or 1)) * (ledger.timeout or 0)
         worst = each * scenario.attempts
@@ -141,17 +141,17 @@ def announce(plan: Plan) -> Iterator[str]:
         yield from _paid_before(plan)
         yield from _power(plan)
         yield from _margin(plan)
-    if rescored := len(plan.to_score) + len(plan.to_finish) - runs:
+    if rescored := len(plan.to_score) + len(plan.runs.to_finish) - runs:
         yield f"{count(rescored, 'result')} to score, with no new run of the agent"
     prompts = [(arm.task, arm.files[PROMPT].digest) for arm in scenario.arms]
-    to_finish = [ledger.runs[run] for run in plan.to_finish]
+    to_finish = [ledger.runs[run] for run in plan.runs.to_finish]
     for validator in scenario.validators:
         if not validator.pieces:
             continue
         if varying_pieces(validator.pieces, prompts):
             yield f"! {validator.name} is only partially blind: prompt varies between cells, and shows the treatment"
         elif validator in scenario.forms and runs_given_away(
-            plan.kept.values(), validator.metrics, to_finish
+            plan.runs.kept.values(), validator.metrics, to_finish
         ):
             yield f"! {validator.name} is only partially blind: {LATE_RUNS}"
         else:
@@ -181,7 +181,7 @@ def _spend(plan: Plan) -> str:
     if not spent:
         return "unknown, since this experiment has no result yet"
     every = [usage for found in spent.values() for usage in found]
-    to_measure = Counter(plan.ledger.runs[run].arm for run in plan.to_measure)
+    to_measure = Counter(plan.ledger.runs[run].arm for run in plan.runs.to_measure)
     by_arm = [expected(spent.get(arm, every), runs) for arm, runs in to_measure.items()]
     total, unpriced = sum(by_arm, Usage()), ""
     if not all(usage.cost for usage in by_arm):
@@ -193,7 +193,7 @@ def _spend(plan: Plan) -> str:
 
 def _paid_before(plan: Plan) -> Iterator[str]:
     """The other matrices that hold results for the very runs that are about to be paid for."""
-    wanted, ledger, matrices = set(plan.to_measure), plan.ledger, plan.past.sizes
+    wanted, ledger, matrices = set(plan.runs.to_measure), plan.ledger, plan.past.sizes
     fresh = {key for key in plan.arms if key not in ledger.reset}
     smaller = [each for each in matrices if each.ledger.repetitions < ledger.repetitions]
     for matrix in (each for each in matrices if each.ledger.repetitions != ledger.repetitions):
@@ -255,8 +255,9 @@ def _departures(plan: Plan) -> Iterator[str]:
             f"STALE: {', '.join(ledger.stale)}: no longer declared, so no longer measured, but kept in every table. "
             "--overwrite with the cell's name drops it."
         )
-    if plan.past.source and plan.to_carry:
-        yield f"CARRIED: {count(len(plan.to_carry), 'run')} from {plan.past.source.name}; the synthesis will say so"
+    if plan.past.source and plan.runs.to_carry:
+        carried = count(len(plan.runs.to_carry), "run")
+        yield f"CARRIED: {carried} from {plan.past.source.name}; the synthesis will say so"
     if plan.past.replaced:
         cells = ", ".join(dict.fromkeys(row.cell for row in plan.past.replaced))
         results = count(len(plan.past.replaced), "result")

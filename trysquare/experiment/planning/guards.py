@@ -1,61 +1,66 @@
 """The refusals that keep one matrix from mixing two experiments."""
 
 import json
-from collections.abc import Container, Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Container, Iterable, Mapping
 
 from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_flag
-from trysquare.archive.records import Row
+from trysquare.archive.records import Ledger, Row
 from trysquare.archive.snapshot import Snapshot
 from trysquare.errors import Refusal
-from trysquare.experiment.request import over_budget
+from trysquare.experiment.planning.past import Past
+from trysquare.experiment.request import LaunchRequest
+from trysquare.experiment.schedule import Budget
 from trysquare.scenario.arm import AGENT_FILES, Arm
 from trysquare.scenario.load import Scenario
+from trysquare.scenario.schema import ProtocolTable
 from trysquare.usage import Usage
 
-if TYPE_CHECKING:
-    from trysquare.experiment.planning.plan import Plan
 
-
-def refuse_a_mixed_matrix(plan: "Plan") -> None:
-    past = plan.past
-    if past.matrix:
-        _refuse_changed_arms(plan, past.matrix, past.standing)
-    if past.source:
-        _refuse_changed_arms(plan, past.source, (plan.kept[run] for run in plan.to_carry))
-    if plan.request.strict or plan.to_finish:
-        for matrix in past.binding:
-            _refuse_another_timeout(plan, matrix)
-            _refuse_another_isolation(plan, matrix)
-            _refuse_another_network(plan, matrix)
-            _refuse_another_version(plan, matrix)
-    if past.replaced and plan.to_finish:
-        _refuse_overwriting_in_vain(plan)
-
-
-def _refuse_changed_arms(plan: "Plan", matrix: Snapshot, results: Iterable[Row]) -> None:
+def refuse_changed_arms(
+    scenario: Scenario,
+    request: LaunchRequest,
+    arms: Mapping[str, Arm],
+    matrix: Snapshot,
+    results: Iterable[Row],
+) -> None:
     """An arm that has produced nothing may change. One with a result is frozen."""
-    measured = [key for key in dict.fromkeys(row.arm for row in results) if key in plan.arms]
-    changes = {key: "; ".join(matrix.arms[key].changes_in(plan.arms[key])) for key in measured}
-    changed = [key for key in measured if changes[key]]
+    measured = dict.fromkeys(row.arm for row in results if row.arm in arms)
+    changed = []
+    names_by_change: dict[str, list[str]] = {}
+    for key in measured:
+        change = "; ".join(matrix.arms[key].changes_in(arms[key]))
+        if change:
+            changed.append(key)
+            names_by_change.setdefault(change, []).append(f'"{key}"')
     if not changed:
         return
+
     lines = [f"{matrix.name} holds results that the scenario no longer describes."]
-    for change in dict.fromkeys(changes[key] for key in changed):
-        names = ", ".join(f'"{key}"' for key in changed if changes[key] == change)
-        lines.append(f"  {names}: {change}")
-    if changed == measured and not plan.request.overwrite:
+    for change, names in names_by_change.items():
+        lines.append(f"  {', '.join(names)}: {change}")
+    if len(changed) == len(measured) and not request.overwrite:
         flags = ["--overwrite"]
     else:
-        flags = [*timeout_flag(matrix.ledger), *overwrite_flags([*plan.request.overwrite, *changed])]
-    command = matrix_command("run", matrix.path, *flags, scenario=plan.scenario)
+        flags = [*timeout_flag(matrix.ledger), *overwrite_flags([*request.overwrite, *changed])]
+    command = matrix_command("run", matrix.path, *flags, scenario=scenario)
     lines += ["Undo the change, or measure again, which replaces those results:", f"  {command}"]
     raise Refusal("\n".join(lines))
 
 
-def _refuse_another_timeout(plan: "Plan", matrix: Snapshot) -> None:
-    before, now = matrix.ledger.timeout, plan.ledger.timeout
-    if before not in (None, now) and not plan.request.timeout:
+def refuse_other_conditions(
+    scenario: Scenario, request: LaunchRequest, ledger: Ledger, matrix: Snapshot
+) -> None:
+    """Refuses a launch, whose ledger is given, with another timeout, sandbox or agent version than a matrix's."""
+    if not request.timeout:
+        _refuse_another_timeout(ledger, matrix)
+    _refuse_another_isolation(ledger, matrix)
+    _refuse_another_network(ledger, matrix)
+    _refuse_another_version(scenario, ledger, matrix)
+
+
+def _refuse_another_timeout(ledger: Ledger, matrix: Snapshot) -> None:
+    before, now = matrix.ledger.timeout, ledger.timeout
+    if before not in (None, now):
         raise Refusal(
             f"{matrix.name} was measured with a timeout of {before} s, and it is now {now} s. "
             f"A timeout shapes results. Keep it with --timeout {before}, or change it with "
@@ -63,20 +68,20 @@ def _refuse_another_timeout(plan: "Plan", matrix: Snapshot) -> None:
         )
 
 
-def _refuse_another_isolation(plan: "Plan", matrix: Snapshot) -> None:
-    before, now = matrix.ledger.isolation or "none", plan.ledger.isolation
+def _refuse_another_isolation(ledger: Ledger, matrix: Snapshot) -> None:
+    before, now = matrix.ledger.isolation or "none", ledger.isolation
     if before != now:
         raise Refusal(
             f'{matrix.name} was measured with the isolation backend "{before}", and the config '
             f'asks for "{now}". Restore isolation.backend, or measure again with --overwrite.'
         )
-    if matrix.ledger.private_home != plan.ledger.private_home:
+    if matrix.ledger.private_home != ledger.private_home:
         home = "private" if matrix.ledger.private_home else "shared"
         raise Refusal(
             f"{matrix.name} was measured with a {home} home, and the config asks for the other. "
             "Restore isolation.home, or measure again with --overwrite."
         )
-    if matrix.ledger.toolchain != plan.ledger.toolchain:
+    if matrix.ledger.toolchain != ledger.toolchain:
         measured = "with" if matrix.ledger.toolchain else "without"
         raise Refusal(
             f'{matrix.name} was measured {measured} toolchain = "path", and the config asks for the other. '
@@ -84,8 +89,8 @@ def _refuse_another_isolation(plan: "Plan", matrix: Snapshot) -> None:
         )
 
 
-def _refuse_another_network(plan: "Plan", matrix: Snapshot) -> None:
-    before, now = matrix.ledger, plan.ledger
+def _refuse_another_network(ledger: Ledger, matrix: Snapshot) -> None:
+    before, now = matrix.ledger, ledger
     if before.network != now.network:
         raise Refusal(
             f'{matrix.name} was measured with network = "{before.network or "open"}", and the config asks for '
@@ -98,9 +103,9 @@ def _refuse_another_network(plan: "Plan", matrix: Snapshot) -> None:
         )
 
 
-def _refuse_another_version(plan: "Plan", matrix: Snapshot) -> None:
-    agent = plan.scenario.agent
-    wanted = plan.ledger.agents | ({agent.name: agent.version} if agent.version else {})
+def _refuse_another_version(scenario: Scenario, ledger: Ledger, matrix: Snapshot) -> None:
+    agent = scenario.agent
+    wanted = ledger.agents | ({agent.name: agent.version} if agent.version else {})
     for name, version in matrix.ledger.agents.items():
         if wanted[name] != version:
             raise Refusal(
@@ -109,14 +114,15 @@ def _refuse_another_version(plan: "Plan", matrix: Snapshot) -> None:
             )
 
 
-def _refuse_overwriting_in_vain(plan: "Plan") -> None:
+def refuse_overwriting_in_vain(protocol: ProtocolTable, past: Past) -> None:
     """Results are not dropped when the runs that stay leave nothing to measure them again with."""
-    staying = (row.spent for row in plan.past.rows if row.arm not in plan.past.reset)
-    if reason := over_budget(plan.scenario.protocol, sum(staying, Usage())):
+    spent = Usage()
+    for row in past.rows:
+        if row.arm not in past.reset:
+            spent += row.spent
+    reason = Budget(protocol, spent).stop_reason
+    if reason:
         raise Refusal(f"Nothing was overwritten: {reason}.")
-
-
-# MERGED The refusals that only the agent files themselves can bring.
 
 
 def refuse_twins(scenario: Scenario, launched: Container[str]) -> None:

@@ -1,27 +1,46 @@
-"""The plan, decided from values alone."""
+"""The plan of a launch, which is decided once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from trysquare.agents.registry import AGENTS
 from trysquare.archive import layout
-from trysquare.archive.records import Ledger, Row
+from trysquare.archive.records import Entry, Ledger, Row
 from trysquare.errors import Refusal, suggest
-from trysquare.events import TasksChecked, emit
+from trysquare.events import note
 from trysquare.execution.pricing import refuse_unknown_sellers
 from trysquare.experiment.agent_files import with_its_set_ups
 from trysquare.experiment.checks import complete_checks, recall_checks
 from trysquare.experiment.planning import guards
-from trysquare.experiment.planning.guards import refuse_masked_files, refuse_twins
 from trysquare.experiment.planning.past import Past, next_ledger, planned_runs, read_past
 from trysquare.experiment.planning.pins import pin
 from trysquare.experiment.request import LaunchRequest, Mode
+from trysquare.render.terminal import check_lines
 from trysquare.scenario.arm import SCRIPT, SCRIPTED, Arm
 from trysquare.scenario.load import Scenario, refuse_too_many_runs
 from trysquare.scenario.tables import at
 from trysquare.scoring.answer import is_outdated
+from trysquare.workspace.sources import Unreachable
 from trysquare.workspace.trees import SpareSetUps
+
+
+@dataclass(frozen=True)
+class PlannedRuns:
+    """The runs of a matrix, sorted by what a launch does with them. They follow from names, and need no commit."""
+
+    entries: dict[str, Entry]
+    """Every run of the matrix, in the order of the ledger."""
+    asked: list[str]
+    """The runs that must be valid for the launch to succeed."""
+    kept: dict[str, Row]
+    """The results that stand, carried ones included."""
+    to_carry: dict[str, Row]
+    """The results to copy from a smaller matrix."""
+    to_finish: list[str]
+    """The runs that were asked for and are not kept."""
+    to_measure: list[str]
+    """Of those to finish, the ones that have no result waiting to be scored."""
 
 
 @dataclass(frozen=True)
@@ -32,95 +51,116 @@ class Plan:
     ledger: Ledger
     """The ledger as the launch starts it."""
     arms: dict[str, Arm]
-    asked: list[str]
-    """The runs that must be valid for the launch to succeed."""
-    kept: dict[str, Row]
-    """The results that stand, carried ones included."""
-    to_carry: list[str]
+    runs: PlannedRuns
 
     @property
     def path(self) -> Path:
         return layout.matrix_path(self.request.output, self.scenario, self.ledger.repetitions)
 
     @cached_property
-    def to_finish(self) -> list[str]:
-        return [run for run in self.asked if run not in self.kept]
-
-    @cached_property
-    def to_measure(self) -> list[str]:
-        """Of those to finish, the ones that have no result waiting to be scored."""
-        paid = {row.id for row in self.past.standing}
-        return [run for run in self.to_finish if run not in paid]
+    def arms_to_measure(self) -> list[Arm]:
+        """The arms that the agent will be started on, in the order of their first runs."""
+        keys = dict.fromkeys(self.ledger.runs[run].arm for run in self.runs.to_measure)
+        return [self.arms[key] for key in keys]
 
     @cached_property
     def to_score(self) -> list[str]:
-        """Results whose scripts failed or changed, and cost nothing to score again."""
-        beside_new_runs = bool(self.to_finish)
-        return [run for run, row in self.kept.items() if _needs_scoring(row, self.scenario, beside_new_runs)]
+        """The results whose scripts failed or changed, and that cost nothing to score again."""
+        outdated = []
+        for run, row in self.runs.kept.items():
+            has_no_digest = row.state == "valid" and not row.scored_by
+            if has_no_digest and not self.runs.to_finish:
+                continue  # Such a score is left alone until it would sit beside new ones.
+            if any(is_outdated(row, script, self.scenario) for script in self.scenario.free_validators):
+                outdated.append(run)
+        return outdated
 
     @property
     def has_jobs(self) -> bool:
-        return bool(self.to_finish or self.to_score)
+        return bool(self.runs.to_finish or self.to_score)
 
     @property
     def changes_ledger(self) -> bool:
-        if self.past.matrix is None or self.to_finish or self.to_carry or self.past.replaced:
+        if self.past.matrix is None or self.runs.to_finish or self.runs.to_carry or self.past.replaced:
             return True
         before = self.past.matrix.ledger
-        return (before.runs.keys(), before.stale) != (self.ledger.runs.keys(), self.ledger.stale)
-
-
-def decide(scenario: Scenario, request: LaunchRequest, past: Past, arms: dict[str, Arm]) -> Plan:
-    """`arms` are the scenario's, with their commits. It opens no file and starts no process."""
-    runs = planned_runs(scenario, request.size(scenario), past)
-    carried = past.to_carry(runs, arms, extend=request.mode is Mode.EXTEND)
-    ledger = next_ledger(scenario, request, past, arms, runs, carried)
-    kept = past.recorded | carried
-    cells = request.only or scenario.cells
-    asked = [run for run, entry in runs.items() if entry.arm in arms and entry.cell in cells]
-    plan = Plan(scenario, request, past, ledger, arms, asked, kept, [*carried])
-    guards.refuse_a_mixed_matrix(plan)
-    return plan
-
-
-def _needs_scoring(row: Row, scenario: Scenario, beside_new_runs: bool) -> bool:
-    """A score with no digest is left alone until it would sit beside new ones."""
-    has_no_digest = row.state == "valid" and not row.scored_by
-    if has_no_digest and not beside_new_runs:
-        return False
-    return any(is_outdated(row, script, scenario) for script in scenario.free_validators)
-
-
-# MERGED Gathers what a plan is decided from: the archive, once, and the repositories' commits.
+        return before.runs.keys() != self.ledger.runs.keys() or before.stale != self.ledger.stale
 
 
 def make_plan(scenario: Scenario, request: LaunchRequest, may_fetch: bool) -> Plan:
-    """The network is used only if it `may_fetch`, and there is something to measure or a branch to look at."""
+    """Reads the archive and the repositories once, and decides.
+
+    A launch calls it with the matrix locked, so the archive cannot change under the plan. The network is used only
+    if it `may_fetch`, and there is something to measure or a branch to look at.
+    """
     _refuse_mistakes(scenario, request)
     past = read_past(scenario, request)
     scenario = _with_every_cell(scenario, request, past, may_fetch)
-    plan = _decide(scenario, request, past, online=False)
-    refuse_masked_files(plan.arms[plan.ledger.runs[run].arm] for run in plan.to_measure)
-    if may_fetch and plan.to_measure:
-        return _decide(scenario, request, past, online=True)
+    runs = choose_runs(scenario, request, past)
+    online = may_fetch and bool(runs.to_measure)
+    try:
+        arms = pin(scenario, past.binding, online)
+    except Unreachable:
+        if online:  # What is wrong whatever the remote says is told first, since the user can mend it now.
+            decide(scenario, request, past, pin(scenario, past.binding, online=False), runs)
+        raise
+    scenario = recall_checks(scenario, arms.values(), past.holders_of_checks)
+    return decide(scenario, request, past, arms, runs)
+
+
+def choose_runs(scenario: Scenario, request: LaunchRequest, past: Past) -> PlannedRuns:
+    entries = planned_runs(scenario, request.size(scenario), past)
+    declared = {arm.key for arm in scenario.arms}
+    to_carry = past.to_carry(entries, declared, extend=request.mode is Mode.EXTEND)
+    kept = past.recorded | to_carry
+    cells = request.only or scenario.cells
+    paid = {row.id for row in past.standing}
+
+    asked, to_finish, to_measure = [], [], []
+    for run, entry in entries.items():
+        if entry.arm not in declared or entry.cell not in cells:
+            continue
+        asked.append(run)
+        if run not in kept:
+            to_finish.append(run)
+            if run not in paid:
+                to_measure.append(run)
+    return PlannedRuns(entries, asked, kept, to_carry, to_finish, to_measure)
+
+
+def decide(
+    scenario: Scenario, request: LaunchRequest, past: Past, arms: dict[str, Arm], runs: PlannedRuns
+) -> Plan:
+    """Makes the plan, or refuses one that would mix two experiments. It opens no file and starts no process.
+
+    `arms` are the scenario's, with the commits that the launch will measure.
+    """
+    ledger = next_ledger(scenario, request, past, arms, runs.entries, runs.to_carry)
+    if past.matrix:
+        guards.refuse_changed_arms(scenario, request, arms, past.matrix, past.standing)
+    if past.source:
+        guards.refuse_changed_arms(scenario, request, arms, past.source, runs.to_carry.values())
+    if request.strict or runs.to_finish:
+        for matrix in past.binding:
+            guards.refuse_other_conditions(scenario, request, ledger, matrix)
+    if past.replaced and runs.to_finish:
+        guards.refuse_overwriting_in_vain(scenario.protocol, past)
+    plan = Plan(scenario, request, past, ledger, arms, runs)
+    guards.refuse_masked_files(plan.arms_to_measure)
     return plan
 
 
 def with_its_checks(plan: Plan, spares: SpareSetUps) -> Plan:
-    """The plan once every task has been checked. It refuses if one fails the check."""
+    """Checks every task, or refuses. The runs and the ledger stay as decided: a check only bears on `to_score`."""
     request, matrices = plan.request, plan.past.holders_of_checks
     scenario = complete_checks(
         plan.scenario, plan.arms.values(), matrices, request.output, spares, request.progress
     )
     if scenario.tests_validator:
-        emit(TasksChecked(tuple(scenario.tasks.values())))
-    return plan if scenario.tasks == plan.scenario.tasks else decide(scenario, request, plan.past, plan.arms)
-
-
-def _decide(scenario: Scenario, request: LaunchRequest, past: Past, online: bool) -> Plan:
-    arms = pin(scenario, past.binding, online)
-    recalled = recall_checks(scenario, arms.values(), past.holders_of_checks)
-    return decide(recalled, request, past, arms)
+        for task in scenario.tasks.values():
+            for line in check_lines(task):
+                note(line)
+    return replace(plan, scenario=scenario)
 
 
 def _refuse_mistakes(scenario: Scenario, request: LaunchRequest) -> None:
@@ -137,7 +177,7 @@ def _refuse_mistakes(scenario: Scenario, request: LaunchRequest) -> None:
 def _with_every_cell(scenario: Scenario, request: LaunchRequest, past: Past, online: bool) -> Scenario:
     """With its agent files, and so with the cells of its ablation."""
     scenario = with_its_set_ups(scenario, online, [matrix.path for matrix in past.binding], past.reset)
-    refuse_twins(scenario, request.only or scenario.cells)
+    guards.refuse_twins(scenario, request.only or scenario.cells)
     refuse_too_many_runs(len(scenario.arms), request.size(scenario))
     for cell in request.only:
         if cell not in scenario.cells:

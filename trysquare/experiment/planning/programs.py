@@ -202,7 +202,7 @@ done
 
 def program_warnings(plan: Plan) -> Iterator[str]:
     """Nothing for a cluster, whose workers have programs of their own."""
-    if plan.scenario.config.scheduler or not plan.to_measure:
+    if plan.scenario.config.scheduler or not plan.runs.to_measure:
         return
     workload = make_workload(plan.scenario, plan.path, plan.arms.values(), [])
     named = _named(plan)
@@ -229,7 +229,9 @@ class _Use:
 def _named(plan: Plan) -> dict[str, _Use]:
     """The repository's files are read on one task, since a suite's tasks have much the same."""
     files, found = ArmFiles(plan.scenario.config), dict[str, _Use]()
-    arms = [plan.arms[key] for key in dict.fromkeys(plan.ledger.runs[run].arm for run in plan.to_measure)]
+    arms = [
+        plan.arms[key] for key in dict.fromkeys(plan.ledger.runs[run].arm for run in plan.runs.to_measure)
+    ]
     read = set()
     for arm in arms:
         task, place = plan.scenario.tasks[arm.task], (arm.cell, arm.settings.repo)

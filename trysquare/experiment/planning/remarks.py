@@ -78,7 +78,7 @@ def _payers(plan: Plan) -> Iterator[str]:
     """Nothing for a cluster, whose workers use their own."""
     if plan.scenario.config.scheduler:
         return
-    measured = {plan.ledger.runs[run].arm for run in plan.to_measure}
+    measured = {plan.ledger.runs[run].arm for run in plan.runs.to_measure}
     callers: list[tuple[str, str]] = [
         (arm.settings.agent, arm.settings.provider) for key, arm in plan.arms.items() if key in measured
     ]
@@ -94,9 +94,9 @@ def _payers(plan: Plan) -> Iterator[str]:
 def _rates(plan: Plan) -> Iterator[str]:
     """What `max_cost` will count where an agent reports no price."""
     scenario = plan.scenario
-    if not (scenario.protocol.max_cost and plan.to_measure):
+    if not (scenario.protocol.max_cost and plan.runs.to_measure):
         return
-    measured = [plan.arms[plan.ledger.runs[run].arm].settings for run in plan.to_measure]
+    measured = [plan.arms[plan.ledger.runs[run].arm].settings for run in plan.runs.to_measure]
     models = [(each.provider, *declared_names(each)) for each in measured]
     models += [(judge.provider, judge.model) for judge in scenario.judges]
     for provider, model, *alias in dict.fromkeys(models):
