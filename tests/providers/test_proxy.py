@@ -16,8 +16,7 @@ from tests.agents.gateway import Authority, Gateway
 from tests.lab import wait_until
 from tests.providers.servers import KEY, process_of_the_proxy
 from trysquare.errors import Refusal
-from trysquare.providers.proxy.forwarding import browsing_tool_in
-from trysquare.providers.proxy.policy import PORT, Route, Uplink
+from trysquare.providers.proxy.policy import PORT, Route, Uplink, browsing_tool_in
 from trysquare.scenario.hosts import Host
 
 MIB = 1024 * 1024

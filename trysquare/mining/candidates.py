@@ -21,58 +21,15 @@ from trysquare.workspace.repository import (
     words_at,
 )
 
-# MERGED Whether a fix can be read in the history that the agent starts with.
-
-
 _ALIKE = 0.8
 """The share of a fix's lines that an earlier commit must hold to give it away."""
 _LINES_SEARCHED = 3
 _LONGEST_LINE = 200
 _COMMITS_COMPARED = 20
+_OPPOSITE = {"+": "-", "-": "+"}
 
 Edits = set[tuple[str, str]]
 """Lines of code, each with the sign that a diff gives it."""
-
-
-def is_in_the_history(repository: Repository, etalon: str, fix: Sequence[FileDiff]) -> bool:
-    written = [diff for diff in fix if diff.new_blob]
-    if written and all(was_ever_held(repository, etalon, diff) for diff in written):
-        return True
-    return _was_made_and_undone(repository, etalon, fix)
-
-
-def _was_made_and_undone(repository: Repository, etalon: str, fix: Sequence[FileDiff]) -> bool:
-    """It compares lines, since other edits may have come between the revert and the second try."""
-    making = _edits(fix)
-    if not making:
-        return False
-    undoing = {("-" if sign == "+" else "+", line) for sign, line in making}
-
-    main_file = max(fix, key=lambda diff: len(_edits([diff])))
-    lines = sorted((line for _, line in _edits([main_file])), key=lambda line: (-len(line), line))
-    searched = [line[:_LONGEST_LINE] for line in lines[:_LINES_SEARCHED]]
-    was_undone = False
-    for commit in commits_that_changed(repository, etalon, main_file.path, searched)[:_COMMITS_COMPARED]:
-        edits = _edits(diff_of(repository, commit))
-        if was_undone and _holds_most_of(making, edits):
-            return True
-        was_undone = was_undone or _holds_most_of(undoing, edits)
-    return False
-
-
-def _edits(diffs: Iterable[FileDiff]) -> Edits:
-    edits: Edits = set()
-    for diff in diffs:
-        added = {line.strip() for line in without_comments(diff.added)}
-        removed = {line.strip() for line in without_comments(diff.removed)}
-        edits |= {("+", line) for line in added - removed if line}
-        edits |= {("-", line) for line in removed - added if line}
-    return edits
-
-
-def _holds_most_of(wanted: Edits, edits: Edits) -> bool:
-    return len(wanted & edits) >= _ALIKE * len(wanted)
-
 
 _NOT_CODE = (
     *("/docs/**/*.md", "/docs/**/*.rst", "/doc/**/*.md", "/doc/**/*.rst", "/*.md", "/*.rst", "README*"),
@@ -91,6 +48,49 @@ _LONG_LIVED_BRANCH = re.compile(
     rf"Merge tag '|Merge (remote-tracking )?branch '([\w.-]+/)?(main|master|trunk|dev|{_RELEASE_LINE})'"
     rf"|Merge pull request #\d+ from [\w.-]+/({_RELEASE_LINE})$"  # A fork's main is one pull request.
 )
+
+
+def is_in_the_history(repository: Repository, etalon: str, fix: Sequence[FileDiff]) -> bool:
+    """Whether a fix can be read in the history that the agent starts with."""
+    written = [diff for diff in fix if diff.new_blob]
+    if written and all(was_ever_held(repository, etalon, diff) for diff in written):
+        return True
+    return _was_made_and_undone(repository, etalon, fix)
+
+
+def _was_made_and_undone(repository: Repository, etalon: str, fix: Sequence[FileDiff]) -> bool:
+    """Compares lines, since other edits may have come between the revert and the second try."""
+    making = _edits(fix)
+    if not making:
+        return False
+    undoing = {(_OPPOSITE[sign], line) for sign, line in making}
+
+    main_file = max(fix, key=lambda diff: len(_edits([diff])))
+    lines = [line for _, line in _edits([main_file])]
+    lines.sort(key=lambda line: (-len(line), line))
+    searched = [line[:_LONGEST_LINE] for line in lines[:_LINES_SEARCHED]]
+    was_undone = False
+    for commit in commits_that_changed(repository, etalon, main_file.path, searched)[:_COMMITS_COMPARED]:
+        edits = _edits(diff_of(repository, commit))
+        if was_undone and _holds_most_of(making, edits):
+            return True
+        was_undone = was_undone or _holds_most_of(undoing, edits)
+    return False
+
+
+def _edits(diffs: Iterable[FileDiff]) -> Edits:
+    edits: Edits = set()
+    for diff in diffs:
+        added = {line.strip() for line in without_comments(diff.added)}
+        removed = {line.strip() for line in without_comments(diff.removed)}
+        for line in added ^ removed:
+            if line:
+                edits.add(("+" if line in added else "-", line))
+    return edits
+
+
+def _holds_most_of(wanted: Edits, edits: Edits) -> bool:
+    return len(wanted & edits) >= _ALIKE * len(wanted)
 
 
 class Unfit(Enum):
@@ -126,24 +126,27 @@ class Candidate:
     def parts(self) -> list["Candidate"]:
         """What a merge brought, newest first. A merge of the main line into that branch brings nothing."""
         outside = (*self.outside, *self.change.parents[:1])
-        lines = (changes_on(self.repository, tip, without=outside) for tip in self.change.parents[1:])
-        parts = (
-            Candidate(self.repository, change, outside, self.hidden) for line in lines for change in line
-        )
-        return [part for part in parts if part.parts or not part.change.is_merge]
+        parts = []
+        for tip in self.change.parents[1:]:
+            for change in changes_on(self.repository, tip, without=outside):
+                part = Candidate(self.repository, change, outside, self.hidden)
+                if part.parts or not change.is_merge:
+                    parts.append(part)
+        return parts
 
     @property
     def gathers_several_changes(self) -> bool:
         """A merge of `stable` into `main` is not one piece of work, and no prompt could ask for it."""
         if not self.change.is_merge:
             return False
-        pulled = {number for part in self.parts for number in _PULL_REQUEST.findall(part.change.subject)}
-        return (
-            len(self.change.parents) > 2
-            or bool(_LONG_LIVED_BRANCH.match(self.change.subject))
-            or len(pulled) > 1
-            or any(part.change.is_merge for part in self.parts)
-        )
+        if len(self.change.parents) > 2 or _LONG_LIVED_BRANCH.match(self.change.subject):
+            return True
+        pull_requests = set()
+        for part in self.parts:
+            if part.change.is_merge:
+                return True
+            pull_requests.update(_PULL_REQUEST.findall(part.change.subject))
+        return len(pull_requests) > 1
 
     @cached_property
     def diff(self) -> list[FileDiff]:
@@ -162,27 +165,32 @@ class Candidate:
         if not change.parents:
             return Unfit.NO_PARENT
         has_tests = any(map(self._is_test, change.written))
-        code = list(filter(self._is_code, (*change.written, *change.deleted)))
+        code = [path for path in (*change.written, *change.deleted) if self._is_code(path)]
         if has_tests and not code:
             return Unfit.NO_CODE
         if any(path.endswith(_INLINE_TEST_FILES) for path in code) and self._has_inline_tests(has_tests):
             return Unfit.SHARED_FILE
         if not has_tests:
             return Unfit.NO_TEST
-        return Unfit.REVERT if self._goes_back() else None
+        return Unfit.REVERT if self._is_a_revert() else None
 
-    def _goes_back(self) -> bool:
+    def _is_a_revert(self) -> bool:
         if all(_REVERT.search(each.change.message) for each in self.parts or [self]):
             return True
         return is_in_the_history(self.repository, self.etalon, self.fix)
 
     def _has_inline_tests(self, has_other_tests: bool) -> bool:
         """Such a test cannot be hidden without hiding the fix, nor be put back without giving it."""
-        added = [line for each in self.fix for line in each.added]
-        edits_a_test_module = any(_IN_A_TEST_MODULE.search(each.text) for each in self.fix)
-        if edits_a_test_module or any(map(_INLINE_TEST.match, added)):
-            return True
-        if not any(map(_INLINE_PYTHON_TEST.match, added)):
+        adds_a_python_test = False
+        for diff in self.fix:
+            if _IN_A_TEST_MODULE.search(diff.text):
+                return True
+            for line in diff.added:
+                if _INLINE_TEST.match(line):
+                    return True
+                if _INLINE_PYTHON_TEST.match(line):
+                    adds_a_python_test = True
+        if not adds_a_python_test:
             return False
         # Beside real tests, what looks like one in the source counts only if pytest is told to collect it.
         return not has_other_tests or bool(words_at(self.repository, self.solution, _COLLECT_FROM_SOURCE))
@@ -206,10 +214,13 @@ def single_changes(candidates: Iterable[Candidate]) -> Iterator[Candidate]:
 
 
 def fingerprint(diff: Iterable[FileDiff]) -> str:
-    """The same for a fix and for its cherry-pick."""
-    code = (each for each in diff if _looks_like_code(each.path))
-    # A file that is binary or only moved has no lines, and its header tells it apart.
-    return digest_of([(each.path, each.removed, each.added or each.removed or each.text) for each in code])
+    """A digest that is the same for a fix and for its cherry-pick."""
+    code = []
+    for file in diff:
+        if _looks_like_code(file.path):
+            # A file that is binary or only moved has no lines, and its header tells it apart.
+            code.append((file.path, file.removed, file.added or file.removed or file.text))
+    return digest_of(code)
 
 
 def _looks_like_code(path: str) -> bool:

@@ -19,7 +19,7 @@ from trysquare.errors import Refusal
 from trysquare.events import StepDone, caution, emit, note, progress
 from trysquare.mining.candidates import Candidate, Unfit, fingerprint, single_changes
 from trysquare.mining.needs import flags_of_check, flags_of_prompt, needs_of
-from trysquare.mining.prompts import IssueTracker, Prompt, name_of, prompt_of
+from trysquare.mining.prompts import IssueTracker, Prompt, describe, name_of, prompt_of, writer_of
 from trysquare.mining.target import MiningRequest, MiningTarget, SuiteWriter
 from trysquare.scenario.arm import SCRIPTED, digest_of
 from trysquare.scenario.load import Scenario
@@ -31,11 +31,27 @@ from trysquare.workspace.git import GitError
 from trysquare.workspace.repository import Repository, diff_between
 from trysquare.workspace.sources import is_commit_id
 
-# MERGED Why commits were dropped, kept in the workdir so that none is checked twice.
+# Most commits are of these kinds, so they are counted and not named.
+_NO_CANDIDATE = (Unfit.NO_PARENT, Unfit.NO_TEST, Unfit.NO_CODE)
+# In a branch that fixes nothing, a commit can only mend what another of them broke.
+_TRUE_OF_ITS_PARTS = (Unfit.DUPLICATE.value, RejectionCause.NOTHING_FIXED.value)
+Outcomes = dict[str, Check | Rejection]
+_FEWEST_WORDS = 8
+_MOST_ALIKE_FAILURES = 5
+"""How many commits may fail alike, with none passing, before the user is told."""
+# Until one commit passes, these more likely come from the scenario or the machine than from the commit.
+_TESTS_DID_NOT_RUN = (
+    RejectionCause.SETUP_FAILED,
+    RejectionCause.NO_REPORT,
+    RejectionCause.NOTHING_PASSES,
+    RejectionCause.TIMED_OUT,
+)
 
 
 @dataclass(frozen=True)
 class Drop:
+    """A commit that cannot be a task, and why."""
+
     commit: str
     subject: str
     reason: str
@@ -49,7 +65,10 @@ class Drop:
 
 
 class Drops:
-    """One JSON object a line. `met` are those of this call, new or remembered."""
+    """Why commits were dropped, kept in the workdir as JSON Lines so that none is checked twice.
+
+    `met` are the drops of this call, new or remembered.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -69,27 +88,27 @@ class Drops:
             file.write(f"\n{json.dumps(asdict(drop))}")
 
     def summary(self) -> str:
-        reasons = Counter(drop.reason for drop in self.met).most_common()
-        return "\n".join(
-            [
-                f"Dropped {count(len(self.met), 'commit')}:",
-                *(f"{number:7}  {reason}" for reason, number in reasons),
-                f"Each is listed in {self.path}. Delete that file to have them checked again.",
-            ]
-        )
+        lines = [f"Dropped {count(len(self.met), 'commit')}:"]
+        for reason, number in self.reasons().most_common():
+            lines.append(f"{number:7}  {reason}")
+        lines.append(f"Each is listed in {self.path}. Delete that file to have them checked again.")
+        return "\n".join(lines)
 
+    def reasons(self) -> Counter[str]:
+        return Counter(drop.reason for drop in self.met)
 
-# MERGED Which candidates to check next: newest first, and none that is known already.
-
-
-# Most commits are of these kinds, so they are counted and not named.
-_NO_CANDIDATE = (Unfit.NO_PARENT, Unfit.NO_TEST, Unfit.NO_CODE)
-# In a branch that fixes nothing, a commit can only mend what another of them broke.
-_TRUE_OF_ITS_PARTS = (Unfit.DUPLICATE.value, RejectionCause.NOTHING_FIXED.value)
+    def first_explanation(self) -> str | None:
+        for drop in self.met:
+            if drop.detail:
+                return drop.explanation
+        return None
 
 
 class Selection:
-    """`tasks` are those that exist, and `set_aside` the solutions that the user wants left out."""
+    """The candidates to check next: newest first, and none that is known already.
+
+    `tasks` are those that exist, and `set_aside` the solutions that the user wants left out.
+    """
 
     def __init__(
         self,
@@ -100,26 +119,33 @@ class Selection:
         drops: Drops,
     ) -> None:
         self._repository, self._tasks, self._drops = repository, tasks, drops
-        self._history, self._put_back = single_changes(history), deque[Candidate]()
-        solutions = (task.solution for task in tasks if task.solution)
-        self._taken = {
-            *set_aside,
-            *(name if is_commit_id(name) else repository.commit(name) for name in solutions),
-        }
+        self._history = single_changes(history)
+        self._put_back = deque[Candidate]()
+        self._taken: set[str | None] = set(set_aside)
+        for task in tasks:
+            if task.solution:
+                self._taken.add(
+                    task.solution if is_commit_id(task.solution) else repository.commit(task.solution)
+                )
 
     def __iter__(self) -> Iterator[Candidate]:
-        while candidate := self._put_back.popleft() if self._put_back else next(self._history, None):
+        while candidate := self._next_in_history():
             if candidate.solution in self._taken:
                 continue
             if any(part.solution in self._taken for part in candidate.parts):
                 self._take_apart(candidate)
-            elif drop := self._drops.recall(candidate.solution) or self._drop_if_unfit(candidate):
+                continue
+            drop = self._drops.recall(candidate.solution) or self._drop_if_unfit(candidate)
+            if drop:
                 self._drops.met.append(drop)
                 if drop.reason not in _TRUE_OF_ITS_PARTS:
                     self._take_apart(candidate)
             else:
                 self._fixes.add(fingerprint(candidate.diff))
                 yield candidate
+
+    def _next_in_history(self) -> Candidate | None:
+        return self._put_back.popleft() if self._put_back else next(self._history, None)
 
     def reject(self, candidate: Candidate, cause: RejectionCause) -> None:
         """It did not pass the check. The same fix may pass it on another etalon."""
@@ -142,7 +168,7 @@ class Selection:
         if unfit is not Unfit.NO_PARENT:  # In a shallow clone, a commit has one once it is deepened.
             self._drops.remember(drop)
         if unfit not in _NO_CANDIDATE:
-            tell(drop)
+            _announce(drop)
         return drop
 
     @cached_property
@@ -155,22 +181,8 @@ class Selection:
         return found
 
 
-def tell(drop: Drop) -> None:
+def _announce(drop: Drop) -> None:
     note(f"dropped {drop.commit[:8]} {one_line(drop.subject, 50)}: {drop.reason}")
-
-
-Outcomes = dict[str, Check | Rejection]
-
-_FEWEST_WORDS = 8
-_PATIENCE = 5
-"""How many commits may fail alike, with none passing, before the user is told."""
-# Until one commit passes, these more likely come from the scenario or the machine than from the commit.
-_TESTS_DID_NOT_RUN = (
-    RejectionCause.SETUP_FAILED,
-    RejectionCause.NO_REPORT,
-    RejectionCause.NOTHING_PASSES,
-    RejectionCause.TIMED_OUT,
-)
 
 
 def mine(request: MiningRequest) -> None:
@@ -189,9 +201,7 @@ def mine(request: MiningRequest) -> None:
     if len(suite.tasks) < request.limit:
         _say_why_no_more(target)
     if not suite.tasks:
-        why = next(
-            (drop.explanation for drop in drops.met if drop.detail), "None changes both tests and code."
-        )
+        why = drops.first_explanation() or "None changes both tests and code."
         raise Refusal(f"No commit can be a task. {why}")
     _say_what_is_next(target, suite)
 
@@ -237,7 +247,7 @@ class _Miner:
 
     @property
     def _gives_up(self) -> bool:
-        return len(self._did_not_run) >= _PATIENCE
+        return len(self._did_not_run) >= _MOST_ALIKE_FAILURES
 
     def _next_round(self) -> dict[str, Candidate]:
         candidates = {}
@@ -249,18 +259,24 @@ class _Miner:
 
     def _mine_round(self, scenario: Scenario, candidates: Mapping[str, Candidate]) -> None:
         outcomes: Outcomes = {}
+        checks: dict[str, Check] = {}
         try:
             self._check(scenario, candidates, outcomes)
         finally:
             # In the history's order, whichever ended first. After Ctrl-C too, unless that would spend tokens.
-            checks = {name: check for name in candidates if isinstance(check := outcomes.get(name), Check)}
+            for name in candidates:
+                outcome = outcomes.get(name)
+                if isinstance(outcome, Check):
+                    checks[name] = outcome
             if not self._target.request.describe:
                 for name, check in checks.items():
                     self._add(name, candidates[name], check, self._prompts[name])
         if checks and self._target.request.describe:
-            self._add_described(scenario, {name: candidates[name] for name in checks}, checks)
-        for name in reversed([*candidates]):
-            if isinstance(outcome := outcomes.get(name), Rejection):
+            kept = {name: candidates[name] for name in checks}
+            self._add_described(scenario, kept, checks)
+        for name in reversed(list(candidates)):
+            outcome = outcomes.get(name)
+            if isinstance(outcome, Rejection):
                 self._selection.reject(candidates[name], outcome.cause)
 
     def _check(self, scenario: Scenario, candidates: Mapping[str, Candidate], outcomes: Outcomes) -> None:
@@ -294,10 +310,14 @@ class _Miner:
     def _rejected(self, candidate: Candidate, rejection: Rejection) -> None:
         cause, subject = rejection.cause, candidate.change.subject
         drop = Drop(candidate.solution, subject, cause.value, rejection.detail, rejection.output)
-        tell(drop)
+        _announce(drop)
         self._drops.met.append(drop)
-        alike = sum(each.reason == drop.reason for each in self._drops.met)
-        if cause is RejectionCause.NOTHING_FIXED and alike == _PATIENCE and not self._one_has_passed:
+        alike = self._drops.reasons()[drop.reason]
+        if (
+            cause is RejectionCause.NOTHING_FIXED
+            and alike == _MOST_ALIKE_FAILURES
+            and not self._one_has_passed
+        ):
             caution(f"No commit has passed the check yet: {drop.detail}")
         if cause in _TESTS_DID_NOT_RUN and not self._one_has_passed:
             self._did_not_run.append(drop)
@@ -307,8 +327,6 @@ class _Miner:
     def _add_described(
         self, scenario: Scenario, kept: Mapping[str, Candidate], checks: Mapping[str, Check]
     ) -> None:
-        from trysquare.mining.prompts import describe, writer_of
-
         model = writer_of(scenario).settings
         label = f"model-written ({model.provider}/{model.model})"
         flags = ("the prompt is simulated: no real model wrote it",) if model.provider == SCRIPTED else ()
@@ -356,11 +374,12 @@ def _say_why_no_more(target: MiningTarget) -> None:
 def _say_what_is_next(target: MiningTarget, suite: SuiteWriter) -> None:
     request = target.request
     config: list[str | Path] = ["--config", request.config] if request.config else []
-    if flagged := sum(bool(task.flags) for task in suite.tasks.values()):
-        describe = command_line("trysquare", "mine", request.scenario, *config, "--describe")
+    flagged = sum(bool(task.flags) for task in suite.tasks.values())
+    if flagged:
+        describing = command_line("trysquare", "mine", request.scenario, *config, "--describe")
         note(
             f"Flagged: {count(flagged, 'task')}. Mend what each flag names, then delete it. Or delete the task "
-            f"and run `{describe}`, which has the scenario's model write the prompt."
+            f"and run `{describing}`, which has the scenario's model write the prompt."
         )
     run = command_line("trysquare", "run", request.scenario, "-o", _output(request), *config)
     if target.file.agent.provider == SCRIPTED:

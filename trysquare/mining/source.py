@@ -164,9 +164,12 @@ class SourceFile:
 
     @cached_property
     def texts(self) -> list[str]:
-        whole = self._literals() if self.is_code else [_as_read(self.content)]
-        lines = (line.strip() for text in whole for line in text.split("\n"))
-        return list(dict.fromkeys(filter(None, lines)))
+        lines = []
+        for text in self._literals() if self.is_code else [_as_read(self.content)]:
+            for line in text.split("\n"):
+                if line.strip():
+                    lines.append(line.strip())
+        return list(dict.fromkeys(lines))
 
     def _literals(self) -> list[str]:
         """Literals that the code joins are one text."""
@@ -212,7 +215,9 @@ def without_comments(lines: Iterable[str]) -> list[str]:
 
 def _captured(pattern: re.Pattern[str], code: str) -> set[str]:
     """The names in what the pattern's groups match."""
-    groups = (group for found in pattern.finditer(code) for group in found.groups() if group)
+    groups: list[str] = []
+    for found in pattern.finditer(code):
+        groups += found.groups(default="")
     return names_in(" ".join(groups))
 
 

@@ -36,6 +36,12 @@ _SHAPE_THE_CHECK = {
     "path",
 }
 
+_HEADER = b"""\
+# Tasks from the repository's history. `trysquare mine` only adds to this file, so edit it freely.
+# A task that you delete is found again. One that you comment out stays out.
+"""
+_COMMENTED_SOLUTION = re.compile(r"""^[ \t]*#+ *solution *= *["']([0-9a-f]+)""", re.M)
+
 
 @dataclass(frozen=True)
 class MiningRequest:
@@ -65,7 +71,8 @@ class MiningTarget:
         """Refuses a scenario that could not take the tasks, before any test is run."""
         file = read_table(request.scenario, ScenarioFile)
         with at(request.scenario):
-            if (suite := suite_path(request.scenario, file)) is None:
+            suite = suite_path(request.scenario, file)
+            if suite is None:
                 raise Refusal(
                     'task.suite: is missing. Name the file for the tasks: suite = "tasks/suite.toml".'
                 )
@@ -106,23 +113,19 @@ def _resolve(sources: Sources, source: Source, ref: str) -> str:
 
 
 def _settings_digest(file: ScenarioFile, scenario: Scenario, source: Source) -> str:
-    setups = sorted({arm.files[SETUP].digest for arm in scenario.arms if arm.has_setup})
-    timeouts = [scenario.timeout, scenario.tests_validator.timeout if scenario.tests_validator else None]
+    setups = {arm.files[SETUP].digest for arm in scenario.arms if arm.has_setup}
+    timeouts: list[int | None] = [scenario.timeout]
+    if scenario.tests_validator:
+        timeouts.append(scenario.tests_validator.timeout)
     task = file.task.model_dump(include=_SHAPE_THE_CHECK)
-    return digest_of([__version__, source.location, task, setups, timeouts, scenario.config.isolation])
-
-
-# MERGED Adding tasks to a suite's file. What it already holds stays, byte for byte.
-
-
-_HEADER = b"""\
-# Tasks from the repository's history. `trysquare mine` only adds to this file, so edit it freely.
-# A task that you delete is found again. One that you comment out stays out.
-"""
-_COMMENTED_SOLUTION = re.compile(r"""^[ \t]*#+ *solution *= *["']([0-9a-f]+)""", re.M)
+    return digest_of(
+        [__version__, source.location, task, sorted(setups), timeouts, scenario.config.isolation]
+    )
 
 
 class SuiteWriter:
+    """Adds tasks to a suite's file. What it already holds stays, byte for byte."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.tasks = read_suite(path)
@@ -135,14 +138,20 @@ class SuiteWriter:
         self, name: str, candidate: Candidate, prompt: Prompt, flags: Sequence[str], offered: Sequence[str]
     ) -> None:
         """The lines that are `offered` for the prompt go above it, as comments."""
-        table = {"etalon": candidate.etalon, "solution": candidate.solution, "prompt_from": prompt.origin}
-        about = tomli_w.dumps({"tasks": {name: table | ({"flags": flags} if flags else {})}})
+        table: dict[str, object] = {
+            "etalon": candidate.etalon,
+            "solution": candidate.solution,
+            "prompt_from": prompt.origin,
+        }
+        if flags:
+            table["flags"] = flags
+        about = tomli_w.dumps({"tasks": {name: table}})
         if offered:
             about += "# Lines to add to the prompt:\n"
-            # Escaped, so that they can be pasted between the prompt's quotes.
-            about += (
-                "".join(f"#   {line}\n" for line in offered).replace("\\", "\\\\").replace('"""', '""\\"')
-            )
+        for line in offered:
+            # Escaped, so that it can be pasted between the prompt's quotes.
+            escaped = line.replace("\\", "\\\\").replace('"""', '""\\"')
+            about += f"#   {escaped}\n"
         # As `text`, since a bare prompt such as "setup.py" would be read as the name of a file.
         asked = tomli_w.dumps({"text": f"{prompt.text}\n"}, multiline_strings=True)
         # Read again, since the user may be editing prompts while more tasks are found.

@@ -2,13 +2,12 @@
 
 import asyncio
 import base64
-import json
+import errno
 import os
-import re
 import socket
 import ssl
 from collections.abc import AsyncIterable, Callable, Coroutine, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import cache, partial
 from typing import Any
 from urllib import request as urllib
@@ -25,9 +24,9 @@ from trysquare.providers.proxy.policy import (
     ClientCertificate,
     Policy,
     Route,
-    TrafficLog,
+    Traffic,
     Uplink,
-    is_network_error,
+    browsing_tool_in,
 )
 from trysquare.providers.proxy.waiting import Journal, send_until_accepted
 from trysquare.scenario.hosts import Host
@@ -36,15 +35,27 @@ Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 LONGEST_HEADER = 64 * 1024
 _CHUNK = 256 * 1024
-_CONNECTING = 60
+_CONNECT_TIMEOUT = 60
+
+_MOST_REFUSALS = 100
+_LONGEST_REFUSAL = 4096
+_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
+Headers = list[tuple[str, str]]
+Spawn = Callable[[Coroutine[Any, Any, None]], None]
+# These are about one connection, and not about the message.
+_HOP_BY_HOP = {
+    *("connection", "expect", "host", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"),
+    *("proxy-authenticate", "proxy-authorization", "proxy-connection"),
+}
+_LARGEST_REQUEST = 256 * limits.MIB
 
 
 def session() -> aiohttp.ClientSession:
-    """It adds nothing to a request, and waits for a reply for as long as the agent does."""
+    """An HTTP client that adds nothing to a request, and waits for a reply for as long as the agent does."""
     return aiohttp.ClientSession(
         # A kept connection may be closed just as it is used again, and a paid request is never sent twice.
         connector=aiohttp.TCPConnector(limit=0, force_close=True),
-        timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECTING),
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT),
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
         auto_decompress=False,
@@ -74,8 +85,8 @@ def tls(authorities: tuple[str, ...], certificate: ClientCertificate | None = No
 
 
 async def connect(host: Host, uplink: Uplink) -> Streams:
-    """A plain stream of bytes to a host."""
-    async with asyncio.timeout(_CONNECTING):
+    """Opens a plain stream of bytes to a host, through the operator's own proxy if they have one."""
+    async with asyncio.timeout(_CONNECT_TIMEOUT):
         if host.is_loopback:
             # A server may listen on IPv4 alone, or on IPv6 alone.
             name = "localhost" if Host("localhost").covers(host) else host.name
@@ -121,66 +132,43 @@ async def _pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
         writer.close()
 
 
-_BROWSING = re.compile(
-    r"(?:openrouter:)?(?:web_(?:search|fetch).*|mcp(?:_toolset)?)|openrouter:(?:browser_use|fusion)"
-    r"|x_search|browser_search|google_?search.*|enterprise_?web_?search|url_?context",
-    re.IGNORECASE,
-)
-_SWITCHES = ("mcp_servers", "web_search_options")
-# OpenRouter's. Its `fusion` gives web search to a panel of models.
-_BROWSING_PLUGINS = ("web", "web-fetch", "fusion")
-_BROWSING_MODEL = re.compile(r".*:online(?::.*)?|openrouter/fusion")
+def is_network_error(error: BaseException) -> bool:
+    """Whether an agent with no proxy would have met it too. Any other error is the proxy's own."""
+    return (
+        isinstance(error, OSError | aiohttp.ClientError) and getattr(error, "errno", None) not in _EXHAUSTED
+    )
 
 
-def browsing_tool_in(body: bytes) -> str | None:
-    """Agents are started with these off. This catches an extension or a command that asks for one anyway."""
-    try:
-        request = json.loads(body)
-        return next(_ways_to_browse(request), None) if isinstance(request, dict) else None
-    except (ValueError, RecursionError):
-        return None
+class TrafficLog:
+    """What the proxy notes about one sandbox while it serves it."""
 
+    def __init__(self) -> None:
+        self._refused: list[str] = []
+        self._failure = ""
 
-def _ways_to_browse(request: dict[str, Any]) -> Iterator[str]:
-    # The Responses API also declares tools in the middle of a conversation, in an item of its input.
-    for holder in (request, *_objects_in(request, "input")):
-        for tool in _tools_in(holder):
-            # A tool's kind is its `type`, except with Google, where it is its key.
-            yield from filter(_BROWSING.fullmatch, [str(tool.get("type")), *tool])
-    for switch in _SWITCHES:
-        if request.get(switch) not in (None, []):
-            yield switch
-    for plugin in _objects_in(request, "plugins"):
-        if plugin.get("id") in _BROWSING_PLUGINS and plugin.get("enabled") is not False:
-            yield plugin["id"]
-    if _BROWSING_MODEL.fullmatch(str(request.get("model"))):
-        yield request["model"]
+    def refuse(self, request: str) -> None:
+        if len(self._refused) < _MOST_REFUSALS and request[:_LONGEST_REFUSAL] not in self._refused:
+            self._refused.append(request[:_LONGEST_REFUSAL])
 
+    def fail(self, error: BaseException) -> None:
+        self._failure = self._failure or f"{type(error).__name__}: {error}"
 
-def _tools_in(holder: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Yields the tools that an object declares, and those inside them, as in a namespace."""
-    for tool in [*_objects_in(holder, "tools"), *_objects_in(holder, "additional_tools")]:
-        yield tool
-        yield from _tools_in(tool)
+    @contextmanager
+    def tolerating_network_errors(self) -> Iterator[None]:
+        """Lets a connection end quietly when the network breaks it."""
+        try:
+            yield
+        except OSError as error:
+            if not is_network_error(error):
+                self.fail(error)
 
-
-def _objects_in(holder: dict[str, Any], key: str) -> list[dict[str, Any]]:
-    listed = holder.get(key)
-    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
-
-
-Headers = list[tuple[str, str]]
-Spawn = Callable[[Coroutine[Any, Any, None]], None]
-
-# These are about one connection, and not about the message.
-_HOP_BY_HOP = {
-    *("connection", "expect", "host", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"),
-    *("proxy-authenticate", "proxy-authorization", "proxy-connection"),
-}
-_LARGEST_REQUEST = 256 * limits.MIB
+    def traffic(self) -> Traffic:
+        return Traffic(self._refused, self._failure)
 
 
 class Forwarder:
+    """Answers the HTTP requests of one sandbox."""
+
     def __init__(
         self,
         policy: Policy,

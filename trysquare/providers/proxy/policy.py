@@ -1,15 +1,14 @@
 """What one sandbox may reach, and what the proxy tells of it afterwards."""
 
-import errno
+import json
 import os
 import re
 import secrets
 import socket
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
 from trysquare.errors import Refusal
@@ -17,9 +16,6 @@ from trysquare.masking import SHORTEST, credentials_in
 from trysquare.masking.secrets import is_words
 from trysquare.masking.stream import StreamMask
 from trysquare.scenario.hosts import Host
-
-# MERGED How this machine reaches the outside: the operator's own proxy, authorities and client certificate.
-
 
 _AUTHORITIES = (
     "SSL_CERT_FILE",
@@ -39,6 +35,8 @@ class ClientCertificate:
 
 @dataclass(frozen=True)
 class Uplink:
+    """How this machine reaches the outside: the operator's own proxy, authorities and client certificate."""
+
     proxies: Mapping[str, str] = field(repr=False)
     """By scheme, with the hosts that are reached directly under `no`, as `urllib` has them."""
     authorities: tuple[str, ...]
@@ -53,21 +51,25 @@ class Uplink:
         certificate: ClientCertificate | None = None,
     ) -> Self:
         """`settings` are variables from an agent's own files, which outrank the environment."""
-
-        def variable(*names: str) -> str:
-            spellings = [each for name in names for each in (name.lower(), name)]
-            return next(
-                (env[name] for env in (settings, os.environ) for name in spellings if env.get(name)), ""
-            )
-
-        proxies = {"no": variable("NO_PROXY")}
+        proxies = {"no": _variable(settings, "NO_PROXY")}
         for scheme in ("http", "https"):
-            if address := variable(f"{scheme.upper()}_PROXY", "ALL_PROXY"):
+            if address := _variable(settings, f"{scheme.upper()}_PROXY", "ALL_PROXY"):
                 proxies[scheme] = _web_proxy(address)
-        named = (variable(name) for name in (*_AUTHORITIES, *authorities))
-        return cls(
-            proxies, tuple(os.path.abspath(path) for path in named if os.path.exists(path)), certificate
-        )
+        trusted = []
+        for name in (*_AUTHORITIES, *authorities):
+            path = _variable(settings, name)
+            if os.path.exists(path):
+                trusted.append(os.path.abspath(path))
+        return cls(proxies, tuple(trusted), certificate)
+
+
+def _variable(settings: Mapping[str, str], *names: str) -> str:
+    """The first of these variables that has a value, in lower case or as it is given."""
+    for env in (settings, os.environ):
+        for name in names:
+            if value := env.get(name.lower()) or env.get(name):
+                return value
+    return ""
 
 
 def _web_proxy(address: str) -> str:
@@ -162,8 +164,13 @@ class Route:
 
     def mask_for_errors(self) -> StreamMask:
         """Hides every value that has a stand-in. It is for errors and headers, which no model writes."""
-        hidden = {secret: key.stand_in for key in self.keys for secret in key.secrets()}
-        hidden |= {key.real: key.stand_in for key in self.keys if len(key.real) >= _SHORTEST_SECRET}
+        hidden = {}
+        for key in self.keys:
+            for secret in key.secrets():
+                hidden[secret] = key.stand_in
+        for key in self.keys:
+            if len(key.real) >= _SHORTEST_SECRET:
+                hidden[key.real] = key.stand_in
         return StreamMask(hidden)
 
     def mask_for_answer(self, request: bytes) -> StreamMask:
@@ -178,6 +185,8 @@ class Route:
 
 @dataclass(frozen=True)
 class Policy:
+    """What the proxy lets one sandbox reach."""
+
     routes: Sequence[Route]
     allow: Sequence[Host]
     uplink: Uplink
@@ -194,6 +203,8 @@ class Policy:
 
 @dataclass(frozen=True)
 class Traffic:
+    """What the proxy tells of one sandbox once it has ended."""
+
     refused: Sequence[str] = ()
     """The first requests that were refused, each once."""
     failure: str = ""
@@ -202,9 +213,6 @@ class Traffic:
     @property
     def problem(self) -> str:
         return self.failure and f"the sandbox's proxy failed: {self.failure}"
-
-
-# MERGED The proxy's door on an open network.
 
 
 class Gateway:
@@ -222,41 +230,52 @@ class Gateway:
             socket.send_fds(proxy, [b"+"], [self._listener.fileno()])
 
 
-# MERGED What the proxy notes about one sandbox while it serves it.
+_BROWSING = re.compile(
+    r"(?:openrouter:)?(?:web_(?:search|fetch).*|mcp(?:_toolset)?)|openrouter:(?:browser_use|fusion)"
+    r"|x_search|browser_search|google_?search.*|enterprise_?web_?search|url_?context",
+    re.IGNORECASE,
+)
+_SWITCHES = ("mcp_servers", "web_search_options")
+# OpenRouter's. Its `fusion` gives web search to a panel of models.
+_BROWSING_PLUGINS = ("web", "web-fetch", "fusion")
+_BROWSING_MODEL = re.compile(r".*:online(?::.*)?|openrouter/fusion")
 
 
-_LISTED = 100
-_LONGEST = 4096
-_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
+def browsing_tool_in(body: bytes) -> str | None:
+    """Names a tool in a request with which the provider would browse on the agent's behalf.
+
+    Agents are started with these off. This catches an extension or a command that asks for one anyway.
+    """
+    try:
+        request = json.loads(body)
+        return next(_ways_to_browse(request), None) if isinstance(request, dict) else None
+    except (ValueError, RecursionError):
+        return None
 
 
-def is_network_error(error: BaseException) -> bool:
-    """Whether an agent with no proxy would have met it too. Any other error is the proxy's own."""
-    from aiohttp import ClientError  # It is slow to import, and only the proxy's own process needs it.
+def _ways_to_browse(request: dict[str, Any]) -> Iterator[str]:
+    # The Responses API also declares tools in the middle of a conversation, in an item of its input.
+    for holder in (request, *_objects_in(request, "input")):
+        for tool in _tools_in(holder):
+            # A tool's kind is its `type`, except with Google, where it is its key.
+            yield from filter(_BROWSING.fullmatch, [str(tool.get("type")), *tool])
+    for switch in _SWITCHES:
+        if request.get(switch) not in (None, []):
+            yield switch
+    for plugin in _objects_in(request, "plugins"):
+        if plugin.get("id") in _BROWSING_PLUGINS and plugin.get("enabled") is not False:
+            yield plugin["id"]
+    if _BROWSING_MODEL.fullmatch(str(request.get("model"))):
+        yield request["model"]
 
-    return isinstance(error, OSError | ClientError) and getattr(error, "errno", None) not in _EXHAUSTED
+
+def _tools_in(holder: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yields the tools that an object declares, and those inside them, as in a namespace."""
+    for tool in [*_objects_in(holder, "tools"), *_objects_in(holder, "additional_tools")]:
+        yield tool
+        yield from _tools_in(tool)
 
 
-class TrafficLog:
-    def __init__(self) -> None:
-        self._refused: list[str] = []
-        self._failure = ""
-
-    def refuse(self, request: str) -> None:
-        if len(self._refused) < _LISTED and request[:_LONGEST] not in self._refused:
-            self._refused.append(request[:_LONGEST])
-
-    def fail(self, error: BaseException) -> None:
-        self._failure = self._failure or f"{type(error).__name__}: {error}"
-
-    @contextmanager
-    def tolerating_network_errors(self) -> Iterator[None]:
-        """Lets a connection end quietly when the network breaks it."""
-        try:
-            yield
-        except OSError as error:
-            if not is_network_error(error):
-                self.fail(error)
-
-    def traffic(self) -> Traffic:
-        return Traffic(self._refused, self._failure)
+def _objects_in(holder: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    listed = holder.get(key)
+    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []

@@ -16,8 +16,8 @@ from typing import Any
 from aiohttp import web
 
 from trysquare.providers.proxy import forwarding
-from trysquare.providers.proxy.forwarding import Forwarder
-from trysquare.providers.proxy.policy import Policy, Traffic, TrafficLog
+from trysquare.providers.proxy.forwarding import Forwarder, TrafficLog
+from trysquare.providers.proxy.policy import Policy, Traffic
 from trysquare.providers.proxy.waiting import open_journal
 from trysquare.scenario.hosts import Host
 
@@ -58,7 +58,8 @@ class SandboxServer:
             if not task.cancelled() and (error := task.exception()):
                 self._log.fail(error)
 
-        self._tasks.add(task := asyncio.create_task(work))
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
         task.add_done_callback(done)
 
     async def _admit(self, entrance: socket.socket, web_server: web.Server) -> None:
@@ -119,7 +120,8 @@ async def _serve_a_sandbox(line: socket.socket, entrance: socket.socket) -> None
 async def _main() -> None:
     launcher, running = socket.socket(fileno=0), set[asyncio.Task[None]]()
     while sockets := await _receive_sockets(launcher):
-        running.add(task := asyncio.create_task(_serve_a_sandbox(*sockets)))
+        task = asyncio.create_task(_serve_a_sandbox(*sockets))
+        running.add(task)
         task.add_done_callback(running.remove)
     os._exit(0)  # An orderly exit would wait for any name that is still being looked up.
 
