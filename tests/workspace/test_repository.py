@@ -8,7 +8,7 @@ import pytest
 
 from tests.lab import git, make_repository, snapshot
 from trysquare.workspace.git import GitError
-from trysquare.workspace.repository import Repository
+from trysquare.workspace.repository import Repository, tree_of_commit
 
 FILES = {"a.txt": b"one\r\n\xff\n", "bin/run me": "#!/bin/sh\n", "bin/*": ""}
 STRAY = [
@@ -94,3 +94,14 @@ def test_gitpython_is_not_loaded_when_there_is_nothing_to_do(lab, words):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "trysquare.errors" in imported
     assert "git" not in imported
+
+
+@pytest.mark.parametrize("kind", ["blob:none", "tree:0"])
+def test_reading_an_old_commit_leaves_a_partial_clone_as_it_is(tmp_path, kind):
+    old = make_repository(tmp_path / "origin", {"deep/a.txt": "OLD\n"})
+    make_repository(tmp_path / "origin", {"deep/a.txt": "NEW\n"}, tag="v2")
+    git(tmp_path / "origin", "config", "uploadpack.allowFilter", "true")
+    git(tmp_path, "clone", "-q", f"--filter={kind}", f"file://{tmp_path}/origin", "clone")
+    before = snapshot(tmp_path / "clone")
+    assert tree_of_commit(tmp_path / "clone", old).load("deep/a.txt").data == b"OLD\n"
+    assert snapshot(tmp_path / "clone") == before

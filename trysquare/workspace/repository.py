@@ -49,6 +49,8 @@ class Repository:
     """
 
     folder: Path
+    keeps_fetched: bool = True
+    """If it is false, what git must fetch for a partial clone is read and thrown away."""
 
     @classmethod
     def around(cls, folder: Path) -> "Repository":
@@ -94,12 +96,24 @@ class Repository:
 
     def ask(self, *words: str) -> bytes:
         """The output of a git command that only reads."""
+        if self.keeps_fetched:
+            return self._execute(words)
+        with suppress(GitError):
+            return self._execute(words, "GIT_NO_LAZY_FETCH=1")
+        objects = self.folder / Repository(self.folder).text("rev-parse", "--git-path", "objects")
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, "info").mkdir()
+            Path(scratch, "info/alternates").write_bytes(os.fsencode(objects.absolute()) + b"\n")
+            return self._execute(words, f"GIT_OBJECT_DIRECTORY={scratch}")
+
+    def _execute(self, words: Sequence[str], *variables: str) -> bytes:
         # GitPython can add to the environment but not take from it, so `env` does that.
         unset = []
         for name in stray_variables():
             unset += ["-u", name]
+        command = ["git", "-C", str(self.folder), *_OPTIONS, *SAFETY_OPTIONS, *words]
         status, output, errors = _gitpython().execute(
-            ["/usr/bin/env", *unset, "git", "-C", str(self.folder), *_OPTIONS, *SAFETY_OPTIONS, *words],
+            ["/usr/bin/env", *unset, *variables, *command],
             with_extended_output=True,
             with_exceptions=False,
             stdout_as_string=False,
@@ -228,7 +242,8 @@ _WOULD_ADD = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
 
 
 def tree_of_commit(place: Path, commit: str) -> FileTree:
-    repository = Repository(place)
+    """A commit's files. Reading them leaves a partial clone as it is."""
+    repository = Repository(place, keeps_fetched=False)
     entries = repository.tree(commit)
 
     def with_mode(mode: str) -> frozenset[str]:
