@@ -15,6 +15,7 @@ from trysquare.agents.pi.agent import Pi
 from trysquare.agents.protocol import Agent
 from trysquare.errors import Refusal, suggest
 from trysquare.masking import Secrets
+from trysquare.scenario.load import Scenario
 
 
 class _Agents(dict[str, Agent]):
@@ -43,11 +44,11 @@ register("codex", Codex())
 register("command", Command())
 
 
-def refuse_unknown(names: Mapping[str, str]) -> None:
-    """Checks the agents that a scenario names. `names` gives each by the key that holds it."""
-    for key, name in names.items():
+def refuse_unknown_agents(scenario: Scenario) -> None:
+    """Checks, before any is started, that the agents which a scenario names are registered."""
+    for key, name in {"agent.name": scenario.agent.name}.items():
         if name not in AGENTS:
-            raise Refusal(f'{key}: "{name}" is not valid. {suggest(name, AGENTS)}')
+            raise Refusal(f'{scenario.path}: {key}: "{name}" is not valid. {suggest(name, AGENTS)}')
 
 
 def known_secrets() -> Secrets:

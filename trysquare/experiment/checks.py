@@ -19,6 +19,7 @@ from trysquare.experiment.solutions import Solutions, UnusableSolution
 from trysquare.experiment.workload import as_measured, dispatcher_for, make_workload
 from trysquare.scenario.arm import GIVEN, SETUP, Arm, digest_of
 from trysquare.scenario.load import Scenario
+from trysquare.scenario.schema import COMMAND_AGENT
 from trysquare.scenario.tables import at
 from trysquare.scenario.task import TESTS_REVISION, Check, Rejection, RejectionCause, Task
 from trysquare.scoring.tests.check import CheckJob
@@ -99,7 +100,7 @@ def _common_ground(arms: Sequence[Arm], reference: str) -> Arm:
     bare = replace(arm, files={name: blob for name, blob in arm.files.items() if is_kept(name)})
     history = any(each.settings.history for each in arms)
     return bare.with_settings(
-        agent="command", extensions=(), subagents={}, own_context=False, agent_files=None, history=history
+        agent=COMMAND_AGENT, extensions=(), subagents={}, own_context=False, agent_files=None, history=history
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import ClassVar
 from uuid import uuid4
 
-from trysquare.agents.registry import AGENTS
+from trysquare.agents.registry import AGENTS, refuse_unknown_agents
 from trysquare.analysis.setups import set_up_warnings
 from trysquare.errors import Refusal, suggest
 from trysquare.events import caution, note
@@ -193,6 +193,7 @@ def _instructions(before: FirstRequest, after: FirstRequest, whole: bool) -> Ite
 
 def preview(scenario: Scenario, task: str | None, whole: bool) -> None:
     """`whole` shows every changed line of the instructions, and not just the first few."""
+    refuse_unknown_agents(scenario)
     scenario = with_its_set_ups(_on_one_task(scenario, task), online=True)
     arms = {arm.cell: arm for arm in pin(scenario, [], online=True).values()}
     for arm in arms.values():

@@ -9,7 +9,7 @@ from pathlib import Path
 import tomli_w
 
 from trysquare import __version__
-from trysquare.agents.registry import refuse_unknown
+from trysquare.agents.registry import refuse_unknown_agents
 from trysquare.archive.files import write
 from trysquare.errors import Refusal, suggest
 from trysquare.mining.candidates import Candidate
@@ -80,8 +80,7 @@ class MiningTarget:
                 if getattr(file.task, key) is None:
                     raise Refusal(f"task.{key}: is missing. Add it: every mined task takes it from [task].")
         scenario = load_scenario(request.scenario, request.config, {"mined": _table(_NO_COMMIT, _NO_COMMIT)})
-        with at(request.scenario):
-            refuse_unknown({"agent.name": scenario.agent.name})
+        refuse_unknown_agents(scenario)
         source, sources = scenario.config.source("repos", scenario.repo), Sources(scenario.config.workdir)
         tip = _resolve(sources, source, request.ref)
         drops = scenario.config.workdir / "mining" / f"{_settings_digest(file, scenario, source)}.jsonl"

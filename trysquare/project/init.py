@@ -8,13 +8,14 @@ from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from trysquare.agents.registry import AGENTS
 from trysquare.command_lines import command_line
 from trysquare.errors import Refusal
 from trysquare.events import caution, note
 from trysquare.project.proposals import NO_SETUP, Proposal, find_set_up, propose
 from trysquare.sandbox import sandbox_for
 from trysquare.scenario.config import IsolationTable
-from trysquare.scenario.schema import ScenarioFile
+from trysquare.scenario.schema import ScenarioFile, json_schema
 from trysquare.text import count
 from trysquare.workspace.repository import Repository, head_of, left_out
 
@@ -141,7 +142,7 @@ def _closed_sandbox_if_it_works() -> str:
 
 
 def _common_files() -> dict[str, str]:
-    schema = json.dumps(ScenarioFile.model_json_schema(), indent=2) + "\n"
+    schema = json.dumps(json_schema(ScenarioFile, AGENTS), indent=2) + "\n"
     files = _read(_TEMPLATES / "common") | _read(_PACKAGE / "site/default", "site/")
     return files | {f"{_SCENARIOS}/scenario.schema.json": schema}
 

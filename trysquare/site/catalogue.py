@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from trysquare.agents.registry import AGENTS
 from trysquare.analysis.report import ScenarioCheck
 from trysquare.archive import layout
 from trysquare.archive.commands import Origin, project_folder
@@ -123,7 +124,8 @@ def read_catalogue(archive: Path, cache: Path) -> list[CatalogueEntry]:
         scenarios[path] = _scenario_of(path)
         folders[path] = site_folder(path.name)
     commits = commits_of(archive, list(measures.values()))
-    code = stamp_of([Path(__file__).parents[1]])
+    # An agent that is registered later can read sessions that this build cannot.
+    code = f"{stamp_of([Path(__file__).parents[1]])} {sorted(AGENTS)}"
     entries = []
     for path, scenario in scenarios.items():
         siblings = {}

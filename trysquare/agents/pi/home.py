@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -177,7 +178,8 @@ def credentials(provider: str) -> Iterator[str]:
     variables = set()
     for prefix in _prefixes(provider):
         for name, value in os.environ.items():
-            if value and name.startswith(f"{prefix}_") and name.endswith(("API_KEY", "TOKEN")):
+            is_key = fnmatchcase(name, f"{prefix}_*API_KEY") or fnmatchcase(name, f"{prefix}_*TOKEN")
+            if is_key and value:
                 variables.add(name)
     variables -= set(_VARIABLE.findall(declared))
     # Which of several variables a provider takes is its own affair, so they are named together.

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from trysquare.agents.registry import AGENTS
+from trysquare.agents.registry import AGENTS, refuse_unknown_agents
 from trysquare.archive import layout
 from trysquare.archive.records import Entry, Ledger, Row
 from trysquare.errors import Refusal, suggest
@@ -164,6 +164,7 @@ def with_its_checks(plan: Plan, spares: SpareSetUps) -> Plan:
 
 
 def _refuse_mistakes(scenario: Scenario, request: LaunchRequest) -> None:
+    refuse_unknown_agents(scenario)
     refuse_unknown_sellers(scenario.config)
     for arm in scenario.arms:
         with at(f'{scenario.path}: the cell "{arm.cell}"'):
