@@ -77,7 +77,8 @@ def doit_tasks() -> str:
 
 
 def ceilings() -> str:
-    values = {name: value for name, value in vars(limits).items() if name.isupper() and name != "MIB"}
+    no_limits = ("MIB", "CONFIDENCE_LEVEL")
+    values = {name: value for name, value in vars(limits).items() if name.isupper() and name not in no_limits}
     rows = (
         [_LIMITS[name], f"{value:,}" if value % limits.MIB else f"{value // limits.MIB} MiB"]
         for name, value in values.items()

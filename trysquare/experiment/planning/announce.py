@@ -3,16 +3,15 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
-from statistics import NormalDist
 
 from trysquare.analysis.gate import verdict_mistakes
-from trysquare.analysis.power import LIKELY, Size, smallest_likely_gap
+from trysquare.analysis.power import Size
 from trysquare.analysis.setups import set_up_warnings
 from trysquare.analysis.withheld import LATE_RUNS, runs_given_away
 from trysquare.archive.inputs import design_of
 from trysquare.command_lines import command_line
 from trysquare.experiment.planning.plan import Plan
-from trysquare.experiment.sizing import HARDEST_RATE, at_a_rate
+from trysquare.experiment.sizing import HARDEST_RATE, ablation_line, at_a_rate, smallest_gap_line
 from trysquare.render.notices import varying_pieces
 from trysquare.scenario.arm import PROMPT, SCRIPTED, Arm
 from trysquare.scenario.hosts import shared_state_warning
@@ -68,9 +67,6 @@ def _which(scenario: Scenario, concerns: Callable[[Task], bool]) -> str:
 # MERGED What a plan says of agent files and of an ablation. It opens no file.
 
 
-_FALSE_ALARM = 0.05
-
-
 def set_up_lines(scenario: Scenario, repetitions: int) -> Iterator[str]:
     declared = [arm for arm in scenario.arms if not arm.settings.without]
     yield from dict.fromkeys(filter(None, map(_source, declared)))
@@ -108,23 +104,7 @@ def _ablation(scenario: Scenario, repetitions: int) -> Iterator[str]:
     if not (scenario.ablation and sections):
         return
     yield f"ablation: {count(sections, 'cell')}, each without one section of {scenario.ablation.file}"
-    gap = smallest_likely_gap(Size(repetitions, len(scenario.tasks), scenario.verdict.over))
-    adjusted = gap and gap * _widening(sections)
-    if adjusted and adjusted <= 1:
-        needed = f"a section must move a rate by about {adjusted * 100:.0f} pts to be likely to stand out"
-    else:
-        needed = "no section is likely to stand out, whatever it does"
-    by_chance = 1 - (1 - _FALSE_ALARM) ** sections
-    yield (
-        f"power: among {count(sections, 'comparison')}, {needed}. If none matters, there is still up to a "
-        f"{by_chance:.0%} chance that one is marked established. An inconclusive section is not a useless one."
-    )
-
-
-def _widening(comparisons: int) -> float:
-    """How much larger a gap must be, for the same power, once its p is adjusted for that many comparisons."""
-    z = NormalDist().inv_cdf
-    return (z(1 - _FALSE_ALARM / 2 / comparisons) + z(LIKELY)) / (z(1 - _FALSE_ALARM / 2) + z(LIKELY))
+    yield ablation_line(Size(repetitions, len(scenario.tasks), scenario.verdict.over), sections)
 
 
 def announce(plan: Plan) -> Iterator[str]:
@@ -139,7 +119,8 @@ def announce(plan: Plan) -> Iterator[str]:
         yield f"time: at most {_span(each)} of agent time, or {_span(worst)} if every attempt is used"
         yield f"spend: {_spend(plan)}"
         yield from _paid_before(plan)
-        yield from _power(plan)
+        if len(scenario.cells) > 1:
+            yield smallest_gap_line(Size(ledger.repetitions, len(scenario.tasks), scenario.verdict.over))
         yield from _margin(plan)
     if rescored := len(plan.to_score) + len(plan.runs.to_finish) - runs:
         yield f"{count(rescored, 'result')} to score, with no new run of the agent"
@@ -201,21 +182,6 @@ def _paid_before(plan: Plan) -> Iterator[str]:
         if held := sum(row.id in wanted and row.arm in same for row in matrix.results):
             hint = "; --extend would reuse them instead" if smaller and matrix is smaller[-1] else ""
             yield f"note: {matrix.path} already holds {count(held, 'result')} of the runs to perform{hint}"
-
-
-def _power(plan: Plan) -> Iterator[str]:
-    scenario, repetitions = plan.scenario, plan.ledger.repetitions
-    if len(scenario.cells) > 1:
-        tasks = len(scenario.tasks)
-        gap = smallest_likely_gap(Size(repetitions, tasks, scenario.verdict.over))
-        size = count(repetitions, "repetition") + (f" of {tasks} tasks" if tasks > 1 else "")
-        if gap is None:
-            example = command_line("trysquare", "power", "--baseline", "0.3", "--effect", "0.5")
-            yield f"power: no gap can be established at {size}; to choose a size, see `{example}`"
-        else:
-            hedge = " at best, if it is the same on every task" if tasks > 1 else ""
-            smallest = f"{gap * 100:.0f} pts{hedge}"
-            yield f"power: the smallest gap in a rate that {size} are likely (80%) to establish is {smallest}"
 
 
 def _margin(plan: Plan) -> Iterator[str]:
