@@ -1,24 +1,16 @@
-"""The sentences that say what a matrix found, the contrasts of a grid, and the size that a margin takes."""
+"""The sentences that say what a matrix found, and the contrasts of a grid."""
 
 import html
 import re
 
 import pytest
 
-from tests.archives import matrix_of, row, rows_of
+from tests.archives import row, rows_of
+from tests.render.reports import report_of, runs
 from trysquare.analysis import power
-from trysquare.analysis.build import build_report
 from trysquare.analysis.verdict import holm
 from trysquare.render import data, headline, plots, tables
 from trysquare.render.synthesis import last_screen, published_files
-
-
-def runs(true, of):
-    return [True] * true + [False] * (of - true)
-
-
-def report_of(tmp_path, rows, **design):
-    return build_report(matrix_of(tmp_path, rows, **design))
 
 
 def test_runs_that_all_agree_rule_nothing_out(tmp_path):
@@ -81,6 +73,7 @@ def test_an_uneven_loss_of_runs_is_said_beside_the_finding(tmp_path, loss, warni
     assert "unevenly" not in finding(losing=["base", "new"])
 
 
+@pytest.mark.smoke
 def test_the_last_screen_has_the_criterion_first_and_ends_with_the_finding_that_every_page_has(lab):
     lines = lab.run().output.splitlines()
     assert any(re.match(r"\| cell +\| ruled +\| in ", line) for line in lines)
@@ -121,6 +114,7 @@ def test_a_grid_gives_the_effect_of_each_axis_at_each_setting_of_the_other(tmp_p
     assert tables.gap_table(report) == tables.gap_table(report_of(tmp_path, rows))
 
 
+@pytest.mark.smoke
 def test_a_scenario_s_axes_give_its_contrasts_less_the_excluded_cells(lab):
     del lab.scenario["variants"]
     lab.scenario["axes"] = {

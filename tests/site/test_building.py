@@ -96,6 +96,7 @@ def test_a_session_removed_by_a_launch_during_the_build_is_no_failure(tmp_path, 
     assert list(broken_links(site.out)) == []
 
 
+@pytest.mark.smoke
 def test_the_site_builds_while_a_measure_holds_the_matrix(lab):
     lab.agent(f"if grep -qs RULE AGENTS.md; then until [ -e '{lab.root}/go' ]; do sleep 0.05; done; fi")
     with lab.start() as launch:

@@ -4,6 +4,8 @@ import json
 import re
 import shutil
 
+import pytest
+
 from tests.lab import git, make_repository
 from tests.site.archives import edit, make_matrix, put, real_matrix
 from tests.site.pages import broken_links, build, text_of
@@ -149,6 +151,7 @@ def test_a_matrix_page_lists_the_commits_of_its_own_measures(tmp_path):
     assert "A commit" in site.text("two") and "Re-score" not in site.text("two")
 
 
+@pytest.mark.smoke
 def test_the_synthesis_has_the_forest_plot_and_still_no_script(lab):
     lab.run("--repetitions", 4)
     page = (lab.matrix / "synthesis.html").read_text("utf-8")

@@ -151,9 +151,8 @@ def _shown_pieces(view: MatrixView) -> list[str]:
     matrix = view.matrix
     asked: set[str] = set()
     if matrix.design:
-        for validator in matrix.design.validators:
-            if validator.mode == "form":
-                asked.update(validator.pieces)
+        for form in matrix.design.forms:
+            asked.update(form.pieces)
     if not matrix.arms or prompt_varies(matrix):
         asked.discard("prompt")
     return [piece for piece in _PIECES if piece in asked]
