@@ -1,17 +1,16 @@
-"""A scenario, whole and checked: every refusal that needs no process happens here."""
+"""The `Scenario` that a file declares, and its loading, which makes every refusal that needs no process."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 
 from trysquare import limits
 from trysquare.command_lines import command_line
 from trysquare.errors import Refusal, suggest
-from trysquare.scenario import arm as files
-from trysquare.scenario.arm import Arm
-from trysquare.scenario.cells import expand, reference_name, refuse_shared_folders
+from trysquare.scenario.arm import COMMAND, Arm
+from trysquare.scenario.cells import Cell, expand, reference_name, refuse_shared_folders
 from trysquare.scenario.config import Config, load_config
 from trysquare.scenario.load_arms import check_arms, load_arm, load_brick, task_key
 from trysquare.scenario.materials import Materials
@@ -29,60 +28,15 @@ from trysquare.scenario.schema import (
 )
 from trysquare.scenario.scorers import SCORERS, load_validators
 from trysquare.scenario.tables import at, parse_table, read_table
-from trysquare.scenario.task import Task, load_task
+from trysquare.scenario.task import Task, TaskName, load_task
 from trysquare.scenario.validators import Cost, Validator
 from trysquare.text import read_text
-
-# MERGED A suite: more `[tasks.*]` tables, in a file that several scenarios can share.
-
-
-def suite_path(scenario: Path, file: ScenarioFile) -> Path | None:
-    if file.task.suite is None:
-        return None
-    return Path(os.path.normpath(scenario.resolve().parent / os.path.expanduser(file.task.suite)))
-
-
-def read_suite(path: Path) -> dict[str, TaskTable]:
-    """The tasks as they are written. A suite that does not exist yet has none."""
-    return read_table(path, SuiteFile).tasks if path.exists() else {}
-
-
-def with_its_suite(scenario: Path, file: ScenarioFile, materials: Materials) -> ScenarioFile:
-    """The file with the suite's tasks after its own."""
-    if (path := suite_path(scenario, file)) is None:
-        return file
-    mine = f"To fill it from the repository's history: {command_line('trysquare', 'mine', scenario)}"
-    if not path.exists():
-        raise Refusal(f"task.suite: {path} does not exist. {mine}")
-    tasks = parse_table(materials.text_file(path).data.decode(), path, SuiteFile).tasks
-    if not (tasks or file.tasks):
-        raise Refusal(f"task.suite: {path} holds no task. {mine}")
-    if twins := [name for name in tasks if name in file.tasks]:
-        raise Refusal(f"tasks.{twins[0]}: {path} has a task of that name too. Rename one.")
-    beside_it = Materials(path.parent, materials.read)
-    anchored = {name: _anchored(f"{path}: tasks.{name}", table, beside_it) for name, table in tasks.items()}
-    return file.model_copy(update={"tasks": file.tasks | anchored})
-
-
-def _anchored(place: str, table: TaskTable, materials: Materials) -> TaskTable:
-    """The table with its files named in full, since they are relative to the suite and not to the scenario."""
-    files: dict[str, object] = {}
-    if table.prompt is not None:
-        with at(f"{place}.prompt"):
-            files["prompt"] = TextTable(text=materials.text(table.prompt).data.decode())
-    if table.setup:
-        with at(f"{place}.setup"):
-            files["setup"] = str(materials.path(table.setup))
-    if table.solution and materials.names_a_patch(table.solution):
-        with at(f"{place}.solution"):
-            files["solution"] = str(materials.path(table.solution))
-    if isinstance(source := table.agent_files, AgentFilesTable) and source.folder:
-        files["agent_files"] = source.model_copy(update={"folder": str(materials.root / source.folder)})
-    return table.model_copy(update=files)
 
 
 @dataclass(frozen=True)
 class Scenario:
+    """What a scenario file says, with the files beside it. Nothing in it comes from git."""
+
     path: Path
     text: str
     """The file as it was read. An edit during a launch must not be archived as what ran."""
@@ -100,14 +54,15 @@ class Scenario:
     """Each cell's description, in the order declared."""
     grid: dict[str, dict[str, str]]
     """Where there are several axes, the value of each in each cell of the grid."""
-    tasks: dict[str | None, Task]
+    tasks: dict[TaskName, Task]
+    """As declared. Scoring needs `CheckedTasks`."""
     arms: tuple[Arm, ...]
     validators: tuple[Validator, ...]
     materials: frozenset[Path]
     """Every file that was read to build it."""
     suite: Path | None = None
     ablation: AblationTable | None = None
-    """Its cells join the others when a launch is planned, since they depend on files that are in git."""
+    """Its cells join the others when the scenario is resolved, since they depend on files that are in git."""
 
     @property
     def concurrency(self) -> int:
@@ -155,67 +110,110 @@ class Scenario:
     def of_mode(self, *modes: str) -> list[Validator]:
         return [validator for validator in self.validators if validator.mode in modes]
 
+    def path_of(self, name: str) -> Path:
+        """Returns the place of a file or a folder that the scenario names."""
+        return self.path.resolve().parent / Path(name).expanduser()
+
+    def place_of(self, task: TaskName, key: str = "") -> str:
+        """Names a task's table, or one of its keys, at the start of a message."""
+        table = "task" if task is None else f"tasks.{task}"
+        return f"{self.path}: {table}.{key}" if key else f"{self.path}: {table}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResolvedScenario(Scenario):
+    """A scenario once git has been read: its arms hold their agent files, and its ablation's cells are there.
+
+    `experiment/resolve.py` makes it, and nothing changes it. Code that compares or stores arms and cells takes this.
+    """
+
+    declared: Scenario
+    without_agent_files: frozenset[str]
+    """The keys of the arms whose agent files are not at hand, as in a dry run on a URL. They are as declared."""
+    missing_sources: dict[str, Refusal]
+    """Why an arm's source could not be reached, by its key. Where a matrix had its files, the arm holds those."""
+
+    @classmethod
+    def of(
+        cls,
+        declared: Scenario,
+        arms: Sequence[Arm],
+        without_agent_files: Iterable[str],
+        missing_sources: dict[str, Refusal],
+    ) -> "ResolvedScenario":
+        cells = dict(declared.cells)
+        for arm in arms:
+            cells.setdefault(arm.cell, "")
+        values = {field.name: getattr(declared, field.name) for field in fields(Scenario)}
+        values.update(cells=cells, arms=tuple(arms))
+        return cls(
+            **values,
+            declared=declared,
+            without_agent_files=frozenset(without_agent_files),
+            missing_sources=missing_sources,
+        )
+
+    @property
+    def cells_from_archive(self) -> list[str]:
+        """The cells whose source could not be reached, and whose agent files a matrix gave."""
+        archived = self.missing_sources.keys() - self.without_agent_files
+        return list(dict.fromkeys(arm.cell for arm in self.arms if arm.key in archived))
+
 
 def load_scenario(
     path: Path, config: Path | None = None, tasks: Mapping[str, TaskTable] | None = None
 ) -> Scenario:
-    """`tasks` are candidates, to be checked and never run. They take the place of the scenario's own."""
+    """Loads a scenario file and its config.
+
+    `tasks` are candidates, to be checked and never run. They take the place of the scenario's own.
+    """
     text = read_text(path)
     file = parse_table(text, path, ScenarioFile)
     machine = load_config(path, config)
     materials = Materials(path.resolve().parent)
     with at(path):
         if tasks is None:
-            file = with_its_suite(path, file, materials)
+            file = _with_suite_tasks(path, file, materials)
         else:
             file = file.model_copy(update={"tasks": dict(tasks)})
         cells = expand(file)
         tables = _task_tables(file)
-        validators = tuple(
-            replace(each, alias=file.agent.aliases.get(each.model))
-            for each in load_validators(file.validation, materials)
-        )
-        metrics = [metric for validator in validators for metric in validator.metrics]
-        _check_verdict(file, metrics)
+        validators = []
+        for validator in load_validators(file.validation, materials):
+            validators.append(replace(validator, alias=file.agent.aliases.get(validator.model)))
+        _check_metrics(file.verdict, validators)
         if tasks is None:
             _check_size(file, len(cells) * len(tables))
-        bricks = {}
-        for name, table in file.harness.items():
-            with at(f"harness.{name}"):
-                bricks[name] = load_brick(name, table, materials)
-        arms = [
-            load_arm(file, cell, task, tables[task], bricks, materials) for cell in cells for task in tables
-        ]
-        check_arms(cells, arms, tables)
-        if file.ablation and file.ablation.cell not in (names := [cell.name for cell in cells]):
-            raise Refusal(
-                f'ablation.cell: "{file.ablation.cell}" is not a cell. {suggest(file.ablation.cell, names)}'
-            )
-        if file.agent.command and not any(files.COMMAND in arm.files for arm in arms):
+        arms = _load_arms(file, cells, tables, materials)
+        descriptions = {cell.name: cell.delta.description for cell in cells}
+        if file.ablation and file.ablation.cell not in descriptions:
+            fix = suggest(file.ablation.cell, descriptions)
+            raise Refusal(f'ablation.cell: "{file.ablation.cell}" is not a cell. {fix}')
+        if file.agent.command and not any(COMMAND in arm.files for arm in arms):
             raise Refusal('agent.command: only the agent "command" runs it. Set agent.name = "command".')
-        with at("scenario.hypothesis"):
-            hypothesis = file.scenario.hypothesis and materials.text_file(
-                materials.path(file.scenario.hypothesis)
-            )
+        hypothesis = ""
+        if file.scenario.hypothesis:
+            with at("scenario.hypothesis"):
+                hypothesis = materials.text_file(materials.path(file.scenario.hypothesis)).data.decode()
         return Scenario(
             path=path,
             text=text,
             config=machine,
             name=file.scenario.name or path.stem,
             title=file.scenario.title,
-            hypothesis=hypothesis.data.decode() if hypothesis else "",
+            hypothesis=hypothesis,
             # With no shared value the name says so: it must not change when a task is added.
             repo=file.task.repo or "tasks",
             etalon=file.task.etalon or "tasks",
             agent=file.agent,
             protocol=file.protocol,
             verdict=file.verdict,
-            reference=reference_name(file, [cell.name for cell in cells]),
-            cells={cell.name: cell.delta.description for cell in cells},
+            reference=reference_name(file, descriptions),
+            cells=descriptions,
             grid={cell.name: cell.choice for cell in cells if len(cell.choice) > 1},
-            tasks=_tasks(file, tables, materials),
+            tasks=_load_tasks(file, tables, materials),
             arms=tuple(arms),
-            validators=validators,
+            validators=tuple(validators),
             materials=frozenset(read for read, _ in materials.read),
             suite=suite_path(path, file),
             ablation=file.ablation,
@@ -227,31 +225,111 @@ def refuse_too_many_runs(arms: int, repetitions: int) -> None:
         raise Refusal(f"{arms * repetitions} runs are over the limit of {limits.RUNS} for one matrix.")
 
 
-def _task_tables(file: ScenarioFile) -> dict[str | None, TaskTable]:
-    refuse_shared_folders("tasks", list(file.tasks))
-    overridden: dict[str | None, TaskTable] = {
-        name: file.task.model_copy(update={key: getattr(table, key) for key in table.model_fields_set})
-        for name, table in file.tasks.items()
-    }
-    return overridden or {None: file.task}
+def suite_path(scenario: Path, file: ScenarioFile) -> Path | None:
+    """Returns the place of the suite: more `[tasks.*]` tables, in a file that several scenarios can share."""
+    if file.task.suite is None:
+        return None
+    return Path(os.path.normpath(scenario.resolve().parent / os.path.expanduser(file.task.suite)))
 
 
-def _tasks(
-    file: ScenarioFile, tables: Mapping[str | None, TaskTable], materials: Materials
-) -> dict[str | None, Task]:
-    tests_metrics = [
-        metric for each in file.validation if SCORERS[each.mode].checks_tasks for metric in each.metrics
-    ]
-    needs_tests = any("tests" in each.metrics for each in file.validation)
-    load = partial(load_task, tests_metrics=tests_metrics, needs_tests=needs_tests)
-    return {name: load(name, tables[name], materials, partial(task_key, file, name)) for name in tables}
+def read_suite(path: Path) -> dict[str, TaskTable]:
+    """Returns a suite's tasks as they are written. One that does not exist yet has none."""
+    return read_table(path, SuiteFile).tasks if path.exists() else {}
 
 
-def _check_verdict(file: ScenarioFile, metrics: Sequence[str]) -> None:
-    for key, names in (("criterion", [file.verdict.criterion]), ("validity", file.verdict.validity)):
-        for name in names:
-            if name not in metrics and not (key == "criterion" and name in COSTS):
-                raise Refusal(f'verdict.{key}: no validator declares "{name}". {suggest(name, metrics)}')
+def _with_suite_tasks(scenario: Path, file: ScenarioFile, materials: Materials) -> ScenarioFile:
+    """Adds the suite's tasks after the file's own."""
+    path = suite_path(scenario, file)
+    if path is None:
+        return file
+    mine = f"To fill it from the repository's history: {command_line('trysquare', 'mine', scenario)}"
+    if not path.exists():
+        raise Refusal(f"task.suite: {path} does not exist. {mine}")
+    suite = parse_table(materials.text_file(path).data.decode(), path, SuiteFile)
+    if not (suite.tasks or file.tasks):
+        raise Refusal(f"task.suite: {path} holds no task. {mine}")
+    for name in suite.tasks:
+        if name in file.tasks:
+            raise Refusal(f"tasks.{name}: {path} has a task of that name too. Rename one.")
+    beside_suite = Materials(path.parent, materials.read)
+    tasks = dict(file.tasks)
+    for name, table in suite.tasks.items():
+        tasks[name] = _with_full_paths(f"{path}: tasks.{name}", table, beside_suite)
+    return file.model_copy(update={"tasks": tasks})
+
+
+def _with_full_paths(place: str, table: TaskTable, materials: Materials) -> TaskTable:
+    """A suite's files are relative to the suite, and would otherwise be looked for beside the scenario."""
+    changes: dict[str, object] = {}
+    if table.prompt is not None:
+        with at(f"{place}.prompt"):
+            changes["prompt"] = TextTable(text=materials.text(table.prompt).data.decode())
+    if table.setup:
+        with at(f"{place}.setup"):
+            changes["setup"] = str(materials.path(table.setup))
+    if table.solution and materials.names_a_patch(table.solution):
+        with at(f"{place}.solution"):
+            changes["solution"] = str(materials.path(table.solution))
+    source = table.agent_files
+    if isinstance(source, AgentFilesTable) and source.folder:
+        changes["agent_files"] = source.model_copy(update={"folder": str(materials.root / source.folder)})
+    return table.model_copy(update=changes)
+
+
+def _task_tables(file: ScenarioFile) -> dict[TaskName, TaskTable]:
+    """Returns each task's keys over those of `[task]`, which is itself the task where there is no other."""
+    if not file.tasks:
+        return {None: file.task}
+    refuse_shared_folders("tasks", file.tasks)
+    tables: dict[TaskName, TaskTable] = {}
+    for name, table in file.tasks.items():
+        own = {key: getattr(table, key) for key in table.model_fields_set}
+        tables[name] = file.task.model_copy(update=own)
+    return tables
+
+
+def _load_arms(
+    file: ScenarioFile, cells: Sequence[Cell], tables: dict[TaskName, TaskTable], materials: Materials
+) -> list[Arm]:
+    bricks = {}
+    for name, brick in file.harness.items():
+        with at(f"harness.{name}"):
+            bricks[name] = load_brick(name, brick, materials)
+    arms = []
+    for cell in cells:
+        for task, table in tables.items():
+            arms.append(load_arm(file, cell, task, table, bricks, materials))
+    check_arms(cells, arms, tables)
+    return arms
+
+
+def _load_tasks(
+    file: ScenarioFile, tables: Mapping[TaskName, TaskTable], materials: Materials
+) -> dict[TaskName, Task]:
+    tests_metrics = []
+    for validation in file.validation:
+        if SCORERS[validation.mode].checks_tasks:
+            tests_metrics += validation.metrics
+    needs_tests = any("tests" in validation.metrics for validation in file.validation)
+    tasks = {}
+    for name, table in tables.items():
+        key = partial(task_key, file, name)
+        tasks[name] = load_task(
+            name, table, materials, key, tests_metrics=tests_metrics, needs_tests=needs_tests
+        )
+    return tasks
+
+
+def _check_metrics(verdict: VerdictTable, validators: Iterable[Validator]) -> None:
+    metrics: list[str] = []
+    for validator in validators:
+        metrics += validator.metrics
+    if verdict.criterion not in metrics and verdict.criterion not in COSTS:
+        fix = suggest(verdict.criterion, metrics)
+        raise Refusal(f'verdict.criterion: no validator declares "{verdict.criterion}". {fix}')
+    for name in verdict.validity:
+        if name not in metrics:
+            raise Refusal(f'verdict.validity: no validator declares "{name}". {suggest(name, metrics)}')
 
 
 def _check_size(file: ScenarioFile, arms: int) -> None:

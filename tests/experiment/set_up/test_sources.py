@@ -7,8 +7,7 @@ from tests.lab import git, make_repository, write
 from tests.solved_lab import shell_lab
 from trysquare.agents.registry import AGENTS
 from trysquare.archive.matrix import Matrix
-from trysquare.experiment.agent_files import without_spoilers
-from trysquare.experiment.selection import SetUp
+from trysquare.experiment.selection import SetUp, without_spoilers
 from trysquare.scenario.arm import AgentFiles, Blob
 from trysquare.scenario.task import Task
 from trysquare.site.changes import changes
