@@ -138,7 +138,7 @@ def test_doit_rescore_renews_the_scores_of_an_earlier_revision_for_free(root):
     lab.task["prepare"] = [f"sh -c 'test ! -e broken -o -e {root}/upgraded'"]
     dodo = (root / "dodo.py").read_text()
     (root / "dodo.py").write_text(
-        f"from trysquare.scenario import solution\nsolution.TESTS_REVISION = 1\n{dodo}"
+        f"import trysquare.scenario.task as rules\nrules.TESTS_REVISION = 1\n{dodo}"
     )
     lab.doit("measure", "rescore")
     assert solved(lab) == [False]

@@ -19,7 +19,7 @@ from tests.solved_lab import (
     SolvedLab,
     shell_lab,
 )
-from trysquare.scoring.tests import trial
+from trysquare.scoring.tests import runner
 
 
 @pytest.fixture
@@ -340,7 +340,7 @@ def test_a_disk_that_is_full_for_a_moment_fails_the_validator(lab, monkeypatch):
     full = lab.root / "full"
     lab.task["prepare"] = [f"sh -c 'touch {full}; sleep 0.5; rm {full}'"]
     lab.validate()
-    monkeypatch.setattr(trial, "is_full", lambda *folders: full.exists())
+    monkeypatch.setattr(runner, "is_full", lambda *folders: full.exists())
     lab.run(status=1)
     assert "the disk was full" in lab.row()["detail"]
 

@@ -10,8 +10,8 @@ from trysquare.analysis.gaps import samples
 from trysquare.analysis.report import Report
 from trysquare.analysis.verdict import mean_over_tasks, run_count
 from trysquare.archive.matrix import Matrix
+from trysquare.globs import matches_any
 from trysquare.scenario.arm import AGENT_FILES, CONTEXT, GIVEN, PROMPT, SYSTEM, Settings
-from trysquare.scenario.test_paths import matches_any
 from trysquare.text import first_few
 
 _OF_THE_LEDGER = (

@@ -1,4 +1,7 @@
-"""Running the agent's code: its tests, and probes. In a sandboxed matrix it is confined here too."""
+"""Running the agent's code, as tests or as a probe, and telling what the machine did to it, which is never a score.
+
+`run_tests` is the one test runner. A validator's script gives it `_run`, and the harness its own supervisor.
+"""
 
 import errno
 import json
@@ -10,38 +13,86 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 from trysquare.assay import runners
-from trysquare.assay.junit import NoReport, Reports, TestOutcome, TestResult, with_outcome
-from trysquare.assay.metric import CannotJudge, MachineFault, Metric, ProbeTimeout, fault_in, lacks_room
-from trysquare.scenario.placeholders import asks_for_a_report
-from trysquare.text import first_few
+from trysquare.assay.junit import REPORT_NAME, NoReport, Reports, TestResult
+from trysquare.assay.metric import CannotJudge, MachineFault, Metric, ProbeTimeout
+from trysquare.scenario.placeholders import JUNIT, asks_for_a_report
 
-_KEPT_OUTPUT = 4 * 1024 * 1024
-_NO_TESTS = re.compile(
-    r"^Ran 0 tests|no tests ran|No test files? found|No tests found|^(?:#|\u2139) tests 0$|^\s*0 passing",
-    re.I | re.M,
+KEPT_OUTPUT = 4 * 1024 * 1024
+DISK_CHECK_EVERY = 0.1
+NOTE_SIZE = 1024
+_FULL_BELOW = 1024 * 1024
+# A shell, and the sandbox, report a signal as 128 and its number.
+_KILLS = {-9: "SIGKILL", 128 + 9: "SIGKILL", -15: "SIGTERM", 128 + 15: "SIGTERM"}
+# How a shell, make, npm, go, cargo, jest, vitest and node's runner say that a child of theirs was killed.
+_KILLED_CHILD = re.compile(
+    r"(?:^Killed|: line \d+: +\d+ Killed\b).*\s*\Z|^make\S*: \*\*\* .* (?:Killed(?:: 9)?|Error 137)$"
+    r"|^npm (?:error|ERR!) signal SIGKILL|^signal: killed$|process didn't exit successfully: .*\(signal: 9\b"
+    r"|A jest worker process .* signal=SIGKILL|^ +signal: 'SIGKILL'$"
+    r"|Worker exited unexpectedly with signal SIGKILL",
+    re.M,
 )
-_SOME_TESTS = re.compile(
-    r"^.*\b[1-9]\d* (?:passed|failed|passing|failing)\b.*|^Ran [1-9].*|^(?:ok|FAIL)\s.*", re.M
-)
-_MOCHA_PASSED = re.compile(r"^ *[1-9]\d* passing\b", re.M)
-_NONE_IN_PART = re.compile(r"\[no test files\]|^running 0 tests", re.M)
-_NO_SCRIPT = re.compile(
-    r"Missing script|: can't open file|^\S*python[\d.]*: No module named|No rule to make target", re.M
-)
-_DISK_CHECK_EVERY = 0.1
+_NO_ROOM = re.compile(r"no space left on device|disk quota exceeded|database or disk is full", re.I)
 _ADVICE = "If an agent can cause this, catch CannotJudge and return Metric.unjudged(str(error)) or False."
 
 Command = str | Sequence[str]
 Sandbox = Mapping[str, Any] | None
 
 
+class Printed(NamedTuple):
+    """How a command ended. `output` is both streams as plain text."""
+
+    status: int
+    stdout: str
+    stderr: str
+    output: str
+
+
+class PrepareFailed(Exception):
+    """A step of `prepare` failed, so the tests were not started."""
+
+    def __init__(self, step: Sequence[str], printed: Printed) -> None:
+        self.step = step
+        self.printed = printed
+
+
 def run_tests(
+    execute: Callable[[Sequence[str]], Printed],
+    tree: Path,
+    prepare: Sequence[Command],
+    command: Command,
+    report: str | None,
+    folder: Path,
+) -> runners.TestOutput:
+    """Runs `prepare` and the tests, and reads what they said.
+
+    `report` is the glob of the reports that the runner writes in the tree. Otherwise it writes in `folder`.
+    """
+    for step in prepare:
+        printed = execute(_words(step))
+        if printed.status:
+            raise PrepareFailed(_words(step), printed)
+    words = _words(command)
+    reports = Reports(tree, folder, report)
+    printed = execute(reports.command(words))
+    results: list[TestResult] | None = None
+    unlisted: list[TestResult] = []
+    report_problem = ""
+    if asks_for_a_report(words, report):
+        try:
+            results, unlisted = reports.read(), reports.unlisted()
+        except NoReport as error:
+            results, report_problem = [], str(error)
+    summaries = runners.read_summaries(words, tree, printed.output)
+    return runners.TestOutput(printed.status, printed.output, summaries, results, unlisted, report_problem)
+
+
+def judge_tests(
     tree: Path,
     prepare: Sequence[Command],
     command: Command,
@@ -49,67 +100,28 @@ def run_tests(
     sandbox: Sandbox,
     report: str | None = None,
 ) -> Metric:
-    """`report` is the glob of the reports that the runner writes in the tree."""
+    """The answer of `Assay.tests`."""
     try:
-        for step in prepare:
-            status, out, err = _run(step, tree, timeout, sandbox)
-            if status:
-                raise CannotJudge(f"`{_shown(step)}` failed before the tests: {_last_line(out + err)}")
-        status, output, results = _run_with_reports(command, tree, timeout, sandbox, report)
-        found = runners.read_summaries(_words(command), tree, output)
-        if results:
-            return _judge_with_report(status, results, found, output)
-        if not (_SOME_TESTS.search(output) or any(each.passed or each.failed for each in found)):
-            _refuse_if_none_ran(command, tree, status, output)
-        if results is not None and status == 0:
-            if found and all(each.finished and each.passed for each in found):
-                raise CannotJudge(f"`{_shown(command)}` passed, and left no JUnit report that lists a test")
-            return Metric(False, "the tests ended with the status 0, and left no report")
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
+            folder = Path(name)
+
+            def execute(words: Sequence[str]) -> Printed:
+                # A message shows the command as it was written, without the folder's random name.
+                shown = _shown([word.replace(str(folder / REPORT_NAME), JUNIT) for word in words])
+                return _run(words, shown, [tree, folder], timeout, sandbox)
+
+            try:
+                tests = run_tests(execute, tree, prepare, command, report, folder)
+            except PrepareFailed as failure:
+                last_line = runners.last_line(failure.printed.stdout + failure.printed.stderr)
+                raise CannotJudge(f"`{_shown(failure.step)}` failed before the tests: {last_line}") from None
+        if why := runners.why_no_verdict(tests, _words(command), tree):
+            raise CannotJudge(f"`{_shown(command)}` {why}")
     except MachineFault:
         raise
     except CannotJudge as error:
         raise CannotJudge(f"{str(error).rstrip('.')}. {_ADVICE}") from None
-    # Beside a known runner that has no test, another may have run them all.
-    if found and (any(each.failed for each in found) or not _MOCHA_PASSED.search(output)):
-        return runners.judge(status, found, runners.timeless(_last_line(output)))
-    said = runners.timeless("; ".join(map(str.strip, _SOME_TESTS.findall(output)[-2:])) or _last_line(output))
-    decided = f"no known runner's summary, so the exit status {status} decides"
-    return Metric(status == 0, f"{decided}: {said[-300:]}" if said else decided)
-
-
-def _run_with_reports(
-    command: Command, tree: Path, timeout: float, sandbox: Sandbox, report: str | None
-) -> tuple[int, str, list[TestResult] | None]:
-    """The results are None if no report was asked for, and empty if none could be read."""
-    results: list[TestResult] | None = [] if asks_for_a_report(_words(command), report) else None
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        reports = Reports(tree, Path(folder), report)
-        status, out, err = _run(command, tree, timeout, sandbox, reports)
-        if results is not None:
-            with suppress(NoReport):
-                results = reports.read()
-    return status, runners.plain(out, err), results
-
-
-def _judge_with_report(
-    status: int, results: Sequence[TestResult], printed: Sequence[runners.RunnerSummary], output: str
-) -> Metric:
-    """The report decides, unless the runner's own summary shows a failure that the report does not."""
-    passed, failed = with_outcome(results, TestOutcome.PASSED), with_outcome(results, TestOutcome.FAILED)
-    text = f"{len(passed)} passed"
-    if failed:
-        text = f"{len(failed)} failed ({first_few(sorted(failed))}), {text}"
-    objections = [] if failed else [each for each in printed if each.failed or not each.finished]
-    reported = runners.RunnerSummary(len(passed), len(failed), text)
-    return runners.judge(status, [reported, *objections], runners.timeless(_last_line(output)))
-
-
-def _refuse_if_none_ran(command: Command, tree: Path, status: int, output: str) -> None:
-    lost = [word for word in _words(command)[1:] if _is_missing_script(tree, word, output)]
-    if status and (status in (126, 127) or lost or _NO_SCRIPT.search(output)):
-        raise CannotJudge(f"`{_shown(command)}` could not start: {_last_line(output)}")
-    if _NO_TESTS.search(output) or (status == 0 and _NONE_IN_PART.search(output)):
-        raise CannotJudge(f"`{_shown(command)}` collected no test")
+    return runners.verdict(tests)
 
 
 def run_probe(
@@ -121,11 +133,15 @@ def run_probe(
     timeout: float,
     sandbox: Sandbox,
 ) -> Any:
+    """The answer of `Assay.probe`."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         copy = shutil.copytree(tree, Path(folder).resolve() / "repo", symlinks=True)
         for path in _to_drop(copy, drop) if drop else ():
             _inside(copy, path.parent)
-            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
         for name, text in write.items():
             _inside(copy, copy / name).parent.mkdir(parents=True, exist_ok=True)
             (copy / name).write_bytes(text.encode())
@@ -134,12 +150,12 @@ def run_probe(
                 raise CannotJudge(f"the probe appends to {name}, which the tree does not have")
             with (copy / name).open("ab") as file:
                 file.write(text.encode())
-        _, out, err = _run(command, copy, timeout, sandbox)
+        _, out, err, _ = _run(_words(command), _shown(command), [copy], timeout, sandbox)
     # The agent's code may print too, so the last line is tried when the whole is not JSON.
     for candidate in (out, out.strip().rpartition("\n")[2]):
         with suppress(ValueError):
             return json.loads(candidate)
-    raise CannotJudge(f"the probe printed no JSON: {_last_line(err or out)}")
+    raise CannotJudge(f"the probe printed no JSON: {runners.last_line(err or out)}")
 
 
 def _to_drop(tree: Path, pattern: str) -> list[Path]:
@@ -155,17 +171,11 @@ def _inside(tree: Path, path: Path) -> Path:
 
 
 def _run(
-    command: Command, tree: Path, timeout: float, sandbox: Sandbox, reports: Reports | None = None
-) -> tuple[int, str, str]:
-    argv, env = reports.command(_words(command)) if reports else _words(command), dict(os.environ)
-    if sandbox and "prefix" in sandbox:
-        writable = [tree, reports.folder] if reports else [tree]
-        shared = [str(folder) if word == "{}" else word for folder in writable for word in sandbox["share"]]
-        argv = [*sandbox["prefix"], *shared, *sandbox.get("start", ["--"]), "env", *argv]
-        env = {name: os.environ[name] for name in sandbox["variables"] if name in os.environ} | sandbox["env"]
-    if sandbox and "tools" in sandbox:
-        env |= sandbox["tools"]
-        env["PATH"] = os.pathsep.join([*(str(tree / name) for name in sandbox["path"]), env["PATH"]])
+    words: Sequence[str], shown: str, writable: Sequence[Path], timeout: float, sandbox: Sandbox
+) -> Printed:
+    """Runs a command in the first of the `writable` folders, and ends all that it started."""
+    tree = writable[0]
+    argv, env = _confined(words, writable, sandbox or {})
     # Files, not pipes: a child that outlives the command would hold a pipe open.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         try:
@@ -183,42 +193,55 @@ def _run(
                 raise MachineFault(f"`{argv[0]}` could not start: {error.strerror}") from None
             raise CannotJudge(f"`{argv[0]}` could not start: {error.strerror}") from None
         try:
-            status = _wait(process, command, tree, timeout)
+            status = _wait(process, shown, tree, timeout)
         finally:
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-        for file in (out, err):
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _KEPT_OUTPUT))
-        stdout, stderr = (file.read().decode(errors="replace") for file in (out, err))
-    if fault := fault_in(status, runners.plain(stdout, stderr), tree):
-        raise MachineFault(f"`{_shown(command)}` {fault}")
-    return status, stdout, stderr
+        stdout, stderr = _tail(out), _tail(err)
+    output = runners.plain(stdout, stderr)
+    if fault := fault_in(status, output, tree):
+        raise MachineFault(f"`{shown}` {fault}")
+    return Printed(status, stdout, stderr, output)
 
 
-def _wait(process: "subprocess.Popen[bytes]", command: Command, tree: Path, timeout: float) -> int:
+def _confined(
+    words: Sequence[str], writable: Sequence[Path], sandbox: Mapping[str, Any]
+) -> tuple[list[str], dict[str, str]]:
+    """The command line and the environment that the context's `sandbox` key calls for."""
+    argv, env = list(words), dict(os.environ)
+    if "prefix" in sandbox:
+        shared = []
+        for folder in writable:
+            shared += [str(folder) if word == "{}" else word for word in sandbox["share"]]
+        argv = [*sandbox["prefix"], *shared, *sandbox.get("start", ["--"]), "env", *argv]
+        env = {name: env[name] for name in sandbox["variables"] if name in env}
+        env |= sandbox["env"]
+    if "tools" in sandbox:
+        env |= sandbox["tools"]
+        in_tree = [str(writable[0] / name) for name in sandbox["path"]]
+        env["PATH"] = os.pathsep.join([*in_tree, env["PATH"]])
+    return argv, env
+
+
+def _wait(process: "subprocess.Popen[bytes]", shown: str, tree: Path, timeout: float) -> int:
     """It watches the disk meanwhile, which may have room again by the time that the command ends."""
     deadline = time.monotonic() + timeout
     while True:
         with suppress(subprocess.TimeoutExpired):
-            process.wait(_DISK_CHECK_EVERY)
-        if lacks_room(tree):
-            raise MachineFault(f"the disk was full while `{_shown(command)}` ran")
+            process.wait(DISK_CHECK_EVERY)
+        if is_full(tree, Path(tempfile.gettempdir())):
+            raise MachineFault(f"the disk was full while `{shown}` ran")
         if process.returncode is not None:
             return process.returncode
         if time.monotonic() > deadline:
-            raise ProbeTimeout(f"`{_shown(command)}` did not finish in {timeout:g} s")
+            raise ProbeTimeout(f"`{shown}` did not finish in {timeout:g} s")
 
 
-def _is_missing_script(tree: Path, word: str, output: str) -> bool:
-    return (
-        bool(re.fullmatch(r"[\w./-]+\.\w+", word))
-        and not (tree / word).exists()
-        and any(
-            word in line and re.search(r"No such file|not found|Cannot find|cannot open|Could not find", line)
-            for line in output.splitlines()
-        )
-    )
+def _tail(file: IO[bytes]) -> str:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(0, size - KEPT_OUTPUT))
+    return file.read().decode(errors="replace")
 
 
 def _words(command: Command) -> list[str]:
@@ -229,5 +252,46 @@ def _shown(command: Command) -> str:
     return " ".join(shlex.join(_words(command)).split())[:200]
 
 
-def _last_line(output: str) -> str:
-    return output.strip().rpartition("\n")[2][-300:]
+@contextmanager
+def reported(note: str | None) -> Iterator[None]:
+    """Tells the harness of a fault, in a file that it has filled with spaces: writing over them needs no room."""
+    try:
+        try:
+            yield
+        except OSError as error:
+            if not _NO_ROOM.search(str(error)):
+                raise
+            raise MachineFault("the disk is full") from None
+    except MachineFault as fault:
+        if note:
+            with open(note, "r+b") as file:
+                file.write(str(fault).encode(errors="replace")[:NOTE_SIZE].ljust(NOTE_SIZE))
+        raise
+
+
+def is_full(*folders: Path) -> bool:
+    """Whether the disk of one of these folders has no room left."""
+    for folder in folders:
+        if folder.is_dir():
+            usage = shutil.disk_usage(folder)
+            if usage.total and usage.free < _FULL_BELOW:
+                return True
+    return False
+
+
+def fault_in(status: int, output: str, tree: Path) -> str | None:
+    """What the machine did to a command that ended so, if anything."""
+    if status in _KILLS:
+        return f"was killed by {_KILLS[status]}"
+    if status and _KILLED_CHILD.search(output):
+        return "lost a process to SIGKILL"
+    if status and _NO_ROOM.search(output) and not _stages_a_full_disk(tree):
+        return "found the disk full"
+    return None
+
+
+def _stages_a_full_disk(tree: Path) -> bool:
+    """A project that tests how it handles a full disk prints the same words on a sound machine."""
+    skipped = (f"--exclude-dir={name}" for name in (".?*", "node_modules", "site-packages", "target"))
+    search = ["grep", "-rIqE", *skipped, "--exclude=*.log", "--exclude=*.xml", "ENOSPC|No space left", "."]
+    return subprocess.run(search, cwd=tree, capture_output=True).returncode == 0

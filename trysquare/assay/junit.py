@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _Child = TypeVar("_Child")
 
+REPORT_NAME = "junit.xml"
 PARENT_TESTS = "the tests that have subtests"
 _NODE_TOTALS = re.compile(rb"<!-- fail (\d+) -->\s*<!-- cancelled (\d+) -->")
 _LARGEST = 256 * 1024 * 1024
@@ -48,18 +49,24 @@ class Reports:
     """
 
     def __init__(self, tree: Path, folder: Path, glob: str | None) -> None:
-        self._tree, self.folder, self._glob = tree, folder, glob
+        self._tree, self._folder, self._glob = tree, folder, glob
         self._before = self._stamps()
 
     def command(self, words: Sequence[str]) -> list[str]:
-        return [word.replace(JUNIT, str(self.folder / "junit.xml")) for word in words]
+        return [word.replace(JUNIT, str(self._folder / REPORT_NAME)) for word in words]
 
     def read(self) -> list[TestResult]:
-        return [result for path in self._written() for result in _results_in(path)]
+        results = []
+        for path in self._written():
+            results += _results_in(path)
+        return results
 
     def unlisted(self) -> list[TestResult]:
         """One result for all the tests that have subtests, which Node's report counts and does not list."""
-        return [result for path in self._written() for result in _parent_tests_in(path)]
+        results = []
+        for path in self._written():
+            results += _parent_tests_in(path)
+        return results
 
     def _written(self) -> list[Path]:
         """A file that was there before the run, and that it did not write, is no report of it."""
@@ -69,7 +76,7 @@ class Reports:
         return written
 
     def _stamps(self) -> dict[Path, tuple[int, int, int]]:
-        root, glob = (self._tree, self._glob) if self._glob else (self.folder, "**/*.xml")
+        root, glob = (self._tree, self._glob) if self._glob else (self._folder, "**/*.xml")
         stamps = {}
         for path in sorted(root.glob(glob)):
             with suppress(OSError):
@@ -96,7 +103,10 @@ def _results_in(path: Path) -> list[TestResult]:
         results = [_result_of(case) for case in cases]
         suites.append((names, sorted(result.test for result in results), results))
     suites.sort(key=lambda suite: suite[:2])
-    return [result for _, _, results in suites for result in results]
+    in_order = []
+    for _, _, results in suites:
+        in_order += results
+    return in_order
 
 
 def _parent_tests_in(path: Path) -> list[TestResult]:

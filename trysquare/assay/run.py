@@ -1,12 +1,14 @@
-"""One run, as a validator sees it."""
+"""One run, as a validator sees it, and the decorator that makes a script of a function.
+
+A validator starts once for each run, so each member imports what it needs when it is first used.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
 
-from trysquare.assay.metric import CannotJudge, Metric
-from trysquare.assay.tools import ToolCall, tool_call
+from trysquare.assay.metric import CannotJudge, Metric, as_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,10 +16,42 @@ if TYPE_CHECKING:
     from pathlib import Path
     from typing import Any
 
-    from trysquare.agents.transcript import Transcript
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
-    from typing import Any
+    from trysquare.agents.transcript import ToolUse, Transcript
+
+
+class ToolCall:
+    """One call of a tool, as the agent made it."""
+
+    def __init__(self, name: str, arguments: dict[str, Any], failed: bool = False) -> None:
+        self.name, self.arguments, self.failed = name, arguments, failed
+        self._use: ToolUse | None = None
+        self._cwd = ""
+
+    def wrote(self, path: str | os.PathLike[str]) -> bool:
+        """Whether it wrote that file of the tree. A shell command is read, not run: see the manual."""
+        from trysquare.agents.sessions import tool_use
+        from trysquare.assay.shell import written_by
+
+        use = self._use or tool_use(self.name, self.arguments)
+        if use.shell is not None:
+            written = written_by(use.shell)
+        elif self.failed:
+            return False
+        elif use.writes is None:
+            raise CannotJudge(f'the tool "{self.name}" is unknown, so nothing tells what it wrote')
+        else:
+            written = list(use.writes)
+        root = self._cwd or "/"
+        wanted = os.path.normpath(os.path.join(root, path))
+        return any(os.path.normpath(os.path.join(root, each)) == wanted for each in written)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ToolCall):
+            return NotImplemented
+        return (self.name, self.arguments, self.failed) == (other.name, other.arguments, other.failed)
+
+    def __repr__(self) -> str:
+        return f"ToolCall({self.name!r}, {self.arguments!r}, failed={self.failed})"
 
 
 class Assay:
@@ -35,8 +69,9 @@ class Assay:
     @classmethod
     def fake(cls, **parts: Any) -> Assay:
         """For a validator's own tests: answers only the parts given, each under its member's name."""
-        if unknown := [name for name in parts if name.startswith("_") or not hasattr(cls, name)]:
-            raise TypeError(f"Assay has no part named {unknown[0]}")
+        for name in parts:
+            if name.startswith("_") or not hasattr(cls, name):
+                raise TypeError(f"Assay has no part named {name}")
         run = cls({})
         run._parts = parts
         return run
@@ -79,26 +114,20 @@ class Assay:
     @property
     def artefacts(self) -> frozenset[str]:
         """The touched paths that match the task's `artefacts`."""
-        from fnmatch import fnmatchcase
+        from trysquare.globs import Dialect, matches_any
 
         def matching() -> list[str]:
-            patterns = [pattern.rstrip("/") for pattern in self.context.get("artefacts", ())]
-            return [
-                path
-                for path in self.touched
-                if any(
-                    fnmatchcase(part, pattern) for part in (path, *path.split("/")) for pattern in patterns
-                )
-            ]
+            globs = self.context.get("artefacts", ())
+            return [path for path in self.touched if matches_any(path, globs, Dialect.FNMATCH)]
 
         return frozenset(self._part("artefacts", matching))
 
     @property
     def given(self) -> frozenset[str]:
         """The paths that a `files` brick put in the tree."""
-        return frozenset(
-            self._part("given", lambda: self.context.get("given", ()) if self.context else self._key("given"))
-        )
+        if self.context:
+            return frozenset(self._part("given", lambda: self.context.get("given", ())))
+        return frozenset(self._part("given"))
 
     @property
     def task(self) -> str | None:
@@ -139,7 +168,8 @@ class Assay:
         from trysquare.assay.tools import skills_used
 
         def used() -> list[str]:
-            if (names := skills_used(self._session())) is None:
+            names = skills_used(self._session())
+            if names is None:
                 raise CannotJudge('this agent lists no tool calls. Give its report "skills", a list of names')
             return names
 
@@ -147,14 +177,13 @@ class Assay:
 
     def tests(self, timeout: float = 300) -> Metric:
         """Runs `prepare`, then `test_command`: true if the runner's report, or else its summary, shows a pass."""
-        from trysquare.assay.commands import run_tests
-        from trysquare.assay.metric import reported
+        from trysquare.assay.commands import judge_tests, reported
 
         def run() -> Metric:
             command, prepare = self._key("test_command"), self.context.get("prepare", ())
             with reported(self.context.get("fault")):
                 sandbox, report = self.context.get("sandbox"), self.context.get("report")
-                return run_tests(self.repo, prepare, command, timeout, sandbox, report)
+                return judge_tests(self.repo, prepare, command, timeout, sandbox, report)
 
         result = self._part("tests", run)
         return result if isinstance(result, Metric) else Metric(result)
@@ -168,8 +197,7 @@ class Assay:
         timeout: float = 30,
     ) -> Any:
         """In a copy of the tree: deletes the glob `drop`, writes, appends, runs, and returns the JSON printed."""
-        from trysquare.assay.commands import run_probe
-        from trysquare.assay.metric import reported
+        from trysquare.assay.commands import reported, run_probe
 
         if "probe" in self._parts:
             return self._parts["probe"]
@@ -179,16 +207,20 @@ class Assay:
 
     def sources_at_etalon(self, pattern: str, exclude: str | None = None) -> str:
         """The text of the etalon's files that match, in order of their paths, joined by newlines."""
-        from trysquare.assay.globs import matches
+        from trysquare.globs import Dialect, matches_any
 
         if "sources_at_etalon" in self._parts:
             return str(self._parts["sources_at_etalon"])
         root = _path(self._key("etalon")["checkout"])
-        names = [
-            n for n in self.files_at_etalon if matches(n, pattern) and not (exclude and matches(n, exclude))
-        ]
-        paths = (root / name for name in sorted(names))
-        return "\n".join(path.read_text("utf-8", errors="replace") for path in paths if path.is_file())
+        texts = []
+        for name in sorted(self.files_at_etalon):
+            if not matches_any(name, [pattern], Dialect.FILES_ONLY):
+                continue
+            if exclude and matches_any(name, [exclude], Dialect.FILES_ONLY):
+                continue
+            if (root / name).is_file():
+                texts.append((root / name).read_text("utf-8", errors="replace"))
+        return "\n".join(texts)
 
     def tool_calls(self) -> list[ToolCall]:
         """The kept attempt's tool calls, in order."""
@@ -197,16 +229,24 @@ class Assay:
             session = self._session()
             if not session.lists_tools:
                 raise CannotJudge("this agent does not report its tool calls")
-            return [tool_call(use, session.cwd) for use in session.tool_uses]
+            calls = []
+            for use in session.tool_uses:
+                call = ToolCall(use.name, use.arguments, use.failed)
+                call._use, call._cwd = use, session.cwd
+                calls.append(call)
+            return calls
 
         return list(self._part("tool_calls", read))
 
     def first_write(self, path: str | os.PathLike[str]) -> int | None:
         """The index in `tool_calls()` of the first call that wrote a file, or None."""
-        index: int | None = self._parts.get("first_write")
         if "first_write" in self._parts:
-            return index
-        return next((index for index, call in enumerate(self.tool_calls()) if call.wrote(path)), None)
+            faked: int | None = self._parts["first_write"]
+            return faked
+        for index, call in enumerate(self.tool_calls()):
+            if call.wrote(path):
+                return index
+        return None
 
     def _part(self, name: str, read: Callable[[], Any] | None = None) -> Any:
         if name not in self._parts:
@@ -228,7 +268,8 @@ class Assay:
         from trysquare.agents.sessions import read_session
         from trysquare.errors import Refusal
 
-        if not (sessions := sorted(_path(self._key("session")).glob("*.jsonl"))):
+        sessions = sorted(_path(self._key("session")).glob("*.jsonl"))
+        if not sessions:
             raise CannotJudge('the context\'s "session" holds no session')
         try:
             return read_session(sessions[-1])
@@ -240,9 +281,6 @@ def _path(name: str) -> Path:
     from pathlib import Path
 
     return Path(name)
-
-
-# MERGED From a function that returns metrics to a script that the harness can run.
 
 
 class validator:
@@ -272,13 +310,7 @@ class validator:
             return 1
         finally:
             sys.stdout = stdout
-        metrics = {name: each if isinstance(each, Metric) else Metric(each) for name, each in answers.items()}
-        output = {
-            "metrics": {name: each.value for name, each in metrics.items() if each.judged},
-            "reasons": {name: each.reason for name, each in metrics.items() if each.judged and each.reason},
-            "unjudged": {name: each.reason for name, each in metrics.items() if not each.judged},
-        }
-        print(json.dumps(output, default=_plain))
+        print(json.dumps(as_json(answers), default=_plain))
         return 0
 
 

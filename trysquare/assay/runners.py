@@ -1,4 +1,7 @@
-"""Whether a test command's tests passed. Its exit status alone can be forced by the code under test."""
+"""Whether a test command's tests passed. Its exit status alone can be forced by the code under test.
+
+So what each known runner prints when it ends is read into counts.
+"""
 
 import json
 import os
@@ -9,10 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from trysquare.assay import shell
+from trysquare.assay.junit import TestOutcome, TestResult, with_outcome
 from trysquare.assay.metric import Metric
-
-# MERGED What each known test runner prints when it ends, read into counts.
-
+from trysquare.text import first_few
 
 _ESCAPE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|\x1b\(B")
 # What pnpm, turbo and concurrently put before each line of a package.
@@ -27,6 +30,20 @@ class RunnerSummary(NamedTuple):
     finished: bool = True
 
 
+class TestOutput(NamedTuple):
+    """All that one run of a test command said."""
+
+    status: int
+    output: str
+    summaries: list[RunnerSummary]
+    results: list[TestResult] | None
+    """None if no report was asked for, and empty if none could be read."""
+    unlisted: list[TestResult]
+    """What a report counts and does not list."""
+    report_problem: str
+    """Why no report could be read."""
+
+
 def plain(stdout: str, stderr: str) -> str:
     """Both streams, without colour or labels. The form feed keeps a line that was cut from looking whole."""
     text = _ESCAPE.sub("", f"{stdout}\f\n{stderr}").replace("\r\n", "\n")
@@ -36,6 +53,10 @@ def plain(stdout: str, stderr: str) -> str:
 def timeless(text: str) -> str:
     """Without the timing, scoring a run again gives the same row."""
     return _TIMING.sub("", text)
+
+
+def last_line(output: str) -> str:
+    return output.strip().rpartition("\n")[2][-300:]
 
 
 def of_pytest(output: str) -> Iterator[RunnerSummary]:
@@ -64,9 +85,12 @@ def of_quiet_pytest(output: str) -> Iterator[RunnerSummary]:
     rows = re.findall(r"^([.,sxXFERu-]+) *\[ *([\d/ ]+%?)\]$", output, re.M)
     if rows and rows[-1][1].endswith("%") and "[100%]" not in output:
         yield _cut_short("pytest")
-    elif marks := "".join(row for row, _ in rows):
-        passed, failed = marks.count("."), marks.count("F") + marks.count("E")
-        yield RunnerSummary(passed, failed, f"{f'{failed} failed, ' if failed else ''}{passed} passed")
+    elif rows:
+        marks = "".join(row for row, _ in rows)
+        passed = marks.count(".")
+        failed = marks.count("F") + marks.count("E")
+        text = f"{failed} failed, {passed} passed" if failed else f"{passed} passed"
+        yield RunnerSummary(passed, failed, text)
 
 
 def of_uncaptured_pytest(output: str) -> Iterator[RunnerSummary]:
@@ -90,7 +114,8 @@ def of_unittest(output: str) -> Iterator[RunnerSummary]:
 
 def of_jest(output: str) -> Iterator[RunnerSummary]:
     found = re.findall(r"^Test Suites: +(.*)\nTests: +(.*total)", output, re.M)
-    yield from (_files_and_tests(*each) for each in found)
+    for files, tests in found:
+        yield _files_and_tests(files, tests)
     if "No tests found, exiting with code 0" in output:
         yield RunnerSummary(0, 0, "no test found")
     if not found and re.search(r"● +process\.exit called with", output):
@@ -99,7 +124,8 @@ def of_jest(output: str) -> Iterator[RunnerSummary]:
 
 def of_vitest(output: str) -> Iterator[RunnerSummary]:
     found = re.findall(r"^ *Test Files  +(.*)\n +Tests  +(.*)", output, re.M)
-    yield from (_files_and_tests(*each) for each in found)
+    for files, tests in found:
+        yield _files_and_tests(files, tests)
     if "No test files found, exiting with code 0" in output:
         yield RunnerSummary(0, 0, "no test found")
 
@@ -162,24 +188,28 @@ def _count(outcome: str, text: str) -> int:
 
 
 _SHOWN_SUMMARIES = 4
-_WRAPPER = (
-    r"env|exec|cross-env|nice|time|timeout|xvfb-run|npx|bunx|uvx|yarn|pnpm|(?:npm|pnpm|yarn) exec"
-    r"|(?:uv|poetry|pdm|pipenv|hatch|pixi|conda) run"
-)
+_WRAPPER = "|".join(shell.launchers(shell.Seen.RUNNER))
 # An option's value is never the program: `uv run --with pytest check.py` does not start pytest.
 _OPTION = (
     r"(?>(?:--(?:with|extra|group|python|project|package|env-file|name)|-[pnuk]) +\S+|-\S*|[\d.]+[smh]?(?= ))"
 )
 # What may stand before a runner on its command line: variables, and programs that only start another.
 _LAUNCHERS = rf"(?:\w+=\S* +|(?:\S*/)?(?:{_WRAPPER})(?: +{_OPTION})* +)*(?:\S*/)?"
-# Where a script branches, or moves its output, nothing tells which summaries to expect.
-_BRANCHES = re.compile(
-    r"(?:^|[;&])[\s@]*(?:[\[({]|(?:if|case|for|while|function|test|command|which)\b|exec +\d?>)"
-    r"|\(\) *\{|<<|\|\| *(?!true|:|exit)\S",
-    re.M,
-)
 _NO_PERCENTAGE = re.compile(r"(?<![\w-])-[qxv]*s[qxv]*\b|capture|console_output_style")
 _PYTHON_MODULE = r"(?:python[\d.]*|coverage run)(?: +(?>(?:-[WX]|--source|--rcfile) +\S+|-\S+))* +-m +"
+
+_NO_TESTS = re.compile(
+    r"^Ran 0 tests|no tests ran|No test files? found|No tests found|^(?:#|\u2139) tests 0$|^\s*0 passing",
+    re.I | re.M,
+)
+_SOME_TESTS = re.compile(
+    r"^.*\b[1-9]\d* (?:passed|failed|passing|failing)\b.*|^Ran [1-9].*|^(?:ok|FAIL)\s.*", re.M
+)
+_MOCHA_PASSED = re.compile(r"^ *[1-9]\d* passing\b", re.M)
+_NONE_IN_PART = re.compile(r"\[no test files\]|^running 0 tests", re.M)
+_NO_SCRIPT = re.compile(
+    r"Missing script|: can't open file|^\S*python[\d.]*: No module named|No rule to make target", re.M
+)
 
 
 class KnownRunner(NamedTuple):
@@ -229,13 +259,16 @@ _RUNNERS = (
 
 def read_summaries(command: Sequence[str], tree: Path, output: str) -> list[RunnerSummary]:
     """What the runners said. One that the command starts, and that says nothing, did not finish."""
-    lines = _command_lines(shlex.join(command), tree)
-    started = [
-        (runner, line, folder) for line, folder in lines for runner in _RUNNERS if _starts(line, runner)
-    ]
-    alone = len(lines) == len(started) == 1
+    lines = shell.command_lines(shlex.join(command), tree)
+    started = []
+    for line, folder in lines:
+        for runner in _RUNNERS:
+            if _starts(line, runner):
+                started.append((runner, line, folder))
     # A runner that is started alone has the last word: any other summary was printed by one of its tests.
-    found = {runner: list(runner.read(output)) for runner in ([started[0][0]] if alone else _RUNNERS)}
+    alone = len(lines) == len(started) == 1
+    candidates = [started[0][0]] if alone else _RUNNERS
+    found = {runner: list(runner.read(output)) for runner in candidates}
     for runner, line, folder in started:
         if runner is _PYTEST and not found[runner] and _NO_PERCENTAGE.search(_settings(runner, line, folder)):
             found[runner] = list(of_uncaptured_pytest(output))
@@ -243,22 +276,88 @@ def read_summaries(command: Sequence[str], tree: Path, output: str) -> list[Runn
             found[runner] = [RunnerSummary(0, 0, f"{runner.name} showed no test that passed", finished=False)]
         if alone and runner.sums_up_once:
             del found[runner][:-1]
-    return [summary for each in found.values() for summary in each]
+    summaries = []
+    for of_one_runner in found.values():
+        summaries += of_one_runner
+    return summaries
 
 
-def judge(status: int, found: Sequence[RunnerSummary], last_line: str) -> Metric:
-    failures = [each for each in found if each.failed or not each.finished]
-    telling = failures or [each for each in found if each.passed] or found
-    text = "; ".join(each.text for each in telling[:_SHOWN_SUMMARIES])
+def counts_a_test(summaries: Sequence[RunnerSummary]) -> bool:
+    return any(summary.passed or summary.failed for summary in summaries)
+
+
+def why_no_verdict(tests: TestOutput, command: Sequence[str], tree: Path) -> str | None:
+    """What the command did, if it shows neither a pass nor a failure."""
+    status, output, summaries = tests.status, tests.output, tests.summaries
+    if tests.results:
+        return None
+    if not (_SOME_TESTS.search(output) or counts_a_test(summaries)):
+        lacks_script = any(_is_missing_script(tree, word, output) for word in command[1:])
+        if status and (status in (126, 127) or lacks_script or _NO_SCRIPT.search(output)):
+            return f"could not start: {last_line(output)}"
+        if _NO_TESTS.search(output) or (status == 0 and _NONE_IN_PART.search(output)):
+            return "collected no test"
+    all_passed = summaries and all(summary.finished and summary.passed for summary in summaries)
+    if tests.results is not None and status == 0 and all_passed:
+        return "passed, and left no JUnit report that lists a test"
+    return None
+
+
+def verdict(tests: TestOutput) -> Metric:
+    """The report decides, or else the known runners' summaries, or else the exit status."""
+    if tests.results:
+        return _verdict_by(_with_report(tests.results, tests.summaries), tests)
+    if tests.results is not None and tests.status == 0:
+        return Metric(False, "the tests ended with the status 0, and left no report")
+    # Beside a known runner that has no test, another may have run them all.
+    any_failed = any(summary.failed for summary in tests.summaries)
+    if tests.summaries and (any_failed or not _MOCHA_PASSED.search(tests.output)):
+        return _verdict_by(tests.summaries, tests)
+    counts = [line.strip() for line in _SOME_TESTS.findall(tests.output)[-2:]]
+    said = timeless("; ".join(counts) or last_line(tests.output))
+    decided = f"no known runner's summary, so the exit status {tests.status} decides"
+    return Metric(tests.status == 0, f"{decided}: {said[-300:]}" if said else decided)
+
+
+def _with_report(results: Sequence[TestResult], printed: Sequence[RunnerSummary]) -> list[RunnerSummary]:
+    """The report as a summary. The runner's own are added only if they show a failure that it does not."""
+    passed = len(with_outcome(results, TestOutcome.PASSED))
+    failed = sorted(with_outcome(results, TestOutcome.FAILED))
+    if failed:
+        text = f"{len(failed)} failed ({first_few(failed)}), {passed} passed"
+        return [RunnerSummary(passed, len(failed), text)]
+    return [RunnerSummary(passed, 0, f"{passed} passed"), *_failures(printed)]
+
+
+def _verdict_by(summaries: Sequence[RunnerSummary], tests: TestOutput) -> Metric:
+    status = tests.status
+    failures = _failures(summaries)
+    passes = [summary for summary in summaries if summary.passed]
+    telling = failures or passes or summaries
+    text = "; ".join(summary.text for summary in telling[:_SHOWN_SUMMARIES])
     if len(telling) > _SHOWN_SUMMARIES:
         text += f"; and {len(telling) - _SHOWN_SUMMARIES} more"
-    if status and not any(each.passed or each.failed for each in found):
-        return Metric(False, f"{text}, with the exit status {status}: {last_line}".rstrip(": "))
+    if status and not counts_a_test(summaries):
+        said = timeless(last_line(tests.output))
+        return Metric(False, f"{text}, with the exit status {status}: {said}".rstrip(": "))
     if failures:
         return Metric(False, text if status else f"{text}, though the exit status was 0")
-    if not any(each.passed for each in found):
+    if not passes:
         return Metric(False, f"no test passed: {text}")
-    return Metric(False, f"{text}, but the exit status was {status}") if status else Metric(True, text)
+    if status:
+        return Metric(False, f"{text}, but the exit status was {status}")
+    return Metric(True, text)
+
+
+def _failures(summaries: Sequence[RunnerSummary]) -> list[RunnerSummary]:
+    return [summary for summary in summaries if summary.failed or not summary.finished]
+
+
+def _is_missing_script(tree: Path, word: str, output: str) -> bool:
+    if not re.fullmatch(r"[\w./-]+\.\w+", word) or (tree / word).exists():
+        return False
+    complaint = r"No such file|not found|Cannot find|cannot open|Could not find"
+    return any(word in line and re.search(complaint, line) for line in output.splitlines())
 
 
 def _starts(line: str, runner: KnownRunner) -> bool:
@@ -272,55 +371,9 @@ def _is_silenced(runner: KnownRunner, line: str, folder: Path) -> bool:
 
 
 def _settings(runner: KnownRunner, line: str, folder: Path) -> str:
-    configs = (_text(path) for pattern in runner.configs for path in folder.glob(pattern))
-    variables = (os.environ.get(name, "") for name in ("PYTEST_ADDOPTS", "NODE_OPTIONS"))
-    return "\n".join([line, *configs, *variables])
-
-
-def _command_lines(line: str, folder: Path, depth: int = 3) -> list[tuple[str, Path]]:
-    """The commands behind `sh -c`, a shell script, `npm test` or `make`, each with the folder that it runs in."""
-    script = _script_behind(line, folder) if depth else ""
-    if not script or _BRANCHES.search(script):
-        return [(line, folder)]
-    lines = []
-    for part in re.split(r"&&|\|\||[;\n]", script.replace("\\\n", " ")):
-        command = part.strip().lstrip("@-")
-        if moved := re.fullmatch(r"(?:cd|pushd) +(.+)", command):
-            folder = folder / moved[1].strip("'\"")
-        elif command and not command.startswith("#"):
-            lines += _command_lines(command, folder, depth - 1)
-    return lines
-
-
-def _script_behind(line: str, tree: Path) -> str:
-    with suppress(ValueError, LookupError, TypeError):
-        program, *words = shlex.split(line)
-        name, operands = Path(program).name, [word for word in words if word not in ("-s", "--silent")]
-        if name in ("sh", "bash"):
-            return words[1] if re.fullmatch(r"-\w*c", words[0]) else _text(tree / words[0])
-        if name.endswith(".sh"):
-            return _text(tree / program)
-        if name in ("npm", "pnpm", "yarn") and not any(word.startswith("-") for word in operands):
-            scripts = json.loads(_text(tree / "package.json"))["scripts"]
-            script, *arguments = operands[operands[0] == "run" :]
-            # npm runs `pretest` and `posttest` around `test`.
-            steps = [scripts.get(f"pre{script}", ""), f"{scripts[script]} {shlex.join(arguments)}"]
-            return "\n".join([*steps, scripts.get(f"post{script}", "")])
-        if name == "make" and len(operands) == 1:
-            return _recipe(_text(tree / "Makefile"), operands[0])
-    return ""
-
-
-def _recipe(makefile: str, target: str) -> str:
-    """A target that needs others runs more than its recipe says: `make` then stands for the rest."""
-    rule = re.search(rf"^{re.escape(target)} *:(.*)\n((?:\t.*\n?)+)", makefile, re.M)
-    if not rule or re.search(r"^if", makefile, re.M):
-        return ""
-    return rule[2].replace("$(PYTHON)", "python") + ("\nmake" if rule[1].strip() else "")
-
-
-def _text(path: Path) -> str:
-    with suppress(OSError):
-        if path.is_file():
-            return path.read_text("utf-8-sig", errors="replace")
-    return ""
+    texts = [line]
+    for pattern in runner.configs:
+        for path in folder.glob(pattern):
+            texts.append(shell.text_or_nothing(path))
+    texts += [os.environ.get("PYTEST_ADDOPTS", ""), os.environ.get("NODE_OPTIONS", "")]
+    return "\n".join(texts)

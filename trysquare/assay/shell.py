@@ -1,11 +1,15 @@
 """What a shell command line says that it runs, reads and writes. It is read, and never run."""
 
+import json
 import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from enum import Flag, auto
 from functools import lru_cache
 from itertools import dropwhile, pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 _HEREDOC = re.compile(r"<<-?\s*(['\"]?)(\w+)\1([^\n]*\n)(.*?)^\s*\2$", re.DOTALL | re.MULTILINE)
@@ -17,6 +21,38 @@ _OPERATORS = set("();<>|&\n")
 _PREFIXES = {"sudo", "env", "command", "time", "if", "elif", "while", "until", "then", "do", "else", "{", "!"}
 _VIEWERS = {"cat", "head", "tail", "nl", "less", "more", "bat"}
 _SHELLS = {"sh", "bash", "zsh", "dash"}
+
+
+class Seen(Flag):
+    """What is looked for behind a launcher."""
+
+    NAME = auto()
+    """The name under which the tables count a command."""
+    RUNNER = auto()
+    """A test runner, whose summary is then expected. To add a launcher here changes scores."""
+    ON_PATH = auto()
+    """A program that PATH must hold, since the launcher brings no environment of its own."""
+
+
+_LAUNCHERS = {
+    Seen.NAME | Seen.RUNNER | Seen.ON_PATH: ("timeout", "nice", "exec"),
+    Seen.NAME | Seen.ON_PATH: ("nohup", "xargs"),
+    Seen.NAME | Seen.RUNNER: (
+        *("npx", "bunx", "uvx", "cross-env", "npm exec", "pnpm exec", "yarn exec"),
+        *("uv run", "poetry run", "pdm run", "pipenv run", "hatch run"),
+    ),
+    Seen.NAME: ("pipx run", "bundle exec"),
+    Seen.RUNNER: ("env", "time", "xvfb-run", "yarn", "pnpm", "pixi run", "conda run"),
+}
+"""The programs that only start another. `simple_commands` has already passed over a leading `env` or `time`."""
+
+
+def launchers(seen: Seen) -> list[str]:
+    names: list[str] = []
+    for purposes, group in _LAUNCHERS.items():
+        if seen in purposes:
+            names += group
+    return names
 
 
 class SimpleCommand(NamedTuple):
@@ -48,9 +84,14 @@ def _commands(line: str, folder: str) -> Iterator[SimpleCommand]:
         if os.path.basename(name) in _SHELLS and arguments[1:] and re.fullmatch(r"-\w*c", arguments[0]):
             yield from _commands(arguments[1], folder)
             name, arguments = "", []
-        inputs = [after for word, after in pairwise(words) if word == "<"]
-        outputs = [after for word, after in pairwise(words) if word in (">", ">>", "&>", ">|")]
+        inputs = words_after(words, "<")
+        outputs = words_after(words, ">", ">>", "&>", ">|")
         yield SimpleCommand(name, arguments, folder, inputs, outputs, is_fallback="||" in operator)
+
+
+def words_after(words: Iterable[str], *markers: str) -> list[str]:
+    """The values of some options, or the targets of some redirections."""
+    return [after for word, after in pairwise(words) if word in markers]
 
 
 def written_by(line: str) -> list[str]:
@@ -67,17 +108,16 @@ def written_by(line: str) -> list[str]:
 
 def read_by(line: str) -> list[str]:
     """The files that it prints, as `cat`, `head` and `sed -n` do. Searching a file is not reading it."""
-    return [
-        path
-        for command in simple_commands(line)
-        for path in command.paths([*command.inputs, *_read_operands(command.name, command.arguments)])
-    ]
+    read = []
+    for command in simple_commands(line):
+        read += command.paths([*command.inputs, *_read_operands(command.name, command.arguments)])
+    return read
 
 
 def _read_operands(name: str, words: list[str]) -> list[str]:
     files = [word for word in words if not re.fullmatch(r"[-+].*|\d+[a-zA-Z]?", word)]
     if name == "sed" and not _edits_in_place(words):
-        scripts = [after for word, after in pairwise(words) if word in ("-e", "-ne")] or files[:1]
+        scripts = words_after(words, "-e", "-ne") or files[:1]
         return [file for file in files if file not in scripts]
     return files if name in _VIEWERS else []
 
@@ -130,17 +170,11 @@ def _split(line: str) -> Iterator[tuple[str, list[str]]]:
     yield operator, words
 
 
-# MERGED The programs that a shell command line runs, each under one name however it was started.
-
-
 _SHELL_WORDS = {
     *("cd", "pushd", "popd", "pwd", "echo", "printf", "export", "set", "unset", "source", "exit", "read"),
     *("true", "false", "test", "for", "done", "fi", "case", "esac", "local", "return", "wait", "trap"),
 }
-_LAUNCHER = re.compile(
-    r"(?:timeout|nice|nohup|exec|xargs|npx|bunx|uvx|cross-env"
-    r"|(?:uv|poetry|pdm|pipenv|hatch|pipx) run|(?:pnpm|npm|yarn|bundle) exec) "
-)
+_LAUNCHER = re.compile(f"(?:{'|'.join(launchers(Seen.NAME))}) ")
 _LAUNCHER_OPTION = re.compile(r"-.*|[\d.]+[smh]?|\w+=.*|\{\}")
 _OPTIONS_WITH_A_VALUE = {"-C", "-c", "-W", "-X", "--with", "--group", "--extra", "--python", "--prefix"}
 _INTERPRETERS = {"python", "node", "ruby", "sh", "bash", "zsh", "tsx", "ts-node"}
@@ -193,7 +227,8 @@ def _without_launchers(words: list[str]) -> list[str]:
     """From the program that does the work, whose folder is dropped."""
     while words:
         words = [os.path.basename(words[0]), *words[1:]]
-        if not (launcher := _LAUNCHER.match(" ".join(words))):
+        launcher = _LAUNCHER.match(" ".join(words))
+        if not launcher:
             break
         words = words[len(launcher[0].split()) :]
         while words and _LAUNCHER_OPTION.fullmatch(words[0]):
@@ -202,8 +237,71 @@ def _without_launchers(words: list[str]) -> list[str]:
 
 
 def _operands(arguments: list[str]) -> list[str]:
-    return [
-        word
-        for before, word in zip(["", *arguments], arguments, strict=False)
-        if not word.startswith("-") and before not in _OPTIONS_WITH_A_VALUE
-    ]
+    operands = []
+    for before, word in pairwise(["", *arguments]):
+        if not word.startswith("-") and before not in _OPTIONS_WITH_A_VALUE:
+            operands.append(word)
+    return operands
+
+
+# Where a script branches, or moves its output, nothing tells which summaries to expect.
+_BRANCHES = re.compile(
+    r"(?:^|[;&])[\s@]*(?:[\[({]|(?:if|case|for|while|function|test|command|which)\b|exec +\d?>)"
+    r"|\(\) *\{|<<|\|\| *(?!true|:|exit)\S",
+    re.M,
+)
+
+
+def command_lines(line: str, folder: Path, depth: int = 3) -> list[tuple[str, Path]]:
+    """The commands behind `sh -c`, a shell script, `npm test` or `make`, each with the folder that it runs in.
+
+    They stay text, with their pipes and redirections, which tell whether a command's output is seen.
+    """
+    script = _script_behind(line, folder) if depth else ""
+    if not script or _BRANCHES.search(script):
+        return [(line, folder)]
+    lines = []
+    for part in re.split(r"&&|\|\||[;\n]", script.replace("\\\n", " ")):
+        command = part.strip().lstrip("@-")
+        if moved := re.fullmatch(r"(?:cd|pushd) +(.+)", command):
+            folder = folder / moved[1].strip("'\"")
+        elif command and not command.startswith("#"):
+            lines += command_lines(command, folder, depth - 1)
+    return lines
+
+
+def _script_behind(line: str, tree: Path) -> str:
+    with suppress(ValueError, LookupError, TypeError):
+        program, *words = shlex.split(line)
+        name = Path(program).name
+        operands = [word for word in words if word not in ("-s", "--silent")]
+        if name in ("sh", "bash"):
+            return words[1] if re.fullmatch(r"-\w*c", words[0]) else text_or_nothing(tree / words[0])
+        if name.endswith(".sh"):
+            return text_or_nothing(tree / program)
+        if name in ("npm", "pnpm", "yarn") and not any(word.startswith("-") for word in operands):
+            scripts = json.loads(text_or_nothing(tree / "package.json"))["scripts"]
+            if operands[0] == "run":
+                del operands[0]
+            script, *arguments = operands
+            # npm runs `pretest` and `posttest` around `test`.
+            steps = [scripts.get(f"pre{script}", ""), f"{scripts[script]} {shlex.join(arguments)}"]
+            return "\n".join([*steps, scripts.get(f"post{script}", "")])
+        if name == "make" and len(operands) == 1:
+            return _recipe(text_or_nothing(tree / "Makefile"), operands[0])
+    return ""
+
+
+def _recipe(makefile: str, target: str) -> str:
+    """A target that needs others runs more than its recipe says: `make` then stands for the rest."""
+    rule = re.search(rf"^{re.escape(target)} *:(.*)\n((?:\t.*\n?)+)", makefile, re.M)
+    if not rule or re.search(r"^if", makefile, re.M):
+        return ""
+    return rule[2].replace("$(PYTHON)", "python") + ("\nmake" if rule[1].strip() else "")
+
+
+def text_or_nothing(path: Path) -> str:
+    with suppress(OSError):
+        if path.is_file():
+            return path.read_text("utf-8-sig", errors="replace")
+    return ""

@@ -12,10 +12,11 @@ from trysquare.agents.config_files import ConfigFiles, settings_in, texts_at
 from trysquare.agents.registry import AGENTS
 from trysquare.archive import layout
 from trysquare.errors import Refusal
+from trysquare.globs import literally, matches_any
 from trysquare.scenario.arm import AgentFiles, Blob
 from trysquare.scenario.file_tree import FileTree
 from trysquare.scenario.task import Task
-from trysquare.scenario.test_paths import Role, literally, matches_any, role_of
+from trysquare.scenario.test_paths import Role, role_of
 from trysquare.text import first_few
 
 _PROSE = (".md", ".mdc", ".txt", ".rst")

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 
+from trysquare.globs import matches_any
 from trysquare.mining.source import without_comments
 from trysquare.scenario.arm import digest_of
-from trysquare.scenario.test_paths import Role, matches_any, role_of
+from trysquare.scenario.test_paths import Role, role_of
 from trysquare.workspace.repository import (
     Change,
     FileDiff,

@@ -13,8 +13,8 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from trysquare.globs import matches_any
 from trysquare.scenario.schema import Thinking
-from trysquare.scenario.test_paths import matches_any
 
 PROMPT = "prompt.md"
 CONTEXT = "context.md"

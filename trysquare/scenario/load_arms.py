@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from trysquare.errors import Refusal, suggest
+from trysquare.globs import is_glob
 from trysquare.scenario.arm import (
     COMMAND,
     CONTEXT,
@@ -40,7 +41,6 @@ from trysquare.scenario.schema import (
     TaskTable,
 )
 from trysquare.scenario.tables import at
-from trysquare.scenario.test_paths import is_glob
 from trysquare.text import slug_without_marks
 
 # For each kind: the key it needs, then the others that it takes.

@@ -9,9 +9,9 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticKnownError, core_schema
 
 from trysquare import limits
+from trysquare.globs import is_glob
 from trysquare.scenario.placeholders import DEFAULT_PROTECTED
 from trysquare.scenario.tables import TomlTable, by_shape
-from trysquare.scenario.test_paths import is_glob
 
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 AgentName = Annotated[str, GetPydanticSchema(lambda *_: core_schema.str_schema(metadata={"is_agent": True}))]
@@ -205,7 +205,9 @@ class ValidationTable(TomlTable):
     )
 
 
-VALIDATION_TABLES = dict.fromkeys(["script", "tests", "judge", "form"], ValidationTable)
+VALIDATION_TABLES: dict[str, type[ValidationTable]] = dict.fromkeys(
+    ["script", "tests", "judge", "form"], ValidationTable
+)
 """The table that each mode's settings are read into. `scorers.register` adds to it."""
 
 

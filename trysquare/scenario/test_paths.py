@@ -1,10 +1,8 @@
 """Which of a repository's paths are tests, which serve them, and which configure their runner."""
 
-import re
-from collections.abc import Iterable
 from enum import Enum, auto
-from functools import lru_cache
-from glob import escape
+
+from trysquare.globs import matches_any
 
 
 class Role(Enum):
@@ -66,43 +64,3 @@ def could_be_code(path: str) -> bool:
     """Whether a path that is named like a test is where code may be too: `ab_test.py`, `django/test/client.py`."""
     test_folders = ["/test/", "**/src/test/", *(glob for glob in FIXTURES if glob != "test/")]
     return role_of(path) in (Role.TEST, Role.FIXTURE) and not matches_any(path, test_folders)
-
-
-def matches_any(path: str, globs: Iterable[str]) -> bool:
-    """As in `.gitignore`: a bare name matches at any depth, and a folder stands for all that is in it."""
-    return bool(_compiled(tuple(globs)).match(path))
-
-
-def literally(path: str) -> str:
-    """The glob that matches this path alone."""
-    return f"/{escape(path)}"
-
-
-@lru_cache(maxsize=256)
-def _compiled(globs: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(map(_as_regex, globs)) or "(?!)", re.DOTALL)
-
-
-def _as_regex(glob: str) -> str:
-    any_folders = "(?:.*/)?"
-    start = "" if "/" in glob.rstrip("/") else any_folders
-    end = "/" if glob.endswith("/") else r"(?:/|\Z)"
-    wildcards = {"**/": any_folders, "**": ".*", "*": "[^/]*", "?": "[^/]"}
-
-    def translate(token: str) -> str:
-        if token.startswith("[") and len(token) > 1:
-            members = re.escape(token[1:-1].removeprefix("!")).replace(r"\-", "-")
-            return f"[{'^' if token[1] == '!' else ''}{members}]"
-        return wildcards.get(token) or re.escape(token)
-
-    tokens = re.findall(r"\*\*/?|\[!?[^]/!][^]/]*\]|.", glob.removeprefix("./").strip("/"), re.DOTALL)
-    return start + "".join(map(translate, tokens)) + end
-
-
-def is_glob(text: str) -> bool:
-    """A range that runs backwards, as in `[z-a]`, is the one mistake that a glob can hold."""
-    try:
-        _compiled((text,))
-    except re.error:
-        return False
-    return True

@@ -5,7 +5,7 @@ A TOML parser drops comments, and a form offers each answer as one, so the lines
 
 import re
 import tomllib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -59,18 +59,18 @@ class FormFile:
 
 def read_form(path: Path, metrics: Collection[str]) -> FormFile:
     text = read_text(path)
-    entries = {
-        name: FormEntry(
-            {key: value for key, value in table.items() if key in metrics or key not in (*PIECES, "seal")},
-            table.get("seal"),
-        )
-        for name, table in parse_table(text, path, _Tables).run.items()
-    }
+    entries = {}
+    for name, table in parse_table(text, path, _Tables).run.items():
+        entry = FormEntry(seal=table.get("seal"))
+        for key, value in table.items():
+            if key in metrics or key not in (*PIECES, "seal"):
+                entry.answers[key] = value
+        entries[name] = entry
     preamble, sections = _split(text)
     if sections.keys() != entries.keys():
         return FormFile([], entries, by_line=False)
     for name, lines in sections.items():
-        entries[name].typed = list(_typed(lines))
+        entries[name].typed = _typed(lines)
         _take_completed_offers(entries[name], metrics)
     return FormFile(preamble, entries)
 
@@ -81,15 +81,19 @@ def spell_entry(
     """The typed lines as they are, then the answers that they do not give, then an offer for each of the rest."""
     given = FormEntry(tomllib.loads("\n".join(entry.typed)), typed=entry.typed)
     _take_completed_offers(given, metrics)
-    more = {key: value for key, value in entry.answers.items() if key not in given.answers}
-    blank = [metric for metric in metrics if metric not in entry.answers]
-    return [
-        f"[run.{label}]",
-        *tomli_w.dumps(dict[str, str](pointers.items())).splitlines(),
-        *entry.typed,
-        *(tomli_w.dumps({key: value}).strip() for key, value in more.items() if not isinstance(value, dict)),
-        *("# " + tomli_w.dumps({metric: True}).removesuffix(" true\n") for metric in blank),
-    ]
+    lines = [f"[run.{label}]", *tomli_w.dumps(dict[str, str](pointers.items())).splitlines(), *entry.typed]
+    for key, value in entry.answers.items():
+        if key not in given.answers and not isinstance(value, dict):
+            lines.append(tomli_w.dumps({key: value}).strip())
+    for metric in metrics:
+        if metric not in entry.answers:
+            lines.append(f"# {_as_key(metric)} =")
+    return lines
+
+
+def _as_key(metric: str) -> str:
+    """The name as TOML writes a key, in quotes if it needs them."""
+    return tomli_w.dumps({metric: True}).removesuffix(" = true\n")
 
 
 def spell_instruction(line: str) -> str:
@@ -103,29 +107,39 @@ def _split(text: str) -> tuple[list[str], dict[str, list[str]]]:
     for line in text.split("\n"):
         if heading := _HEADING.fullmatch(line):
             lines = sections.setdefault(heading["run"], [])
-            lines += filter(None, [heading["note"]])
+            if heading["note"]:
+                lines.append(heading["note"])
         else:
             lines.append(line)
     return [line.strip() for line in preamble if line.strip()], sections
 
 
-def _typed(lines: list[str]) -> Iterator[str]:
-    kept: list[str] = []
+def _typed(lines: list[str]) -> list[str]:
+    """A person's own lines: all but the pointers to the copies, and the offers that are still blank."""
+    kept = []
     for line in lines:
-        if pointer := _POINTER.fullmatch(line):
-            kept += filter(None, [pointer["note"]])
-        elif not (offer := _OFFER.fullmatch(line)) or offer["value"]:
+        pointer = _POINTER.fullmatch(line)
+        offer = _OFFER.fullmatch(line)
+        if pointer:
+            if pointer["note"]:
+                kept.append(pointer["note"])
+        elif not offer or offer["value"]:
             kept.append(line)
-    if text := "\n".join(kept).strip():
-        yield from text.split("\n")
+    text = "\n".join(kept).strip()
+    return text.split("\n") if text else []
 
 
 def _take_completed_offers(entry: FormEntry, metrics: Collection[str]) -> None:
     """`# neat = true` is an answer, unless a line with no `#` gives one too."""
-    for metric in (each for each in metrics if each not in entry.answers):
-        offers = filter(None, map(_OFFER.fullmatch, entry.typed))
-        spelled = (metric, f"'{metric}'", tomli_w.dumps({metric: True}).removesuffix(" = true\n"))
-        values = list(dict.fromkeys(offer["value"] for offer in offers if offer["key"] in spelled))
+    for metric in metrics:
+        if metric in entry.answers:
+            continue
+        spellings = (metric, f"'{metric}'", _as_key(metric))
+        values = []
+        for line in entry.typed:
+            offer = _OFFER.fullmatch(line)
+            if offer and offer["key"] in spellings and offer["value"] not in values:
+                values.append(offer["value"])
         if len(values) > 1:
             entry.unclear[metric] = " and ".join(values)
         elif values:

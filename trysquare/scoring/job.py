@@ -60,11 +60,14 @@ def _for_the_archive(name: str, answer: Answer, redaction: Redaction) -> Answer:
         failure=answer.failure and message(answer.failure),
     )
     stem = f"{layout.VALIDATION}/{name}"
-    files = {path: data and redaction.file(data) for path, data in answer.files.items()}
-    for path, data in files.items():
+    files: dict[str, bytes | None] = {}
+    for path, data in answer.files.items():
+        if data:
+            data = redaction.file(data)
         # The site shows these files. A context is not shown, and names its folders in its own way.
         if data and not path.endswith("/context.json"):
-            files[path] = redaction.places.hide(data)
+            data = redaction.places.hide(data)
+        files[path] = data
     if stderr := files.get(f"{stem}.stderr"):
         files[f"{stem}.stderr"] = encode(message(stderr.decode(errors="replace")))
     files[f"{stem}.json"] = None if answer.failure else to_json(answer.as_json())

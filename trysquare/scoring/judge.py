@@ -38,8 +38,13 @@ def judge_arm(validator: Validator, arms: Iterable[Arm]) -> Arm:
         alias=validator.alias,
         thinking=validator.settings.thinking,
     )
-    files = next(({SCRIPT: arm.files[SCRIPT]} for arm in arms if SCRIPT in arm.files), {})
-    return Arm("", None, settings, files | {SYSTEM: Blob(_INSTRUCTIONS.encode())})
+    files = {}
+    for arm in arms:
+        if SCRIPT in arm.files:
+            files[SCRIPT] = arm.files[SCRIPT]
+            break
+    files[SYSTEM] = Blob(_INSTRUCTIONS.encode())
+    return Arm("", None, settings, files)
 
 
 def run_judge(context: JobContext, submission: Submission, validator: Validator) -> Answer:
@@ -97,16 +102,18 @@ def _typed(answer: Answer) -> Answer:
 def _prompt(validator: Validator, pieces: dict[Piece, str]) -> str:
     # No piece can hold its own hash, so none can close its section and speak as the harness.
     mark = hashlib.sha256("".join(pieces.values()).encode()).hexdigest()[:8]
-    sections = (
-        f"--- {name} {mark} ---\n{text}\n--- end of {name} {mark} ---" for name, text in pieces.items()
-    )
-    closing = f"Now call `verdict` with: {', '.join(validator.metrics)}."
-    return "\n\n".join([f"Rubric:\n{validator.rubric.strip()}", *sections, closing])
+    sections = [f"Rubric:\n{validator.rubric.strip()}"]
+    for name, text in pieces.items():
+        sections.append(f"--- {name} {mark} ---\n{text}\n--- end of {name} {mark} ---")
+    sections.append(f"Now call `verdict` with: {', '.join(validator.metrics)}.")
+    return "\n\n".join(sections)
 
 
 def _schema(workload: Workload, metric: str) -> object:
     """What a verdict rests on is typed, so that the judge is told at once when it answers otherwise."""
     if metric in workload.verdict.validity:
         return {"type": "boolean"}
-    kinds = ["boolean", "number", *([] if metric == workload.verdict.criterion else ["string"])]
-    return {"anyOf": [{"type": kind} for kind in kinds]}
+    kinds = [{"type": "boolean"}, {"type": "number"}]
+    if metric != workload.verdict.criterion:
+        kinds.append({"type": "string"})
+    return {"anyOf": kinds}

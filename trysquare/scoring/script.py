@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from signal import Signals
@@ -14,7 +14,7 @@ from typing import Any
 from trysquare import limits
 from trysquare.archive import layout
 from trysquare.archive.files import encode
-from trysquare.assay.metric import NOTE_SIZE, is_full
+from trysquare.assay.commands import NOTE_SIZE, is_full
 from trysquare.errors import Refusal
 from trysquare.execution.context import JobContext
 from trysquare.execution.etalons import Etalons
@@ -56,7 +56,7 @@ def _run(context: JobContext, submission: Submission, validator: Validator, egre
         )
         places = {temporary: "$RUN/tmp", folder: "$RUN", context.machine.scratch: "$LAUNCH"}
         context.etalons.secrets(submission.arm).mask_logs(done.stdout, done.stderr)
-        stderr = _placeless(tail(done.stderr, _KEPT_STDERR), places)
+        stderr = _without_scratch_paths(tail(done.stderr, _KEPT_STDERR), places)
         if fault := _fault(done.status, folder, temporary):
             answer = Answer(failure=fault)
         elif done.flooded:
@@ -69,10 +69,10 @@ def _run(context: JobContext, submission: Submission, validator: Validator, egre
         elif edited := _edited(validator):
             answer = Answer(failure=f"{edited} was edited while it scored")
         else:
-            answer = parse_answer(_placeless(done.stdout.read_bytes(), places), validator.metrics)
+            answer = parse_answer(_without_scratch_paths(done.stdout.read_bytes(), places), validator.metrics)
         archived = {key: value for key, value in handed.items() if key not in ("sandbox", "fault")}
         archived["files"] = layout.files_at(context.workload.arms[submission.arm].settings.commit)
-        kept = _placeless(_spelled(archived), places)
+        kept = _without_scratch_paths(_context_json(archived), places)
     stem = f"{layout.VALIDATION}/{validator.name}"
     return replace(answer, files={f"{stem}/context.json": kept, f"{stem}.stderr": stderr or None})
 
@@ -87,17 +87,15 @@ def laid_out(
     egress: Egress | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Fills a folder with the run's tree, its texts, its session and the `context.json` that names them."""
-    arm, start, evidence = (
-        context.workload.arms[submission.arm],
-        context.etalons.starts[submission.arm],
-        submission.evidence,
-    )
+    arm = context.workload.arms[submission.arm]
     task = context.workload.tasks[arm.task]
-    files = {layout.PROMPT: Blob(evidence.prompt), layout.RESPONSE: Blob(evidence.response)}
-    files |= {f"session/{name}": Blob(data) for name, data in evidence.sessions.items()}
-    files[_FAULT_NOTE] = Blob(b" " * NOTE_SIZE)
-    for name, blob in files.items():
-        blob.write(folder / name)
+    start = context.etalons.starts[submission.arm]
+    evidence = submission.evidence
+    Blob(evidence.prompt).write(folder / layout.PROMPT)
+    Blob(evidence.response).write(folder / layout.RESPONSE)
+    for name, session in evidence.sessions.items():
+        Blob(session).write(folder / "session" / name)
+    Blob(b" " * NOTE_SIZE).write(folder / _FAULT_NOTE)
     with (
         start.tree(folder / "repo", keep) as tree,
         _etalon_for(validator, context.etalons, arm, folder / "etalon", keep),
@@ -127,27 +125,28 @@ def laid_out(
             "given": sorted(start.recipe.given),
             "declared": validator.metrics,
             "fault": str(folder / _FAULT_NOTE),
-            **({"report": task.report} if task.report else {}),
-            **about_the_solution,
         }
+        if task.report:
+            handed["report"] = task.report
+        handed |= about_the_solution
         if wrapper := context.machine.sandbox.wrapper(egress):
             handed["sandbox"] = wrapper
         if context.workload.toolchain or task.path:
             tools = context.machine.toolchain.environment({"PATH": os.environ.get("PATH", os.defpath)})
             handed["sandbox"] = {**(wrapper or {}), "tools": tools, "path": task.path}
-        (folder / "context.json").write_bytes(_spelled(handed))
+        (folder / "context.json").write_bytes(_context_json(handed))
         yield handed
 
 
 @contextmanager
 def _etalon_for(validator: Validator, etalons: Etalons, arm: Arm, path: Path, keep: bool) -> Iterator[None]:
     """A copy of its own, unless only `assay` will open it, which never writes. A copy costs a scan of every file."""
-    if not keep and not ScriptSource(validator.command, validator.files).may_write_in_checkout:
-        path.symlink_to(etalons.starts[arm.key].recipe.checkout)
-        yield
-    else:
+    if keep or ScriptSource(validator.command, validator.files).may_write_in_checkout:
         with etalons.lend(arm, path, keep):
             yield
+    else:
+        path.symlink_to(etalons.starts[arm.key].recipe.checkout)
+        yield
 
 
 @contextmanager
@@ -158,7 +157,8 @@ def _solution_for(context: JobContext, arm: Arm, folder: Path, keep: bool) -> It
         yield {}
         return
     protection = Protection(task, context.etalons.starts[arm.key], context.machine.scratch)
-    task.solution.patch.write(patch := folder / "solution.patch")
+    patch = folder / "solution.patch"
+    task.solution.patch.write(patch)
     with context.etalons.lend(arm, folder / "solution", keep) as checkout:
         lay_over(checkout.path, protection.solution)
         solution = {"name": task.solution.name, "checkout": str(checkout.path), "patch": str(patch)}
@@ -174,7 +174,7 @@ def first_script(validators: Iterable[Validator]) -> Validator:
     return Validator("script", ScriptScorer(), ValidationTable.model_construct(mode="script", metrics=[]))
 
 
-def _spelled(handed: dict[str, Any]) -> bytes:
+def _context_json(handed: dict[str, Any]) -> bytes:
     """A line for each key. Indenting every file of a large repository costs more than a small validator."""
     lines = (f'  "{key}": {json.dumps(value, ensure_ascii=False)}' for key, value in handed.items())
     return encode("{\n" + ",\n".join(lines) + "\n}\n")
@@ -183,24 +183,29 @@ def _spelled(handed: dict[str, Any]) -> bytes:
 def _cause(stderr: bytes, validator: Validator) -> str:
     """Its last line and, after a traceback, the last place in the validator's own files."""
     text = stderr.decode(errors="replace").strip()
-    frames = re.findall(rf'File "{re.escape(str(validator.root))}/(.*)", line (\d+)', text)
-    own = [f" ({name}, line {line})" for name, line in frames if name in validator.files]
-    return one_line(text.rpartition("\n")[2]) + "".join(own[-1:])
+    place = ""
+    for name, line in re.findall(rf'File "{re.escape(str(validator.root))}/(.*)", line (\d+)', text):
+        if name in validator.files:
+            place = f" ({name}, line {line})"
+    return one_line(text.rpartition("\n")[2]) + place
 
 
 def _fault(status: int | None, folder: Path, temporary: Path) -> str:
     """What the machine did to the validator or to its commands, which voids whatever it answered."""
     note = folder / _FAULT_NOTE
-    if noted := note.is_file() and one_line(note.read_text("utf-8", errors="replace")):
+    noted = one_line(note.read_text("utf-8", errors="replace")) if note.is_file() else ""
+    if noted:
         return noted
     if is_full(folder, temporary):
         return "the disk was full while it scored"
     if status and status < 0:
-        return f"it was killed by {next((each.name for each in Signals if each == -status), -status)}"
+        with suppress(ValueError):
+            return f"it was killed by {Signals(-status).name}"
+        return f"it was killed by {-status}"
     return ""
 
 
-def _placeless(data: bytes, places: dict[Path, str]) -> bytes:
+def _without_scratch_paths(data: bytes, places: dict[Path, str]) -> bytes:
     """Scratch paths differ each time, and would make an unchanged score look changed to git."""
     for path, name in places.items():
         data = data.replace(os.fsencode(path), name.encode())
@@ -209,5 +214,8 @@ def _placeless(data: bytes, places: dict[Path, str]) -> bytes:
 
 def _edited(validator: Validator) -> str | None:
     """It runs where it is, to find its neighbours, so an edit during a launch must not pass under the old digest."""
-    paths = {validator.root / name: blob for name, blob in validator.files.items()}
-    return next((p.name for p, blob in paths.items() if not p.is_file() or p.read_bytes() != blob.data), None)
+    for name, blob in validator.files.items():
+        path = validator.root / name
+        if not path.is_file() or path.read_bytes() != blob.data:
+            return path.name
+    return None

@@ -14,10 +14,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from trysquare.globs import matches_any
 from trysquare.process.scratch import remove
 from trysquare.scenario.arm import AGENT_FILES, GIVEN, SKILLS, AgentFiles, Arm, Blob
 from trysquare.scenario.file_tree import FileTree
-from trysquare.scenario.test_paths import matches_any
 from trysquare.workspace.git import git, nul_joined, nul_split
 from trysquare.workspace.repository import read_link, tree_of_commit
 from trysquare.workspace.trees import scan

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from trysquare.agents.config_files import ConfigFiles, McpServer, servers_in, settings_in
 from trysquare.agents.protocol import Call
+from trysquare.globs import matches_any
 from trysquare.scenario.arm import CONTEXT, SKILLS
 from trysquare.scenario.file_tree import FileTree
-from trysquare.scenario.test_paths import matches_any
 
 CONTEXT_NAMES = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md")
 _CONTEXT = (*CONTEXT_NAMES, "**/.claude/rules")

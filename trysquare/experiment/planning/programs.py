@@ -21,6 +21,7 @@ from trysquare.execution.preflight import fix_for_hidden
 from trysquare.execution.workload import Workload
 from trysquare.experiment.planning.plan import Plan
 from trysquare.experiment.workload import make_workload
+from trysquare.globs import matches_any
 from trysquare.sandbox.none import NoSandbox
 from trysquare.sandbox.protocol import Mounts, Sandbox
 from trysquare.sandbox.toolchain import is_own_environment
@@ -28,7 +29,6 @@ from trysquare.scenario.arm import AGENT_FILES, CONTEXT, GIVEN, SETUP, SYSTEM, A
 from trysquare.scenario.config import Config
 from trysquare.scenario.file_tree import FileTree
 from trysquare.scenario.task import Task
-from trysquare.scenario.test_paths import matches_any
 from trysquare.text import first_few, one_line
 from trysquare.workspace.repository import tree_of_commit, tree_of_folder
 from trysquare.workspace.sources import Sources

@@ -15,8 +15,8 @@ from trysquare.execution.workload import Workload
 from trysquare.experiment.planning.past import Past
 from trysquare.experiment.planning.plan import Plan
 from trysquare.experiment.planning.programs import ArmFiles, program_warnings
+from trysquare.globs import matches_any
 from trysquare.scenario.arm import GIVEN, SCRIPTED, Arm
-from trysquare.scenario.test_paths import matches_any
 from trysquare.text import count, first_few
 from trysquare.workspace.sources import Sources
 

@@ -11,8 +11,8 @@ from typing import IO
 from trysquare.execution.machine import Machine
 from trysquare.process.scratch import remove
 from trysquare.process.supervisor import Supervisor
+from trysquare.scoring.tests.runner import TestBed, TestRun
 from trysquare.scoring.tests.settings import not_installed
-from trysquare.scoring.tests.trial import TestBed, Trial
 from trysquare.workspace.capture import was_edited
 from trysquare.workspace.overlay import Entry, Overlay, forget_bytecode, lay_over, read_entries
 from trysquare.workspace.trees import OUT_OF_REACH, Listing, Tree, scan
@@ -39,7 +39,8 @@ class Bench(ExitStack):
 
     def __init__(self, bed: TestBed, lend: Callable[[Path], AbstractContextManager[Tree]]) -> None:
         super().__init__()
-        self.bed, self._lend = bed, lend
+        self.bed = bed
+        self._lend = lend
         self._start = bed.context.etalons.starts[bed.arm]
         self._as_set_up: Listing | None = None
         self._undo: dict[str, Entry] = {}
@@ -59,25 +60,25 @@ class Bench(ExitStack):
             self._start.apply(self._lent, patch.data)
         return tree
 
-    def test(self, change: Change, required: Collection[str] = ()) -> Trial:
+    def test(self, change: Change, required: Collection[str] = ()) -> TestRun:
         """If the tests fail and the change adds dependencies, they get a second run with those installed."""
         self._make(change)
-        trial = self.bed.run()
-        passes = trial.passed.issuperset(required) if required else trial.exited_with_0
+        test_run = self.bed.run()
+        passes = test_run.passed.issuperset(required) if required else test_run.exited_with_0
         if passes or not change.dependencies:
-            return trial
-        installation = Trial(problem="the task has no `setup`")
+            return test_run
+        installation = TestRun(problem="the task has no `setup`")
         if self._start.recipe.setup:
             self._make(change)
             installation = self.bed.run_setup(self._start.recipe.setup)
             self._lay(change)
             # A set-up that fails half-way may leave less than it found.
-            trial = max(self.bed.run(), trial, key=lambda each: len(each.passed))
+            test_run = max(self.bed.run(), test_run, key=lambda each: len(each.passed))
         failure = installation.output if installation.problem else None
         return replace(
-            trial,
-            refused=(*installation.refused, *trial.refused),
-            missing_packages=not_installed(change.dependencies, trial.everything_said, failure),
+            test_run,
+            refused=(*installation.refused, *test_run.refused),
+            missing_packages=not_installed(change.dependencies, test_run.everything_said, failure),
             setup_problem=installation.why,
         )
 
@@ -121,15 +122,15 @@ class Bench(ExitStack):
         return True
 
 
-# MERGED Taking turns to run tests, so that a run of them can have the machine's ports and processors to itself.
-
-
 _POLL_SECONDS = 0.02
 
 
 @contextmanager
 def turn(machine: Machine, *, alone: bool) -> Iterator[None]:
-    """Waits for a turn. The locks are files, so they also bind other launches and workers on this machine."""
+    """Waits for a turn to run tests. With `alone`, they have the machine's ports and processors to themselves.
+
+    The locks are files, so they also bind other launches and workers on this machine.
+    """
     folder = machine.workdir / "turns"
     folder.mkdir(exist_ok=True)
     host = socket.gethostname()

@@ -11,20 +11,18 @@ from trysquare.assay.junit import TestOutcome, with_outcome
 from trysquare.assay.metric import MachineFault
 from trysquare.execution.context import JobContext
 from trysquare.execution.preflight import refuse_hidden_programs_of
+from trysquare.globs import matches_any
 from trysquare.scenario.arm import Blob
 from trysquare.scenario.placeholders import HIDDEN, runs_only_hidden_tests
 from trysquare.scenario.task import Check, Rejection, RejectionCause, Task
-from trysquare.scenario.test_paths import Role, could_be_code, matches_any, role_of
+from trysquare.scenario.test_paths import Role, could_be_code, role_of
 from trysquare.scoring.tests.bench import Bench, Change, turn
 from trysquare.scoring.tests.protection import Protection, is_source
-from trysquare.scoring.tests.trial import TestBed, TestIds, Trial
+from trysquare.scoring.tests.runner import TestBed, TestIds, TestRun
 from trysquare.text import first_few
 from trysquare.workspace.git import GitError
 from trysquare.workspace.overlay import Entry, read_entries
 from trysquare.workspace.start import StartingPoint
-
-# MERGED What to do about tests that did not run or did not see the fix, going by the runner and what it printed.
-
 
 # The first that the output shows is the likeliest cause: an old Node also fails to find modules, for instance.
 _SYMPTOMS = (
@@ -88,9 +86,6 @@ def why_the_fix_is_unseen(test_command: str, output: str) -> str:
     return _EDITABLE_INSTALL if runner["python"] else _BUILT_FILES
 
 
-# MERGED What a check leaves out of a task, and must name: tests that no run is held to, and code that all are given.
-
-
 _PYTHON_TEST = re.compile(r"^\s*(?:(?:async )?def test|class \w*Test)", re.MULTILINE)
 _ASSERTION = re.compile(r"assert|raises|pytest|unittest", re.IGNORECASE)
 _JAVASCRIPT_TEST = re.compile(r"\b(?:test|it|describe|suite|assert|expect\w*)\s*[.(<]")
@@ -99,10 +94,12 @@ _CASE = re.compile(r"\[.*| \(#\d+\)$", re.DOTALL)
 
 @dataclass(frozen=True)
 class LeftOut:
+    """What a check leaves out of a task, and must name: tests that no run is held to, and code that all are given."""
+
     protection: Protection
     start: StartingPoint
 
-    def solution_only(self, solved: Trial, before: Trial) -> set[str]:
+    def solution_only(self, solved: TestRun, before: TestRun) -> set[str]:
         """The tests that only the solution's own code gives rise to, so that another fix may rightly lack them.
 
         A test is also missing on the etalon when its file cannot be loaded there, and that shows the fix.
@@ -127,7 +124,7 @@ class LeftOut:
                 found.add(test)
         return found
 
-    def hidden_tests(self, outcome: TestOutcome, first: Trial, second: Trial) -> list[str]:
+    def hidden_tests(self, outcome: TestOutcome, first: TestRun, second: TestRun) -> list[str]:
         """The tests that the solution adds or changes, and that have this outcome in both its runs."""
         tests = set(with_outcome(first.results.values(), outcome))
         tests &= set(with_outcome(second.results.values(), outcome))
@@ -162,7 +159,8 @@ class LeftOut:
         parameters = re.findall(r"\w+", test.partition("[")[2])
         own_files = [path for path in self._hidden_texts if _mentions(group or test, path)]
         names_another_file = not own_files and any(_is_module(group, path) for path in self.start.files)
-        for path in () if names_another_file else own_files or self._hidden_texts:
+        searched = [] if names_another_file else own_files or list(self._hidden_texts)
+        for path in searched:
             old, new = self._hidden_texts[path]
             source = _source_of([title, title.partition("/")[0]], new)
             if source is None:
@@ -195,7 +193,8 @@ def _source_of(titles: Iterable[str], text: str) -> str | None:
     """The first line that holds one of a test's titles, with the lines that are indented below it."""
     for title in filter(None, titles):
         line = rf"^([ \t]*)(?=\S).*?(?<!\w){re.escape(title)}(?!\w).*"
-        if found := re.search(rf"{line}(?:\n+\1[ \t)].*)*", text, re.MULTILINE):
+        found = re.search(rf"{line}(?:\n+\1[ \t)].*)*", text, re.MULTILINE)
+        if found:
             return found[0]
     return None
 
@@ -222,6 +221,8 @@ _SHOWN_OUTPUT = 3000
 
 @dataclass(frozen=True)
 class CheckJob:
+    """Checks one task: runs its tests on the solution twice, and on the etalon between."""
+
     arm: str
     task: Task
     """With its solution's patch."""
@@ -261,7 +262,7 @@ class CheckJob:
                 return self._compare(bench, protection, LeftOut(protection, start))
 
     def _compare(self, bench: Bench, protection: Protection, left_out: LeftOut) -> Check | Rejection:
-        """It stops at the first trial that rejects the task."""
+        """It stops at the first test run that rejects the task."""
         displaced = protection.displaced(bench.tree())
         solution = protection.solving(displaced)
         # Exactly what an agent that did nothing is scored on.
@@ -269,13 +270,13 @@ class CheckJob:
         first = _test(bench, solution)
         if rejection := self._nothing_passed(first):
             return rejection
-        before = _test(bench, nothing) if self.task.solution else Trial()
+        before = _test(bench, nothing) if self.task.solution else TestRun()
         if first.passed <= replace(before, ids=TestIds(frozenset(first.results))).passed:
             return self._nothing_fixed(protection, left_out, first)
         second = _test(bench, solution)
 
         ids = TestIds.common_to(first.reported, second.reported)
-        first, before, second = (replace(trial, ids=ids) for trial in (first, before, second))
+        first, before, second = replace(first, ids=ids), replace(before, ids=ids), replace(second, ids=ids)
         unsteady = first.passed ^ second.passed
         newly_passing: frozenset[str] = frozenset()
         solution_only: set[str] = set()
@@ -297,8 +298,8 @@ class CheckJob:
             return Rejection(RejectionCause.UNSTEADY, why, second.output)
         may_be_code = left_out.may_be_code(self.task)
         for path, without_the_change in protection.build_settings.items():
-            trial = _test(bench, replace(solution, overlay={**solution.overlay, path: without_the_change}))
-            if not replace(trial, ids=ids).passed >= required:
+            test_run = _test(bench, replace(solution, overlay={**solution.overlay, path: without_the_change}))
+            if not replace(test_run, ids=ids).passed >= required:
                 may_be_code.append(path)
         return Check(
             self.inputs,
@@ -316,24 +317,24 @@ class CheckJob:
             may_be_code=tuple(may_be_code),
         )
 
-    def _nothing_passed(self, trial: Trial) -> Rejection | None:
+    def _nothing_passed(self, test_run: TestRun) -> Rejection | None:
         where = "on the solution" if self.task.solution else "on the starting commit"
-        if trial.timed_out:
-            why = f"{where}, {trial.problem}. Run fewer tests, or raise the tests validator's timeout."
-            return Rejection(RejectionCause.TIMED_OUT, why, trial.output)
-        if trial.problem:
-            advice = cause_shown(trial.output) or "Correct `setup`, `prepare` or `test_command`."
-            why = f"{where}, {trial.problem}. {advice}"
-            return Rejection(RejectionCause.NO_REPORT, why, trial.output)
-        if trial.passed:
+        if test_run.timed_out:
+            why = f"{where}, {test_run.problem}. Run fewer tests, or raise the tests validator's timeout."
+            return Rejection(RejectionCause.TIMED_OUT, why, test_run.output)
+        if test_run.problem:
+            advice = cause_shown(test_run.output) or "Correct `setup`, `prepare` or `test_command`."
+            why = f"{where}, {test_run.problem}. {advice}"
+            return Rejection(RejectionCause.NO_REPORT, why, test_run.output)
+        if test_run.passed:
             return None
         if self.task.has_report:
-            why = f"no test passes {where}. {self._advice(trial)}"
+            why = f"no test passes {where}. {self._advice(test_run)}"
         else:
-            why = f"the test command fails {where}, and with no report all tests must pass. {self._advice(trial)}"
-        return Rejection(RejectionCause.NOTHING_PASSES, why, trial.output)
+            why = f"the test command fails {where}, and with no report all tests must pass. {self._advice(test_run)}"
+        return Rejection(RejectionCause.NOTHING_PASSES, why, test_run.output)
 
-    def _nothing_fixed(self, protection: Protection, left_out: LeftOut, solved: Trial) -> Rejection:
+    def _nothing_fixed(self, protection: Protection, left_out: LeftOut, solved: TestRun) -> Rejection:
         if all(protection.covers(path) or path in protection.build_settings for path in protection.solution):
             suspects = [*protection.build_settings, *left_out.may_be_code(self.task), *protection.solution]
             why = (
@@ -346,23 +347,22 @@ class CheckJob:
             why += f" These hidden tests fail on the solution too: {first_few(failing)}."
         return Rejection(RejectionCause.NOTHING_FIXED, f"{why} {self._advice(solved)}", solved.output)
 
-    def _advice(self, trial: Trial) -> str:
-        return cause_shown(trial.output) or why_the_fix_is_unseen(
-            " ".join(self.task.test_command), trial.output
-        )
+    def _advice(self, test_run: TestRun) -> str:
+        command = " ".join(self.task.test_command)
+        return cause_shown(test_run.output) or why_the_fix_is_unseen(command, test_run.output)
 
 
-def _test(bench: Bench, change: Change) -> Trial:
+def _test(bench: Bench, change: Change) -> TestRun:
     """Where tests share the machine's ports, another task's could make a sound test look failing or unsteady."""
     context = bench.bed.context
     network = context.machine.sandbox.network
     shares_ports = not network.is_closed or any(host.is_loopback for host in network.allow)
     bench.tree()  # It may cost a set-up, which nobody else should wait for.
     with turn(context.machine, alone=shares_ports):
-        trial = bench.test(change)
-    if trial.was_spoilt:
-        raise MachineFault(trial.problem)
-    return trial
+        test_run = bench.test(change)
+    if test_run.was_spoilt:
+        raise MachineFault(test_run.problem)
+    return test_run
 
 
 def _mistake(task: Task, protection: Protection, start: StartingPoint) -> str | None:
@@ -377,7 +377,7 @@ def _mistake(task: Task, protection: Protection, start: StartingPoint) -> str | 
             f"test_command has {HIDDEN}, and the solution changes no test file. Name the tests in `hidden`."
         )
     patch = task.solution.patch
-    namesakes = (name for name in start.files if name.rpartition("/")[2] == task.solution.name)
+    namesakes = [name for name in start.files if posixpath.basename(name) == task.solution.name]
     for name, entry in read_entries(start.recipe.checkout, namesakes).items():
         if patch and isinstance(entry, Blob) and entry.digest == patch.digest:
             return (
@@ -390,7 +390,7 @@ def _any_matches(paths: Collection[str], globs: Collection[str]) -> bool:
     return any(matches_any(path, globs) for path in paths)
 
 
-def _only_lacks_tests(before: Trial, solved: Trial) -> bool:
+def _only_lacks_tests(before: TestRun, solved: TestRun) -> bool:
     """Whether the etalon differs from the solution by nothing but having fewer tests."""
     not_passed = before.results.keys() - before.passed
     return before.exited_with_0 and not_passed <= solved.results.keys() - solved.passed

@@ -1,4 +1,7 @@
-"""What an agent may not decide: the tests, and how they are run."""
+"""What an agent may not decide: the tests, and how they are run.
+
+Code that is only named like a test is told from a test by this: the project's own code imports it.
+"""
 
 import ast
 import os
@@ -11,6 +14,8 @@ from functools import cached_property
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
+from trysquare.assay.shell import words_after
+from trysquare.globs import literally, matches_any
 from trysquare.scenario.arm import Blob
 from trysquare.scenario.placeholders import DEFAULT_PROTECTED, runs_only_hidden_tests, with_hidden_files
 from trysquare.scenario.task import Task
@@ -21,8 +26,6 @@ from trysquare.scenario.test_paths import (
     TESTS,
     Role,
     could_be_code,
-    literally,
-    matches_any,
     role_of,
 )
 from trysquare.scoring.tests.bench import Change
@@ -30,9 +33,6 @@ from trysquare.scoring.tests.settings import SHARED_FILES, SharedFile, added_dep
 from trysquare.workspace.git import git, nul_split
 from trysquare.workspace.overlay import Entry, Overlay, overlay_of, read_entries
 from trysquare.workspace.start import StartingPoint
-
-# MERGED Telling code that is only named like a test from a test: the project's own code imports it.
-
 
 _SCRIPT_SUFFIX = re.compile(r"\.[cm]?[jt]sx?$")
 _RELATIVE_IMPORT = re.compile(r"""\b(?:from|import|require)\s*\(?\s*["'](\.\.?/[^"'\n]+)["']""")
@@ -119,8 +119,10 @@ def _python_imports(importer: str, source: bytes) -> Iterator[str]:
             continue
         for name in names:
             parts = name.strip(".").split(".")
-            for depth in range(1, len(parts) + 1):
-                yield from (str(root.joinpath(*parts[:depth])) for root in roots)
+            for path in roots:
+                for part in parts:
+                    path = path / part
+                    yield str(path)
 
 
 # `python -m` looks in the tree first, so a new module there can take the place of one that the runner imports.
@@ -145,28 +147,45 @@ class Protection:
         self._task, self._start = task, start
         self._shipped = {*start.files, *start.recipe.given, *self.solution}
         self._has_defaults = DEFAULT_PROTECTED in task.protected
-        self._exempt = [glob[1:] for glob in task.protected if glob.startswith("!")]
-        self._declared = [*(task.hidden or ()), *(glob for glob in task.protected if glob[:1] != "!")]
+        self._exempt: list[str] = []
+        self._declared = list(task.hidden or ())
+        for glob in task.protected:
+            if glob.startswith("!"):
+                self._exempt.append(glob[1:])
+            else:
+                self._declared.append(glob)
         self._usual = [*TESTS, *FIXTURES]
         if self._has_defaults:
-            named = [path for path in _named_by(task) if posixpath.basename(path) not in SHARED_FILES]
-            self._usual += [*RUNNER, *map(literally, named)]
+            self._usual += RUNNER
+            for path in _named_by(task):
+                if posixpath.basename(path) not in SHARED_FILES:
+                    self._usual.append(literally(path))
         self._is_code: dict[str, bool] = {}
 
     @property
     def hidden(self) -> list[str]:
         """The solution's test files, of which the agent has seen an earlier version at most."""
-        present = (name for name, entry in self.solution.items() if entry is not None)
-        if self._task.hidden is not None:
-            return [name for name in present if matches_any(name, self._task.hidden)]
-        return [name for name in present if self.covers(name) and matches_any(name, (*TESTS, *FIXTURES))]
+        hidden = []
+        for name, entry in self.solution.items():
+            if entry is None:
+                continue
+            if self._task.hidden is not None:
+                is_hidden = matches_any(name, self._task.hidden)
+            else:
+                is_hidden = self.covers(name) and matches_any(name, (*TESTS, *FIXTURES))
+            if is_hidden:
+                hidden.append(name)
+        return hidden
 
     @property
     def hidden_tests(self) -> list[str]:
         """The hidden files that a runner can be given: no fixture or helper, unless there is nothing else."""
-        unchanged = (name for name in self._start.files if name not in self.solution)
-        hidden = [*self.hidden, *(name for name in unchanged if matches_any(name, self._task.hidden or ()))]
-        return sorted([name for name in hidden if role_of(name) is Role.TEST] or hidden)
+        hidden = self.hidden
+        for name in self._start.files:
+            if name not in self.solution and matches_any(name, self._task.hidden or ()):
+                hidden.append(name)
+        tests = [name for name in hidden if role_of(name) is Role.TEST]
+        return sorted(tests or hidden)
 
     @property
     def task_as_run(self) -> Task:
@@ -195,24 +214,28 @@ class Protection:
         The tests were checked without those differences, and may read any file. `tree` is as the agent found it.
         """
         recipe = self._start.recipe
-        removed = [name for name in self._start.files if recipe.setup and not os.path.lexists(tree / name)]
-        return read_entries(recipe.checkout, [*filter(self.covers, removed), *recipe.injected])
+        removed = []
+        if recipe.setup:
+            for name in self._start.files:
+                if not os.path.lexists(tree / name) and self.covers(name):
+                    removed.append(name)
+        return read_entries(recipe.checkout, [*removed, *recipe.injected])
 
     def tampered(self, before: Overlay, work: Overlay) -> list[str]:
         """The protected files that have lost a line, or had one changed, between `before` and `work`."""
-        return [
-            name
-            for name, entry in before.items()
-            if (self.covers(name, work) or self._shared(name))
-            and not _is_subsequence(self._lines(name, entry), self._lines(name, work[name]))
-        ]
+        tampered = []
+        for name, entry in before.items():
+            is_protected = self.covers(name, work) or self._shared(name)
+            if is_protected and not _is_subsequence(self._lines(name, entry), self._lines(name, work[name])):
+                tampered.append(name)
+        return tampered
 
     def restoring(self, tree: Path, displaced: Overlay, before: Overlay, work: Overlay) -> dict[str, Entry]:
         """What puts protected files to their state in the solution, in a tree where `work` replaced `before`."""
+        overlay = dict(displaced)
         # Where the fix itself is in one of the cell's files, what the agent wrote there must stand.
-        overlay = {
-            name: entry for name, entry in displaced.items() if not (name in work and name in self.solution)
-        }
+        for name in work.keys() & self.solution.keys():
+            overlay.pop(name, None)
         for name, wanted in {**before, **displaced, **self.solution}.items():
             if self.covers(name, work):
                 overlay[name] = wanted
@@ -261,7 +284,8 @@ class Protection:
         """The text of the task's commands, and of the scripts that they name."""
         texts = [" ".join(words) for words in (*self._task.prepare, self._task.test_command)]
         for path in _named_by(self._task):
-            if path in self._shipped and isinstance(script := self._in_the_solution(path), Blob):
+            script = self._in_the_solution(path) if path in self._shipped else None
+            if isinstance(script, Blob):
                 texts.append(script.data.decode(errors="replace"))
         return "\n".join(texts)
 
@@ -292,10 +316,12 @@ def _named_by(task: Task) -> Iterator[str]:
     """The scripts and configuration files that a task's commands name. Their other arguments may be code."""
     for words in (*task.prepare, task.test_command):
         named = [word for word in words if word.endswith(".sh")]
-        named += [word for before, word in pairwise(words) if before in ("-c", "--config")]
+        named += words_after(words, "-c", "--config")
         named += [word.removeprefix("--config=") for word in words if word.startswith("--config=")]
-        yield from map(posixpath.normpath, named)
-    yield from (word.removeprefix("./") for word in task.test_command[:1] if word.startswith("./"))
+        for path in named:
+            yield posixpath.normpath(path)
+    if task.test_command and task.test_command[0].startswith("./"):
+        yield task.test_command[0].removeprefix("./")
     for before, word in pairwise(task.test_command):
         if _INTERPRETER.fullmatch(before) and posixpath.splitext(word)[1]:
             yield posixpath.normpath(word)

@@ -9,32 +9,30 @@ from weakref import WeakKeyDictionary
 from trysquare.archive import layout
 from trysquare.archive.files import encode, to_json
 from trysquare.archive.records import FailedTest
-from trysquare.assay import Assay, Metric
+from trysquare.assay import Metric
 from trysquare.assay.junit import TestOutcome, TestResult
-from trysquare.assay.metric import MachineFault
+from trysquare.assay.metric import MachineFault, as_json
 from trysquare.errors import Refusal
 from trysquare.execution.context import JobContext
+from trysquare.globs import Dialect, matches_any
 from trysquare.providers.proxy.policy import Traffic
 from trysquare.scenario.task import Check, Task
 from trysquare.scenario.validators import Validator
 from trysquare.scoring.answer import Answer, Submission, with_traffic
 from trysquare.scoring.tests.bench import Bench, Change, Patch, turn
 from trysquare.scoring.tests.protection import Protection
+from trysquare.scoring.tests.runner import TestBed, TestIds, TestRun
 from trysquare.scoring.tests.settings import added_dependencies
-from trysquare.scoring.tests.trial import TestBed, TestIds, Trial
 from trysquare.text import count, first_few, one_line, printable
 from trysquare.workspace.overlay import Overlay, lines_changed, read_entries
 from trysquare.workspace.start import StartingPoint
-
-# MERGED Whose failure it is. It is the agent's only if its patch fails again, run alone, while the solution passes.
-
 
 _CONTRADICTED = "the runner's own summary does not show the passes that were reported"
 
 
 @dataclass(frozen=True)
 class Outcome:
-    trial: Trial
+    test_run: TestRun
     """The one that scores the run."""
     passed_on_retry: bool = False
 
@@ -43,7 +41,7 @@ class Outcome:
 class _Findings:
     """What the runs of one task from one starting point share. It is written only in a turn alone."""
 
-    control: Trial = field(default_factory=Trial)
+    control: TestRun = field(default_factory=TestRun)
     """The latest run of the tests on the solution."""
     control_began: float = float("-inf")
     confirmed: dict[bytes, frozenset[str]] = field(default_factory=dict)
@@ -54,13 +52,16 @@ class _Findings:
 _FINDINGS: WeakKeyDictionary[StartingPoint, dict[str, _Findings]] = WeakKeyDictionary()
 
 
-def try_a_patch(bench: Bench, check: Check, change: Change, solution: Change) -> Outcome:
-    """Raises `MachineFault` if the patch fails a test that the solution fails too."""
+def _test_with_control(bench: Bench, check: Check, change: Change, solution: Change) -> Outcome:
+    """A failure is the agent's only if its patch fails again, run alone, while the solution passes.
+
+    Raises `MachineFault` if the solution fails one of the same tests.
+    """
     context = bench.bed.context
-    findings = _FINDINGS.setdefault(context.etalons.starts[bench.bed.arm], {}).setdefault(
-        check.inputs, _Findings()
-    )
-    patch, required = sha256(change.patch.data).digest(), frozenset(check.required)
+    by_check = _FINDINGS.setdefault(context.etalons.starts[bench.bed.arm], {})
+    findings = by_check.setdefault(check.inputs, _Findings())
+    patch = sha256(change.patch.data).digest()
+    required = frozenset(check.required)
 
     with turn(context.machine, alone=False):
         first = _believed(bench.test(change, required), check)
@@ -81,23 +82,24 @@ def try_a_patch(bench: Bench, check: Check, change: Change, solution: Change) ->
             findings.control, findings.control_began = bench.test(solution, required), began
         second = _believed(bench.test(change, required), check)
         failed = required - second.passed
-        if unexplained := failed - findings.control.passed:
+        unexplained = failed - findings.control.passed
+        if unexplained:
             raise MachineFault(_why_no_score(bench, check, findings.control, unexplained))
         findings.confirmed[patch] = failed
     return Outcome(second, passed_on_retry=not failed)
 
 
-def _believed(trial: Trial, check: Check) -> Trial:
+def _believed(test_run: TestRun, check: Check) -> TestRun:
     """The code under test runs inside the runner, where it can write a report or end with the status 0."""
-    claims_a_pass = trial.passed.issuperset(check.required)
-    if claims_a_pass and check.corroborated and not trial.corroborated:
-        return replace(trial, reported=(), problem=_CONTRADICTED)
-    return trial
+    claims_a_pass = test_run.passed.issuperset(check.required)
+    if claims_a_pass and check.corroborated and not test_run.corroborated:
+        return replace(test_run, reported=(), problem=_CONTRADICTED)
+    return test_run
 
 
-def _why_no_score(bench: Bench, check: Check, control: Trial, tests: frozenset[str]) -> str:
+def _why_no_score(bench: Bench, check: Check, control: TestRun, tests: frozenset[str]) -> str:
     what = "solution" if bench.bed.task.solution else "etalon"
-    cause = control.why or first_few([one_line(test, 200) for test in sorted(tests)])
+    cause = control.why or _listed(sorted(tests))
     return (
         f"the {what} itself no longer passes here, in this cell: {cause}. "
         "Give the tests what they had at the check. To check again instead, remove the task's check.json "
@@ -117,11 +119,15 @@ class _Restored:
 
     @classmethod
     def between(cls, found: Overlay, overlay: Overlay) -> "_Restored":
-        changed = sorted(name for name in found if name in overlay and overlay[name] != found[name])
-        return cls(
-            put_back=[name for name in changed if overlay[name] is not None],
-            removed=[name for name in changed if overlay[name] is None],
-        )
+        put_back, removed = [], []
+        for name in sorted(found.keys() & overlay.keys()):
+            if overlay[name] == found[name]:
+                continue
+            if overlay[name] is None:
+                removed.append(name)
+            else:
+                put_back.append(name)
+        return cls(put_back, removed)
 
     @property
     def in_brief(self) -> str:
@@ -134,9 +140,11 @@ class _Restored:
 
     @property
     def log(self) -> bytes:
-        lines = [f"Scoring put back {name}" for name in self.put_back]
-        lines += [f"Scoring removed {name}" for name in self.removed]
-        return encode("".join(f"{printable(line)}\n" for line in lines))
+        text = ""
+        for verb, names in (("put back", self.put_back), ("removed", self.removed)):
+            for name in names:
+                text += printable(f"Scoring {verb} {name}") + "\n"
+        return encode(text)
 
 
 @dataclass(frozen=True)
@@ -166,20 +174,20 @@ def run_required_tests(context: JobContext, submission: Submission, validator: V
         with Bench(bed, start.tree) as bench:
             work = _read_work(bench, protection, submission.evidence.diff)
             try:
-                outcome = try_a_patch(bench, task.check, work.change, work.solution)
+                outcome = _test_with_control(bench, task.check, work.change, work.solution)
             except MachineFault as fault:
                 return Answer(failure=str(fault), files={layout.FAILED_TESTS: None, _log_of(validator): None})
 
-    failed = _failed_tests(task.check, outcome.trial)
+    failed = _failed_tests(task.check, outcome.test_run)
     metrics = _about_the_tests(task.check, outcome, failed, work) | _about_the_patch(task, start, work)
     answer = _as_answer(metrics, failed)
     answer = replace(
         answer,
         files=answer.files | {_log_of(validator): work.restored.log},
         passed_on_retry=outcome.passed_on_retry,
-        missing_packages=_missing_packages(outcome.trial) if failed else [],
+        missing_packages=_missing_packages(outcome.test_run) if failed else [],
     )
-    return with_traffic(answer, validator.name, Traffic(outcome.trial.refused))
+    return with_traffic(answer, validator.name, Traffic(outcome.test_run.refused))
 
 
 def _read_work(bench: Bench, protection: Protection, diff: bytes) -> _Work:
@@ -205,7 +213,7 @@ def _read_work(bench: Bench, protection: Protection, diff: bytes) -> _Work:
 
 def _about_the_patch(task: Task, start: StartingPoint, work: _Work) -> dict[str, Metric]:
     touched = start.skills.work_among(list(work.lines))
-    delivered = set(touched) - Assay({"touched": touched, "artefacts": task.artefacts}).artefacts
+    delivered = {name for name in touched if not matches_any(name, task.artefacts, Dialect.FNMATCH)}
     edits = f"it removed or changed lines of {_listed(work.tampered)}" if work.tampered else ""
     return {
         "delivered": Metric(bool(delivered)),
@@ -219,45 +227,48 @@ def _log_of(validator: Validator) -> str:
     return f"{layout.VALIDATION}/{validator.name}.stderr"
 
 
-def _missing_packages(trial: Trial) -> list[str]:
-    return [one_line(package, 200) for package in trial.missing_packages[:_PACKAGES_NAMED]]
+def _missing_packages(test_run: TestRun) -> list[str]:
+    return [one_line(package, 200) for package in test_run.missing_packages[:_PACKAGES_NAMED]]
 
 
 def _joined(*clauses: str) -> str:
     return "; ".join(filter(None, clauses))
 
 
-def _failed_tests(check: Check, trial: Trial) -> list[FailedTest]:
-    passed, showing = trial.passed, set(check.show_the_fix)
-    missing = TestResult("", TestOutcome.MISSING)
-    results = {test: trial.results.get(test, missing) for test in check.required if test not in passed}
-    return [
-        FailedTest(
-            test=test, outcome=result.outcome, shows_the_fix=test in showing, message=one_line(result.message)
+def _failed_tests(check: Check, test_run: TestRun) -> list[FailedTest]:
+    showing = set(check.show_the_fix)
+    failed = []
+    for test in dict.fromkeys(check.required):
+        if test in test_run.passed:
+            continue
+        result = test_run.results.get(test, TestResult(test, TestOutcome.MISSING))
+        message = one_line(result.message)
+        failed.append(
+            FailedTest(test=test, outcome=result.outcome, shows_the_fix=test in showing, message=message)
         )
-        for test, result in results.items()
-    ]
+    return failed
 
 
 def _about_the_tests(
     check: Check, outcome: Outcome, failed: Sequence[FailedTest], work: _Work
 ) -> dict[str, Metric]:
-    trial = outcome.trial
+    test_run = outcome.test_run
     unfixed = [each for each in failed if each.shows_the_fix]
     broken = [each for each in failed if not each.shows_the_fix]
     metrics = {}
-    if showing := len(check.show_the_fix):
-        reason = _reason(failed, len(check.required), "required test", trial)
+    showing, earlier = len(check.show_the_fix), len(check.passed_before)
+    if showing:
+        reason = _reason(failed, len(check.required), "required test", test_run)
         if failed:
             reason = _joined(reason, work.undone.in_brief)
         elif outcome.passed_on_retry:
             reason = _joined(reason, "some failed at first, and passed when run alone")
         metrics["solved"] = Metric(not failed, reason)
         metrics["fixed"] = Metric(
-            (showing - len(unfixed)) / showing, _reason(unfixed, showing, "test", trial)
+            (showing - len(unfixed)) / showing, _reason(unfixed, showing, "test", test_run)
         )
-    if earlier := len(check.passed_before):
-        metrics["no_regression"] = Metric(not broken, _reason(broken, earlier, "earlier test", trial))
+    if earlier:
+        metrics["no_regression"] = Metric(not broken, _reason(broken, earlier, "earlier test", test_run))
     elif not work.lines or not failed:
         metrics["no_regression"] = Metric(True)
     else:
@@ -266,26 +277,20 @@ def _about_the_tests(
 
 
 def _as_answer(metrics: Mapping[str, Metric], failed: Sequence[FailedTest]) -> Answer:
-    judged = {name: metric for name, metric in metrics.items() if metric.judged}
-    return Answer(
-        metrics={name: metric.value for name, metric in judged.items()},
-        reasons={name: metric.reason for name, metric in judged.items() if metric.reason},
-        unjudged={name: metric.reason for name, metric in metrics.items() if not metric.judged},
-        files={layout.FAILED_TESTS: to_json([each.model_dump() for each in failed]) if failed else None},
-    )
+    report = [each.model_dump() for each in failed]
+    return Answer(**as_json(metrics), files={layout.FAILED_TESTS: to_json(report) if report else None})
 
 
-def _reason(failed: Sequence[FailedTest], total: int, noun: str, trial: Trial) -> str:
+def _reason(failed: Sequence[FailedTest], total: int, noun: str, test_run: TestRun) -> str:
     if not failed:
         return f"{count(total, noun)} passed"
-    names = [
-        each.test if each.outcome == TestOutcome.FAILED else f"{each.test} ({each.outcome})"
-        for each in failed
-    ]
-    causes = [trial.why] if trial.problem else []
-    if trial.missing_packages:
-        lack = f"it adds {_listed(trial.missing_packages)}, which could not be installed for its tests"
-        causes.insert(0, f"{lack}: {trial.setup_problem}" if trial.setup_problem else lack)
+    names = []
+    for each in failed:
+        names.append(each.test if each.outcome == TestOutcome.FAILED else f"{each.test} ({each.outcome})")
+    causes = [test_run.why] if test_run.problem else []
+    if test_run.missing_packages:
+        lack = f"it adds {_listed(test_run.missing_packages)}, which could not be installed for its tests"
+        causes.insert(0, f"{lack}: {test_run.setup_problem}" if test_run.setup_problem else lack)
     return ". ".join([*causes, f"{len(failed)} of {count(total, noun)} did not pass: {_listed(names)}"])
 
 

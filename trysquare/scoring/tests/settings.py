@@ -1,6 +1,7 @@
 """Files that hold a runner's settings among the project's own, such as pyproject.toml.
 
-A fix may rightly change the rest of such a file, so only the runner's sections are protected.
+A fix may rightly change the rest of such a file, so only the runner's sections are protected. It may add
+dependencies there too, which `setup` cannot have installed, since it ran before the change.
 """
 
 import configparser
@@ -15,8 +16,8 @@ from typing import Any
 import tomli
 import tomli_w
 
+from trysquare.globs import matches_any
 from trysquare.scenario.arm import Blob
-from trysquare.scenario.test_paths import matches_any
 from trysquare.workspace.overlay import Entry, Overlay
 
 Document = dict[str, Any]
@@ -24,13 +25,13 @@ _WORD = re.compile(r"[\w:.-]+")
 
 
 class UnreadableSettings(Exception):
-    pass
+    """The file does not parse, or is not made of tables."""
 
 
 @dataclass(frozen=True)
 class SharedFile:
     parse: Callable[[str], Any]
-    spell: Callable[[Document], str]
+    dump: Callable[[Document], str]
     sections: tuple[tuple[str, ...], ...]
     """Each is the keys that lead to it."""
 
@@ -54,7 +55,7 @@ class SharedFile:
                 _table(document, parents).pop(key, None)
             else:
                 _table(document, parents, make=True)[key] = value
-        return Blob(self.spell(document).encode(), isinstance(found, Blob) and found.executable)
+        return Blob(self.dump(document).encode(), isinstance(found, Blob) and found.executable)
 
     def with_scripts(self, package: Entry, commands: str) -> "SharedFile":
         """Adds the scripts of a package.json that run the tests, or that they or `commands` call."""
@@ -63,14 +64,16 @@ class SharedFile:
         except UnreadableSettings:
             return self
         called: set[str] = set()
-        waiting = ["test", *(name for name in scripts if name.startswith("test")), *_WORD.findall(commands)]
+        named_for_tests = [name for name in scripts if name.startswith("test")]
+        waiting = ["test", *named_for_tests, *_WORD.findall(commands)]
         while waiting:
             name = waiting.pop()
             if name not in called and (name in scripts or name == "test"):
                 called |= {name, f"pre{name}", f"post{name}"}
                 for each in (name, f"pre{name}", f"post{name}"):
                     waiting += _WORD.findall(str(scripts.get(each, "")))
-        return replace(self, sections=(*self.sections, *(("scripts", name) for name in sorted(called))))
+        added = [("scripts", name) for name in sorted(called)]
+        return replace(self, sections=(*self.sections, *added))
 
     @property
     def for_the_build(self) -> "SharedFile":
@@ -84,7 +87,11 @@ class SharedFile:
             sections = self._sections(self._read(entry))
         except UnreadableSettings:
             return []
-        return [line for section in sections if section for line in _flattened("", section)]
+        lines: list[str] = []
+        for section in sections:
+            if section:
+                lines += _flattened("", section)
+        return lines
 
     def _read(self, entry: Entry) -> Document:
         if entry is None:
@@ -109,12 +116,16 @@ def _table(document: Document, keys: list[str], make: bool = False) -> Document:
     return document
 
 
-def _flattened(key: str, value: object) -> list[str]:
+def _flattened(key: str, value: object) -> Iterator[str]:
     if isinstance(value, dict):
-        return [line for name in sorted(value) for line in _flattened(f"{key}.{name}", value[name])]
-    if isinstance(value, list):
-        return [line for each in value for line in _flattened(key, each)]
-    return [f"{key} = {line}" for line in str(value).splitlines()]
+        for name in sorted(value):
+            yield from _flattened(f"{key}.{name}", value[name])
+    elif isinstance(value, list):
+        for each in value:
+            yield from _flattened(key, each)
+    else:
+        for line in str(value).splitlines():
+            yield f"{key} = {line}"
 
 
 def parse_ini(text: str) -> Document:
@@ -123,14 +134,14 @@ def parse_ini(text: str) -> Document:
     return {name: dict(parser[name]) for name in parser.sections()}
 
 
-def _spell_ini(document: Document) -> str:
+def _dump_ini(document: Document) -> str:
     parser, text = configparser.RawConfigParser(), io.StringIO()
     parser.read_dict(document)
     parser.write(text)
     return text.getvalue()
 
 
-def _spell_json(document: Document) -> str:
+def _dump_json(document: Document) -> str:
     return json.dumps(document, indent=2) + "\n"
 
 
@@ -140,16 +151,13 @@ SHARED_FILES = {
         tomli_w.dumps,
         (("tool", "pytest"), ("tool", "coverage"), ("tool", "tox"), ("project", "entry-points", "pytest11")),
     ),
-    "setup.cfg": SharedFile(parse_ini, _spell_ini, (("tool:pytest",), ("coverage:run",), ("tox:tox",))),
+    "setup.cfg": SharedFile(parse_ini, _dump_ini, (("tool:pytest",), ("coverage:run",), ("tox:tox",))),
     "package.json": SharedFile(
         json.loads,
-        _spell_json,
+        _dump_json,
         (("jest",), ("jest-junit",), ("mocha",), ("ava",), ("tap",), ("babel",)),
     ),
 }
-
-
-# MERGED The dependencies that a change adds, which `setup` cannot have installed since it ran before the change.
 
 
 _LISTS = ("*requirements*.txt", "*requirements*.in", "**/requirements/*.txt", "Gemfile")
@@ -207,7 +215,7 @@ def _declared(path: str, entry: Entry) -> set[str]:
         lists = " ".join(_SETUP_PY_LIST.findall(_text(entry)))
         return {found[2] for found in re.finditer(r"""(["'])(.+?)\1""", lists)}
     if name == "go.mod":
-        return {module for line in _lines(_text(entry)) for module in _GO_MODULE.findall(line)}
+        return set(_GO_MODULE.findall("\n".join(_lines(_text(entry)))))
     if matches_any(path, _LISTS):
         return set(_lines(_text(entry)))
     return set()
@@ -219,7 +227,8 @@ def _text(blob: Blob) -> str:
 
 def _lines(text: str) -> Iterator[str]:
     for line in text.splitlines():
-        if content := re.sub(r"(?:^|\s)(?:#|//).*", "", line).strip():
+        content = re.sub(r"(?:^|\s)(?:#|//).*", "", line).strip()
+        if content:
             yield content
 
 
@@ -241,4 +250,7 @@ def _members(value: object) -> Iterator[str]:
         yield from map(str, value)
     elif isinstance(value, dict):
         for name, member in value.items():
-            yield from _members(member) if isinstance(member, list) else [f"{name} {member}".strip()]
+            if isinstance(member, list):
+                yield from _members(member)
+            else:
+                yield f"{name} {member}".strip()

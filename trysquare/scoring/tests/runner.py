@@ -13,8 +13,17 @@ from pathlib import Path
 from trysquare import limits
 from trysquare.archive.files import encode
 from trysquare.assay import runners
-from trysquare.assay.junit import NoReport, Reports, TestOutcome, TestResult, with_outcome
-from trysquare.assay.metric import MachineFault, fault_in, is_full
+from trysquare.assay.commands import (
+    DISK_CHECK_EVERY,
+    KEPT_OUTPUT,
+    PrepareFailed,
+    Printed,
+    fault_in,
+    is_full,
+    run_tests,
+)
+from trysquare.assay.junit import TestOutcome, TestResult, with_outcome
+from trysquare.assay.metric import MachineFault
 from trysquare.errors import Refusal
 from trysquare.execution.context import JobContext
 from trysquare.process.scratch import job_scratch, private_temporary
@@ -25,9 +34,6 @@ from trysquare.scenario.task import Check, Task
 from trysquare.scenario.test_paths import Role, role_of
 from trysquare.text import one_line
 
-# MERGED Test ids that stay the same from one run of the tests to the next, though the names in a report may not.
-
-
 _WORD = re.compile(r"[^\W_]+|.", re.DOTALL)
 # Two runs in a row may agree on a parameter, a number or a date that a later run changes.
 _MAY_VARY = re.compile(r"\[|\d.*|Mon|Tue|Wed|Thu|Fri|Sat|Sun")
@@ -35,6 +41,8 @@ _MAY_VARY = re.compile(r"\[|\d.*|Mon|Tue|Wed|Thu|Fri|Sat|Sun")
 
 @dataclass(frozen=True)
 class TestIds:
+    """Ids that stay the same from one run of the tests to the next, though the names in a report may not."""
+
     known: frozenset[str] = frozenset()
     """The names that are the same in each run on the solution."""
     varying: Sequence[str] = ()
@@ -49,10 +57,11 @@ class TestIds:
     @classmethod
     def common_to(cls, first: Sequence[TestResult], second: Sequence[TestResult]) -> "TestIds":
         """Learns which names vary from two runs on the same code."""
-        in_first, in_second = ({result.test for result in results} for results in (first, second))
+        in_first = {result.test for result in first}
+        in_second = {result.test for result in second}
         varying = _varying(in_first - in_second, in_second - in_first)
-        bearers = Counter(result.test for result in first)
-        namesakes = sorted(name for name in bearers.elements() if bearers[name] > 1)
+        times = Counter(result.test for result in first)
+        namesakes = sorted(name for name in times.elements() if times[name] > 1)
         return cls(frozenset(in_first & in_second), varying, namesakes)
 
     @property
@@ -65,8 +74,9 @@ class TestIds:
 
         Those that are missing keep their numbers, at the place of the first file that could not be loaded.
         """
-        missing = Counter(self.namesakes) - Counter(result.test for result in reported)
-        moved = self._moved({result.test for result in reported})
+        names = [result.test for result in reported]
+        missing = Counter(self.namesakes) - Counter(names)
+        moved = self._moved(set(names))
         seen: Counter[str] = Counter()
         results = {}
         for result in reported:
@@ -112,7 +122,9 @@ def _is_tail(tail: str, path: str) -> bool:
 
 def _varying(only_first: Collection[str], only_second: Collection[str]) -> list[str]:
     """The beginnings under which each of two runs has as many names that the other lacks."""
-    offered = {beginning for name in only_second for beginning in _beginnings(name)}
+    offered = set()
+    for name in only_second:
+        offered.update(_beginnings(name))
     shared = set()
     for name in only_first:
         shared.add(max(offered.intersection(_beginnings(name)), key=len, default=""))
@@ -140,8 +152,6 @@ def _longest_beginning(name: str, beginnings: Iterable[str]) -> str | None:
 
 WHOLE_COMMAND = "the test command"
 """The one test of a task whose runner writes no report."""
-_READ_OUTPUT = 4 * limits.MIB
-_DISK_CHECK_EVERY = 0.1
 # By default, one file that cannot be imported keeps pytest from running the others.
 _KEEP_COLLECTING = "--continue-on-collection-errors"
 # Told that there is no network, installers take what the tree holds, and do not wait for what it lacks.
@@ -149,7 +159,9 @@ _OFFLINE = ("env", "UV_OFFLINE=1", "PIP_NO_INDEX=1", "npm_config_offline=true")
 
 
 @dataclass(frozen=True)
-class Trial:
+class TestRun:
+    """The results of one run of the tests, or why it has none."""
+
     reported: Sequence[TestResult] = ()
     ids: TestIds = TestIds()
     output: str = ""
@@ -190,8 +202,10 @@ class Trial:
 
 
 class _CutShort(Exception):
-    def __init__(self, trial: Trial) -> None:
-        self.trial = trial
+    """A command did not run to its end, so the test run has this outcome."""
+
+    def __init__(self, test_run: TestRun) -> None:
+        self.test_run = test_run
 
 
 @dataclass(frozen=True)
@@ -206,21 +220,22 @@ class TestBed:
     ids: TestIds = TestIds()
     egress: Egress | None = None
 
-    def run(self) -> Trial:
+    def run(self) -> TestRun:
         return self._confined(TestBed._prepare_and_test)
 
-    def run_setup(self, setup: Blob) -> Trial:
+    def run_setup(self, setup: Blob) -> TestRun:
         """The tree holds the agent's work by now, so `setup` is confined like the tests. It has no results."""
         network = self.context.machine.sandbox.network
         offline = _OFFLINE if network.is_closed and not network.allow else ()
 
-        def install(bed: TestBed, folder: Path, temporary: Path) -> Trial:
-            status, output = bed._run([*offline, *setup.install(folder / "setup")], temporary, called="setup")
-            return Trial(output=output, problem=f"`setup` exited with {status}" if status else "")
+        def install(bed: TestBed, folder: Path, temporary: Path) -> TestRun:
+            printed = bed._run([*offline, *setup.install(folder / "setup")], temporary, called="setup")
+            problem = f"`setup` exited with {printed.status}" if printed.status else ""
+            return TestRun(output=printed.output, problem=problem)
 
         return replace(self, timeout=self.context.workload.timeout)._confined(install)
 
-    def _confined(self, work: Callable[["TestBed", Path, Path], Trial]) -> Trial:
+    def _confined(self, work: Callable[["TestBed", Path, Path], TestRun]) -> TestRun:
         """Lends `work` a way out and two folders. A failure of the proxy is raised: it says nothing of the code."""
         with (
             self.context.machine.network.lease() as lease,
@@ -229,41 +244,41 @@ class TestBed:
             _watching_the_disks(self.tree, temporary) as was_full,
         ):
             try:
-                trial = work(replace(self, egress=lease.egress), folder, temporary)
+                test_run = work(replace(self, egress=lease.egress), folder, temporary)
             except _CutShort as cut:
-                trial = cut.trial
+                test_run = cut.test_run
         if lease.traffic.failure:
             raise MachineFault(lease.traffic.problem)
         if was_full.is_set():
-            trial = Trial(problem="the disk was full while the tests ran", was_spoilt=True)
-        return replace(trial, refused=lease.traffic.refused)
+            test_run = TestRun(problem="the disk was full while the tests ran", was_spoilt=True)
+        return replace(test_run, refused=lease.traffic.refused)
 
-    def _prepare_and_test(self, folder: Path, temporary: Path) -> Trial:
-        for step in self.task.prepare:
-            status, output = self._run(step, temporary)
-            if status:
-                return Trial(output=output, problem=f"`{_shown(step)}` exited with {status}")
-        return self._run_the_tests(Reports(self.tree, folder, self.task.report), temporary)
-
-    def _run_the_tests(self, reports: Reports, temporary: Path) -> Trial:
-        status, output = self._run(reports.command(self.task.test_command), temporary)
+    def _prepare_and_test(self, folder: Path, temporary: Path) -> TestRun:
+        task = self.task
+        execute = partial(self._run, temporary=temporary)
         try:
-            results = reports.read() + reports.unlisted() if self.task.has_report else [_as_one_test(status)]
-        except NoReport as error:
-            return Trial(output=output, problem=f"the tests exited with {status}, and {error}")
-        secrets = self.context.etalons.secrets(self.arm)
-        results = [
-            each._replace(
-                test=secrets.mask(encode(self._placeless(each.test, temporary))).decode(),
-                message=self._placeless(each.message, temporary),
+            tests = run_tests(execute, self.tree, task.prepare, task.test_command, task.report, folder)
+        except PrepareFailed as failure:
+            step = one_line(shlex.join(failure.step), 200)
+            return TestRun(
+                output=failure.printed.output, problem=f"`{step}` exited with {failure.printed.status}"
             )
-            for each in results
-        ]
-        said = runners.read_summaries(self.task.test_command, self.tree, output)
-        corroborated = _summary_matches_report(said, results)
-        return Trial(results, self.ids, output, exited_with_0=status == 0, corroborated=corroborated)
+        if tests.report_problem:
+            problem = f"the tests exited with {tests.status}, and {tests.report_problem}"
+            return TestRun(output=tests.output, problem=problem)
+        reported = [_as_one_test(tests.status)] if tests.results is None else tests.results + tests.unlisted
+        secrets = self.context.etalons.secrets(self.arm)
+        results = []
+        for result in reported:
+            test = secrets.mask(encode(self._without_scratch_paths(result.test, temporary))).decode()
+            message = self._without_scratch_paths(result.message, temporary)
+            results.append(result._replace(test=test, message=message))
+        corroborated = _summary_matches_report(tests.summaries, results)
+        return TestRun(
+            results, self.ids, tests.output, exited_with_0=tests.status == 0, corroborated=corroborated
+        )
 
-    def _run(self, words: Sequence[str], temporary: Path, called: str = "") -> tuple[int, str]:
+    def _run(self, words: Sequence[str], temporary: Path, called: str = "") -> Printed:
         program = f"`{called or words[0]}`"
         machine, box = self.context.machine, self.tree.parent
         env = machine.tool_environment(self.tree, self.task.path, box, self.egress)
@@ -277,21 +292,22 @@ class TestBed:
             try:
                 done = machine.sandbox.run(words, env, self.tree, mounts, spawn, self.egress)
             except Refusal as refusal:
-                raise _CutShort(Trial(problem=str(refusal))) from None
+                raise _CutShort(TestRun(problem=str(refusal))) from None
             self.context.etalons.secrets(self.arm).mask_logs(done.stdout, done.stderr)
-            streams = (tail(log, _READ_OUTPUT).decode(errors="replace") for log in (done.stdout, done.stderr))
-            output = self._placeless(runners.plain(*streams), temporary)
+            stdout = tail(done.stdout, KEPT_OUTPUT).decode(errors="replace")
+            stderr = tail(done.stderr, KEPT_OUTPUT).decode(errors="replace")
+        output = self._without_scratch_paths(runners.plain(stdout, stderr), temporary)
         if fault := fault_in(1 if done.status is None else done.status, output, self.tree):
-            raise _CutShort(Trial(output=output, problem=f"{program} {fault}", was_spoilt=True))
+            raise _CutShort(TestRun(output=output, problem=f"{program} {fault}", was_spoilt=True))
         if done.flooded:
             problem = limits.exceeded(f"the output of {program}", limits.TEST_OUTPUT)
-            raise _CutShort(Trial(output=output, problem=problem, timed_out=True))
+            raise _CutShort(TestRun(output=output, problem=problem, timed_out=True))
         if done.status is None:
             problem = f"{program} did not finish in {self.timeout} s"
-            raise _CutShort(Trial(output=output, problem=problem, timed_out=True))
-        return done.status, output
+            raise _CutShort(TestRun(output=output, problem=problem, timed_out=True))
+        return Printed(done.status, stdout, stderr, output)
 
-    def _placeless(self, text: str, temporary: Path) -> str:
+    def _without_scratch_paths(self, text: str, temporary: Path) -> str:
         """Scratch folders differ each time. Runners respell paths, so their random names are replaced too."""
         folders = {"$RUN": self.tree.parent, "$TMP": temporary, "$LAUNCH": self.context.machine.scratch}
         for name, folder in folders.items():
@@ -306,8 +322,9 @@ def _as_one_test(status: int) -> TestResult:
 
 
 def _summary_matches_report(said: Sequence[runners.RunnerSummary], results: Sequence[TestResult]) -> bool:
-    ran_to_the_end = any(each.passed or each.failed for each in said) and all(each.finished for each in said)
-    return ran_to_the_end and sum(each.failed for each in said) <= sum(each.failures for each in results)
+    if not runners.counts_a_test(said) or not all(summary.finished for summary in said):
+        return False
+    return sum(summary.failed for summary in said) <= sum(result.failures for result in results)
 
 
 @contextmanager
@@ -316,7 +333,7 @@ def _watching_the_disks(*folders: Path) -> Iterator[threading.Event]:
     ended, was_full = threading.Event(), threading.Event()
 
     def watch() -> None:
-        while not ended.wait(_DISK_CHECK_EVERY):
+        while not ended.wait(DISK_CHECK_EVERY):
             if is_full(*folders):
                 was_full.set()
 
@@ -329,7 +346,3 @@ def _watching_the_disks(*folders: Path) -> Iterator[threading.Event]:
         watcher.join()
     if is_full(*folders):
         was_full.set()
-
-
-def _shown(words: Sequence[str]) -> str:
-    return one_line(shlex.join(words), 200)
