@@ -131,12 +131,12 @@ def _scored_otherwise(rows: Iterable[Row], validator: Validator) -> bool:
 
 
 def keep_validators(
-    store: Store, scenario: Scenario, secrets: Secrets, modes: Iterable[str] | None = None
+    store: Store, scenario: Scenario, secrets: Secrets, validators: Iterable[Validator]
 ) -> None:
     """Writes the validators' files. The rubric of a judge or a form stays the one that was answered under."""
     matrix = store.matrix
     changed = changed_judges(matrix, scenario) + changed_forms(matrix, scenario)
-    for validator in scenario.validators if modes is None else scenario.of_mode(*modes):
+    for validator in validators:
         if validator.name in changed:
             continue
         files = {name: blob.data for name, blob in validator.files.items()}

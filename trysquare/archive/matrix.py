@@ -82,10 +82,6 @@ class Matrix:
         """Reads now all that a report shows, so that rendering opens no file and sees no later write."""
         return self._loaded(_FOR_A_REPORT)
 
-    @property
-    def contents(self) -> Self:
-        return self.loaded_for_report()
-
     def _loaded(self, properties: tuple[str, ...]) -> Self:
         for name in properties:
             getattr(self, name)
@@ -533,6 +529,3 @@ def _sandbox_of(record: Configuration | Ledger) -> str:
     if record.toolchain:
         settings.append(f'toolchain = "{record.toolchain}"')
     return ", ".join(settings)
-
-
-Contents, flaws, patch_digest = Matrix, Matrix.flaws, runs.patch_digest

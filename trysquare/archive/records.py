@@ -439,6 +439,3 @@ class Design(Record):
             if validator.cost is Cost.PERSON:
                 metrics += validator.metrics
         return metrics
-
-
-Try = AttemptRecord

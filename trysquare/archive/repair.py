@@ -227,7 +227,7 @@ class Repair:
             if not (record and record.parts == arm.parts and has_its_files):
                 inputs.keep_arm(store, arm, known_secrets())
         if formats.has_inputs(store.ledger) and not (self._path / layout.VALIDATORS).exists():
-            inputs.keep_validators(store, self._scenario, known_secrets())
+            inputs.keep_validators(store, self._scenario, known_secrets(), self._scenario.validators)
 
     # The ledger that goes with the runs that were found.
 

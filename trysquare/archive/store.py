@@ -285,6 +285,3 @@ def _lacks(matrix: Matrix, row: Row) -> bool:
     if recorded and (recorded.is_result or (recorded.attempts >= row.attempts and not row.is_result)):
         return False
     return held is None or held.attempts <= row.attempts
-
-
-Refuge = Spool

@@ -10,9 +10,8 @@ from trysquare.analysis.build import build_report
 from trysquare.analysis.gate import Gate, decide
 from trysquare.analysis.withheld import LATE_RUNS, runs_given_away, withheld
 from trysquare.archive import inputs, layout
-from trysquare.archive.commands import matrix_command
+from trysquare.archive.commands import Origin, matrix_command
 from trysquare.archive.files import locked
-from trysquare.archive.locate import Origin
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.sizes import read_sizes_with_a_form
 from trysquare.archive.store import Store
@@ -62,7 +61,7 @@ def fill_form(scenario: Scenario, path: Path, answers: Path | None) -> None:
         if answers:
             filled, left = ingest(store, scenario, answers)
             note(f"Ingested {count(filled, 'answer')}.")
-        inputs.keep_validators(store, scenario, known_secrets(), ["form"])
+        inputs.keep_validators(store, scenario, known_secrets(), scenario.forms)
         if inputs.as_designed(store, scenario, known_secrets()).awaiting_form:
             _await_answers(store, scenario)
         if answers:

@@ -8,11 +8,9 @@ from trysquare.agents.registry import known_secrets
 from trysquare.analysis.withheld import withheld
 from trysquare.archive import inputs, layout
 from trysquare.archive.files import locked, read_folder
+from trysquare.archive.inputs import keep_prompt_labels, keep_solutions
 from trysquare.archive.matrix import Matrix
-from trysquare.archive.prompts import keep_prompt_labels
-from trysquare.archive.solutions import keep_solutions
-from trysquare.archive.store import Refuge, Store
-from trysquare.archive.to_finish import keep_to_finish
+from trysquare.archive.store import Spool, Store
 from trysquare.errors import Refusal
 from trysquare.events import note
 from trysquare.execution.dispatch import Dispatcher
@@ -30,7 +28,6 @@ from trysquare.experiment.watch import broadcasting
 from trysquare.experiment.workload import as_measured, dispatcher_for, make_workload
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.tables import at
-from trysquare.scenario.validators import FREE_MODES
 from trysquare.usage import Usage
 from trysquare.workspace.trees import SpareSetUps
 
@@ -48,7 +45,7 @@ def launch(scenario: Scenario, request: LaunchRequest) -> None:
             return
         with dispatcher_for(scenario, _workload(plan), spares) as dispatcher:
             store = _begin(plan, dispatcher.executor.versions, dispatcher.workload.varied_servers)
-            keep_to_finish(store)  # A launch that is killed writes nothing at its end.
+            store.keep_to_finish()  # A launch that is killed writes nothing at its end.
             _score_outdated_results(plan, store, dispatcher)
             schedule = _schedule(plan, store, dispatcher.workload.etalon_of)
             Runner(plan, schedule, store, dispatcher).run()
@@ -83,7 +80,7 @@ def _holding_the_matrices(scenario: Scenario, request: LaunchRequest) -> Iterato
     with ExitStack() as stack:
         for path in (own, *smaller):
             stack.enter_context(locked(path))
-            Refuge(scenario.config.workdir, path).hand_back()
+            Spool(scenario.config.workdir, path).hand_back()
         with broadcasting(own, scenario):
             yield
 
@@ -102,12 +99,12 @@ def _workload(plan: Plan) -> Workload:
         key = runs[run].arm
         holder = plan.past.source if run in plan.runs.to_carry else plan.past.matrix
         if holder and key not in to_score:
-            to_score[key] = to_finish.get(key) or as_measured(scenario, holder.as_matrix(), runs[run])
+            to_score[key] = to_finish.get(key) or as_measured(scenario, holder, runs[run])
     workload = make_workload(
         scenario,
         plan.path,
         (to_score | to_finish).values(),
-        scenario.of_mode(*FREE_MODES, *(["judge"] if plan.runs.to_finish else [])),
+        scenario.automatic_validators if plan.runs.to_finish else scenario.free_validators,
         measured=(runs[run].arm for run in plan.runs.to_measure),
         timeout=plan.ledger.timeout,
         versions=plan.ledger.agents,
@@ -122,7 +119,7 @@ def _begin(plan: Plan, versions: dict[str, str], servers_checked: Iterable[str])
         agents=plan.ledger.agents | versions,
         servers_checked=sorted({*plan.ledger.servers_checked, *servers_checked}),
     )
-    store = Store(plan.past.matrix.as_matrix() if plan.past.matrix else Matrix(plan.path, ledger, {}))
+    store = Store(plan.past.matrix or Matrix(plan.path, ledger, {}))
     if plan.changes_ledger:
         if aside := store.begin(ledger, scenario.config.workdir / "replaced", vacate={*plan.runs.to_carry}):
             note(f"The replaced runs are set aside in {aside}")
@@ -131,11 +128,11 @@ def _begin(plan: Plan, versions: dict[str, str], servers_checked: Iterable[str])
         inputs.drop_unused_agent_files(store)
     if plan.changes_ledger or plan.has_jobs:
         inputs.keep_design(store, scenario, secrets)
-        inputs.keep_validators(store, scenario, secrets, ["script", "judge", "form"])
+        inputs.keep_validators(store, scenario, secrets, scenario.validators)
     keep_solutions(store, scenario.tasks.values(), secrets)
     keep_prompt_labels(store, scenario.tasks.values(), secrets)
     if plan.past.source:
-        source = plan.past.source.as_matrix()
+        source = plan.past.source
         for run in plan.runs.to_carry:
             store.journal(
                 plan.runs.kept[run].but(generation=ledger.relaunches), read_folder(source.run_path(run))
@@ -169,7 +166,7 @@ def _finish(plan: Plan, schedule: Schedule, store: Store) -> None:
         conclude(store, plan.scenario)
         return
     matrix.refuse_flaws()
-    keep_to_finish(store, schedule.why_cut_short or "")
+    store.keep_to_finish(schedule.why_cut_short or "")
     if schedule.still_needed(plan.runs.asked, matrix.rows):
         raise Refusal(withheld(matrix))
     note(withheld(matrix) or "")

@@ -12,9 +12,9 @@ from trysquare.agents.registry import known_secrets
 from trysquare.analysis.withheld import withheld
 from trysquare.archive import inputs, layout
 from trysquare.archive.files import locked
+from trysquare.archive.inputs import keep_solutions
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
-from trysquare.archive.solutions import keep_solutions
 from trysquare.archive.store import Files, Store
 from trysquare.errors import Refusal
 from trysquare.events import StepDone, emit, note, progress
@@ -81,8 +81,9 @@ def rescore(
             keep_solutions(store, scenario.tasks.values(), known_secrets())
             with dispatcher_for(scenario, scoring_workload(scenario, before, wanted), spares) as dispatcher:
                 score_again(scenario, store, dispatcher, wanted)
-            modes = {each.mode for each in dispatcher.workload.validators.values()}
-            inputs.keep_validators(store, scenario, known_secrets(), modes)
+            costs = {each.cost for each in dispatcher.workload.validators.values()}
+            asked = [each for each in scenario.validators if each.cost in costs]
+            inputs.keep_validators(store, scenario, known_secrets(), asked)
         _forget_dropped_validators(store, scenario, runs)
         _conclude(before, store, scenario, len(wanted))
 

@@ -12,9 +12,9 @@ from datetime import UTC, datetime
 from trysquare.archive import layout
 from trysquare.archive.files import to_json
 from trysquare.archive.inputs import design_of
-from trysquare.archive.matrix import patch_digest
 from trysquare.archive.records import Configuration, Row
-from trysquare.archive.store import Refuge, Store
+from trysquare.archive.runs import patch_digest
+from trysquare.archive.store import Spool, Store
 from trysquare.events import (
     Event,
     PassStarted,
@@ -119,7 +119,7 @@ class Runner:
         self._schedule = schedule
         self._store = store
         self._dispatcher = dispatcher
-        self._refuge = Refuge(plan.scenario.config.workdir, store.path)
+        self._spool = Spool(plan.scenario.config.workdir, store.path)
         self._matrix = store.matrix
         self._launched = datetime.now(UTC).isoformat(timespec="milliseconds")
         self._margin = design_of(plan.scenario).declared_margin
@@ -181,7 +181,7 @@ class Runner:
             emit(RunAdvanced(run, Stage.SCORING, row.attempts))
             row, validation = self._score(row, files)
         whole = {**files, **validation}
-        with self._refuge.catching(row, whole, scored=True):
+        with self._spool.catching(row, whole, scored=True):
             self._store.record(row, whole)
         self._schedule.record_run(row)
         return row
@@ -201,7 +201,7 @@ class Runner:
                 break
             row, fresh = self._with_attempt(run, row, files, attempt)
             files |= fresh
-            with self._refuge.catching(row, files, scored=False):
+            with self._spool.catching(row, files, scored=False):
                 self._store.hold(row, fresh)
         return row, files
 

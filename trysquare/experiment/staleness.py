@@ -17,7 +17,6 @@ from trysquare.archive.commands import (
     timeout_flag,
 )
 from trysquare.archive.matrix import Matrix
-from trysquare.archive.snapshot import Snapshot
 from trysquare.command_lines import command_line
 from trysquare.errors import Refusal
 from trysquare.experiment.agent_files import folder_named, take_set_ups
@@ -123,13 +122,13 @@ class _Changes:
         yield from self._of_the_verdict()
 
     def _of_arms(self) -> Iterator[Objection]:
-        measured = Snapshot.of(self._matrix)
+        measured = self._matrix
         unmeasured: dict[str, list[str]] = {}
         changed: dict[tuple[str, str], list[str]] = {}
         for key, arm in pin(self._scenario, [measured], online=False).items():
-            if key not in measured.arms or key in measured.ledger.stale:
+            if key not in measured.measured_arms or key in measured.ledger.stale:
                 unmeasured.setdefault(arm.cell, []).append(key)
-            elif changes := measured.arms[key].changes_in(self._with_short_paths(arm)):
+            elif changes := measured.measured_arms[key].changes_in(self._with_short_paths(arm)):
                 changed.setdefault((arm.cell, "; ".join(changes)), []).append(key)
         # A launch refuses while any changed arm is left, so one command replaces them all.
         outdated = [key for keys in changed.values() for key in keys]

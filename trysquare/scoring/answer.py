@@ -116,7 +116,8 @@ def evidence_of(matrix: Matrix, run: str) -> Evidence:
 
 def archived_metrics(matrix: Matrix, run: str, *costs: Cost) -> dict[str, dict[str, object]]:
     """The metrics in each archived answer of the validators of these costs, by validator."""
-    paths = sorted((matrix.run_path(run) / layout.VALIDATION).glob("*.json"))
+    # A copy made on macOS may put a `._name` beside each file.
+    paths = sorted((matrix.run_path(run) / layout.VALIDATION).glob("[!.]*.json"))
     metrics = {}
     for cost in costs:
         for path in paths:

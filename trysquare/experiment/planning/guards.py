@@ -4,8 +4,8 @@ import json
 from collections.abc import Container, Iterable, Mapping
 
 from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_flag
+from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Ledger, Row
-from trysquare.archive.snapshot import Snapshot
 from trysquare.errors import Refusal
 from trysquare.experiment.planning.past import Past
 from trysquare.experiment.request import LaunchRequest
@@ -20,7 +20,7 @@ def refuse_changed_arms(
     scenario: Scenario,
     request: LaunchRequest,
     arms: Mapping[str, Arm],
-    matrix: Snapshot,
+    matrix: Matrix,
     results: Iterable[Row],
 ) -> None:
     """An arm that has produced nothing may change. One with a result is frozen."""
@@ -28,7 +28,7 @@ def refuse_changed_arms(
     changed = []
     names_by_change: dict[str, list[str]] = {}
     for key in measured:
-        change = "; ".join(matrix.arms[key].changes_in(arms[key]))
+        change = "; ".join(matrix.measured_arms[key].changes_in(arms[key]))
         if change:
             changed.append(key)
             names_by_change.setdefault(change, []).append(f'"{key}"')
@@ -48,7 +48,7 @@ def refuse_changed_arms(
 
 
 def refuse_other_conditions(
-    scenario: Scenario, request: LaunchRequest, ledger: Ledger, matrix: Snapshot
+    scenario: Scenario, request: LaunchRequest, ledger: Ledger, matrix: Matrix
 ) -> None:
     """Refuses a launch, whose ledger is given, with another timeout, sandbox or agent version than a matrix's."""
     if not request.timeout:
@@ -58,7 +58,7 @@ def refuse_other_conditions(
     _refuse_another_version(scenario, ledger, matrix)
 
 
-def _refuse_another_timeout(ledger: Ledger, matrix: Snapshot) -> None:
+def _refuse_another_timeout(ledger: Ledger, matrix: Matrix) -> None:
     before, now = matrix.ledger.timeout, ledger.timeout
     if before not in (None, now):
         raise Refusal(
@@ -68,7 +68,7 @@ def _refuse_another_timeout(ledger: Ledger, matrix: Snapshot) -> None:
         )
 
 
-def _refuse_another_isolation(ledger: Ledger, matrix: Snapshot) -> None:
+def _refuse_another_isolation(ledger: Ledger, matrix: Matrix) -> None:
     before, now = matrix.ledger.isolation or "none", ledger.isolation
     if before != now:
         raise Refusal(
@@ -89,7 +89,7 @@ def _refuse_another_isolation(ledger: Ledger, matrix: Snapshot) -> None:
         )
 
 
-def _refuse_another_network(ledger: Ledger, matrix: Snapshot) -> None:
+def _refuse_another_network(ledger: Ledger, matrix: Matrix) -> None:
     before, now = matrix.ledger, ledger
     if before.network != now.network:
         raise Refusal(
@@ -103,7 +103,7 @@ def _refuse_another_network(ledger: Ledger, matrix: Snapshot) -> None:
         )
 
 
-def _refuse_another_version(scenario: Scenario, ledger: Ledger, matrix: Snapshot) -> None:
+def _refuse_another_version(scenario: Scenario, ledger: Ledger, matrix: Matrix) -> None:
     agent = scenario.agent
     wanted = ledger.agents | ({agent.name: agent.version} if agent.version else {})
     for name, version in matrix.ledger.agents.items():

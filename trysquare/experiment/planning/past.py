@@ -11,7 +11,6 @@ from trysquare.archive.commands import matrix_command, timeout_flag
 from trysquare.archive.layout import run_id
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import FORMAT, Carry, Entry, Layout, Ledger, Row
-from trysquare.archive.snapshot import Snapshot
 from trysquare.errors import Refusal, suggest
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.scenario.arm import Arm
@@ -20,13 +19,13 @@ from trysquare.scenario.load import Scenario
 
 @dataclass(frozen=True)
 class Past:
-    matrix: Snapshot | None
+    matrix: Matrix | None
     """The matrix that is launched, if it exists yet."""
-    sizes: list[Snapshot]
+    sizes: list[Matrix]
     """The experiment's matrices that can be read, that one included, smallest first."""
     reset: frozenset[str]
     """The arms whose runs are measured again."""
-    source: Snapshot | None
+    source: Matrix | None
     """The smaller matrix that results are carried from."""
     holders_of_checks: list[Path]
     """Where a task's check may be archived: this matrix, its other sizes, then those in the project's usual folder."""
@@ -51,7 +50,7 @@ class Past:
         return {row.id: row for row in results if row.arm not in self.reset}
 
     @property
-    def binding(self) -> list[Snapshot]:
+    def binding(self) -> list[Matrix]:
         """The matrices whose results stand. With none, nothing of an earlier launch binds this one."""
         own = [self.matrix] if self.matrix and self.standing else []
         return [*own, self.source] if self.source else own
@@ -75,37 +74,37 @@ def read_past(scenario: Scenario, request: LaunchRequest) -> Past:
     smaller = [each for size, each in sizes.items() if size < request.size(scenario)]
     reset = _to_reset(scenario, request, matrix) if request.mode is Mode.OVERWRITE else frozenset()
     if request.mode is Mode.EXTEND:
-        source: Snapshot | None = _to_extend(scenario, request, smaller)
+        source: Matrix | None = _to_extend(scenario, request, smaller)
     else:
         source = next((each for each in smaller if matrix and each.name == _awaited_from(matrix)), None)
     return Past(matrix, list(sizes.values()), reset, source, holders)
 
 
-def _read_sizes(paths: dict[int, Path], own_size: int, mode: Mode) -> dict[int, Snapshot]:
+def _read_sizes(paths: dict[int, Path], own_size: int, mode: Mode) -> dict[int, Matrix]:
     """Largest first, which tells the smaller ones that this launch rests on. Those must be sound."""
-    found: dict[int, Snapshot] = {}
+    found: dict[int, Matrix] = {}
     seeks_a_source, awaited = mode is Mode.EXTEND, None
     for size, path in reversed(paths.items()):
         if size == own_size:
-            found[size] = Snapshot.of(Matrix.open(path))
+            found[size] = Matrix.open(path).loaded_for_planning()
             awaited = _awaited_from(found[size])
         elif size < own_size and (seeks_a_source or path.name == awaited):
-            found[size] = Snapshot.of(Matrix.open(path))
+            found[size] = Matrix.open(path).loaded_for_planning()
             seeks_a_source = seeks_a_source and not found[size].results
         else:
             with suppress(Refusal):
-                found[size] = Snapshot.of(Matrix.read(path))
+                found[size] = Matrix.read(path).loaded_for_planning()
     return dict(sorted(found.items()))
 
 
-def _awaited_from(matrix: Snapshot) -> str | None:
+def _awaited_from(matrix: Matrix) -> str | None:
     """The source of a carry that was cut short, which is finished and not paid for."""
     carried = {run for run, entry in matrix.ledger.runs.items() if entry.carried}
     arrived = {row.id for row in matrix.results}
     return matrix.ledger.carried[-1].source if carried - arrived else None
 
 
-def _to_reset(scenario: Scenario, request: LaunchRequest, matrix: Snapshot | None) -> frozenset[str]:
+def _to_reset(scenario: Scenario, request: LaunchRequest, matrix: Matrix | None) -> frozenset[str]:
     cell_of = {arm.key: arm.cell for arm in scenario.arms}
     if matrix:
         cell_of |= {entry.arm: entry.cell for entry in matrix.ledger.runs.values()}
@@ -123,7 +122,7 @@ def _to_reset(scenario: Scenario, request: LaunchRequest, matrix: Snapshot | Non
     return frozenset(reset if matrix else ())
 
 
-def _to_extend(scenario: Scenario, request: LaunchRequest, smaller: list[Snapshot]) -> Snapshot:
+def _to_extend(scenario: Scenario, request: LaunchRequest, smaller: list[Matrix]) -> Matrix:
     """The largest smaller matrix that has a result."""
     for matrix in reversed(smaller):
         resume = matrix_command(
@@ -240,14 +239,8 @@ def _carries(past: Past, entries: Mapping[str, Entry], fresh: list[Row]) -> list
     carries = past.matrix.ledger.carried if past.matrix and one_remains else []
     if not (past.source and fresh):
         return carries
-    carry = carry_of(past.source, fresh)
+    carry = past.source.carry_of(fresh)
     if carries and carries[-1].source == carry.source:
         more = sum(row.id not in carried_before for row in fresh)
         return [*carries[:-1], carry.but(runs=carries[-1].runs + more)]
     return [*(carries or past.source.ledger.carried), carry]
-
-
-def carry_of(source: Snapshot, rows: list[Row]) -> Carry:
-    load = source.ledger.model_dump(include={"repetitions", "concurrency", "timeout", "relaunches"})
-    commit = source.arms[rows[0].arm].commit or None
-    return Carry(source=source.name, runs=len(rows), etalon_commit=commit, **load)

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from trysquare.archive.snapshot import Snapshot
+from trysquare.archive.matrix import Matrix
 from trysquare.scenario.arm import Arm, Extension
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.tables import at
 from trysquare.workspace.sources import Sources, Unreachable
 
 
-def pin(scenario: Scenario, earlier: Sequence[Snapshot], online: bool) -> dict[str, Arm]:
+def pin(scenario: Scenario, earlier: Sequence[Matrix], online: bool) -> dict[str, Arm]:
     """The etalon is resolved afresh, so that a moved tag shows. A brick keeps the commit its matrix recorded.
 
     Offline, nothing is fetched or written, and what is not at hand is taken as it was recorded.
@@ -19,10 +19,10 @@ def pin(scenario: Scenario, earlier: Sequence[Snapshot], online: bool) -> dict[s
 
 
 class _Pins:
-    def __init__(self, scenario: Scenario, earlier: Sequence[Snapshot], online: bool) -> None:
+    def __init__(self, scenario: Scenario, earlier: Sequence[Matrix], online: bool) -> None:
         self._scenario, self._earlier, self._online = scenario, earlier, online
         self._sources = Sources(scenario.config.workdir)
-        recorded = [arm.settings for matrix in earlier for arm in matrix.arms.values() if arm.settings]
+        recorded = [arm.settings for matrix in earlier for arm in matrix.arms.values()]
         self._recorded_commits = {settings.commit for settings in recorded}
         self._bricks = {
             (each.repo, each.tag): each.commit for settings in recorded for each in settings.extensions
@@ -49,7 +49,11 @@ class _Pins:
                 return None
 
     def _recorded_etalon(self, arm: Arm) -> str:
-        commits = (matrix.arms[arm.key].commit for matrix in self._earlier if arm.key in matrix.arms)
+        commits = (
+            matrix.measured_arms[arm.key].commit
+            for matrix in self._earlier
+            if arm.key in matrix.measured_arms
+        )
         return next(filter(None, commits), "")
 
     def _brick(self, extension: Extension) -> str | None:
