@@ -18,7 +18,7 @@ from tests.lab import FOLLOW_THE_RULE, running_under, wait_until, write
 from tests.provider import KEY
 from tests.solved_lab import FIX, shell_lab
 from tests.watcher import Watcher, held_launch
-from trysquare.execution.worker import pack, unpack
+from trysquare.execution.cluster import pack, unpack
 
 
 class Dask:

@@ -21,7 +21,7 @@ _FEWEST_FAILURES = 3
 _SHORTEST_STALL, _LONGEST_PAUSE = 5, 120
 _LONGEST_THOUGHT = 300
 """pi and Codex give up on a request that is silent for this many seconds."""
-_LAST_WORDS = 1.0
+_GRACE = 1.0
 """The seconds that an agent is left to write an error in its session, before it is ended for that error."""
 _LONGEST_TICK = 1.0
 _INCURABLE = (Cause.QUOTA, Cause.TOO_LARGE)
@@ -124,7 +124,7 @@ class AgentClock:
             fault = replace(fault, message=f"{fault.message} (nothing was answered for {unanswered:.0f} s)")
         self._fault = fault
         if self._giving_up_at is None and (is_out_of_patience or fault.cause in _INCURABLE):
-            self._giving_up_at = self._now + _LAST_WORDS
+            self._giving_up_at = self._now + _GRACE
 
 
 class _SignFile:
@@ -164,7 +164,7 @@ class ProviderWatch:
             self._files.insert(0, _SignFile(call.logs / "stdout", invocation.sign_in))
 
     def extension(self) -> float | None:
-        """The seconds by which the agent's deadline has moved, or None to end it now."""
+        """Returns the seconds by which the agent's deadline has moved, or None to end it now."""
         self._clock.advance(time.monotonic())
         for file in self._files:
             for sign in file.new_signs():

@@ -1,30 +1,78 @@
-"""Handing jobs to workers. Each is pinned to one, so that Dask cannot quietly run it again elsewhere."""
+"""Running jobs on a Dask cluster: first the launcher's side, then the worker's.
 
+Each job is pinned to one worker, so that Dask cannot quietly run it again elsewhere.
+"""
+
+import io
+import tarfile
 import threading
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, InvalidStateError, wait
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
-from distributed import Client, KilledWorker
+from distributed import Client, KilledWorker, get_worker
 
 from trysquare import __version__
-from trysquare.errors import Refusal
+from trysquare.errors import Refusal, Stopped
 from trysquare.events import caution, note
-from trysquare.execution import worker
-from trysquare.execution.executor import Job, Result
-from trysquare.execution.worker import Parcels
-from trysquare.execution.workload import Workload
+from trysquare.execution.context import JobContext
+from trysquare.execution.executor import Job, LocalExecutor, OnDemand, Result, local_executor
+from trysquare.execution.workload import EXTENSIONS_FOLDER, Checkouts, Workload
+from trysquare.process.scratch import job_scratch, launch_scratch
 from trysquare.process.supervisor import Supervisor
+from trysquare.scenario.config import default_workdir
 
 _CONNECT_SECONDS = 5
 _TICK = 0.2
 
 
+class Parcels:
+    """What the launcher sends to workers, which cannot reach the operator's repositories."""
+
+    def __init__(self, scratch: Path, checkouts: Checkouts) -> None:
+        self._scratch, self._checkouts = scratch, checkouts
+        folder = scratch / EXTENSIONS_FOLDER
+        # A local extension borrows its node_modules through a link, which would lead nowhere on a worker.
+        self.extensions = pack(folder, follow=list(folder.glob("*/node_modules")))
+        self.etalons = OnDemand(self._pack_etalon)
+
+    def _pack_etalon(self, etalon: str) -> bytes:
+        with job_scratch(self._scratch) as folder:
+            self._checkouts.check_out(etalon, folder / "checkout")
+            return pack(folder / "checkout")
+
+
+def pack(folder: Path, follow: Sequence[Path] = ()) -> bytes:
+    """Packs a folder. Links stay links, except those to `follow`."""
+    followed = {f"./{link.relative_to(folder)}": link.resolve() for link in follow}
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1) as archive:
+        archive.add(folder, ".", filter=lambda entry: None if entry.name in followed else entry)
+        for name, target in followed.items():
+            archive.add(target, name)
+    return packed.getvalue()
+
+
+def unpack(parcel: bytes, folder: Path) -> None:
+    """Keeps modes and links as they were packed: a worker runs whatever its launcher sends."""
+    with tarfile.open(fileobj=io.BytesIO(parcel)) as archive:
+        # `extractall` takes no `filter` before Python 3.11.4, and Debian 12 has 3.11.2.
+        archive.extraction_filter = lambda entry, _: entry
+        archive.extractall(folder)
+
+
+class Lost(Exception):
+    """The job did not come back, or would have been run a second time."""
+
+
 @dataclass
 class _Member:
+    """A worker, as the launcher knows it. `free` counts its idle threads."""
+
     name: str
     free: int
     joining: Future[dict[str, str]] | None = None
@@ -40,7 +88,7 @@ class _Member:
 
 
 def _fetched(task: Any) -> Future[Any]:
-    """A Dask task's outcome, which can be polled. Cancelling it drops the task.
+    """Returns a Dask task's outcome, which can be polled. Cancelling it drops the task.
 
     Dask fetches several results in one request, and a timeout on one of them would cancel it for all.
     """
@@ -59,6 +107,8 @@ def _fetched(task: Any) -> Future[Any]:
 
 
 class DaskExecutor:
+    """Hands jobs to the workers, and follows them as they join and leave."""
+
     def __init__(self, client: Any, workload: Workload, parcels: Parcels, supervisor: Supervisor) -> None:
         self.versions: dict[str, str] = {}
         self._client, self._workload, self._parcels, self._supervisor = client, workload, parcels, supervisor
@@ -69,9 +119,9 @@ class DaskExecutor:
 
     def run(self, job: Job[Result]) -> Result:
         for _ in range(job.tries):
-            with self._slot() as (address, member), suppress(worker.Lost):
+            with self._slot() as (address, member), suppress(Lost):
                 self._deliver(address, member, self._workload.etalon_of[job.arm])
-                result: Result = self._call(address, worker.run, job)
+                result: Result = self._call(address, _worker_run, job)
                 return result
         return job.lost(member.name)
 
@@ -86,18 +136,18 @@ class DaskExecutor:
         """Has a worker drop the etalons that are done with, and sends it this one if it lacks it."""
         with member.delivering:
             while member.done_with:
-                if (finished := member.done_with.pop()) in member.etalons:
+                finished = member.done_with.pop()
+                if finished in member.etalons:
                     member.etalons.remove(finished)
-                    self._call(address, worker.release, finished)
+                    self._call(address, _worker_release, finished)
             if etalon not in member.etalons:
-                self._call(address, worker.receive, etalon, self._parcels.etalons.get(etalon))
+                self._call(address, _worker_receive, etalon, self._parcels.etalons.get(etalon))
                 member.etalons.add(etalon)
 
     def start(self) -> None:
         """Returns once one worker is ready."""
-        for (
-            etalon
-        ) in self._workload.first_batch:  # Here, a repository's refusal is not taken for the cluster's.
+        # They are packed here, so that a repository's refusal is not taken for the cluster's.
+        for etalon in self._workload.first_batch:
             self._parcels.etalons.get(etalon)
         threading.Thread(target=self._follow_the_workers, daemon=True).start()
         with self._slot():
@@ -109,16 +159,19 @@ class DaskExecutor:
         with suppress(OSError, RuntimeError, CancelledError):
             if self._client.status == "running" and not self._broken:
                 self._client.run(
-                    lambda dask_worker: worker.leave(launch, dask_worker.address),
+                    lambda dask_worker: _worker_leave(launch, dask_worker.address),
                     on_error="ignore",
                     callback_timeout=1,
                 )
 
     @contextmanager
     def _slot(self) -> Iterator[tuple[str, _Member]]:
-        """A thread on the least busy worker."""
+        """Lends a thread on the least busy worker."""
         with self._changed:
-            while not (free := {a: m for a, m in self._members.items() if m.ready and m.free}):
+            while True:
+                free = {address: each for address, each in self._members.items() if each.ready and each.free}
+                if free:
+                    break
                 refusals = [member.refusal for member in self._members.values()]
                 if self._broken or (refusals and all(refusals)):
                     raise Refusal(self._broken or f"no worker can be used: {refusals[0]}")
@@ -134,7 +187,7 @@ class DaskExecutor:
                 self._changed.notify()
 
     def _submit(self, address: str, function: Callable[..., object], *arguments: object) -> Future[Any]:
-        key = f"trysquare-{function.__name__}-{uuid.uuid4().hex}"
+        key = f"trysquare-{function.__name__.removeprefix('_worker_')}-{uuid.uuid4().hex}"
         # One closure, so that Dask does not search the arguments for tasks of its own.
         launch = self._supervisor.owner
         return _fetched(self._client.submit(lambda: function(launch, *arguments), key=key, workers=[address]))
@@ -145,15 +198,15 @@ class DaskExecutor:
             while not wait([future], _TICK).done:
                 self._supervisor.pause()
                 if address not in self._members or self._broken:
-                    raise worker.Lost
+                    raise Lost
             return future.result()
-        except (KilledWorker, CancelledError, worker.Lost):
+        except (KilledWorker, CancelledError, Lost):
             self._supervisor.pause()
         finally:
             future.cancel()
         with self._changed:  # If it is still there, it joins again.
             self._members.pop(address, None)
-        raise worker.Lost
+        raise Lost
 
     def _follow_the_workers(self) -> None:
         waiting = False
@@ -171,7 +224,8 @@ class DaskExecutor:
                 return
             with self._changed:
                 for address in self._members.keys() - present.keys():
-                    if joining := self._members.pop(address).joining:
+                    joining = self._members.pop(address).joining
+                    if joining:
                         joining.cancel()
                 for member in self._members.values():
                     if member.joining and member.joining.done():
@@ -192,14 +246,11 @@ class DaskExecutor:
             etalons = {each: self._parcels.etalons.get(each) for each in self._workload.first_batch}
             member.etalons.update(etalons)
             member.joining = self._submit(
-                address, worker.join, self._workload, self._parcels.extensions, etalons
+                address, _worker_join, self._workload, self._parcels.extensions, etalons
             )
         else:
-            has = (
-                f"trysquare {found[address]}"
-                if isinstance(found.get(address), str)
-                else "no working trysquare"
-            )
+            version = found.get(address)
+            has = f"trysquare {version}" if isinstance(version, str) else "no working trysquare"
             self._refuse(member, f"it has {has}, and this machine has {__version__}")
         with self._changed:
             self._members[address] = member
@@ -219,7 +270,7 @@ class DaskExecutor:
 
     def _refuse(self, member: _Member, why: str) -> None:
         member.refusal = f"the worker {member.name} is refused: {why}"
-        caution(f"{member.refusal}")
+        caution(member.refusal)
 
 
 @contextmanager
@@ -241,3 +292,115 @@ def dask_executor(
         executor.close()
         with suppress(OSError):
             client.close(timeout=1)
+
+
+# The rest runs on a worker. Dask calls plain functions, so what outlives a call has to live in the module.
+_LAUNCHES: dict[tuple[str, str], "_Launch"] = {}
+_CHANGED = threading.Condition()
+
+
+@dataclass
+class _Launch:
+    """One launch on one worker, which runs it with its own workdir and credentials."""
+
+    supervisor: Supervisor
+    stack: ExitStack
+    etalons: dict[str, bytes]
+    """Those that were received, and are not unpacked yet."""
+    executor: LocalExecutor | None = None
+    started: set[object] = field(default_factory=set)
+    busy: int = 0
+
+    def check_out(self, etalon: str, path: Path) -> None:
+        unpack(self.etalons.pop(etalon), path)
+
+
+def _worker_join(
+    launch: str, workload: Workload, packed_extensions: bytes, etalons: dict[str, bytes]
+) -> dict[str, str]:
+    """Makes this worker ready for a launch, and gives the versions of its agents."""
+    for key, other in list(_LAUNCHES.items()):
+        if other.supervisor.stopping.is_set():  # Its launcher has gone.
+            _worker_leave(*key)
+    worker, stack = get_worker(), ExitStack()
+    scratch = stack.enter_context(launch_scratch(default_workdir()))
+    state = _LAUNCHES[launch, worker.address] = _Launch(Supervisor(scratch.name), stack, dict(etalons))
+    with _working(launch):
+        unpack(packed_extensions, scratch / EXTENSIONS_FOLDER)
+        workload = _with_validators_in(scratch / "validators", workload)
+        context = JobContext(workload, scratch, state.supervisor, state.check_out, str(worker.name))
+        state.executor = stack.enter_context(local_executor(context))
+        return state.executor.versions
+
+
+def _worker_receive(launch: str, etalon: str, parcel: bytes) -> None:
+    with _working(launch) as state:
+        state.etalons[etalon] = parcel
+
+
+def _worker_run(launch: str, job: Job[Result]) -> Result:
+    with _working(launch) as state:
+        return _executor(state).run(job)
+
+
+def _worker_release(launch: str, etalon: str) -> None:
+    with _working(launch) as state:
+        _executor(state).release(etalon)
+
+
+def _worker_leave(launch: str, address: str) -> None:
+    """Stops the launch's agents at once. Its trees are removed in the background, once its jobs have ended."""
+    state = _LAUNCHES.pop((launch, address), None)
+    if not state:
+        return
+    state.supervisor.stop()
+
+    def clear() -> None:
+        with _CHANGED:
+            _CHANGED.wait_for(lambda: not state.busy)
+        state.stack.close()
+
+    threading.Thread(target=clear).start()
+
+
+def _with_validators_in(folder: Path, workload: Workload) -> Workload:
+    validators = {name: replace(each, root=folder / name) for name, each in workload.validators.items()}
+    for validator in validators.values():
+        for name, blob in validator.files.items():
+            blob.write(validator.root / name)
+    return replace(workload, validators=validators)
+
+
+def _executor(state: _Launch) -> LocalExecutor:
+    if state.executor is None:
+        raise Lost
+    return state.executor
+
+
+@contextmanager
+def _working(launch: str) -> Iterator[_Launch]:
+    """Runs a task once at most, and stops the launch if the task is dropped: its launcher has gone."""
+    worker, done = get_worker(), threading.Event()
+    key = worker.get_current_task()
+    with _CHANGED:
+        state = _LAUNCHES.get((launch, worker.address))
+        if state is None or key in state.started:
+            raise Lost
+        state.started.add(key)
+        state.busy += 1
+
+    def watch() -> None:
+        while not done.wait(0.5):
+            if getattr(worker.state.tasks.get(key), "state", None) in (None, "cancelled"):
+                state.supervisor.stop()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield state
+    except Stopped:  # It is a KeyboardInterrupt, which would end the worker.
+        raise Lost from None
+    finally:
+        done.set()
+        with _CHANGED:
+            state.busy -= 1
+            _CHANGED.notify_all()

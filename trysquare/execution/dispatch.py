@@ -139,8 +139,7 @@ def _on_a_cluster(
         raise Refusal(
             'cluster.scheduler is set, and Dask is not installed. Install trysquare with its extra "dask".'
         )
-    from trysquare.execution.cluster import dask_executor
-    from trysquare.execution.worker import Parcels
+    from trysquare.execution.cluster import Parcels, dask_executor
 
     return dask_executor(
         address, context.workload, Parcels(context.machine.scratch, checkouts), context.machine.supervisor

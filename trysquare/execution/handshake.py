@@ -39,10 +39,10 @@ def _expand(text: str) -> str:
 
 def _values(table: dict[str, str]) -> dict[str, str]:
     """A value that starts with `!` is a command that prints it."""
-    return {
-        name: subprocess.getoutput(value[1:]) if value.startswith("!") else _expand(value)
-        for name, value in table.items()
-    }
+    values = {}
+    for name, value in table.items():
+        values[name] = subprocess.getoutput(value[1:]) if value.startswith("!") else _expand(value)
+    return values
 
 
 def _is_reply(line: bytes) -> bool:
@@ -54,6 +54,7 @@ def _is_reply(line: bytes) -> bool:
 
 
 def _start(server: Server) -> str:
+    """Starts a server that speaks on its standard streams, and returns its problem, if any."""
     argv = [os.path.expanduser(_expand(word)) for word in server["command"]]
     with tempfile.TemporaryFile() as errors:
         process = subprocess.Popen(
@@ -76,6 +77,7 @@ def _start(server: Server) -> str:
 
 
 def _call(server: Server) -> str:
+    """Calls a server that has a URL, and returns its problem, if any."""
     headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
     headers |= {"User-Agent": _CLIENT["name"], **_values(server["headers"])}
     body = None if server["uses_sse"] else json.dumps(_GREETING).encode()
@@ -106,7 +108,8 @@ def main() -> None:
         thread.start()
     for thread, server in zip(threads, servers, strict=True):
         thread.join(max(0, began + server["timeout"] - time.monotonic()))
-    print(json.dumps({name: problem for name, problem in dict(problems).items() if problem}), flush=True)
+    failed = {name: problem for name, problem in dict(problems).items() if problem}
+    print(json.dumps(failed), flush=True)
     os._exit(0)  # Its keeper ends the servers.
 
 

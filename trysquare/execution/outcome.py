@@ -19,8 +19,8 @@ from trysquare.providers.proxy.policy import Traffic
 from trysquare.workspace.git import GitError
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
-_START, _END = 120, 400
-_OWN_DOING: dict[Cause, Ended] = {
+_KEPT_START, _KEPT_END = 120, 400
+_AGENTS_OWN_ENDINGS: dict[Cause, Ended] = {
     Cause.OVERFLOW: "overflow",
     Cause.REFUSAL: "refusal",
     Cause.MALFORMED: "malformed",
@@ -39,6 +39,8 @@ class FinishedCall(Finished):
 
 
 class Course(Enum):
+    """What a launch does after an attempt."""
+
     RESULT = auto()
     """It is scored as it stands. Trying again would keep only the lucky attempts."""
     RETRY = auto()
@@ -51,15 +53,19 @@ class Course(Enum):
 
 @dataclass(frozen=True)
 class Outcome:
+    """How an attempt ended, and what follows from that."""
+
     course: Course
     ended: Ended
     problem: str = ""
     """Why it is not a result, whole and with no secret masked. It is for people: nothing is decided on it."""
 
     def detail(self, secrets: Secrets) -> str:
-        """The problem on one line. Its end is kept, where a traceback names its exception."""
+        """Returns the problem on one line. Its end is kept, where a traceback names its exception."""
         line = " ".join(secrets.mask_text(self.problem).split())
-        return line if len(line) <= _START + _END else f"{line[:_START]} ... {line[-_END:]}"
+        return (
+            line if len(line) <= _KEPT_START + _KEPT_END else f"{line[:_KEPT_START]} ... {line[-_KEPT_END:]}"
+        )
 
 
 def outcome_of(finished: FinishedCall, transcript: Transcript) -> Outcome:
@@ -77,12 +83,13 @@ def _by_how_it_ended(finished: FinishedCall, transcript: Transcript) -> Outcome:
     if finished.flooded:
         return Outcome(Course.RETRY, "harness_error", limits.exceeded("the agent's output", limits.STREAM))
     if finished.timed_out and finished.delay.fault:
-        return _after_waiting(finished.delay.fault, transcript)
+        return _outcome_while_waiting(finished.delay.fault, transcript)
     # An agent may exit 0 after giving up on its provider, so its last message decides, not its status.
-    if fault := transcript.fault:
+    fault = transcript.fault
+    if fault:
         # Gemini bills no output for a call that it rejects, though the model did answer.
         answered = fault.cause is Cause.MALFORMED and transcript.usage.turns > 0
-        return _after(fault, worked or answered)
+        return _outcome_of_fault(fault, worked or answered)
     if finished.timed_out and worked:
         return Outcome(Course.RESULT, "timeout")
     if finished.timed_out:
@@ -107,7 +114,7 @@ def _by_how_it_ended(finished: FinishedCall, transcript: Transcript) -> Outcome:
 
 
 def broken_by(error: Exception) -> Outcome:
-    """An attempt in which the harness itself raised."""
+    """Returns the outcome of an attempt in which the harness itself raised."""
     no_room = isinstance(error, OSError) and error.errno in _NO_ROOM
     no_room |= isinstance(error, GitError) and _says_disk_is_full(str(error))
     problem = str(error) if isinstance(error, Refusal) else repr(error)
@@ -119,24 +126,24 @@ def full_disk(workdir: Path) -> Outcome:
 
 
 def _says_disk_is_full(complaint: str) -> bool:
-    """Whether another program quotes the system's error for a full disk. Only its words cross a pipe."""
+    """True if another program quotes the system's error for a full disk. Only its words cross a pipe."""
     return any(os.strerror(code).lower() in complaint.lower() for code in _NO_ROOM)
 
 
-def _after_waiting(fault: Fault, transcript: Transcript) -> Outcome:
-    """The outcome of an agent that was ended while it waited for its provider."""
+def _outcome_while_waiting(fault: Fault, transcript: Transcript) -> Outcome:
+    """Returns the outcome of an agent that was ended while it waited for its provider."""
     # The session may know more of a quota than the agent printed.
     if transcript.fault and transcript.fault.cause is Cause.QUOTA:
         fault = replace(transcript.fault, resets=transcript.fault.resets or fault.resets)
     worked = transcript.usage.shows_work
     if fault.cause is Cause.RATE_LIMIT and not worked:
         return Outcome(Course.STOP, "provider_error", f"the rate limit does not pass: {fault.message}")
-    return _after(fault, worked)
+    return _outcome_of_fault(fault, worked)
 
 
-def _after(fault: Fault, worked: bool) -> Outcome:
-    if worked and fault.cause in _OWN_DOING:
-        return Outcome(Course.RESULT, _OWN_DOING[fault.cause])
+def _outcome_of_fault(fault: Fault, worked: bool) -> Outcome:
+    if worked and fault.cause in _AGENTS_OWN_ENDINGS:
+        return Outcome(Course.RESULT, _AGENTS_OWN_ENDINGS[fault.cause])
     match fault.cause:
         case Cause.KEY:
             return Outcome(Course.STOP, "provider_error", fault.message)
@@ -175,9 +182,6 @@ def _crash(status: int, complaint: str, transcript: Transcript) -> Outcome:
     return Outcome(course, "harness_error", f"the agent {how}: {complaint}")
 
 
-# MERGED Whether the model that answered is the one that was declared.
-
-
 _SIZE = re.compile(r"[-_: ]\d+(?:[x.]\d+)?[bm](?![a-z\d\]])")
 _WORDS = re.compile(r"(?:[\W_]+[a-z]+)+")
 # As in `qwen3`, which names a whole generation: `qwen3-coder:30b` is one of its members.
@@ -203,9 +207,10 @@ _VERSION_FIRST = re.compile(r"(?<=claude-)(\d+(?:[.-]\d)?)-([a-z]+)")
 
 
 def mismatch(transcript: Transcript, model: str, alias: str | None, thinking: str) -> str | None:
-    """How what ran differs from what was declared. What a session does not say is no mismatch."""
+    """Says how what ran differs from what was declared. What a session does not say is no mismatch."""
     for answered in transcript.models:
-        if wrong := other_model(answered, model, alias):
+        wrong = other_model(answered, model, alias)
+        if wrong:
             return wrong
     if transcript.thinking and thinking and transcript.thinking != thinking:
         return f'thinking was "{transcript.thinking}", and "{thinking}" was declared.'
@@ -213,6 +218,7 @@ def mismatch(transcript: Transcript, model: str, alias: str | None, thinking: st
 
 
 def other_model(answered: str | None, model: str, alias: str | None) -> str | None:
+    """Says so if the model that answered is not the one that was declared."""
     if not answered or names(model, answered) or (alias and names(alias, answered)):
         return None
     return (
@@ -222,7 +228,7 @@ def other_model(answered: str | None, model: str, alias: str | None) -> str | No
 
 
 def names(pattern: str, model: str) -> bool:
-    """Whether a pattern names a model, whatever their case, punctuation and owner's prefix.
+    """True if a pattern names a model, whatever their case, punctuation and owner's prefix.
 
     With no digit it is a family, and any name that holds it will do. With one it is a full name, which
     only a snapshot's date or the like may follow. Open weights have their size in their full name.
@@ -256,7 +262,7 @@ def _is_named(name: str, model: str) -> bool:
 
 
 def _picks_a_size(name: str, rest: str) -> bool:
-    """Whether what follows a name is one of its sizes. A word in between makes another model: `gpt-5-oss-20b`."""
+    """True if what follows a name is one of its sizes. A word in between makes another model: `gpt-5-oss-20b`."""
     for size in _SIZE.finditer(rest):
         between = rest[: size.start()]
         if _SAME_MODEL.fullmatch(between) or (_GENERATION.fullmatch(name) and _WORDS.fullmatch(between)):
