@@ -15,7 +15,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.lab import Lab, snapshot, trysquare, write
-from trysquare.agents.registry import known_secrets
+from trysquare.agents.registry import AGENTS, known_secrets
 from trysquare.masking import Secrets
 
 URL = "https://auth.example.com/oauth/token"
@@ -293,3 +293,26 @@ def test_masked_json_is_still_json(secret, around):
     secrets = Secrets.of([f"k{secret}z"])
     masked = secrets.mask_text(json.dumps(json.dumps([around + f"k{secret}z" + around])))
     assert json.loads(json.loads(masked)) == [f"{around}MASKED-SECRET{around}"]
+
+
+@pytest.mark.smoke
+def test_a_login_that_is_renewed_during_a_run_is_masked_before_and_after(lab, home, monkeypatch):
+    old, new = "made-up-0ld-7f3a9c1e5b2d", "made-up-n3w-4e8b6a0d9c7f"
+    login, agent = home / ".codex/auth.json", type(AGENTS["command"])
+    write(home, {login: json.dumps({"tokens": {"refresh_token": old}})})
+    find_session = agent.session
+
+    def hand_back_then_find_session(self, call, finished):
+        """A real agent renews a copy, which may reach the operator's file only now."""
+        login.write_text(json.dumps({"tokens": {"refresh_token": new}}))
+        return find_session(self, call, finished)
+
+    monkeypatch.setattr(agent, "session", hand_back_then_find_session)
+    lab.one_cell()
+    lab.agent(f"echo {old} {new} | tee printed.txt")
+    lab.run()
+
+    archived = b"".join(snapshot(lab.run_folder()).values())
+    assert b"+MASKED-SECRET MASKED-SECRET" in archived
+    assert old.encode() not in archived
+    assert new.encode() not in archived

@@ -108,6 +108,8 @@ class AttemptJob:
             found.disk_was_full = _is_full(context.machine.scratch)
             found.stderr = _stderr(call, finished, found.secrets)
             found.session, found.transcript = read_call(call, finished)
+            # The agent may have renewed its own copy of a login, which finding its session hands back.
+            found.secrets |= context.etalons.secrets(self.arm)
 
             wrong = mismatch(found.transcript, settings.model, settings.alias, settings.thinking)
             if wrong:
