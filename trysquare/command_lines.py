@@ -21,7 +21,13 @@ def typed_in(folder: Path) -> Iterator[None]:
 
 def command_line(*words: str | Path) -> str:
     """Quotes each word for the shell, and gives each `Path` from the folder that the command is typed in."""
-    return " ".join(_spell_path(word) if isinstance(word, Path) else shlex.quote(word) for word in words)
+    spelled = []
+    for word in words:
+        if isinstance(word, Path):
+            spelled.append(_spell_path(word))
+        else:
+            spelled.append(shlex.quote(word))
+    return " ".join(spelled)
 
 
 def doit_command(*words: str) -> str:

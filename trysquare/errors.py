@@ -23,6 +23,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     for twin in valid:
         if twin != word and unicodedata.normalize("NFC", twin) == unicodedata.normalize("NFC", word):
             return f'"{twin}" looks the same, and its accents are encoded otherwise. Copy one over the other.'
-    if nearest := difflib.get_close_matches(word, valid, n=1):
+    nearest = difflib.get_close_matches(word, valid, n=1)
+    if nearest:
         return f'Did you mean "{nearest[0]}"?'
     return f"Choose from: {', '.join(valid)}." if valid else "None is declared."

@@ -92,7 +92,7 @@ class RateLimited(Event):
 
 @dataclass(frozen=True)
 class RunEnded(Event):
-    """With or without a row."""
+    """A run is no longer under way, whether or not it has a row."""
 
     run: str
 
@@ -103,7 +103,7 @@ _listeners: list[Listener] = []
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
-    """A listener that is already there hears each event once."""
+    """Adds a listener for the time of the block. One that is added twice hears each event once."""
     _listeners.append(listener)
     try:
         yield

@@ -10,7 +10,7 @@ from trysquare.render.terminal import TERMINAL, say
 
 
 def status_of(work: Callable[[], object]) -> int:
-    """0, 1 after a refusal, or 128 plus the signal after a stop."""
+    """Does the work with the terminal listening. Gives 0, or 1 after a refusal, or 128 plus a stop's signal."""
     try:
         with listening(TERMINAL), on_signals(_stop):
             work()

@@ -38,7 +38,7 @@ def one_line(text: str, width: int = 400) -> str:
 
 
 def first_few(names: Sequence[str], shown: int = 5) -> str:
-    """`a, b, c, d, e and 7 more`."""
+    """Lists names as `a, b, c, d, e and 7 more`."""
     others = f" and {len(names) - shown} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + others
 
@@ -50,7 +50,7 @@ def slug(name: str) -> str:
 
 
 def slug_without_marks(name: str) -> str:
-    """As format 1 named its folders."""
+    """The name that format 1 gave a folder, in which combining marks became dashes too."""
     return _slug(name, lambda _: "-")
 
 
@@ -67,4 +67,8 @@ def text_of(content: Any) -> str:
     """The text of a message whose content is a string or a list of typed blocks."""
     if isinstance(content, str):
         return content
-    return "\n".join(block["text"] for block in content or () if isinstance(block.get("text"), str))
+    texts = []
+    for block in content or ():
+        if isinstance(block.get("text"), str):
+            texts.append(block["text"])
+    return "\n".join(texts)

@@ -87,7 +87,7 @@ def expected(past: Sequence[Usage], runs: float = 1) -> Usage:
 
 
 def spend(usage: Usage) -> str:
-    """`12 000 tokens, $0.31`, and `(estimated)` if any of that price is."""
+    """Words a usage as `12 000 tokens, $0.31`, and adds `(estimated)` if any of that price is."""
     tokens = f"{usage.tokens:,} tokens".replace(",", " ")
     decimals = 2 if usage.cost >= 0.1 else 6
     return f"{tokens}, ${usage.cost:.{decimals}f}{usage.price_label}" if usage.cost else tokens

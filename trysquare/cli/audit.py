@@ -1,4 +1,4 @@
-"""`compare`, `parity` and `power`: reading archives."""
+"""The commands that only read archives: `compare`, `parity`, `power`, `explain` and `gate`."""
 
 import math
 import sys
@@ -135,9 +135,6 @@ def power(
         say(line)
 
 
-# MERGED `explain`: what a cell's runs did that the reference's did not.
-
-
 @click.command()
 @click.argument("path", metavar="MATRIX", type=options.FOLDER)
 @click.option("--reference", metavar="CELL", help="Compare with this cell, not the scenario's reference.")
@@ -159,9 +156,6 @@ def explain(path: Path, reference: str | None) -> None:
     matrix = Matrix.open(path)
     report = build_report(matrix, reference)
     say("\n".join(as_lines(report, explain(report, read_behaviours(matrix)))))
-
-
-# MERGED `gate`: a decision for a pull request.
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""`validate` and `run`."""
+"""The commands that prepare, start and follow a measurement: `mine`, `validate`, `preview`, `run`, `watch`."""
 
 import os
 import re
@@ -124,19 +124,23 @@ def run(
 
     if resume + extend + bool(overwrite) > 1:
         raise click.UsageError("Give one of --resume, --extend and --overwrite.")
-    loaded, request = load_scenario(scenario, config), LaunchRequest(passes=passes or 1, **asked)
+    loaded = load_scenario(scenario, config)
+    request = LaunchRequest(passes=passes or 1, **asked)
     if overwrite:
-        request = replace(
-            request, mode=Mode.OVERWRITE, overwrite=() if _EVERY_CELL in overwrite else overwrite
-        )
+        cells = () if _EVERY_CELL in overwrite else overwrite
+        request = replace(request, mode=Mode.OVERWRITE, overwrite=cells)
     elif extend:
         request = replace(request, mode=Mode.EXTEND)
     elif not (resume or passes):
-        request = _settle(loaded, request, ask=not dry_run and sys.stdin.isatty() and sys.stdout.isatty())
-    (launch.show_plan if dry_run else launch.launch)(loaded, request)
+        on_a_terminal = not dry_run and sys.stdin.isatty() and sys.stdout.isatty()
+        request = _choose_mode(loaded, request, ask=on_a_terminal)
+    if dry_run:
+        launch.show_plan(loaded, request)
+    else:
+        launch.launch(loaded, request)
 
 
-def _settle(scenario: "Scenario", request: "LaunchRequest", ask: bool) -> "LaunchRequest":
+def _choose_mode(scenario: "Scenario", request: "LaunchRequest", ask: bool) -> "LaunchRequest":
     """With results present and no flag, a terminal is asked. Elsewhere the plan announces an overwrite."""
     from trysquare.archive import layout
     from trysquare.archive.matrix import Matrix
@@ -145,8 +149,11 @@ def _settle(scenario: "Scenario", request: "LaunchRequest", ask: bool) -> "Launc
 
     path = layout.matrix_path(request.output, scenario, request.repetitions)
     matrix = Matrix.find(path)
-    rows = (matrix.rows | matrix.held).values() if matrix else ()
-    results = sum(row.is_result and row.cell in (request.only or [row.cell]) for row in rows)
+    results = 0
+    if matrix:
+        for row in (matrix.rows | matrix.held).values():
+            if row.is_result and (not request.only or row.cell in request.only):
+                results += 1
     smaller = layout.smaller_than(request.output, scenario, request.repetitions)
     if results:
         question, choices = f"{path} holds {count(results, 'result')}.", ["resume", "overwrite", "quit"]
@@ -154,8 +161,10 @@ def _settle(scenario: "Scenario", request: "LaunchRequest", ask: bool) -> "Launc
         question, choices = f"{smaller[-1]} holds runs of this experiment.", ["extend", "afresh", "quit"]
     else:
         return request
+    if not ask:
+        return replace(request, mode=Mode.OVERWRITE)
     try:
-        answer = click.prompt(printable(question), type=click.Choice(choices)) if ask else "overwrite"
+        answer = click.prompt(printable(question), type=click.Choice(choices))
     except click.Abort as abort:
         if isinstance(abort.__context__, KeyboardInterrupt):
             raise abort.__context__ from None
@@ -163,9 +172,6 @@ def _settle(scenario: "Scenario", request: "LaunchRequest", ask: bool) -> "Launc
     if answer == "quit":
         raise Refusal("Nothing was measured.")
     return replace(request, mode=Mode.RESUME if answer == "afresh" else Mode(answer))
-
-
-# MERGED `preview`.
 
 
 @click.command()
@@ -186,9 +192,6 @@ def preview(scenario: Path, config: Path | None, task: str | None, full: bool) -
     from trysquare.scenario.load import load_scenario
 
     preview.preview(load_scenario(scenario, config), task, whole=full)
-
-
-# MERGED `watch`: following a launch from another terminal.
 
 
 @click.command()
@@ -213,9 +216,6 @@ def watch(matrix: Path) -> None:
         sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:  # As with `| head`. Python would complain again when it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-# MERGED `mine`.
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""The arguments that several commands share."""
+"""What the commands share: arguments, and the definitions at the end of their `--help`."""
 
 import re
 from pathlib import Path
@@ -31,9 +31,7 @@ size = click.option(
 )
 
 
-# MERGED The project's own words, defined at the end of each `--help` that uses them.
-
-
+# The project's own words. Each `--help` defines those that it uses.
 TERMS = {
     "scenario": "The TOML file that states an experiment.",
     "cell": "One of the set-ups of the agent that are compared.",
@@ -51,19 +49,25 @@ TERMS = {
 }
 
 
-def terms_used_by(command: click.Command) -> list[str]:
-    """In its own help, or else in the summaries of its subcommands."""
-    if isinstance(command, click.Group):
-        texts = [(each.help or "").splitlines()[0] for each in command.commands.values()]
-    else:
-        texts = [(command.help or "").partition("Example:")[0]]
-        texts += [each.help or "" for each in command.params if isinstance(each, click.Option)]
-        texts += [each.human_readable_name for each in command.params if isinstance(each, click.Argument)]
-    text = " ".join(texts).lower().replace("matrices", "matrix")
-    return [term for term in TERMS if re.search(rf"\b{term}s?\b", text)]
-
-
 def definitions(command: click.Command) -> str | None:
-    """An epilog, which `\\b` keeps click from wrapping."""
-    lines = [f"  {term:<12} {TERMS[term]}" for term in terms_used_by(command)]
-    return "\n".join(["\b", "Terms:", *lines]) if lines else None
+    """Makes the epilog that defines the terms in a command's help, or in a group's summaries of its commands."""
+    texts = []
+    if isinstance(command, click.Group):
+        for subcommand in command.commands.values():
+            texts.append((subcommand.help or "").splitlines()[0])
+    else:
+        texts.append((command.help or "").partition("Example:")[0])
+        for parameter in command.params:
+            if isinstance(parameter, click.Option):
+                texts.append(parameter.help or "")
+            else:
+                texts.append(parameter.human_readable_name)
+    text = " ".join(texts).lower().replace("matrices", "matrix")
+
+    lines = []
+    for term, meaning in TERMS.items():
+        if re.search(rf"\b{term}s?\b", text):
+            lines.append(f"  {term:<12} {meaning}")
+    if not lines:
+        return None
+    return "\n".join(["\b", "Terms:", *lines])  # `\b` keeps click from wrapping the lines.

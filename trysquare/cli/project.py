@@ -1,4 +1,4 @@
-"""`init`, `doit`, `site` and `schema`: a project as a whole."""
+"""The commands for a project as a whole: `init`, `doit`, `site` and `schema`."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""`render`, `replay` and `form`: working on runs that are already paid for."""
+"""The commands that work on runs that are already paid for: `render`, `replay`, `form` and `rebuild`."""
 
 from pathlib import Path
 
@@ -31,11 +31,11 @@ def render(
       trysquare render experiments/scenarios/rule.toml -o experiments --reference rule
     """
     from trysquare.archive.layout import matrix_path
-    from trysquare.experiment import conclude as render
+    from trysquare.experiment import conclude
     from trysquare.scenario.load import load_scenario
 
     loaded = load_scenario(scenario, config)
-    render.render(loaded, matrix_path(output, loaded, repetitions), reference, html)
+    conclude.render(loaded, matrix_path(output, loaded, repetitions), reference, html)
 
 
 @click.command()
@@ -56,18 +56,16 @@ def replay(directory: Path, scenario: Path, config: Path | None, rescore: bool, 
     Example:
       trysquare replay experiments/rule_v1_openai_gpt-5_n10 --scenario experiments/scenarios/rule.toml --rescore
     """
-    from trysquare.experiment import rescore as again
-    from trysquare.experiment.rescore import lay_out_runs
+    from trysquare.experiment import rescore as rescoring
     from trysquare.scenario.load import load_scenario
 
     loaded = load_scenario(scenario, config)
-    matrix, runs = again.find_runs(directory, loaded)
+    matrix, runs = rescoring.find_runs(directory, loaded)
     if rescore or rejudge:
-        again.rescore(
-            loaded, matrix, runs, scripts=again.Scripts.ALL if rescore else again.Scripts.NONE, judges=rejudge
-        )
+        scripts = rescoring.Scripts.ALL if rescore else rescoring.Scripts.NONE
+        rescoring.rescore(loaded, matrix, runs, scripts=scripts, judges=rejudge)
     else:
-        lay_out_runs(loaded, matrix, runs)
+        rescoring.lay_out_runs(loaded, matrix, runs)
 
 
 @click.command()
@@ -93,9 +91,6 @@ def form(
 
     loaded = load_scenario(scenario, config)
     fill_form(loaded, matrix_path(output, loaded, repetitions), ingest)
-
-
-# MERGED `rebuild`: making a matrix whole again from its runs.
 
 
 @click.command()

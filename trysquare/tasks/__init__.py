@@ -24,8 +24,8 @@ from trysquare.scenario.load import Scenario, load_scenario
 from trysquare.scenario.scorers import SCORING_REVISION
 from trysquare.site.output import Needs, cache_of, stamp_of
 from trysquare.tasks import command_line, staleness
+from trysquare.tasks.staleness import Unchanged, UnchangedSinceStart, file_names, own_files
 from trysquare.workspace.repository import last_commit
-from trysquare.workspace.sources import Sources
 
 __all__ = ["tasks"]
 
@@ -45,63 +45,65 @@ def tasks(
         "verbosity": 2,
         "reporter": command_line.Reporter,
     }
-    names = ("measure", "rescore", "site", "plan", "gate", "verify", "publish")
-    return {"DOIT_CONFIG": config} | {f"task_{name}": getattr(project, name) for name in names}
+    return {
+        "DOIT_CONFIG": config,
+        "task_measure": project.measure,
+        "task_rescore": project.rescore,
+        "task_site": project.site,
+        "task_plan": project.plan,
+        "task_gate": project.gate,
+        "task_verify": project.verify,
+        "task_publish": project.publish,
+    }
 
 
 class _Project:
+    """Each public method makes doit tasks, and its docstring is what `doit list` shows."""
+
     def __init__(self, pattern: str, output: Path, site: Path) -> None:
-        self._pattern, self._output, self._site = pattern, output, site
+        self._pattern = pattern
+        self._output = output
+        self._site = site
         self._built = site / "_build/html"
 
     def measure(self) -> Iterator[Task]:
         """Run the agent until every run of each scenario has a result. A result is never measured again."""
         for name, scenario in self._scenarios.items():
-            task = _task(name, scenario, self._measure)
+            task = _scenario_task(name, scenario, self._measure)
             if isinstance(scenario, Scenario):
                 matrix = layout.matrix_path(self._output, scenario, self._size)
-                scoring = set(staleness.scoring_files(scenario))
-                agent = {blob.origin for arm in scenario.arms for blob in arm.files.values()}
-                task["file_dep"] = staleness.file_names(
-                    staleness.own_files(scenario), (scenario.materials - scoring) | agent
-                )
-                task["targets"] = staleness.file_names([matrix / layout.LEDGER])
+                task["file_dep"] = file_names([*own_files(scenario), *staleness.measuring_files(scenario)])
+                task["targets"] = file_names([matrix / layout.LEDGER])
                 task["uptodate"] = [
-                    staleness.UnchangedSinceStart("the cells", partial(staleness.cells_as_read, scenario)),
-                    staleness.Unchanged(
-                        "the starting commit and the overrides", partial(self._pins, scenario)
-                    ),
-                    staleness.UnchangedSinceStart(
-                        "the agent files", partial(staleness.agent_files_now, scenario)
-                    ),
-                    staleness.Unchanged("the state of the runs", partial(staleness.is_complete, matrix)),
+                    UnchangedSinceStart("the cells", partial(staleness.cells_as_read, scenario)),
+                    Unchanged("the starting commit and the overrides", partial(self._pins, scenario)),
+                    UnchangedSinceStart("the agent files", partial(staleness.agent_files_now, scenario)),
+                    Unchanged("the state of the runs", partial(staleness.runs_state, matrix)),
                 ]
             yield task
 
     def rescore(self) -> Iterator[Task]:
         """Score again the runs whose validator changed, and write the reports again. It costs no token."""
         for name, scenario in self._scenarios.items():
-            task = _task(name, scenario, self._rescore)
+            task = _scenario_task(name, scenario, self._rescore)
             if isinstance(scenario, Scenario):
-                task["file_dep"] = staleness.file_names(staleness.own_files(scenario), scenario.materials)
                 # The ledger is measure's target: as a file_dep it would make this task start a paid one.
+                task["file_dep"] = file_names([*own_files(scenario), *scenario.materials])
                 task["uptodate"] = [
-                    staleness.UnchangedSinceStart(
-                        "the validators", partial(staleness.scoring_as_read, scenario)
-                    ),
-                    staleness.Unchanged("the matrices", partial(self._state_of, scenario)),
+                    UnchangedSinceStart("the validators", partial(staleness.scoring_as_read, scenario)),
+                    Unchanged("the matrices", partial(self._state_of, scenario)),
                 ]
             yield task
 
     def site(self) -> Task:
         """Build the website from the results."""
-        return _task(None, None, self._build_site) | {
-            "file_dep": staleness.file_names(staleness.site_files(self._site)),
-            "targets": staleness.file_names([self._built / "index.html"]),
+        return _task(self._build_site) | {
+            "file_dep": file_names(staleness.site_files(self._site)),
+            "targets": file_names([self._built / "index.html"]),
             "uptodate": [
-                staleness.UnchangedSinceStart("the matrices and the pages", self._site_sources),
-                staleness.UnchangedSinceStart("the scenarios that have a gate", self._gated_scenarios),
-                staleness.Unchanged("the built site", partial(stamp_of, [self._built])),
+                UnchangedSinceStart("the matrices and the pages", self._site_sources),
+                UnchangedSinceStart("the scenarios that have a gate", self._gated_scenarios),
+                Unchanged("the built site", partial(stamp_of, [self._built])),
                 not Needs.of_last_build(cache_of(self._built)).exporter,
             ],
             "clean": [self._clean_site],
@@ -109,22 +111,29 @@ class _Project:
 
     def plan(self) -> Iterator[Task]:
         """Say what `measure` would do. It writes and spends nothing."""
-        yield from (_task(name, scenario, self._plan) for name, scenario in self._scenarios.items())
+        for name, scenario in self._scenarios.items():
+            yield _scenario_task(name, scenario, self._plan)
 
     def gate(self) -> Iterator[Task]:
         """Decide whether each set-up is no worse, in each scenario that has a margin. It never measures."""
-        scenarios = self._scenarios.items()
-        gated = {name: each for name, each in scenarios if isinstance(each, Refusal) or each.verdict.margin}
-        nothing = Refusal("No scenario has a margin. Set better and margin in the [verdict] of one.")
-        yield from (_task(name, each, self._gate) for name, each in (gated or {"none": nothing}).items())
+        gated: dict[str, Scenario | Refusal] = {}
+        for name, scenario in self._scenarios.items():
+            if isinstance(scenario, Refusal) or scenario.verdict.margin:
+                gated[name] = scenario
+        if not gated:
+            gated["none"] = Refusal(
+                "No scenario has a margin. Set better and margin in the [verdict] of one."
+            )
+        for name, scenario in gated.items():
+            yield _scenario_task(name, scenario, self._gate)
 
     def verify(self) -> Task:
         """Check that the published figures follow from the runs, and look for secrets. It costs no token."""
-        return _task(None, None, self._verify)
+        return _task(self._verify)
 
     def publish(self) -> Task:
         """Commit the site to the gh-pages branch. With push=yes, push it too."""
-        return _task(None, None, self._publish) | {"task_dep": ["site"]}
+        return _task(self._publish) | {"task_dep": ["site"]}
 
     @cached_property
     def _scenarios(self) -> dict[str, Scenario | Refusal]:
@@ -132,11 +141,15 @@ class _Project:
         from glob import glob
 
         found: dict[str, Scenario | Refusal] = {}
-        for path in (Path(name) for name in sorted(glob(self._pattern)) if Path(name).name != FILE_NAME):
+        for file_name in sorted(glob(self._pattern)):
+            path = Path(file_name)
+            if path.name == FILE_NAME:
+                continue
             try:
                 scenario = load_scenario(path)
-                _ = self._size
-                if (name := scenario.name.replace("=", "-")) in found:
+                _ = self._size  # A wrong `repetitions=` fails the tasks too, and not their loading.
+                name = scenario.name.replace("=", "-")
+                if name in found:
                     raise Refusal(f'{path}: scenario.name: another scenario is named "{name}". Rename one.')
                 found[name] = scenario
             except Refusal as refusal:
@@ -169,9 +182,7 @@ class _Project:
         )
 
     def _pins(self, scenario: Scenario) -> object:
-        names = sorted({(arm.settings.repo, arm.settings.etalon) for arm in scenario.arms})
-        sources, repos = Sources(scenario.config.workdir), scenario.config.repos
-        return [self._size, [sources.stamp(repos[repo], etalon) for repo, etalon in names if repo in repos]]
+        return [self._size, staleness.etalons_now(scenario)]
 
     def _site_sources(self) -> object:
         included = map(Path, Needs.of_last_build(cache_of(self._built)).files)
@@ -191,14 +202,14 @@ class _Project:
                     staleness.scoring_as_read(scenario),
                     staleness.solution_tags(scenario),
                     self._pins(scenario),
-                    stamp_of(filter(None, staleness.own_files(scenario))),
+                    stamp_of(own_files(scenario)),
                 ]
         return stamps
 
     def _state_of(self, scenario: Scenario) -> object:
         matrices = staleness.files_state(layout.matrices_of(self._output, scenario).values())
         return [
-            staleness.file_names(scenario.materials),
+            file_names(scenario.materials),
             matrices,
             SCORING_REVISION,
             staleness.solution_tags(scenario),
@@ -225,7 +236,8 @@ class _Project:
         if not layout.is_matrix(matrix):
             sizes = " or ".join(f"repetitions={size}" for size in layout.matrices_of(self._output, scenario))
             instead = f" To decide on what is measured, add {sizes}." if sizes else ""
-            measure = doit_command("run", *([f"repetitions={self._size}"] if self._size else []))
+            variables = [f"repetitions={self._size}"] if self._size else []
+            measure = doit_command("run", *variables)
             raise Refusal(
                 f"{matrix} has not been measured, and the gate never measures. `{measure}` does.{instead}"
             )
@@ -263,8 +275,9 @@ class _Project:
 
         known = [each for each in self._scenarios.values() if isinstance(each, Scenario)]
         if layout.matrices_in(self._output):
-            return audit(self._output, known, smoke=True)
-        return say(f"{self._output} holds no matrix yet.")
+            audit(self._output, known, smoke=True)
+        else:
+            say(f"{self._output} holds no matrix yet.")
 
     def _publish(self) -> None:
         from trysquare.site.publish import publish
@@ -272,17 +285,24 @@ class _Project:
         publish(self._built, self._output, bool(command_line.yes_or_no("push")), command_line.words("drop"))
 
 
-def _task(name: str | None, scenario: Scenario | Refusal | None, work: Callable[..., None]) -> Task:
-    def call() -> None:
+def _scenario_task(name: str, scenario: Scenario | Refusal, work: Callable[[Scenario], None]) -> Task:
+    """Makes the subtask of one scenario. That of a scenario with a mistake fails, and says what it is."""
+
+    def work_on_it() -> None:
         if isinstance(scenario, Refusal):
             raise scenario
+        work(scenario)
+
+    return {"name": name} | _task(work_on_it, name)
+
+
+def _task(work: Callable[[], None], name: str | None = None) -> Task:
+    def action() -> TaskFailed | None:
         # doit moves to the folder of dodo.py, and its user's shell does not.
         with typed_in(Path(get_initial_workdir() or ".")):
-            work(*filter(None, [scenario]))
-
-    def action() -> TaskFailed | None:
-        if (status := status_of(call)) > 128:
+            status = status_of(work)
+        if status > 128:  # A signal stops doit too, which would otherwise go on to the next task.
             sys.exit(status)
         return TaskFailed(name) if status else None
 
-    return ({"name": name} if name else {}) | {"actions": [action], "io": {"capture": False}}
+    return {"actions": [action], "io": {"capture": False}}

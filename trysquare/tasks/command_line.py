@@ -1,4 +1,4 @@
-"""The `name=value` words of a doit command line."""
+"""doit at the terminal: the `name=value` words that it is given, and how it reports a task that failed."""
 
 import sys
 from collections.abc import Collection
@@ -17,13 +17,18 @@ _VARIABLES = ("repetitions", "extend", "concurrency", "timeout")
 
 def refuse_misspelt_variables() -> None:
     """doit takes any `name=value`, and a project may have its own, so only a near miss is refused."""
-    for name, value in (word.split("=", 1) for word in sys.argv[1:] if "=" in word and word[0] != "-"):
-        if name not in _VARIABLES and (near := get_close_matches(name.lower(), _VARIABLES, 1, cutoff=0.8)):
+    for word in sys.argv[1:]:
+        if "=" not in word or word.startswith("-"):
+            continue
+        name, value = word.split("=", 1)
+        near = get_close_matches(name.lower(), _VARIABLES, 1, cutoff=0.8)
+        if near and name not in _VARIABLES:
             raise Refusal(f"{name}={value}: no task reads this variable. Did you mean {near[0]}={value}?")
 
 
 def number(name: str, most: int) -> int | None:
-    if (given := get_var(name, None)) is None:
+    given = get_var(name, None)
+    if given is None:
         return None
     if not (given.isdecimal() and len(given) < 20 and 1 <= int(given) <= most):
         raise Refusal(f"{name}={given}: expected a whole number from 1 to {most}.")
@@ -43,12 +48,12 @@ def choices(name: str, valid: Collection[str]) -> list[str]:
 
 
 def yes_or_no(name: str) -> bool | None:
-    if (given := get_var(name, None)) not in (None, "yes", "no"):
+    given = get_var(name, None)
+    if given is None:
+        return None
+    if given not in ("yes", "no"):
         raise Refusal(f"{name}={given}: expected {name}=yes or {name}=no.")
-    return None if given is None else given == "yes"
-
-
-# MERGED How doit reports a task that failed.
+    return bool(given == "yes")
 
 
 class Reporter(ConsoleReporter):  # type: ignore[misc]

@@ -7,13 +7,17 @@ from typing import Any
 
 from trysquare import __version__
 from trysquare.archive import layout
+from trysquare.archive.files import as_record, read_json
+from trysquare.archive.formats import converted_ledger
+from trysquare.archive.records import Ledger
+from trysquare.errors import Refusal
 from trysquare.scenario.arm import digest_of
 from trysquare.scenario.load import Scenario
 from trysquare.workspace.sources import Sources, is_commit_id
 
 
 class Unchanged:
-    """An `uptodate` check on what is no file of a fixed list. It is read again once the task has run."""
+    """A doit `uptodate` check on a computed value, which is read again once the task has run."""
 
     def __init__(self, what: str, read: Callable[[], object]) -> None:
         self._what, self._read = what, read
@@ -30,7 +34,7 @@ class Unchanged:
 
 
 class UnchangedSinceStart(Unchanged):
-    """For what the task only reads, and others may write while it runs: such a change is seen next time."""
+    """The same check for what the task only reads. An edit made while it runs is seen the next time."""
 
     def __call__(self, task: Any, values: dict[str, Any]) -> bool:
         stamp = self._stamp()
@@ -52,55 +56,99 @@ def agent_files_now(scenario: Scenario) -> object:
 
 
 def scoring_as_read(scenario: Scenario) -> object:
-    digests = [each.digest(task) for each in scenario.validators for task in scenario.tasks.values()]
+    digests = []
+    for validator in scenario.validators:
+        for task in scenario.tasks.values():
+            digests.append(validator.digest(task))
     return [scenario.text, digests]
 
 
+def etalons_now(scenario: Scenario) -> object:
+    """Where the etalons point now."""
+    return _stamps(scenario, {(arm.settings.repo, arm.settings.etalon) for arm in scenario.arms})
+
+
 def solution_tags(scenario: Scenario) -> object:
-    """Where they point now. A full id cannot move, and a patch file is among the scenario's materials."""
-    sources, repos = Sources(scenario.config.workdir), scenario.config.repos
-    solutions = ((arm.settings.repo, scenario.tasks[arm.task].solution) for arm in scenario.arms)
-    tags = {
-        (repo, each.name) for repo, each in solutions if each and not (each.patch or is_commit_id(each.name))
-    }
-    return [sources.stamp(repos[repo], tag) for repo, tag in sorted(tags) if repo in repos]
+    """Where the solutions' tags point now. A full id cannot move, and a patch file is one of the materials."""
+    tags = set()
+    for arm in scenario.arms:
+        solution = scenario.tasks[arm.task].solution
+        if solution and not solution.patch and not is_commit_id(solution.name):
+            tags.add((arm.settings.repo, solution.name))
+    return _stamps(scenario, tags)
 
 
-def own_files(scenario: Scenario) -> list[Path | None]:
-    return [scenario.path, scenario.config.path]
+def _stamps(scenario: Scenario, refs: set[tuple[str, str]]) -> list[object]:
+    """Each ref comes after the name of its repository. One whose repository the config lacks is left out."""
+    sources = Sources(scenario.config.workdir)
+    stamps = []
+    for repo, ref in sorted(refs):
+        if repo in scenario.config.repos:
+            stamps.append(sources.stamp(scenario.config.repos[repo], ref))
+    return stamps
 
 
-def scoring_files(scenario: Scenario) -> Iterator[Path | None]:
-    return (blob.origin for validator in scenario.validators for blob in validator.files.values())
+def own_files(scenario: Scenario) -> list[Path]:
+    """The scenario's file, and the config's if there is one."""
+    return [path for path in (scenario.path, scenario.config.path) if path]
 
 
-def file_names(*groups: Iterable[Path | None]) -> list[str]:
+def measuring_files(scenario: Scenario) -> set[Path]:
+    """The scenario's materials, without those that only the validators use."""
+    files = set(scenario.materials)
+    for validator in scenario.validators:
+        for blob in validator.files.values():
+            if blob.origin:
+                files.discard(blob.origin)
+    for arm in scenario.arms:
+        for blob in arm.files.values():
+            if blob.origin:
+                files.add(blob.origin)
+    return files
+
+
+def file_names(paths: Iterable[Path]) -> list[str]:
+    """Spells paths for doit, from the project's folder where they are inside it."""
     here = Path.cwd()
-    paths = (path.absolute() for group in groups for path in group if path)
-    return sorted({str(path.relative_to(here) if path.is_relative_to(here) else path) for path in paths})
+    names = set()
+    for path in paths:
+        path = path.absolute()
+        if path.is_relative_to(here):
+            path = path.relative_to(here)
+        names.add(str(path))
+    return sorted(names)
 
 
 def site_files(site: Path) -> Iterator[Path]:
-    """The user's own, without what a build leaves among them."""
+    """The user's own files of the site, without what a build leaves among them."""
     for folder, subfolders, names in os.walk(site):
         subfolders[:] = set(subfolders) - {"_build", "__pycache__"}
-        paths = (Path(folder, name) for name in names)
-        yield from filter(Path.is_file, paths)
+        for name in names:
+            path = Path(folder, name)
+            if path.is_file():
+                yield path
 
 
 def files_state(matrices: Iterable[Path]) -> object:
-    paths = (
-        path
-        for matrix in matrices
-        for path in (*matrix.iterdir(), *matrix.glob("inputs/*"))
-        if path.is_file()
-    )
-    return sorted((str(path), found.st_size, found.st_mtime_ns) for path in paths for found in [path.stat()])
+    """The size and the time of each file at the top of the matrices and of their `inputs/`."""
+    state = []
+    for matrix in matrices:
+        for path in (*matrix.iterdir(), *matrix.glob("inputs/*")):
+            if path.is_file():
+                status = path.stat()
+                state.append((str(path), status.st_size, status.st_mtime_ns))
+    return sorted(state)
 
 
-def is_complete(matrix: Path) -> object:
+def runs_state(matrix: Path) -> object:
     """Changes when the matrix stops being complete, and not when its scores do."""
+    path = matrix / layout.LEDGER
     # A matrix that has lost its measures needs a resume, which writes them again.
-    has_summaries = (matrix / layout.LEDGER).exists() and (matrix / layout.MEASURES).exists()
-    ledger = (matrix / layout.LEDGER).read_bytes() if has_summaries else b""
-    return [b'"complete": true' in ledger, ledger.count(b'"state": "valid"')]
+    if not (path.exists() and (matrix / layout.MEASURES).exists()):
+        return [False, 0]
+    try:
+        ledger = as_record(converted_ledger(read_json(path)), Ledger, path)
+    except Refusal:  # The launch says what is wrong with it.
+        return None
+    valid = sum(entry.state == "valid" for entry in ledger.runs.values())
+    return [ledger.complete, valid]
