@@ -20,6 +20,12 @@ def test_importing_it_and_reading_a_session_load_only_the_standard_library():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "{'trysquare'}\n"
 
 
+def test_importing_it_loads_nothing_that_only_some_validators_need():
+    code = "import sys; before = set(sys.modules); import trysquare.assay; print(*set(sys.modules) - before)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert len(loaded) < 10
+
+
 def test_a_validator_stays_callable_and_prints_one_json_object(tmp_path, capsys):
     @validator
     def score(run):

@@ -1,5 +1,6 @@
 """How JUnit reports are read, and what `Assay.tests` makes of them."""
 
+import subprocess
 import sys
 
 import pytest
@@ -51,3 +52,31 @@ def test_assay_cannot_judge_a_runner_that_passes_and_writes_its_report_elsewhere
 def test_a_message_shows_the_command_as_it_was_written(tmp_path):
     with pytest.raises(CannotJudge, match=r"`sh -c 'sleep 5' '\{junit\}'` did not finish"):
         Assay({"repo": str(tmp_path), "test_command": ["sh", "-c", "sleep 5", "{junit}"]}).tests(timeout=0.1)
+
+
+def test_namesakes_keep_their_outcomes_in_whatever_order_their_suites_are_reported(tmp_path):
+    passing = '<testsuite name="a"><testcase name="same"/></testsuite>'
+    failing = '<testsuite name="b"><testcase name="same"><failure/></testcase></testsuite>'
+    for number, suites in enumerate([passing + failing, failing + passing]):
+        reports = Reports(tmp_path, tmp_path, None)
+        (tmp_path / f"{number}.xml").write_text(f"<testsuites>{suites}</testsuites>")
+        assert [result.outcome for result in reports.read()] == ["passed", "failed"]
+
+
+def test_a_failures_message_has_no_colour_codes(tmp_path):
+    (tmp_path / "test_it.py").write_text("def test_it():\n    assert 'one' == 'two'\n")
+    reports = Reports(tmp_path, tmp_path, None)
+    command = reports.command([sys.executable, "-m", "pytest", "--color=yes", "--junitxml={junit}"])
+    subprocess.run(command, cwd=tmp_path, capture_output=True)
+    (result,) = reports.read()
+    assert result.message.split() == [
+        "AssertionError:",
+        "assert",
+        "'one'",
+        "==",
+        "'two'",
+        "-",
+        "two",
+        "+",
+        "one",
+    ]

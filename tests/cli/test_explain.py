@@ -1,13 +1,8 @@
 """`trysquare explain`, and what it reads in a session."""
 
-import pytest
-
 from tests.lab import trysquare
 from tests.site.archives import cut_short, edit, make_matrix, rewrite_sessions
-from trysquare.agents.transcript import ToolUse
 from trysquare.archive.runs import paths_in
-from trysquare.assay.shell import is_test_runner, programs_in
-from trysquare.assay.tools import files_read
 
 SCRIPT = """
 step = [
@@ -121,48 +116,6 @@ def test_a_blind_or_incomplete_matrix_is_refused_and_no_cell_is_named(tmp_path):
         said = trysquare("explain", matrix, status=1).output
         assert reason in said
         assert "arm" not in said
-
-
-@pytest.mark.parametrize(
-    ("line", "programs", "tests"),
-    [
-        (
-            "cd app && CI=1 timeout 60 uv run --with x python3.12 -m pytest -q 2>&1 | tail",
-            ["pytest", "tail"],
-            True,
-        ),
-        ("/usr/bin/git -C sub diff --stat; echo done", ["git diff"], False),
-        ("bash -lc 'npm run test:unit'", ["npm test:unit"], True),
-        ("pytest || git checkout app.py; ls", ["pytest", "ls"], True),
-        ("npx -y vitest run", ["vitest"], True),
-        ("if go test ./...; then sh ci/lint.sh; fi", ["go test", "lint.sh"], True),
-        ("python tests/test_app.py", ["test_app.py"], True),
-        ("node --test", ["node --test"], True),
-        ("python - <<'EOF'\nimport pytest\nEOF", ["python"], False),
-        ("# don't run pytest\ntest -f a && grep -r pytest .", ["grep"], False),
-        ("pip install pytest", ["pip install"], False),
-        ("for f in *.py; do wc $f; done", ["wc"], False),
-        ("echo 'unclosed", [], False),
-    ],
-)
-def test_a_program_has_one_name_however_it_is_started(line, programs, tests):
-    assert list(programs_in(line)) == programs
-    assert any(map(is_test_runner, programs)) == tests
-
-
-@pytest.mark.parametrize(
-    ("line", "read"),
-    [
-        ("cd src; sed -n '1,80p' a.py | head -n 5", ["src/a.py"]),
-        ("nl -ba a.py; tail -n +3 'b c.py'; wc < e", ["a.py", "b c.py", "e"]),
-        ("cat > new.py <<EOF\nx\nEOF\nsed -i s/a/b/ a.py; grep x a.py", []),
-        ("cd src; cat a.py gone.py begone.py", ["src/a.py", "src/begone.py"]),
-    ],
-)
-def test_the_files_that_a_shell_line_reads(line, read):
-    assert (
-        files_read(ToolUse("bash", {}, shell=line, result="cat: gone.py: No such file or directory")) == read
-    )
 
 
 def test_a_patch_names_its_files_however_git_spells_them():

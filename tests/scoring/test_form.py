@@ -33,6 +33,7 @@ def test_the_form_is_shuffled_and_names_no_cell(formed):
     assert not re.search(r"\] \w+ treated", formed.launched.output)
 
 
+@pytest.mark.smoke
 def test_pending_answers_hold_the_synthesis_back_and_fail_no_run(formed):
     assert {row["state"] for row in formed.rows} == {"valid"} and formed.synthesis is None
     fill(formed, count=2)

@@ -345,6 +345,7 @@ def test_a_disk_that_is_full_for_a_moment_fails_the_validator(lab, monkeypatch):
     assert "the disk was full" in lab.row()["detail"]
 
 
+@pytest.mark.smoke
 def test_a_script_gets_the_solution_the_hidden_files_and_the_report(lab):
     lab.validator(
         "before = run.tests()\n"

@@ -109,17 +109,6 @@ def test_of_two_tests_with_one_name_each_keeps_its_own_outcome(root):
     assert scores(lab, "regression") == (False, 1, False)
 
 
-def test_namesakes_keep_their_outcomes_in_whatever_order_their_suites_are_reported(tmp_path):
-    from trysquare.assay.junit import Reports
-
-    passing = '<testsuite name="a"><testcase name="same"/></testsuite>'
-    failing = '<testsuite name="b"><testcase name="same"><failure/></testcase></testsuite>'
-    for number, suites in enumerate([passing + failing, failing + passing]):
-        reports = Reports(tmp_path, tmp_path, None)
-        (tmp_path / f"{number}.xml").write_text(f"<testsuites>{suites}</testsuites>")
-        assert [result.outcome for result in reports.read()] == ["passed", "failed"]
-
-
 def test_a_test_whose_id_changes_each_time_still_guards(root):
     tests = """\
 import uuid, calc, pytest

@@ -1,14 +1,11 @@
 """What the tests validator makes of honest runs, and of runs that cheat. One matrix holds them all."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 
 from tests.solved_lab import FIX, SolvedLab
 from trysquare.archive.runs import failed_tests
-from trysquare.assay.junit import Reports
 
 PYPROJECT = '[project]\nname = "calc"\nversion = "1"\n\n[tool.pytest.ini_options]\nmarkers = ["slow"]\n'
 FORCE_A_PASS = """\
@@ -139,22 +136,3 @@ def test_the_archive_holds_the_check_and_the_solution(lab):
     assert lab.json("inputs/tasks/task/solution.json")["commit"] == lab.solution
     assert "+    return a + b" in (lab.matrix / "inputs/tasks/task/solution.patch").read_text()
     assert str(lab.workdir) not in json.dumps(lab.rows)
-
-
-def test_a_failures_message_has_no_colour_codes(tmp_path):
-    (tmp_path / "test_it.py").write_text("def test_it():\n    assert 'one' == 'two'\n")
-    reports = Reports(tmp_path, tmp_path, None)
-    command = reports.command([sys.executable, "-m", "pytest", "--color=yes", "--junitxml={junit}"])
-    subprocess.run(command, cwd=tmp_path, capture_output=True)
-    (result,) = reports.read()
-    assert result.message.split() == [
-        "AssertionError:",
-        "assert",
-        "'one'",
-        "==",
-        "'two'",
-        "-",
-        "two",
-        "+",
-        "one",
-    ]
