@@ -7,6 +7,7 @@ import pytest
 from tests.lab import write
 from trysquare.assay import runners
 
+SILENT = "showed no test that passed, though the exit status was 0"
 FILES = {"Makefile": "test:\n\t@python3 -m pytest -q\n", "package.json": '{"scripts": {"test": "jest"}}'}
 
 
@@ -23,9 +24,9 @@ def output_of(tree, command, status, printed):
         ("pytest", 3, "2 passed in 0.1s", False, "2 passed, but the exit status was 3"),
         ("pytest", 0, "2 skipped in 0.1s", False, "no test passed: 2 skipped"),
         ("pytest -qq", 1, ".F [100%]", False, "1 failed, 1 passed"),
-        ("timeout 9 uv run pytest", 0, "", False, "pytest showed no test that passed"),
-        ("make test", 0, "", False, "pytest showed no test that passed"),
-        ("npm run test", 0, "", False, "jest showed no test that passed"),
+        ("timeout 9 uv run pytest", 0, "", False, f"pytest {SILENT}"),
+        ("make test", 0, "", False, f"pytest {SILENT}"),
+        ("npm run test", 0, "", False, f"jest {SILENT}"),
         (
             "uv run --with pytest check.py",
             0,

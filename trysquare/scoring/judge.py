@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from trysquare.agents.registry import JUDGE, JUDGE_NAME
+from trysquare.agents.registry import JUDGE, JUDGE_NAME, known_secrets
 from trysquare.archive import layout
 from trysquare.archive.files import to_json
 from trysquare.archive.records import Judging
@@ -68,7 +68,7 @@ def run_judge(context: JobContext, submission: Submission, validator: Validator)
             outcome = outcome_of(finished, transcript)
             silent = f"it never called its verdict tool ({transcript.error or outcome.ended})"
             answer = Answer(
-                failure=replace(outcome, problem=outcome.problem or silent).detail(finished.secrets)
+                failure=replace(outcome, problem=outcome.problem or silent).detail(known_secrets())
             )
         stderr = finished.complaint().encode() if answer.failure and finished.stderr.stat().st_size else None
     stem = f"{layout.VALIDATION}/{validator.name}"
