@@ -207,10 +207,10 @@ def watch(matrix: Path) -> None:
       trysquare watch experiments/rule_v1_openai_gpt-5_n10
     """
     from trysquare.experiment.watch import follow
-    from trysquare.render.watch import show
+    from trysquare.render.terminal import show_launch
 
     try:
-        show(follow(matrix))
+        show_launch(follow(matrix))
     except KeyboardInterrupt:
         say("Stopped watching. Measuring is not affected.", error=True)
         sys.exit(128 + signal.SIGINT)

@@ -19,7 +19,7 @@ from trysquare.errors import Refusal, suggest
 from trysquare.events import caution, note
 from trysquare.experiment.agent_files import as_archived
 from trysquare.experiment.staleness import check_scenario, find_scenario
-from trysquare.render.decision import reasons
+from trysquare.render.headline import reasons
 from trysquare.render.synthesis import last_screen, published_files, synthesis_name
 from trysquare.scenario.load import Scenario
 from trysquare.scoring.form import (

@@ -1,8 +1,16 @@
-"""Events as lines in a terminal. Whatever they hold stays text."""
+"""What a terminal shows of a launch: its events as lines, and its state for `trysquare watch`.
 
+Whatever they hold stays text. Every command loads this module, so it imports the archive only for types.
+"""
+
+from __future__ import annotations
+
+import math
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, TextIO
 
@@ -11,19 +19,22 @@ from trysquare.text import count, first_few, one_line, printable
 from trysquare.usage import Usage, spend
 
 if TYPE_CHECKING:
+    from trysquare.analysis.standing import Sighting, Standing
+    from trysquare.archive.live import Live, RunUnderWay
     from trysquare.archive.records import Row
     from trysquare.scenario.task import Task
 
+_FAILURES_SHOWN = 5
 _LOCK = threading.Lock()
 
 
 def say(text: str, error: bool = False) -> None:
     # A terminal that has gone away must not cost a run.
     with _LOCK, suppress(OSError):
-        write_line(text, sys.stderr if error else sys.stdout)
+        _write_line(text, sys.stderr if error else sys.stdout)
 
 
-def write_line(text: str, stream: TextIO) -> None:
+def _write_line(text: str, stream: TextIO) -> None:
     encoding = getattr(stream, "encoding", None) or "utf-8"
     print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
@@ -73,9 +84,10 @@ class _Bar:
             self._progress.stop()
 
 
-def check_lines(task: "Task") -> Iterator[str]:
+def check_lines(task: Task) -> Iterator[str]:
     """Says what a task's check has found."""
-    if not (check := task.check):
+    check = task.check
+    if not check:
         return
     label = "check" if task.name is None else f"check of {task.name}"
     showing = f", {len(check.show_the_fix)} showing the fix" if task.solution else ""
@@ -101,11 +113,12 @@ def check_lines(task: "Task") -> Iterator[str]:
 
 
 def _left_out(tests: Sequence[str], noun: str) -> str:
-    return f"{count(len(tests), noun)} left out: {first_few([one_line(test, 200) for test in tests])}"
+    names = [one_line(test, 200) for test in tests]
+    return f"{count(len(tests), noun)} left out: {first_few(names)}"
 
 
-def run_line(row: "Row", blind: bool) -> str:
-    """With no score: watching them come in invites stopping when they look right.
+def run_line(row: Row, blind: bool) -> str:
+    """Says how a run ended. It gives no score: watching them come in invites stopping when they look right.
 
     A blind run is not named at all, since its place in the order tells its cell.
     """
@@ -114,3 +127,98 @@ def run_line(row: "Row", blind: bool) -> str:
     ending = f" ({row.ended})" if ended_early else ""
     detail = f": {row.detail}" if row.detail else ""
     return f"{name}: {row.state}{ending}, {row.duration:.0f} s, {spend(row.usage)}{detail}"
+
+
+def show_launch(sightings: Iterable[Sighting]) -> None:
+    """Shows a launch as it goes: redrawn on a terminal, and as the lines that change in a pipe."""
+    if sys.stdout.isatty():
+        _redraw(sightings)
+    else:
+        _log(sightings)
+
+
+def _log(sightings: Iterable[Sighting]) -> None:
+    before: list[str] = []
+    for sighting in sightings:
+        now = list(_launch_lines(sighting, with_ages=False))
+        for line in now:
+            if line not in before:
+                _write_line(f"{time.strftime('%H:%M:%S')} {line}", sys.stdout)
+        before = now
+
+
+def _redraw(sightings: Iterable[Sighting]) -> None:
+    from rich import live, text
+
+    with live.Live(auto_refresh=False) as screen:
+        for sighting in sightings:
+            lines = printable("\n".join(_launch_lines(sighting, with_ages=True)))
+            screen.update(
+                text.Text(lines, no_wrap=sighting.live is not None, overflow="ellipsis"), refresh=True
+            )
+
+
+def _launch_lines(sighting: Sighting, with_ages: bool) -> Iterator[str]:
+    standing, live = sighting.standing, sighting.live
+    if standing:
+        for cell, tally in standing.cells.items():
+            yield f"{cell}: {tally.done} done, {tally.to_do} to do"
+        yield _spent(standing, live)
+        yield from _failures(standing)
+    if live and standing and live.at_once:
+        yield f"time left: {_time_left(standing.seconds_left)}"
+        yield from _under_way(live, standing, with_ages)
+    elif live:
+        yield "The runs are being prepared, or earlier ones scored again."
+    elif standing:
+        yield _ending(standing, sighting.was_killed)
+        yield from (sighting.withheld or "").splitlines()
+
+
+def _spent(standing: Standing, live: Live | None) -> str:
+    budget = f"; max_cost is ${live.max_cost:g}" if live and live.max_cost else ""
+    return f"spent on the attempts that have ended: {spend(standing.spent)}{budget}"
+
+
+def _failures(standing: Standing) -> Iterator[str]:
+    if standing.failures:
+        yield f"failures: {len(standing.failures)}"
+    for each in standing.failures[-_FAILURES_SHOWN:]:
+        yield f"  {each.run or 'a run'} failed: {one_line(each.detail, 200)}"
+
+
+def _time_left(seconds: float | None) -> str:
+    if seconds is None:
+        return "unknown until a run has finished"
+    minutes = max(1, math.ceil(seconds / 60))
+    return f"about {minutes / 60:.1f} h" if minutes >= 90 else f"about {minutes} min"
+
+
+def _under_way(live: Live, standing: Standing, with_ages: bool) -> Iterator[str]:
+    if standing.blind:
+        stages = Counter(run.stage for run in live.under_way)
+        by_stage = ", ".join(f"{runs} {stage}" for stage, runs in stages.items())
+        yield f"under way: {by_stage or 'none'}"
+        yield "A person will score these runs blind, so their cells and what they do are not shown."
+        return
+    yield f"under way: {len(live.under_way)}"
+    for run in live.under_way:
+        age = f", {max(0, time.time() - run.since):.0f} s" if with_ages else ""
+        attempt = f", attempt {run.attempt}" if run.attempt > 1 else ""
+        yield f"  {run.name}{attempt}{age}: {_doing(run, live)}"
+    if live.scheduler:
+        yield "What an agent does on a Dask worker cannot be seen from here, nor whether a worker has taken its run."
+
+
+def _doing(run: RunUnderWay, live: Live) -> str:
+    if run.stage is events.Stage.AGENT and live.scheduler:
+        return "sent to the cluster"
+    return run.last_action or str(run.stage)
+
+
+def _ending(standing: Standing, was_killed: bool) -> str:
+    if standing.complete:
+        return "The matrix is finished."
+    if was_killed:
+        return "The command that measured it was killed, and nothing is measuring it."
+    return "Nothing is measuring it."
