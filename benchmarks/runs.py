@@ -29,15 +29,17 @@ def figures(folder: Path) -> Iterator[Figure]:
     run = (sys.executable, "-m", "trysquare", "run", lab.path, "-o", lab.output)
     rescore = (sys.executable, "-m", "trysquare", "replay", "--scenario", lab.path, "--rescore")
 
-    command(folder, *run, "--repetitions", 10)  # It also warms pi's compile cache, for both sides.
-    ours, alone = command(folder, *run), _pi_alone(lab, 100)
-    work = "100 runs of the real pi on `scripted`, repository of 2,000 files"
-    yield work, "the same pi calls alone, same concurrency", "at most 1.3x", slower(ours, alone)
+    command(folder, *run, "--repetitions", 1)  # It warms pi's compile cache, for both sides.
+    alone = {}
+    for runs, goal in ((20, "at most 1.4x"), (100, "at most 1.15x")):
+        ours, alone[runs] = command(folder, *run, "--repetitions", runs // 2), _pi_alone(lab, runs)
+        work = f"{runs} runs of the real pi on `scripted`, repository of 2,000 files"
+        yield work, "the same pi calls alone, same concurrency", goal, slower(ours, alone[runs])
 
     lab.validator('return {"ruled": True, "delivered": bool(run.touched)}')
-    ours, alone = command(folder, *rescore, next(lab.output.glob("*_n10"))), _pi_alone(lab, 20)
+    ours = command(folder, *rescore, next(lab.output.glob("*_n10")))
     work = "the whole `replay --rescore` command on 20 such runs"
-    yield work, "the 20 pi calls alone", "at most 0.35x", slower(ours, alone)
+    yield work, "the 20 pi calls alone", "at most 0.35x", slower(ours, alone[20])
 
 
 def _pi_alone(lab: Lab, calls: int) -> float:

@@ -13,7 +13,7 @@ from trysquare.events import caution
 from trysquare.execution.machine import Machine
 from trysquare.execution.workload import Workload
 from trysquare.masking import Secrets
-from trysquare.process.scratch import remove
+from trysquare.process.scratch import remove_in_parallel
 from trysquare.scenario.arm import GIVEN, SETUP, SKILLS, Arm, Blob
 from trysquare.text import one_line
 from trysquare.workspace.overlay import through_links, with_agent_files
@@ -66,7 +66,7 @@ class Etalons:
             self.starts.pop(arm.key, None)
         prepared = self._prepared.pop(etalon, None)
         if prepared:
-            remove(prepared.folder)
+            remove_in_parallel(prepared.folder)
 
     def lend(self, arm: Arm, path: Path, keep: bool = False) -> AbstractContextManager[Tree]:
         """Lends a validator a copy to write in, since the checkout itself is the template of every tree."""

@@ -16,6 +16,7 @@ from trysquare.process.supervisor import end_marked
 
 # A Unix socket's path has about 100 characters, and programs need most of them for their own names.
 _LONGEST_TEMPORARY_ROOT = 12
+_REMOVING_THREADS = 16
 
 
 @contextmanager
@@ -71,7 +72,7 @@ def _temporary_roots() -> list[Path]:
 
 def _clear(lock: Path) -> None:
     with suppress(OSError):
-        remove(lock.with_suffix(""))
+        remove_in_parallel(lock.with_suffix(""))
         for root in _temporary_roots():
             for left in root.glob(f"tsq{lock.stem}-*"):
                 remove(left)
@@ -87,6 +88,37 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     except (OSError, RecursionError):
         _dismantle(path)
+
+
+def remove_in_parallel(root: Path) -> None:
+    """Removes a folder that holds whole trees.
+
+    Some disks take milliseconds to free each file that has reached them, and can do that for many at once.
+    """
+    folders = [] if root.is_symlink() else [str(root)]
+    for folder in folders:  # The list grows as it is read, so each folder comes before those inside it.
+        with suppress(OSError), os.scandir(folder) as entries:
+            folders += [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
+
+    def empty_folders() -> None:
+        with suppress(IndexError):
+            while True:
+                folder = folders.pop()
+                with suppress(OSError):
+                    for entry in list(os.scandir(folder)):
+                        if not entry.is_dir(follow_symlinks=False):
+                            os.unlink(entry.path)
+                    os.rmdir(folder)
+
+    # They are daemons, so that a launch that was stopped can exit without them.
+    threads = [threading.Thread(target=empty_folders, daemon=True) for _ in range(_REMOVING_THREADS)]
+    for thread in threads:
+        with suppress(RuntimeError):  # The machine may have no thread to spare.
+            thread.start()
+    for thread in threads:
+        if thread.is_alive():
+            thread.join()
+    remove(root)  # Whatever was locked, too deep or not yet empty is left for this.
 
 
 def _dismantle(root: Path) -> None:
