@@ -41,8 +41,8 @@ def format_of(run_folders: list[Path]) -> int:
     return FORMAT
 
 
-def newest_format(ledgers: Iterable[Ledger]) -> int:
-    return max(ledger.format for ledger in ledgers)
+def newer_format(one: Ledger, other: Ledger) -> int:
+    return max(one.format, other.format)
 
 
 def converted_ledger(stored: Any) -> Any:

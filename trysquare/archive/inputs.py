@@ -139,12 +139,12 @@ def keep_validators(
     for validator in validators:
         if validator.name in changed:
             continue
-        files = {name: blob.data for name, blob in validator.files.items()}
+        folder, files = f"{layout.VALIDATORS}/{validator.name}", {}
+        for name, blob in validator.files.items():
+            files[name] = masked_input(store, f"{folder}/{name}", blob.data, secrets)
         if validator.rubric:
-            files["rubric.md"] = validator.rubric.encode()
-        folder = f"{layout.VALIDATORS}/{validator.name}"
-        for name, data in files.items():
-            files[name] = masked_input(store, f"{folder}/{name}", data, secrets)
+            rubric = validator.rubric.encode()
+            files["rubric.md"] = masked_input(store, f"{folder}/rubric.md", rubric, secrets)
         store.replace_folder(folder, files)
 
 

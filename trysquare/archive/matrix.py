@@ -13,7 +13,6 @@ from trysquare.archive import formats, layout, runs
 from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_flag
 from trysquare.archive.files import as_record, damaged, encode, read_json, read_record
 from trysquare.archive.records import (
-    RESULTS,
     ArmRecord,
     Carry,
     Configuration,
@@ -63,7 +62,7 @@ class Matrix:
     def read(cls, path: Path) -> Self:
         """Reads the ledger and the rows, and does not check the runs' folders."""
         ledger = _read_ledger(path)
-        as_stored = cls(path, ledger, _read_rows(path, ledger))
+        as_stored = cls(path, ledger, runs.read_rows(path, ledger))
         rows = dict(as_stored.rows)
         for run, row in as_stored.rows.items():
             if formats.lacks_unjudged_metrics(row):
@@ -137,13 +136,18 @@ class Matrix:
     def awaiting_form(self) -> list[str]:
         """The runs that a person has still to score."""
         asked = set(self.design.form_metrics) if self.design else set()
-        return [row.id for row in self.results if asked - row.metrics.keys() - row.unjudged.keys()]
+        awaiting = []
+        for row in self.results:
+            unanswered = asked - row.metrics.keys() - row.unjudged.keys()
+            if unanswered:
+                awaiting.append(row.id)
+        return awaiting
 
     @cached_property
     def held(self) -> dict[str, Row]:
         """The runs that were under way when a launch ended: results still to score, and failed attempts."""
         held = {}
-        for row in _pending_rows(self.path, layout.HELD):
+        for row in runs.pending_rows(self.path, layout.HELD):
             is_newer = row.id not in self.rows or row.attempts > self.rows[row.id].attempts
             if is_newer and self.ledger.admits(row):
                 held[row.id] = row
@@ -243,8 +247,12 @@ class Matrix:
     @cached_property
     def commits(self) -> list[str]:
         """The commits that the results were measured on."""
-        commits = {self.commit(cell, task) for cell, task in self.ledger.arms.values()}
-        return sorted(commit for commit in commits if commit)
+        commits = set()
+        for cell, task in self.ledger.arms.values():
+            commit = self.commit(cell, task)
+            if commit:
+                commits.add(commit)
+        return sorted(commits)
 
     @cached_property
     def is_simulated(self) -> bool:
@@ -271,8 +279,10 @@ class Matrix:
 
     @cached_property
     def _cell_folders(self) -> dict[str, Path]:
-        usual = {cell: self.path / layout.RUNS / slug(cell) for cell, _ in self.ledger.arms.values()}
-        return usual | formats.respelled_cell_folders(self.path, self.rows.values())
+        folders = formats.respelled_cell_folders(self.path, self.rows.values())
+        for cell, _task in self.ledger.arms.values():
+            folders.setdefault(cell, self.path / layout.RUNS / slug(cell))
+        return folders
 
     def label(self, run: str) -> str:
         """A run's name for a blind scorer. Its id would not do: every matrix of a scenario has the same ids.
@@ -293,7 +303,10 @@ class Matrix:
     @cached_property
     def cell_configurations(self) -> dict[str, Configuration]:
         """For each cell, what its first valid run really ran."""
-        return {row.cell: self.configurations[row.id] for row in reversed(self.valid)}
+        first: dict[str, Configuration] = {}
+        for row in self.valid:
+            first.setdefault(row.cell, self.configurations[row.id])
+        return first
 
     @cached_property
     def agent_versions(self) -> dict[str, list[str]]:
@@ -307,7 +320,10 @@ class Matrix:
     @cached_property
     def launches(self) -> dict[str, str]:
         """For each valid run, when its launch began. If it does not say, the day of its session, or empty."""
-        return {row.id: row.launched or runs.day_measured(self.run_path(row.id)) for row in self.valid}
+        launches = {}
+        for row in self.valid:
+            launches[row.id] = row.launched or runs.day_measured(self.run_path(row.id))
+        return launches
 
     @cached_property
     def without_context(self) -> list[str]:
@@ -425,67 +441,6 @@ def _read_ledger(matrix: Path) -> Ledger:
     stored = read_json(path)
     formats.refuse_later_format(matrix, stored)
     return as_record(formats.converted_ledger(stored), Ledger, path)
-
-
-def _read_rows(matrix: Path, ledger: Ledger) -> dict[str, Row]:
-    """The rows in plan order. They come from the measures, or from the runs' folders if those are lost."""
-    # They are read in the reverse of the order of writing, so that a launch under way loses no row between.
-    pending = _pending_rows(matrix, layout.DONE)
-    measures = matrix / layout.MEASURES
-    recorded = _read_measures(measures) if measures.exists() else _rows_in_folders(matrix, ledger, pending)
-    found = {row.id: row for row in recorded + pending if ledger.admits(row)}
-    for run, entry in ledger.runs.items():
-        if run not in found:
-            if entry.state in RESULTS:
-                raise damaged(measures, f"it has no row for the run {run}, which {layout.LEDGER} lists")
-        elif (found[run].arm, found[run].repetition) != (entry.arm, entry.repetition):
-            raise damaged(measures, f"it and {layout.LEDGER} disagree on which run {run} is")
-    return {run: found[run] for run in ledger.plan_order if run in found}
-
-
-def _read_measures(path: Path) -> list[Row]:
-    stored = read_json(path)
-    if not isinstance(stored, list):
-        raise damaged(path, "it is not a list of rows")
-    rows = [as_record(each, Row, path) for each in stored]
-    for run, times in Counter(row.id for row in rows).items():
-        if times > 1:
-            raise damaged(path, f"the run {run} has two rows")
-    return rows
-
-
-def _rows_in_folders(matrix: Path, ledger: Ledger, pending: list[Row]) -> list[Row]:
-    """Every `row.json`, or none at all if they do not account for every run that the ledger says was made.
-
-    A part of them would drop paid attempts unseen. `trysquare rebuild` works those out from their other files.
-    """
-    if not formats.has_rows_in_folders(ledger):
-        return []
-    rows: dict[str, Row] = {}
-    for folder in layout.run_folders(matrix):
-        row = runs.read_row(folder)
-        if row and ledger.admits(row):
-            if row.id != folder.name or row.id in rows:
-                return []
-            rows[row.id] = row
-    latest = rows | {row.id: row for row in pending if ledger.admits(row)}
-    for run, entry in ledger.runs.items():
-        if entry.state == "missing":
-            continue
-        if run not in latest or (entry.state in RESULTS and not latest[run].is_result):
-            return []
-    return list(rows.values())
-
-
-def _pending_rows(matrix: Path, file_name: str) -> list[Row]:
-    rows = []
-    for path in (matrix / layout.PENDING).glob(f"*/{file_name}"):
-        try:
-            rows.append(read_record(path, Row))
-        except Refusal:
-            if path.exists():  # Otherwise a launch has just moved it into the measures.
-                raise
-    return rows
 
 
 def _refuse(matrix: Path, flaws: dict[str, str]) -> None:

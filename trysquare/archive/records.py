@@ -1,5 +1,6 @@
 """What the archive's JSON files hold. Keys that a record does not know are kept as they are."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal, Self
 
@@ -206,6 +207,9 @@ class Ledger(Record):
     @property
     def plan_order(self) -> list[str]:
         return sorted(self.runs, key=lambda run: self.runs[run].repetition)
+
+    def in_plan_order(self, rows: Mapping[str, Row]) -> dict[str, Row]:
+        return {run: rows[run] for run in self.plan_order if run in rows}
 
     def admits(self, row: Row) -> bool:
         """Whether a row is of one of its runs, and not from before a relaunch that replaced it."""

@@ -133,8 +133,9 @@ class DamagedMatrix:
         if arm not in self.reset:
             return False
         for ledger in self.ledgers:
-            if any(entry.arm == arm and entry.state != "missing" for entry in ledger.runs.values()):
-                return False
+            for entry in ledger.runs.values():
+                if entry.arm == arm and entry.state != "missing":
+                    return False
         return True
 
     def pending_rows(self, run: str) -> list[Row]:
@@ -187,8 +188,9 @@ class Measurement:
         """True if it has no other measurement's session, no conflict, and the patch that was scored."""
         if foreign_sessions(_sessions(self.files), self.configuration):
             return False
-        if any(len(sides(data)) > 1 for name, data in self.files.items() if name.endswith(".json")):
-            return False
+        for name, data in self.files.items():
+            if name.endswith(".json") and len(sides(data)) > 1:
+                return False
         return not self.row.patch_digest or self.row.patch_digest == patch_digest(self.files[layout.PATCH])
 
 
@@ -347,7 +349,12 @@ def _configuration(files: RunFiles) -> Configuration | None:
 
 
 def _sessions(files: RunFiles) -> set[str]:
-    return {path.name for path in map(Path, files) if path.match(f"{layout.SESSIONS}/{layout.A_SESSION}")}
+    names = set()
+    for name in files:
+        path = Path(name)
+        if path.match(f"{layout.SESSIONS}/{layout.A_SESSION}"):
+            names.add(path.name)
+    return names
 
 
 def _kept_session(files: RunFiles) -> str:

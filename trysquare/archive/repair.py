@@ -61,20 +61,16 @@ class Repair:
     def _draft_ledger(self) -> Ledger:
         """Every ledger that is left, joined. Where they differ, ours prevails."""
         ledgers = self._damaged.ledgers or [_ledger_from_nothing(self._scenario, self._path)]
-        agents: dict[str, str] = {}
-        cells: dict[str, str] = {}
-        for ledger in reversed(ledgers):
-            agents |= ledger.agents
-            cells |= ledger.cells
-        return ledgers[0].but(
-            format=formats.newest_format(ledgers),
-            agents=agents,
-            relaunches=max(ledger.relaunches for ledger in ledgers),
-            reset=self._damaged.reset,
-            carried=max((ledger.carried for ledger in ledgers), key=len),
-            cells=cells,
-            runs=self._entries(ledgers),
-        )
+        draft = ledgers[0]
+        for theirs in ledgers[1:]:
+            draft = draft.but(
+                format=formats.newer_format(draft, theirs),
+                agents=theirs.agents | draft.agents,
+                relaunches=max(draft.relaunches, theirs.relaunches),
+                carried=max(draft.carried, theirs.carried, key=len),
+                cells=theirs.cells | draft.cells,
+            )
+        return draft.but(reset=self._damaged.reset, runs=self._entries(ledgers))
 
     def _entries(self, ledgers: list[Ledger]) -> dict[str, Entry]:
         """The runs of every ledger, and those that only the folders tell of, in the order of a plan."""
@@ -209,7 +205,8 @@ class Repair:
         for key, (cell, task) in draft.arms.items():
             record = None if key in cells else self._arm_record(cell, task)
             if record:
-                cells[key] = digest_of({name: value for name, value in record.parts.items() if value})
+                parts = {name: value for name, value in record.parts.items() if value}
+                cells[key] = digest_of(parts)
         return cells
 
     def _arm_record(self, cell: str, task: str | None) -> ArmRecord | None:
@@ -235,14 +232,22 @@ class Repair:
         """Adds what the runs themselves say of their conditions, which the synthesis must go on stating."""
         ledgers = self._damaged.ledgers
         declared = {arm.key for arm in self._scenario.arms}
-        kept = declared | {row.arm for row in self._rows.values()} | set(ledgers[0].stale if ledgers else ())
+        kept, relaunches = declared | set(draft.stale), draft.relaunches
+        for row in self._rows.values():
+            kept.add(row.arm)
+            relaunches = max(relaunches, row.generation)
         runs = {}
         for run, entry in draft.runs.items():
             if run in self._rows:
                 runs[run] = entry.but(state=self._rows[run].state, attempts=self._rows[run].attempts)
             elif entry.arm in kept:
                 runs[run] = entry.but(state="missing", attempts=0)
-        arms = draft.but(runs=runs).arms
+        stale, cells = [], {}
+        for key in draft.but(runs=runs).arms:
+            if key not in declared:
+                stale.append(key)
+            if key in draft.cells:
+                cells[key] = draft.cells[key]
         timeouts = self._timeouts()
         timeout = draft.timeout if ledgers or not timeouts else timeouts[-1]
         ran = [self._ran[row.id] for row in self._results] or list(self._ran.values())
@@ -251,7 +256,6 @@ class Repair:
         for configuration in self._ran.values():
             if configuration.agent_version is not None:
                 versions[configuration.agent] = configuration.agent_version
-        generations = [row.generation for row in self._rows.values()]
         ledger = draft.but(
             timeout=timeout,
             earlier_timeouts=timeouts if set(timeouts) - {timeout} else [],
@@ -260,9 +264,9 @@ class Repair:
             toolchain=sandbox.toolchain,
             network=sandbox.network,
             allow=sandbox.allow,
-            relaunches=max([draft.relaunches, *generations]),
-            stale=[key for key in arms if key not in declared],
-            cells={key: draft.cells[key] for key in arms if key in draft.cells},
+            relaunches=relaunches,
+            stale=stale,
+            cells=cells,
             runs=runs,
         )
         return ledger if ledgers else self._with_carries(ledger)
@@ -306,7 +310,8 @@ class Repair:
 def _ledger_from_nothing(scenario: Scenario, path: Path) -> Ledger:
     folders = layout.run_folders(path)
     size = layout.size_of(path) or scenario.protocol.repetitions
-    is_blind = any(folder.parent.name == layout.RUNS for folder in folders) if folders else scenario.forms
+    has_blind_runs = any(folder.parent.name == layout.RUNS for folder in folders)
+    is_blind = has_blind_runs if folders else bool(scenario.forms)
     return Ledger(
         format=formats.format_of(folders),
         scenario=scenario.name,

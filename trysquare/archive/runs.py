@@ -1,20 +1,94 @@
-"""One run's folder: reading its records and its patch, and checking that they go with its row.
+"""A matrix's runs on disk: their rows, the files in their folders, and whether the two go together.
 
 After a merge they may not. The checks read a run's small records and its patch, and never a session.
 """
 
 import re
+from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
-from trysquare.archive import layout
-from trysquare.archive.files import as_record, read_json, read_record
-from trysquare.archive.records import Configuration, FailedTest, Ledger, Row
+from trysquare.archive import formats, layout
+from trysquare.archive.files import as_record, damaged, read_json, read_record
+from trysquare.archive.records import RESULTS, Configuration, FailedTest, Ledger, Row
+from trysquare.errors import Refusal
 from trysquare.scenario.arm import Blob
 
 HEADER = re.compile(rb"^diff --git (.{0,8192})", re.MULTILINE)
 _SAME_NAME = re.compile(rb'("?)a/(.+?)"? "?b/\2"?\r?')
 _FIGURES = {"state", "metrics", "usage", "duration", "generation"}
+
+
+def read_rows(matrix: Path, ledger: Ledger) -> dict[str, Row]:
+    """The rows in plan order. They come from the measures, or from the runs' folders if those are lost."""
+    # They are read in the reverse of the order of writing, so that a launch under way loses no row between.
+    pending = _admitted(ledger, pending_rows(matrix, layout.DONE))
+    measures = matrix / layout.MEASURES
+    if measures.exists():
+        found = _admitted(ledger, _read_measures(measures)) | pending
+    else:
+        found = _rows_in_folders(matrix, ledger) | pending
+        if not _accounts_for_every_run(ledger, found):
+            # A part of the rows would drop paid attempts unseen. Only `trysquare rebuild` can work those out.
+            found = pending
+    for run, entry in ledger.runs.items():
+        if run not in found:
+            if entry.state in RESULTS:
+                raise damaged(measures, f"it has no row for the run {run}, which {layout.LEDGER} lists")
+        elif (found[run].arm, found[run].repetition) != (entry.arm, entry.repetition):
+            raise damaged(measures, f"it and {layout.LEDGER} disagree on which run {run} is")
+    return ledger.in_plan_order(found)
+
+
+def _admitted(ledger: Ledger, rows: list[Row]) -> dict[str, Row]:
+    return {row.id: row for row in rows if ledger.admits(row)}
+
+
+def _read_measures(path: Path) -> list[Row]:
+    stored = read_json(path)
+    if not isinstance(stored, list):
+        raise damaged(path, "it is not a list of rows")
+    rows = [as_record(each, Row, path) for each in stored]
+    for run, times in Counter(row.id for row in rows).items():
+        if times > 1:
+            raise damaged(path, f"the run {run} has two rows")
+    return rows
+
+
+def _rows_in_folders(matrix: Path, ledger: Ledger) -> dict[str, Row]:
+    """Each run's `row.json`. It gives none if the format keeps none, or if a row is in a folder not its own."""
+    if not formats.has_rows_in_folders(ledger):
+        return {}
+    rows = {}
+    for folder in layout.run_folders(matrix):
+        row = read_row(folder)
+        if row and ledger.admits(row):
+            if row.id != folder.name or row.id in rows:
+                return {}
+            rows[row.id] = row
+    return rows
+
+
+def _accounts_for_every_run(ledger: Ledger, rows: dict[str, Row]) -> bool:
+    """True if there is a row for each run that the ledger says was made, and a result where it lists one."""
+    for run, entry in ledger.runs.items():
+        if entry.state == "missing":
+            continue
+        if run not in rows or (entry.state in RESULTS and not rows[run].is_result):
+            return False
+    return True
+
+
+def pending_rows(matrix: Path, file_name: str) -> list[Row]:
+    """The rows in `.pending/` that are done, or else those that are held."""
+    rows = []
+    for path in (matrix / layout.PENDING).glob(f"*/{file_name}"):
+        try:
+            rows.append(read_record(path, Row))
+        except Refusal:
+            if path.exists():  # Otherwise a launch has just moved it into the measures.
+                raise
+    return rows
 
 
 def read_configuration(folder: Path) -> Configuration:

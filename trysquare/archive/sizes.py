@@ -53,13 +53,14 @@ def size_awaiting_its_runs(matrix: Matrix) -> Matrix | None:
     """Another size whose form still asks about a run that this matrix holds too."""
     for other in read_sizes_with_a_form(matrix):
         assert other.design
-        awaited = [run for run in other.awaiting_form if both_hold(matrix, other, run)]
-        if other.ledger.repetitions < matrix.ledger.repetitions:
+        asked = set(other.design.form_metrics)
+        is_smaller = other.ledger.repetitions < matrix.ledger.repetitions
+        for run in other.awaiting_form:
+            if not both_hold(matrix, other, run):
+                continue
             # Nobody goes back to the smaller form for what the extension's own form has answered.
-            asked = set(other.design.form_metrics)
-            awaited = [run for run in awaited if not asked <= matrix.rows[run].metrics.keys()]
-        if awaited:
-            return other
+            if not (is_smaller and asked <= matrix.rows[run].metrics.keys()):
+                return other
     return None
 
 

@@ -42,8 +42,13 @@ class Store:
         self._paths = matrix
         self._lock = threading.RLock()
         self._encoded_rows: dict[str, bytes] = {}
-        self._unwritten = {path.parent.name for path in (self.path / layout.PENDING).glob(f"*/{layout.DONE}")}
-        self._unwritten |= {run for run, row in self.rows.items() if self.ledger.runs[run].state != row.state}
+        self._unwritten: set[str] = set()
+        """The runs that the summary files are behind on. A launch that was killed may have left some."""
+        for path in (self.path / layout.PENDING).glob(f"*/{layout.DONE}"):
+            self._unwritten.add(path.parent.name)
+        for run, row in self.rows.items():
+            if self.ledger.runs[run].state != row.state:
+                self._unwritten.add(run)
         self._measures_lost = bool(self.rows) and not (self.path / layout.MEASURES).exists()
         self._written_at = 0.0
         self._published = True
@@ -52,17 +57,17 @@ class Store:
     @property
     def matrix(self) -> Matrix:
         with self._lock:
-            rows = {run: self.rows[run] for run in self.ledger.plan_order if run in self.rows}
-            return Matrix(self.path, self.ledger, rows)
+            return Matrix(self.path, self.ledger, self.ledger.in_plan_order(self.rows))
 
     def begin(self, ledger: Ledger, aside: Path, vacate: Container[str] = ()) -> Path | None:
         """Starts a launch. Runs that the ledger voids, or to `vacate`, move under `aside`, and it says where."""
         self.flush()
-        void = {run for run, row in self.rows.items() if run in vacate or not ledger.admits(row)}
-        kept = self._keep_copies(aside) if void else None
-        if void or ledger.runs.keys() != self.ledger.runs.keys():
+        standing = {run: row for run, row in self.rows.items() if run not in vacate and ledger.admits(row)}
+        drops_rows = len(standing) < len(self.rows)
+        kept = self._keep_copies(aside) if drops_rows else None
+        if drops_rows or ledger.runs.keys() != self.ledger.runs.keys():
             self.unpublish()
-        self.ledger, self.rows = ledger, {run: row for run, row in self.rows.items() if run not in void}
+        self.ledger, self.rows = ledger, standing
         write(self.path / layout.LEDGER, to_json(self._derived_ledger()))
         write(self.path / ".gitattributes", _GIT_ATTRIBUTES)
         self._paths = Matrix(self.path, ledger.but(layout=self._paths.layout), self.rows)
@@ -166,10 +171,7 @@ class Store:
             folder = self._paths.run_path(run)
             if folder.is_dir():
                 write(folder / layout.ROW, self._row_json(run))
-        for run in self.rows.keys() - self._encoded_rows.keys():
-            self._encoded_rows[run] = self._row_json(run).strip().replace(b"\n", b"\n  ")
-        rows = b",\n  ".join(self._encoded_rows[run] for run in self.ledger.plan_order if run in self.rows)
-        write(self.path / layout.MEASURES, b"[\n  " + rows + b"\n]\n" if rows else b"[]\n")
+        write(self.path / layout.MEASURES, self._measures_json())
         self.ledger = self._derived_ledger()
         write(self.path / layout.LEDGER, to_json(self.ledger))
         for run in self._unwritten:
@@ -178,6 +180,15 @@ class Store:
         self._unwritten.clear()
         self._measures_lost = False
         self._written_at = time.monotonic()
+
+    def _measures_json(self) -> bytes:
+        """The rows as an indented JSON list. Each is encoded once, since a launch writes the list after every run."""
+        items = []
+        for run in self.ledger.in_plan_order(self.rows):
+            if run not in self._encoded_rows:
+                self._encoded_rows[run] = self._row_json(run).strip().replace(b"\n", b"\n  ")
+            items.append(self._encoded_rows[run])
+        return b"[\n  " + b",\n  ".join(items) + b"\n]\n" if items else b"[]\n"
 
     def _derived_ledger(self) -> Ledger:
         runs = dict(self.ledger.runs)

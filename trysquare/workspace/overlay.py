@@ -36,7 +36,10 @@ Overlay = Mapping[str, Entry]
 
 def read_entries(tree: Path, names: Iterable[str]) -> dict[str, Entry]:
     """Reads what is at these paths. No link is followed, so nothing outside the tree is read."""
-    return {name: None if _obstacle(tree, name) else _entry(tree / name) for name in names}
+    entries = {}
+    for name in names:
+        entries[name] = None if _obstacle(tree, name) else _entry(tree / name)
+    return entries
 
 
 def lay_over(tree: Path, overlay: Overlay) -> None:
@@ -201,8 +204,11 @@ class Skills:
 
     @property
     def folders(self) -> tuple[str, ...]:
-        skills = {name.partition("/")[0] for name in self.files}
-        return tuple(sorted(f"{self.home}{skill}/" for skill in skills))
+        folders = set()
+        for name in self.files:
+            skill = name.partition("/")[0]
+            folders.add(f"{self.home}{skill}/")
+        return tuple(sorted(folders))
 
     def work_among(self, changed: Iterable[str]) -> list[str]:
         folders = self.folders

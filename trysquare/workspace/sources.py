@@ -92,7 +92,10 @@ def complete(clone: Path, remote: str, commit: str, store: Path) -> None:
         (store / "shallow").unlink(missing_ok=True)
     asked = b""
     # A clone without trees learns which files it lacks only once it has the trees.
-    while missing := _missing(store, commit):
+    while True:
+        missing = _missing(store, commit)
+        if not missing:
+            return
         if missing == asked:
             raise GitError(f"{remote} did not send them")
         # In the clone, for its remote's address and credentials. The objects go to the store.
