@@ -17,11 +17,11 @@ from trysquare.archive.sizes import read_sizes_with_a_form
 from trysquare.archive.store import Store
 from trysquare.errors import Refusal, suggest
 from trysquare.events import caution, note
-from trysquare.experiment.agent_files import as_archived
+from trysquare.experiment.resolve import resolve_archived
 from trysquare.experiment.staleness import check_scenario, find_scenario
 from trysquare.render.headline import reasons
 from trysquare.render.synthesis import last_screen, published_files, synthesis_name
-from trysquare.scenario.load import Scenario
+from trysquare.scenario.load import ResolvedScenario, Scenario
 from trysquare.scoring.form import (
     UnreadableForm,
     carry_answers,
@@ -36,7 +36,7 @@ from trysquare.workspace.sources import asking_remotes_once
 
 def render(scenario: Scenario, path: Path, reference: str | None = None, pages: bool = False) -> None:
     with locked(path):
-        scenario = as_archived(scenario, path)
+        scenario = resolve_archived(scenario, path)
         store = Store(matrix := Matrix.open(path))
         if reference is not None and reference not in matrix.cells:
             raise Refusal(f'--reference: "{reference}" is not a cell. {suggest(reference, matrix.cells)}')
@@ -55,7 +55,7 @@ def fill_form(scenario: Scenario, path: Path, answers: Path | None) -> None:
     if not scenario.forms:
         raise Refusal(f'{scenario.path} declares no validator with mode = "form". Add one.')
     with locked(path):
-        scenario = as_archived(scenario, path)
+        scenario = resolve_archived(scenario, path)
         store, left = Store(Matrix.open(path)), list[str]()
         carried = _take_earlier_answers(store, scenario)
         if answers:
@@ -73,7 +73,9 @@ def fill_form(scenario: Scenario, path: Path, answers: Path | None) -> None:
             raise Refusal("\n".join(["These answers were not taken:", *left]))
 
 
-def conclude(store: Store, scenario: Scenario, reference: str | None = None, quiet: bool = False) -> None:
+def conclude(
+    store: Store, scenario: ResolvedScenario, reference: str | None = None, quiet: bool = False
+) -> None:
     """Publishes the synthesis, or refuses. Answers still to come on a form are no failure."""
     store.matrix.refuse_flaws()
     carried = _take_earlier_answers(store, scenario)
@@ -111,7 +113,7 @@ def conclude(store: Store, scenario: Scenario, reference: str | None = None, qui
         note(last_screen(shown, path))
 
 
-def _await_answers(store: Store, scenario: Scenario) -> None:
+def _await_answers(store: Store, scenario: ResolvedScenario) -> None:
     """Records that a person has runs to score, which is what keeps the site from showing their cells."""
     had_a_verdict = (store.path / "synthesis.md").exists()
     inputs.keep_design(store, scenario, known_secrets())
@@ -136,7 +138,7 @@ def _hand_answers_on(matrix: Matrix, scenario: Scenario) -> None:
             continue
         try:
             with locked(other.path):
-                store, its_scenario = Store(Matrix.open(other.path)), as_archived(scenario, other.path)
+                store, its_scenario = Store(Matrix.open(other.path)), resolve_archived(scenario, other.path)
                 if _take_earlier_answers(store, its_scenario):
                     _offer_form(store, its_scenario)
                     if store.matrix.complete and not store.matrix.awaiting_form:

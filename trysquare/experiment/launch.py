@@ -105,6 +105,7 @@ def _workload(plan: Plan) -> Workload:
         plan.path,
         (to_score | to_finish).values(),
         scenario.automatic_validators if plan.runs.to_finish else scenario.free_validators,
+        tasks=plan.tasks,
         measured=(runs[run].arm for run in plan.runs.to_measure),
         timeout=plan.ledger.timeout,
         versions=plan.ledger.agents,
@@ -129,8 +130,8 @@ def _begin(plan: Plan, versions: dict[str, str], servers_checked: Iterable[str])
     if plan.changes_ledger or plan.has_jobs:
         inputs.keep_design(store, scenario, secrets)
         inputs.keep_validators(store, scenario, secrets, scenario.validators)
-    keep_solutions(store, scenario.tasks.values(), secrets)
-    keep_prompt_labels(store, scenario.tasks.values(), secrets)
+    keep_solutions(store, plan.tasks.values(), secrets)
+    keep_prompt_labels(store, plan.tasks.values(), secrets)
     if plan.past.source:
         source = plan.past.source
         for run in plan.runs.to_carry:

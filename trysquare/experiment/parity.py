@@ -26,8 +26,9 @@ from trysquare.errors import Refusal
 from trysquare.events import note
 from trysquare.execution.outcome import mismatch
 from trysquare.execution.pricing import priced
-from trysquare.experiment.checks import ready_to_score
 from trysquare.experiment.rescore import results_of, score_runs, scoring_workload
+from trysquare.experiment.resolve import resolve_archived
+from trysquare.experiment.task_checks import ready_to_score
 from trysquare.experiment.workload import dispatcher_for
 from trysquare.masking import Secrets, fingerprint
 from trysquare.masking.secrets import binary_content
@@ -165,12 +166,13 @@ def _scores(matrix: Matrix) -> Iterator[str]:
 
 def _scores_from_patches(matrix: Matrix, scenario: Scenario) -> Iterator[str]:
     """Scores every patch again with the free validators, and checks the rows against that."""
+    scenario = resolve_archived(scenario, matrix.path)
     scripts = [each.name for each in scenario.free_validators]
     wanted = {row.id: scripts for row in results_of(matrix, scenario, None) if scripts}
     fresh: dict[str, Row] = {}
     note(f"  Scoring {count(len(wanted), 'run')} again, which takes as long as it did the first time.")
-    scenario = ready_to_score(scenario, matrix, wanted)
-    with dispatcher_for(scenario, scoring_workload(scenario, matrix, wanted)) as dispatcher:
+    tasks = ready_to_score(scenario, scenario.tasks, matrix, wanted)
+    with dispatcher_for(scenario, scoring_workload(scenario, tasks, matrix, wanted)) as dispatcher:
         score_runs(scenario, matrix, dispatcher, wanted, lambda row, _: fresh.update({row.id: row}))
     for run in wanted:
         row, again = matrix.rows[run], fresh[run]

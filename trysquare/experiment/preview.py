@@ -14,8 +14,8 @@ from trysquare.analysis.setups import set_up_warnings
 from trysquare.errors import Refusal, suggest
 from trysquare.events import caution, note
 from trysquare.execution.context import JobContext
-from trysquare.experiment.agent_files import with_its_set_ups
-from trysquare.experiment.planning.pins import pin
+from trysquare.experiment.pins import pin
+from trysquare.experiment.resolve import resolve
 from trysquare.experiment.workload import dispatcher_for, make_workload
 from trysquare.providers.scripted.server import BYTES_PER_TOKEN
 from trysquare.render.figures import number
@@ -194,7 +194,7 @@ def _instructions(before: FirstRequest, after: FirstRequest, whole: bool) -> Ite
 def preview(scenario: Scenario, task: str | None, whole: bool) -> None:
     """`whole` shows every changed line of the instructions, and not just the first few."""
     refuse_unknown_agents(scenario)
-    scenario = with_its_set_ups(_on_one_task(scenario, task), online=True)
+    scenario = resolve(_on_one_task(scenario, task), online=True)
     arms = {arm.cell: arm for arm in pin(scenario, [], online=True).values()}
     for arm in arms.values():
         with at(f'{scenario.path}: the cell "{arm.cell}"'):

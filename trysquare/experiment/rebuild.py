@@ -14,11 +14,11 @@ from trysquare.archive.repair import Repair
 from trysquare.errors import Refusal
 from trysquare.events import note
 from trysquare.execution.pricing import priced
-from trysquare.experiment.agent_files import as_archived
-from trysquare.experiment.checks import as_scored
 from trysquare.experiment.conclude import conclude
 from trysquare.experiment.rescore import Scripts, rescore
-from trysquare.scenario.load import Scenario
+from trysquare.experiment.resolve import resolve_archived
+from trysquare.experiment.task_checks import as_scored
+from trysquare.scenario.load import ResolvedScenario, Scenario
 from trysquare.scenario.validators import Cost, Validator
 from trysquare.scoring.answer import Answer, is_outdated, parse_answer, scored
 
@@ -28,7 +28,7 @@ _UNKNOWN = "unknown"
 
 def rebuild(path: Path, scenario: Scenario) -> None:
     with locked(path):
-        scenario = as_archived(scenario, path)
+        scenario = resolve_archived(scenario, path)
         damaged = DamagedMatrix(path)
         store = Repair(scenario, damaged, _ArchivedAnswers(scenario, damaged).added_to).carry_out()
         matrix = store.matrix
@@ -37,7 +37,6 @@ def rebuild(path: Path, scenario: Scenario) -> None:
             inputs.keep_design(store, scenario, known_secrets())
             store.unpublish()
             raise Refusal(mixed)
-        scenario = as_scored(scenario, matrix)
         if not _needs_scoring(matrix, scenario):
             if matrix.complete:
                 conclude(store, scenario)
@@ -48,11 +47,12 @@ def rebuild(path: Path, scenario: Scenario) -> None:
     rescore(scenario, path, None, scripts=Scripts.OUTDATED)
 
 
-def _needs_scoring(matrix: Matrix, scenario: Scenario) -> bool:
+def _needs_scoring(matrix: Matrix, scenario: ResolvedScenario) -> bool:
+    tasks = as_scored(scenario, matrix)
     for row in matrix.rows.values():
         if row.state == "valid" and not row.has_run_record:  # Nothing tells which validators scored it.
             continue
-        if any(is_outdated(row, validator, scenario) for validator in scenario.free_validators):
+        if any(is_outdated(row, validator, tasks) for validator in scenario.free_validators):
             return True
     return False
 
@@ -86,7 +86,8 @@ class _ArchivedAnswers:
         if not answers:
             return row
         known = {name: digest for name, digest in digests.items() if digest}
-        return scored(row, self.scenario, answers).but(scored_by=known if row.has_run_record else {})
+        row = scored(row, self.scenario.validators, self.scenario.tasks[row.task], answers)
+        return row.but(scored_by=known if row.has_run_record else {})
 
     def _digest(self, validator: Validator, row: Row) -> str:
         """A free validator gets none, and scores again. Any other is known by what the archive kept of it."""

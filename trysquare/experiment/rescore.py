@@ -21,14 +21,15 @@ from trysquare.events import StepDone, emit, note, progress
 from trysquare.execution.context import JobContext
 from trysquare.execution.dispatch import Dispatcher
 from trysquare.execution.workload import Checkouts, Workload
-from trysquare.experiment.agent_files import as_archived
-from trysquare.experiment.checks import as_scored, ready_to_score
 from trysquare.experiment.conclude import conclude
+from trysquare.experiment.resolve import resolve_archived
 from trysquare.experiment.schedule import Budget
+from trysquare.experiment.task_checks import as_scored, ready_to_score
 from trysquare.experiment.workload import as_measured, dispatcher_for, keep_file_lists, make_workload
 from trysquare.process.scratch import remove
 from trysquare.process.supervisor import Supervisor
-from trysquare.scenario.load import Scenario
+from trysquare.scenario.load import ResolvedScenario, Scenario
+from trysquare.scenario.task import CheckedTasks
 from trysquare.scenario.validators import Cost
 from trysquare.scoring.answer import archived_metrics, is_outdated, scored, submission_of
 from trysquare.scoring.job import ScoreJob
@@ -69,17 +70,21 @@ def rescore(
 ) -> None:
     """Judges are only ever called where they failed or changed."""
     with locked(path), SpareSetUps(scenario.config.workdir) as spares:
-        scenario = as_archived(scenario, path)
+        scenario = resolve_archived(scenario, path)
         before = Matrix.open(path)
         store = Store(before)
         store.flush()
-        scenario = as_scored(scenario, before)
-        due = {row.id: _due(row, scenario, scripts, judges) for row in results_of(before, scenario, runs)}
+        tasks = as_scored(scenario, before)
+        due = {
+            row.id: _due(row, scenario, tasks, scripts, judges) for row in results_of(before, scenario, runs)
+        }
         wanted = {run: names for run, names in due.items() if names}
         if wanted:
-            scenario = ready_to_score(scenario, before, wanted, spares)
-            keep_solutions(store, scenario.tasks.values(), known_secrets())
-            with dispatcher_for(scenario, scoring_workload(scenario, before, wanted), spares) as dispatcher:
+            tasks = ready_to_score(scenario, tasks, before, wanted, spares)
+            keep_solutions(store, tasks.values(), known_secrets())
+            with dispatcher_for(
+                scenario, scoring_workload(scenario, tasks, before, wanted), spares
+            ) as dispatcher:
                 score_again(scenario, store, dispatcher, wanted)
             costs = {each.cost for each in dispatcher.workload.validators.values()}
             asked = [each for each in scenario.validators if each.cost in costs]
@@ -93,7 +98,9 @@ def results_of(matrix: Matrix, scenario: Scenario, runs: Collection[str] | None)
     return [row for row in rows if row.is_result and row.task in scenario.tasks]
 
 
-def scoring_workload(scenario: Scenario, matrix: Matrix, wanted: Wanted) -> Workload:
+def scoring_workload(
+    scenario: ResolvedScenario, tasks: CheckedTasks, matrix: Matrix, wanted: Wanted
+) -> Workload:
     one_for_each_arm = {matrix.rows[run].arm: matrix.rows[run] for run in wanted}
     names = {name for each in wanted.values() for name in each}
     return make_workload(
@@ -101,6 +108,7 @@ def scoring_workload(scenario: Scenario, matrix: Matrix, wanted: Wanted) -> Work
         matrix.path,
         [as_measured(scenario, matrix, row) for row in one_for_each_arm.values()],
         [each for each in scenario.validators if each.name in names],
+        tasks=tasks,
         timeout=matrix.ledger.timeout,
         versions=matrix.ledger.agents,
     )
@@ -142,7 +150,7 @@ def score_runs(
             for found in archived_metrics(matrix, run, Cost.TOKENS, Cost.PERSON).values()
             for name in found
         ]
-        fresh = scored(row, scenario, answers, paid)
+        fresh = scored(row, scenario.validators, dispatcher.workload.tasks[row.task], answers, paid)
         keep(fresh, {name: data for answer in answers.values() for name, data in answer.files.items()})
         for answer in answers.values():
             budget.add(answer.usage)
@@ -159,13 +167,13 @@ def score_runs(
         note(f"{first_few(sorted(runs))}: {detail}")
 
 
-def _due(row: Row, scenario: Scenario, scripts: Scripts, judges: bool) -> list[str]:
+def _due(row: Row, scenario: Scenario, tasks: CheckedTasks, scripts: Scripts, judges: bool) -> list[str]:
     """Scripts run together, or not at all."""
     free = scenario.free_validators
-    is_stale = any(is_outdated(row, each, scenario) for each in free)
+    is_stale = any(is_outdated(row, each, tasks) for each in free)
     due = free if scripts is Scripts.ALL or (scripts is Scripts.OUTDATED and is_stale) else []
     if judges:
-        due = due + [each for each in scenario.judges if is_outdated(row, each, scenario)]
+        due = due + [each for each in scenario.judges if is_outdated(row, each, tasks)]
     return [each.name for each in due]
 
 
@@ -174,11 +182,11 @@ def _forget_dropped_validators(store: Store, scenario: Scenario, runs: Collectio
     declared = {each.name for each in scenario.validators}
     for row in results_of(store.matrix, scenario, runs):
         if row.failures.keys() - declared or (row.state == "unscored" and row.scored_by):
-            store.record(scored(row, scenario, {}), {})
+            store.record(scored(row, scenario.validators, scenario.tasks[row.task], {}), {})
     store.flush()
 
 
-def _conclude(before: Matrix, store: Store, scenario: Scenario, scored_again: int) -> None:
+def _conclude(before: Matrix, store: Store, scenario: ResolvedScenario, scored_again: int) -> None:
     after = store.matrix
     try:
         if after.complete or after.states["validator_failed"] or after.states["unscored"]:
@@ -218,13 +226,14 @@ def _rate(matrix: Matrix, cell: str, metric: str) -> str:
 
 def lay_out_runs(scenario: Scenario, path: Path, runs: Collection[str] | None) -> None:
     matrix = Matrix.open(path)
+    scenario = resolve_archived(scenario, path)
     rows = results_of(matrix, scenario, runs)
-    scenario = ready_to_score(scenario, matrix, [row.id for row in rows])
+    tasks = ready_to_score(scenario, scenario.tasks, matrix, [row.id for row in rows])
     validator = first_script(scenario.validators)
     folder = scenario.config.workdir / "replay" / matrix.name
     remove(folder)
     folder.mkdir(parents=True)
-    workload = scoring_workload(scenario, matrix, {row.id: [] for row in rows})
+    workload = scoring_workload(scenario, tasks, matrix, {row.id: [] for row in rows})
     check_out = Checkouts(workload, scenario.config).check_out
     with closing(JobContext(workload, folder, Supervisor(f"replay-{os.getpid()}"), check_out)) as context:
         for etalon in workload.etalons:

@@ -291,7 +291,7 @@ class Runner:
         for answer in answers.values():
             self._schedule.budget.add(answer.usage)
         validation = {name: data for answer in answers.values() for name, data in answer.files.items()}
-        return scored(row, self._scenario, answers), validation
+        return scored(row, self._scenario.validators, self._plan.tasks[row.task], answers), validation
 
 
 def _configuration(files: dict[str, bytes]) -> Configuration:

@@ -1,7 +1,8 @@
-"""Whether a matrix still holds what its scenario describes. The gate and the site ask this the same way."""
+"""Tells whether a matrix still holds what its scenario describes. The gate and the site ask this the same way."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -19,11 +20,11 @@ from trysquare.archive.commands import (
 from trysquare.archive.matrix import Matrix
 from trysquare.command_lines import command_line
 from trysquare.errors import Refusal
-from trysquare.experiment.agent_files import folder_named, take_set_ups
-from trysquare.experiment.checks import as_scored
-from trysquare.experiment.planning.pins import pin
+from trysquare.experiment.pins import pin
+from trysquare.experiment.resolve import resolve
+from trysquare.experiment.task_checks import as_scored
 from trysquare.scenario.arm import Arm
-from trysquare.scenario.load import Scenario, load_scenario
+from trysquare.scenario.load import ResolvedScenario, Scenario, load_scenario
 from trysquare.scoring.answer import is_outdated
 from trysquare.text import first_few
 from trysquare.workspace.repository import Repository
@@ -33,7 +34,7 @@ _VERDICT_KEYS = ("criterion", "reference", "validity", "draws", "seed", "over", 
 
 
 def check_scenario(matrix: Matrix, given: Scenario | Origin) -> ScenarioCheck | None:
-    """It is None if the matrix's scenario is nowhere to be found."""
+    """Compares a matrix with its scenario. It returns None if the scenario is nowhere to be found."""
     try:
         scenario = find_scenario(matrix, given)
     except Refusal as refusal:
@@ -55,15 +56,18 @@ def find_scenario(matrix: Matrix, given: Scenario | Origin) -> Scenario | None:
     return scenario_if_found(matrix.path, given.scenario, given.config)
 
 
-def _check_against(matrix: Matrix, scenario: Scenario) -> ScenarioCheck:
+def _check_against(matrix: Matrix, declared: Scenario) -> ScenarioCheck:
     """It fetches from a repository that is a URL, since only the remote knows where a branch is now."""
     try:
-        scenario, missing_sources = take_set_ups(scenario, online=True, matrices=[matrix.path])
-        without_source = [arm for arm in scenario.arms if arm.key in missing_sources]
+        scenario = resolve(declared, online=True, matrices=[matrix.path])
+        without_source = [arm for arm in scenario.arms if arm.key in scenario.missing_sources]
         for arm in without_source:
             if _may_have_moved_remotely(scenario, arm):
-                raise missing_sources[arm.key]
-        objections = (*_Changes(matrix, scenario), *_moved_remote_branches(scenario, without_source))
+                raise scenario.missing_sources[arm.key]
+        objections = (
+            *_Changes(matrix, scenario).objections(),
+            *_moved_remote_branches(scenario, without_source),
+        )
     except (Refusal, OSError) as error:
         return _failed_check(matrix, "what its scenario names cannot be read or fetched", error)
     return ScenarioCheck(
@@ -84,7 +88,7 @@ def _may_have_moved_remotely(scenario: Scenario, arm: Arm) -> bool:
     source = arm.settings.agent_files
     if source and source.ref and is_commit_id(source.ref):
         return False
-    if source and source.folder and not folder_named(scenario, source.folder).is_dir():
+    if source and source.folder and not scenario.path_of(source.folder).is_dir():
         return False
     return scenario.config.source("repos", arm.settings.repo).kind == "url"
 
@@ -111,10 +115,11 @@ def _moved_remote_branches(scenario: Scenario, without_source: list[Arm]) -> Ite
 class _Changes:
     """Each way in which the scenario has moved on since the matrix was measured, with its fix."""
 
-    def __init__(self, matrix: Matrix, scenario: Scenario) -> None:
-        self._matrix, self._scenario = matrix, scenario
+    def __init__(self, matrix: Matrix, scenario: ResolvedScenario) -> None:
+        self._matrix = matrix
+        self._scenario = scenario
 
-    def __iter__(self) -> Iterator[Objection]:
+    def objections(self) -> Iterator[Objection]:
         yield from self._of_arms()
         yield from self._of_remote_tags()
         yield from self._of_the_agent()
@@ -128,13 +133,14 @@ class _Changes:
         for key, arm in pin(self._scenario, [measured], online=False).items():
             if key not in measured.measured_arms or key in measured.ledger.stale:
                 unmeasured.setdefault(arm.cell, []).append(key)
-            elif changes := measured.measured_arms[key].changes_in(self._with_short_paths(arm)):
+                continue
+            changes = measured.measured_arms[key].changes_in(self._with_short_paths(arm))
+            if changes:
                 changed.setdefault((arm.cell, "; ".join(changes)), []).append(key)
         # A launch refuses while any changed arm is left, so one command replaces them all.
-        outdated = [key for keys in changed.values() for key in keys]
-        run = self._command(
-            "run", *timeout_flag(measured.ledger), *(overwrite_flags(outdated) or ["--resume"])
-        )
+        outdated = list(chain.from_iterable(changed.values()))
+        flags = overwrite_flags(outdated) or ["--resume"]
+        run = self._command("run", *timeout_flag(measured.ledger), *flags)
         fix = f"`{run}` measures what is out of date."
         for (cell, change), keys in changed.items():
             yield _stale(f"in {_quoted(keys)}, {change}", fix, cell)
@@ -171,9 +177,9 @@ class _Changes:
     def _of_validators(self) -> Iterator[Objection]:
         matrix, scenario = self._matrix, self._scenario
         scored = [row for row in matrix.rows.values() if row.cell in scenario.cells and row.scored_by]
-        checked = as_scored(scenario, matrix)
+        tasks = as_scored(scenario, matrix)
         for script in scenario.free_validators:
-            outdated = [row.cell for row in scored if is_outdated(row, script, checked)]
+            outdated = [row.cell for row in scored if is_outdated(row, script, tasks)]
             for cell in dict.fromkeys(outdated):
                 fix = f"`{self._command('replay', '--rescore')}` scores again for free."
                 yield _stale(f"the {script.name} has changed", fix, cell)

@@ -281,7 +281,7 @@ class _Miner:
 
     def _check(self, scenario: Scenario, candidates: Mapping[str, Candidate], outcomes: Outcomes) -> None:
         # Slow to load, and not needed if nothing is new.
-        from trysquare.experiment.checks import open_checker
+        from trysquare.experiment.task_checks import open_checker
 
         def check(name: str) -> None:
             if self._gives_up:

@@ -11,8 +11,8 @@ from trysquare.archive.files import damaged, encode, read_json
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
 from trysquare.providers.proxy.policy import Traffic
-from trysquare.scenario.load import Scenario
 from trysquare.scenario.scorers import cost_of
+from trysquare.scenario.task import CheckedTasks, Task
 from trysquare.scenario.validators import Cost, Validator
 from trysquare.text import one_line
 from trysquare.usage import Usage
@@ -132,25 +132,31 @@ def archived_metrics(matrix: Matrix, run: str, *costs: Cost) -> dict[str, dict[s
 # MERGED From answers to a row. Live scoring and re-scoring both come through here, so they cannot disagree.
 
 
-def is_outdated(row: Row, validator: Validator, scenario: Scenario) -> bool:
+def is_outdated(row: Row, validator: Validator, tasks: CheckedTasks) -> bool:
     """Whether a result lacks this validator's answer as it now stands."""
-    if row.task not in scenario.tasks or not row.is_result:
+    if row.task not in tasks or not row.is_result:
         return False
     digest = row.scored_by.get(validator.name)
     # Where an answer has no digest, a script's is free to check. A judge's was paid for, and stands.
     trusted = digest is None and validator.cost is Cost.TOKENS
     return not _has_answered(row.metrics, row.unjudged, validator) or not (
-        trusted or digest == validator.digest(scenario.tasks[row.task])
+        trusted or digest == validator.digest(tasks[row.task])
     )
 
 
-def scored(row: Row, scenario: Scenario, answers: Mapping[str, Answer], paid: Sequence[str] = ()) -> Row:
+def scored(
+    row: Row,
+    validators: Sequence[Validator],
+    task: Task,
+    answers: Mapping[str, Answer],
+    paid: Sequence[str] = (),
+) -> Row:
     """The row with these validators' answers in place of their earlier ones.
 
     Scripts always run together. `paid` names metrics from judges and forms that are no longer declared.
     """
-    ran = [each for each in scenario.validators if each.name in answers]
-    owner = {metric: each.name for each in scenario.validators for metric in each.metrics}
+    ran = [each for each in validators if each.name in answers]
+    owner = {metric: each.name for each in validators for metric in each.metrics}
     scripts_ran = any(each.cost is Cost.FREE for each in ran)
 
     def merged(old: Mapping[str, Any], part: str) -> dict[str, Any]:
@@ -165,7 +171,7 @@ def scored(row: Row, scenario: Scenario, answers: Mapping[str, Answer], paid: Se
         return dict(sorted((kept | fresh).items(), key=lambda item: item[0] not in owner))
 
     metrics, unjudged = merged(row.metrics, "metrics"), merged(row.unjudged, "unjudged")
-    automatic = scenario.automatic_validators
+    automatic = [each for each in validators if each.cost is not Cost.PERSON]
     failures = _failures(row, automatic, answers)
     awaited = [
         each.name
@@ -175,7 +181,6 @@ def scored(row: Row, scenario: Scenario, answers: Mapping[str, Answer], paid: Se
     if row.state == "valid" and not row.has_run_record:  # Nothing tells which validators it was asked of.
         awaited = []
     problems = failures | dict.fromkeys(awaited, "it has not scored this run")
-    task = scenario.tasks[row.task]
     if scripts_ran:
         row = row.but(
             passed_on_retry=any(answer.passed_on_retry for answer in answers.values()),

@@ -198,7 +198,7 @@ def _record(store: Store, scenario: Scenario, row: Row, values: dict[str, Any]) 
         if values.keys() & form.metrics
     }
     files = {f"{layout.VALIDATION}/{name}.json": to_json(each.as_json()) for name, each in answers.items()}
-    store.record(scored(row, scenario, answers), files)
+    store.record(scored(row, scenario.validators, scenario.tasks[row.task], answers), files)
 
 
 def _seal(matrix: Matrix, row: Row) -> str:

@@ -48,11 +48,11 @@ def cells_as_read(scenario: Scenario) -> object:
 
 
 def agent_files_now(scenario: Scenario) -> object:
-    if not any(arm.awaits_agent_files for arm in scenario.arms):
+    if not any(arm.settings.agent_files for arm in scenario.arms):
         return None
-    from trysquare.experiment.agent_files import stamp
+    from trysquare.experiment.resolve import agent_files_stamp
 
-    return stamp(scenario)
+    return agent_files_stamp(scenario)
 
 
 def scoring_as_read(scenario: Scenario) -> object:

@@ -15,18 +15,18 @@ from trysquare.experiment.sizing import HARDEST_RATE, ablation_line, at_a_rate, 
 from trysquare.render.notices import varying_pieces
 from trysquare.scenario.arm import PROMPT, SCRIPTED, Arm
 from trysquare.scenario.hosts import shared_state_warning
-from trysquare.scenario.load import Scenario
+from trysquare.scenario.load import ResolvedScenario, Scenario
 from trysquare.scenario.placeholders import DEFAULT_PROTECTED, HIDDEN, JUNIT, runs_only_hidden_tests
 from trysquare.scenario.schema import COSTS
-from trysquare.scenario.task import Task
+from trysquare.scenario.task import CheckedTasks, Task
 from trysquare.text import count, first_few
 from trysquare.usage import Usage, expected, spend
 
 # MERGED What a plan says of tasks that are scored by their tests.
 
 
-def about_the_tests(scenario: Scenario) -> Iterator[str]:
-    tasks = scenario.tasks.values()
+def about_the_tests(scenario: Scenario, checked: CheckedTasks) -> Iterator[str]:
+    tasks = checked.values()
     if scenario.config.isolation.backend == "none" and any(task.solution for task in tasks):
         yield 'note: with no sandbox, an agent that looks can find the solution; isolation.backend = "bwrap" hides it'
     if scenario.config.isolation.network == "open" and any(task.solution for task in tasks):
@@ -67,19 +67,20 @@ def _which(scenario: Scenario, concerns: Callable[[Task], bool]) -> str:
 # MERGED What a plan says of agent files and of an ablation. It opens no file.
 
 
-def set_up_lines(scenario: Scenario, repetitions: int) -> Iterator[str]:
+def set_up_lines(scenario: ResolvedScenario, repetitions: int) -> Iterator[str]:
     declared = [arm for arm in scenario.arms if not arm.settings.without]
-    yield from dict.fromkeys(filter(None, map(_source, declared)))
+    sources = [_source(arm, is_fetched=arm.key not in scenario.without_agent_files) for arm in declared]
+    yield from dict.fromkeys(filter(None, sources))
     yield from _kept(declared)
     yield from _ablation(scenario, repetitions)
-    taken = (arm for arm in scenario.arms if not arm.awaits_agent_files)
+    taken = (arm for arm in scenario.arms if arm.key not in scenario.without_agent_files)
     yield from (f"! {warning}" for warning in set_up_warnings(taken, scenario.reference))
 
 
-def _source(arm: Arm) -> str | None:
+def _source(arm: Arm, is_fetched: bool) -> str | None:
     if not (source := arm.settings.agent_files):
         return None
-    if arm.awaits_agent_files:
+    if not is_fetched:
         return f"agent files of {arm.cell}: from {source.name}, which a dry run does not fetch"
     if not (source.ref or source.folder):
         return f"agent files of {arm.cell}: none from the repository"
@@ -99,7 +100,7 @@ def _kept(arms: list[Arm]) -> Iterator[str]:
         )
 
 
-def _ablation(scenario: Scenario, repetitions: int) -> Iterator[str]:
+def _ablation(scenario: ResolvedScenario, repetitions: int) -> Iterator[str]:
     sections = len({arm.cell for arm in scenario.arms if arm.settings.without})
     if not (scenario.ablation and sections):
         return
@@ -138,7 +139,7 @@ def announce(plan: Plan) -> Iterator[str]:
         else:
             pieces = ", ".join(validator.pieces)
             yield f"{validator.name}: blind over {count(len(scenario.cells), 'cell')} (pieces: {pieces})"
-    yield from about_the_tests(scenario)
+    yield from about_the_tests(scenario, plan.tasks)
     if shared := shared_state_warning(ledger.allow):
         yield f"! {shared}"
     yield from set_up_lines(scenario, ledger.repetitions)

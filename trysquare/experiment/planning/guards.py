@@ -11,7 +11,7 @@ from trysquare.experiment.planning.past import Past
 from trysquare.experiment.request import LaunchRequest
 from trysquare.experiment.schedule import Budget
 from trysquare.scenario.arm import AGENT_FILES, Arm
-from trysquare.scenario.load import Scenario
+from trysquare.scenario.load import ResolvedScenario, Scenario
 from trysquare.scenario.schema import ProtocolTable
 from trysquare.usage import Usage
 
@@ -125,12 +125,12 @@ def refuse_overwriting_in_vain(protocol: ProtocolTable, past: Past) -> None:
         raise Refusal(f"Nothing was overwritten: {reason}.")
 
 
-def refuse_twins(scenario: Scenario, launched: Container[str]) -> None:
+def refuse_twins(scenario: ResolvedScenario, launched: Container[str]) -> None:
     """Sources that differ only in what the agent does not load are let through, with a warning."""
     contents: dict[str, list[object]] = {}
     for arm in (arm for arm in scenario.arms if not arm.settings.without):
         source = arm.settings.agent_files
-        unknown = arm.key if arm.awaits_agent_files else None
+        unknown = arm.key if arm.key in scenario.without_agent_files else None
         contents.setdefault(arm.cell, []).append((arm.identity, source and source.unread, unknown))
     seen: dict[str, str] = {}
     for cell, content in contents.items():

@@ -10,16 +10,17 @@ from trysquare.archive.records import Entry, Ledger, Row
 from trysquare.errors import Refusal, suggest
 from trysquare.events import note
 from trysquare.execution.pricing import refuse_unknown_sellers
-from trysquare.experiment.agent_files import with_its_set_ups
-from trysquare.experiment.checks import complete_checks, recall_checks
+from trysquare.experiment.pins import pin
 from trysquare.experiment.planning import guards
 from trysquare.experiment.planning.past import Past, next_ledger, planned_runs, read_past
-from trysquare.experiment.planning.pins import pin
 from trysquare.experiment.request import LaunchRequest, Mode
+from trysquare.experiment.resolve import resolve
+from trysquare.experiment.task_checks import complete_checks, recall_checks
 from trysquare.render.terminal import check_lines
 from trysquare.scenario.arm import SCRIPT, SCRIPTED, Arm
-from trysquare.scenario.load import Scenario, refuse_too_many_runs
+from trysquare.scenario.load import ResolvedScenario, Scenario, refuse_too_many_runs
 from trysquare.scenario.tables import at
+from trysquare.scenario.task import CheckedTasks
 from trysquare.scoring.answer import is_outdated
 from trysquare.workspace.sources import Unreachable
 from trysquare.workspace.trees import SpareSetUps
@@ -45,12 +46,14 @@ class PlannedRuns:
 
 @dataclass(frozen=True)
 class Plan:
-    scenario: Scenario
+    scenario: ResolvedScenario
     request: LaunchRequest
     past: Past
     ledger: Ledger
     """The ledger as the launch starts it."""
     arms: dict[str, Arm]
+    """The scenario's, with the commits that this launch measures."""
+    tasks: CheckedTasks
     runs: PlannedRuns
 
     @property
@@ -71,7 +74,7 @@ class Plan:
             has_no_digest = row.state == "valid" and not row.scored_by
             if has_no_digest and not self.runs.to_finish:
                 continue  # Such a score is left alone until it would sit beside new ones.
-            if any(is_outdated(row, script, self.scenario) for script in self.scenario.free_validators):
+            if any(is_outdated(row, script, self.tasks) for script in self.scenario.free_validators):
                 outdated.append(run)
         return outdated
 
@@ -95,20 +98,21 @@ def make_plan(scenario: Scenario, request: LaunchRequest, may_fetch: bool) -> Pl
     """
     _refuse_mistakes(scenario, request)
     past = read_past(scenario, request)
-    scenario = _with_every_cell(scenario, request, past, may_fetch)
+    scenario = _resolve(scenario, request, past, may_fetch)
     runs = choose_runs(scenario, request, past)
     online = may_fetch and bool(runs.to_measure)
     try:
         arms = pin(scenario, past.binding, online)
     except Unreachable:
         if online:  # What is wrong whatever the remote says is told first, since the user can mend it now.
-            decide(scenario, request, past, pin(scenario, past.binding, online=False), runs)
+            offline = pin(scenario, past.binding, online=False)
+            decide(scenario, request, past, offline, CheckedTasks(scenario.tasks), runs)
         raise
-    scenario = recall_checks(scenario, arms.values(), past.holders_of_checks)
-    return decide(scenario, request, past, arms, runs)
+    tasks = recall_checks(scenario, arms.values(), past.holders_of_checks)
+    return decide(scenario, request, past, arms, tasks, runs)
 
 
-def choose_runs(scenario: Scenario, request: LaunchRequest, past: Past) -> PlannedRuns:
+def choose_runs(scenario: ResolvedScenario, request: LaunchRequest, past: Past) -> PlannedRuns:
     entries = planned_runs(scenario, request.size(scenario), past)
     declared = {arm.key for arm in scenario.arms}
     to_carry = past.to_carry(entries, declared, extend=request.mode is Mode.EXTEND)
@@ -129,7 +133,12 @@ def choose_runs(scenario: Scenario, request: LaunchRequest, past: Past) -> Plann
 
 
 def decide(
-    scenario: Scenario, request: LaunchRequest, past: Past, arms: dict[str, Arm], runs: PlannedRuns
+    scenario: ResolvedScenario,
+    request: LaunchRequest,
+    past: Past,
+    arms: dict[str, Arm],
+    tasks: CheckedTasks,
+    runs: PlannedRuns,
 ) -> Plan:
     """Makes the plan, or refuses one that would mix two experiments. It opens no file and starts no process.
 
@@ -145,7 +154,7 @@ def decide(
             guards.refuse_other_conditions(scenario, request, ledger, matrix)
     if past.replaced and runs.to_finish:
         guards.refuse_overwriting_in_vain(scenario.protocol, past)
-    plan = Plan(scenario, request, past, ledger, arms, runs)
+    plan = Plan(scenario, request, past, ledger, arms, tasks, runs)
     guards.refuse_masked_files(plan.arms_to_measure)
     return plan
 
@@ -153,14 +162,14 @@ def decide(
 def with_its_checks(plan: Plan, spares: SpareSetUps) -> Plan:
     """Checks every task, or refuses. The runs and the ledger stay as decided: a check only bears on `to_score`."""
     request, matrices = plan.request, plan.past.holders_of_checks
-    scenario = complete_checks(
-        plan.scenario, plan.arms.values(), matrices, request.output, spares, request.progress
+    tasks = complete_checks(
+        plan.scenario, plan.tasks, plan.arms.values(), matrices, request.output, spares, request.progress
     )
-    if scenario.tests_validator:
-        for task in scenario.tasks.values():
+    if plan.scenario.tests_validator:
+        for task in tasks.values():
             for line in check_lines(task):
                 note(line)
-    return replace(plan, scenario=scenario)
+    return replace(plan, tasks=tasks)
 
 
 def _refuse_mistakes(scenario: Scenario, request: LaunchRequest) -> None:
@@ -175,9 +184,13 @@ def _refuse_mistakes(scenario: Scenario, request: LaunchRequest) -> None:
         load_script(script)
 
 
-def _with_every_cell(scenario: Scenario, request: LaunchRequest, past: Past, online: bool) -> Scenario:
-    """With its agent files, and so with the cells of its ablation."""
-    scenario = with_its_set_ups(scenario, online, [matrix.path for matrix in past.binding], past.reset)
+def _resolve(declared: Scenario, request: LaunchRequest, past: Past, online: bool) -> ResolvedScenario:
+    """Resolves the scenario, and makes the refusals that need all of its cells."""
+    matrices = [matrix.path for matrix in past.binding]
+    scenario = resolve(declared, online=online, matrices=matrices, reset=past.reset)
+    if scenario.cells_from_archive:
+        cells = ", ".join(scenario.cells_from_archive)
+        note(f"note: the source of {cells} is not at hand, so the archived agent files are used")
     guards.refuse_twins(scenario, request.only or scenario.cells)
     refuse_too_many_runs(len(scenario.arms), request.size(scenario))
     for cell in request.only:

@@ -2,7 +2,7 @@
 
 from tests.lab import git
 from tests.solved_lab import FIXED, SolvedLab
-from trysquare.experiment.checks import open_checker
+from trysquare.experiment.task_checks import open_checker
 from trysquare.scenario.load import load_scenario
 from trysquare.scenario.schema import TaskTable
 from trysquare.scenario.task import RejectionCause

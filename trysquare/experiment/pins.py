@@ -1,0 +1,161 @@
+"""Turns the names in a scenario into commits: those of etalons, of extensions and of known solutions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from trysquare import limits
+from trysquare.archive.inputs import solution_of, solution_patch
+from trysquare.archive.matrix import Matrix
+from trysquare.errors import Refusal
+from trysquare.scenario.arm import Arm, Blob, Extension
+from trysquare.scenario.config import Config
+from trysquare.scenario.load import ResolvedScenario
+from trysquare.scenario.tables import at
+from trysquare.scenario.task import Solution
+from trysquare.workspace.repository import Repository
+from trysquare.workspace.sources import Sources, Unreachable, is_commit_id
+
+_AS_A_PATCH = ("-r", "--patch", "--binary", "--full-index", "--no-renames", "--ignore-submodules")
+
+
+def pin(scenario: ResolvedScenario, earlier: Sequence[Matrix], online: bool) -> dict[str, Arm]:
+    """Returns the scenario's arms by key, with their commits.
+
+    The etalon is looked up afresh, so that a moved tag shows. An extension keeps the commit that its matrix recorded.
+    Offline, nothing is fetched or written, and what is not at hand is taken as it was recorded.
+    """
+    pins = _Pins(scenario, earlier, online)
+    return {arm.key: pins.pinned(arm) for arm in scenario.arms}
+
+
+class _Pins:
+    def __init__(self, scenario: ResolvedScenario, earlier: Sequence[Matrix], online: bool) -> None:
+        self._scenario = scenario
+        self._earlier = earlier
+        self._online = online
+        self._sources = Sources(scenario.config.workdir)
+        self._recorded_etalons: set[str] = set()
+        self._extension_commits: dict[tuple[str | None, str | None], str | None] = {}
+        for matrix in earlier:
+            for arm in matrix.arms.values():
+                self._recorded_etalons.add(arm.settings.commit)
+                for extension in arm.settings.extensions:
+                    self._extension_commits[extension.repo, extension.tag] = extension.commit
+
+    def pinned(self, arm: Arm) -> Arm:
+        commit = self._etalon(arm) or self._recorded_etalon(arm)
+        extensions = tuple(self._pinned_extension(each) for each in arm.settings.extensions)
+        return arm.with_settings(commit=commit, extensions=extensions)
+
+    def _etalon(self, arm: Arm) -> str | None:
+        with at(self._scenario.place_of(arm.task, "repo")):
+            source = self._scenario.config.source("repos", arm.settings.repo)
+        with at(self._scenario.place_of(arm.task, "etalon")):
+            try:
+                commit = self._sources.etalon(source, arm.settings.etalon, fetch=self._online)
+                return commit and self._sources.as_recorded(source, commit, self._recorded_etalons)
+            except Unreachable:
+                if self._online or not any(matrix.rows for matrix in self._earlier):
+                    raise
+                return None
+
+    def _recorded_etalon(self, arm: Arm) -> str:
+        for matrix in self._earlier:
+            measured = matrix.measured_arms.get(arm.key)
+            if measured and measured.commit:
+                return measured.commit
+        return ""
+
+    def _pinned_extension(self, extension: Extension) -> Extension:
+        key = (extension.repo, extension.tag)
+        if extension.repo and extension.tag:
+            with at(f"{self._scenario.path}: harness.{extension.name}"):
+                source = self._scenario.config.source("harness", extension.repo)
+                if not self._extension_commits.get(key) and (self._online or source.kind == "local"):
+                    self._extension_commits[key] = self._sources.any_ref(source, extension.tag)
+        return extension.model_copy(update={"commit": self._extension_commits.get(key)})
+
+
+class UnusableSolution(Refusal):
+    """The solution exists, and a task cannot be checked with it."""
+
+
+@dataclass(frozen=True)
+class Solutions:
+    """Finds the commit and the patch of a task's known solution.
+
+    What the repository lacks is taken from `matrices`: a teammate may not have the solution's commit.
+    """
+
+    config: Config
+    matrices: Sequence[Path]
+
+    def pinned(self, solution: Solution, arm: Arm, fetch: bool) -> Solution:
+        """Adds the solution's commit. Without `fetch`, that of a remote repository may stay unknown."""
+        if solution.patch or solution.commit:
+            return solution
+        source = self.config.source("repos", arm.settings.repo)
+        if source.kind == "folder":
+            raise Refusal(
+                f'"{solution.name}" is no file, and a plain folder has no commits. Name a patch file.'
+            )
+        if is_commit_id(solution.name):
+            return replace(solution, commit=solution.name)
+        try:
+            commit = Sources(self.config.workdir).etalon(source, solution.name, fetch)
+        except Refusal:
+            commit = self._recorded_commit(solution, arm)
+            if not commit:
+                raise
+        return replace(solution, commit=commit or self._recorded_commit(solution, arm))
+
+    def with_patch(self, solution: Solution, arm: Arm) -> Solution:
+        """Adds the solution's commit, and its difference from the arm's etalon."""
+        solution = self.pinned(solution, arm, fetch=True)
+        if solution.patch or not solution.commit:
+            return solution
+        source = self.config.source("repos", arm.settings.repo)
+        sources = Sources(self.config.workdir)
+        sources.holding(source, arm.settings.commit)
+        try:
+            repository = Repository(sources.holding(source, solution.commit))
+        except Refusal:
+            recorded = self._recorded_patch(solution, arm)
+            if recorded is None:
+                raise Refusal(
+                    f"{source.entry} has no commit {solution.commit}. Fetch it there, or correct the id."
+                ) from None
+            return replace(solution, patch=Blob(recorded))
+        return replace(solution, patch=Blob(_difference(repository, arm, solution.commit)))
+
+    def _recorded_commit(self, solution: Solution, arm: Arm) -> str | None:
+        for matrix in self.matrices:
+            record = solution_of(matrix, arm.task)
+            if record and record.name == solution.name:
+                return record.commit
+        return None
+
+    def _recorded_patch(self, solution: Solution, arm: Arm) -> bytes | None:
+        for matrix in self.matrices:
+            record = solution_of(matrix, arm.task)
+            if record and record.commit == solution.commit:
+                return solution_patch(matrix, arm.task)
+        return None
+
+
+def _difference(repository: Repository, arm: Arm, solution: str) -> bytes:
+    etalon = arm.settings.commit
+    if solution == etalon:
+        raise UnusableSolution(
+            "the solution is the starting commit itself. `etalon` must be the commit before the fix."
+        )
+    if arm.settings.history and not repository.text("rev-list", "-1", solution, "--not", etalon):
+        raise UnusableSolution(
+            "the solution is in the starting commit's history, where the agent could read it. If the two are swapped, "
+            "swap them back. Otherwise set history = false, in every cell."
+        )
+    patch = repository.ask("diff-tree", *_AS_A_PATCH, etalon, solution, "--")
+    if len(patch) > limits.PATCH:
+        raise UnusableSolution(f"{limits.exceeded('its patch', limits.PATCH)}.")
+    return patch
