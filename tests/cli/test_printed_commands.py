@@ -371,7 +371,7 @@ def test_a_page_that_is_stale_gives_a_command_that_measures_again(awkward):
     assert awkward.paid == 3
 
 
-@types("archive/matrix.py:mixed_sandboxes")
+@types("analysis/withheld.py:mixed_sandboxes")
 def test_runs_from_another_sandbox_are_measured_again(awkward, follow):
     awkward.run()
     merged = awkward.configuration("rule") | {"isolation": "bwrap"}

@@ -1,16 +1,18 @@
 """Whether a matrix may be published, and if not, what to do."""
 
+import json
 from collections.abc import Collection, Iterable, Sequence
 
 from trysquare.archive import layout
-from trysquare.archive.commands import matrix_command, timeout_flag
-from trysquare.archive.matrix import Matrix, mixed_sandboxes
-from trysquare.archive.records import Row, Run, State, ValidatorRecord
+from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_flag
+from trysquare.archive.matrix import Matrix
+from trysquare.archive.records import Configuration, Ledger, Row, Run, State, ValidatorRecord
 from trysquare.scenario.scorers import cost_of
 from trysquare.scenario.validators import Cost
-from trysquare.text import count
+from trysquare.text import count, first_few
 
 LATE_RUNS = "some cells' runs came after the others had been answered, which shows their cell"
+_RUNS_NAMED = 40
 _UNFINISHED: dict[State, str] = {
     "missing": "not run yet",
     "empty": "produced nothing",
@@ -40,6 +42,42 @@ def withheld(matrix: Matrix) -> str | None:
             f"No synthesis is published; fill form.toml, then run `{ingest}`."
         )
     return None
+
+
+def mixed_sandboxes(matrix: Matrix) -> str | None:
+    """Names the runs of each sandbox, if there are several. A run that did not record its own is left out.
+
+    A launch sees to it that all runs share one sandbox, and a merge of two branches can undo that.
+    """
+    by_sandbox: dict[str, list[str]] = {}
+    for run, configuration in matrix.configurations.items():
+        if configuration.isolation:
+            by_sandbox.setdefault(_sandbox_of(configuration), []).append(run)
+    if len(by_sandbox) < 2:
+        return None
+    kept = _sandbox_of(matrix.ledger)
+    lines = ["The runs were measured in different sandboxes, which could pass for an effect."]
+    other_arms = []
+    for sandbox, ids in by_sandbox.items():
+        lines.append(f"  {count(len(ids), 'run')} with {sandbox}: {first_few(sorted(ids), _RUNS_NAMED)}.")
+        if sandbox != kept:
+            other_arms += [matrix.rows[run].arm for run in ids]
+    flags = timeout_flag(matrix.ledger) + overwrite_flags(dict.fromkeys(other_arms))
+    overwrite = matrix_command("run", matrix.path, *flags)
+    lines.append(
+        f"No synthesis is published. With {kept} in the config, `{overwrite}` measures the others again."
+    )
+    return "\n".join(lines)
+
+
+def _sandbox_of(record: Configuration | Ledger) -> str:
+    """The sandbox of a run or of a matrix, in the config's own words."""
+    settings = [f'backend = "{record.isolation}"', f'network = "{record.network or "open"}"']
+    if record.allow:
+        settings.append(f"allow = {json.dumps(sorted(set(record.allow)))}")
+    if record.toolchain:
+        settings.append(f'toolchain = "{record.toolchain}"')
+    return ", ".join(settings)
 
 
 def _automatic_validators(matrix: Matrix) -> list[ValidatorRecord]:

@@ -1,1 +1,1 @@
-"""A matrix on disk: its layout, ledger and measures. The only writer under the output folder."""
+"""A matrix on disk: `Matrix` reads it, `Store` is its only writer, and `Repair` mends it from its runs."""

@@ -1,7 +1,6 @@
 """A matrix as it stands on disk. Reading it writes nothing and needs no lock."""
 
 import hashlib
-import json
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +9,6 @@ from typing import Self
 
 from trysquare.agents.sessions import read_session
 from trysquare.archive import formats, layout, runs
-from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_flag
 from trysquare.archive.files import as_record, damaged, encode, read_json, read_record
 from trysquare.archive.records import (
     ArmRecord,
@@ -27,9 +25,8 @@ from trysquare.archive.records import (
 from trysquare.errors import Refusal
 from trysquare.masking.secrets import adds_a_mask
 from trysquare.scenario.arm import AGENT_FILES, SCRIPTED, Arm, Blob, arm_key
-from trysquare.text import count, first_few, read_text, slug
+from trysquare.text import count, read_text, slug
 
-_RUNS_NAMED = 40
 _FOR_PLANNING = ("name", "layout", "held", "measured_arms")
 _FOR_A_REPORT = (
     *("name", "design", "hypothesis", "arms", "commits", "configurations"),
@@ -448,39 +445,3 @@ def _refuse(matrix: Path, flaws: dict[str, str]) -> None:
         (run, flaw), *others = flaws.items()
         more = f"; and {count(len(others), 'other run')}" if others else ""
         raise damaged(matrix, f"the run {run}: {flaw}{more}")
-
-
-def mixed_sandboxes(matrix: Matrix) -> str | None:
-    """Names the runs of each sandbox, if there are several. A run that did not record its own is left out.
-
-    A launch sees to it that all runs share one sandbox, and a merge of two branches can undo that.
-    """
-    by_sandbox: dict[str, list[str]] = {}
-    for run, configuration in matrix.configurations.items():
-        if configuration.isolation:
-            by_sandbox.setdefault(_sandbox_of(configuration), []).append(run)
-    if len(by_sandbox) < 2:
-        return None
-    kept = _sandbox_of(matrix.ledger)
-    lines = ["The runs were measured in different sandboxes, which could pass for an effect."]
-    other_arms = []
-    for sandbox, ids in by_sandbox.items():
-        lines.append(f"  {count(len(ids), 'run')} with {sandbox}: {first_few(sorted(ids), _RUNS_NAMED)}.")
-        if sandbox != kept:
-            other_arms += [matrix.rows[run].arm for run in ids]
-    flags = timeout_flag(matrix.ledger) + overwrite_flags(dict.fromkeys(other_arms))
-    overwrite = matrix_command("run", matrix.path, *flags)
-    lines.append(
-        f"No synthesis is published. With {kept} in the config, `{overwrite}` measures the others again."
-    )
-    return "\n".join(lines)
-
-
-def _sandbox_of(record: Configuration | Ledger) -> str:
-    """The sandbox of a run or of a matrix, in the config's own words."""
-    settings = [f'backend = "{record.isolation}"', f'network = "{record.network or "open"}"']
-    if record.allow:
-        settings.append(f"allow = {json.dumps(sorted(set(record.allow)))}")
-    if record.toolchain:
-        settings.append(f'toolchain = "{record.toolchain}"')
-    return ", ".join(settings)

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trysquare.agents.registry import known_secrets
-from trysquare.analysis.withheld import withheld
+from trysquare.analysis.withheld import mixed_sandboxes, withheld
 from trysquare.archive import inputs, layout
 from trysquare.archive.files import locked
-from trysquare.archive.matrix import Matrix, mixed_sandboxes
+from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Judging, Row
 from trysquare.archive.recovery import DamagedMatrix, RunFiles, first_readable, transcript_of
 from trysquare.archive.repair import Repair

@@ -20,8 +20,7 @@ from trysquare.scenario.load import Scenario, load_scenario, read_suite, suite_p
 from trysquare.scenario.schema import ScenarioFile, SuiteFile, TaskTable, TextTable
 from trysquare.scenario.tables import at, parse_table, read_table
 from trysquare.text import read_text
-from trysquare.workspace.commits import changes_on
-from trysquare.workspace.repository import Repository
+from trysquare.workspace.repository import Repository, changes_on
 from trysquare.workspace.sources import Sources
 
 _NO_COMMIT = "0" * 40
