@@ -52,15 +52,20 @@ class Scripts(Enum):
 
 def find_runs(path: Path, scenario: Scenario) -> tuple[Path, list[str] | None]:
     """The matrix that a folder is or is a run of, and that run."""
-    folders = [path, *path.resolve().parents[:3]]
-    matrix = Matrix.read(next(filter(layout.is_matrix, folders), path))
+    holder = path
+    for folder in (path, *path.resolve().parents[:3]):
+        if layout.is_matrix(folder):
+            holder = folder
+            break
+    matrix = Matrix.read(holder)
     if matrix.ledger.scenario != scenario.name:
         raise Refusal(
             f'{matrix.path} measured the scenario "{matrix.ledger.scenario}", not "{scenario.name}".'
         )
     if matrix.path == path:
         return path, None
-    if (run := path.resolve().name) not in matrix.rows or not matrix.rows[run].is_result:
+    run = path.resolve().name
+    if run not in matrix.rows or not matrix.rows[run].is_result:
         raise Refusal(f"{path} is neither a matrix nor one of its results.")
     return matrix.path, [run]
 
@@ -75,16 +80,16 @@ def rescore(
         store = Store(before)
         store.flush()
         tasks = as_scored(scenario, before)
-        due = {
-            row.id: _due(row, scenario, tasks, scripts, judges) for row in results_of(before, scenario, runs)
-        }
-        wanted = {run: names for run, names in due.items() if names}
+        wanted = {}
+        for row in results_of(before, scenario, runs):
+            due = _due(row, scenario, tasks, scripts, judges)
+            if due:
+                wanted[row.id] = due
         if wanted:
             tasks = ready_to_score(scenario, tasks, before, wanted, spares)
             keep_solutions(store, tasks.values(), known_secrets())
-            with dispatcher_for(
-                scenario, scoring_workload(scenario, tasks, before, wanted), spares
-            ) as dispatcher:
+            workload = scoring_workload(scenario, tasks, before, wanted)
+            with dispatcher_for(scenario, workload, spares) as dispatcher:
                 score_again(scenario, store, dispatcher, wanted)
             costs = {each.cost for each in dispatcher.workload.validators.values()}
             asked = [each for each in scenario.validators if each.cost in costs]
@@ -94,20 +99,29 @@ def rescore(
 
 
 def results_of(matrix: Matrix, scenario: Scenario, runs: Collection[str] | None) -> list[Row]:
-    rows = (row for row in matrix.rows.values() if runs is None or row.id in runs)
-    return [row for row in rows if row.is_result and row.task in scenario.tasks]
+    results = []
+    for row in matrix.rows.values():
+        if row.is_result and row.task in scenario.tasks and (runs is None or row.id in runs):
+            results.append(row)
+    return results
 
 
 def scoring_workload(
     scenario: ResolvedScenario, tasks: CheckedTasks, matrix: Matrix, wanted: Wanted
 ) -> Workload:
-    one_for_each_arm = {matrix.rows[run].arm: matrix.rows[run] for run in wanted}
-    names = {name for each in wanted.values() for name in each}
+    one_for_each_arm = {}
+    names: set[str] = set()
+    for run, validators in wanted.items():
+        row = matrix.rows[run]
+        one_for_each_arm[row.arm] = row
+        names.update(validators)
+    arms = [as_measured(scenario, matrix, row) for row in one_for_each_arm.values()]
+    validators_asked = [validator for validator in scenario.validators if validator.name in names]
     return make_workload(
         scenario,
         matrix.path,
-        [as_measured(scenario, matrix, row) for row in one_for_each_arm.values()],
-        [each for each in scenario.validators if each.name in names],
+        arms,
+        validators_asked,
         tasks=tasks,
         timeout=matrix.ledger.timeout,
         versions=matrix.ledger.agents,
@@ -145,15 +159,15 @@ def score_runs(
             raise Refusal(f"The judge was stopped: {budget.stop_reason}.")
         row = matrix.rows[run]
         answers = dispatcher.executor.run(ScoreJob(submission_of(matrix, row), tuple(wanted[run])))
-        paid = [
-            name
-            for found in archived_metrics(matrix, run, Cost.TOKENS, Cost.PERSON).values()
-            for name in found
-        ]
+        paid: list[str] = []
+        for metrics in archived_metrics(matrix, run, Cost.TOKENS, Cost.PERSON).values():
+            paid += metrics
         fresh = scored(row, scenario.validators, dispatcher.workload.tasks[row.task], answers, paid)
-        keep(fresh, {name: data for answer in answers.values() for name, data in answer.files.items()})
+        files: dict[str, bytes | None] = {}
         for answer in answers.values():
+            files |= answer.files
             budget.add(answer.usage)
+        keep(fresh, files)
         if fresh.failures.keys() & answers.keys():
             failed.setdefault(fresh.detail, []).append(run)
         emit(StepDone(Usage()))
@@ -161,8 +175,9 @@ def score_runs(
     # Scripts keep a processor busy, where judges and workers leave this one waiting.
     waits = bool(judged or scenario.config.scheduler)
     at_once = scenario.concurrency if waits else min(scenario.concurrency, 2 * (os.cpu_count() or 1))
+    arm_of = {run: matrix.rows[run].arm for run in wanted}
     with progress(len(wanted), bar):
-        dispatcher.work({run: matrix.rows[run].arm for run in wanted}, handle, at_once)
+        dispatcher.work(arm_of, handle, at_once)
     for detail, runs in failed.items():
         note(f"{first_few(sorted(runs))}: {detail}")
 
@@ -170,11 +185,13 @@ def score_runs(
 def _due(row: Row, scenario: Scenario, tasks: CheckedTasks, scripts: Scripts, judges: bool) -> list[str]:
     """Scripts run together, or not at all."""
     free = scenario.free_validators
-    is_stale = any(is_outdated(row, each, tasks) for each in free)
-    due = free if scripts is Scripts.ALL or (scripts is Scripts.OUTDATED and is_stale) else []
+    is_stale = any(is_outdated(row, validator, tasks) for validator in free)
+    due = []
+    if scripts is Scripts.ALL or (scripts is Scripts.OUTDATED and is_stale):
+        due = [validator.name for validator in free]
     if judges:
-        due = due + [each for each in scenario.judges if is_outdated(row, each, tasks)]
-    return [each.name for each in due]
+        due += [judge.name for judge in scenario.judges if is_outdated(row, judge, tasks)]
+    return due
 
 
 def _forget_dropped_validators(store: Store, scenario: Scenario, runs: Collection[str] | None) -> None:
@@ -195,8 +212,9 @@ def _conclude(before: Matrix, store: Store, scenario: ResolvedScenario, scored_a
             inputs.keep_design(store, scenario, known_secrets())
             note(withheld(after) or "")
     finally:
-        changes = "".join(f"\n  {line}" for line in _what_changed(before, after))
-        note(f"{after.name}: {count(scored_again, 'run')} scored again.{changes or ' Nothing changed.'}")
+        summary = f"{after.name}: {count(scored_again, 'run')} scored again."
+        changes = list(_what_changed(before, after))
+        note("\n  ".join([summary, *changes]) if changes else f"{summary} Nothing changed.")
 
 
 def _what_changed(before: Matrix, after: Matrix) -> Iterator[str]:
@@ -210,21 +228,24 @@ def _what_changed(before: Matrix, after: Matrix) -> Iterator[str]:
                 if json.dumps(old.metrics.get(name)) != json.dumps(new.metrics.get(name)):
                     changed[name, new.cell] += 1
     for name, cell in sorted(changed, key=lambda key: (key[0], after.cells.index(key[1]))):
-        rates = [_rate(matrix, cell, name) for matrix in (before, after)]
-        shift = f" ({rates[0] or 'none'} -> {rates[1] or 'none'})" if any(rates) and after.complete else ""
-        yield f"{name}: {count(changed[name, cell], 'run')} changed in {cell}{shift}"
+        line = f"{name}: {count(changed[name, cell], 'run')} changed in {cell}"
+        old_rate, new_rate = _rate(before, cell, name), _rate(after, cell, name)
+        if (old_rate or new_rate) and after.complete:
+            line += f" ({old_rate or 'none'} -> {new_rate or 'none'})"
+        yield line
 
 
 def _rate(matrix: Matrix, cell: str, metric: str) -> str:
-    values = [row.metrics.get(metric) for row in matrix.rows.values() if row.cell == cell]
-    judged = [value for value in values if isinstance(value, bool)]
+    judged = []
+    for row in matrix.rows.values():
+        value = row.metrics.get(metric)
+        if row.cell == cell and isinstance(value, bool):
+            judged.append(value)
     return f"{sum(judged)}/{len(judged)}" if judged else ""
 
 
-# MERGED Each run's tree and context, left in the workdir to look at or to try a validator on.
-
-
 def lay_out_runs(scenario: Scenario, path: Path, runs: Collection[str] | None) -> None:
+    """Leaves each run's tree and context in the workdir, to look at or to try a validator on."""
     matrix = Matrix.open(path)
     scenario = resolve_archived(scenario, path)
     rows = results_of(matrix, scenario, runs)

@@ -1,4 +1,7 @@
-"""One validator's answer about one run."""
+"""What a validator is given about a run, what it answers, and how answers become the run's row.
+
+Live scoring and re-scoring both come through `scored`, so they cannot disagree.
+"""
 
 import json
 import math
@@ -9,7 +12,7 @@ from typing import Any
 from trysquare.archive import layout
 from trysquare.archive.files import damaged, encode, read_json
 from trysquare.archive.matrix import Matrix
-from trysquare.archive.records import Row
+from trysquare.archive.records import Row, State
 from trysquare.providers.proxy.policy import Traffic
 from trysquare.scenario.scorers import cost_of
 from trysquare.scenario.task import CheckedTasks, Task
@@ -52,37 +55,33 @@ def parse_answer(output: bytes, declared: Sequence[str]) -> Answer:
     metrics = {name: value for name, value in given["metrics"].items() if name not in unjudged}
     for name in declared:
         if name not in unjudged and metrics.get(name) is None:
-            return Answer(
-                failure=f'the metric "{name}" is {"null or not finite" if name in metrics else "missing"}'
-            )
-    return Answer(metrics, _sentences(reasons), {name: str(why or "") for name, why in unjudged.items()})
+            problem = "null or not finite" if name in metrics else "missing"
+            return Answer(failure=f'the metric "{name}" is {problem}')
+    reasons = {name: str(text) for name, text in reasons.items() if text}
+    unjudged = {name: str(why or "") for name, why in unjudged.items()}
+    return Answer(metrics, reasons, unjudged)
 
 
 def _finite(text: str) -> float | None:
     return float(text) if math.isfinite(float(text)) else None
 
 
-def _sentences(given: dict[str, Any]) -> dict[str, str]:
-    return {name: str(text) for name, text in given.items() if text}
-
-
 def with_traffic(answer: Answer, validator: str, traffic: Traffic) -> Answer:
     """Lists what a closed sandbox refused at the end of the validator's log. A failure of the proxy is no score."""
     log = f"{layout.VALIDATION}/{validator}.stderr"
-    lines = "".join(f"The sandbox refused {request}\n" for request in traffic.refused)
-    answer = replace(
-        answer, files=answer.files | {log: (answer.files.get(log) or b"") + encode(lines) or None}
-    )
+    text = answer.files.get(log) or b""
+    for request in traffic.refused:
+        text += encode(f"The sandbox refused {request}\n")
+    answer = replace(answer, files=answer.files | {log: text or None})
     if traffic.failure:
         return Answer(failure=traffic.problem, usage=answer.usage, files=answer.files)
     return answer
 
 
-# MERGED What a run left, which is all that scoring it needs besides its starting point.
-
-
 @dataclass(frozen=True)
 class Evidence:
+    """What a run left, which is all that scoring it needs besides its starting point."""
+
     prompt: bytes
     response: bytes
     diff: bytes
@@ -105,13 +104,13 @@ def submission_of(matrix: Matrix, row: Row) -> Submission:
 
 
 def evidence_of(matrix: Matrix, run: str) -> Evidence:
-    folder, kept = matrix.run_path(run), matrix.sessions(run)[-1:]
+    folder = matrix.run_path(run)
+    kept = matrix.sessions(run)[-1:]
     if not (folder / layout.PATCH).exists() or (matrix.rows[run].has_run_record and not kept):
         raise damaged(folder, f"its {layout.PATCH} or its session is missing")
     prompt, response = matrix.texts(run)
-    return Evidence(
-        prompt, response, (folder / layout.PATCH).read_bytes(), {p.name: p.read_bytes() for p in kept}
-    )
+    sessions = {path.name: path.read_bytes() for path in kept}
+    return Evidence(prompt, response, (folder / layout.PATCH).read_bytes(), sessions)
 
 
 def archived_metrics(matrix: Matrix, run: str, *costs: Cost) -> dict[str, dict[str, object]]:
@@ -129,19 +128,17 @@ def archived_metrics(matrix: Matrix, run: str, *costs: Cost) -> dict[str, dict[s
     return metrics
 
 
-# MERGED From answers to a row. Live scoring and re-scoring both come through here, so they cannot disagree.
-
-
 def is_outdated(row: Row, validator: Validator, tasks: CheckedTasks) -> bool:
     """Whether a result lacks this validator's answer as it now stands."""
     if row.task not in tasks or not row.is_result:
         return False
+    if not _has_answered(row, validator):
+        return True
     digest = row.scored_by.get(validator.name)
-    # Where an answer has no digest, a script's is free to check. A judge's was paid for, and stands.
-    trusted = digest is None and validator.cost is Cost.TOKENS
-    return not _has_answered(row.metrics, row.unjudged, validator) or not (
-        trusted or digest == validator.digest(tasks[row.task])
-    )
+    if digest is None:
+        # Where an answer has no digest, a script's is free to check. A judge's was paid for, and stands.
+        return validator.cost is not Cost.TOKENS
+    return digest != validator.digest(tasks[row.task])
 
 
 def scored(
@@ -155,55 +152,69 @@ def scored(
 
     Scripts always run together. `paid` names metrics from judges and forms that are no longer declared.
     """
-    ran = [each for each in validators if each.name in answers]
-    owner = {metric: each.name for each in validators for metric in each.metrics}
-    scripts_ran = any(each.cost is Cost.FREE for each in ran)
+    ran = [validator for validator in validators if validator.name in answers]
+    scripts_ran = any(validator.cost is Cost.FREE for validator in ran)
+    owner = {}
+    for validator in validators:
+        owner |= dict.fromkeys(validator.metrics, validator.name)
 
-    def merged(old: Mapping[str, Any], part: str) -> dict[str, Any]:
-        kept = {
-            name: value
-            for name, value in old.items()
-            if (owner[name] not in answers if name in owner else name in paid or not scripts_ran)
-        }
-        given = ((each.name, *item) for each in ran for item in getattr(answers[each.name], part).items())
-        # An undeclared metric is stored, and never takes the place of a declared one.
-        fresh = {name: value for by, name, value in given if owner.get(name, by) == by}
-        return dict(sorted((kept | fresh).items(), key=lambda item: item[0] not in owner))
+    def still_stands(metric: str) -> bool:
+        if metric in owner:
+            return owner[metric] not in answers
+        return metric in paid or not scripts_ran
 
-    metrics, unjudged = merged(row.metrics, "metrics"), merged(row.unjudged, "unjudged")
-    automatic = [each for each in validators if each.cost is not Cost.PERSON]
-    failures = _failures(row, automatic, answers)
-    awaited = [
-        each.name
-        for each in automatic
-        if each.name not in failures and not _has_answered(metrics, unjudged, each)
-    ]
-    if row.state == "valid" and not row.has_run_record:  # Nothing tells which validators it was asked of.
-        awaited = []
-    problems = failures | dict.fromkeys(awaited, "it has not scored this run")
-    if scripts_ran:
-        row = row.but(
-            passed_on_retry=any(answer.passed_on_retry for answer in answers.values()),
-            missing_packages=[name for answer in answers.values() for name in answer.missing_packages],
-        )
-    return row.but(
-        metrics=metrics,
-        reasons=merged(row.reasons, "reasons"),
-        unjudged=unjudged,
-        failures=failures,
-        scored_by=row.scored_by | {each.name: each.digest(task) for each in ran},
-        judge_usage=sum((answer.usage for answer in answers.values()), Usage()) + row.judge_usage,
-        masked=row.masked or any(answer.masked for answer in answers.values()),
-        state="validator_failed" if failures else "unscored" if awaited else "valid",
-        detail="; ".join(f"validator {name}: {why}" for name, why in problems.items()),
+    def merged(part: str) -> dict[str, Any]:
+        values = {metric: value for metric, value in getattr(row, part).items() if still_stands(metric)}
+        for validator in ran:
+            for metric, value in getattr(answers[validator.name], part).items():
+                # An undeclared metric is stored, and never takes the place of a declared one.
+                if metric not in owner or owner[metric] == validator.name:
+                    values[metric] = value
+        declared_first = sorted(values.items(), key=lambda item: item[0] not in owner)
+        return dict(declared_first)
+
+    usage, masked, passed_on_retry = Usage(), row.masked, False
+    missing_packages = []
+    for answer in answers.values():
+        usage += answer.usage
+        masked |= answer.masked
+        passed_on_retry |= answer.passed_on_retry
+        missing_packages += answer.missing_packages
+    fresh = row.but(
+        metrics=merged("metrics"),
+        reasons=merged("reasons"),
+        unjudged=merged("unjudged"),
+        scored_by=row.scored_by | {validator.name: validator.digest(task) for validator in ran},
+        judge_usage=usage + row.judge_usage,
+        masked=masked,
     )
+    if scripts_ran:
+        fresh = fresh.but(passed_on_retry=passed_on_retry, missing_packages=missing_packages)
+    return _with_state(fresh, validators, answers)
 
 
-def _failures(row: Row, validators: Sequence[Validator], answers: Mapping[str, Answer]) -> dict[str, str]:
-    """A validator that did not run again keeps its earlier failure."""
-    latest = row.failures | {name: answer.failure or "" for name, answer in answers.items()}
-    return {each.name: latest[each.name] for each in validators if latest.get(each.name)}
+def _with_state(row: Row, validators: Sequence[Validator], answers: Mapping[str, Answer]) -> Row:
+    """The row with the validators that failed or that it awaits. One that did not run again keeps its failure."""
+    # Nothing tells which validators were asked about a valid run that has no record.
+    awaits_none = row.state == "valid" and not row.has_run_record
+    failures, awaited = {}, {}
+    for validator in validators:
+        if validator.cost is Cost.PERSON:
+            continue
+        name = validator.name
+        failure = answers[name].failure if name in answers else row.failures.get(name)
+        if failure:
+            failures[name] = failure
+        elif not (awaits_none or _has_answered(row, validator)):
+            awaited[name] = "it has not scored this run"
+    state: State = "valid"
+    if failures:
+        state = "validator_failed"
+    elif awaited:
+        state = "unscored"
+    problems = [f"validator {name}: {why}" for name, why in (failures | awaited).items()]
+    return row.but(failures=failures, state=state, detail="; ".join(problems))
 
 
-def _has_answered(metrics: Mapping[str, Any], unjudged: Mapping[str, str], validator: Validator) -> bool:
-    return all(metrics.get(name) is not None or name in unjudged for name in validator.metrics)
+def _has_answered(row: Row, validator: Validator) -> bool:
+    return all(row.metrics.get(name) is not None or name in row.unjudged for name in validator.metrics)

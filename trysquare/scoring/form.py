@@ -1,10 +1,13 @@
-"""Taking a person's answers from a filled form."""
+"""The form: taking a person's answers from it, and writing it.
+
+It is written shuffled, with no cell or run id, and over nothing that they typed.
+"""
 
 import hashlib
 import json
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -41,12 +44,12 @@ _LIKE_A_NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*(e[-+]?\d+|\s*%|\s*/\s*\d+)?
 
 
 class Labels:
-    """A matrix's results by the names that a scorer sees, in the order of those names, which is a shuffle."""
+    """A matrix's results by the names that a person sees, in the order of those names, which is a shuffle."""
 
     def __init__(self, matrix: Matrix) -> None:
         self._matrix = matrix
-        results = (row for row in matrix.rows.values() if row.is_result)
-        self.rows = dict(sorted((matrix.label(row.id), row) for row in results))
+        by_label = {matrix.label(row.id): row for row in matrix.rows.values() if row.is_result}
+        self.rows = dict(sorted(by_label.items()))
 
     def find(self, name: str, entry: FormEntry) -> str | None:
         """The label of the result that a form's entry is about, if it still stands."""
@@ -59,21 +62,23 @@ class Labels:
 
 
 def metrics_of(scenario: Scenario) -> list[str]:
-    return [metric for form in scenario.forms for metric in form.metrics]
+    metrics: list[str] = []
+    for form in scenario.forms:
+        metrics += form.metrics
+    return metrics
 
 
 def ingest(store: Store, scenario: Scenario, path: Path) -> tuple[int, list[str]]:
     """Fills the form's metrics. Gives how many it filled, and why it left each answer that it left."""
-    matrix, metrics = store.matrix, metrics_of(scenario)
-    labels, filled, left = Labels(matrix), dict[str, dict[str, Any]](), []
-    kinds = {
-        name: kind_of_value(value)
-        for row in matrix.rows.values()
-        for name, value in _settled(row, metrics).items()
-        if name in metrics and value is not None
-    }
+    matrix = store.matrix
+    metrics = metrics_of(scenario)
+    labels = Labels(matrix)
+    kinds = _kinds_so_far(matrix, metrics)
+    filled: dict[str, dict[str, Any]] = {}
+    left = []
     for run, entry in read_form(path, metrics).entries.items():
-        if not (label := labels.find(run, entry)):
+        label = labels.find(run, entry)
+        if not label:
             if entry.answers or entry.unclear:
                 left.append(
                     f"{path}: run.{run}: {matrix.name} has no such result. "
@@ -82,15 +87,17 @@ def ingest(store: Store, scenario: Scenario, path: Path) -> tuple[int, list[str]
             continue
         row = labels.rows[label]
         settled = _settled(row, metrics)
-        if unclear := [name for name in entry.unclear if name not in settled]:
-            raise Refusal(
-                f"{path}: run.{run}.{unclear[0]}: expected one value (true, false, a number, or text in "
-                f"quotes), got {entry.unclear[unclear[0]]}. Nothing was ingested."
-            )
+        for name, typed in entry.unclear.items():
+            if name not in settled:
+                raise Refusal(
+                    f"{path}: run.{run}.{name}: expected one value (true, false, a number, or text in "
+                    f"quotes), got {typed}. Nothing was ingested."
+                )
         for name, value in entry.answers.items():
             place = f"{path}: run.{run}.{name}"
             if name in settled:
-                if (stays := json.dumps(settled[name])) != json.dumps(value, default=str):
+                stays = json.dumps(settled[name])
+                if stays != json.dumps(value, default=str):
                     left.append(f"{place}: already has the value {stays}, and a form never overwrites one.")
             elif name not in metrics:
                 raise Refusal(
@@ -100,7 +107,8 @@ def ingest(store: Store, scenario: Scenario, path: Path) -> tuple[int, list[str]
             else:
                 _check_kind(place, name, value, kinds, scenario)
                 filled.setdefault(row.id, {})[name] = value
-    if filled and (problem := rubric_problem(matrix, scenario)):
+    problem = rubric_problem(matrix, scenario) if filled else None
+    if problem:
         raise Refusal(f"{problem} Nothing was ingested.")
     given_away = runs_given_away(matrix.rows.values(), metrics)
     for run, values in filled.items():
@@ -116,15 +124,15 @@ def carry_answers(store: Store, scenario: Scenario) -> int:
     changed = changed_forms(matrix, scenario)
     forms = [form for form in scenario.forms if form.name not in changed]
     carried = 0
-    for other in read_sizes_with_a_form(matrix) if forms else ():
+    others = read_sizes_with_a_form(matrix) if forms else ()
+    for other in others:
         for run, source in other.rows.items():
             row = store.rows.get(run)
             if row is None or row.task not in scenario.tasks:
                 continue
             settled = _settled(row, metrics_of(scenario))
-            values = {
-                name: value for name, value in _answers_to(forms, source).items() if name not in settled
-            }
+            given = _answers_to(forms, source)
+            values = {name: value for name, value in given.items() if name not in settled}
             if values and both_hold(matrix, other, run):
                 _record(store, scenario, row.but(answered_late=source.answered_late), values)
                 carried += len(values)
@@ -158,9 +166,22 @@ def rubric_problem(matrix: Matrix, scenario: Scenario) -> str | None:
 
 def _settled(row: Row, metrics: list[str]) -> dict[str, Any]:
     """The values that no form may replace. Format 1 took "7" as text, and such an answer can be given again."""
-    return dict.fromkeys(row.unjudged) | {
-        name: value for name, value in row.metrics.items() if not (name in metrics and _meant_as(value))
-    }
+    settled: dict[str, Any] = dict.fromkeys(row.unjudged)
+    for name, value in row.metrics.items():
+        if not (name in metrics and _meant_as(value)):
+            settled[name] = value
+    return settled
+
+
+def _kinds_so_far(matrix: Matrix, metrics: list[str]) -> dict[str, MetricKind]:
+    """The kind of value that each of the form's metrics has been answered with."""
+    kinds = {}
+    for row in matrix.rows.values():
+        settled = _settled(row, metrics)
+        for name in metrics:
+            if settled.get(name) is not None:
+                kinds[name] = kind_of_value(settled[name])
+    return kinds
 
 
 def _meant_as(value: object) -> MetricKind | None:
@@ -185,19 +206,23 @@ def _check_kind(
         allowed = [MetricKind.DIAGNOSTIC]
     else:
         allowed = [*COMPARABLE]
-    if kind not in allowed or kinds.setdefault(name, kind) != kind:
-        wanted = " or ".join(allowed) if kind not in allowed else f"{kinds[name]}, like the other answers"
-        raise Refusal(f"{place}: expected {wanted}, with no quotes, got {value!r}. Nothing was ingested.")
+    if kind not in allowed:
+        wanted = " or ".join(allowed)
+    elif kinds.setdefault(name, kind) != kind:
+        wanted = f"{kinds[name]}, like the other answers"
+    else:
+        return
+    raise Refusal(f"{place}: expected {wanted}, with no quotes, got {value!r}. Nothing was ingested.")
 
 
 def _record(store: Store, scenario: Scenario, row: Row, values: dict[str, Any]) -> None:
     known = row.metrics | values
-    answers = {
-        form.name: Answer({m: known[m] for m in form.metrics if m in known})
-        for form in scenario.forms
-        if values.keys() & form.metrics
-    }
-    files = {f"{layout.VALIDATION}/{name}.json": to_json(each.as_json()) for name, each in answers.items()}
+    answers, files = {}, {}
+    for form in scenario.forms:
+        if values.keys() & form.metrics:
+            answer = Answer({name: known[name] for name in form.metrics if name in known})
+            answers[form.name] = answer
+            files[f"{layout.VALIDATION}/{form.name}.json"] = to_json(answer.as_json())
     store.record(scored(row, scenario.validators, scenario.tasks[row.task], answers), files)
 
 
@@ -205,9 +230,6 @@ def _seal(matrix: Matrix, row: Row) -> str:
     """How a format-1 form told a result from a later one under the same id."""
     sessions = [path.name for path in matrix.sessions(row.id)]
     return hashlib.sha256(f"{row.id}/{sessions}".encode()).hexdigest()[:8]
-
-
-# MERGED Writing the form that a person fills: shuffled, with no cell or run id, and over nothing that they typed.
 
 
 _FORMAT_1_INSTRUCTION = "# Score each run, then: trysquare form --ingest"
@@ -232,17 +254,17 @@ def write_form(store: Store, scenario: Scenario) -> list[str]:
     copies: dict[str, bytes] = {}
     for label, row in labels.rows.items():
         evidence = evidence_of(matrix, row.id)
-        pieces = (piece for form in scenario.forms for piece in form.pieces)
-        pointers = {piece: f"{layout.FORM_COPIES}/{label}/{PIECES[piece]}" for piece in pieces}
-        copies |= {name: getattr(evidence, piece) for piece, name in pointers.items()}
+        pointers = {}
+        for form in scenario.forms:
+            for piece in form.pieces:
+                pointers[piece] = f"{layout.FORM_COPIES}/{label}/{PIECES[piece]}"
+                copies[pointers[piece]] = getattr(evidence, piece)
         entry = entries.get(label, FormEntry())
         ingested = {name: row.metrics[name] for name in metrics if name in row.metrics}
-        lines += [
-            "",
-            *spell_entry(label, pointers, replace(entry, answers=entry.answers | ingested), metrics),
-        ]
+        entry = replace(entry, answers=entry.answers | ingested)
+        lines += ["", *spell_entry(label, pointers, entry, metrics)]
 
-    warnings = list(_set_aside_copies(store, copies, scenario.config.workdir / "replaced"))
+    warnings = _set_aside_copies(store, copies, scenario.config.workdir / "replaced")
     if not _carries_whole(earlier, entries, instructions) or (notes and not labels.rows):
         kept = f"form-earlier-{_digest(path.read_bytes())}.toml"
         store.write({kept: path.read_bytes()})
@@ -264,12 +286,17 @@ def _instructions(store: Store, scenario: Scenario) -> list[str]:
 
 
 def _rubric(scenario: Scenario) -> list[str]:
-    return [line for form in scenario.forms for line in form.rubric.strip().splitlines()]
+    lines = []
+    for form in scenario.forms:
+        lines += form.rubric.strip().splitlines()
+    return lines
 
 
 def _notes(earlier: FormFile, scenario: Scenario) -> list[str]:
     """What a person typed above the runs. Format 1 did not mark its own lines there."""
-    ours = {_FORMAT_1_INSTRUCTION, *(f"# {printable(line)}".rstrip() for line in _rubric(scenario))}
+    ours = {_FORMAT_1_INSTRUCTION}
+    for line in _rubric(scenario):
+        ours.add(f"# {printable(line)}".rstrip())
     return [line for line in earlier.preamble if not _is_instruction(line) and line not in ours]
 
 
@@ -281,7 +308,8 @@ def _carried(earlier: FormFile, labels: Labels) -> dict[str, FormEntry]:
     """The earlier entries whose results still stand, by label."""
     carried = {}
     for name, entry in earlier.entries.items():
-        if label := labels.find(name, entry):
+        label = labels.find(name, entry)
+        if label:
             carried[label] = entry if _stands_alone(entry) else replace(entry, typed=[])
     return carried
 
@@ -296,32 +324,43 @@ def _stands_alone(entry: FormEntry) -> bool:
 
 def _carries_whole(earlier: FormFile, carried: Mapping[str, FormEntry], instructions: list[str]) -> bool:
     """Whether the new form holds, in its place, all that a person may have typed in the earlier one."""
-    typed = {name: entry for name, entry in earlier.entries.items() if entry.typed}
-    return (
-        earlier.by_line
-        and all(line in instructions for line in earlier.preamble if _is_instruction(line))
-        and all(carried.get(name) == entry for name, entry in typed.items())
-    )
+    for line in earlier.preamble:
+        if _is_instruction(line) and line not in instructions:
+            return False
+    for name, entry in earlier.entries.items():
+        if entry.typed and carried.get(name) != entry:
+            return False
+    return earlier.by_line
 
 
-def _set_aside_copies(store: Store, copies: Mapping[str, bytes], aside: Path) -> Iterator[str]:
+def _set_aside_copies(store: Store, copies: Mapping[str, bytes], aside: Path) -> list[str]:
     """Clears away the copies that are out of date. Files of a person's own stay.
 
     A copy that is like no new one may hold their notes, or a secret since removed from its run, so it
     is kept outside the archive.
     """
-    paths = (path for name in PIECES.values() for path in store.path.glob(f"{layout.FORM_COPIES}/*/{name}"))
-    found = {path.relative_to(store.path).as_posix(): path.read_bytes() for path in paths}
-    outdated, current = [name for name in found if found[name] != copies.get(name)], set(copies.values())
-    if unlike := {name: found[name] for name in outdated if found[name] not in current}:
+    outdated = {}
+    for file_name in PIECES.values():
+        for path in store.path.glob(f"{layout.FORM_COPIES}/*/{file_name}"):
+            name, data = path.relative_to(store.path).as_posix(), path.read_bytes()
+            if data != copies.get(name):
+                outdated[name] = data
+    current = set(copies.values())
+    unlike = {name: data for name, data in outdated.items() if data not in current}
+    warnings = []
+    if unlike:
         folder = aside / f"{store.path.name[:150]}-form-{_digest(repr(unlike).encode())}"
         for name, data in unlike.items():
             write(folder / name, data)
-        yield f"Copies that differ from their runs, edited or out of date, are set aside in {folder}"
-    for path in (store.path / name for name in outdated):
+        warnings.append(
+            f"Copies that differ from their runs, edited or out of date, are set aside in {folder}"
+        )
+    for name in outdated:
+        path = store.path / name
         path.unlink()
         if not any(path.parent.iterdir()):
             path.parent.rmdir()
+    return warnings
 
 
 def _digest(data: bytes) -> str:
