@@ -107,9 +107,6 @@ class Scenario:
     def _costing(self, *costs: Cost) -> list[Validator]:
         return [validator for validator in self.validators if validator.cost in costs]
 
-    def of_mode(self, *modes: str) -> list[Validator]:
-        return [validator for validator in self.validators if validator.mode in modes]
-
     def path_of(self, name: str) -> Path:
         """Returns the place of a file or a folder that the scenario names."""
         return self.path.resolve().parent / Path(name).expanduser()

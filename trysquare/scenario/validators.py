@@ -10,8 +10,6 @@ from trysquare.scenario.materials import Materials
 from trysquare.scenario.schema import Piece, ValidationTable
 from trysquare.scenario.task import Task
 
-FREE_MODES = ("script", "tests")
-
 
 class Cost(IntEnum):
     """What an answer costs, cheapest first. It decides when a validator is asked, and asked again."""

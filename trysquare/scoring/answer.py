@@ -154,7 +154,7 @@ def scored(
     """
     ran = [validator for validator in validators if validator.name in answers]
     scripts_ran = any(validator.cost is Cost.FREE for validator in ran)
-    owner = {}
+    owner: dict[str, str] = {}
     for validator in validators:
         owner |= dict.fromkeys(validator.metrics, validator.name)
 
