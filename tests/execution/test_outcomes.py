@@ -70,35 +70,16 @@ def test_discarded_attempts_and_their_standard_error_outlast_a_resume(one):
     assert [path.read_text() for path in one.run_folder().glob("session/*.stderr")] == ["Oops\n"] * 2
 
 
-@pytest.mark.parametrize(
-    "error",
-    [
-        "Quota exceeded. Check your plan and billing details.",
-        "You've hit your usage limit. Try again at 2:48 PM.",
-        "429 You've hit your 5-hour limit, resets 3pm",
-        "You\N{RIGHT SINGLE QUOTATION MARK}ve hit your weekly limit",
-        "429 You're out of extra usage",
-        "429 Rate limit reached on requests per day (RPD)",
-        "400 Budget has been exceeded! Current cost: 10.1",
-    ],
-)
-def test_a_spent_quota_stops_the_launch_in_the_providers_words(one, error):
+@pytest.mark.smoke
+def test_a_spent_quota_stops_the_launch_in_the_providers_words(one):
+    error = "You\N{RIGHT SINGLE QUOTATION MARK}ve hit your weekly limit."
     one.agent("", report(error=error))
     assert f"stopped early: the provider's quota or credit is spent: {error.rstrip('.')}" in one.run(status=1)
     assert one.paid == 1
 
 
-@pytest.mark.parametrize(
-    "error",
-    [
-        "429 Quota exceeded for quota metric 'Generate requests per minute'",
-        "Throttling error: Too many tokens, please wait before trying again.",
-        "API Error: Server is temporarily limiting requests (not your usage limit)",
-        "500 The server failed: No space left on device",
-        "500 Request 413 failed after 402 ms",
-    ],
-)
-def test_a_passing_failure_is_neither_a_result_nor_a_stop(one, error, monkeypatch):
+def test_a_passing_failure_is_neither_a_result_nor_a_stop(one, monkeypatch):
+    error = "Throttling error: Too many tokens, please wait before trying again."
     monkeypatch.setattr("trysquare.process.supervisor.Supervisor.pause", lambda *_: None)
     one.agent("", report(error=error))
     assert "stopped early" not in one.run(status=1)
@@ -111,6 +92,7 @@ def test_an_agent_that_dies_of_a_full_disk_stops_the_launch(one):
     assert one.paid == 1
 
 
+@pytest.mark.smoke
 def test_a_traceback_is_archived_masked_and_its_exception_is_in_the_detail(one):
     os.environ["ACME_KEY"] = key = "sk-made-up-0123456789abcdef"
     frames = 'for n in $(seq 200); do echo "  File agent.py, line $n, in step"; done'

@@ -39,6 +39,7 @@ def test_the_operator_s_start_up_files_do_not_reach_a_shell(private, home):
     assert seen(private) == [""] * 4
 
 
+@pytest.mark.smoke
 def test_no_validator_reads_what_another_left_at_home(private):
     private.validator(
         'import pathlib\nmemo = pathlib.Path.home() / "memo"\nfound = memo.exists()\nmemo.touch()\n'

@@ -64,6 +64,7 @@ def test_a_submodule_is_checked_out_and_its_edits_are_captured(lab, by_url, hist
     assert touched(lab, script, history=history) == ["vendor/lib/lib.py"]
 
 
+@pytest.mark.smoke
 def test_ignored_files_are_noted_and_the_agent_cannot_ignore_its_own_work(lab):
     lab.commit({".gitignore": "build/\n*.log\n", "src/kept.log": "tracked\n"})
     cache = "mkdir .cache; echo '*' > .cache/.gitignore; touch .cache/CACHEDIR.TAG"
