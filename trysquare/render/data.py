@@ -21,14 +21,18 @@ from trysquare.text import printable
 def verdicts(report: Report) -> dict[str, Any]:
     """The content of `verdicts.json`."""
     settings = {"criterion", "reference", "validity", "draws", "seed", "over", "better", "margin"}
+    scores, costs = {}, {}
+    for cell in report.cells:
+        scores[cell.name] = _scores_record(cell)
+        costs[cell.name] = _costs_record(cell)
     record = {
         "format": 1,
         "matrix": report.matrix.name,
         "simulated": report.matrix.is_simulated,
         **report.design.model_dump(include=settings),
         "finding": headline.finding(report),
-        "scores": {cell.name: _scores_record(cell) for cell in report.cells},
-        "costs": {cell.name: _costs_record(cell) for cell in report.cells},
+        "scores": scores,
+        "costs": costs,
         "prices": prices(report),
         "gaps": _gaps_by_cell(report.gaps),
         "claims": claims(report),
@@ -95,9 +99,12 @@ def gap_record(gap: Gap) -> dict[str, Any]:
 
 def claims(report: Report) -> dict[str, dict[str, Any]]:
     """The claim of each cell that was measured, whether or not it is still declared. There is none without a margin."""
-    if not report.margin:
-        return {}
-    return {each.cell: claim_record(report, rule_on(report, each.cell)) for each in report.comparisons}
+    by_cell = {}
+    if report.margin:
+        for comparison in report.comparisons:
+            ruling = rule_on(report, comparison.cell)
+            by_cell[ruling.cell] = claim_record(report, ruling)
+    return by_cell
 
 
 def claim_record(report: Report, ruling: Ruling) -> dict[str, Any]:

@@ -100,7 +100,11 @@ def reach(report: Report) -> str:
 
 def models(matrix: Matrix) -> str:
     """Each model that a cell declares."""
-    declared = dict.fromkeys(f"{arm.settings.provider}/{arm.settings.model}" for arm in matrix.arms.values())
+    declared = []
+    for arm in matrix.arms.values():
+        model = f"{arm.settings.provider}/{arm.settings.model}"
+        if model not in declared:
+            declared.append(model)
     return ", ".join(declared) or f"{matrix.ledger.provider}/{matrix.ledger.model}"
 
 

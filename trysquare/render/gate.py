@@ -21,13 +21,15 @@ _ICONS = {Decision.NO_WORSE: "✅", Decision.UNDECIDED: "❔", Decision.WORSE: "
 
 
 def as_text(gate: Gate, folder: Path) -> str:
-    blocks = [headline.all_levels(gate)]
+    paragraphs = ["\n".join(headline.all_levels(gate))]
     for table in _tables(gate):
-        blocks.append([synthesis.layout(table, str), *table.notes])
-    warnings = [f"! {text}" for text in _warnings(gate)]
-    blocks.append([*_worse_tasks(gate), _cost_and_folder(gate, folder), *warnings])
-    blocks.append([*headline.not_measured(gate), *_conclusions(gate), f"gate: {_outcome(gate)}"])
-    return "\n\n".join("\n".join(lines) for lines in blocks if lines)
+        paragraphs.append("\n".join([synthesis.layout(table, str), *table.notes]))
+    details = [*_worse_tasks(gate), _cost_and_folder(gate, folder)]
+    for text in _warnings(gate):
+        details.append(f"! {text}")
+    conclusion = [*headline.not_measured(gate), *_conclusions(gate), f"gate: {_outcome(gate)}"]
+    paragraphs += ["\n".join(details), "\n".join(conclusion)]
+    return "\n\n".join(filter(None, paragraphs))
 
 
 def as_markdown(gate: Gate, folder: Path) -> str:
@@ -86,7 +88,10 @@ def show(gate: Gate, folder: Path, output_format: str) -> None:
     if output_format != "text" or not is_refused:
         say(FORMATS[output_format](gate, folder))
     if is_refused:
-        details = dict.fromkeys(each.detail for each in gate.objections if each.detail)
+        details = []
+        for objection in gate.objections:
+            if objection.detail and objection.detail not in details:
+                details.append(objection.detail)
         lines = [*headline.all_levels(gate), *headline.not_measured(gate), *_conclusions(gate), *details]
         raise Refusal("\n".join([*lines, f"gate: {_outcome(gate)}"]))
 
@@ -119,8 +124,8 @@ def _tables(gate: Gate) -> list[Table]:
     note = f"{claims.notes[0]} {figures.reach(report)}"  # The other note, on a late margin, is a conclusion.
     costs = tables.cost_table(report)
     shown = {ruling.cell for ruling in gate.rulings} | {report.reference}
-    rows = tuple(row for row in costs.rows if row[0].text in shown)
-    return [replace(claims, notes=(note,)), replace(costs, rows=rows)]
+    rows = [row for row in costs.rows if row[0].text in shown]
+    return [replace(claims, notes=[note]), replace(costs, rows=rows)]
 
 
 def _worse_tasks(gate: Gate) -> Iterator[str]:

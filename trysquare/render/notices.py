@@ -26,9 +26,13 @@ _EARLY_ENDS = {
 
 def varying_pieces(pieces: Sequence[str], prompts: Iterable[tuple[str | None, str]]) -> list[str]:
     """The pieces that would tell a judge the cell. `prompts` gives each arm's task and its prompt's digest."""
-    distinct = set(prompts)
-    tasks = {task for task, _ in distinct}
-    return ["prompt"] if "prompt" in pieces and len(distinct) > len(tasks) else []
+    if "prompt" not in pieces:
+        return []
+    first_seen: dict[str | None, str] = {}
+    for task, digest in prompts:
+        if first_seen.setdefault(task, digest) != digest:
+            return ["prompt"]
+    return []
 
 
 def prompt_varies(matrix: Matrix) -> bool:
@@ -122,10 +126,11 @@ def _not_interleaved(report: Report) -> Iterator[Notice]:
 
 
 def _dates(launches: Iterable[str]) -> str:
-    days = sorted({launch.partition("T")[0] for launch in launches if launch})
-    if len(days) > 1:
-        return f"from {days[0]} to {days[-1]}"
-    return f"on {days[0]}" if days else "on a date that was not recorded"
+    days = {launch.partition("T")[0] for launch in launches if launch}
+    if not days:
+        return "on a date that was not recorded"
+    first, last = min(days), max(days)
+    return f"on {first}" if first == last else f"from {first} to {last}"
 
 
 def _about_attempts(rows: Sequence[Row]) -> Iterator[Notice]:
@@ -134,6 +139,7 @@ def _about_attempts(rows: Sequence[Row]) -> Iterator[Notice]:
     waited: dict[str, float] = {}
     discarded: list[Row] = []  # A run is there once for each attempt that it discarded.
     discarded_usage = Usage()
+    again = []
     for row in rows:
         if row.usage.retries:
             retried.append(row)
@@ -141,6 +147,8 @@ def _about_attempts(rows: Sequence[Row]) -> Iterator[Notice]:
         waited[row.cell] = waited.get(row.cell, 0) + row.waited
         discarded += [row] * row.discarded_after_work
         discarded_usage += row.discarded_usage
+        if row.attempts > 1 + row.discarded_after_work:
+            again.append(row)
 
     if retried:
         yield Notice(
@@ -149,9 +157,13 @@ def _about_attempts(rows: Sequence[Row]) -> Iterator[Notice]:
             f"({_by_cell(retried)}). A retry sends the whole context again. Unless the provider refused the first "
             "request for free, as at a rate limit, that inflates the costs, even where a gap is marked established.",
         )
-    waits = ", ".join(f"{seconds:.0f} s in {cell}" for cell, seconds in waited.items() if seconds >= 1)
+    waits = []
+    for cell, seconds in waited.items():
+        if seconds >= 1:
+            waits.append(f"{seconds:.0f} s in {cell}")
     if waits:
-        yield Notice("waited", f"Time lost to the provider, and left out of durations and timeouts: {waits}.")
+        lost = ", ".join(waits)
+        yield Notice("waited", f"Time lost to the provider, and left out of durations and timeouts: {lost}.")
     for ended, what in _EARLY_ENDS.items():
         cut = [row for row in rows if row.ended == ended]
         if cut:
@@ -163,7 +175,6 @@ def _about_attempts(rows: Sequence[Row]) -> Iterator[Notice]:
             f"They took {spend(discarded_usage)}. "
             "If a cell's set-up caused those failures, its figures show only the attempts that survived.",
         )
-    again = [row for row in rows if row.attempts > 1 + row.discarded_after_work]
     if again:
         yield Notice(
             "attempts", f"Runs that produced nothing at first and were tried again: {_by_cell(again)}."

@@ -135,8 +135,12 @@ def layout(table: Table, spell: Callable[[str], str] = escape) -> str:
     rows = [[spell(column) for column in table.columns]]
     for entries in table.rows:
         rows.append([spell(entry.text) for entry in entries])
-    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
+    widths, rule = [], []
+    for column in zip(*rows, strict=True):
+        width = max(3, *map(len, column))
+        widths.append(width)
+        rule.append("-" * width)
+    rows.insert(1, rule)
     lines = []
     for row in rows:
         padded = map(str.ljust, row, widths)

@@ -293,11 +293,12 @@ def _needs(app: Sphinx) -> Needs:
     config = app.config
     used: list[Path] = []
     for names in app.env.dependencies.values():
-        used += [Path(app.srcdir, name) for name in names]
+        for name in names:
+            used.append(Path(app.srcdir, name))
     folders = [*config.html_static_path, *config.html_extra_path, *config.templates_path]
-    for name in (*folders, config.html_logo, config.html_favicon):
-        if name:
-            used.append(Path(app.confdir, name))
+    for setting in (*folders, config.html_logo, config.html_favicon):
+        if setting:
+            used.append(Path(app.confdir, setting))
     # The folder's own files are watched anyway, and naming them would cost each new one a second build.
     outside = {str(path) for path in used if not path.resolve().is_relative_to(app.srcdir)}
     awaits_an_exporter = any(entry.built.awaits is not None for entry in CATALOGUES[app.env])

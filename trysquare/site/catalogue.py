@@ -210,4 +210,8 @@ def site_folder(name: str) -> str:
 
 
 def _natural_order(path: Path) -> list[str]:
-    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]
+    """Sorts `n4` before `n10`."""
+    key = []
+    for part in re.split(r"(\d+)", path.name):
+        key.append(part.zfill(12) if part.isdigit() else part)
+    return key

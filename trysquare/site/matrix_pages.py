@@ -62,7 +62,8 @@ def matrix_pages(view: MatrixView, summary: MatrixSummary, around: Surroundings)
                 del offered[file]
         explanations = explain(report, view.behaviours)
         for explanation in explanations:
-            named_acts.update(difference.act for difference in explanation.differences)
+            for difference in explanation.differences:
+                named_acts.add(difference.act)
         body = render(
             "matrix.html",
             view=view,
@@ -123,7 +124,7 @@ def page_tables(report: Report) -> dict[str, Table]:
         if table.name in ("scores", "gaps", "intervals"):
             table = criterion_first(report, table)
         if table.name in ("costs", "gaps", "intervals"):
-            columns = tuple(_WITH_UNIT.get(column, column) for column in table.columns)
+            columns = [_WITH_UNIT.get(column, column) for column in table.columns]
             table = replace(table, columns=columns)
         if table.name == "claims":
             table = replace(claim_table(report, decide(report).rulings), title="Gate")

@@ -104,11 +104,12 @@ def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
         measured_at=_measured_at(matrix, commits),
         simulated=matrix.is_simulated,
         warnings=len(view.warnings),
-        runs={row.id: "" if view.blind else row.arm for row in view.rows},
         setup=setup_of(matrix),
         names=[*matrix.cells, *tasks],
         words=" ".join(words),
     )
+    for row in view.rows:
+        summary.runs[row.id] = "" if view.blind else row.arm
     if report:
         summary.effects = headline.effects(report)
         summary.cautions = list(headline.cautions(report))

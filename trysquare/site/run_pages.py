@@ -12,10 +12,10 @@ from trysquare.archive.inputs import solution_path
 from trysquare.archive.records import Configuration, FailedTest, Row
 from trysquare.archive.runs import failed_tests
 from trysquare.render.notices import prompt_varies
-from trysquare.site.excerpts import Excerpt, ShownDiff, cut, excerpt, is_archived, shown_diff
+from trysquare.site.excerpts import Excerpt, ShownDiff, cut, excerpt, shown_diff
 from trysquare.site.matrix_pages import menu
 from trysquare.site.output import Output
-from trysquare.site.session_pages import AttemptView, run_notices, transcript_of
+from trysquare.site.session_pages import AttemptView, judges_sessions, run_notices, transcript_of
 from trysquare.site.templating import Page, render, run_page
 from trysquare.site.view import DAMAGE, MatrixView, without_paths
 from trysquare.text import slug
@@ -58,9 +58,8 @@ def read_run(view: MatrixView, row: Row) -> RunView:
     for number, path in enumerate(sessions, 1):
         run.attempts.append(AttemptView(row, number, path, records.get(path.name), total=len(sessions)))
 
-    for path in sorted((folder / layout.VALIDATION).glob("*/session.jsonl")):
-        if is_archived(path):
-            run.judges.append(AttemptView(row, len(run.judges) + 1, path, None, judge=path.parent.name))
+    for number, path in enumerate(judges_sessions(folder), 1):
+        run.judges.append(AttemptView(row, number, path, None, judge=path.parent.name))
     run.failed_tests = failed_tests(folder)
     return run
 

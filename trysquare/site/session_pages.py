@@ -13,6 +13,7 @@ from markupsafe import escape
 from trysquare.agents import pages
 from trysquare.agents.sessions import read_session
 from trysquare.agents.transcript import Transcript
+from trysquare.archive import layout
 from trysquare.archive.commands import matrix_command
 from trysquare.archive.files import encode, write
 from trysquare.archive.records import AttemptRecord, Row
@@ -116,6 +117,10 @@ def _spending(usage: Usage) -> str:
     return f"{tokens} and {figures.number(usage.cost, 'price')}{usage.price_label}" if usage.cost else tokens
 
 
+def judges_sessions(run_folder: Path) -> list[Path]:
+    return sorted(filter(is_archived, (run_folder / layout.VALIDATION).glob("*/session.jsonl")))
+
+
 def transcript_of(session: Path) -> tuple[Transcript | None, str]:
     """Reads a session, or says why it cannot. One that nothing reads is a fact of its run, and no damage."""
     try:
@@ -162,8 +167,9 @@ class Sessions:
     _instructions: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def write(self, attempts: Sequence[AttemptView]) -> None:
-        left = {attempt.session: attempt for attempt in attempts}
+        left = {}
         for attempt in attempts:
+            left[attempt.session] = attempt
             self.output.copy(f"{attempt.stem}.jsonl", attempt.session)
         for agent, session, page in self._own_pages(list(left)):
             attempt = left.pop(session)
@@ -242,11 +248,14 @@ class Sessions:
 
 def _instructions(arm: Arm) -> dict[str, str]:
     """What a cell told the agent outside the conversation, which a transcript does not hold."""
-    files = {label: arm.files[name] for name, label in _GIVEN.items() if name in arm.files}
+    texts = {}
+    for name, label in _GIVEN.items():
+        if name in arm.files:
+            texts[label] = arm.files[name].data.decode(errors="replace")
     for name, blob in arm.under(AGENT_FILES).items():
         if "/" not in name and name.endswith(".md") and not blob.is_link:
-            files[f"{name}, among this cell's agent files"] = blob
-    return {label: blob.data.decode(errors="replace") for label, blob in files.items()}
+            texts[f"{name}, among this cell's agent files"] = blob.data.decode(errors="replace")
+    return texts
 
 
 def _without_blocks(page: bytes, store: Callable[[bytes, str], str]) -> bytes:

@@ -185,8 +185,9 @@ class MatrixView:
         for column in _COLUMNS:
             if all(column.read(row) == column.usual for row in self.rows):
                 continue
-            is_estimated = any(column.estimated(row) for row in self.rows)
-            shown.append(column._replace(label=column.label + ESTIMATED * is_estimated))
+            if any(column.estimated(row) for row in self.rows):
+                column = column._replace(label=column.label + ESTIMATED)
+            shown.append(column)
         return shown
 
     @cached_property
@@ -195,7 +196,8 @@ class MatrixView:
         counted: set[str] = set()
         if self.report:
             for cell in self.report.cells:
-                counted.update(row.id for row in cell.counted)
+                for row in cell.counted:
+                    counted.add(row.id)
         return counted
 
     @cached_property

@@ -19,7 +19,7 @@ from trysquare.site.matrix_pages import damaged_page, downloads
 from trysquare.site.output import Output, empty, is_whole, rewriting
 from trysquare.site.overview import HISTORIES, SummarisedMatrix, history_page
 from trysquare.site.run_pages import RunPages, TaskPages, read_run, read_solutions
-from trysquare.site.session_pages import SHARED, Exports, Sessions
+from trysquare.site.session_pages import SHARED, Exports, Sessions, judges_sessions
 from trysquare.site.templating import Frame
 from trysquare.site.view import DAMAGE, MatrixView, without_paths
 
@@ -69,9 +69,8 @@ def _recorded_places(matrix: Matrix, row: Row) -> dict[str, str]:
 def _judges_places(matrix: Matrix, row: Row) -> dict[str, str]:
     """A run's record lists no folder of its judges, which may have worked later, on another machine."""
     guessed: dict[str, str] = {}
-    for session in (matrix.run_path(row.id) / layout.VALIDATION).glob("*/session.jsonl"):
-        if is_archived(session):
-            guessed |= Places.guessed_from(session.read_bytes()).names
+    for session in judges_sessions(matrix.run_path(row.id)):
+        guessed |= Places.guessed_from(session.read_bytes()).names
     return {path: name for path, name in guessed.items() if name in (WORKDIR, CACHE)}
 
 
@@ -190,14 +189,15 @@ def _write_runs(view: MatrixView, sessions: Sessions, output: Output, frame: Fra
     """Writes the downloads and the pages of sessions, runs and tasks. Returns the damage in the runs' folders."""
     for name, content in downloads(view):
         output.write(name, content)
-    runs = [read_run(view, row) for row in view.rows]
-    attempts = []
-    for run in runs:
+    runs, attempts, damage = {}, [], []
+    for row in view.rows:
+        run = runs[row.id] = read_run(view, row)
         attempts += run.attempts + run.judges
+        if run.damage:
+            damage.append(run.damage)
     sessions.write(attempts)
     solutions = read_solutions(view, output)
-    by_id = {run.row.id: run for run in runs}
-    run_pages = RunPages(view, runs, sessions.unrendered, solutions, output)
-    for page in chain(run_pages, TaskPages(view, by_id, solutions, output)):
+    run_pages = RunPages(view, list(runs.values()), sessions.unrendered, solutions, output)
+    for page in chain(run_pages, TaskPages(view, runs, solutions, output)):
         output.write(page.name, frame.around(page))
-    return [run.damage for run in runs if run.damage]
+    return damage
