@@ -1,4 +1,4 @@
-"""Publishing a matrix from its measures. It costs no token and needs no repository."""
+"""What follows from a matrix's measures: its synthesis, its form and its gate. None of it costs a token."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -37,7 +37,8 @@ from trysquare.workspace.sources import asking_remotes_once
 def render(scenario: Scenario, path: Path, reference: str | None = None, pages: bool = False) -> None:
     with locked(path):
         scenario = resolve_archived(scenario, path)
-        store = Store(matrix := Matrix.open(path))
+        matrix = Matrix.open(path)
+        store = Store(matrix)
         if reference is not None and reference not in matrix.cells:
             raise Refusal(f'--reference: "{reference}" is not a cell. {suggest(reference, matrix.cells)}')
         store.flush()
@@ -56,7 +57,8 @@ def fill_form(scenario: Scenario, path: Path, answers: Path | None) -> None:
         raise Refusal(f'{scenario.path} declares no validator with mode = "form". Add one.')
     with locked(path):
         scenario = resolve_archived(scenario, path)
-        store, left = Store(Matrix.open(path)), list[str]()
+        store = Store(Matrix.open(path))
+        left: list[str] = []
         carried = _take_earlier_answers(store, scenario)
         if answers:
             filled, left = ingest(store, scenario, answers)
@@ -87,18 +89,28 @@ def conclude(
         return
     if carried and (store.path / layout.FORM).exists():  # Otherwise it would go on showing their blanks.
         _offer_form(store, scenario)
-    others = [cell for cell in matrix.cells if f"synthesis_ref-{slug(cell)}.md" in store.was_published]
+
+    references: list[str | None] = [None]  # The scenario's own comes first.
+    for cell in matrix.cells:
+        if f"synthesis_ref-{slug(cell)}.md" in store.was_published:
+            references.append(cell)
+    if reference not in references:
+        references.append(reference)
     try:
-        reports = [build_report(matrix, cell) for cell in dict.fromkeys([None, *others, reference])]
+        reports = {cell: build_report(matrix, cell) for cell in references}
     except Refusal:
         # A change of rows has withdrawn its synthesis. One that is still there stays, with its own settings.
         if not (matrix.complete and (matrix.path / "synthesis.md").exists()):
             inputs.keep_design(store, scenario, known_secrets())
             store.unpublish()
         raise
-    files = {name: data for report in reports for name, data in published_files(report).items()}
+    files = {}
+    for report in reports.values():
+        files.update(published_files(report))
     inputs.keep_design(store, scenario, known_secrets())
-    shown = next(report for report in reports if reference in (None, report.reference))
+    shown = reports[None]
+    if reference not in (None, shown.reference):
+        shown = reports[reference]
     path = matrix.path / synthesis_name(shown)
     before = path.read_bytes() if path.exists() else None
     store.publish(files)
@@ -138,7 +150,8 @@ def _hand_answers_on(matrix: Matrix, scenario: Scenario) -> None:
             continue
         try:
             with locked(other.path):
-                store, its_scenario = Store(Matrix.open(other.path)), resolve_archived(scenario, other.path)
+                store = Store(Matrix.open(other.path))
+                its_scenario = resolve_archived(scenario, other.path)
                 if _take_earlier_answers(store, its_scenario):
                     _offer_form(store, its_scenario)
                     if store.matrix.complete and not store.matrix.awaiting_form:
@@ -149,7 +162,8 @@ def _hand_answers_on(matrix: Matrix, scenario: Scenario) -> None:
 
 def _offer_form(store: Store, scenario: Scenario, needed: bool = False) -> None:
     """Unless a form is what was asked for, one that a person is still editing stops no other work."""
-    if problem := rubric_problem(store.matrix, scenario):
+    problem = rubric_problem(store.matrix, scenario)
+    if problem:
         raise Refusal(problem)
     try:
         warnings = write_form(store, scenario)
@@ -160,21 +174,20 @@ def _offer_form(store: Store, scenario: Scenario, needed: bool = False) -> None:
     if runs_given_away(store.rows.values(), metrics_of(scenario)):
         warnings.append(f"The form is only partially blind: {LATE_RUNS}.")
     for warning in warnings:
-        caution(f"{warning}")
+        caution(warning)
     note(f"form: {store.path / layout.FORM}")
 
 
 def _write_session_pages(store: Store) -> None:
     matrix = store.matrix
-    sessions = [path for run in matrix.rows for path in matrix.sessions(run)]
+    sessions: list[Path] = []
+    for run in matrix.rows:
+        sessions += matrix.sessions(run)
     written = 0
     for session, page in export_sessions(sessions, matrix.ledger.agents):
         store.write({session.with_suffix(".html").relative_to(matrix.path).as_posix(): page})
         written += 1
     note(f"{count(written, 'session page')} written, of {count(len(sessions), 'session')}.")
-
-
-# MERGED Deciding on a matrix as it stands. It measures nothing, and writes nothing in the project.
 
 
 def gate(
@@ -185,7 +198,7 @@ def gate(
     allow_undecided: bool = False,
     allow_simulated: bool = False,
 ) -> Gate:
-    """Without `cells`, it decides on every declared cell."""
+    """Decides on these cells, or on every declared one. It measures nothing, and writes nothing in the project."""
     matrix = Matrix.open(path)
     report = build_report(matrix)
     check = check_scenario(matrix, scenario)

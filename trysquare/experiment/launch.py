@@ -19,7 +19,7 @@ from trysquare.execution.workload import Workload
 from trysquare.experiment.conclude import conclude
 from trysquare.experiment.planning.announce import announce
 from trysquare.experiment.planning.plan import Plan, make_plan, with_its_checks
-from trysquare.experiment.planning.remarks import remarks, with_servers
+from trysquare.experiment.planning.programs import with_servers
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.experiment.rescore import score_again
 from trysquare.experiment.runner import Runner
@@ -33,8 +33,8 @@ from trysquare.workspace.trees import SpareSetUps
 
 
 def launch(scenario: Scenario, request: LaunchRequest) -> None:
-    """Refuses, in the end, if a run that was asked for is not valid."""
-    with _holding_the_matrices(scenario, request), SpareSetUps(scenario.config.workdir) as spares:
+    """Measures what a matrix lacks, and publishes it. It refuses at the end if a run asked for is not valid."""
+    with _locking_the_matrices(scenario, request), SpareSetUps(scenario.config.workdir) as spares:
         plan = make_plan(scenario, request, may_fetch=True)
         _tell(plan)
         if plan.has_jobs:
@@ -53,17 +53,18 @@ def launch(scenario: Scenario, request: LaunchRequest) -> None:
 
 
 def show_plan(scenario: Scenario, request: LaunchRequest) -> None:
-    """The plan alone: no write, no network."""
+    """Tells the plan. It writes nothing and uses no network."""
     _tell(make_plan(scenario, request, may_fetch=False))
 
 
 def validate(scenario: Scenario, request: LaunchRequest, ping: bool) -> None:
-    """Every check that a launch makes. `request` names a folder with no matrix, so that all are made."""
+    """Makes every check that a launch makes. Pass an empty output folder, so that no check is skipped."""
     plan = make_plan(scenario, request, may_fetch=True)
     _tell(plan, with_its_folder=False)
     with SpareSetUps(scenario.config.workdir) as spares:
         plan = with_its_checks(plan, spares)
-        workload, arms = replace(_workload(plan), ping=ping), {key: key for key in plan.arms}
+        workload = replace(_workload(plan), ping=ping)
+        arms = {key: key for key in plan.arms}
         with dispatcher_for(scenario, workload, spares) as dispatcher, at(scenario.path):
             executor = dispatcher.executor
             dispatcher.work(arms, lambda key: executor.run(PrepareJob(key)), at_once=1)
@@ -72,10 +73,13 @@ def validate(scenario: Scenario, request: LaunchRequest, ping: bool) -> None:
 
 
 @contextmanager
-def _holding_the_matrices(scenario: Scenario, request: LaunchRequest) -> Iterator[None]:
-    """An extension holds the smaller matrices too: a launch on one would pay for the very same runs."""
-    folders = layout.folders_of(request.output, scenario) if request.mode is Mode.EXTEND else {}
-    smaller = [path for size, path in folders.items() if size < request.size(scenario)]
+def _locking_the_matrices(scenario: Scenario, request: LaunchRequest) -> Iterator[None]:
+    """An extension locks the smaller matrices too: a launch on one would pay for the very same runs."""
+    smaller = []
+    if request.mode is Mode.EXTEND:
+        for size, path in layout.folders_of(request.output, scenario).items():
+            if size < request.size(scenario):
+                smaller.append(path)
     own = layout.matrix_path(request.output, scenario, request.repetitions)
     with ExitStack() as stack:
         for path in (own, *smaller):
@@ -87,13 +91,15 @@ def _holding_the_matrices(scenario: Scenario, request: LaunchRequest) -> Iterato
 
 def _tell(plan: Plan, with_its_folder: bool = True) -> None:
     folder = [f"matrix: {plan.path}"] if with_its_folder else []
-    lines = [*folder, *announce(plan), *remarks(plan)]
-    note("\n".join(lines))
+    note("\n".join([*folder, *announce(plan)]))
 
 
 def _workload(plan: Plan) -> Workload:
     scenario, runs = plan.scenario, plan.ledger.runs
-    to_finish = {runs[run].arm: plan.arms[runs[run].arm] for run in plan.runs.to_finish}
+    to_finish = {}
+    for run in plan.runs.to_finish:
+        key = runs[run].arm
+        to_finish[key] = plan.arms[key]
     to_score = {}
     for run in plan.to_score:
         key = runs[run].arm
@@ -106,7 +112,7 @@ def _workload(plan: Plan) -> Workload:
         (to_score | to_finish).values(),
         scenario.automatic_validators if plan.runs.to_finish else scenario.free_validators,
         tasks=plan.tasks,
-        measured=(runs[run].arm for run in plan.runs.to_measure),
+        measured=[arm.key for arm in plan.arms_to_measure],
         timeout=plan.ledger.timeout,
         versions=plan.ledger.agents,
     )
@@ -114,7 +120,7 @@ def _workload(plan: Plan) -> Workload:
 
 
 def _begin(plan: Plan, versions: dict[str, str], servers_checked: Iterable[str]) -> Store:
-    """The launch's first write: its ledger, its inputs, and the runs that it carries."""
+    """Makes the launch's first writes: its ledger, its inputs, and the runs that it carries."""
     scenario, secrets = plan.scenario, known_secrets()
     ledger = plan.ledger.but(
         agents=plan.ledger.agents | versions,
@@ -122,7 +128,8 @@ def _begin(plan: Plan, versions: dict[str, str], servers_checked: Iterable[str])
     )
     store = Store(plan.past.matrix or Matrix(plan.path, ledger, {}))
     if plan.changes_ledger:
-        if aside := store.begin(ledger, scenario.config.workdir / "replaced", vacate={*plan.runs.to_carry}):
+        aside = store.begin(ledger, scenario.config.workdir / "replaced", vacate=plan.runs.to_carry)
+        if aside:
             note(f"The replaced runs are set aside in {aside}")
         for arm in plan.arms.values():
             inputs.keep_arm(store, arm, secrets)
@@ -133,11 +140,9 @@ def _begin(plan: Plan, versions: dict[str, str], servers_checked: Iterable[str])
     keep_solutions(store, plan.tasks.values(), secrets)
     keep_prompt_labels(store, plan.tasks.values(), secrets)
     if plan.past.source:
-        source = plan.past.source
-        for run in plan.runs.to_carry:
-            store.journal(
-                plan.runs.kept[run].but(generation=ledger.relaunches), read_folder(source.run_path(run))
-            )
+        for run, row in plan.runs.to_carry.items():
+            files = read_folder(plan.past.source.run_path(run))
+            store.journal(row.but(generation=ledger.relaunches), files)
     store.flush()
     return store
 

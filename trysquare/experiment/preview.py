@@ -3,7 +3,7 @@
 import difflib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
@@ -37,14 +37,13 @@ from trysquare.scenario.load import Scenario
 from trysquare.scenario.tables import at
 from trysquare.text import count, first_few, one_line
 
-# MERGED What an agent first asks of its model, heard for free by the scripted provider.
-
-
-_PATIENCE = 300
+_TIMEOUT = 300
 
 
 @dataclass(frozen=True)
 class FirstRequest:
+    """What an agent first asks of its model, as the scripted provider receives it."""
+
     instructions: str
     """All its text but for the skills and the tools. The prompt is part of it."""
     skills: dict[str, str]
@@ -53,11 +52,9 @@ class FirstRequest:
 
     @property
     def size(self) -> int:
-        """In bytes."""
-        return sum(
-            len(text.encode(errors="replace"))
-            for text in (self.instructions, *self.skills.values(), *self.tools.values())
-        )
+        """The length of all its text, in bytes."""
+        text = "".join([self.instructions, *self.skills.values(), *self.tools.values()])
+        return len(text.encode(errors="replace"))
 
 
 @dataclass(frozen=True)
@@ -72,7 +69,7 @@ class FirstRequestJob:
         agent, heard = AGENTS[arm.settings.agent], context.agents.scripted().listen_to(run)
         with context.machine.job_scratch() as folder, context.etalons.starts[self.arm].tree(folder / "repo"):
             call = context.agents.call(arm, folder, run)
-            finished = context.agents.run(call, agent.invoke(call), _PATIENCE)
+            finished = context.agents.run(call, agent.invoke(call), _TIMEOUT)
             if not heard:
                 complaint = one_line(finished.complaint())
                 raise Refusal(f'in "{arm.cell}", {arm.settings.agent} sent no request. {complaint}'.strip())
@@ -82,11 +79,15 @@ class FirstRequestJob:
             return secrets.mask_text(_without_folder(text, folder))
 
         # A request with no tool may come first, for a title or a summary.
-        request = next((each for each in heard if each.tools), heard[0])
-        tools = {
-            name: clean(f"{description}\n{json.dumps(request.tools[name], ensure_ascii=False)}")
-            for name, description in request.descriptions.items()
-        }
+        request = heard[0]
+        for each in heard:
+            if each.tools:
+                request = each
+                break
+        tools = {}
+        for name, description in request.descriptions.items():
+            schema = json.dumps(request.tools[name], ensure_ascii=False)
+            tools[name] = clean(f"{description}\n{schema}")
         return FirstRequest(*agent.wording.split(clean(request.instructions)), tools)
 
     def lost(self, worker: str) -> FirstRequest:
@@ -101,21 +102,23 @@ def _without_folder(text: str, folder: Path) -> str:
     return text
 
 
-# MERGED How one cell's first request differs from another's, in a few lines.
-
-
 _LINES_SHOWN = 12
 _WIDTH = 100
 _SETTINGS = ("agent", "provider", "model", "thinking")
 
 
 def describe(arm: Arm, other: Arm, requests: Mapping[str, FirstRequest], whole: bool) -> Iterator[str]:
-    """`other` is the arm itself for the reference. `requests` are by cell, for those that were started."""
+    """Says in a few lines how one cell's first request differs from another's.
+
+    For the reference, `other` is the arm itself. `requests` are by cell, for those that were started.
+    """
     before, after = requests.get(other.cell), requests.get(arm.cell)
     yield f"{arm.cell} (the reference)" if arm is other else f"{arm.cell}, against {other.cell}"
-    if settings := _settings(other, arm):
+    settings = _settings(other, arm)
+    if settings:
         yield _row("settings", settings)
-    if files := _changes(_files(other), _files(arm), whole):
+    files = _changes(_files(other), _files(arm), whole)
+    if files:
         yield _row("files", files)
     if after is None:
         yield _row(
@@ -131,9 +134,8 @@ def describe(arm: Arm, other: Arm, requests: Mapping[str, FirstRequest], whole: 
             "request", "the same. What loads later, such as a skill's body or a hook, does not show here."
         )
     else:
-        yield _row(
-            "size", f"{_size(after)} ({number(_tokens(after) - _tokens(before), 'count', signed=True)})"
-        )
+        change = number(_tokens(after) - _tokens(before), "count", signed=True)
+        yield _row("size", f"{_size(after)} ({change})")
         yield _row("skills", _changes(before.skills, after.skills, whole) or "the same")
         yield _row("tools", _changes(before.tools, after.tools, whole) or "the same")
         yield from _instructions(before, after, whole)
@@ -156,23 +158,31 @@ def _size(request: FirstRequest) -> str:
 
 
 def _settings(before: Arm, after: Arm) -> str:
-    changed = (name for name in _SETTINGS if before.parts[name] != after.parts[name])
-    return ", ".join(f"{name} {after.parts[name]}, not {before.parts[name]}" for name in changed)
+    changes = []
+    for name in _SETTINGS:
+        if before.parts[name] != after.parts[name]:
+            changes.append(f"{name} {after.parts[name]}, not {before.parts[name]}")
+    return ", ".join(changes)
 
 
 def _files(arm: Arm) -> dict[str, str]:
-    shown = (AGENT_FILES, GIVEN, SKILLS, SUBAGENTS, CONTEXT, SYSTEM, PROMPT)
-    names = (name for name in arm.files if name.startswith(shown))
-    return {name.removeprefix(AGENT_FILES).removeprefix(GIVEN): arm.files[name].digest for name in names}
+    """Gives the digest of each file that the agent is given, by the name that the user knows."""
+    digests = {}
+    for name, blob in arm.files.items():
+        if name.startswith((AGENT_FILES, GIVEN, SKILLS, SUBAGENTS, CONTEXT, SYSTEM, PROMPT)):
+            digests[name.removeprefix(AGENT_FILES).removeprefix(GIVEN)] = blob.digest
+    return digests
 
 
 def _changes(before: Mapping[str, str], after: Mapping[str, str], whole: bool) -> str:
-    kinds = {
-        "added": [name for name in after if name not in before],
-        "removed": [name for name in before if name not in after],
-        "changed": [name for name in after if before.get(name, after[name]) != after[name]],
-    }
-    return "; ".join(f"{kind} {_few(names, whole)}" for kind, names in kinds.items() if names)
+    added = [name for name in after if name not in before]
+    removed = [name for name in before if name not in after]
+    changed = [name for name in after if name in before and before[name] != after[name]]
+    parts = []
+    for kind, names in (("added", added), ("removed", removed), ("changed", changed)):
+        if names:
+            parts.append(f"{kind} {_few(names, whole)}")
+    return "; ".join(parts)
 
 
 def _lines(request: FirstRequest) -> list[str]:
@@ -180,13 +190,17 @@ def _lines(request: FirstRequest) -> list[str]:
 
 
 def _instructions(before: FirstRequest, after: FirstRequest, whole: bool) -> Iterator[str]:
-    _header, _also_header, *diff = [*difflib.unified_diff(_lines(before), _lines(after), n=0)] or ["", ""]
-    changed = [(line[0], line[1:]) for line in diff if not line.startswith("@@")]
-    added = sum(sign == "+" for sign, _ in changed)
-    summary = f"{count(added, 'line')} added, {len(changed) - added} removed"
-    yield _row("instructions", summary if changed else "the same")
+    diff = list(difflib.unified_diff(_lines(before), _lines(after), n=0))
+    changed = [line for line in diff[2:] if not line.startswith("@@")]  # The first two lines name files.
+    if not changed:
+        yield _row("instructions", "the same")
+        return
+    added = sum(line.startswith("+") for line in changed)
+    yield _row("instructions", f"{count(added, 'line')} added, {len(changed) - added} removed")
     shown = changed if whole else changed[:_LINES_SHOWN]
-    yield from (f"    {sign} {line if whole else one_line(line, _WIDTH)}" for sign, line in shown)
+    for line in shown:
+        sign, text = line[0], line[1:]
+        yield f"    {sign} {text if whole else one_line(text, _WIDTH)}"
     if len(shown) < len(changed):
         yield f"    and {count(len(changed) - len(shown), 'more line')}, which --full shows"
 
@@ -199,8 +213,9 @@ def preview(scenario: Scenario, task: str | None, whole: bool) -> None:
     for arm in arms.values():
         with at(f'{scenario.path}: the cell "{arm.cell}"'):
             AGENTS[arm.settings.agent].check_arm(arm)
-    requests = _first_requests(scenario, [_muted(arm) for arm in arms.values() if _is_free(arm)])
-    on_task = f" on the task {name}" if (name := scenario.arms[0].task) else ""
+    requests = _first_requests(scenario, arms.values())
+    task = scenario.arms[0].task
+    on_task = f" on the task {task}" if task else ""
     note(f"The first request of each cell{on_task}, as the scripted provider received it. Nothing was spent.")
     for cell in dict.fromkeys([scenario.reference, *arms]):
         cut = arms[cell].settings.without
@@ -215,21 +230,19 @@ def _on_one_task(scenario: Scenario, task: str | None) -> Scenario:
         task = next(iter(scenario.tasks))
     elif task not in scenario.tasks:
         raise Refusal(f'--task: "{task}" is not a task. {suggest(task, filter(None, scenario.tasks))}')
-    return replace(scenario, arms=tuple(arm for arm in scenario.arms if arm.task == task))
+    arms = tuple(arm for arm in scenario.arms if arm.task == task)
+    return replace(scenario, arms=arms)
 
 
-def _is_free(arm: Arm) -> bool:
-    """Nothing makes a command of the user's heed the endpoint that it is given, rather than call its provider."""
-    return COMMAND not in arm.files or arm.settings.provider == SCRIPTED
-
-
-def _muted(arm: Arm) -> Arm:
-    """With a model that ends the run at once."""
-    return replace(arm.with_settings(provider=SCRIPTED, alias=None), files={**arm.files, SCRIPT: Blob(b"")})
-
-
-def _first_requests(scenario: Scenario, arms: list[Arm]) -> dict[str, FirstRequest]:
-    """By cell."""
+def _first_requests(scenario: Scenario, declared: Iterable[Arm]) -> dict[str, FirstRequest]:
+    """Starts each arm on a scripted model that ends the run at once, and gives the requests by cell."""
+    arms = []
+    for arm in declared:
+        # Nothing makes a command of the user's heed the endpoint that it is given, rather than call its provider.
+        if COMMAND in arm.files and arm.settings.provider != SCRIPTED:
+            continue
+        scripted = arm.with_settings(provider=SCRIPTED, alias=None)
+        arms.append(replace(scripted, files={**arm.files, SCRIPT: Blob(b"")}))
     requests: dict[str, FirstRequest] = {}
     if not arms:
         return requests

@@ -1,4 +1,4 @@
-"""Taking runs from nothing to a scored row."""
+"""The runner, which takes each run from nothing to a scored row, at a pace that the provider allows."""
 
 import itertools
 import json
@@ -56,7 +56,7 @@ class Pace:
     def __init__(self, concurrency: int) -> None:
         self.limit = self._concurrency = concurrency
         self._running: set[str] = set()
-        self._since_the_cut: set[str] = set()
+        self._started_since_the_cut: set[str] = set()
         self._queue: deque[str] = deque()
         self._changed = threading.Condition()
 
@@ -73,21 +73,21 @@ class Pace:
                 self._queue.remove(run)
                 self._changed.notify_all()
             self._running.add(run)
-            self._since_the_cut.add(run)
+            self._started_since_the_cut.add(run)
         try:
             yield
         finally:
             with self._changed:
                 self._running.discard(run)
-                self._since_the_cut.discard(run)
+                self._started_since_the_cut.discard(run)
                 self._changed.notify_all()
 
     def slow_down(self, run: str) -> None:
         """Takes note that the run's attempt has met a rate limit."""
         with self._changed:
-            if run not in self._since_the_cut:
+            if run not in self._started_since_the_cut:
                 return
-            self._since_the_cut.clear()
+            self._started_since_the_cut.clear()
             was_at_full_pace = self.limit == self._concurrency
             self.limit = max(1, self.limit // 2)
             if was_at_full_pace:
@@ -98,7 +98,7 @@ class Pace:
     def speed_up(self, run: str) -> None:
         """Takes note that the run's attempt has gone through with no rate limit."""
         with self._changed:
-            if run not in self._since_the_cut or self.limit == self._concurrency:
+            if run not in self._started_since_the_cut or self.limit == self._concurrency:
                 return
             self.limit += 1
             if self.limit == self._concurrency:
@@ -189,7 +189,8 @@ class Runner:
     def _attempt_until_a_result(self, run: str) -> tuple[Row | None, dict[str, bytes]]:
         """Each attempt is held in the archive as soon as it ends. It goes on from one that an earlier launch held."""
         held = self._held.pop(run, None)
-        row, files = (held, self._store.held_files(held)) if held else (self._store.rows.get(run), {})
+        row = held or self._store.rows.get(run)
+        files = self._store.held_files(held) if held else {}
         for number in range(self._scenario.attempts):
             if (row and row.is_result) or not self._schedule.may_pay_for(run):
                 break
@@ -245,11 +246,17 @@ class Runner:
     def _with_attempt(
         self, run: str, earlier: Row | None, files: dict[str, bytes], attempt: AttemptResult
     ) -> tuple[Row, dict[str, bytes]]:
+        """Gives the run's row once it has this attempt too, and the files that are new."""
         entry, record = self._store.ledger.runs[run], attempt.record
-        archived = self._matrix.configuration(run) if earlier and not files else Configuration()
-        before = _configuration(files) if files else archived
+        if files:
+            before = _configuration(files)
+        elif earlier:
+            before = self._matrix.configuration(run)
+        else:
+            before = Configuration()
+        earlier_attempts = earlier.attempts if earlier else 0
+        tries = [*before.tries[:earlier_attempts], record]
         now = attempt.configuration or before
-        tries = [*before.tries[: earlier.attempts if earlier else 0], record]
         now = now.but(tries=tries, masked=now.masked or before.masked)
         row = Row(
             id=run,
@@ -261,7 +268,7 @@ class Runner:
             waited=record.waited,
             state="unscored" if attempt.is_result else "empty",
             detail=record.detail,
-            attempts=earlier.attempts + 1 if earlier else 1,
+            attempts=earlier_attempts + 1,
             ended=record.ended,
             model_id=now.model_id,
             worker=record.worker,
@@ -285,12 +292,12 @@ class Runner:
         sessions = {kept: files[f"{layout.SESSIONS}/{kept}"]}
         evidence = Evidence(files[layout.PROMPT], files[layout.RESPONSE], files[layout.PATCH], sessions)
         names = tuple(each.name for each in self._scenario.automatic_validators)
-        answers = self._dispatcher.executor.run(
-            ScoreJob(Submission(row.arm, row.id, row.repetition, evidence), names)
-        )
+        submission = Submission(row.arm, row.id, row.repetition, evidence)
+        answers = self._dispatcher.executor.run(ScoreJob(submission, names))
+        validation: dict[str, bytes | None] = {}
         for answer in answers.values():
             self._schedule.budget.add(answer.usage)
-        validation = {name: data for answer in answers.values() for name, data in answer.files.items()}
+            validation.update(answer.files)
         return scored(row, self._scenario.validators, self._plan.tasks[row.task], answers), validation
 
 

@@ -1,4 +1,4 @@
-"""The launcher's side: a listener that keeps the live file up to date."""
+"""Watching a launch from elsewhere: the launcher keeps a live file up to date, and a watcher reads it."""
 
 import threading
 import time
@@ -16,12 +16,12 @@ from trysquare.errors import Refusal
 from trysquare.events import Stage
 from trysquare.scenario.load import Scenario
 
-_BEAT = 1.0
+_WRITE_EVERY = 1.0
 
 
 @contextmanager
 def broadcasting(matrix: Path, scenario: Scenario) -> Iterator[None]:
-    """Used while the matrix is locked. The file is written on a thread of its own, so that no run waits for it."""
+    """Keeps the live file of a locked matrix. It is written on a thread of its own, so that no run waits for it."""
     live = Live(
         launcher=Launcher.this_process(),
         max_cost=scenario.protocol.max_cost,
@@ -33,23 +33,26 @@ def broadcasting(matrix: Path, scenario: Scenario) -> Iterator[None]:
         with suppress(OSError):  # A full disk is the launch's to report.
             write_live(matrix, tracker.now())
 
-    def beat() -> None:
-        while not ended.wait(_BEAT):
+    def keep_writing() -> None:
+        while not ended.wait(_WRITE_EVERY):
             write()
 
     write()
-    (heart := threading.Thread(target=beat, daemon=True)).start()
+    writer = threading.Thread(target=keep_writing, daemon=True)
+    writer.start()
     try:
         with events.listening(tracker):
             yield
     finally:
         ended.set()
-        heart.join(_BEAT)  # It may be searching a folder that an agent has flooded.
+        writer.join(_WRITE_EVERY)  # It may be searching a folder that an agent has flooded.
         with suppress(OSError):
             remove_live(matrix)
 
 
 class _Tracker:
+    """Listens to a launch's events, and knows what is under way."""
+
     def __init__(self, live: Live) -> None:
         self._live = live
         self._blind = False
@@ -74,7 +77,8 @@ class _Tracker:
                     self._agents[run] = last_action
                 case events.RunEnded(run):
                     self._agents.pop(run, None)
-                    if (ended := self._runs.pop(run)).stage is Stage.SCORING:
+                    ended = self._runs.pop(run)
+                    if ended.stage is Stage.SCORING:
                         self._durations.append(time.time() - ended.since)
 
     def now(self) -> Live:
@@ -86,16 +90,13 @@ class _Tracker:
         return live.but(under_way=[*runs.values()], seconds_a_run=pace)
 
 
-# MERGED The watcher's side. It reads files, takes no lock and writes nothing.
-
-
 _PAUSE = 0.5
 _TIME_TO_START = 3.0
 """A launch that was started at the same moment as the watcher has not said anything yet."""
 
 
 def follow(path: Path) -> Iterator[Sighting]:
-    """The last sighting is the first in which nothing is measuring the matrix."""
+    """Reports on a matrix until nothing is measuring it. It takes no lock and writes nothing."""
     _let_a_launch_start(path)
     while True:
         started = time.monotonic()
@@ -119,6 +120,7 @@ def _sighting(path: Path, live: Live) -> Sighting:
 def _let_a_launch_start(path: Path) -> None:
     deadline = time.monotonic() + _TIME_TO_START
     while time.monotonic() < deadline and not (path / "synthesis.md").exists():
-        if (live := read_live(path)) and live.is_alive:
+        live = read_live(path)
+        if live and live.is_alive:
             return
         time.sleep(_PAUSE / 5)

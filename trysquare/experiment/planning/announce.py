@@ -1,151 +1,90 @@
-"""The plan in words."""
+"""The plan in words: what will be measured, what it costs, and what may not be as the user meant."""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, partial
 
+from trysquare.agents.registry import AGENTS, JUDGE_NAME
 from trysquare.analysis.gate import verdict_mistakes
 from trysquare.analysis.power import Size
 from trysquare.analysis.setups import set_up_warnings
 from trysquare.analysis.withheld import LATE_RUNS, runs_given_away
 from trysquare.archive.inputs import design_of
 from trysquare.command_lines import command_line
+from trysquare.errors import Refusal
+from trysquare.execution.attempt import wants_own_context
+from trysquare.execution.pricing import declared_names, quote
 from trysquare.experiment.planning.plan import Plan
+from trysquare.experiment.planning.programs import ArmFiles, program_warnings
 from trysquare.experiment.sizing import HARDEST_RATE, ablation_line, at_a_rate, smallest_gap_line
+from trysquare.globs import matches_any
 from trysquare.render.notices import varying_pieces
-from trysquare.scenario.arm import PROMPT, SCRIPTED, Arm
+from trysquare.scenario.arm import GIVEN, PROMPT, SCRIPTED, AgentFiles
 from trysquare.scenario.hosts import shared_state_warning
-from trysquare.scenario.load import ResolvedScenario, Scenario
+from trysquare.scenario.load import ResolvedScenario
 from trysquare.scenario.placeholders import DEFAULT_PROTECTED, HIDDEN, JUNIT, runs_only_hidden_tests
 from trysquare.scenario.schema import COSTS
-from trysquare.scenario.task import CheckedTasks, Task
 from trysquare.text import count, first_few
 from trysquare.usage import Usage, expected, spend
+from trysquare.workspace.sources import Sources
 
-# MERGED What a plan says of tasks that are scored by their tests.
-
-
-def about_the_tests(scenario: Scenario, checked: CheckedTasks) -> Iterator[str]:
-    tasks = checked.values()
-    if scenario.config.isolation.backend == "none" and any(task.solution for task in tasks):
-        yield 'note: with no sandbox, an agent that looks can find the solution; isolation.backend = "bwrap" hides it'
-    if scenario.config.isolation.network == "open" and any(task.solution for task in tasks):
-        yield (
-            "! the network is open, so a solution that is public can be looked up. "
-            'isolation.network = "provider" closes it.'
-        )
-    if not scenario.tests_validator:
-        return
-    if unchecked := sum(task.check is None for task in tasks):
-        yield f"{count(unchecked, 'task')} to check before anything is spent"
-    if which := _which(scenario, lambda task: not task.has_report):
-        yield (
-            f"! {which} no test report, so only the exit status is known, and a skipped test goes unseen. "
-            f"Put {JUNIT} in test_command, or set `report`."
-        )
-    if which := _which(scenario, lambda task: runs_only_hidden_tests(task.test_command)):
-        yield (
-            f"! {which} {HIDDEN} in test_command, so only the hidden test files run, and regressions elsewhere "
-            "go unseen."
-        )
-    if which := _which(scenario, lambda task: DEFAULT_PROTECTED not in task.protected):
-        yield (
-            f"! {which} a `protected` list of its own, so a conftest.py or a runner's setting that it does not "
-            f'name can force a pass. Add "{DEFAULT_PROTECTED}" to the list to keep the usual ones.'
-        )
-
-
-def _which(scenario: Scenario, concerns: Callable[[Task], bool]) -> str:
-    names = [name for name, task in scenario.tasks.items() if concerns(task)]
-    if len(names) == len(scenario.tasks):
-        return "the task has" if len(names) == 1 else "each task has"
-    return (
-        f"{first_few([str(name) for name in names])} {'has' if len(names) == 1 else 'have'}" if names else ""
-    )
-
-
-# MERGED What a plan says of agent files and of an ablation. It opens no file.
-
-
-def set_up_lines(scenario: ResolvedScenario, repetitions: int) -> Iterator[str]:
-    declared = [arm for arm in scenario.arms if not arm.settings.without]
-    sources = [_source(arm, is_fetched=arm.key not in scenario.without_agent_files) for arm in declared]
-    yield from dict.fromkeys(filter(None, sources))
-    yield from _kept(declared)
-    yield from _ablation(scenario, repetitions)
-    taken = (arm for arm in scenario.arms if arm.key not in scenario.without_agent_files)
-    yield from (f"! {warning}" for warning in set_up_warnings(taken, scenario.reference))
-
-
-def _source(arm: Arm, is_fetched: bool) -> str | None:
-    if not (source := arm.settings.agent_files):
-        return None
-    if not is_fetched:
-        return f"agent files of {arm.cell}: from {source.name}, which a dry run does not fetch"
-    if not (source.ref or source.folder):
-        return f"agent files of {arm.cell}: none from the repository"
-    commit = f" at {source.commit[:10]}" if source.commit and source.commit != source.ref else ""
-    return f"agent files of {arm.cell}: from {source.name}{commit}"
-
-
-def _kept(arms: list[Arm]) -> Iterator[str]:
-    tasks: dict[str, dict[str, None]] = {}
-    for arm in arms:
-        if (source := arm.settings.agent_files) and source.kept:
-            tasks.setdefault(first_few(source.kept), {})[arm.task or "the task"] = None
-    for files, names in tasks.items():
-        yield (
-            f"note: in {first_few(list(names))}, the starting commit's version of {files} stays, "
-            "since a later one could give the solution or its tests away"
-        )
-
-
-def _ablation(scenario: ResolvedScenario, repetitions: int) -> Iterator[str]:
-    sections = len({arm.cell for arm in scenario.arms if arm.settings.without})
-    if not (scenario.ablation and sections):
-        return
-    yield f"ablation: {count(sections, 'cell')}, each without one section of {scenario.ablation.file}"
-    yield ablation_line(Size(repetitions, len(scenario.tasks), scenario.verdict.over), sections)
+_FLAGGED_SHOWN = 5
 
 
 def announce(plan: Plan) -> Iterator[str]:
-    scenario, ledger, runs = plan.scenario, plan.ledger, len(plan.runs.to_measure)
+    """Gives the lines that a launch prints before it spends. It writes and fetches nothing."""
+    scenario = plan.scenario
+    yield from _work(plan)
+    yield from _blindness(plan)
+    yield from _tests(plan)
+    shared_state = shared_state_warning(plan.ledger.allow)
+    if shared_state:
+        yield f"! {shared_state}"
+    yield from _agent_files(scenario)
+    yield from _ablation(plan)
+    arms_at_hand = [arm for arm in scenario.arms if arm.key not in scenario.without_agent_files]
+    for warning in set_up_warnings(arms_at_hand, scenario.reference):
+        yield f"! {warning}"
+    if scenario.agent.image:
+        yield "note: agent.image is accepted, and no backend uses it"
+    yield from _departures(plan)
+    yield from _another_agents_version(plan)
+    yield from _payers(plan)
+    yield from _unread_context(plan)
+    yield from _missing_context(plan)
+    yield from program_warnings(plan)
+    yield from _mined_prompts(plan)
+    yield from _rates(plan)
+
+
+# The size of the work, and its price.
+
+
+def _work(plan: Plan) -> Iterator[str]:
+    scenario, ledger = plan.scenario, plan.ledger
+    runs = len(plan.runs.to_measure)
     yield f"cells: {', '.join(scenario.cells)} (reference: {scenario.reference})"
     if None not in scenario.tasks:
         yield f"tasks: {', '.join(map(str, scenario.tasks))}"
     yield f"{count(runs, 'run')} to perform, of {len(plan.runs.asked)}; {ledger.concurrency} at once"
     if runs:
-        each = math.ceil(runs / (ledger.concurrency or 1)) * (ledger.timeout or 0)
-        worst = each * scenario.attempts
-        yield f"time: at most {_span(each)} of agent time, or {_span(worst)} if every attempt is used"
+        seconds = math.ceil(runs / (ledger.concurrency or 1)) * (ledger.timeout or 0)
+        worst = seconds * scenario.attempts
+        yield f"time: at most {_span(seconds)} of agent time, or {_span(worst)} if every attempt is used"
         yield f"spend: {_spend(plan)}"
         yield from _paid_before(plan)
         if len(scenario.cells) > 1:
-            yield smallest_gap_line(Size(ledger.repetitions, len(scenario.tasks), scenario.verdict.over))
+            yield smallest_gap_line(_size(plan))
         yield from _margin(plan)
-    if rescored := len(plan.to_score) + len(plan.runs.to_finish) - runs:
-        yield f"{count(rescored, 'result')} to score, with no new run of the agent"
-    prompts = [(arm.task, arm.files[PROMPT].digest) for arm in scenario.arms]
-    to_finish = [ledger.runs[run] for run in plan.runs.to_finish]
-    for validator in scenario.validators:
-        if not validator.pieces:
-            continue
-        if varying_pieces(validator.pieces, prompts):
-            yield f"! {validator.name} is only partially blind: prompt varies between cells, and shows the treatment"
-        elif validator in scenario.forms and runs_given_away(
-            plan.runs.kept.values(), validator.metrics, to_finish
-        ):
-            yield f"! {validator.name} is only partially blind: {LATE_RUNS}"
-        else:
-            pieces = ", ".join(validator.pieces)
-            yield f"{validator.name}: blind over {count(len(scenario.cells), 'cell')} (pieces: {pieces})"
-    yield from about_the_tests(scenario, plan.tasks)
-    if shared := shared_state_warning(ledger.allow):
-        yield f"! {shared}"
-    yield from set_up_lines(scenario, ledger.repetitions)
-    if scenario.agent.image:
-        yield "note: agent.image is accepted, and no backend uses it"
-    yield from _departures(plan)
+    only_to_score = len(plan.to_score) + len(plan.runs.to_finish) - runs
+    if only_to_score:
+        yield f"{count(only_to_score, 'result')} to score, with no new run of the agent"
+
+
+def _size(plan: Plan) -> Size:
+    return Size(plan.ledger.repetitions, len(plan.scenario.tasks), plan.scenario.verdict.over)
 
 
 def _span(seconds: float) -> str:
@@ -153,79 +92,329 @@ def _span(seconds: float) -> str:
 
 
 def _spend(plan: Plan) -> str:
+    """Estimates each arm's runs from its own earlier results, or else from those of all arms."""
     if all(arm.settings.provider == SCRIPTED for arm in plan.arms.values()):
         return "nothing on the agent: the provider is scripted, and its results are simulated"
-    spent: dict[str, list[Usage]] = {}
-    results = (row for matrix in plan.past.sizes for row in matrix.results)
-    # A carried result is in two matrices, and counts once.
-    for row in {(row.id, row.usage, row.duration): row for row in results}.values():
-        spent.setdefault(row.arm, []).append(row.spent)
-    if not spent:
+    results = {}
+    for matrix in plan.past.sizes:
+        for row in matrix.results:
+            results[row.id, row.usage, row.duration] = (
+                row  # A carried result is in two matrices, and counts once.
+            )
+    if not results:
         return "unknown, since this experiment has no result yet"
-    every = [usage for found in spent.values() for usage in found]
-    to_measure = Counter(plan.ledger.runs[run].arm for run in plan.runs.to_measure)
-    by_arm = [expected(spent.get(arm, every), runs) for arm, runs in to_measure.items()]
-    total, unpriced = sum(by_arm, Usage()), ""
-    if not all(usage.cost for usage in by_arm):
-        unpriced = (
-            "; that leaves out the cells with no price" if total.cost else "; the provider reports no price"
-        )
-    return f"about {spend(total)}, from the {count(len(every), 'result')} of this experiment{unpriced}"
+
+    of_all_arms = []
+    by_arm: dict[str, list[Usage]] = {}
+    for row in results.values():
+        of_all_arms.append(row.spent)
+        by_arm.setdefault(row.arm, []).append(row.spent)
+    total = Usage()
+    all_priced = True
+    runs_by_arm = Counter(plan.ledger.runs[run].arm for run in plan.runs.to_measure)
+    for arm, runs in runs_by_arm.items():
+        estimate = expected(by_arm.get(arm, of_all_arms), runs)
+        total += estimate
+        if not estimate.cost:
+            all_priced = False
+
+    text = f"about {spend(total)}, from the {count(len(results), 'result')} of this experiment"
+    if all_priced:
+        return text
+    if total.cost:
+        return f"{text}; that leaves out the cells with no price"
+    return f"{text}; the provider reports no price"
 
 
 def _paid_before(plan: Plan) -> Iterator[str]:
-    """The other matrices that hold results for the very runs that are about to be paid for."""
-    wanted, ledger, matrices = set(plan.runs.to_measure), plan.ledger, plan.past.sizes
-    fresh = {key for key in plan.arms if key not in ledger.reset}
-    smaller = [each for each in matrices if each.ledger.repetitions < ledger.repetitions]
-    for matrix in (each for each in matrices if each.ledger.repetitions != ledger.repetitions):
-        same = {key for key in fresh if matrix.ledger.cells.get(key) in (None, ledger.cells[key])}
-        if held := sum(row.id in wanted and row.arm in same for row in matrix.results):
+    """Names the other matrices that hold results for the very runs that are about to be paid for."""
+    ledger = plan.ledger
+    wanted = set(plan.runs.to_measure)
+    smaller = [matrix for matrix in plan.past.sizes if matrix.ledger.repetitions < ledger.repetitions]
+    for matrix in plan.past.sizes:
+        if matrix.ledger.repetitions == ledger.repetitions:
+            continue
+        reusable = 0
+        for row in matrix.results:
+            if row.id not in wanted or row.arm not in plan.arms or row.arm in ledger.reset:
+                continue
+            if matrix.ledger.cells.get(row.arm) in (None, ledger.cells[row.arm]):
+                reusable += 1
+        if reusable:
             hint = "; --extend would reuse them instead" if smaller and matrix is smaller[-1] else ""
-            yield f"note: {matrix.path} already holds {count(held, 'result')} of the runs to perform{hint}"
+            yield f"note: {matrix.path} already holds {count(reusable, 'result')} of the runs to perform{hint}"
 
 
 def _margin(plan: Plan) -> Iterator[str]:
-    """Whether the criterion is a rate is not known until a run is scored."""
+    """Says what the size can decide. Whether the criterion is a rate is not known until a run is scored."""
     verdict = plan.scenario.verdict
     if verdict.margin is None:
         return
     for mistake in verdict_mistakes(design_of(plan.scenario)):
         yield f"! the gate will refuse: {mistake.text} {mistake.fix}"
     sizing = command_line("trysquare", "power", "--from", "MATRIX", "--margin", f"{verdict.margin:g}")
-    pilot = f"`{sizing}`"
     if verdict.criterion in COSTS:
-        yield f"margin: the size that it takes depends on how {verdict.criterion} varies. See {pilot}"
-        return
-    if verdict.margin >= 1:
+        yield f"margin: the size that it takes depends on how {verdict.criterion} varies. See `{sizing}`"
+    elif verdict.margin >= 1:
         yield (
             f"margin: {verdict.margin:g} suits {verdict.criterion} only if it is a number, since a rate's margin "
-            f"is a fraction. {pilot} sizes it from a pilot"
+            f"is a fraction. `{sizing}` sizes it from a pilot"
         )
+    else:
+        yield f"margin: {at_a_rate(HARDEST_RATE, verdict.margin, _size(plan))}"
+        yield f"  That rate is the hardest. For another, or for a number, see `{sizing}`"
+
+
+def _payers(plan: Plan) -> Iterator[str]:
+    """Names the credentials that will be used. It says nothing for a cluster, whose workers use their own."""
+    if plan.scenario.config.scheduler or not plan.runs.to_measure:
         return
-    size = Size(plan.ledger.repetitions, len(plan.scenario.tasks), verdict.over)
-    yield f"margin: {at_a_rate(HARDEST_RATE, verdict.margin, size)}"
-    yield f"  That rate is the hardest. For another, or for a number, see {pilot}"
+    measured = {arm.key for arm in plan.arms_to_measure}
+    callers: list[tuple[str, str]] = []
+    for key, arm in plan.arms.items():
+        if key in measured:
+            callers.append((arm.settings.agent, arm.settings.provider))
+    for judge in plan.scenario.judges:
+        callers.append((JUDGE_NAME, judge.provider))
+    for agent, provider in dict.fromkeys(callers):
+        if provider == SCRIPTED:
+            continue
+        credentials = AGENTS[agent].credentials(provider)
+        if credentials:
+            used, *unused = credentials
+            passed_over = f", not {' or '.join(unused)}" if unused else ""
+            yield f"paid by: {used}{passed_over} ({agent}, {provider})"
+
+
+def _rates(plan: Plan) -> Iterator[str]:
+    """Says what `max_cost` will count where an agent reports no price."""
+    scenario = plan.scenario
+    if not (scenario.protocol.max_cost and plan.runs.to_measure):
+        return
+    models = [(arm.settings.provider, *declared_names(arm.settings)) for arm in plan.arms_to_measure]
+    for judge in scenario.judges:
+        models.append((judge.provider, judge.model))
+    for provider, model, *alias in dict.fromkeys(models):
+        found = quote(scenario.config.prices, provider, model, *alias)
+        if found:
+            rates = f"${found.tariff.input:g} in and ${found.tariff.output:g} out for a million tokens"
+            yield f"price: {provider}/{model} is estimated at {rates} ({found.source}), unless the agent reports it"
+        elif provider != SCRIPTED:
+            yield (
+                f"price: {provider}/{model} has no known rates, so max_cost counts only what the agent reports. "
+                "[prices] in the config can give them"
+            )
 
 
 def _departures(plan: Plan) -> Iterator[str]:
-    scenario, ledger, defaults = plan.scenario, plan.ledger, plan.scenario.config.defaults
+    """Says where the launch departs from the scenario, or from the matrix as it was."""
+    scenario, ledger, past = plan.scenario, plan.ledger, plan.past
     for name, value in plan.request.overrides.items():
-        declared = getattr(scenario.protocol, name) or getattr(defaults, name)
+        declared = getattr(scenario.protocol, name) or getattr(scenario.config.defaults, name)
         if value != declared:
             yield f"OVERRIDE: {name} is {value}, not {declared}"
-    known = {entry.arm for entry in plan.past.matrix.ledger.runs.values()} if plan.past.matrix else plan.arms
-    if added := [key for key in plan.arms if key not in known]:
-        yield f"ADDED: {', '.join(added)}"
+    if past.matrix:
+        known = past.matrix.ledger.arms
+        added = [key for key in plan.arms if key not in known]
+        if added:
+            yield f"ADDED: {', '.join(added)}"
     if ledger.stale:
         yield (
             f"STALE: {', '.join(ledger.stale)}: no longer declared, so no longer measured, but kept in every table. "
             "--overwrite with the cell's name drops it."
         )
-    if plan.past.source and plan.runs.to_carry:
+    if past.source and plan.runs.to_carry:
         carried = count(len(plan.runs.to_carry), "run")
-        yield f"CARRIED: {carried} from {plan.past.source.name}; the synthesis will say so"
-    if plan.past.replaced:
-        cells = ", ".join(dict.fromkeys(row.cell for row in plan.past.replaced))
-        results = count(len(plan.past.replaced), "result")
-        yield f"OVERWRITE: {results} of {cells} will be replaced, and set aside in the workdir"
+        yield f"CARRIED: {carried} from {past.source.name}; the synthesis will say so"
+    if past.replaced:
+        cells = dict.fromkeys(row.cell for row in past.replaced)
+        results = count(len(past.replaced), "result")
+        yield f"OVERWRITE: {results} of {', '.join(cells)} will be replaced, and set aside in the workdir"
+
+
+# The tasks, and how they are scored.
+
+
+def _blindness(plan: Plan) -> Iterator[str]:
+    """Says of each judge and form whether it could tell a run's cell."""
+    scenario = plan.scenario
+    prompts = [(arm.task, arm.files[PROMPT].digest) for arm in scenario.arms]
+    to_finish = [plan.ledger.runs[run] for run in plan.runs.to_finish]
+    kept = plan.runs.kept.values()
+    for validator in scenario.validators:
+        if not validator.pieces:
+            continue
+        if varying_pieces(validator.pieces, prompts):
+            yield f"! {validator.name} is only partially blind: prompt varies between cells, and shows the treatment"
+        elif validator in scenario.forms and runs_given_away(kept, validator.metrics, to_finish):
+            yield f"! {validator.name} is only partially blind: {LATE_RUNS}"
+        else:
+            pieces = ", ".join(validator.pieces)
+            yield f"{validator.name}: blind over {count(len(scenario.cells), 'cell')} (pieces: {pieces})"
+
+
+def _tests(plan: Plan) -> Iterator[str]:
+    """Says how a task with a solution, or one that is scored by its tests, could be passed unfairly."""
+    isolation, tasks = plan.scenario.config.isolation, plan.tasks
+    has_a_solution = any(task.solution for task in tasks.values())
+    if has_a_solution and isolation.backend == "none":
+        yield 'note: with no sandbox, an agent that looks can find the solution; isolation.backend = "bwrap" hides it'
+    if has_a_solution and isolation.network == "open":
+        yield (
+            "! the network is open, so a solution that is public can be looked up. "
+            'isolation.network = "provider" closes it.'
+        )
+    if not plan.scenario.tests_validator:
+        return
+
+    unchecked = 0
+    with_no_report, with_only_hidden_tests, with_own_protected = [], [], []
+    for name, task in tasks.items():
+        if task.check is None:
+            unchecked += 1
+        if not task.has_report:
+            with_no_report.append(str(name))
+        if runs_only_hidden_tests(task.test_command):
+            with_only_hidden_tests.append(str(name))
+        if DEFAULT_PROTECTED not in task.protected:
+            with_own_protected.append(str(name))
+    if unchecked:
+        yield f"{count(unchecked, 'task')} to check before anything is spent"
+    if with_no_report:
+        yield (
+            f"! {_tasks_have(with_no_report, len(tasks))} no test report, so only the exit status is known, "
+            f"and a skipped test goes unseen. Put {JUNIT} in test_command, or set `report`."
+        )
+    if with_only_hidden_tests:
+        yield (
+            f"! {_tasks_have(with_only_hidden_tests, len(tasks))} {HIDDEN} in test_command, so only the hidden "
+            "test files run, and regressions elsewhere go unseen."
+        )
+    if with_own_protected:
+        yield (
+            f"! {_tasks_have(with_own_protected, len(tasks))} a `protected` list of its own, so a conftest.py or "
+            "a runner's setting that it does not name can force a pass. "
+            f'Add "{DEFAULT_PROTECTED}" to the list to keep the usual ones.'
+        )
+
+
+def _tasks_have(names: list[str], total: int) -> str:
+    """Starts a sentence about some of the tasks, as in `t1, t2 have`."""
+    if len(names) == total:
+        return "the task has" if total == 1 else "each task has"
+    verb = "has" if len(names) == 1 else "have"
+    return f"{first_few(names)} {verb}"
+
+
+def _mined_prompts(plan: Plan) -> Iterator[str]:
+    tasks = plan.scenario.tasks.values()
+    origins = Counter(task.prompt_from for task in tasks if task.prompt_from)
+    for origin, number in origins.items():
+        yield f"prompt of {count(number, 'task')}: {origin}"
+    flagged = [task for task in tasks if task.flags]
+    for task in flagged[:_FLAGGED_SHOWN]:
+        yield f"flagged: {task.name or 'the task'}: {'; '.join(task.flags)}"
+    if len(flagged) > _FLAGGED_SHOWN:
+        yield f"flagged: {count(len(flagged) - _FLAGGED_SHOWN, 'more task')}"
+
+
+# The agent, and what it is given.
+
+
+def _agent_files(scenario: ResolvedScenario) -> Iterator[str]:
+    """Says where each cell's agent files come from, and which of them stay as the starting commit has them."""
+    origins = []
+    tasks_by_kept_files: dict[str, list[str]] = {}
+    for arm in scenario.arms:
+        source = arm.settings.agent_files
+        if not source or arm.settings.without:
+            continue
+        origin = _origin(source, is_fetched=arm.key not in scenario.without_agent_files)
+        origins.append(f"agent files of {arm.cell}: {origin}")
+        if source.kept:
+            tasks_by_kept_files.setdefault(first_few(source.kept), []).append(arm.task or "the task")
+    yield from dict.fromkeys(origins)
+    for files, tasks in tasks_by_kept_files.items():
+        yield (
+            f"note: in {first_few(list(dict.fromkeys(tasks)))}, the starting commit's version of {files} stays, "
+            "since a later one could give the solution or its tests away"
+        )
+
+
+def _origin(source: AgentFiles, is_fetched: bool) -> str:
+    if not is_fetched:
+        return f"from {source.name}, which a dry run does not fetch"
+    if not (source.ref or source.folder):
+        return "none from the repository"
+    if source.commit and source.commit != source.ref:
+        return f"from {source.name} at {source.commit[:10]}"
+    return f"from {source.name}"
+
+
+def _ablation(plan: Plan) -> Iterator[str]:
+    scenario = plan.scenario
+    cells = {arm.cell for arm in scenario.arms if arm.settings.without}
+    if scenario.ablation and cells:
+        yield f"ablation: {count(len(cells), 'cell')}, each without one section of {scenario.ablation.file}"
+        yield ablation_line(_size(plan), len(cells))
+
+
+def _another_agents_version(plan: Plan) -> Iterator[str]:
+    """Asks about a `version` that stayed when `name` was changed. Each agent has a major version of its own."""
+    agent = plan.scenario.agent
+    has_run = plan.ledger.agents.get(agent.name) == agent.version
+    if not agent.version or has_run:
+        return
+    major = agent.version.partition(".")[0]
+    owners = [name for name, each in AGENTS.items() if each.default_version.startswith(f"{major}.")]
+    if owners and agent.name not in owners:
+        default = AGENTS[agent.name].default_version
+        remedy = f'write version = "{default}"' if default else "remove it"
+        yield f"! agent.version is {agent.version}: is that {owners[0]}'s version? For {agent.name}, {remedy}"
+
+
+def _unread_context(plan: Plan) -> Iterator[str]:
+    """Notes a context file of the repository's, such as AGENTS.md, that some cells do not load."""
+    config = plan.scenario.config
+    unread: dict[tuple[str, str, str], list[str]] = {}
+    for arm in plan.arms.values():
+        settings = arm.settings
+        if not (arm.loads_context or settings.agent_files):
+            unread.setdefault((settings.repo, settings.commit, settings.agent), []).append(arm.cell)
+    sources = Sources(config.workdir)
+    for (repo, commit, agent), cells in unread.items():
+        top_level = sources.top_level(config.source("repos", repo), commit)
+        for name in AGENTS[agent].context_files:
+            if name in top_level:
+                where = ", ".join(dict.fromkeys(cells))
+                yield f"note: the repository's {name} is not loaded in {where}; `context = true` loads it"
+                break
+
+
+def _missing_context(plan: Plan) -> Iterator[str]:
+    """Warns of `context = true` on an etalon that has no context file."""
+    lacks_context = cache(partial(_lacks_context, ArmFiles(plan.scenario.config)))
+    keys = []
+    unless = ""
+    for key, arm in plan.arms.items():
+        settings = arm.settings
+        if not wants_own_context(settings):
+            continue
+        patterns = AGENTS[settings.agent].config_files.context
+        is_given = any(matches_any(name, patterns) for name in arm.under(GIVEN))
+        if not is_given and lacks_context(settings.repo, settings.commit, patterns):
+            keys.append(key)
+            if arm.has_setup:
+                unless = ", unless `setup` writes one"
+    if keys:
+        yield f"! `context = true` finds no context file in {first_few(keys)}{unless}"
+
+
+def _lacks_context(files: ArmFiles, repo: str, commit: str, patterns: tuple[str, ...]) -> bool:
+    """It is False where the commit is not at hand, since nothing is known then."""
+    with suppress(Refusal):
+        tree = files.etalon(repo, commit)
+        if tree:
+            contexts = [name for name in tree.names if matches_any(name, patterns)]
+            return not any(tree.text(name).strip() for name in tree.reached_from(contexts))
+    return False

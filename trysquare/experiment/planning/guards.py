@@ -105,7 +105,9 @@ def _refuse_another_network(ledger: Ledger, matrix: Matrix) -> None:
 
 def _refuse_another_version(scenario: Scenario, ledger: Ledger, matrix: Matrix) -> None:
     agent = scenario.agent
-    wanted = ledger.agents | ({agent.name: agent.version} if agent.version else {})
+    wanted = dict(ledger.agents)
+    if agent.version:
+        wanted[agent.name] = agent.version
     for name, version in matrix.ledger.agents.items():
         if wanted[name] != version:
             raise Refusal(
@@ -126,9 +128,14 @@ def refuse_overwriting_in_vain(protocol: ProtocolTable, past: Past) -> None:
 
 
 def refuse_twins(scenario: ResolvedScenario, launched: Container[str]) -> None:
-    """Sources that differ only in what the agent does not load are let through, with a warning."""
+    """Refuses two cells that are the same once their agent files are read, unless one says why.
+
+    Sources that differ only in what the agent does not load are let through, with a warning.
+    """
     contents: dict[str, list[object]] = {}
-    for arm in (arm for arm in scenario.arms if not arm.settings.without):
+    for arm in scenario.arms:
+        if arm.settings.without:
+            continue
         source = arm.settings.agent_files
         unknown = arm.key if arm.key in scenario.without_agent_files else None
         contents.setdefault(arm.cell, []).append((arm.identity, source and source.unread, unknown))
@@ -143,10 +150,11 @@ def refuse_twins(scenario: ResolvedScenario, launched: Container[str]) -> None:
 
 
 def refuse_masked_files(to_measure: Iterable[Arm]) -> None:
-    """New runs would not get what the earlier ones did."""
+    """Refuses to measure with archived agent files that were masked: new runs would not get what the others did."""
     for arm in to_measure:
         masked = [name for name, blob in arm.under(AGENT_FILES).items() if blob.masked_from]
-        if masked and (source := arm.settings.agent_files):
+        source = arm.settings.agent_files
+        if masked and source:
             restore = f"Restore it, at the commit {source.commit}." if source.commit else "Restore it."
             raise Refusal(
                 f'"{arm.cell}" has runs left, and {source.name} is not at hand. The archived {masked[0]} cannot '

@@ -1,6 +1,9 @@
-"""What earlier launches left to this one, read once. Nothing else in planning opens the archive."""
+"""What earlier launches left to this one, and the ledger that follows from it.
 
-from collections.abc import Container, Mapping
+The archive is read once, by `read_past`. Nothing else in planning opens it.
+"""
+
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,67 +30,99 @@ class Past:
     """The arms whose runs are measured again."""
     source: Matrix | None
     """The smaller matrix that results are carried from."""
-    holders_of_checks: list[Path]
+    check_archives: list[Path]
     """Where a task's check may be archived: this matrix, its other sizes, then those in the project's usual folder."""
 
     @cached_property
     def rows(self) -> list[Row]:
-        """Runs that were under way when a launch ended are among them."""
+        """The rows of the matrix, with those of the runs that were under way when a launch ended."""
         return list((self.matrix.rows | self.matrix.held).values()) if self.matrix else []
 
     @cached_property
     def standing(self) -> list[Row]:
+        """The results that this launch keeps, whether or not they have been scored."""
         return [row for row in self.rows if row.is_result and row.arm not in self.reset]
 
     @cached_property
     def replaced(self) -> list[Row]:
+        """The results that this launch overwrites."""
         return [row for row in self.rows if row.is_result and row.arm in self.reset]
 
     @cached_property
     def recorded(self) -> dict[str, Row]:
         """The results that stand and have been scored, well or not."""
-        results = self.matrix.results if self.matrix else []
-        return {row.id: row for row in results if row.arm not in self.reset}
+        if not self.matrix:
+            return {}
+        return {row.id: row for row in self.matrix.results if row.arm not in self.reset}
 
     @property
-    def binding(self) -> list[Matrix]:
-        """The matrices whose results stand. With none, nothing of an earlier launch binds this one."""
-        own = [self.matrix] if self.matrix and self.standing else []
-        return [*own, self.source] if self.source else own
+    def entries(self) -> dict[str, Entry]:
+        """The runs that the matrix's ledger lists."""
+        return self.matrix.ledger.runs if self.matrix else {}
+
+    @property
+    def continued(self) -> list[Matrix]:
+        """The matrices whose results stand, and whose conditions this launch must therefore keep."""
+        matrices = []
+        if self.matrix and self.standing:
+            matrices.append(self.matrix)
+        if self.source:
+            matrices.append(self.source)
+        return matrices
 
     def to_carry(self, runs: Mapping[str, Entry], arms: Container[str], extend: bool) -> dict[str, Row]:
-        """Without `extend`, only those of a carry that was cut short. Never what an overwrite replaced."""
-        wanted = {run for run, entry in runs.items() if entry.arm in arms and (extend or entry.carried)}
-        wanted -= {row.id for row in self.standing}
+        """Gives the source's results to copy. Without `extend`, only those of a carry that was cut short."""
+        if not self.source:
+            return {}
+        already_here = {row.id for row in self.standing}
         overwritten = self.matrix.ledger.reset if self.matrix else {}
-        offered = self.source.results if self.source else []
-        return {row.id: row for row in offered if row.id in wanted and row.arm not in overwritten}
+        rows = {}
+        for row in self.source.results:
+            entry = runs.get(row.id)
+            if entry is None or entry.arm not in arms or row.id in already_here:
+                continue
+            if row.arm in overwritten:  # What an overwrite replaced must not come back.
+                continue
+            if extend or entry.carried:
+                rows[row.id] = row
+        return rows
 
 
 def read_past(scenario: Scenario, request: LaunchRequest) -> Past:
-    usual_folder = scenario.path.resolve().parent.parent
-    own = layout.matrix_path(request.output, scenario, request.repetitions)
-    here, elsewhere = (layout.matrices_of(folder, scenario) for folder in (request.output, usual_folder))
-    holders = [own, *reversed(here.values()), *reversed(elsewhere.values())]
-    sizes = _read_sizes(here, request.size(scenario), request.mode)
-    matrix = sizes.get(request.size(scenario))
-    smaller = [each for size, each in sizes.items() if size < request.size(scenario)]
+    own_size = request.size(scenario)
+    own_path = layout.matrix_path(request.output, scenario, request.repetitions)
+    here = layout.matrices_of(request.output, scenario)
+    in_the_usual_folder = layout.matrices_of(scenario.path.resolve().parent.parent, scenario)
+    check_archives = [own_path, *reversed(here.values()), *reversed(in_the_usual_folder.values())]
+
+    sizes = _read_sizes(here, own_size, request.mode)
+    matrix = sizes.get(own_size)
+    smaller = [each for size, each in sizes.items() if size < own_size]
     reset = _to_reset(scenario, request, matrix) if request.mode is Mode.OVERWRITE else frozenset()
+    source = None
     if request.mode is Mode.EXTEND:
-        source: Matrix | None = _to_extend(scenario, request, smaller)
-    else:
-        source = next((each for each in smaller if matrix and each.name == _awaited_from(matrix)), None)
-    return Past(matrix, list(sizes.values()), reset, source, holders)
+        source = _to_extend(scenario, request, smaller)
+    elif matrix:
+        awaited = _unfinished_carry_from(matrix)
+        for each in smaller:
+            if each.name == awaited:
+                source = each
+                break
+    return Past(matrix, list(sizes.values()), reset, source, check_archives)
 
 
 def _read_sizes(paths: dict[int, Path], own_size: int, mode: Mode) -> dict[int, Matrix]:
-    """Largest first, which tells the smaller ones that this launch rests on. Those must be sound."""
+    """Reads the experiment's matrices. One that this launch rests on must be sound, and any other may be left out.
+
+    The largest is read first, since it tells which smaller one is needed.
+    """
     found: dict[int, Matrix] = {}
-    seeks_a_source, awaited = mode is Mode.EXTEND, None
+    seeks_a_source = mode is Mode.EXTEND
+    awaited = None
     for size, path in reversed(paths.items()):
         if size == own_size:
             found[size] = Matrix.open(path).loaded_for_planning()
-            awaited = _awaited_from(found[size])
+            awaited = _unfinished_carry_from(found[size])
         elif size < own_size and (seeks_a_source or path.name == awaited):
             found[size] = Matrix.open(path).loaded_for_planning()
             seeks_a_source = seeks_a_source and not found[size].results
@@ -97,33 +132,41 @@ def _read_sizes(paths: dict[int, Path], own_size: int, mode: Mode) -> dict[int, 
     return dict(sorted(found.items()))
 
 
-def _awaited_from(matrix: Matrix) -> str | None:
-    """The source of a carry that was cut short, which is finished and not paid for."""
-    carried = {run for run, entry in matrix.ledger.runs.items() if entry.carried}
+def _unfinished_carry_from(matrix: Matrix) -> str | None:
+    """Names the source of a carry that was cut short. Its runs are copied, and not paid for again."""
     arrived = {row.id for row in matrix.results}
-    return matrix.ledger.carried[-1].source if carried - arrived else None
+    for run, entry in matrix.ledger.runs.items():
+        if entry.carried and run not in arrived:
+            return matrix.ledger.carried[-1].source
+    return None
 
 
 def _to_reset(scenario: Scenario, request: LaunchRequest, matrix: Matrix | None) -> frozenset[str]:
+    """Gives the arms that an overwrite replaces. Each name in the request is a cell or a single arm."""
     cell_of = {arm.key: arm.cell for arm in scenario.arms}
     if matrix:
-        cell_of |= {entry.arm: entry.cell for entry in matrix.ledger.runs.values()}
+        for entry in matrix.ledger.runs.values():
+            cell_of[entry.arm] = entry.cell
     cells = dict.fromkeys(cell_of.values())
     for name in request.overwrite:
         if name not in cell_of and name not in cells:
             raise Refusal(f'--overwrite: "{name}" is not a cell. {suggest(name, cells)}')
+
     named = request.overwrite or request.only or cells
-    reset = [key for key, cell in cell_of.items() if key in named or cell in named]
-    for key in reset:
-        if request.only and cell_of[key] not in request.only:
+    reset = set()
+    for key, cell in cell_of.items():
+        if key not in named and cell not in named:
+            continue
+        if request.only and cell not in request.only:
             raise Refusal(
                 f'--overwrite would drop the results of "{key}", which --only would not measure again.'
             )
+        reset.add(key)
     return frozenset(reset if matrix else ())
 
 
 def _to_extend(scenario: Scenario, request: LaunchRequest, smaller: list[Matrix]) -> Matrix:
-    """The largest smaller matrix that has a result."""
+    """Gives the largest smaller matrix that has a result."""
     for matrix in reversed(smaller):
         resume = matrix_command(
             "run", matrix.path, *timeout_flag(matrix.ledger), "--resume", scenario=scenario
@@ -140,25 +183,27 @@ def _to_extend(scenario: Scenario, request: LaunchRequest, smaller: list[Matrix]
     )
 
 
-# MERGED The ledger as a launch starts it.
-
-
 def planned_runs(scenario: Scenario, repetitions: int, past: Past) -> dict[str, Entry]:
-    """Interleaved: every cell of every task at one repetition, then the next, so all see the same load."""
-    old = past.matrix.ledger.runs if past.matrix else {}
-    ids = {(entry.arm, entry.repetition): run for run, entry in old.items()}
-    taken, tasks = set(old), list(scenario.tasks)
+    """Lists every cell of every task at one repetition, then at the next, so that all meet the same load."""
+    old = past.entries
+    old_ids = {(entry.arm, entry.repetition): run for run, entry in old.items()}
+    taken = set(old)
+    tasks = list(scenario.tasks)
     arms = sorted(scenario.arms, key=lambda arm: tasks.index(arm.task))
     runs = {}
     for repetition in range(repetitions):
         for arm in arms:
-            run = ids.get((arm.key, repetition)) or run_id(
-                scenario.name, arm.cell, arm.task, repetition, taken
-            )
-            taken.add(run)
-            stands = run in old and arm.key not in past.reset
-            runs[run] = old[run] if stands else Entry(cell=arm.cell, task=arm.task, repetition=repetition)
-    runs |= {run: entry for run, entry in old.items() if run not in runs and entry.arm not in past.reset}
+            run = old_ids.get((arm.key, repetition))
+            if not run:
+                run = run_id(scenario.name, arm.cell, arm.task, repetition, taken)
+                taken.add(run)
+            if run in old and arm.key not in past.reset:
+                runs[run] = old[run]
+            else:
+                runs[run] = Entry(cell=arm.cell, task=arm.task, repetition=repetition)
+    for run, entry in old.items():  # An arm that is no longer declared keeps its runs.
+        if run not in runs and entry.arm not in past.reset:
+            runs[run] = entry
     return dict(sorted(runs.items(), key=lambda item: item[1].repetition))
 
 
@@ -168,21 +213,40 @@ def next_ledger(
     past: Past,
     arms: Mapping[str, Arm],
     runs: Mapping[str, Entry],
-    carried: Mapping[str, Row],
+    to_carry: Mapping[str, Row],
 ) -> Ledger:
-    old, recorded = past.matrix.ledger if past.matrix else None, past.recorded
-    binding = [matrix.ledger for matrix in past.binding]
-    relaunches = (old.relaunches if old else 0) + any(row.arm in past.reset for row in past.rows)
+    """Makes the ledger that a launch starts with."""
+    old = past.matrix.ledger if past.matrix else None
+
+    relaunches = old.relaunches if old else 0
+    if any(row.arm in past.reset for row in past.rows):
+        relaunches += 1
+    reset = dict(old.reset) if old else {}
+    if relaunches:
+        reset |= dict.fromkeys(sorted(past.reset), relaunches)
+
+    entries = {}
+    stale = []
+    for run, entry in runs.items():
+        if run in to_carry:
+            entries[run] = entry.but(carried=True, state="missing", attempts=0)
+        else:
+            entries[run] = entry.but(carried=entry.carried and run in past.recorded)
+        if entry.arm not in arms and entry.arm not in stale:
+            stale.append(entry.arm)
+    digests = {key: arm.digest for key, arm in arms.items()}
+    for key in stale:
+        if old and old.cells.get(key):
+            digests[key] = old.cells[key]
+
+    versions: dict[str, str] = {}
+    servers_checked: set[str] = set()
+    for matrix in past.continued:
+        versions |= matrix.ledger.agents
+        servers_checked.update(matrix.ledger.servers_checked)
+
+    earlier_overrides = old.overrides if old and past.standing else {}
     timeout = request.timeout or scenario.timeout
-    timeouts = [seconds for each in binding for seconds in (*each.earlier_timeouts, each.timeout) if seconds]
-    stale = [*dict.fromkeys(entry.arm for entry in runs.values() if entry.arm not in arms)]
-    stale_digests = {key: digest for key in stale if old and (digest := old.cells.get(key))}
-    entries = {
-        run: entry.but(carried=True, state="missing", attempts=0)
-        if run in carried
-        else entry.but(carried=entry.carried and run in recorded)
-        for run, entry in runs.items()
-    }
     isolation = scenario.config.isolation
     return Ledger(
         format=FORMAT,
@@ -196,51 +260,63 @@ def next_ledger(
         concurrency=request.concurrency or scenario.concurrency,
         timeout=timeout,
         layout=_layout(scenario, request, past),
-        overrides=(old.overrides if old and past.standing else {}) | request.overrides,
-        agents={name: version for each in binding for name, version in each.agents.items()},
+        overrides=earlier_overrides | request.overrides,
+        agents=versions,
         isolation=isolation.backend,
         private_home=isolation.home == "private" and isolation.backend == "none",
         toolchain=isolation.toolchain,
         network="provider" if isolation.network == "provider" else None,
         allow=sorted(set(isolation.allow)),
-        servers_checked=sorted({arm for each in binding for arm in each.servers_checked}),
-        earlier_timeouts=[*dict.fromkeys(timeouts)] if set(timeouts) - {timeout} else [],
+        servers_checked=sorted(servers_checked),
+        earlier_timeouts=_earlier_timeouts(past.continued, timeout),
         relaunches=relaunches,
-        reset=(old.reset if old else {})
-        | dict.fromkeys(sorted(past.reset) if relaunches else (), relaunches),
+        reset=reset,
         stale=stale,
-        carried=_carries(past, entries, list(carried.values())),
-        cells={key: arm.digest for key, arm in arms.items()} | stale_digests,
+        carried=_carries(past, entries, list(to_carry.values())),
+        cells=digests,
         runs=entries,
     )
 
 
+def _earlier_timeouts(matrices: Iterable[Matrix], timeout: int) -> list[int]:
+    """Lists the timeouts that the matrices were measured with, unless the launch's own is the only one."""
+    timeouts = []
+    for matrix in matrices:
+        for seconds in (*matrix.ledger.earlier_timeouts, matrix.ledger.timeout):
+            if seconds and seconds not in timeouts:
+                timeouts.append(seconds)
+    return [] if timeouts == [timeout] else timeouts
+
+
 def _layout(scenario: Scenario, request: LaunchRequest, past: Past) -> Layout:
-    layouts: dict[bool | None, Layout] = {True: "by-cell", False: "blind"}
-    asked, matrix = layouts.get(request.group_by_cell), past.matrix
+    asked: Layout | None = None
+    if request.group_by_cell is not None:
+        asked = "by-cell" if request.group_by_cell else "blind"
+    matrix = past.matrix
     if matrix and matrix.rows:
-        if asked not in (None, matrix.layout):
+        if asked and asked != matrix.layout:
             raise Refusal(
                 f"{matrix.path} is laid out {matrix.layout}, and the two layouts do not merge. "
                 "Drop the flag, or choose another output folder."
             )
         return matrix.layout
-    if asked or scenario.forms:
-        return asked or "blind"
+    if asked:
+        return asked
+    if scenario.forms:
+        return "blind"
     earlier = matrix or past.source
     return earlier.layout if earlier else "by-cell"
 
 
-def _carries(past: Past, entries: Mapping[str, Entry], fresh: list[Row]) -> list[Carry]:
-    """The earlier carries stay on record for as long as one of their runs does."""
-    old_runs = past.matrix.ledger.runs if past.matrix else {}
-    carried_before = {run for run, entry in old_runs.items() if entry.carried}
+def _carries(past: Past, entries: Mapping[str, Entry], to_carry: list[Row]) -> list[Carry]:
+    """Lists the carries on record. The earlier ones stay for as long as one of their runs does."""
+    carried_before = {run for run, entry in past.entries.items() if entry.carried}
     one_remains = any(entry.carried and run in carried_before for run, entry in entries.items())
     carries = past.matrix.ledger.carried if past.matrix and one_remains else []
-    if not (past.source and fresh):
+    if not (past.source and to_carry):
         return carries
-    carry = past.source.carry_of(fresh)
-    if carries and carries[-1].source == carry.source:
-        more = sum(row.id not in carried_before for row in fresh)
+    carry = past.source.carry_of(to_carry)
+    if carries and carries[-1].source == carry.source:  # It finishes or widens the last one.
+        more = sum(row.id not in carried_before for row in to_carry)
         return [*carries[:-1], carry.but(runs=carries[-1].runs + more)]
     return [*(carries or past.source.ledger.carried), carry]

@@ -96,19 +96,19 @@ def make_plan(scenario: Scenario, request: LaunchRequest, may_fetch: bool) -> Pl
     A launch calls it with the matrix locked, so the archive cannot change under the plan. The network is used only
     if it `may_fetch`, and there is something to measure or a branch to look at.
     """
-    _refuse_mistakes(scenario, request)
+    _refuse_mistakes(scenario)
     past = read_past(scenario, request)
     scenario = _resolve(scenario, request, past, may_fetch)
     runs = choose_runs(scenario, request, past)
     online = may_fetch and bool(runs.to_measure)
     try:
-        arms = pin(scenario, past.binding, online)
+        arms = pin(scenario, past.continued, online)
     except Unreachable:
         if online:  # What is wrong whatever the remote says is told first, since the user can mend it now.
-            offline = pin(scenario, past.binding, online=False)
+            offline = pin(scenario, past.continued, online=False)
             decide(scenario, request, past, offline, CheckedTasks(scenario.tasks), runs)
         raise
-    tasks = recall_checks(scenario, arms.values(), past.holders_of_checks)
+    tasks = recall_checks(scenario, arms.values(), past.check_archives)
     return decide(scenario, request, past, arms, tasks, runs)
 
 
@@ -150,7 +150,7 @@ def decide(
     if past.source:
         guards.refuse_changed_arms(scenario, request, arms, past.source, runs.to_carry.values())
     if request.strict or runs.to_finish:
-        for matrix in past.binding:
+        for matrix in past.continued:
             guards.refuse_other_conditions(scenario, request, ledger, matrix)
     if past.replaced and runs.to_finish:
         guards.refuse_overwriting_in_vain(scenario.protocol, past)
@@ -161,7 +161,7 @@ def decide(
 
 def with_its_checks(plan: Plan, spares: SpareSetUps) -> Plan:
     """Checks every task, or refuses. The runs and the ledger stay as decided: a check only bears on `to_score`."""
-    request, matrices = plan.request, plan.past.holders_of_checks
+    request, matrices = plan.request, plan.past.check_archives
     tasks = complete_checks(
         plan.scenario, plan.tasks, plan.arms.values(), matrices, request.output, spares, request.progress
     )
@@ -172,7 +172,8 @@ def with_its_checks(plan: Plan, spares: SpareSetUps) -> Plan:
     return replace(plan, tasks=tasks)
 
 
-def _refuse_mistakes(scenario: Scenario, request: LaunchRequest) -> None:
+def _refuse_mistakes(scenario: Scenario) -> None:
+    """Makes the refusals that need the agents, which loading a scenario does not import."""
     refuse_unknown_agents(scenario)
     refuse_unknown_sellers(scenario.config)
     for arm in scenario.arms:
@@ -186,7 +187,7 @@ def _refuse_mistakes(scenario: Scenario, request: LaunchRequest) -> None:
 
 def _resolve(declared: Scenario, request: LaunchRequest, past: Past, online: bool) -> ResolvedScenario:
     """Resolves the scenario, and makes the refusals that need all of its cells."""
-    matrices = [matrix.path for matrix in past.binding]
+    matrices = [matrix.path for matrix in past.continued]
     scenario = resolve(declared, online=online, matrices=matrices, reset=past.reset)
     if scenario.cells_from_archive:
         cells = ", ".join(scenario.cells_from_archive)

@@ -1,4 +1,8 @@
-"""The plan's comparison of the programs that a set-up names, as the operator has them and as runs will."""
+"""The programs and the MCP servers that a plan's set-ups will start.
+
+Programs are named in `setup`, the tests, hooks, MCP servers and instructions. Each is compared as the user has it
+and as runs will.
+"""
 
 import os
 import re
@@ -7,14 +11,14 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from shutil import which
 
 from trysquare.agents.config_files import McpServer, settings_in, texts_at
 from trysquare.agents.registry import AGENTS
-from trysquare.assay.shell import simple_commands
+from trysquare.assay.shell import Seen, launchers, simple_commands
 from trysquare.errors import Refusal
 from trysquare.execution.machine import toolchain_for
 from trysquare.execution.preflight import fix_for_hidden
@@ -33,29 +37,32 @@ from trysquare.text import first_few, one_line
 from trysquare.workspace.repository import tree_of_commit, tree_of_folder
 from trysquare.workspace.sources import Sources
 
-# MERGED The files that an arm's agent will find, as far as they are known before `setup` runs.
-
 
 class ArmFiles:
-    """Reads each etalon's list of files once. It writes and fetches nothing."""
+    """The files that an arm's agent will find, as far as they are known before `setup` runs.
+
+    It reads each etalon's list of files once, and writes and fetches nothing.
+    """
 
     def __init__(self, config: Config) -> None:
         self._config = config
         self.etalon: Callable[[str, str], FileTree | None] = cache(self._etalon)
-        """By its repository and its commit. None if it is not at hand."""
+        """Gives the files of a repository at a commit, or None if it is not at hand."""
 
     def of(self, arm: Arm) -> FileTree:
         """The etalon's files, under the cell's agent files and bricks."""
         settings, agent = arm.settings, AGENTS[arm.settings.agent]
         etalon = self.etalon(settings.repo, settings.commit) or FileTree.of({})
-        bricks = agent.injects(arm)
-        gone = {name for name, blob in bricks.items() if blob is None}
+        added = arm.under(AGENT_FILES) | arm.under(GIVEN)
+        gone = set()
+        for name, blob in agent.injects(arm).items():
+            if blob is None:
+                gone.add(name)
+            else:
+                added[name] = blob
         if settings.agent_files:
             gone.update(filter(settings.agent_files.clears, etalon.names))
         below = etalon.without(gone)
-        added = (
-            arm.under(AGENT_FILES) | arm.under(GIVEN) | {name: blob for name, blob in bricks.items() if blob}
-        )
         above = FileTree.of(added)
 
         def load(name: str) -> Blob:
@@ -83,10 +90,49 @@ class ArmFiles:
         return None
 
 
-# MERGED The programs that an arm's set-up names: in `setup`, the tests, hooks, MCP servers and instructions.
+def with_servers(workload: Workload, plan: Plan) -> Workload:
+    """Adds each measured arm's MCP servers, and the names of those that another cell lacks or has otherwise.
+
+    A cell is compared with every other of the plan, whether or not this launch measures that one.
+    """
+    files = ArmFiles(plan.scenario.config)
+    arms_by_task: dict[str | None, list[Arm]] = {arm.task: [] for arm in plan.arms_to_measure}
+    for arm in plan.arms.values():
+        if arm.task in arms_by_task:
+            arms_by_task[arm.task].append(arm)
+
+    # These arms' servers may never have started. To refuse them now would strand the runs that are paid.
+    begun_unchecked: set[str] = set()
+    for matrix in plan.past.continued:
+        begun_unchecked |= matrix.ledger.cells.keys() - matrix.ledger.servers_checked
+    begun_unchecked -= plan.past.reset
+
+    servers = {}
+    varied: dict[str, set[str]] = {}
+    for arms in arms_by_task.values():
+        versions = {}
+        for arm in arms:
+            its_servers = files.servers(arm)
+            versions[arm.key] = [_with_its_files(server, files.of(arm)) for server in its_servers]
+            if arm.key in workload.measured:
+                servers[arm.key] = its_servers
+        for key, own in versions.items():
+            if key in begun_unchecked:
+                continue
+            for server, texts in own:
+                if any((server, texts) not in other for other in versions.values()):
+                    varied.setdefault(key, set()).add(server.name)
+    return replace(workload, servers=servers, varied_servers=varied)
 
 
-BY_SETUP = "setup"
+def _with_its_files(server: McpServer, tree: FileTree) -> tuple[McpServer, list[str]]:
+    """Pairs a server with the text of the tree's files that its command names."""
+    return server, [tree.text(word) for word in server.command]
+
+
+# Which programs a set-up names.
+
+_BY_SETUP = "setup"
 _BLOCK = re.compile(r"^[ \t]*(```+|~~~+)[ \t]*(\w*).*\n((?:.*\n)*?)[ \t]*\1", re.MULTILINE)
 _SHELL_LANGUAGES = ("", "sh", "bash", "zsh", "shell", "console", "text")
 _SPAN = re.compile(r"`([^`\n]+)`")
@@ -95,51 +141,62 @@ _PROMPT_SIGN = re.compile(r"^[ \t]*[$%>] ", re.MULTILINE)
 _PROGRAM = re.compile(r"\w[\w.+-]*|/[\w./+@-]+")
 _HOME = re.compile(r"^(?:~|\$HOME|\$\{HOME\})(?=/)")
 _TREE = re.compile(r"^\$\{?CLAUDE_PROJECT_DIR\}?/")
-_WRAPPERS = ("timeout", "nice", "nohup", "exec", "xargs")
+_WRAPPERS = launchers(Seen.ON_PATH)
 _SHELL_SCRIPT = re.compile(r"#!.*\b(ba|da|z)?sh\b")
 _ENV_SHEBANG = re.compile(r"#! *\S*/env +(?:-S +)?(\w[\w.-]*)")
 _RUN_BY_NODE = {"npm", "npx", "pnpm", "yarn", "corepack", "vitest", "jest", "mocha", "tsc", "tsx", "eslint"}
 
 
-def named_programs(arm: Arm, task: Task, files: ArmFiles | None) -> Iterator[tuple[str, str]]:
-    """Each program, after what names it. Without `files`, only what the scenario itself holds is read."""
+def _named_programs(arm: Arm, task: Task, files: ArmFiles | None) -> Iterator[tuple[str, str]]:
+    """Gives each program, after what names it. Without `files`, only what the scenario itself holds is read."""
     tree = files.of(arm) if files else FileTree.of({})
-    lines = [("the tests", shlex.join(words)) for words in (*task.prepare, task.test_command)]
+    lines = []
+    for words in (*task.prepare, task.test_command):
+        lines.append(("the tests", shlex.join(words)))
     for name in (CONTEXT, SYSTEM):
         if name in arm.files:
-            text = arm.files[name].data.decode(errors="replace")
-            lines += [(f"the {name.removesuffix('.md')} of {arm.cell}", line) for line in _quoted(text)]
+            for line in _quoted(arm.files[name].data.decode(errors="replace")):
+                lines.append((f"the {name.removesuffix('.md')} of {arm.cell}", line))
     if files:
-        lines += [(f"the MCP server {each.name}", shlex.join(each.command)) for each in files.servers(arm)]
+        for server in files.servers(arm):
+            lines.append((f"the MCP server {server.name}", shlex.join(server.command)))
         lines += _in_agent_files(arm, tree)
+
     for origin, line in lines:
-        yield from ((origin, program) for program in _programs(line, tree))
+        for program in _programs(line, tree):
+            yield origin, program
     if arm.has_setup:
-        script = arm.files[SETUP].data.decode(errors="replace")
-        yield from ((BY_SETUP, program) for program in _in_script(script))
+        for program in _in_script(arm.files[SETUP].data.decode(errors="replace")):
+            yield _BY_SETUP, program
 
 
 def _in_agent_files(arm: Arm, tree: FileTree) -> Iterator[tuple[str, str]]:
-    """The command lines in those that the agent loads, each after its file."""
-    files = AGENTS[arm.settings.agent].config_files
+    """Gives the command lines in the files that the agent loads, each after its file."""
+    agent = AGENTS[arm.settings.agent]
+    files = agent.config_files
     for name in files.hook_files:
         for line in texts_at(settings_in(tree, name).get("hooks"), "command"):
             yield f"a hook in {name}", line
-    documents = {name for name in tree.names if name.lower().endswith(".md")}
-    loaded = {name for name in documents if matches_any(name, files.patterns)} - set(files.passed_over(tree))
-    if arm.loads_context:
-        loaded |= documents.intersection(files.referred_to(tree))
-    else:
-        loaded = {name for name in loaded if not matches_any(name, files.context)}
-    if not arm.settings.agent_files:
-        bricks = AGENTS[arm.settings.agent].injects(arm)
-        loaded = {name for name in loaded if name in bricks or not matches_any(name, files.dormant)}
-    for name in sorted(loaded):
-        yield from ((name, line) for line in _quoted(tree.text(name)))
+
+    passed_over = set(files.passed_over(tree))
+    referred_to = set(files.referred_to(tree)) if arm.loads_context else set()
+    bricks = agent.injects(arm)
+    for name in sorted(tree.names):
+        if not name.lower().endswith(".md"):
+            continue
+        is_found = matches_any(name, files.patterns) and name not in passed_over
+        if not is_found and name not in referred_to:
+            continue
+        if not arm.loads_context and matches_any(name, files.context):
+            continue
+        if not arm.settings.agent_files and name not in bricks and matches_any(name, files.dormant):
+            continue
+        for line in _quoted(tree.text(name)):
+            yield name, line
 
 
 def _quoted(markdown: str) -> Iterator[str]:
-    """The lines of its code that may be commands."""
+    """Gives the lines of a Markdown text's code that may be commands."""
     markdown = markdown.replace("\r\n", "\n")
     for _, language, code in _BLOCK.findall(markdown):
         if language.lower() in _SHELL_LANGUAGES:
@@ -150,7 +207,7 @@ def _quoted(markdown: str) -> Iterator[str]:
 
 
 def _programs(line: str, tree: FileTree) -> Iterator[str]:
-    """Those that a line starts, and those of the tree's shell scripts that it starts."""
+    """Gives the programs that a line starts, directly or through one of the tree's shell scripts."""
     for command in simple_commands(line):
         words = [command.name, *command.arguments]
         while words and (words[0] in _WRAPPERS or re.fullmatch(r"-.*|[\d.]+[smh]?", words[0])):
@@ -171,11 +228,15 @@ def _programs(line: str, tree: FileTree) -> Iterator[str]:
 def _in_script(script: str) -> Iterator[str]:
     if _SHELL_SCRIPT.match(script):
         yield from _programs(script, FileTree.of({}))
-    elif shebang := _ENV_SHEBANG.match(script):
+        return
+    shebang = _ENV_SHEBANG.match(script)
+    if shebang:
         yield shebang[1]
 
 
-_PATIENCE = 30
+# How each differs inside the sandbox.
+
+_TIMEOUT = 30
 # Only these are asked their version. A name may come from a stranger's branch, and `deploy --version` may deploy.
 _VERSIONED = re.compile(
     r"node|npm|npx|pnpm|yarn|bun|deno|python[\d.]*|pip3?|uvx?|poetry|pdm|go|cargo|rustc|ruby|bundle|java|mvn"
@@ -201,42 +262,43 @@ done
 
 
 def program_warnings(plan: Plan) -> Iterator[str]:
-    """Nothing for a cluster, whose workers have programs of their own."""
+    """Warns of each program that runs lack or have otherwise. A cluster's workers have programs of their own."""
     if plan.scenario.config.scheduler or not plan.runs.to_measure:
         return
     workload = make_workload(plan.scenario, plan.path, plan.arms.values(), [])
     named = _named(plan)
     if not named:
         return
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        suppress(Refusal),
-    ):  # A launch refuses a broken sandbox itself.
+    # A launch refuses a broken sandbox itself.
+    with tempfile.TemporaryDirectory() as folder, suppress(Refusal):
         machine = _Machine(workload, plan.scenario.config.workdir, Path(folder))
         for (program, use), inside in zip(named.items(), machine.find_inside(list(named)), strict=True):
-            if difference := _difference(machine, program, inside, use):
+            difference = _difference(machine, program, inside, use)
+            if difference:
                 problem, fix = difference
                 yield one_line(f"! {problem} (named by {first_few(use.origins, 2)}). {fix}", 600)
 
 
 @dataclass
 class _Use:
+    """What names a program."""
+
     origins: list[str]
     has_path: bool = True
     """Whether every task that names it has a `path`, where `setup` may put it."""
 
 
 def _named(plan: Plan) -> dict[str, _Use]:
-    """The repository's files are read on one task, since a suite's tasks have much the same."""
-    files, found = ArmFiles(plan.scenario.config), dict[str, _Use]()
-    arms = [
-        plan.arms[key] for key in dict.fromkeys(plan.ledger.runs[run].arm for run in plan.runs.to_measure)
-    ]
+    """Finds the programs of the arms to measure. Files are read on one task, since tasks have much the same."""
+    files = ArmFiles(plan.scenario.config)
+    found: dict[str, _Use] = {}
     read = set()
-    for arm in arms:
-        task, place = plan.scenario.tasks[arm.task], (arm.cell, arm.settings.repo)
-        tree = files.of(arm) if task.path and place not in read else None
-        for origin, program in named_programs(arm, task, None if place in read else files):
+    for arm in plan.arms_to_measure:
+        task = plan.scenario.tasks[arm.task]
+        place = (arm.cell, arm.settings.repo)
+        unread_files = None if place in read else files
+        tree = unread_files.of(arm) if unread_files and task.path else None
+        for origin, program in _named_programs(arm, task, unread_files):
             if tree and any(f"{folder}/{program}" in tree.names for folder in task.path):
                 continue
             use = found.setdefault(program, _Use([]))
@@ -264,7 +326,7 @@ class _Machine:
         return which(program, path=os.pathsep.join(map(str, folders)))
 
     def find_inside(self, programs: Sequence[str]) -> list[str]:
-        """Each one's path, or an empty text."""
+        """Gives each program's path, or an empty text where it is missing."""
         found = self._printed_inside(["/bin/sh", "-c", _FIND_EACH, "sh", *programs]).splitlines()
         if len(found) != len(programs):
             raise Refusal("the sandbox does not start a shell")
@@ -272,29 +334,35 @@ class _Machine:
 
     def versions(self, outside: str, inside: str) -> tuple[str | None, str | None]:
         ask = "version" if os.path.basename(outside) == "go" else "--version"
-        printed = self._printed(NoSandbox(), [outside, ask], os.environ), self._printed_inside([inside, ask])
-        first, second = (re.search(r"\d+\.\d+(\.\d+)?", text) for text in printed)
-        return (first[0] if first else None), (second[0] if second else None)
+        printed_outside = self._printed(NoSandbox(), [outside, ask], os.environ)
+        printed_inside = self._printed_inside([inside, ask])
+        return _version_in(printed_outside), _version_in(printed_inside)
 
     def _printed_inside(self, argv: Sequence[str]) -> str:
         env = self._sandbox.inherit(self.toolchain.environment(os.environ), self._folder)
         return self._printed(self._sandbox, argv, env)
 
     def _printed(self, sandbox: Sandbox, argv: Sequence[str], env: Mapping[str, str]) -> str:
-        """Empty if it fails."""
+        """Gives what a command prints, or an empty text if it fails."""
         offline = {**env, "COREPACK_ENABLE_NETWORK": "0", "RUSTUP_AUTO_INSTALL": "0"}
-        spawn = partial(subprocess.run, input=b"", capture_output=True, timeout=_PATIENCE, check=True)
+        spawn = partial(subprocess.run, input=b"", capture_output=True, timeout=_TIMEOUT, check=True)
         with suppress(OSError, subprocess.SubprocessError):
             done = sandbox.run(argv, offline, self._folder, Mounts(self._folder), spawn)
             return os.fsdecode(done.stdout or done.stderr)
         return ""
 
 
+def _version_in(text: str) -> str | None:
+    found = re.search(r"\d+\.\d+(\.\d+)?", text)
+    return found[0] if found else None
+
+
 def _difference(machine: _Machine, program: str, inside: str, use: _Use) -> tuple[str, str] | None:
-    """What is wrong with a program, and the fix."""
+    """Says what is wrong with a program, and how to fix it."""
     outside = machine.find_outside(program)
-    if problem := _not_the_projects(machine, program, outside, inside):
-        if use.has_path or use.origins == [BY_SETUP]:
+    problem = _not_the_projects(machine, program, outside, inside)
+    if problem:
+        if use.has_path or use.origins == [_BY_SETUP]:
             return None
         folder = _OF_A_PROJECT.get(program, ".venv/bin")
         return problem, f'Have `setup` install it in the tree, and set path = ["{folder}"] in [task].'
@@ -314,14 +382,14 @@ def _difference(machine: _Machine, program: str, inside: str, use: _Use) -> tupl
         if wanted and not got:
             return f"{program} {wanted} outside does not start inside the sandbox", fix
         if wanted and got and wanted != got:
-            return f"{program} {_apart(wanted, got)} outside, {_apart(got, wanted)} inside", fix
+            return f"{program} {_shortened(wanted, got)} outside, {_shortened(got, wanted)} inside", fix
     elif not is_same_file:
         return f"{program} is {outside} outside, and {inside} inside", fix
     return None
 
 
 def _not_the_projects(machine: _Machine, program: str, outside: str | None, inside: str) -> str | None:
-    """The problem with a program that only the run's own tree could give it."""
+    """Says what is wrong with a program that only the run's own tree could provide."""
     if inside and is_own_environment(Path(inside).parent):
         return f"{program} is trysquare's own, which may not import the run's code or its dependencies"
     if outside and os.path.dirname(outside) in map(os.path.normpath, machine.toolchain.left_out):
@@ -334,7 +402,7 @@ def _not_the_projects(machine: _Machine, program: str, outside: str | None, insi
     return None
 
 
-def _apart(version: str, other: str) -> str:
-    """Its first two numbers, or all of them if the other's are the same."""
+def _shortened(version: str, other: str) -> str:
+    """Shortens a version to two numbers, unless that would make it look like the other."""
     short = version.split(".")[:2]
     return version if short == other.split(".")[:2] else ".".join(short)
