@@ -55,6 +55,16 @@ MISTAKES = {
         "validation[1].provider",
         "missing",
     ],
+    'variants.rule.agent_files = { folder = ".", ref = "today" }': [
+        "variants.rule.agent_files: give exactly one of `ref` and `folder`"
+    ],
+    'task.agent_files = { ref = "today", also = ["../x"] }': ["is not a pattern inside the source"],
+    'task.agent_files = { folder = ".", also = [".git/config"] }': ["is not a pattern inside the source"],
+    "task.agent_files = true": ["task.agent_files", "true names no source"],
+    "task.agent_files = 3": ["task.agent_files", "expected a ref"],
+    'ablation = { cell = "rul", file = "AGENTS.md" }': [
+        'ablation.cell: "rul" is not a cell. Did you mean "rule"?'
+    ],
     'harness.x = { repo = "r", load = "x.js" }': ["harness.x", "`repo` and `tag`"],
     'harness.skills.paths = ["."]': ["harness.skills", "SKILL.md"],
     'tasks.a.prompt = "A b"\ntasks.b.prompt = "C d"\nvariants.rule.prompt = "E f"': [

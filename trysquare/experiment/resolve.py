@@ -15,8 +15,8 @@ from trysquare.archive.matrix import read_agent_files
 from trysquare.archive.records import ArmRecord
 from trysquare.errors import Refusal, suggest
 from trysquare.experiment.ablation import ablation_arms
+from trysquare.experiment.agent_files import SetUp, no_set_up, select, without_spoilers
 from trysquare.experiment.pins import Solutions
-from trysquare.experiment.selection import SetUp, no_set_up, select, without_spoilers
 from trysquare.scenario.arm import AGENT_FILES, AgentFiles, Arm
 from trysquare.scenario.config import Source
 from trysquare.scenario.file_tree import FileTree

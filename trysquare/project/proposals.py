@@ -13,7 +13,7 @@ from typing import Any
 
 from trysquare.agents.registry import AGENTS
 from trysquare.errors import Refusal
-from trysquare.experiment.selection import select
+from trysquare.experiment.agent_files import select
 from trysquare.scenario.arm import AgentFiles
 from trysquare.scenario.schema import DEFAULT_AGENT
 from trysquare.scenario.test_paths import Role, role_of

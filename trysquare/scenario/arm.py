@@ -212,11 +212,6 @@ class Arm:
         return self.settings.own_context or CONTEXT in self.files
 
     @property
-    def awaits_agent_files(self) -> bool:
-        """Reading a scenario starts no process, so it only notes where they are."""
-        return self.settings.agent_files is not None and not self.settings.agent_files.replaces
-
-    @property
     def has_setup(self) -> bool:
         return SETUP in self.files
 

@@ -14,27 +14,25 @@ class Role(Enum):
     CODE = auto()
 
 
-_SCRIPTS = ("js", "jsx", "cjs", "mjs", "ts", "tsx", "cts", "mts")
+def _in_javascript(*stems: str) -> list[str]:
+    """Returns each glob with each suffix of JavaScript and TypeScript."""
+    globs = []
+    for stem in stems:
+        for suffix in ("js", "jsx", "cjs", "mjs", "ts", "tsx", "cts", "mts"):
+            globs.append(f"{stem}.{suffix}")
+    return globs
+
 
 TESTS = (
     *("test_*.py", "*_test.py", "tests.py", "/test.py", "*_test.go", "*_test.rb", "*_spec.rb", "*_test.exs"),
     *("*_test.c", "*_test.cc", "*_test.cpp", "*_test.dart", "**/tests/*.rs", "*.bats"),
-    *(f"*.{kind}.{suffix}" for kind in ("test", "spec", "test-d") for suffix in _SCRIPTS),
-    *(f"{place}.{suffix}" for place in ("/test", "**/test/*", "**/__tests__/**/*") for suffix in _SCRIPTS),
-    *(f"**/src/test/**/*Test*.{suffix}" for suffix in ("java", "kt", "scala")),
+    *_in_javascript("*.test", "*.spec", "*.test-d", "/test", "**/test/*", "**/__tests__/**/*"),
+    *("**/src/test/**/*Test*.java", "**/src/test/**/*Test*.kt", "**/src/test/**/*Test*.scala"),
     *("**/tests/**/*Test.php", "**/*.Tests/**/*.cs"),
 )
 FIXTURES = (
-    *(
-        "tests/",
-        "test/",
-        "/Tests/",
-        "*.Tests/",
-        "/spec/**/*.rb",
-        "/spec/fixtures/",
-        "/fixtures/",
-        "testdata/",
-    ),
+    *("tests/", "test/", "/Tests/", "*.Tests/"),
+    *("/spec/**/*.rb", "/spec/fixtures/", "/fixtures/", "testdata/"),
     *("__tests__/", "__fixtures__/", "__mocks__/", "__snapshots__/", "*.snap", "*.snapshot", "*.golden"),
 )
 BUILD = (
@@ -53,7 +51,10 @@ RUNNER = (
 
 
 def role_of(path: str) -> Role:
-    """By its name alone. A file that holds the runner's settings among others, as package.json does, is code."""
+    """Tells a path's role by its name alone.
+
+    A file that holds the runner's settings among others, as package.json does, is code.
+    """
     for role, globs in ((Role.RUNNER, RUNNER), (Role.TEST, TESTS), (Role.FIXTURE, FIXTURES)):
         if matches_any(path, globs):
             return role
@@ -61,6 +62,6 @@ def role_of(path: str) -> Role:
 
 
 def could_be_code(path: str) -> bool:
-    """Whether a path that is named like a test is where code may be too: `ab_test.py`, `django/test/client.py`."""
+    """True if a path is named like a test where code may be too: `ab_test.py`, `django/test/client.py`."""
     test_folders = ["/test/", "**/src/test/", *(glob for glob in FIXTURES if glob != "test/")]
     return role_of(path) in (Role.TEST, Role.FIXTURE) and not matches_any(path, test_folders)

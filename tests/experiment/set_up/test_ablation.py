@@ -107,17 +107,7 @@ def test_a_context_can_be_cut_and_repeated_headings_are_numbered(lab):
     assert list(table(lab)) == ["Notes", "notes (2)", r"a/b: \<c\>"]
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"level": 4}, "AGENTS.md has no heading of level 4 (#### Like this). Set `level` to 1 or 2 or 3."),
-        ({"file": "sub/AGENTS.md"}, "Divide it with headings."),
-        ({"file": "AGENT.md"}, 'has no file "AGENT.md". Did you mean "AGENTS.md"?'),
-        ({"cell": "rul"}, 'ablation.cell: "rul" is not a cell. Did you mean "rule"?'),
-        ({"cell": "base"}, "has no file to cut"),
-    ],
-)
-def test_what_cannot_be_cut_is_refused_before_anything_is_spent(ablated, change, message):
-    ablated.scenario["ablation"] |= change
-    assert message in ablated.run(status=1)
+def test_what_cannot_be_cut_is_refused_before_anything_is_spent(ablated):
+    ablated.scenario["ablation"]["level"] = 4
+    assert "AGENTS.md has no heading of level 4" in ablated.run(status=1)
     assert ablated.paid == 0

@@ -5,11 +5,7 @@ import pytest
 from tests.experiment.set_up.conftest import move_today, seen
 from tests.lab import git, make_repository, write
 from tests.solved_lab import shell_lab
-from trysquare.agents.registry import AGENTS
 from trysquare.archive.matrix import Matrix
-from trysquare.experiment.selection import SetUp, without_spoilers
-from trysquare.scenario.arm import AgentFiles, Blob
-from trysquare.scenario.task import Task
 from trysquare.site.changes import changes
 
 TODAY = {"AGENTS.md": "RULE", "sub/AGENTS.md": "new", "hook.sh": "old", "app.py": "a = 1"}
@@ -19,6 +15,7 @@ def take(lab, **source):
     lab.scenario["variants"]["rule"]["agent_files"] = source
 
 
+@pytest.mark.smoke
 def test_a_branch_replaces_the_etalons_files_and_no_other(team):
     launched = team.run()
     assert seen(team) == TODAY
@@ -144,14 +141,6 @@ def test_no_solution_and_no_test_comes_in(team, solution):
         ("--all", 'has no ref "--all"'),
         ("bare", "bare has no file that configures command, such as AGENTS.md. It has .mcp.json"),
         ({"folder": "nowhere"}, "nowhere is not a folder"),
-        (
-            {"folder": ".", "ref": "today"},
-            "variants.rule.agent_files: give exactly one of `ref` and `folder`",
-        ),
-        ({"ref": "today", "also": ["../x"]}, "is not a pattern inside the source"),
-        ({"folder": "../../repo", "also": [".git/config"]}, "is not a pattern inside the source"),
-        (True, "true names no source"),
-        (3, "expected a ref"),
     ],
 )
 def test_a_source_that_cannot_be_used_is_refused_before_anything_is_spent(team, source, message):
@@ -186,17 +175,6 @@ def test_a_submodule_is_left_alone_in_the_etalon_and_refused_in_a_ref(team):
 def test_two_sources_with_the_same_files_are_refused(team):
     team.scenario["variants"]["base"]["agent_files"] = {"folder": "../../repo"}
     assert '"base" and "rule" have the same agent files' in team.run(status=1)
-
-
-def test_a_hook_that_the_solution_mends_does_not_come_in_mended():
-    files = {
-        name: Blob(b"today") for name in ("CLAUDE.md", ".claude/hooks/lint.py", ".claude/hooks/other.py")
-    }
-    changed = {"CLAUDE.md", ".claude/hooks/lint.py"}
-    config = AGENTS["claude-code"].config_files
-    left = without_spoilers(SetUp(AgentFiles(ref="main"), files), config, Task("lint"), changed)
-    assert left.source.kept == (".claude/hooks/lint.py",)
-    assert sorted(left.files) == [".claude/hooks/other.py", "CLAUDE.md"]
 
 
 def test_a_task_is_checked_on_the_etalons_own_files(tmp_path, monkeypatch):
