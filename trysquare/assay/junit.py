@@ -118,9 +118,13 @@ def _parent_tests_in(path: Path) -> list[TestResult]:
         return []
 
     def listed_failures(suite: "JUnitXml | TestSuite") -> int:
-        failures = sum(not (case.is_passed or case.is_skipped) for case in _children(suite, TestCase))
+        failures = 0
+        for case in _children(suite, TestCase):
+            if not (case.is_passed or case.is_skipped):
+                failures += 1
         for child in _children(suite, TestSuite):
-            if below := listed_failures(child):
+            below = listed_failures(child)
+            if below:
                 failures += below + 1
         return failures
 

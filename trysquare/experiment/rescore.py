@@ -249,12 +249,13 @@ def lay_out_runs(scenario: Scenario, path: Path, runs: Collection[str] | None) -
     matrix = Matrix.open(path)
     scenario = resolve_archived(scenario, path)
     rows = results_of(matrix, scenario, runs)
-    tasks = ready_to_score(scenario, scenario.tasks, matrix, [row.id for row in rows])
+    no_validators: Wanted = {row.id: () for row in rows}
+    tasks = ready_to_score(scenario, scenario.tasks, matrix, no_validators)
     validator = first_script(scenario.validators)
     folder = scenario.config.workdir / "replay" / matrix.name
     remove(folder)
     folder.mkdir(parents=True)
-    workload = scoring_workload(scenario, tasks, matrix, {row.id: [] for row in rows})
+    workload = scoring_workload(scenario, tasks, matrix, no_validators)
     check_out = Checkouts(workload, scenario.config).check_out
     with closing(JobContext(workload, folder, Supervisor(f"replay-{os.getpid()}"), check_out)) as context:
         for etalon in workload.etalons:

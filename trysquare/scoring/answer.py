@@ -180,11 +180,14 @@ def scored(
         masked |= answer.masked
         passed_on_retry |= answer.passed_on_retry
         missing_packages += answer.missing_packages
+    scored_by = dict(row.scored_by)
+    for validator in ran:
+        scored_by[validator.name] = validator.digest(task)
     fresh = row.but(
         metrics=merged("metrics"),
         reasons=merged("reasons"),
         unjudged=merged("unjudged"),
-        scored_by=row.scored_by | {validator.name: validator.digest(task) for validator in ran},
+        scored_by=scored_by,
         judge_usage=usage + row.judge_usage,
         masked=masked,
     )

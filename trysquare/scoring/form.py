@@ -48,7 +48,7 @@ class Labels:
 
     def __init__(self, matrix: Matrix) -> None:
         self._matrix = matrix
-        by_label = {matrix.label(row.id): row for row in matrix.rows.values() if row.is_result}
+        by_label = {matrix.label(row.id): row for row in matrix.results}
         self.rows = dict(sorted(by_label.items()))
 
     def find(self, name: str, entry: FormEntry) -> str | None:
@@ -153,10 +153,9 @@ def _answers_to(forms: list[Validator], row: Row) -> dict[str, Any]:
 
 def rubric_problem(matrix: Matrix, scenario: Scenario) -> str | None:
     """Why a form that is partly answered cannot be finished: one metric would mix two rubrics."""
-    results = [row for row in matrix.rows.values() if row.is_result]
     changed = changed_forms(matrix, scenario)
     for form in scenario.forms:
-        if form.name in changed and any(set(form.metrics) - row.metrics.keys() for row in results):
+        if form.name in changed and any(set(form.metrics) - row.metrics.keys() for row in matrix.results):
             return (
                 f"The rubric or pieces of the {form.name} changed after some runs were scored with it. "
                 "Undo the change, or rename its metrics to score every run afresh."
@@ -317,9 +316,10 @@ def _carried(earlier: FormFile, labels: Labels) -> dict[str, FormEntry]:
 def _stands_alone(entry: FormEntry) -> bool:
     """Whether the typed lines mean the same under any heading: they open no table of their own."""
     try:
-        return not any(isinstance(value, dict) for value in tomllib.loads("\n".join(entry.typed)).values())
+        values = tomllib.loads("\n".join(entry.typed)).values()
     except ValueError:
         return False
+    return not any(isinstance(value, dict) for value in values)
 
 
 def _carries_whole(earlier: FormFile, carried: Mapping[str, FormEntry], instructions: list[str]) -> bool:

@@ -36,7 +36,7 @@ class ScoreJob:
         return {name: _for_the_archive(name, answer, redaction) for name, answer in answers.items()}
 
     def lost(self, worker: str) -> dict[str, Answer]:
-        return {name: Answer(failure="every worker that ran it was lost") for name in self.validators}
+        return dict.fromkeys(self.validators, Answer(failure="every worker that ran it was lost"))
 
     def _ask(self, context: JobContext, validator: Validator) -> Answer:
         try:

@@ -112,11 +112,11 @@ class LeftOut:
         found = set()
         for test in solved.passed - before.results.keys():
             group = _group_of(test)
-            is_in_the_code = any(_is_module(group or test, path) for path in code)
-            is_about_a_new_file = any(_mentions(test.removeprefix(group), path) for path in added)
+            is_in_the_code = _is_module_among(group or test, code)
+            is_about_a_new_file = bool(_mentioned(test.removeprefix(group), added))
             if _CASE.sub("", test) in functions:
                 is_a_new_case = is_about_a_new_file or not self.is_new(test)
-            elif group in troubled or any(_mentions(group, path) for path in self.protection.hidden):
+            elif group in troubled or _mentioned(group, self.protection.hidden):
                 is_a_new_case = is_about_a_new_file and not self.is_new(test)
             else:
                 is_a_new_case = True
@@ -157,8 +157,8 @@ class LeftOut:
         group = _group_of(test)
         title = _CASE.sub("", test.removeprefix(f"{group}::")).rpartition(" > ")[2]
         parameters = re.findall(r"\w+", test.partition("[")[2])
-        own_files = [path for path in self._hidden_texts if _mentions(group or test, path)]
-        names_another_file = not own_files and any(_is_module(group, path) for path in self.start.files)
+        own_files = _mentioned(group or test, self._hidden_texts)
+        names_another_file = not own_files and _is_module_among(group, self.start.files)
         searched = [] if names_another_file else own_files or list(self._hidden_texts)
         for path in searched:
             old, new = self._hidden_texts[path]
@@ -168,7 +168,7 @@ class LeftOut:
                     return True
             elif source not in old or any(word in new and word not in old for word in parameters):
                 return True
-        return any(_mentions(" ".join(parameters), path) for path in self._hidden_texts)
+        return bool(_mentioned(" ".join(parameters), self._hidden_texts))
 
 
 def _group_of(test: str) -> str:
@@ -177,16 +177,27 @@ def _group_of(test: str) -> str:
     return group if separator else ""
 
 
-def _is_module(group: str, path: str) -> bool:
-    dotted = path.removesuffix(".py").replace("/", ".")
-    return bool(group) and (f"/{path}".endswith(f"/{group}") or f".{dotted}".endswith(f".{group}"))
+def _is_module_among(group: str, paths: Iterable[str]) -> bool:
+    """Whether a test's group is one of these files, as a path or as a dotted name."""
+    if not group:
+        return False
+    for path in paths:
+        dotted = path.removesuffix(".py").replace("/", ".")
+        if f"/{path}".endswith(f"/{group}") or f".{dotted}".endswith(f".{group}"):
+            return True
+    return False
 
 
-def _mentions(text: str, path: str) -> bool:
-    stem = posixpath.splitext(posixpath.basename(path))[0]
-    if stem == "__init__":
-        stem = posixpath.basename(posixpath.dirname(path)) or stem
-    return bool(re.search(rf"(?<!\w){re.escape(stem)}(?!\w)", text))
+def _mentioned(text: str, paths: Iterable[str]) -> list[str]:
+    """The files whose module's name is a word of the text."""
+    found = []
+    for path in paths:
+        stem = posixpath.splitext(posixpath.basename(path))[0]
+        if stem == "__init__":
+            stem = posixpath.basename(posixpath.dirname(path)) or stem
+        if re.search(rf"(?<!\w){re.escape(stem)}(?!\w)", text):
+            found.append(path)
+    return found
 
 
 def _source_of(titles: Iterable[str], text: str) -> str | None:

@@ -14,7 +14,6 @@ from functools import cached_property
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
-from trysquare.assay.shell import words_after
 from trysquare.globs import literally, matches_any
 from trysquare.scenario.arm import Blob
 from trysquare.scenario.placeholders import DEFAULT_PROTECTED, runs_only_hidden_tests, with_hidden_files
@@ -88,8 +87,10 @@ def _imported_by(importer: str, source: Blob) -> set[str]:
     if importer.endswith(".go"):
         return set(_go_imports(source.data.decode(errors="replace")))
     folder = posixpath.dirname(importer)
-    specifiers = _RELATIVE_IMPORT.findall(source.data.decode(errors="replace"))
-    return {_module_of(posixpath.normpath(posixpath.join(folder, each))) for each in specifiers}
+    modules = set()
+    for specifier in _RELATIVE_IMPORT.findall(source.data.decode(errors="replace")):
+        modules.add(_module_of(posixpath.normpath(posixpath.join(folder, specifier))))
+    return modules
 
 
 def _go_imports(source: str) -> Iterator[str]:
@@ -315,11 +316,11 @@ class Protection:
 def _named_by(task: Task) -> Iterator[str]:
     """The scripts and configuration files that a task's commands name. Their other arguments may be code."""
     for words in (*task.prepare, task.test_command):
-        named = [word for word in words if word.endswith(".sh")]
-        named += words_after(words, "-c", "--config")
-        named += [word.removeprefix("--config=") for word in words if word.startswith("--config=")]
-        for path in named:
-            yield posixpath.normpath(path)
+        for before, word in pairwise(["", *words]):
+            if word.startswith("--config="):
+                yield posixpath.normpath(word.removeprefix("--config="))
+            if word.endswith(".sh") or before in ("-c", "--config"):
+                yield posixpath.normpath(word)
     if task.test_command and task.test_command[0].startswith("./"):
         yield task.test_command[0].removeprefix("./")
     for before, word in pairwise(task.test_command):

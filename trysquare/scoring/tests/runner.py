@@ -57,12 +57,10 @@ class TestIds:
     @classmethod
     def common_to(cls, first: Sequence[TestResult], second: Sequence[TestResult]) -> "TestIds":
         """Learns which names vary from two runs on the same code."""
-        in_first = {result.test for result in first}
-        in_second = {result.test for result in second}
-        varying = _varying(in_first - in_second, in_second - in_first)
-        times = Counter(result.test for result in first)
-        namesakes = sorted(name for name in times.elements() if times[name] > 1)
-        return cls(frozenset(in_first & in_second), varying, namesakes)
+        in_first, in_second = _names(first), _names(second)
+        varying = _varying(in_first.keys() - in_second.keys(), in_second.keys() - in_first.keys())
+        namesakes = sorted(name for name in in_first.elements() if in_first[name] > 1)
+        return cls(frozenset(in_first.keys() & in_second.keys()), varying, namesakes)
 
     @property
     def not_varying(self) -> list[str]:
@@ -74,8 +72,8 @@ class TestIds:
 
         Those that are missing keep their numbers, at the place of the first file that could not be loaded.
         """
-        names = [result.test for result in reported]
-        missing = Counter(self.namesakes) - Counter(names)
+        names = _names(reported)
+        missing = Counter(self.namesakes) - names
         moved = self._moved(set(names))
         seen: Counter[str] = Counter()
         results = {}
@@ -112,6 +110,10 @@ class TestIds:
         return moved
 
 
+def _names(results: Iterable[TestResult]) -> Counter[str]:
+    return Counter(result.test for result in results)
+
+
 def _is_a_file_that_failed(result: TestResult) -> bool:
     return result.outcome is TestOutcome.FAILED and role_of(result.test.rpartition("::")[2]) is Role.TEST
 
@@ -128,9 +130,13 @@ def _varying(only_first: Collection[str], only_second: Collection[str]) -> list[
     shared = set()
     for name in only_first:
         shared.add(max(offered.intersection(_beginnings(name)), key=len, default=""))
-    in_first = Counter(_longest_beginning(name, shared) for name in only_first)
-    in_second = Counter(_longest_beginning(name, shared) for name in only_second)
+    in_first, in_second = _count_under(shared, only_first), _count_under(shared, only_second)
     return sorted(beginning for beginning in shared if in_first[beginning] == in_second[beginning] > 0)
+
+
+def _count_under(beginnings: Collection[str], names: Iterable[str]) -> Counter[str | None]:
+    """How many of the names have each beginning as their longest."""
+    return Counter(_longest_beginning(name, beginnings) for name in names)
 
 
 def _beginnings(name: str) -> list[str]:
@@ -190,7 +196,8 @@ class TestRun:
 
     @property
     def everything_said(self) -> str:
-        return "\n".join([self.output, *(result.message for result in self.reported)])
+        messages = [result.message for result in self.reported]
+        return "\n".join([self.output, *messages])
 
     @property
     def why(self) -> str:
