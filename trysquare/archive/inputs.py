@@ -17,7 +17,7 @@ from trysquare.errors import Refusal
 from trysquare.masking import Secrets
 from trysquare.masking.secrets import masked_as_before
 from trysquare.scenario.arm import AGENT_FILES, Arm
-from trysquare.scenario.load import Scenario
+from trysquare.scenario.load import ResolvedScenario, Scenario
 from trysquare.scenario.task import Check, Task
 from trysquare.scenario.validators import Validator
 from trysquare.text import slug
@@ -68,7 +68,7 @@ def design_of(scenario: Scenario) -> Design:
     )
 
 
-def design_for(matrix: Matrix, scenario: Scenario) -> Design:
+def design_for(matrix: Matrix, scenario: ResolvedScenario) -> Design:
     """The scenario's design, as far as it holds for what this matrix has measured."""
     design = design_of(scenario)
     if matrix.design is None:
@@ -87,7 +87,7 @@ def design_for(matrix: Matrix, scenario: Scenario) -> Design:
     return design.but(validators=validators)
 
 
-def as_designed(store: Store, scenario: Scenario, secrets: Secrets) -> Matrix:
+def as_designed(store: Store, scenario: ResolvedScenario, secrets: Secrets) -> Matrix:
     """The matrix as it will read after `keep_design`, which lets a report fail before anything is written."""
     unmasked = to_json(design_for(store.matrix, scenario))
     design = masked_input(store, layout.DESIGN, unmasked, secrets)
@@ -95,7 +95,7 @@ def as_designed(store: Store, scenario: Scenario, secrets: Secrets) -> Matrix:
     return store.matrix.with_design(Design.model_validate_json(design), hypothesis.decode())
 
 
-def keep_design(store: Store, scenario: Scenario, secrets: Secrets) -> None:
+def keep_design(store: Store, scenario: ResolvedScenario, secrets: Secrets) -> None:
     """Writes the design. The scenario file is written only while it describes the cells that were measured."""
     matrix, designed = store.matrix, as_designed(store, scenario, secrets)
     files = {

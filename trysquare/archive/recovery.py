@@ -20,7 +20,7 @@ from trysquare.archive.records import Configuration, Design, Entry, Ledger, Row
 from trysquare.archive.runs import foreign_sessions, is_row_of, patch_digest
 from trysquare.errors import Refusal
 from trysquare.scenario.arm import Arm, Extension
-from trysquare.scenario.load import Scenario
+from trysquare.scenario.load import ResolvedScenario
 from trysquare.usage import Usage
 from trysquare.workspace.repository import OTHER_SIDES, file_at, folder_versions, sides
 
@@ -197,7 +197,7 @@ class Measurement:
 class Recovery:
     """Chooses, for each run of a damaged matrix, the measurement to keep."""
 
-    def __init__(self, scenario: Scenario, matrix: DamagedMatrix, with_answers: WithAnswers) -> None:
+    def __init__(self, scenario: ResolvedScenario, matrix: DamagedMatrix, with_answers: WithAnswers) -> None:
         self._scenario, self._matrix, self._with_answers = scenario, matrix, with_answers
         self._arms = {arm.key: arm for arm in scenario.arms}
 

@@ -19,7 +19,7 @@ from trysquare.errors import Refusal
 from trysquare.events import caution, note
 from trysquare.scenario.arm import digest_of
 from trysquare.scenario.config import IsolationTable
-from trysquare.scenario.load import Scenario
+from trysquare.scenario.load import ResolvedScenario
 from trysquare.text import count, first_few
 from trysquare.workspace.repository import sides
 
@@ -27,7 +27,7 @@ from trysquare.workspace.repository import sides
 class Repair:
     """One repair of a matrix that is locked. Whatever it replaces or removes is first copied to the workdir."""
 
-    def __init__(self, scenario: Scenario, damaged: DamagedMatrix, with_answers: WithAnswers) -> None:
+    def __init__(self, scenario: ResolvedScenario, damaged: DamagedMatrix, with_answers: WithAnswers) -> None:
         self._scenario, self._damaged, self._path = scenario, damaged, damaged.path
         self._recovery = Recovery(scenario, damaged, with_answers)
         self._rows: dict[str, Row] = {}
@@ -307,7 +307,7 @@ class Repair:
         note(f"What it held before is set aside in {self._aside}")
 
 
-def _ledger_from_nothing(scenario: Scenario, path: Path) -> Ledger:
+def _ledger_from_nothing(scenario: ResolvedScenario, path: Path) -> Ledger:
     folders = layout.run_folders(path)
     size = layout.size_of(path) or scenario.protocol.repetitions
     has_blind_runs = any(folder.parent.name == layout.RUNS for folder in folders)

@@ -17,7 +17,7 @@ from trysquare.archive.records import FORMAT, Carry, Entry, Layout, Ledger, Row
 from trysquare.errors import Refusal, suggest
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.scenario.arm import Arm
-from trysquare.scenario.load import Scenario
+from trysquare.scenario.load import ResolvedScenario, Scenario
 
 
 @dataclass(frozen=True)
@@ -183,7 +183,7 @@ def _to_extend(scenario: Scenario, request: LaunchRequest, smaller: list[Matrix]
     )
 
 
-def planned_runs(scenario: Scenario, repetitions: int, past: Past) -> dict[str, Entry]:
+def planned_runs(scenario: ResolvedScenario, repetitions: int, past: Past) -> dict[str, Entry]:
     """Lists every cell of every task at one repetition, then at the next, so that all meet the same load."""
     old = past.entries
     old_ids = {(entry.arm, entry.repetition): run for run, entry in old.items()}
