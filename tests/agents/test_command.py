@@ -14,6 +14,7 @@ def test_a_timeout_keeps_the_latest_report_whatever_follows_it(lab, log):
     assert (lab.row()["ended"], lab.row()["usage"]["input"], lab.paid) == ("timeout", 100, 1)
 
 
+@pytest.mark.smoke
 def test_an_agent_that_ends_on_a_log_line_stops_the_launch_and_its_spend_counts(lab):
     lab.scenario["protocol"] |= {"concurrency": 1, "attempts": 3}
     lab.agent(REPORT, report="echo goodbye")

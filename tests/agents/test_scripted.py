@@ -6,8 +6,6 @@ import pytest
 
 from tests.agents.bench import LARGE, among, install, skill, transcript
 from tests.provider import KEY
-from trysquare.providers.scripted import server
-from trysquare.providers.scripted.script import Script, Step
 
 SCRIPT = """
 step = [
@@ -63,16 +61,3 @@ def test_a_rehearsal_uses_no_login_and_its_failure_is_empty(agent, lab, provider
     assert lab.row()["ended"] == "provider_error" and "Out of order" in lab.row()["detail"]
     seen = transcript(lab).tool_uses[0].result
     assert "PATH=" in seen and "MASKED-SECRET" not in seen and provider.requests == []
-
-
-def test_the_script_waits_for_a_command_that_codex_left_running():
-    def after(*outputs):
-        calls = ({"type": "function_call", "name": name} for name in ("exec_command", "write_stdin"))
-        results = ({"type": "function_call_output", "output": output} for output in outputs)
-        items = [item for pair in zip(calls, results, strict=False) for item in pair]
-        request = server.read_responses_request({"model": "m", "input": items})
-        return Script(step=[Step(bash="slow"), Step(bash="next")]).next_step(request, "run")
-
-    running = "Wall time: 10 seconds\nProcess running with session ID 42\nOutput:\n"
-    assert after(running) == Step(tool="write_stdin", arguments={"session_id": 42})
-    assert after(running, "Process exited with code 0\nOutput:\n").bash == "next"

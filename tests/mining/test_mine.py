@@ -107,6 +107,7 @@ def test_the_commits_of_a_branch_that_fixes_nothing_are_not_checked(lab, history
     assert runs_of_tests(lab) == 2
 
 
+@pytest.mark.smoke
 def test_a_fix_that_was_picked_onto_another_branch_is_one_task(lab, history):
     (picked,) = history.branch("stable", ("Add a", fix("a")))
     history.commit("Add a, as on stable", fix("a"))
@@ -200,6 +201,7 @@ def test_ref_and_since_bound_the_history(lab, history):
     assert solutions(lab) == [older]
 
 
+@pytest.mark.smoke
 def test_mistakes_are_named_before_any_test_runs(lab, history):
     history.commit("Add a", fix("a"))
     assert 'Did you mean "main"?' in mine(lab, "--ref", "mian", status=1)

@@ -43,6 +43,7 @@ def seen(lab):
     return lab.row()["metrics"]["seen"]
 
 
+@pytest.mark.smoke
 def test_a_second_server_is_unreachable_until_it_is_allowed(closed, other):
     page = f"{other.url}/<b>answer</b>"
     closed.agent(f"for way in directly by-proxy; do python fetch.py $way '{page}'; done > seen")
@@ -180,6 +181,7 @@ def test_a_worker_runs_a_proxy_of_its_own_with_its_own_key(closed, server, tmp_p
     wait_until(lambda: not any("proxy.server" in " ".join(each.cmdline()) for each in worker.children()))
 
 
+@pytest.mark.smoke
 def test_a_missing_key_is_refused_before_any_run(closed, server, monkeypatch):
     monkeypatch.delenv("P_KEY")
     assert "Set P_KEY" in closed.run(status=1)
