@@ -10,7 +10,7 @@ from tests.agents.bench import among
 from tests.agents.test_closed import CLOSED, SEARCH, pi_files
 from tests.lab import write
 from tests.provider import KEY, Handler, in_turn
-from trysquare.agents.pi.route import Azure
+from trysquare.agents.pi.login import Azure
 from trysquare.execution.pricing import quote
 
 

@@ -46,7 +46,7 @@ register("command", Command())
 
 def refuse_unknown_agents(scenario: Scenario) -> None:
     """Checks, before any is started, that the agents which a scenario names are registered."""
-    for key, name in {"agent.name": scenario.agent.name}.items():
+    for key, name in scenario.agent_names.items():
         if name not in AGENTS:
             raise Refusal(f'{scenario.path}: {key}: "{name}" is not valid. {suggest(name, AGENTS)}')
 

@@ -47,6 +47,8 @@ class Scenario:
     repo: str
     etalon: str
     agent: AgentTable
+    agent_names: dict[str, str]
+    """Each agent that it names, by the key that does. This machine may lack some."""
     protocol: ProtocolTable
     verdict: VerdictTable
     reference: str
@@ -203,6 +205,7 @@ def load_scenario(
             repo=file.task.repo or "tasks",
             etalon=file.task.etalon or "tasks",
             agent=file.agent,
+            agent_names=_agent_names(file, cells),
             protocol=file.protocol,
             verdict=file.verdict,
             reference=reference_name(file, descriptions),
@@ -283,6 +286,14 @@ def _task_tables(file: ScenarioFile) -> dict[TaskName, TaskTable]:
         own = {key: getattr(table, key) for key in table.model_fields_set}
         tables[name] = file.task.model_copy(update=own)
     return tables
+
+
+def _agent_names(file: ScenarioFile, cells: Sequence[Cell]) -> dict[str, str]:
+    names = {"agent.name": file.agent.name}
+    for cell in cells:
+        if cell.delta.agent is not None:
+            names[cell.origins["agent"]] = cell.delta.agent
+    return names
 
 
 def _load_arms(

@@ -8,7 +8,7 @@ from typing import Any
 
 from trysquare.agents.config_files import ConfigFiles, all_but_the_first, servers_in, settings_in, texts_at
 from trysquare.agents.logins import hand_back
-from trysquare.agents.pi import home, program, route
+from trysquare.agents.pi import login, program
 from trysquare.agents.pi.program import PiExporter, bundled
 from trysquare.agents.pi.session import FORMAT
 from trysquare.agents.protocol import Call, Exporter, Invocation, Program, Start, Wording
@@ -147,13 +147,13 @@ class Pi:
         return last_in_session(call, _SESSIONS, FORMAT)
 
     def credentials(self, provider: str) -> list[str]:
-        return list(home.credentials(provider))
+        return list(login.credentials(provider))
 
     def secrets(self) -> Iterable[str]:
-        return home.secrets()
+        return login.secrets()
 
     def accounts(self) -> Iterable[str]:
-        return home.account()
+        return login.account()
 
     def _invocation(self, call: Call, *mode: str) -> Invocation:
         arm, settings = call.arm, call.arm.settings
@@ -179,16 +179,16 @@ class Pi:
             argv += ["--skill", str(call.tree / ".pi/skills" / name)]
 
         folder = call.scratch / "agent"
-        home.make_home(folder, call, nested_extensions)
+        login.make_home(folder, call, nested_extensions)
         env = program.environment(folder)
         invocation = Invocation(
-            argv, arm.files[PROMPT].data, env, home.provider_variables(call), sign_in=read_sign
+            argv, arm.files[PROMPT].data, env, login.provider_variables(call), sign_in=read_sign
         )
         if call.endpoint:
             return invocation
         if call.is_closed:
-            return route.routed(call, folder, invocation)
-        return home.lend(call, folder, invocation)
+            return login.routed(call, folder, invocation)
+        return login.lend(call, folder, invocation)
 
 
 def _extensions(call: Call) -> tuple[list[str], list[str]]:
@@ -226,7 +226,7 @@ def _answers(finished: Finished, provider: str) -> dict[str, Any]:
     state = answers.get("get_state") or {}
     if answers.get("get_available_models") and state.get("model"):
         return answers
-    advice = f"Providers of your own are declared in {home.operator_home() / 'models.json'}."
+    advice = f"Providers of your own are declared in {login.operator_home() / 'models.json'}."
     if provider == "llama.cpp":
         advice = "pi learns a llama.cpp server's models when you start it once and type /llama."
     raise Refusal(f"pi does not start: {one_line(finished.complaint())} ({advice})")
