@@ -21,7 +21,7 @@ from typing import IO, Any, NamedTuple
 from trysquare.assay import runners
 from trysquare.assay.junit import REPORT_NAME, NoReport, Reports, TestResult
 from trysquare.assay.metric import CannotJudge, MachineFault, Metric, ProbeTimeout
-from trysquare.scenario.placeholders import JUNIT, asks_for_a_report
+from trysquare.scenario.test_paths import JUNIT, asks_for_a_report
 
 KEPT_OUTPUT = 4 * 1024 * 1024
 DISK_CHECK_EVERY = 0.1

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from xml.etree import ElementTree
 
-from trysquare.scenario.placeholders import JUNIT
+from trysquare.scenario.test_paths import JUNIT
 
 if TYPE_CHECKING:
     from junitparser import JUnitXml, TestCase, TestSuite

@@ -10,8 +10,8 @@ from pydantic_core import PydanticKnownError, core_schema
 
 from trysquare import limits
 from trysquare.globs import is_glob
-from trysquare.scenario.placeholders import DEFAULT_PROTECTED
 from trysquare.scenario.tables import TomlTable, by_shape
+from trysquare.scenario.test_paths import DEFAULT_PROTECTED
 
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 AgentName = Annotated[str, GetPydanticSchema(lambda *_: core_schema.str_schema(metadata={"is_agent": True}))]

@@ -10,15 +10,15 @@ from typing import Any, NewType
 from trysquare.errors import Refusal
 from trysquare.scenario.arm import Blob, digest_of
 from trysquare.scenario.materials import Materials, split_command
-from trysquare.scenario.placeholders import (
+from trysquare.scenario.schema import TaskTable
+from trysquare.scenario.tables import at
+from trysquare.scenario.test_paths import (
     DEFAULT_PROTECTED,
     HIDDEN,
     JUNIT,
     asks_for_a_report,
     runs_only_hidden_tests,
 )
-from trysquare.scenario.schema import TaskTable
-from trysquare.scenario.tables import at
 
 TaskName = str | None
 """The one task of a scenario that has no `[tasks.*]` table has no name."""

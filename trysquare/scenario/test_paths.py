@@ -1,8 +1,21 @@
-"""Which of a repository's paths are tests, which serve them, and which configure their runner."""
+"""The paths of a task's tests: which files are tests, serve them or configure their runner, and their placeholders.
 
+Validators import it, so it needs only the standard library.
+"""
+
+import posixpath
+import shlex
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
 from trysquare.globs import matches_any
+
+JUNIT = "{junit}"
+"""In `test_command`, the path where the runner is to write its report."""
+HIDDEN = "{hidden}"
+"""In `test_command`, the task's hidden test files."""
+DEFAULT_PROTECTED = "{default}"
+"""In `protected`, the configuration of the common runners."""
 
 
 class Role(Enum):
@@ -65,3 +78,27 @@ def could_be_code(path: str) -> bool:
     """True if a path is named like a test where code may be too: `ab_test.py`, `django/test/client.py`."""
     test_folders = ["/test/", "**/src/test/", *(glob for glob in FIXTURES if glob != "test/")]
     return role_of(path) in (Role.TEST, Role.FIXTURE) and not matches_any(path, test_folders)
+
+
+def asks_for_a_report(test_command: Iterable[str], report: str | None) -> bool:
+    return report is not None or any(JUNIT in word for word in test_command)
+
+
+def runs_only_hidden_tests(test_command: Iterable[str]) -> bool:
+    return any(HIDDEN in word for word in test_command)
+
+
+def with_hidden_files(test_command: Iterable[str], files: Sequence[str]) -> tuple[str, ...]:
+    """As a word of its own, the placeholder becomes a word for each file. Within one, they are quoted for a shell."""
+    paths = list(dict.fromkeys(map(_as_argument, files)))
+    words: list[str] = []
+    for word in test_command:
+        words += paths if word == HIDDEN else [word.replace(HIDDEN, shlex.join(paths))]
+    return tuple(words)
+
+
+def _as_argument(test_file: str) -> str:
+    """A Go test compiles only with the rest of its package, so it is given as that package."""
+    if test_file.endswith("_test.go"):
+        return f"./{posixpath.dirname(test_file)}"
+    return f"./{test_file}" if test_file.startswith("-") else test_file

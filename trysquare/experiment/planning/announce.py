@@ -24,8 +24,8 @@ from trysquare.render.notices import varying_pieces
 from trysquare.scenario.arm import GIVEN, PROMPT, SCRIPTED, AgentFiles
 from trysquare.scenario.hosts import shared_state_warning
 from trysquare.scenario.load import ResolvedScenario
-from trysquare.scenario.placeholders import DEFAULT_PROTECTED, HIDDEN, JUNIT, runs_only_hidden_tests
 from trysquare.scenario.schema import COSTS
+from trysquare.scenario.test_paths import DEFAULT_PROTECTED, HIDDEN, JUNIT, runs_only_hidden_tests
 from trysquare.text import count, first_few
 from trysquare.usage import Usage, expected, spend
 from trysquare.workspace.sources import Sources

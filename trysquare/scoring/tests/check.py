@@ -13,9 +13,8 @@ from trysquare.execution.context import JobContext
 from trysquare.execution.preflight import refuse_hidden_programs_of
 from trysquare.globs import matches_any
 from trysquare.scenario.arm import Blob
-from trysquare.scenario.placeholders import HIDDEN, runs_only_hidden_tests
 from trysquare.scenario.task import Check, Rejection, RejectionCause, Task
-from trysquare.scenario.test_paths import Role, could_be_code, role_of
+from trysquare.scenario.test_paths import HIDDEN, Role, could_be_code, role_of, runs_only_hidden_tests
 from trysquare.scoring.tests.bench import Bench, Change, turn
 from trysquare.scoring.tests.protection import Protection, is_source
 from trysquare.scoring.tests.runner import TestBed, TestIds, TestRun

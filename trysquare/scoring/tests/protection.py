@@ -16,16 +16,18 @@ from pathlib import Path, PurePosixPath
 
 from trysquare.globs import literally, matches_any
 from trysquare.scenario.arm import Blob
-from trysquare.scenario.placeholders import DEFAULT_PROTECTED, runs_only_hidden_tests, with_hidden_files
 from trysquare.scenario.task import Task
 from trysquare.scenario.test_paths import (
     BUILD,
+    DEFAULT_PROTECTED,
     FIXTURES,
     RUNNER,
     TESTS,
     Role,
     could_be_code,
     role_of,
+    runs_only_hidden_tests,
+    with_hidden_files,
 )
 from trysquare.scoring.tests.bench import Change
 from trysquare.scoring.tests.settings import SHARED_FILES, SharedFile, added_dependencies
