@@ -87,6 +87,17 @@ def test_agent_files_of_an_unknown_agent_are_rendered_from_the_archive(lab):
     trysquare("site", lab.output, "--out", "html")
 
 
+def test_an_ablation_of_an_unknown_agent_is_rendered_with_all_its_cells(lab):
+    lab.write({"rule.md": "## One\n\nRULE\n\n## Two\n\nMore.\n"})
+    lab.scenario["ablation"] = {"cell": "rule", "file": "OUTSIDE.md"}
+    lab.scenario["verdict"]["reference"] = "rule"
+    measure(lab)
+    synthesis = lab.synthesis
+    assert "Two" in synthesis
+    lab.render()
+    assert lab.synthesis == synthesis
+
+
 def test_an_unknown_agent_is_refused_with_the_nearest_name(lab):
     lab.scenario["agent"] = {"name": "claude-cod", "provider": "p", "model": "m", "thinking": "off"}
     assert 's.toml: agent.name: "claude-cod" is not valid. Did you mean "claude-code"?' in lab.run(status=1)

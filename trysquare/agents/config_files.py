@@ -102,6 +102,12 @@ class ConfigFiles:
     servers: Callable[[FileTree], list[McpServer]] = lambda tree: []
     """The MCP servers that `servers_file` declares."""
 
+    def hook_commands(self, tree: FileTree) -> Iterator[tuple[str, str]]:
+        """Yields the command line of each hook, after the file that declares it."""
+        for name in self.hook_files:
+            for line in texts_at(settings_in(tree, name).get("hooks"), "command"):
+                yield name, line
+
 
 def all_but_the_first(tree: FileTree, names: Sequence[str]) -> set[str]:
     """The context files left unloaded by an agent that takes the first of these names, at the root alone."""

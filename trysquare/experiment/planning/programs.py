@@ -16,7 +16,7 @@ from functools import cache, partial
 from pathlib import Path
 from shutil import which
 
-from trysquare.agents.config_files import McpServer, settings_in, texts_at
+from trysquare.agents.config_files import McpServer
 from trysquare.agents.registry import AGENTS
 from trysquare.assay.shell import Seen, launchers, simple_commands
 from trysquare.errors import Refusal
@@ -174,9 +174,8 @@ def _in_agent_files(arm: Arm, tree: FileTree) -> Iterator[tuple[str, str]]:
     """Gives the command lines in the files that the agent loads, each after its file."""
     agent = AGENTS[arm.settings.agent]
     files = agent.config_files
-    for name in files.hook_files:
-        for line in texts_at(settings_in(tree, name).get("hooks"), "command"):
-            yield f"a hook in {name}", line
+    for name, line in files.hook_commands(tree):
+        yield f"a hook in {name}", line
 
     passed_over = set(files.passed_over(tree))
     referred_to = set(files.referred_to(tree)) if arm.loads_context else set()
