@@ -55,6 +55,7 @@ def test_the_two_layouts_do_not_merge(lab):
     )
 
 
+@pytest.mark.smoke
 def test_a_resume_launches_only_what_produced_nothing(lab):
     flaky(lab, f"[ -e AGENTS.md -a ! -e {lab.root}/mended ]")
     assert "1 produced nothing" in lab.run(status=1)
@@ -171,6 +172,7 @@ def test_a_terminal_is_asked_and_has_no_default_answer(lab, monkeypatch):
     assert (status, lab.paid) == (0, 2) and "1 done, 0 left, 220 tokens" in shown
 
 
+@pytest.mark.smoke
 def test_extending_carries_the_runs_and_says_so(lab):
     lab.run()
     small, before = lab.matrix, snapshot(lab.matrix)

@@ -8,7 +8,7 @@ import click
 from trysquare import __version__
 from trysquare.cli import audit, measure, project, score
 from trysquare.cli.options import definitions
-from trysquare.failures import status_of
+from trysquare.render.terminal import status_of
 
 
 class _Commands(click.Group):

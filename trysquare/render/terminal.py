@@ -1,20 +1,23 @@
-"""What a terminal shows of a launch: its events as lines, and its state for `trysquare watch`.
+"""What a terminal shows of a command: its events as lines, how it ended, and a launch's state for `watch`.
 
 Whatever they hold stays text. Every command loads this module, so it imports the archive only for types.
 """
 
 from __future__ import annotations
 
+import errno
 import math
 import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, TextIO
 
 from trysquare import events
+from trysquare.errors import Refusal, Stopped
+from trysquare.process.supervisor import on_signals
 from trysquare.text import count, first_few, one_line, printable
 from trysquare.usage import Usage, spend
 
@@ -63,6 +66,29 @@ class Terminal:
 
 
 TERMINAL = Terminal()
+
+
+def status_of(work: Callable[[], object]) -> int:
+    """Does the work with the terminal listening. Gives 0, or 1 after a refusal, or 128 plus a stop's signal."""
+    try:
+        with events.listening(TERMINAL), on_signals(_stop):
+            work()
+    except Refusal as refusal:
+        say(str(refusal), error=True)
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        advice = " What was written is whole. Free some room, then resume." if full else ""
+        say(f"{error.filename or 'trysquare'}: {error.strerror or error}.{advice}", error=True)
+    except KeyboardInterrupt as stop:
+        say("Stopped. Every run that finished is kept; a resume goes on from there.", error=True)
+        return 128 + (stop.signal if isinstance(stop, Stopped) else 2)
+    else:
+        return 0
+    return 1
+
+
+def _stop(signal: int) -> None:
+    raise Stopped(signal)
 
 
 class _Bar:

@@ -17,8 +17,7 @@ from trysquare.archive import layout
 from trysquare.command_lines import doit_command, typed_in
 from trysquare.errors import Refusal
 from trysquare.experiment.request import LaunchRequest, Mode
-from trysquare.failures import status_of
-from trysquare.render.terminal import say
+from trysquare.render.terminal import say, status_of
 from trysquare.scenario.config import FILE_NAME
 from trysquare.scenario.load import Scenario, load_scenario
 from trysquare.scenario.scorers import SCORING_REVISION

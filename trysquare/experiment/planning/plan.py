@@ -22,7 +22,6 @@ from trysquare.scenario.load import ResolvedScenario, Scenario, refuse_too_many_
 from trysquare.scenario.tables import at
 from trysquare.scenario.task import CheckedTasks
 from trysquare.scoring.answer import is_outdated
-from trysquare.workspace.sources import Unreachable
 from trysquare.workspace.trees import SpareSetUps
 
 
@@ -103,7 +102,7 @@ def make_plan(scenario: Scenario, request: LaunchRequest, may_fetch: bool) -> Pl
     online = may_fetch and bool(runs.to_measure)
     try:
         arms = pin(scenario, past.continued, online)
-    except Unreachable:
+    except Refusal:
         if online:  # What is wrong whatever the remote says is told first, since the user can mend it now.
             offline = pin(scenario, past.continued, online=False)
             decide(scenario, request, past, offline, CheckedTasks(scenario.tasks), runs)
