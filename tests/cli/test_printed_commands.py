@@ -38,10 +38,10 @@ NOT_TYPED = re.compile(
 )
 """These commands of other programs hold no path. Most need an account or a server, so no test types them."""
 MENTIONS = {
-    "experiment/mining/mine.py": "Another `trysquare mine` is filling",
-    "experiment/mining/suite_writer.py": "`trysquare mine` only adds to this file",
+    "mining/mine.py": "Another `trysquare mine` is filling",
+    "mining/target.py": "`trysquare mine` only adds to this file",
     "scenario/schema.py": "as `trysquare mine` labels it",
-    "scoring/form_offer.py": "# Score each run, then: trysquare form --ingest",
+    "scoring/form.py": "# Score each run, then: trysquare form --ingest",
 }
 """These name a command, and tell nobody to type it."""
 TYPED = Counter()
@@ -56,7 +56,7 @@ def types(*places):
 def modules():
     for path in sorted(PACKAGE.rglob("*.py")):
         name = path.relative_to(PACKAGE).as_posix()
-        if "templates/" not in name and name not in ("command_lines.py", "archive/commands.py"):
+        if "templates/" not in name and name != "command_lines.py":
             yield name, ast.parse(path.read_text("utf-8"))
 
 
@@ -85,6 +85,7 @@ def test_every_call_that_spells_a_command_has_a_test_that_types_it():
 
     for name, module in modules():
         count_calls(module, name, "")
+    del calls["archive/commands.py:matrix_command"]  # It is one of the spellers.
     assert calls == TYPED
 
 
@@ -163,6 +164,7 @@ def follow(request, awkward):
 
 
 @types("analysis/withheld.py:_incomplete")
+@pytest.mark.smoke
 def test_an_unfinished_matrix_is_resumed(awkward, follow):
     follow(awkward.run("--only", "base"), "trysquare run")
     assert awkward.synthesis
@@ -252,14 +254,14 @@ def test_a_form_is_ingested(awkward, follow):
     assert awkward.synthesis
 
 
-@types("scoring/form_offer.py:_instructions")
+@types("scoring/form.py:_instructions")
 def test_a_form_is_ingested_as_its_own_text_says(awkward):
     _, form = measure_for_a_form(awkward)
     shell(printed(form.read_text().replace("#|", ""), "trysquare form"), awkward.root)
     assert awkward.synthesis
 
 
-@types("experiment/audit/parity.py:_tables")
+@types("experiment/parity.py:_tables")
 def test_a_missing_table_is_written_again(awkward):
     awkward.run()
     (awkward.matrix / "runs.csv").unlink()
@@ -267,7 +269,7 @@ def test_a_missing_table_is_written_again(awkward):
     assert (awkward.matrix / "runs.csv").exists()
 
 
-@types("experiment/planning/guards.py:_refuse_changed_arms")
+@types("experiment/planning/guards.py:refuse_changed_arms")
 def test_a_cell_that_changed_is_measured_again(awkward):
     awkward.scenario["variants"] = {"base": {}, "-my rule": {"context": "rule.md"}}
     awkward.run()
@@ -316,7 +318,7 @@ def test_a_judge_that_changed_is_asked_again(awkward, provider, acme):
     assert len(provider.requests) == 4
 
 
-@types("experiment/gate.py:gate", "experiment/staleness.py:_command")
+@types("experiment/conclude.py:gate", "experiment/staleness.py:_command")
 def test_each_refusal_of_the_gate_gives_the_command_that_ends_it(awkward):
     def mend(verb):
         shell(printed(awkward.gate(status=1), f"trysquare {verb}"))
@@ -393,7 +395,7 @@ def test_a_session_that_the_site_could_not_render_gets_its_page(awkward, monkeyp
     assert session.with_suffix(".html").exists()
 
 
-@types("scenario/suite.py:with_its_suite", *["experiment/mining/mine.py:_say_what_is_next"] * 2)
+@types("scenario/load.py:_with_suite_tasks", *["mining/mine.py:_say_what_is_next"] * 2)
 def test_an_empty_suite_is_mined_and_then_measured(tmp_path, monkeypatch, provider, acme):
     monkeypatch.chdir(tmp_path)
     lab = Lab(tmp_path / "project")
