@@ -3,8 +3,7 @@
 import pytest
 
 from tests.archives import matrix_of, row, rows_of
-from trysquare.analysis.standing import seconds_left
-from trysquare.analysis.withheld import runs_given_away, withheld
+from trysquare.analysis.status import runs_given_away, seconds_left, withheld
 from trysquare.archive.live import Launcher, Live, RunUnderWay
 from trysquare.archive.records import Row
 from trysquare.events import Stage

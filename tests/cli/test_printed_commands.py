@@ -163,7 +163,7 @@ def follow(request, awkward):
     return follow
 
 
-@types("analysis/withheld.py:_incomplete")
+@types("analysis/status.py:_incomplete")
 @pytest.mark.smoke
 def test_an_unfinished_matrix_is_resumed(awkward, follow):
     follow(awkward.run("--only", "base"), "trysquare run")
@@ -171,7 +171,7 @@ def test_an_unfinished_matrix_is_resumed(awkward, follow):
     assert awkward.paid == 2
 
 
-@types("analysis/withheld.py:_score_again")
+@types("analysis/status.py:_score_again")
 def test_a_validator_that_crashed_on_a_finished_matrix_scores_again(awkward, follow):
     awkward.run()
     awkward.validator("raise ValueError")
@@ -232,7 +232,7 @@ def test_a_verdict_that_did_not_suit_the_runs_is_rendered_once_it_is_mended(awkw
     assert awkward.synthesis
 
 
-@types("analysis/withheld.py:withheld")
+@types("analysis/status.py:withheld")
 def test_a_matrix_with_no_verdict_settings_is_rendered(awkward):
     awkward.run()
     (awkward.matrix / "inputs/design.json").unlink()
@@ -247,7 +247,7 @@ def measure_for_a_form(lab):
     return said, form
 
 
-@types("analysis/withheld.py:withheld")
+@types("analysis/status.py:withheld")
 def test_a_form_is_ingested(awkward, follow):
     said, _ = measure_for_a_form(awkward)
     follow(said, "trysquare form")
@@ -373,7 +373,7 @@ def test_a_page_that_is_stale_gives_a_command_that_measures_again(awkward):
     assert awkward.paid == 3
 
 
-@types("analysis/withheld.py:mixed_sandboxes")
+@types("analysis/status.py:mixed_sandboxes")
 def test_runs_from_another_sandbox_are_measured_again(awkward, follow):
     awkward.run()
     merged = awkward.configuration("rule") | {"isolation": "bwrap"}

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from trysquare.analysis.standing import Sighting, Standing, Tally
+from trysquare.analysis.status import Sighting, Standing, Tally
 from trysquare.archive.records import Row
 from trysquare.render.terminal import run_line, say, show_launch
 from trysquare.usage import Usage

@@ -1,1 +1,1 @@
-"""Statistics, power and the `Report`: values in, values out."""
+"""Statistics, sizing, the decision and the `Report`. Nothing here writes a file, prints or reads a clock."""

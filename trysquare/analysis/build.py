@@ -29,8 +29,8 @@ from trysquare.analysis.report import (
     scores_by_cell,
     valid_by_cell,
 )
+from trysquare.analysis.status import withheld
 from trysquare.analysis.verdict import CONFIDENCE, Confidence, mean_over_tasks
-from trysquare.analysis.withheld import withheld
 from trysquare.archive.commands import matrix_command
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design, Row

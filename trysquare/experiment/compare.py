@@ -6,8 +6,8 @@ from trysquare.analysis.build import counted_runs
 from trysquare.analysis.gaps import Measure, samples
 from trysquare.analysis.report import scores_by_cell, valid_by_cell
 from trysquare.analysis.setups import setup_of
+from trysquare.analysis.status import withheld
 from trysquare.analysis.verdict import mean_over_tasks
-from trysquare.analysis.withheld import withheld
 from trysquare.archive.matrix import Matrix
 from trysquare.errors import Refusal
 from trysquare.render import figures

@@ -8,7 +8,7 @@ from trysquare.agents.pages import export_sessions
 from trysquare.agents.registry import known_secrets
 from trysquare.analysis.build import build_report
 from trysquare.analysis.gate import Gate, decide
-from trysquare.analysis.withheld import LATE_RUNS, runs_given_away, withheld
+from trysquare.analysis.status import LATE_RUNS, runs_given_away, withheld
 from trysquare.archive import inputs, layout
 from trysquare.archive.commands import Origin, matrix_command
 from trysquare.archive.files import locked

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from trysquare.agents.registry import known_secrets
-from trysquare.analysis.withheld import withheld
+from trysquare.analysis.status import withheld
 from trysquare.archive import inputs, layout
 from trysquare.archive.files import locked, read_folder
 from trysquare.archive.inputs import keep_prompt_labels, keep_solutions

@@ -16,7 +16,7 @@ from trysquare.agents.pages import embedded_session
 from trysquare.agents.registry import known_secrets
 from trysquare.agents.sessions import read_session
 from trysquare.analysis.build import build_report
-from trysquare.analysis.withheld import withheld
+from trysquare.analysis.status import withheld
 from trysquare.archive import formats, layout
 from trysquare.archive.commands import matrix_command
 from trysquare.archive.files import damaged, read_record

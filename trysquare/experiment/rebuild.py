@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trysquare.agents.registry import known_secrets
-from trysquare.analysis.withheld import mixed_sandboxes, withheld
+from trysquare.analysis.status import mixed_sandboxes, withheld
 from trysquare.archive import inputs, layout
 from trysquare.archive.files import locked
 from trysquare.archive.matrix import Matrix

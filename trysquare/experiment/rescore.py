@@ -9,7 +9,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from trysquare.agents.registry import known_secrets
-from trysquare.analysis.withheld import withheld
+from trysquare.analysis.status import withheld
 from trysquare.archive import inputs, layout
 from trysquare.archive.files import locked
 from trysquare.archive.inputs import keep_solutions

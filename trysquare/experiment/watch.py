@@ -8,8 +8,7 @@ from pathlib import Path
 from statistics import fmean
 
 from trysquare import events
-from trysquare.analysis.standing import Sighting, standing_of
-from trysquare.analysis.withheld import withheld
+from trysquare.analysis.status import Sighting, standing_of, withheld
 from trysquare.archive.live import Launcher, Live, RunUnderWay, read_live, remove_live, write_live
 from trysquare.archive.matrix import Matrix
 from trysquare.errors import Refusal
@@ -103,7 +102,9 @@ def follow(path: Path) -> Iterator[Sighting]:
         live = read_live(path)
         if live is None or not live.is_alive:
             matrix = Matrix.read(path)
-            yield Sighting(standing_of(matrix, None), None, was_killed=bool(live), withheld=withheld(matrix))
+            yield Sighting(
+                standing_of(matrix, None, time.time()), None, was_killed=bool(live), withheld=withheld(matrix)
+            )
             return
         yield _sighting(path, live)
         # A large matrix is slow to read, and the agents need the processor more.
@@ -112,7 +113,7 @@ def follow(path: Path) -> Iterator[Sighting]:
 
 def _sighting(path: Path, live: Live) -> Sighting:
     try:
-        return Sighting(standing_of(Matrix.read(path), live), live)
+        return Sighting(standing_of(Matrix.read(path), live, time.time()), live)
     except Refusal:  # The launch has not written its ledger yet, or is replacing it.
         return Sighting(None, live)
 

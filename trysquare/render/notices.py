@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from trysquare.analysis.report import Notice, Report
 from trysquare.analysis.setups import set_up_warnings
-from trysquare.analysis.withheld import LATE_RUNS
+from trysquare.analysis.status import LATE_RUNS
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
 from trysquare.render import figures

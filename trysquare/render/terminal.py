@@ -22,7 +22,7 @@ from trysquare.text import count, first_few, one_line, printable
 from trysquare.usage import Usage, spend
 
 if TYPE_CHECKING:
-    from trysquare.analysis.standing import Sighting, Standing
+    from trysquare.analysis.status import Sighting, Standing
     from trysquare.archive.live import Live, RunUnderWay
     from trysquare.archive.records import Row
     from trysquare.scenario.task import Task

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from trysquare.analysis.gaps import COMPARABLE, MetricKind, kind_of_value
-from trysquare.analysis.withheld import runs_given_away
+from trysquare.analysis.status import runs_given_away
 from trysquare.archive import layout
 from trysquare.archive.commands import matrix_command, project_folder
 from trysquare.archive.files import to_json, write

@@ -14,7 +14,7 @@ from trysquare.analysis.build import build_report
 from trysquare.analysis.explanation import Difference, TaskOutcome, task_outcomes
 from trysquare.analysis.gaps import COMPARABLE, MetricKind, Unit, kind_of
 from trysquare.analysis.report import Notice, Report, ScenarioCheck, scores_by_cell
-from trysquare.analysis.withheld import withheld
+from trysquare.analysis.status import withheld
 from trysquare.archive import layout
 from trysquare.archive.files import encode
 from trysquare.archive.inputs import prompt_label_of

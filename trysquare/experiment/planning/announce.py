@@ -10,7 +10,7 @@ from trysquare.agents.registry import AGENTS, JUDGE_NAME
 from trysquare.analysis.gate import verdict_mistakes
 from trysquare.analysis.power import Size
 from trysquare.analysis.setups import set_up_warnings
-from trysquare.analysis.withheld import LATE_RUNS, runs_given_away
+from trysquare.analysis.status import LATE_RUNS, runs_given_away
 from trysquare.archive.inputs import design_of
 from trysquare.command_lines import command_line
 from trysquare.errors import Refusal
