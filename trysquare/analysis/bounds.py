@@ -1,15 +1,15 @@
-"""How large a gap may truly be: intervals that hold where the resampled one does not.
+"""How large a gap or a rate may truly be: intervals that hold where the resampled one does not.
 
 Resampling runs that all agree gives an interval of no width. These intervals instead ask of each possible gap
 whether the runs could have come from it. Any claim that an effect is ruled out rests on them.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from statistics import NormalDist
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -22,12 +22,15 @@ from trysquare.analysis.verdict import (
     Statistic,
     runs_by_task,
     summarise,
+    tasks_with_runs,
     too_few,
 )
+from trysquare.limits import FEWEST_TASKS
 
 FEWEST_RUNS_FOR_A_MEDIAN = 5
 """With four, all the runs lie on one side of the true median one time in eight."""
 _HALVINGS = 40
+_MOST_TERMS = 10_000
 _DEVIATIONS_BEYOND = 2
 """Chosen by simulation: with one, ten tasks of very unequal sizes passed at the margin 9% of the time."""
 
@@ -155,7 +158,7 @@ def _score_interval(paired: Paired, confidence: Confidence) -> Bounds:
 
 
 def _farthest(is_possible: Callable[[float], bool], inside: float, outside: float) -> float:
-    """Finds by bisection where the possible gaps end."""
+    """Finds by bisection where the possible values end."""
     for _ in range(_HALVINGS):
         middle = (inside + outside) / 2
         if is_possible(middle):
@@ -198,3 +201,128 @@ def _bounding_rank(runs: int, confidence: Confidence) -> tuple[int, float]:
         rank += 1
         ways_to_miss += ways
     return rank, max(1.0, confidence.z / NormalDist().inv_cdf(1 - ways_to_miss / 2**runs))
+
+
+# One cell's rate.
+
+
+def bounds_of_rate(cell: ByTask, over: Over, confidence: Confidence) -> Bounds | NoBounds:
+    """Bounds the mean over tasks of a rate, from each task's judged runs. A task with none is left out."""
+    return Rate.of(cell, over).bounds(confidence)
+
+
+@dataclass(frozen=True, eq=False)
+class Rate:
+    """The mean over tasks of how often a metric is true, and the exact binomial test of what it may truly be.
+
+    With as many runs on every task, this is Clopper and Pearson's test on all the runs. Tasks that differ only
+    make it stricter (Hoeffding, 1956). Unequal runs, or a claim over tasks, count as fewer runs.
+    """
+
+    rates: Floats
+    runs: Floats
+    """How many runs each task's rate rests on."""
+    over: Over
+
+    @classmethod
+    def of(cls, cell: ByTask, over: Over) -> Self:
+        tasks = tasks_with_runs(cell)
+        return cls.of_counts([float(runs.sum()) for runs in tasks], runs_by_task(tasks), over)
+
+    @classmethod
+    def of_counts(cls, true: Sequence[float], runs: Sequence[int], over: Over) -> Self:
+        return cls(np.divide(true, runs), np.array(runs, dtype=float), over)
+
+    @cached_property
+    def value(self) -> float:
+        return float(self.rates.mean())
+
+    @property
+    def too_few(self) -> str:
+        """Why there is no interval. It is empty when there is one."""
+        if not len(self.rates):
+            return "no judged run"
+        if self.over == "tasks" and len(self.rates) < FEWEST_TASKS:
+            return f"judged runs on fewer than {FEWEST_TASKS} tasks"
+        return ""
+
+    def bounds(self, confidence: Confidence) -> Bounds | NoBounds:
+        """The true rates that the test does not reject."""
+        if self.too_few:
+            return NoBounds(self.too_few)
+        low = _farthest(lambda rate: self.chance_of_as_high(rate) > confidence.tail, self.value, 0.0)
+        high = _farthest(lambda rate: self.chance_of_as_low(rate) > confidence.tail, self.value, 1.0)
+        return Bounds(low, high)
+
+    def chance_of_as_high(self, true_rate: float) -> float:
+        """The one-sided p that the rate is above `true_rate`. It is 1 unless the rate seen is above it."""
+        if self.value <= true_rate:
+            return 1.0
+        runs = self._effective_runs(true_rate)
+        return _binomial_tail(self.value * runs, runs, true_rate)
+
+    def chance_of_as_low(self, true_rate: float) -> float:
+        """The one-sided p that the rate is below `true_rate`."""
+        return self._opposite.chance_of_as_high(1 - true_rate)
+
+    @cached_property
+    def _opposite(self) -> "Rate":
+        return Rate(1 - self.rates, self.runs, self.over)
+
+    def _effective_runs(self, true_rate: float) -> float:
+        """How many runs of one task would vary as much as this mean may, at a true rate below the one seen."""
+        tasks, one_run = len(self.rates), true_rate * (1 - true_rate)
+        if not one_run:
+            return float(self.runs.sum())
+        variance = _largest_variance(self.runs, true_rate)
+        if self.over == "tasks":
+            # As in `reach_over_tasks`, unseen tasks that always fail are supposed to make up the difference.
+            seen = float(self.rates.var(ddof=1))
+            between_tasks = true_rate / self.value * (seen + (self.value - true_rate) * self.value)
+            variance = max(variance, min(between_tasks, one_run) / tasks)
+        return one_run / variance
+
+
+def _largest_variance(runs: Floats, mean: float) -> float:
+    """The most that the mean of the tasks' rates can vary, among all the true rates that have this mean.
+
+    The worst case puts the tasks with the fewest runs nearest to 50%. Supposing the tasks alike instead would let
+    one lucky run of a task that is seldom judged pass a mark.
+    """
+    sizes = np.unique(runs)
+    if len(sizes) == 1:
+        return mean * (1 - mean) / float(runs.sum())
+    # At the maximum, each rate lies from 50% by one slope times the task's runs, until it reaches the end.
+    slopes = np.append(0.5 / sizes, 0)
+    means = np.maximum(0.5 - np.outer(slopes, runs), 0).mean(axis=1)
+    slope = np.interp(min(mean, 1 - mean), means, slopes)
+    rates = np.maximum(0.5 - slope * runs, 0)
+    return float((rates * (1 - rates) / runs).sum()) / len(runs) ** 2
+
+
+def _binomial_tail(true: float, runs: float, rate: float) -> float:
+    """The chance that at least `true` of `runs` are true. Neither need be a whole number."""
+    return _incomplete_beta(true, runs - true + 1, rate)
+
+
+def _incomplete_beta(a: float, b: float, x: float) -> float:
+    """The regularised incomplete beta function, from its continued fraction. NumPy has none."""
+    if not 0 < x < 1:
+        return float(x >= 1)
+    is_mirrored = x > (a + 1) / (a + b + 2)  # The fraction converges quickly only below this point.
+    if is_mirrored:
+        a, b, x = b, a, 1 - x
+    # Lentz's method multiplies up the ratios of successive numerators and denominators.
+    fraction, numerators, denominators = 1.0, 1.0, 0.0
+    for step in range(1, _MOST_TERMS):
+        half = step // 2
+        top = -(a + half) * (a + b + half) if step % 2 else half * (b - half)
+        term = top * x / ((a + step - 1) * (a + step))
+        numerators = 1 + term / numerators
+        denominators = 1 / (1 + term * denominators)
+        fraction *= numerators * denominators
+        if abs(numerators * denominators - 1) < 1e-14:
+            break
+    log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
+    area = math.exp(a * math.log(x) + b * math.log1p(-x) - log_beta) / (a * fraction)
+    return 1 - area if is_mirrored else area

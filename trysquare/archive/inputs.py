@@ -64,6 +64,7 @@ def design_of(scenario: Scenario) -> Design:
         over=verdict.over,
         better=verdict.better,
         margin=verdict.margin,
+        at_least=verdict.marks,
         grid=scenario.grid,
     )
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from trysquare.scenario.arm import AGENT_FILES, Arm, Settings, arm_key
 from trysquare.scenario.config import Tariff
-from trysquare.scenario.schema import Better, Draws, Over, Piece
+from trysquare.scenario.schema import Better, Draws, Mark, Over, Piece
 from trysquare.scenario.scorers import cost_of
 from trysquare.scenario.validators import Cost
 from trysquare.usage import Usage
@@ -124,6 +124,8 @@ class Row(Run):
     """When the launch that measured it began, in UTC. The runs of one launch were interleaved."""
     margin: DeclaredMargin | None = _sparse(None)
     """The one in force when it was measured. It stays with the run, wherever that is carried or merged."""
+    at_least: dict[str, float] = _sparse({})
+    """The pass marks in force when it was measured, which stay with it as the margin does."""
 
     @property
     def is_result(self) -> bool:
@@ -416,8 +418,15 @@ class Design(Record):
     over: Over = "runs"
     better: Better | None = _sparse(None)
     margin: float | None = _sparse(None)
+    at_least: dict[str, Mark] = _sparse({})
+    """The pass marks, by metric."""
     grid: dict[str, dict[str, str]] = _sparse({})
     """Where there are several axes, the value of each in each cell of the grid."""
+
+    @property
+    def has_a_gate(self) -> bool:
+        """Whether there is something for the gate to decide: a margin, or a pass mark."""
+        return bool(self.margin or self.at_least)
 
     @property
     def declared_margin(self) -> DeclaredMargin | None:

@@ -123,6 +123,7 @@ class Runner:
         self._matrix = store.matrix
         self._launched = datetime.now(UTC).isoformat(timespec="milliseconds")
         self._margin = design_of(plan.scenario).declared_margin
+        self._marks = plan.scenario.verdict.marks
         self._held = dict(self._matrix.held)
         self._pace = Pace(plan.ledger.concurrency or 1)
 
@@ -284,6 +285,7 @@ class Runner:
             timeout=self._store.ledger.timeout,
             launched=self._launched,
             margin=self._margin,
+            at_least=self._marks,
         )
         return row, attempt.files | {layout.CONFIGURATION: to_json(now)}
 

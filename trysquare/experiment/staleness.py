@@ -30,7 +30,17 @@ from trysquare.text import first_few
 from trysquare.workspace.repository import Repository
 from trysquare.workspace.sources import Sources, Unreachable, asking_remotes_once, is_commit_id
 
-_VERDICT_KEYS = ("criterion", "reference", "validity", "draws", "seed", "over", "better", "margin")
+_VERDICT_KEYS = (
+    "criterion",
+    "reference",
+    "validity",
+    "draws",
+    "seed",
+    "over",
+    "better",
+    "margin",
+    "at_least",
+)
 
 
 def check_scenario(matrix: Matrix, given: Scenario | Origin) -> ScenarioCheck | None:

@@ -338,6 +338,14 @@ def _check_metrics(verdict: VerdictTable, validators: Iterable[Validator]) -> No
     for name in verdict.validity:
         if name not in metrics:
             raise Refusal(f'verdict.validity: no validator declares "{name}". {suggest(name, metrics)}')
+    for name in verdict.marks:
+        if name in COSTS and name not in metrics:
+            raise Refusal(
+                f'verdict.at_least: "{name}" is a cost, and a pass mark needs a metric that is true or false. '
+                "Name one, as in at_least = { METRIC = 0.8 }."
+            )
+        if name not in metrics:
+            raise Refusal(f'verdict.at_least: no validator declares "{name}". {suggest(name, metrics)}')
 
 
 def _check_size(file: ScenarioFile, arms: int) -> None:

@@ -44,7 +44,16 @@ def _tree_folder(value: str) -> str:
     return posixpath.normpath(value)
 
 
+def _mark(value: float) -> float:
+    if value == 1:
+        raise ValueError("no number of runs establishes 100%: expected a rate below 1, such as 0.95")
+    if not 0 < value < 1:
+        raise ValueError("expected a rate between 0 and 1, such as 0.8 for 80%")
+    return value
+
+
 Name = Annotated[str, AfterValidator(_name)]
+Mark = Annotated[float, AfterValidator(_mark)]
 TreeFolder = Annotated[Name, AfterValidator(_tree_folder)]
 Glob = Annotated[Name, AfterValidator(_glob)]
 Repetitions = Annotated[int, Field(ge=1, le=limits.REPETITIONS)]
@@ -217,6 +226,14 @@ def _read_by_its_mode(data: object) -> object:
     return data
 
 
+Marks = Annotated[
+    Annotated[Mark, Tag("<float>")]
+    | Annotated[Mark, Tag("<int>")]
+    | Annotated[dict[Name, Mark], Field(min_length=1), Tag("<dict>")],
+    by_shape("a rate such as 0.8, without quotes, or a table of metric = rate"),
+]
+
+
 class VerdictTable(TomlTable):
     criterion: Name = Field(
         description="The declared metric that answers the question, or a cost such as `turns` or `price`."
@@ -237,6 +254,16 @@ class VerdictTable(TomlTable):
         "How much worse a cell may be and still count as no worse, in the criterion's unit. "
         "For a rate it is a fraction: 0.1 is 10 points."
     )
+    at_least: Marks | None = _optional(
+        "A pass mark between 0 and 1 for the criterion's rate, or a table of marks by boolean metric."
+    )
+
+    @property
+    def marks(self) -> dict[str, float]:
+        """The pass marks, by metric."""
+        if isinstance(self.at_least, dict):
+            return dict(self.at_least)
+        return {self.criterion: self.at_least} if self.at_least else {}
 
 
 class Delta(TomlTable):
