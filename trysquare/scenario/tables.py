@@ -33,15 +33,21 @@ class TomlTable(BaseModel):
     @classmethod
     def _closed(cls, data: object) -> object:
         if isinstance(data, dict) and cls.model_config["extra"] == "forbid":
+            known = cls.known_keys()
             for key in data:
-                if key not in cls.model_fields:
+                if key not in known:
                     context = {"key": key, "fix": cls.explain_unknown(key)}
                     raise PydanticCustomError("unknown_key", "{fix}", context)
         return data
 
     @classmethod
+    def known_keys(cls) -> list[str]:
+        """The keys as a file spells them. One that is a keyword of Python's has a field of another name."""
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+    @classmethod
     def explain_unknown(cls, key: str) -> str:
-        return f"unknown key. {suggest(key, cls.model_fields)}"
+        return f"unknown key. {suggest(key, cls.known_keys())}"
 
 
 AnyTable = TypeVar("AnyTable", bound=TomlTable)
