@@ -11,7 +11,15 @@ from trysquare.archive import formats, layout
 from trysquare.archive.commands import origin_record
 from trysquare.archive.files import read_json, read_record, to_json
 from trysquare.archive.matrix import Matrix
-from trysquare.archive.records import ArmRecord, Design, PromptLabel, Row, SolutionRecord, ValidatorRecord
+from trysquare.archive.records import (
+    ArmRecord,
+    Design,
+    PromptLabel,
+    Row,
+    SolutionRecord,
+    StoredChecks,
+    ValidatorRecord,
+)
 from trysquare.archive.store import Store
 from trysquare.errors import Refusal
 from trysquare.masking import Secrets
@@ -42,6 +50,11 @@ def design_of(scenario: Scenario) -> Design:
     verdict, defaults = scenario.verdict, scenario.config.defaults
     validators = []
     for validator in scenario.validators:
+        task_checks = {}
+        for task in scenario.tasks.values():
+            replaced = [metric for metric in validator.metrics if metric in task.overrides]
+            if replaced:
+                task_checks[str(task.name)] = _stored_checks(validator, task, replaced)
         validators.append(
             ValidatorRecord(
                 name=validator.name,
@@ -50,6 +63,8 @@ def design_of(scenario: Scenario) -> Design:
                 pieces=list(validator.pieces),
                 provider=validator.provider,
                 model=validator.model,
+                checks=_stored_checks(validator, Task(None), validator.metrics),
+                task_checks=task_checks,
             )
         )
     return Design(
@@ -67,6 +82,14 @@ def design_of(scenario: Scenario) -> Design:
         at_least=verdict.marks,
         grid=scenario.grid,
     )
+
+
+def _stored_checks(validator: Validator, task: Task, names: Sequence[str]) -> StoredChecks:
+    stored = {}
+    for name, check in validator.checks_on(task).items():
+        if name in names:
+            stored[name] = check.model_dump(exclude_none=True)
+    return stored
 
 
 def design_for(matrix: Matrix, scenario: ResolvedScenario) -> Design:

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, ValidationError
 
 from trysquare.scenario.arm import AGENT_FILES, Arm, Settings, arm_key
+from trysquare.scenario.checks import Check
 from trysquare.scenario.config import Tariff
 from trysquare.scenario.schema import Better, Draws, Mark, Over, Piece
 from trysquare.scenario.scorers import cost_of
@@ -389,6 +390,21 @@ class ToFinish(Record):
     """Why the last launch started no more runs."""
 
 
+StoredChecks = dict[str, dict[str, Any]]
+"""Checks by name, each as the table that was written."""
+
+
+def _read_checks(stored: StoredChecks) -> dict[str, Check]:
+    """A check that this version would refuse, as one from a later version, is known by its rule alone."""
+    checks = {}
+    for name, table in stored.items():
+        try:
+            checks[name] = Check.model_validate(table)
+        except ValidationError:
+            checks[name] = Check.model_construct(rule=str(table.get("rule") or "") or None)
+    return checks
+
+
 class ValidatorRecord(Record):
     name: str
     mode: str
@@ -397,6 +413,10 @@ class ValidatorRecord(Record):
     pieces: list[Piece] = _sparse([])
     provider: str = _sparse("")
     model: str = _sparse("")
+    checks: StoredChecks = _sparse({})
+    """Those that are among its metrics."""
+    task_checks: dict[str, StoredChecks] = _sparse({})
+    """Those that replace them, by task."""
 
     @property
     def cost(self) -> Cost:
@@ -440,6 +460,18 @@ class Design(Record):
         for validator in self.validators:
             metrics += validator.metrics
         return metrics
+
+    @property
+    def checks(self) -> dict[str, Check]:
+        """The metrics that are checks, as the validators have them."""
+        return self.checks_on(None)
+
+    def checks_on(self, task: str | None) -> dict[str, Check]:
+        """The metrics that are checks, as they stand on a task."""
+        stored: StoredChecks = {}
+        for validator in self.validators:
+            stored |= validator.checks | validator.task_checks.get(task or "", {})
+        return _read_checks(stored)
 
     @property
     def forms(self) -> list[ValidatorRecord]:

@@ -11,6 +11,7 @@ from trysquare.command_lines import command_line
 from trysquare.errors import Refusal, suggest
 from trysquare.scenario.arm import COMMAND, Arm
 from trysquare.scenario.cells import Cell, expand, reference_name, refuse_shared_folders
+from trysquare.scenario.checks import Check
 from trysquare.scenario.config import Config, load_config
 from trysquare.scenario.load_arms import check_arms, load_arm, load_brick, task_key
 from trysquare.scenario.materials import Materials
@@ -26,7 +27,7 @@ from trysquare.scenario.schema import (
     TextTable,
     VerdictTable,
 )
-from trysquare.scenario.scorers import SCORERS, load_validators
+from trysquare.scenario.scorers import SCORERS, load_validators, refuse_bad_overrides
 from trysquare.scenario.tables import at, parse_table, read_table
 from trysquare.scenario.task import Task, TaskName, load_task
 from trysquare.scenario.validators import Cost, Validator
@@ -108,6 +109,13 @@ class Scenario:
 
     def _costing(self, *costs: Cost) -> list[Validator]:
         return [validator for validator in self.validators if validator.cost in costs]
+
+    def checks_on(self, task: TaskName = None) -> dict[str, Check]:
+        """Every validator's checks as they stand on a task. Without one, they are as the validators have them."""
+        checks: dict[str, Check] = {}
+        for validator in self.validators:
+            checks |= validator.checks_on(Task(None) if task is None else self.tasks[task])
+        return checks
 
     def path_of(self, name: str) -> Path:
         """Returns the place of a file or a folder that the scenario names."""
@@ -211,7 +219,7 @@ def load_scenario(
             reference=reference_name(file, descriptions),
             cells=descriptions,
             grid={cell.name: cell.choice for cell in cells if len(cell.choice) > 1},
-            tasks=_load_tasks(file, tables, materials),
+            tasks=_load_tasks(file, tables, validators, materials),
             arms=tuple(arms),
             validators=tuple(validators),
             materials=frozenset(read for read, _ in materials.read),
@@ -278,6 +286,8 @@ def _with_full_paths(place: str, table: TaskTable, materials: Materials) -> Task
 
 def _task_tables(file: ScenarioFile) -> dict[TaskName, TaskTable]:
     """Returns each task's keys over those of `[task]`, which is itself the task where there is no other."""
+    if file.task.checks:
+        raise Refusal("task.checks: the checks of every task go in [validation.checks]. Move them there.")
     if not file.tasks:
         return {None: file.task}
     refuse_shared_folders("tasks", file.tasks)
@@ -312,19 +322,23 @@ def _load_arms(
 
 
 def _load_tasks(
-    file: ScenarioFile, tables: Mapping[TaskName, TaskTable], materials: Materials
+    file: ScenarioFile,
+    tables: Mapping[TaskName, TaskTable],
+    validators: Sequence[Validator],
+    materials: Materials,
 ) -> dict[TaskName, Task]:
     tests_metrics = []
     for validation in file.validation:
         if SCORERS[validation.mode].checks_tasks:
             tests_metrics += validation.metrics
-    needs_tests = any("tests" in validation.metrics for validation in file.validation)
+    needs_tests = any("tests" in each.metrics and not each.checks for each in file.validation)
     tasks = {}
     for name, table in tables.items():
         key = partial(task_key, file, name)
         tasks[name] = load_task(
             name, table, materials, key, tests_metrics=tests_metrics, needs_tests=needs_tests
         )
+        refuse_bad_overrides(tasks[name], validators)
     return tasks
 
 

@@ -108,14 +108,14 @@ class Materials:
         return Blob(blob.data, executable=True, origin=path)
 
 
-def split_command(command: str | list[str]) -> tuple[str, ...]:
-    """Returns the words of a command that runs with no shell."""
+def split_command(
+    command: str | list[str], for_steps: str = "Put the steps in `prepare` or a script."
+) -> tuple[str, ...]:
+    """Returns the words of a command that runs with no shell. `for_steps` is the advice if it needs one."""
     if isinstance(command, str):
         operator = re.search(r"[|&;<>`\n]+|\$\(", _QUOTED.sub("", command.strip()))
         if operator:
-            raise Refusal(
-                f"{operator[0]!r} needs a shell, and commands run with none. Put the steps in `prepare` or a script."
-            )
+            raise Refusal(f"{operator[0]!r} needs a shell, and commands run with none. {for_steps}")
         try:
             words = shlex.split(command)
         except ValueError as error:

@@ -10,6 +10,7 @@ from pydantic_core import PydanticKnownError, core_schema
 
 from trysquare import limits
 from trysquare.globs import is_glob
+from trysquare.scenario.checks import Check
 from trysquare.scenario.tables import TomlTable, by_shape
 from trysquare.scenario.test_paths import DEFAULT_PROTECTED
 
@@ -19,7 +20,7 @@ AgentName = Annotated[str, GetPydanticSchema(lambda *_: core_schema.str_schema(m
 DEFAULT_AGENT = "pi"
 COMMAND_AGENT = "command"
 """The agent that runs the file which the key `command` names."""
-Piece = Literal["prompt", "response", "diff"]
+Piece = Literal["prompt", "response", "diff", "calls"]
 Over = Literal["runs", "tasks"]
 Better = Literal["higher", "lower"]
 COSTS = ("in", "cached", "out", "turns", "duration", "price")
@@ -147,6 +148,9 @@ class TaskTable(TomlTable):
     flags: list[Name] = Field(
         [], description="Warnings that the prompt may be unfair. They are printed before each measurement."
     )
+    checks: dict[Name, Check] = Field(
+        {}, description="Only in `[tasks.<name>]`: each replaces the check of that name on this task."
+    )
 
 
 class SharedTaskTable(TaskTable):
@@ -198,24 +202,33 @@ def _registered_mode(value: object) -> object:
 
 class ValidationTable(TomlTable):
     mode: Annotated[str, BeforeValidator(_registered_mode)] = Field(
-        description="Who scores: a program, the task's tests, a model or a person.",
+        description="Who scores: a program, the task's tests, checks, a model or a person.",
         json_schema_extra=lambda schema: schema.update(enum=list(VALIDATION_TABLES)),
     )
-    metrics: list[Name] = Field(min_length=1, description="The metrics that it must give.")
+    metrics: list[Name] = Field(
+        [],
+        min_length=1,
+        description="The metrics that it must give. Required, except that checks give theirs.",
+    )
     timeout: Seconds | None = _optional("Seconds it may take. By default, the protocol's.")
     command: Name | None = _optional("Script: the executable or `.py` file.")
     depends: list[Name] = Field([], description="Script: globs of other files that it reads.")
+    checks: dict[Name, Check] = Field(
+        {}, min_length=1, description="Checks: each check, by its metric's name."
+    )
     provider: Name | None = _optional("Judge: its provider.")
     model: Name | None = _optional("Judge: its model.")
     thinking: Thinking = Field("off", description="Judge: its thinking level.")
     rubric: Text | None = _optional("Judge or form: how to score, as a file or inline text.")
     pieces: list[Piece] = Field(
-        ["prompt", "response", "diff"], min_length=1, description="Judge or form: what it is shown."
+        ["prompt", "response", "diff"],
+        min_length=1,
+        description="Judge or form: what it is shown. A judge may also be given `calls`, the list of tool calls.",
     )
 
 
 VALIDATION_TABLES: dict[str, type[ValidationTable]] = dict.fromkeys(
-    ["script", "tests", "judge", "form"], ValidationTable
+    ["script", "tests", "checks", "judge", "form"], ValidationTable
 )
 """The table that each mode's settings are read into. `scorers.register` adds to it."""
 

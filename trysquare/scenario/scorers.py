@@ -1,4 +1,4 @@
-"""The four built-in scorers and the registry of all, by mode. Their work is in `trysquare.scoring`."""
+"""The built-in scorers and the registry of all, by mode. Their work is in `trysquare.scoring`."""
 
 import ast
 import glob
@@ -6,20 +6,24 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trysquare.errors import Refusal, suggest
 from trysquare.scenario.arm import Blob, digest_of
-from trysquare.scenario.materials import Materials
+from trysquare.scenario.checks import ON_PATCH, Check
+from trysquare.scenario.materials import Materials, split_command
 from trysquare.scenario.schema import VALIDATION_TABLES, ValidationTable
 from trysquare.scenario.tables import at
 from trysquare.scenario.task import TESTS_METRICS, TESTS_REVISION, Task
+from trysquare.scenario.test_paths import HIDDEN, JUNIT
 from trysquare.scenario.validators import Cost, Scorer, Validator
 
 SCORING_REVISION = [2]
 """Raised when a change to trysquare changes what a script would answer, which puts its scores out of date."""
+CHECKS_REVISION = 1
+"""The same for a change to what a check would answer."""
 
 
 class ScriptScorer(Scorer):
@@ -72,6 +76,63 @@ class TestsScorer(Scorer):
         return f"{own}.{digest_of([task.check and task.check.digest, task.artefacts])}"
 
 
+class ChecksScorer(Scorer):
+    """Conditions on a run's session, its patch and its tree, which are written in the scenario itself."""
+
+    mode = "checks"
+    cost = Cost.FREE
+    work = "trysquare.scoring.checks:run_checks"
+    required_keys = ("checks",)
+
+    def load(self, validator: Validator, materials: Materials, key: str) -> Validator:
+        checks = validator.settings.checks
+        for metric in validator.metrics:
+            if metric not in checks:
+                raise Refusal(f'{key}.metrics: there is no check "{metric}". {suggest(metric, checks)}')
+        _refuse_bad_commands(checks, f"{key}.checks")
+        metrics = list(validator.metrics or checks)
+        return replace(validator, settings=validator.settings.model_copy(update={"metrics": metrics}))
+
+    def digest(self, validator: Validator, task: Task) -> str:
+        """Any check can be replaced on a task, so all of them go after the dot. A `rule` decides nothing."""
+        conditions = {}
+        settings: dict[str, object] = {}
+        for name, check in validator.checks_on(task).items():
+            conditions[name] = check.model_dump(exclude_none=True, exclude={"rule"})
+            if set(check.asks) & set(ON_PATCH):
+                settings["artefacts"] = task.artefacts
+            if check.commands:
+                settings["timeout"] = validator.timeout
+                settings["path"] = task.path
+        return f"{CHECKS_REVISION}.{digest_of([conditions, settings])}"
+
+    def needs_tree(self, validator: Validator, task: Task) -> bool:
+        return any(check.commands for check in validator.checks_on(task).values())
+
+
+def _refuse_bad_commands(checks: Mapping[str, Check], key: str) -> None:
+    for name, check in checks.items():
+        for command in check.commands:
+            with at(f"{key}.{name}.passes"):
+                split_command(command, for_steps="Use a check for each step, a script, or sh -c '...'.")
+                for placeholder in (JUNIT, HIDDEN):
+                    if placeholder in command:
+                        raise Refusal(f"{placeholder} is filled in only in test_command. Remove it.")
+
+
+def refuse_bad_overrides(task: Task, validators: Sequence[Validator]) -> None:
+    """Refuses a task's `checks` table if it names a check that no validator has, or cannot be run."""
+    known: list[str] = []
+    for validator in validators:
+        known += validator.settings.checks
+    key = f"tasks.{task.name}.checks"
+    for name in task.overrides:
+        if name not in known:
+            fix = suggest(name, known) if known else 'Add a validator with mode = "checks" that has it.'
+            raise Refusal(f"{key}.{name}: [validation.checks] has no such check to replace. {fix}")
+    _refuse_bad_commands(task.overrides, key)
+
+
 class _RubricScorer(Scorer):
     """A model or a person, who is shown a rubric and some pieces of the run."""
 
@@ -83,6 +144,9 @@ class _RubricScorer(Scorer):
     def digest(self, validator: Validator, task: Task) -> str:
         thinking = validator.settings.thinking
         return digest_of([validator.provider, validator.model, thinking, validator.rubric, validator.pieces])
+
+    def needs_tree(self, validator: Validator, task: Task) -> bool:
+        return False
 
 
 class JudgeScorer(_RubricScorer):
@@ -99,6 +163,11 @@ class FormScorer(_RubricScorer):
     work = ""
     optional_keys = ("rubric", "pieces")
 
+    def load(self, validator: Validator, materials: Materials, key: str) -> Validator:
+        if "calls" in validator.settings.pieces:
+            raise Refusal(f'{key}.pieces: only a judge can be given "calls". Remove it.')
+        return super().load(validator, materials, key)
+
 
 SCORERS: dict[str, Scorer] = {}
 
@@ -111,6 +180,7 @@ def register(scorer: Scorer) -> None:
 
 register(ScriptScorer())
 register(TestsScorer())
+register(ChecksScorer())
 register(JudgeScorer())
 register(FormScorer())
 
@@ -132,10 +202,13 @@ def load_validators(tables: Sequence[ValidationTable], materials: Materials) -> 
         is_first = seen[table.mode] == 1
         if scorer.checks_tasks and not is_first:
             raise Refusal(f"{key}: there is a {table.mode} validator already. Give it these metrics.")
-        for metric in table.metrics:
+        # A check that is not declared is stored all the same, and a task replaces it by its name.
+        names = [*table.metrics, *(name for name in table.checks if name not in table.metrics)]
+        for metric in names:
             if metric in declared_in:
+                where = "checks" if metric in table.checks else "metrics"
                 raise Refusal(
-                    f'{key}.metrics: "{metric}" is already declared in '
+                    f'{key}.{where}: "{metric}" is already declared in '
                     f"{declared_in[metric]}. Give each metric one validator."
                 )
             declared_in[metric] = key
@@ -153,6 +226,8 @@ def _check_keys(scorer: Scorer, table: ValidationTable, key: str) -> None:
     for required in scorer.required_keys:
         if required not in table.model_fields_set:
             raise Refusal(f"{key}.{required}: is missing, and a {table.mode} validator needs it.")
+    if not (table.metrics or table.checks):
+        raise Refusal(f"{key}.metrics: is missing, and a {table.mode} validator needs it.")
 
 
 @dataclass(frozen=True)

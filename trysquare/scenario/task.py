@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any, NewType
 
 from trysquare.errors import Refusal
+from trysquare.scenario import checks
 from trysquare.scenario.arm import Blob, digest_of
 from trysquare.scenario.materials import Materials, split_command
 from trysquare.scenario.schema import TaskTable
@@ -119,6 +120,8 @@ class Task:
     prompt_from: str | None = None
     flags: tuple[str, ...] = ()
     path: tuple[str, ...] = ()
+    overrides: dict[str, checks.Check] = field(default_factory=dict)
+    """Its `checks` table. Each replaces a validator's check of that name."""
     check: Check | None = None
     """Only in `CheckedTasks`: it comes from the archive, or from running the check."""
 
@@ -188,6 +191,7 @@ def load_task(
         prompt_from=table.prompt_from,
         flags=tuple(table.flags),
         path=tuple(table.path),
+        overrides=table.checks,
     )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from trysquare.scenario.arm import Blob
+from trysquare.scenario.checks import Check
 from trysquare.scenario.materials import Materials
 from trysquare.scenario.schema import Piece, ValidationTable
 from trysquare.scenario.task import Task
@@ -49,6 +50,10 @@ class Scorer(Protocol):
 
         It leaves out the metrics, which can be declared later. What depends on the task goes after a dot.
         """
+
+    def needs_tree(self, validator: "Validator", task: Task) -> bool:
+        """Whether it rebuilds a run's tree. If no validator does, scoring again runs no `setup`."""
+        return True
 
 
 @dataclass(frozen=True)
@@ -97,3 +102,11 @@ class Validator:
 
     def digest(self, task: Task) -> str:
         return self.scorer.digest(self, task)
+
+    def checks_on(self, task: Task) -> dict[str, Check]:
+        """Its checks as they stand on a task. A replacement that has no `rule` keeps that of the original."""
+        checks = {}
+        for name, check in self.settings.checks.items():
+            replacement = task.overrides.get(name, check)
+            checks[name] = replacement.model_copy(update={"rule": replacement.rule or check.rule})
+        return checks
