@@ -25,8 +25,10 @@ def init(directory: Path, demo: bool, from_history: bool) -> None:
     """
     from trysquare.project.init import write_demo, write_from_history, write_starter
 
-    if demo and from_history:
-        raise click.UsageError("Give one of --demo and --from-history.")
+    kinds = {"--demo": demo, "--from-history": from_history}
+    given = [option for option, is_given in kinds.items() if is_given]
+    if len(given) > 1:
+        raise click.UsageError(f"Give one of {' and '.join(given)}.")
     if demo:
         write_demo(directory)
     elif from_history:

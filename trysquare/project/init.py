@@ -3,7 +3,9 @@
 import json
 import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -14,7 +16,7 @@ from trysquare.errors import Refusal
 from trysquare.events import caution, note
 from trysquare.project.proposals import NO_SETUP, Proposal, find_set_up, propose
 from trysquare.sandbox import sandbox_for
-from trysquare.scenario.config import IsolationTable
+from trysquare.scenario.config import FILE_NAME, IsolationTable, load_config
 from trysquare.scenario.schema import ScenarioFile, json_schema
 from trysquare.text import count
 from trysquare.workspace.repository import Repository, head_of, left_out
@@ -122,6 +124,61 @@ def write_from_history(folder: Path) -> None:
     )
     mine = command_line("trysquare", "mine", scenario)
     note(f"Next, find tasks in the history. It spends no token:\n  {mine}")
+
+
+@dataclass(frozen=True)
+class Project:
+    """A folder in a git repository, to which `init` adds one scenario. It need not hold a project yet."""
+
+    folder: Path
+    root: Path
+    commit: str
+
+    @classmethod
+    def around(cls, folder: Path) -> "Project":
+        head = _head_around(folder)
+        if not head:
+            raise Refusal(
+                f"No git repository is around {folder.resolve()}, so the agent has nothing to work on. "
+                "Run this in your repository."
+            )
+        return cls(folder, *head)
+
+    def scenario(self, name: str) -> Path:
+        return self.folder / _SCENARIOS / f"{name}.toml"
+
+    @property
+    def repo(self) -> str:
+        """The repository's name in the config's `[repos]`."""
+        config = self.folder / FILE_NAME
+        if not config.is_file():
+            return "project"
+        repos = load_config(config, config).repos
+        for name, source in repos.items():
+            if source.kind == "local" and Path(source.location) == self.root.resolve():
+                return name
+        raise Refusal(
+            f"{config} does not name this repository. Add it to [repos], under a name that is free, "
+            f"as in: {_repository_entry(self.root, self.folder)}"
+        )
+
+    def add_scenario(self, name: str, values: Mapping[str, str], more: Mapping[str, str] = {}) -> None:
+        """Writes the templates of that name, `more` files by their paths in the project, and a new project's own."""
+        if os.path.lexists(self.scenario(name)):
+            raise Refusal(
+                f"{self.scenario(name)} exists, and was not overwritten. To start again, rename or remove it."
+            )
+        files = _read(_TEMPLATES / name) | dict(more)
+        values = {"REPOSITORY": _repository_entry(self.root, self.folder), **values}
+        if not (self.folder / FILE_NAME).exists():
+            files |= _common_files()
+            values["SANDBOX"] = _closed_sandbox_if_it_works()
+        _write(self.folder, files, values)
+
+    def invite_to_rehearse(self, name: str) -> None:
+        """`doit run` would measure the project's other scenarios too, and they may cost money."""
+        run = command_line("trysquare", "run", self.scenario(name), "--repetitions", "2")
+        note(f"Rehearse it on the scripted provider, for free:\n  {run}")
 
 
 def _invite_to_rehearse(folder: Path) -> None:
