@@ -177,7 +177,8 @@ class Project:
 
     def invite_to_rehearse(self, name: str) -> None:
         """`doit run` would measure the project's other scenarios too, and they may cost money."""
-        run = command_line("trysquare", "run", self.scenario(name), "--repetitions", "2")
+        output = self.folder / "experiments"
+        run = command_line("trysquare", "run", self.scenario(name), "-o", output, "--repetitions", "2")
         note(f"Rehearse it on the scripted provider, for free:\n  {run}")
 
 
