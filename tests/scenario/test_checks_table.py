@@ -51,6 +51,13 @@ def test_the_stored_design_gives_the_checks_back(checked):
     assert design.checks_on("other") == scenario.checks_on("other")
 
 
+def test_the_rules_with_no_check_are_stored_and_outdate_nothing(checked):
+    before = digests(checked)
+    table(checked)["unchecked"] = ["Be kind."]
+    assert digests(checked) == before
+    assert design_of(checked.load()).unchecked == ["Be kind."]
+
+
 def test_a_stored_check_of_a_later_version_is_known_by_its_rule(checked):
     stored = to_json(design_of(checked.load())).replace(b'"ran"', b'"sang"')
     assert Design.model_validate_json(stored).checks["ruled"].rule == "Use pnpm."

@@ -65,6 +65,7 @@ def design_of(scenario: Scenario) -> Design:
                 model=validator.model,
                 checks=_stored_checks(validator, Task(None), validator.metrics),
                 task_checks=task_checks,
+                unchecked=validator.settings.unchecked,
             )
         )
     return Design(
@@ -100,8 +101,9 @@ def design_for(matrix: Matrix, scenario: ResolvedScenario) -> Design:
     if design.reference not in matrix.cells:  # A smaller matrix, from before that cell.
         design = design.but(reference=matrix.design.reference)
     # Until `--rejudge`, the scores are the earlier judge's, and the matrix must go on naming that one.
+    # So it is with checks, until they score again.
     earlier = {validator.name: validator for validator in matrix.design.validators}
-    changed = changed_judges(matrix, scenario)
+    changed = changed_judges(matrix, scenario) + _changed_checks(matrix, scenario)
     validators = []
     for validator in design.validators:
         if validator.name in changed and validator.name in earlier:
@@ -139,6 +141,19 @@ def changed_judges(matrix: Matrix, scenario: Scenario) -> list[str]:
     return [judge.name for judge in scenario.judges if _scored_otherwise(matrix.valid, judge)]
 
 
+def _changed_checks(matrix: Matrix, scenario: Scenario) -> list[str]:
+    """The validators whose checks are no longer those that scored the matrix."""
+    changed = []
+    for validator in scenario.validators:
+        if not validator.settings.checks:
+            continue
+        for name, task in scenario.tasks.items():
+            if _scored_otherwise((row for row in matrix.valid if row.task == name), validator, task):
+                changed.append(validator.name)
+                break
+    return changed
+
+
 def changed_forms(matrix: Matrix, scenario: Scenario) -> list[str]:
     """The forms whose rubric or pieces are no longer those that their metrics were answered under."""
     changed = []
@@ -149,8 +164,8 @@ def changed_forms(matrix: Matrix, scenario: Scenario) -> list[str]:
     return changed
 
 
-def _scored_otherwise(rows: Iterable[Row], validator: Validator) -> bool:
-    digest = validator.digest(Task(None))
+def _scored_otherwise(rows: Iterable[Row], validator: Validator, task: Task | None = None) -> bool:
+    digest = validator.digest(task or Task(None))
     return any(row.scored_by.get(validator.name, digest) != digest for row in rows)
 
 

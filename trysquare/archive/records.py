@@ -417,6 +417,8 @@ class ValidatorRecord(Record):
     """Those that are among its metrics."""
     task_checks: dict[str, StoredChecks] = _sparse({})
     """Those that replace them, by task."""
+    unchecked: list[str] = _sparse([])
+    """The rules that have no check."""
 
     @property
     def cost(self) -> Cost:
@@ -471,7 +473,15 @@ class Design(Record):
         stored: StoredChecks = {}
         for validator in self.validators:
             stored |= validator.checks | validator.task_checks.get(task or "", {})
-        return _read_checks(stored)
+        return _read_checks({name: stored[name] for name in self.metrics if name in stored})
+
+    @property
+    def unchecked(self) -> list[str]:
+        """The rules that have no check."""
+        rules = []
+        for validator in self.validators:
+            rules += validator.unchecked
+        return rules
 
     @property
     def forms(self) -> list[ValidatorRecord]:

@@ -216,6 +216,7 @@ class ValidationTable(TomlTable):
     checks: dict[Name, Check] = Field(
         {}, min_length=1, description="Checks: each check, by its metric's name."
     )
+    unchecked: list[str] = Field([], description="Checks: rules that have no check, which the report lists.")
     provider: Name | None = _optional("Judge: its provider.")
     model: Name | None = _optional("Judge: its model.")
     thinking: Thinking = Field("off", description="Judge: its thinking level.")

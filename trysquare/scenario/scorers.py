@@ -83,6 +83,7 @@ class ChecksScorer(Scorer):
     cost = Cost.FREE
     work = "trysquare.scoring.checks:run_checks"
     required_keys = ("checks",)
+    optional_keys = ("unchecked",)
 
     def load(self, validator: Validator, materials: Materials, key: str) -> Validator:
         checks = validator.settings.checks
