@@ -254,12 +254,16 @@ class Rate:
         high = _farthest(lambda rate: self.chance_of_as_low(rate) > confidence.tail, self.value, 1.0)
         return Bounds(low, high)
 
+    def is_at_least(self, mark: float, confidence: Confidence) -> bool:
+        """Whether the interval lies at or above the mark."""
+        return not self.too_few and self.chance_of_as_high(mark) <= confidence.tail
+
     def chance_of_as_high(self, true_rate: float) -> float:
         """The one-sided p that the rate is above `true_rate`. It is 1 unless the rate seen is above it."""
         if self.value <= true_rate:
             return 1.0
-        runs = self._effective_runs(true_rate)
-        return _binomial_tail(self.value * runs, runs, true_rate)
+        runs = self.effective_runs(true_rate)
+        return binomial_tail(self.value * runs, runs, true_rate)
 
     def chance_of_as_low(self, true_rate: float) -> float:
         """The one-sided p that the rate is below `true_rate`."""
@@ -269,16 +273,17 @@ class Rate:
     def _opposite(self) -> "Rate":
         return Rate(1 - self.rates, self.runs, self.over)
 
-    def _effective_runs(self, true_rate: float) -> float:
-        """How many runs of one task would vary as much as this mean may, at a true rate below the one seen."""
+    def effective_runs(self, true_rate: float) -> float:
+        """How many runs of one task would vary as much as this mean may, at a true rate other than the one seen."""
         tasks, one_run = len(self.rates), true_rate * (1 - true_rate)
         if not one_run:
             return float(self.runs.sum())
         variance = _largest_variance(self.runs, true_rate)
         if self.over == "tasks":
-            # As in `reach_over_tasks`, unseen tasks that always fail are supposed to make up the difference.
-            seen = float(self.rates.var(ddof=1))
-            between_tasks = true_rate / self.value * (seen + (self.value - true_rate) * self.value)
+            # As in `reach_over_tasks`, unseen tasks at 0% or at 100% are supposed to make up the difference.
+            distance = self.value if true_rate <= self.value else 1 - self.value
+            reach = abs(self.value - true_rate)
+            between_tasks = (1 - reach / distance) * (float(self.rates.var(ddof=1)) + reach * distance)
             variance = max(variance, min(between_tasks, one_run) / tasks)
         return one_run / variance
 
@@ -300,7 +305,7 @@ def _largest_variance(runs: Floats, mean: float) -> float:
     return float((rates * (1 - rates) / runs).sum()) / len(runs) ** 2
 
 
-def _binomial_tail(true: float, runs: float, rate: float) -> float:
+def binomial_tail(true: float, runs: float, rate: float) -> float:
     """The chance that at least `true` of `runs` are true. Neither need be a whole number."""
     return _incomplete_beta(true, runs - true + 1, rate)
 

@@ -14,11 +14,13 @@ from trysquare.analysis.gaps import (
     MetricKind,
     Sample,
     Unit,
+    declared_tasks,
     examples_of,
     kind_of,
     success_of,
     with_adjusted_p,
 )
+from trysquare.analysis.marks import MarkClaim, with_holm
 from trysquare.analysis.report import (
     CellReport,
     Contrast,
@@ -106,6 +108,7 @@ def report_of(matrix: Matrix, design: Design, confidence: Confidence) -> Report:
         gaps=gaps,
         margin=margin,
         comparisons=tuple(comparisons),
+        marks=_marks(sample),
         contrasts=_contrasts(sample, criterion),
         ablation=_ablation(sample, measures, gaps),
     )
@@ -162,6 +165,8 @@ def _measures(design: Design, valid: Sequence[Row], kinds: dict[str, MetricKind]
         criterion = Measure(f"{name} (metric)" if name in COSTS else name, unit, metric=name)
     for metric in design.validity:
         _require_kind("validity metric", metric, [MetricKind.BOOLEAN], kinds, valid)
+    for metric in design.at_least:
+        _require_kind("pass mark's metric", metric, [MetricKind.BOOLEAN], kinds, valid)
     return (*costs.values(), criterion)
 
 
@@ -200,6 +205,23 @@ def _margin(design: Design, criterion: Measure) -> Margin | None:
             f"fraction below 1. For {declared.amount:g} points write {declared.amount / 100:g}."
         )
     return Margin(declared.amount, declared.better)
+
+
+def _marks(sample: Sample) -> tuple[MarkClaim, ...]:
+    """A task that the scenario dropped still counts where it has judged runs, as it does in a gap."""
+    design, declared = sample.design, declared_tasks(sample.matrix)
+    claims: list[MarkClaim] = []
+    for cell in sample.counted:
+        of_the_cell = []
+        for metric, mark in design.at_least.items():
+            values = sample.values(cell, Measure(metric, "rate", metric=metric))
+            by_task = {}
+            for task, judged in zip(sample.matrix.tasks, values, strict=True):
+                if judged or task in declared:
+                    by_task[task] = judged
+            of_the_cell.append(MarkClaim(cell, metric, mark, by_task, design.over, sample.confidence))
+        claims += with_holm(of_the_cell)
+    return tuple(claims)
 
 
 def _cell_report(

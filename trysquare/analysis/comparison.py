@@ -19,8 +19,10 @@ _SMALL_GAP_IN_A_RATE = 0.1
 class Decision(StrEnum):
     """The decisions, from the best to the worst."""
 
+    MEETS_THE_MARK = "meets the mark"
     NO_WORSE = "no worse"
     UNDECIDED = "undecided"
+    BELOW_THE_MARK = "below the mark"
     WORSE = "worse"
     REFUSED = "refused"
     """Only the gate gives it, where the runs cannot answer the question that was asked."""

@@ -6,15 +6,28 @@ from fractions import Fraction
 
 from trysquare.analysis.bounds import NoBounds
 from trysquare.analysis.comparison import Comparison, Decision
+from trysquare.analysis.marks import MarkClaim
 from trysquare.analysis.report import Objection, Report
 from trysquare.analysis.setups import unseen_changes
 from trysquare.archive.records import Design
 from trysquare.errors import Refusal, suggest
 from trysquare.scenario.schema import COSTS
 
-_STATUS = {Decision.NO_WORSE: 0, Decision.REFUSED: 1, Decision.WORSE: 3, Decision.UNDECIDED: 4}
+_STATUS = {
+    Decision.MEETS_THE_MARK: 0,
+    Decision.NO_WORSE: 0,
+    Decision.REFUSED: 1,
+    Decision.BELOW_THE_MARK: 3,
+    Decision.WORSE: 3,
+    Decision.UNDECIDED: 4,
+}
 _NO_CELL = Objection(
     "no-cell", "There is no cell to compare with the reference.", "Declare one, and measure it."
+)
+_MARGIN_OF_ONE_CELL = Objection(
+    "no-cell",
+    "There is a margin, and no cell to compare with the reference.",
+    "Declare one and measure it, or remove verdict.margin to decide on the pass marks alone.",
 )
 _SIMULATED = Objection(
     "simulated",
@@ -29,22 +42,41 @@ class Ruling:
 
     cell: str
     comparison: Comparison | None
-    """None if the cell was never measured."""
+    """None if there is no margin, or if the cell was never measured."""
+    marks: tuple[MarkClaim, ...]
     objections: tuple[Objection, ...]
     unseen_changes: tuple[str, ...]
     """The changes that the cell declares, and that never reached its agent."""
 
     @property
     def decision(self) -> Decision:
+        """The worst of the decisions on its margin and on its marks."""
+        decisions = [self.on_the_mark(claim) for claim in self.marks]
+        if self.comparison:
+            decisions.append(self.on_the_margin)
+        return max(decisions, key=list(Decision).index, default=Decision.REFUSED)
+
+    @property
+    def on_the_margin(self) -> Decision:
         if self.objections or self.comparison is None:
             return Decision.REFUSED
         return self.comparison.decision or Decision.REFUSED
 
+    def on_the_mark(self, claim: MarkClaim) -> Decision:
+        return Decision.REFUSED if self.objections else claim.decision
+
     @property
     def more_than_doubt(self) -> str:
         """Why allowing undecided does not pass this undecided cell. It is empty if it does."""
+        if self.decision is not Decision.UNDECIDED:
+            return ""
+        for claim in self.marks:
+            if claim.level is None:
+                return f"no run that counts was judged on {claim.metric}"
+            if isinstance(claim.bounds, NoBounds) and claim.is_seen_below:
+                return f"there is no interval, and the rate seen of {claim.metric} is below its mark"
         comparison = self.comparison
-        if comparison is None or self.decision is not Decision.UNDECIDED:
+        if comparison is None or self.on_the_margin is not Decision.UNDECIDED:
             return ""
         if not all(comparison.gap.runs):
             return "one side has no run that counts"
@@ -109,15 +141,16 @@ class Gate:
 def decide(
     report: Report, cells: Sequence[str] = (), *, allow_undecided: bool = False, allow_simulated: bool = True
 ) -> Gate:
-    """Decides on `cells`, or on every declared cell. The report must have a margin.
+    """Decides on `cells`, or on every declared cell. The report must have a margin or a pass mark.
 
     A page cannot be given flags, so by default simulated results are decided on, and labelled as simulated.
     """
     declared = list(report.scenario_check.cells if report.scenario_check else report.design.cells)
-    if report.reference in declared:
+    is_judged_alone = declared == [report.reference] and bool(report.design.at_least)
+    if report.reference in declared and not is_judged_alone:
         declared.remove(report.reference)
     for cell in cells:
-        if cell == report.reference:
+        if cell == report.reference and not is_judged_alone:
             raise Refusal(f'--cell: "{cell}" is the reference. Name a cell that is compared with it.')
         if cell not in declared:
             raise Refusal(f'--cell: "{cell}" is not a declared cell. {suggest(cell, declared)}')
@@ -133,15 +166,17 @@ def decide(
 
 def rule_on(report: Report, cell: str, allow_simulated: bool = True) -> Ruling:
     """Rules on one cell, with every reason there is to refuse it."""
-    comparison = report.comparison(cell)
+    comparison = report.comparison(cell) if report.margin else None
     check = report.scenario_check
     objections = []
     if check:
         for objection in check.objections:
             if objection.cell in (None, report.reference, cell):
                 objections.append(objection)
-    if comparison is None and not objections:
+    if cell not in report.matrix.cells and not objections:
         objections.append(Objection("stale", f'"{cell}" has not been measured.', "Measure it.", cell))
+    if report.margin and cell == report.reference:
+        objections.append(_MARGIN_OF_ONE_CELL)
     objections += verdict_mistakes(report.design)
     objections += _mixed_versions(report)
     if report.matrix.is_simulated and not allow_simulated:
@@ -149,11 +184,31 @@ def rule_on(report: Report, cell: str, allow_simulated: bool = True) -> Ruling:
     if comparison and not objections and not report.matrix.is_simulated:
         objections += _lack_of_room(report, comparison)
     unseen = check.unseen_changes if check else unseen_changes(report.matrix.arms.values(), report.reference)
-    return Ruling(cell, comparison, tuple(objections), tuple(unseen.get(cell, ())))
+    return Ruling(cell, comparison, report.marks_of(cell), tuple(objections), tuple(unseen.get(cell, ())))
 
 
 def verdict_mistakes(design: Design) -> Iterator[Objection]:
     """Objects to the settings under which a harmful cell would pass, whatever the runs show."""
+    if design.margin:
+        yield from _margin_mistakes(design)
+    for metric in design.at_least:
+        if metric in design.validity:
+            yield Objection(
+                "verdict",
+                f'verdict.validity holds "{metric}", so each run where it is false is left out, and it would meet '
+                "any pass mark.",
+                "Take it out of verdict.validity, which needs no new run.",
+            )
+    if design.criterion in design.at_least and design.better == "lower":
+        yield Objection(
+            "verdict",
+            f'verdict.better is "lower", and verdict.at_least asks that "{design.criterion}" be often true, so a '
+            "worse cell would pass.",
+            "Put the mark on a metric that is true when the run did well.",
+        )
+
+
+def _margin_mistakes(design: Design) -> Iterator[Objection]:
     criterion = design.criterion
     if criterion in design.validity:
         yield Objection(

@@ -17,6 +17,8 @@ from trysquare import limits
 from trysquare.analysis.bounds import (
     Bounds,
     Margin,
+    Rate,
+    binomial_tail,
     bounds_of_gap,
     bounds_over_tasks,
     reach_over_tasks,
@@ -205,6 +207,39 @@ def _passes(before: Floats, after: Floats, amount: float, size: Size) -> Floats:
         runs = np.asarray(float(size.repetitions))
         reach = size.confidence.z * np.sqrt(score_variance(before, after, runs, runs, -amount))
     return np.asarray(gaps.mean(axis=-1) - reach > -amount, dtype=float)
+
+
+# The chance that a rate is established at or above its pass mark.
+
+
+def chance_for_a_mark(rates: Sequence[float], mark: float, size: Size) -> float:
+    """The chance of meeting a mark, where each task's true rate is one of `rates` and every run is judged."""
+    if size.over == "runs":
+        return _chance_on_runs(float(np.mean(rates)), mark, size.repetitions * size.tasks, size.confidence)
+    generator = np.random.default_rng(size.repetitions)
+    true_rates = generator.choice(rates, (_MARGIN_TRIALS, size.tasks))
+    runs = np.full(size.tasks, float(size.repetitions))
+    met = 0
+    for true in generator.binomial(size.repetitions, true_rates):
+        met += Rate(true / runs, runs, "tasks").is_at_least(mark, size.confidence)
+    return met / _MARGIN_TRIALS
+
+
+def runs_to_settle_a_mark(rate: float, mark: float, so_far: int, confidence: Confidence) -> int | None:
+    """How many runs in all, more than `so_far`, are likely to show on which side of the mark a true rate lies."""
+    if rate < mark:
+        rate, mark = 1 - rate, 1 - mark
+
+    def suffice(runs: int) -> bool:
+        return _chance_on_runs(rate, mark, runs, confidence) >= LIKELY
+
+    return _first(range(so_far + 1, limits.RUNS + 1), suffice)
+
+
+def _chance_on_runs(rate: float, mark: float, runs: int, confidence: Confidence) -> float:
+    """The exact chance of reaching the fewest true runs that meet the mark."""
+    fewest = _first(range(1, runs + 1), lambda true: binomial_tail(true, runs, mark) <= confidence.tail)
+    return 0.0 if fewest is None else binomial_tail(fewest, runs, rate)
 
 
 # The size that makes such a chance likely.

@@ -7,6 +7,7 @@ from typing import Self
 from trysquare.analysis.bounds import Margin
 from trysquare.analysis.comparison import Comparison
 from trysquare.analysis.gaps import Gap, Measure, declared_tasks
+from trysquare.analysis.marks import MarkClaim
 from trysquare.analysis.verdict import Confidence, Estimate
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design, Row
@@ -164,6 +165,8 @@ class Report:
     margin: Margin | None
     comparisons: tuple[Comparison, ...]
     """One for each cell but the reference."""
+    marks: tuple[MarkClaim, ...]
+    """One for each pass mark in each cell. The gate judges the reference's only where it is the only cell."""
     contrasts: tuple[Contrast, ...]
     ablation: tuple[Removal, ...]
     scenario_check: ScenarioCheck | None = None
@@ -212,6 +215,9 @@ class Report:
             if comparison.cell == cell:
                 return comparison
         return None
+
+    def marks_of(self, cell: str) -> tuple[MarkClaim, ...]:
+        return tuple(claim for claim in self.marks if claim.cell == cell)
 
     def gaps_on(self, measure: Measure) -> list[Gap]:
         return [gap for gap in self.gaps if gap.measure == measure]

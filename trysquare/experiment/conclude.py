@@ -118,7 +118,7 @@ def conclude(
         rejudge = matrix_command("replay", matrix.path, "--rejudge", scenario=scenario)
         caution(f"The {name} has changed since it scored. `{rejudge}` pays for the new one.")
     if not (quiet and before == path.read_bytes()):
-        if shown.margin:
+        if shown.design.has_a_gate:
             # The archived files rest on the archive alone. The terminal says what the gate would.
             with asking_remotes_once(unattended=True):
                 shown = replace(shown, scenario_check=check_scenario(matrix, Origin.of(scenario)))
@@ -202,14 +202,14 @@ def gate(
     matrix = Matrix.open(path)
     report = build_report(matrix)
     check = check_scenario(matrix, scenario)
-    if report.margin is None:
-        if check and check.objections:  # The scenario may have a margin that was never applied.
+    if not report.design.has_a_gate:
+        if check and check.objections:  # The scenario may have a margin or a mark that was never applied.
             details = [each.detail for each in check.objections if each.detail]
             raise Refusal("\n".join([reasons(check.objections), *details]))
         render = matrix_command("render", path, scenario=find_scenario(matrix, scenario))
         raise Refusal(
-            f"{path} has no margin, so there is nothing to decide. In the scenario's [verdict], set better and "
-            f'margin, such as better = "higher" and margin = 0.1, then run `{render}`.'
+            f"{path} has no margin and no pass mark, so there is nothing to decide. In the scenario's [verdict], "
+            f'set better = "higher" and margin = 0.1, say, or at_least = 0.8, then run `{render}`.'
         )
     checked = replace(report, scenario_check=check)
     return decide(checked, cells, allow_undecided=allow_undecided, allow_simulated=allow_simulated)

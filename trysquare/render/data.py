@@ -13,14 +13,14 @@ from trysquare.analysis.gaps import Gap
 from trysquare.analysis.gate import Ruling, decide, rule_on
 from trysquare.analysis.report import CellReport, Contrast, Removal, Report
 from trysquare.archive.matrix import Matrix
-from trysquare.render import figures, headline
+from trysquare.render import figures, headline, marks
 from trysquare.render.notices import notices
 from trysquare.text import printable
 
 
 def verdicts(report: Report) -> dict[str, Any]:
     """The content of `verdicts.json`."""
-    settings = {"criterion", "reference", "validity", "draws", "seed", "over", "better", "margin"}
+    settings = {"criterion", "reference", "validity", "draws", "seed", "over", "better", "margin", "at_least"}
     scores, costs = {}, {}
     for cell in report.cells:
         scores[cell.name] = _scores_record(cell)
@@ -37,7 +37,9 @@ def verdicts(report: Report) -> dict[str, Any]:
         "gaps": _gaps_by_cell(report.gaps),
         "claims": claims(report),
     }
-    if report.margin:
+    if report.marks:
+        record["marks"] = marks_by_cell(report)
+    if report.design.has_a_gate:
         record["gate"] = _gate_record(report)
     record["contrasts"] = [_contrast_record(contrast) for contrast in report.contrasts]
     if report.ablation:
@@ -115,22 +117,56 @@ def claim_record(report: Report, ruling: Ruling) -> dict[str, Any]:
         before, after = ruling.comparison.levels
         bounds = ruling.comparison.bounds
         estimate = ruling.comparison.gap.estimate
-    interval: dict[str, Any]
-    if isinstance(bounds, Bounds):
-        interval = {"low": bounds.low, "high": bounds.high, "reason": ""}
-    else:
-        interval = {"low": None, "high": None, "reason": bounds.reason}
     late_margin = headline.late_margin(report)
     return {
         "reference_value": float(before.value) if before else None,
         "value": float(after.value) if after else None,
-        "state": "established" if ruling.decision is Decision.NO_WORSE else "inconclusive",
-        "decision": str(ruling.decision),
+        "state": "established" if ruling.on_the_margin is Decision.NO_WORSE else "inconclusive",
+        "decision": str(ruling.on_the_margin),
         "gap": estimate and estimate.value,
-        **interval,
+        **_bounds_record(bounds),
         "late_margin": bool(late_margin),
-        "sentence": " ".join([headline.ruling_sentence(report, ruling), *late_margin]),
+        "sentence": " ".join([headline.margin_sentence(report, ruling), *late_margin]),
     }
+
+
+def marks_by_cell(report: Report) -> dict[str, dict[str, dict[str, Any]]]:
+    """The claims on the pass marks, of each cell that the gate judges."""
+    return {ruling.cell: mark_records(report, ruling) for ruling in decide(report).rulings}
+
+
+def mark_records(report: Report, ruling: Ruling) -> dict[str, dict[str, Any]]:
+    """For each metric with a pass mark, the claim that the cell's rate is at least that."""
+    late_marks = marks.late_marks(report)
+    records = {}
+    for claim in ruling.marks:
+        decision, seen = ruling.on_the_mark(claim), claim.level
+        said = [marks.sentence(report, claim)]
+        if decision is Decision.REFUSED:
+            said = headline.sentences_on(report, ruling)
+        missed = {task: {"true": true, "n": judged} for task, (true, judged) in claim.missed_tasks.items()}
+        records[claim.metric] = {
+            "at_least": claim.mark,
+            "value": float(seen.value) if seen else None,
+            "true": int(seen.total) if seen else 0,
+            "n": seen.runs if seen else 0,
+            "state": "established" if decision is Decision.MEETS_THE_MARK else "inconclusive",
+            "decision": str(decision),
+            **_bounds_record(claim.bounds),
+            # Its last digits depend on the platform, and `parity` compares them.
+            "adjusted_p": claim.adjusted_p and float(f"{claim.adjusted_p:.6g}"),
+            "missed_tasks": missed,
+            "unjudged_tasks": claim.unjudged_tasks,
+            "late_mark": bool(late_marks),
+            "sentence": " ".join([*said, *late_marks]),
+        }
+    return records
+
+
+def _bounds_record(bounds: Bounds | NoBounds) -> dict[str, Any]:
+    if isinstance(bounds, Bounds):
+        return {"low": bounds.low, "high": bounds.high, "reason": ""}
+    return {"low": None, "high": None, "reason": bounds.reason}
 
 
 def _gate_record(report: Report) -> dict[str, Any]:

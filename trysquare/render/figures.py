@@ -3,6 +3,7 @@
 import math
 
 from trysquare.analysis.bounds import Bounds, NoBounds
+from trysquare.analysis.comparison import ExactFigure
 from trysquare.analysis.gaps import Gap, Unit
 from trysquare.analysis.report import Report
 from trysquare.analysis.verdict import Estimate
@@ -58,6 +59,15 @@ def level(estimate: Estimate | None, unit: Unit) -> str:
     return f"{number(estimate.value, unit)} {interval(estimate, unit)}".strip() if estimate else "-"
 
 
+def rate(seen: ExactFigure) -> str:
+    """A rate with its counts: `5/8 (62.5%)`."""
+    figure = number(float(seen.value), "rate", digits=3)
+    # Tasks weigh the same, so with unequal runs the rate is not the share of all the runs.
+    if seen.value * seen.runs != seen.total:
+        figure += " as a mean over tasks"
+    return f"{seen.total}/{seen.runs} ({figure})"
+
+
 def p_value(p: float) -> str:
     return f"{p:.3f}" if p >= 0.001 else number(p, "count")
 
@@ -89,12 +99,14 @@ def why_no_interval(gap: Gap) -> str:
     return "no run to compare"
 
 
-def reach(report: Report) -> str:
-    """Which tasks the verdicts speak of."""
+def reach(report: Report, of_marks: bool = False) -> str:
+    """Which tasks the verdicts speak of. Where there is no gap, the verdicts are those on the pass marks."""
+    figure = "rate" if of_marks or (report.marks and not report.gaps) else "gap"
     if report.design.over == "tasks":
         return f"Tasks were resampled, so the result speaks of tasks like these {len(report.tasks)}."
     if len(report.tasks) > 1:
-        return f"Each gap is the mean of the per-task gaps. The result holds for these tasks ({len(report.tasks)})."
+        mean = f"Each {figure} is the mean of the per-task {figure}s."
+        return f"{mean} The result holds for these tasks ({len(report.tasks)})."
     return "The result holds for this one task."
 
 

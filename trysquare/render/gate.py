@@ -4,10 +4,11 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from trysquare.analysis.comparison import Decision
-from trysquare.analysis.gate import Gate
-from trysquare.analysis.report import Notice
+from trysquare.analysis.gate import Gate, Ruling
+from trysquare.analysis.report import Notice, Report
 from trysquare.errors import Refusal
 from trysquare.render import data, figures, headline, synthesis, tables
 from trysquare.render.notices import notices
@@ -17,7 +18,14 @@ from trysquare.text import count
 from trysquare.usage import Usage, spend
 
 _TASKS_NAMED = 10
-_ICONS = {Decision.NO_WORSE: "✅", Decision.UNDECIDED: "❔", Decision.WORSE: "❌", Decision.REFUSED: "⛔"}
+_ICONS = {
+    Decision.MEETS_THE_MARK: "✅",
+    Decision.NO_WORSE: "✅",
+    Decision.UNDECIDED: "❔",
+    Decision.BELOW_THE_MARK: "❌",
+    Decision.WORSE: "❌",
+    Decision.REFUSED: "⛔",
+}
 
 
 def as_text(gate: Gate, folder: Path) -> str:
@@ -49,13 +57,7 @@ def as_markdown(gate: Gate, folder: Path) -> str:
 
 def as_json(gate: Gate, folder: Path) -> str:
     report = gate.report
-    cells = {}
-    for ruling in gate.rulings:
-        comparison = ruling.comparison
-        cells[ruling.cell] = data.claim_record(report, ruling) | {
-            "worse_tasks": report.worse_tasks(ruling.cell) if comparison else {},
-            "never_succeeds": bool(comparison and comparison.never_succeeds),
-        }
+    cells = {ruling.cell: _cell_record(report, ruling) for ruling in gate.rulings}
     refusals = []
     for objection in gate.objections:
         refusals.append({"kind": objection.kind, "text": headline.reasons([objection])})
@@ -69,7 +71,9 @@ def as_json(gate: Gate, folder: Path) -> str:
         "matrix": report.matrix.name,
         "folder": str(folder),
         "simulated": report.matrix.is_simulated,
-        **report.design.model_dump(include={"criterion", "reference", "better", "margin", "over"}),
+        **report.design.model_dump(
+            include={"criterion", "reference", "better", "margin", "at_least", "over"}
+        ),
         "prices": data.prices(report),
         "spent": asdict(spent),
         "unpriced_runs": unpriced_runs,
@@ -77,6 +81,22 @@ def as_json(gate: Gate, folder: Path) -> str:
         "warnings": [asdict(each) for each in _notices(gate)],
     }
     return json.dumps(record, indent=2)
+
+
+def _cell_record(report: Report, ruling: Ruling) -> dict[str, Any]:
+    """The claim on the margin, and those on the marks. Its `decision` is the worst of them all."""
+    record: dict[str, Any] = {}
+    if report.margin:
+        comparison = ruling.comparison
+        record = data.claim_record(report, ruling)
+        record["worse_tasks"] = report.worse_tasks(ruling.cell) if comparison else {}
+        record["never_succeeds"] = bool(comparison and comparison.never_succeeds)
+    if report.marks:
+        if report.margin:
+            record["margin_decision"] = record["decision"]
+        record["decision"] = str(ruling.decision)
+        record["marks"] = data.mark_records(report, ruling)
+    return record
 
 
 FORMATS: dict[str, Callable[[Gate, Path], str]] = {"text": as_text, "markdown": as_markdown, "json": as_json}
@@ -104,6 +124,8 @@ def _outcome(gate: Gate) -> str:
     never_succeeds = any(each.comparison and each.comparison.never_succeeds for each in gate.rulings)
     if gate.decision is Decision.NO_WORSE and never_succeeds:
         outcome += ", which tells nothing"
+    if gate.decision is Decision.NO_WORSE and gate.report.marks:
+        outcome += f", and {Decision.MEETS_THE_MARK}"
     if gate.report.matrix.is_simulated:
         outcome += " (simulated)"
     return outcome
@@ -112,7 +134,7 @@ def _outcome(gate: Gate) -> str:
 def _conclusions(gate: Gate) -> list[str]:
     return [
         *headline.ruling_sentences(gate),
-        *headline.late_margin(gate.report),
+        *headline.late_settings(gate.report),
         *headline.cautions(gate.report),
     ]
 
@@ -120,12 +142,18 @@ def _conclusions(gate: Gate) -> list[str]:
 def _tables(gate: Gate) -> list[Table]:
     """The claims and the costs, of the cells that the gate was asked about."""
     report = gate.report
-    claims = tables.claim_table(report, gate.rulings)
-    note = f"{claims.notes[0]} {figures.reach(report)}"  # The other note, on a late margin, is a conclusion.
+    found = []
+    # Each table's other note, on a setting that came late, is a conclusion.
+    if report.margin:
+        claims = tables.claim_table(report, gate.rulings)
+        found.append(replace(claims, notes=[f"{claims.notes[0]} {figures.reach(report)}"]))
+    if report.marks:
+        marks = tables.mark_table(report, gate.rulings)
+        found.append(replace(marks, notes=marks.notes[:1]))
     costs = tables.cost_table(report)
     shown = {ruling.cell for ruling in gate.rulings} | {report.reference}
     rows = [row for row in costs.rows if row[0].text in shown]
-    return [replace(claims, notes=[note]), replace(costs, rows=rows)]
+    return [*found, replace(costs, rows=rows)]
 
 
 def _worse_tasks(gate: Gate) -> Iterator[str]:

@@ -13,7 +13,7 @@ from trysquare.analysis.comparison import Comparison, Decision, ExactFigure
 from trysquare.analysis.gate import Gate, Ruling, decide
 from trysquare.analysis.report import Objection, Report
 from trysquare.archive.records import Row
-from trysquare.render import figures
+from trysquare.render import figures, marks
 from trysquare.text import count, first_few
 
 # The finding
@@ -23,7 +23,7 @@ def finding(report: Report) -> str:
     """The established gaps on the criterion, or else the largest one; and then the cautions."""
     largest = _largest_if_none_established(report)
     if not report.comparisons:
-        found = "One cell was measured, so there is no gap."
+        found = _finding_of_one_cell(report)
     elif largest is None:
         found = f"Against {report.reference}, {'; '.join(effects(report))}."
     else:
@@ -33,6 +33,14 @@ def finding(report: Report) -> str:
             verb = "is" if others == 1 else "are"
             found += f" {count(others, 'other cell')} {verb} inconclusive too."
     return " ".join([found, *cautions(report)])
+
+
+def _finding_of_one_cell(report: Report) -> str:
+    if report.marks:
+        for ruling in decide(report).rulings:
+            if ruling.decision is not Decision.REFUSED:
+                return marks.summary(ruling.marks)
+    return "One cell was measured, so there is no gap."
 
 
 def effects(report: Report) -> list[str]:
@@ -165,11 +173,11 @@ def _uneven(lost: dict[str, int], reference: str) -> str:
 
 
 def decision_lines(report: Report) -> list[str]:
-    """What a synthesis says of the decision. Without a margin, or with one cell, it says nothing."""
-    if report.margin is None or not report.comparisons:
+    """What a synthesis says of the decision. It takes a pass mark, or a margin and a second cell."""
+    if not (report.marks or (report.margin and report.comparisons)):
         return []
     gate = decide(report)
-    return [*all_levels(gate), *not_measured(gate), *ruling_sentences(gate), *late_margin(report)]
+    return [*all_levels(gate), *not_measured(gate), *ruling_sentences(gate), *late_settings(report)]
 
 
 def all_levels(gate: Gate) -> list[str]:
@@ -189,19 +197,14 @@ def _level(report: Report, level: ExactFigure | None) -> str:
     if level is None:
         return "no run that counts"
     unit = report.criterion.unit
+    if unit == "rate":
+        return figures.rate(level)
     figure = figures.number(float(level.value), unit, digits=3)
-    if unit == "seconds":
-        return f"{figure} s"
-    if unit != "rate":
-        return figure
-    # Tasks weigh the same, so with unequal runs the rate is not the share of all the runs.
-    if level.value * level.runs != level.total:
-        figure += " as a mean over tasks"
-    return f"{level.total}/{level.runs} ({figure})"
+    return f"{figure} s" if unit == "seconds" else figure
 
 
 def ruling_sentences(gate: Gate) -> list[str]:
-    """A sentence for each cell, except that cells which are refused for the same reasons share theirs."""
+    """The sentences on each cell, except that cells which are refused for the same reasons share theirs."""
     if not gate.rulings:
         return [reasons(gate.objections)]
     sentences = []
@@ -210,7 +213,7 @@ def ruling_sentences(gate: Gate) -> list[str]:
         if ruling.decision is Decision.REFUSED:
             refused.setdefault(reasons(ruling.objections), []).append(ruling.cell)
         else:
-            sentences.append(ruling_sentence(gate.report, ruling))
+            sentences += sentences_on(gate.report, ruling)
         if gate.allows_undecided and ruling.more_than_doubt:
             sentences.append(f"Allowing undecided does not pass {ruling.cell}: {ruling.more_than_doubt}.")
     for why, cells in refused.items():
@@ -218,7 +221,18 @@ def ruling_sentences(gate: Gate) -> list[str]:
     return sentences
 
 
-def ruling_sentence(report: Report, ruling: Ruling) -> str:
+def sentences_on(report: Report, ruling: Ruling) -> list[str]:
+    """How one cell stands against the margin and against each mark, or why the gate does not say."""
+    sentences = []
+    if ruling.comparison or ruling.decision is Decision.REFUSED:
+        sentences.append(margin_sentence(report, ruling))
+    if ruling.decision is not Decision.REFUSED:
+        for claim in ruling.marks:
+            sentences.append(marks.sentence(report, claim))
+    return sentences
+
+
+def margin_sentence(report: Report, ruling: Ruling) -> str:
     """How one cell stands against the margin, or why the gate does not say."""
     comparison = ruling.comparison
     if ruling.decision is Decision.REFUSED or comparison is None:
@@ -278,8 +292,9 @@ def not_measured(gate: Gate) -> Iterator[str]:
         compared.add(ruling.cell)
         for change in ruling.unseen_changes:
             yield f"Not measured in {ruling.cell}: {change}."
+        yield from marks.tasks_left_out(ruling.marks)
         tasks = report.uncompared_tasks(ruling.cell)
-        if tasks:
+        if tasks and report.margin:
             named = f"the task {tasks[0]}" if len(tasks) == 1 else f"the tasks {first_few(tasks, 10)}"
             yield f"Not measured in {ruling.cell}: {named}, where it or {report.reference} has no run that counts."
     if gate.dropped:
@@ -293,11 +308,15 @@ def not_measured(gate: Gate) -> Iterator[str]:
             )
 
 
+def late_settings(report: Report) -> list[str]:
+    return [*late_margin(report), *marks.late_marks(report)]
+
+
 def late_margin(report: Report) -> list[str]:
     """A sentence if the margin is not the one that the runs were measured under: it could be chosen to pass."""
     earlier = Counter(row.margin for row in report.matrix.valid)
     del earlier[report.design.declared_margin]
-    if not (report.margin and earlier):
+    if not (report.design.has_a_gate and earlier):
         return []
     clauses = []
     for margin, runs in earlier.items():
@@ -306,4 +325,6 @@ def late_margin(report: Report) -> list[str]:
             had = f"{margin.amount:g} on {margin.criterion}, {margin.better} being better"
         clauses.append(f"{count(runs, 'run')} had {had}")
     verb = "changed" if any(earlier) else "set"
+    if report.margin is None:
+        verb = "removed"
     return [f"The margin was {verb} after results existed: when they were measured, {'; '.join(clauses)}."]

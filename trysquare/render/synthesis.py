@@ -109,8 +109,10 @@ def last_screen(report: Report, synthesis: Path) -> str:
     warnings = [f"! {notice.text}" for notice in notices(report)]
     warnings.append(f"synthesis: {synthesis}")
     finding, decisions = headline.finding(report), headline.decision_lines(report)
-    if decisions:  # They give each cell's gap, so no question is left to list.
-        lines = ["", *table, "", finding, "", *warnings, "", *decisions]
+    if decisions:
+        # The decision on a margin gives each cell's gap, so that no question is left to list.
+        questions = [] if report.margin else headline.open_questions(report)
+        lines = ["", *table, "", *questions, finding, "", *warnings, "", *decisions]
     else:
         lines = ["", *table, "", *warnings, "", *headline.open_questions(report), finding]
     return "\n".join(lines)

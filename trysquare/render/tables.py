@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from trysquare.analysis.bounds import Bounds
 from trysquare.analysis.build import removals
 from trysquare.analysis.comparison import Decision
 from trysquare.analysis.gaps import Gap, success_of
-from trysquare.analysis.gate import Ruling, rule_on
+from trysquare.analysis.gate import Ruling, decide, rule_on
 from trysquare.analysis.report import CellReport, Report, Scores
-from trysquare.render import figures
+from trysquare.render import figures, marks
 from trysquare.render.headline import late_margin
 from trysquare.text import count
 from trysquare.usage import ESTIMATED
@@ -39,6 +40,8 @@ def tables(report: Report) -> list[Table]:
     if report.margin and report.gaps:
         rulings = [rule_on(report, comparison.cell) for comparison in report.comparisons]
         found.append(claim_table(report, rulings))
+    if report.marks:
+        found.append(mark_table(report, decide(report).rulings))
     if report.ablation:
         found.append(ablation_table(report))
     found += [score_table(report), cost_table(report)]
@@ -73,8 +76,7 @@ def claim_table(report: Report, rulings: Iterable[Ruling]) -> Table:
     worst_allowed = TableEntry(figures.bound(margin.worst_gap, unit), margin.worst_gap)
     rows = []
     for ruling in rulings:
-        is_settled = ruling.decision in (Decision.NO_WORSE, Decision.WORSE)
-        decision = TableEntry(str(ruling.decision), established=is_settled)
+        decision = _decision_entry(ruling.on_the_margin)
         gap = possible = TableEntry("-")
         if ruling.comparison:
             possible = TableEntry(figures.bounds(ruling.comparison.bounds, unit))
@@ -89,6 +91,30 @@ def claim_table(report: Report, rulings: Iterable[Ruling]) -> Table:
     )
     columns = ["cell", "decision", "gap", "still possible", "margin"]
     return Table("claims", "No worse", columns, rows, [note, *late_margin(report)])
+
+
+def mark_table(report: Report, rulings: Iterable[Ruling]) -> Table:
+    rows = []
+    for ruling in rulings:
+        for claim in ruling.marks:
+            seen = possible = TableEntry("-")
+            if claim.level:
+                seen = TableEntry(figures.rate(claim.level), float(claim.level.value))
+            if isinstance(claim.bounds, Bounds):
+                low, high = marks.ends(claim, claim.bounds)
+                possible = TableEntry(f"[{low}, {high}]", claim.bounds.low)
+            decision = _decision_entry(ruling.on_the_mark(claim))
+            mark = TableEntry(marks.percent(claim.mark), claim.mark)
+            rows.append([TableEntry(f"{claim.cell}: {claim.metric}"), decision, seen, possible, mark])
+    level = report.confidence.percent
+    note = f"A cell meets a mark if every rate still possible (a {level} interval) is at or above it."
+    if len(report.design.at_least) > 1:
+        note += " It is below one only if that holds with p Holm-adjusted over its marks."
+    note += f" {figures.reach(report, of_marks=True)}"
+    if report.tasks:
+        note += " One task carries no verdict."
+    columns = ["cell and metric", "decision", "rate", "still possible", "mark"]
+    return Table("marks", "Pass marks", columns, rows, [note, *marks.late_marks(report)])
 
 
 def contrast_table(report: Report) -> Table:
@@ -220,6 +246,10 @@ def task_table(report: Report) -> Table:
         rows.append([TableEntry(task), *entries])
     note = f"{report.criterion.name} on each task, with its gap to {report.reference}. One task carries no verdict."
     return Table("tasks", "By task", ["task", *report.matrix.cells], rows, [note])
+
+
+def _decision_entry(decision: Decision) -> TableEntry:
+    return TableEntry(str(decision), established=decision not in (Decision.UNDECIDED, Decision.REFUSED))
 
 
 def _gap_columns(report: Report) -> list[str]:

@@ -181,7 +181,7 @@ def _age(entry: CatalogueEntry) -> tuple[str, int]:
 def _scenario_check(path: Path) -> ScenarioCheck | None:
     """A matrix goes stale with no change to its own files, so one that has a gate is checked at every build."""
     try:
-        if read_record(path / layout.DESIGN, Design).margin is None:
+        if not read_record(path / layout.DESIGN, Design).has_a_gate:
             return None
         matrix = Matrix.read(path)
     except (Refusal, OSError):

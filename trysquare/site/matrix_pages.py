@@ -138,6 +138,7 @@ def menu(view: MatrixView, page: str = "index.html") -> dict[str, str]:
     sections = [
         ("Failures", "failures", not report and view.failures),
         ("Gate", "claims", report and report.margin and report.gaps),
+        ("Pass marks", "marks", report and report.marks),
         ("Ablation", "ablation", report and report.ablation),
         ("One axis at a time", "contrasts", report and report.contrasts),
         ("What was asked", "prompt", view.prompts),

@@ -20,7 +20,7 @@ from trysquare.analysis.setups import CellFigure, MatrixSetup, SetupChange, chan
 from trysquare.archive import layout
 from trysquare.archive.matrix import Matrix
 from trysquare.errors import Refusal
-from trysquare.render import figures, headline, plots
+from trysquare.render import figures, headline, marks, plots
 from trysquare.site.excerpts import is_archived
 from trysquare.site.templating import Page, has_no_width, render
 from trysquare.site.view import MatrixView
@@ -72,6 +72,7 @@ class MatrixSummary(BaseModel):
     decisions: dict[Decision, list[str]] = {}
     """The cells that the gate gave each decision, from the worst."""
     late_margin: bool = False
+    late_mark: bool = False
     measure: Measure | None = None
     levels: dict[str, CellFigure] = {}
     setup: MatrixSetup | None = None
@@ -117,6 +118,7 @@ def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
         summary.verdicts = [_summarise_gap(gap) for gap in report.gaps_on(report.criterion)]
         summary.confidence = report.confidence.percent
         summary.late_margin = bool(headline.late_margin(report))
+        summary.late_mark = bool(marks.late_marks(report))
         summary.decisions = _decisions(report)
         summary.measure = report.criterion
         summary.levels = levels(report)
@@ -124,7 +126,7 @@ def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
 
 
 def _decisions(report: Report) -> dict[Decision, list[str]]:
-    if not report.margin:
+    if not report.design.has_a_gate:
         return {}
     gate = decide(report)
     cells = {}

@@ -27,8 +27,10 @@ MENU_SLOT = "SLOT-menu-SLOT"
 # An image would be fetched, and a link written for the repository would lead nowhere here.
 _MARKDOWN = MarkdownIt("js-default").disable(["image", "link", "reference"])
 _DECISION_TONES = {
+    Decision.MEETS_THE_MARK: "good",
     Decision.NO_WORSE: "good",
     Decision.UNDECIDED: "caution",
+    Decision.BELOW_THE_MARK: "bad",
     Decision.WORSE: "bad",
     Decision.REFUSED: "bad",
 }
