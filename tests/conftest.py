@@ -31,7 +31,7 @@ SHARED = Path(__file__).parents[2] / "shared/data"
 
 # A test that uses one of these fixtures needs --slow, unless it only launches and is marked `smoke`.
 DOWNLOADING = {"pinned_pi", "acme", "agent", "browser", "registries", "uv"}
-LAUNCHING = {"lab", "shop", "awkward"}
+LAUNCHING = {"lab", "root", "shop", "awkward"}
 
 
 def pytest_addoption(parser):
