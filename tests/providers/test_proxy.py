@@ -130,7 +130,7 @@ def test_a_provider_whose_certificate_is_not_trusted_gets_no_key(sandbox, home):
             reply = inside.ask(f"{route.path}/messages", "{}", Authorization=route.stand_in(KEY))
     assert reply.status == 502
     assert b"certificate verify failed" in reply.body
-    assert gateway.asked == []
+    assert gateway.requests == []
 
 
 def test_a_tunnel_opens_to_an_allowed_host_alone(sandbox, server, other):
