@@ -226,6 +226,8 @@ class SessionFormat(NamedTuple):
     read: Callable[[Iterable[dict[str, Any]]], Transcript]
     tool_use: Callable[[str, dict[str, Any]], ToolUse] = ToolUse
     """What a call writes, from its tool's name and its arguments. By default, that is unknown."""
+    lists_tools: bool = True
+    """Whether its sessions can list tool calls. If not, whatever needs them is refused before a launch."""
 
 
 def records(path: Path) -> Iterator[dict[str, Any]]:

@@ -41,6 +41,8 @@ SESSIONS = "session"
 A_SESSION = "[!.]*.jsonl"  # A copy made on macOS may put a `._name` beside each file.
 VALIDATION = "validation"
 FAILED_TESTS = "validation/tests/failed.json"
+PLACES = "places.json"
+"""In a checks validator's folder: the call, the message or the line that decided each check."""
 ROW = "row.json"
 OF_A_RESULT = (CONFIGURATION, PATCH, PROMPT, RESPONSE)
 

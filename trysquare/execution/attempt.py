@@ -318,7 +318,7 @@ def commands_not_found(transcript: Transcript, stderr: bytes) -> list[str]:
             if isinstance(event, Message) and event.role == "raw":
                 outputs.append(event.text)
         outputs.append(stderr.decode(errors="replace"))
-    names = _said_not_found("\n".join(outputs))
+    names = said_not_found("\n".join(outputs))
     for use in transcript.tool_uses:
         if use.shell is not None:
             names |= _not_found_by(use.shell, use.result)
@@ -327,7 +327,7 @@ def commands_not_found(transcript: Transcript, stderr: bytes) -> list[str]:
 
 def _not_found_by(line: str, output: str) -> set[str]:
     """Where a line only prints, a complaint about another program is the text of a file, such as an old log."""
-    names = _said_not_found(output)
+    names = said_not_found(output)
     if names:
         commands = simple_commands(line)
         if all(map(_only_prints, commands)):
@@ -335,7 +335,8 @@ def _not_found_by(line: str, output: str) -> set[str]:
     return names
 
 
-def _said_not_found(text: str) -> set[str]:
+def said_not_found(text: str) -> set[str]:
+    """Returns the programs that a shell or a launcher says it did not find."""
     names = set()
     for pattern in _NOT_FOUND:
         for found in re.finditer(pattern, text, re.MULTILINE):

@@ -55,11 +55,16 @@ class Etalons:
         folder = Path(tempfile.mkdtemp(prefix="e", dir=self._machine.scratch))
         checkout = folder / "checkout"
         self._check_out(etalon, checkout)
-        self._prepared[etalon] = _Etalon(folder, TreePool(checkout, folder / "copies"))
+        copies = TreePool(checkout, folder / "copies")
+        self._prepared[etalon] = _Etalon(folder, copies)
         points = StartingPoints(folder / "starts", self._run_setup, self._spares, self._workload.only_checks)
         secrets = known_secrets()
         for arm in self._workload.etalons[etalon]:
-            self.starts[arm.key] = points.get(_recipe(arm, checkout), secrets)
+            recipe = _recipe(arm, checkout)
+            if self._workload.needs_trees(arm):
+                self.starts[arm.key] = points.get(recipe, secrets)
+            else:  # It is only asked for its skills and its secrets, so no `setup` runs.
+                self.starts[arm.key] = StartingPoint(recipe, copies, folder, self._run_setup, secrets)
 
     def release(self, etalon: str) -> None:
         for arm in self._workload.etalons[etalon]:

@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -26,6 +26,8 @@ from trysquare.execution.outcome import mismatch, other_model, outcome_of
 from trysquare.execution.workload import Workload
 from trysquare.sandbox.protocol import Mounts, Sandbox
 from trysquare.scenario.arm import PROMPT, SKILLS, Arm, Blob
+from trysquare.scenario.checks import Check
+from trysquare.scenario.materials import split_command
 from trysquare.scenario.tables import at
 from trysquare.scenario.task import Task
 from trysquare.text import one_line
@@ -127,15 +129,26 @@ def _ping(machine: Machine, agents: AgentCaller, arm: Arm, timeout: float) -> No
 
 
 def refuse_hidden_test_programs(context: JobContext, arms: Iterable[Arm]) -> None:
-    """Refuses if the sandbox hides a program that a task's tests need, since correct work would fail them.
+    """Refuses if the sandbox hides a program that a task's tests or checks need, since correct work would fail them.
 
     A program that this machine does not have is left alone: `prepare` or the agent may make it.
     """
     workload = context.workload
-    if any(validator.runs_tests for validator in workload.validators.values()):
-        arm_of_task = {arm.task: arm for arm in arms}
-        for name, arm in arm_of_task.items():
+    validators = workload.validators.values()
+    arm_of_task = {arm.task: arm for arm in arms}
+    for name, arm in arm_of_task.items():
+        if any(validator.runs_tests for validator in validators):
             refuse_hidden_programs_of(context, arm, workload.tasks[name])
+        for validator in validators:
+            _refuse_hidden_programs_of_checks(context, arm, validator.checks_on(workload.tasks[name]))
+
+
+def _refuse_hidden_programs_of_checks(context: JobContext, arm: Arm, checks: Mapping[str, Check]) -> None:
+    if not context.machine.sandbox.hides_the_machine:
+        return
+    for name, check in checks.items():
+        for command in check.commands:
+            _refuse_if_hidden(context, arm, f'the check "{name}"', split_command(command), to_pass="it")
 
 
 def refuse_hidden_programs_of(context: JobContext, arm: Arm, task: Task) -> None:
@@ -147,7 +160,9 @@ def refuse_hidden_programs_of(context: JobContext, arm: Arm, task: Task) -> None
         _refuse_if_hidden(context, arm, "test_command", task.test_command)
 
 
-def _refuse_if_hidden(context: JobContext, arm: Arm, key: str, command: Sequence[str]) -> None:
+def _refuse_if_hidden(
+    context: JobContext, arm: Arm, key: str, command: Sequence[str], to_pass: str = "its tests"
+) -> None:
     machine, start, path = context.machine, context.etalons.starts[arm.key], arm.settings.path
     with machine.job_scratch() as scratch, ExitStack() as stack:
         tree = start.recipe.checkout
@@ -157,7 +172,7 @@ def _refuse_if_hidden(context: JobContext, arm: Arm, key: str, command: Sequence
         hidden = _first_hidden(command, machine.sandbox, env, tree, Mounts(scratch, readable=[str(tree)]))
     if hidden:
         raise Refusal(
-            f"{key} needs {hidden}, which the sandbox does not show, so no run could pass its tests. "
+            f"{key} needs {hidden}, which the sandbox does not show, so no run could pass {to_pass}. "
             f"{fix_for_hidden(hidden, context.workload)}"
         )
 

@@ -72,6 +72,13 @@ class Workload:
     def measured_arms(self) -> list[Arm]:
         return [arm for key, arm in self.arms.items() if key in self.measured]
 
+    def needs_trees(self, arm: Arm) -> bool:
+        """False if the arm's runs are only scored, by validators that read no more than the archive holds."""
+        if arm.key in self.measured or not self.validators:
+            return True
+        task = self.tasks[arm.task]
+        return any(each.scorer.needs_tree(each, task) for each in self.validators.values())
+
     @property
     def first_batch(self) -> list[str]:
         """The etalons that are prepared before any job starts."""

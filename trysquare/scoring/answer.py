@@ -9,10 +9,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from trysquare.agents.sessions import UnknownFormat, read_session
+from trysquare.agents.transcript import Transcript
 from trysquare.archive import layout
 from trysquare.archive.files import damaged, encode, read_json
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row, State
+from trysquare.errors import Refusal
+from trysquare.execution.machine import Machine
 from trysquare.providers.proxy.policy import Traffic
 from trysquare.scenario.scorers import cost_of
 from trysquare.scenario.task import CheckedTasks, Task
@@ -111,6 +115,21 @@ def evidence_of(matrix: Matrix, run: str) -> Evidence:
     prompt, response = matrix.texts(run)
     sessions = {path.name: path.read_bytes() for path in kept}
     return Evidence(prompt, response, (folder / layout.PATCH).read_bytes(), sessions)
+
+
+def read_transcript(machine: Machine, evidence: Evidence) -> Transcript | None:
+    """The run's session. One that is absent, empty or damaged tells nothing, which is not doing nothing."""
+    with machine.job_scratch() as folder:
+        for name, session in evidence.sessions.items():
+            (folder / name).write_bytes(session)
+            try:
+                transcript = read_session(folder / name)
+            except UnknownFormat:  # Another machine may know its agent, so this is no fact of the run.
+                raise
+            except Refusal:
+                return None
+            return transcript if transcript.events else None
+    return None
 
 
 def archived_metrics(matrix: Matrix, run: str, *costs: Cost) -> dict[str, dict[str, object]]:

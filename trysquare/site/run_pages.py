@@ -1,18 +1,21 @@
 """The pages that show runs: one for each run, and one for each pair of runs on a task."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from trysquare.agents.transcript import Transcript
+from trysquare.agents.transcript import Message, Transcript
 from trysquare.analysis.behaviour import Act
 from trysquare.analysis.explanation import Pair, TaskOutcome
 from trysquare.archive import formats, layout
+from trysquare.archive.files import read_json
 from trysquare.archive.inputs import solution_path
 from trysquare.archive.records import Configuration, FailedTest, Row
 from trysquare.archive.runs import failed_tests
 from trysquare.render.notices import prompt_varies
-from trysquare.site.excerpts import Excerpt, ShownDiff, cut, excerpt, shown_diff
+from trysquare.site.excerpts import Excerpt, ShownDiff, cut, excerpt, is_archived, shown_diff
 from trysquare.site.matrix_pages import menu
 from trysquare.site.output import Output
 from trysquare.site.session_pages import AttemptView, judges_sessions, run_notices, transcript_of
@@ -64,6 +67,48 @@ def read_run(view: MatrixView, row: Row) -> RunView:
     return run
 
 
+@dataclass
+class Deciders:
+    """The calls, messages and files that decided a run's checks, as its page shows them."""
+
+    links: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """An anchor of the page and its label, by metric."""
+    calls: set[int] = field(default_factory=set)
+    """They count from 1."""
+    messages: dict[int, Message] = field(default_factory=dict)
+    """By their place among the session's events."""
+
+    def add(self, metric: str, place: dict[str, Any], transcript: Transcript, files: Sequence[str]) -> None:
+        """A place that the page does not show gets no link."""
+        call, event, path = place["call"], place["event"], place["path"]
+        if call in range(1, len(transcript.tool_uses) + 1):
+            self.calls.add(call)
+            self.links[metric] = f"call-{call}", f"call {call}"
+        elif path in files:
+            self.links[metric] = f"file-{files.index(path) + 1}", "the diff"
+        elif event in range(len(transcript.events)):
+            message = transcript.events[event]
+            if isinstance(message, Message):
+                self.messages[event] = message
+                self.links[metric] = f"message-{event}", "the message"
+
+
+def _read_deciders(
+    view: MatrixView, folder: Path, transcript: Transcript | None, diff: ShownDiff | None
+) -> Deciders:
+    deciders = Deciders()
+    if view.blind or not view.matrix.design:
+        return deciders
+    files = [file.name for file in diff.patch.files] if diff and diff.patch else []
+    for validator in view.matrix.design.validators:
+        path = folder / layout.VALIDATION / validator.name / layout.PLACES
+        if validator.checks and is_archived(path):
+            with suppress(*DAMAGE, AttributeError):  # The reasons stand without their links.
+                for metric, place in read_json(path).items():
+                    deciders.add(metric, place, transcript or Transcript(), files)
+    return deciders
+
+
 def read_solutions(view: MatrixView, output: Output) -> dict[str | None, ShownDiff]:
     """Each task's solution. A person who scores blind sees only what the form shows."""
     if view.blind:
@@ -106,6 +151,8 @@ class RunPages:
             run=run,
             row=row,
             notices=run_notices(row),
+            checks=view.matrix.design.checks_on(row.task) if view.matrix.design else {},
+            deciders=_read_deciders(view, folder, transcript, diff),
             pieces=self._texts(row, folder, shown, transcript),
             shows_diff="diff" in shown,
             diff=diff,

@@ -259,8 +259,12 @@ def without_folders(patch: bytes, folders: Iterable[str]) -> bytes:
     starts: tuple[bytes, ...] = ()
     for folder in folders:
         starts += (f"diff --git a/{folder}".encode(), f'diff --git "a/{folder}'.encode())
-    parts = re.split(rb"(?m)^(?=diff --git )", patch)
-    return b"".join(part for part in parts if not part.startswith(starts))
+    return b"".join(part for part in files_in(patch) if not part.startswith(starts))
+
+
+def files_in(patch: bytes) -> list[bytes]:
+    """Cuts a patch into the parts that each change one file."""
+    return re.split(rb"(?m)^(?=diff --git )", patch)
 
 
 def _has_real_parents(tree: Path, name: str) -> bool:

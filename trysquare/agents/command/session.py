@@ -56,4 +56,4 @@ def _read_ending(report: dict[str, Any], transcript: Transcript) -> None:
         transcript.fault = fault_in(error)
 
 
-FORMAT = SessionFormat("command", read)
+FORMAT = SessionFormat("command", read, lists_tools=False)

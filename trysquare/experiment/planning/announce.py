@@ -1,6 +1,7 @@
 """The plan in words: what will be measured, what it costs, and what may not be as the user meant."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,7 +14,7 @@ from trysquare.analysis.setups import set_up_warnings
 from trysquare.analysis.status import LATE_RUNS, runs_given_away
 from trysquare.archive.inputs import design_of
 from trysquare.command_lines import command_line
-from trysquare.errors import Refusal
+from trysquare.errors import Refusal, suggest
 from trysquare.execution.attempt import wants_own_context
 from trysquare.execution.pricing import declared_names, quote
 from trysquare.experiment.planning.plan import Plan
@@ -21,7 +22,7 @@ from trysquare.experiment.planning.programs import ArmFiles, program_warnings
 from trysquare.experiment.sizing import HARDEST_RATE, ablation_line, at_a_rate, smallest_gap_line
 from trysquare.globs import matches_any
 from trysquare.render.notices import varying_pieces
-from trysquare.scenario.arm import GIVEN, PROMPT, SCRIPTED, AgentFiles
+from trysquare.scenario.arm import AGENT_FILES, GIVEN, PROMPT, SCRIPTED, AgentFiles, Arm
 from trysquare.scenario.hosts import shared_state_warning
 from trysquare.scenario.load import ResolvedScenario
 from trysquare.scenario.schema import COSTS
@@ -31,6 +32,8 @@ from trysquare.usage import Usage, expected, spend
 from trysquare.workspace.sources import Sources
 
 _FLAGGED_SHOWN = 5
+_SKILL_FILE = re.compile(r"(?:^|/)(?:([^/]+)/SKILL|\.claude/commands/([^/]+))\.md$")
+_SKILL_NAME = re.compile(r"^name:\W*([\w.-]+)", re.MULTILINE)
 
 
 def announce(plan: Plan) -> Iterator[str]:
@@ -39,6 +42,7 @@ def announce(plan: Plan) -> Iterator[str]:
     yield from _work(plan)
     yield from _blindness(plan)
     yield from _tests(plan)
+    yield from _checked_skills(plan)
     shared_state = shared_state_warning(plan.ledger.allow)
     if shared_state:
         yield f"! {shared_state}"
@@ -304,6 +308,51 @@ def _tasks_have(names: list[str], total: int) -> str:
         return "the task has" if total == 1 else "each task has"
     verb = "has" if len(names) == 1 else "have"
     return f"{first_few(names)} {verb}"
+
+
+def _checked_skills(plan: Plan) -> Iterator[str]:
+    """Warns of a check on a skill that no run could use, or be seen to use.
+
+    It is no refusal, since `setup`, an extension or the agent itself may bring a skill that no file shows.
+    """
+    scenario = plan.scenario
+    checks_by_skill: dict[str, str] = {}
+    for task in scenario.tasks:
+        for name, check in scenario.checks_on(task).items():
+            for part in filter(None, (check, check.when)):
+                for named in filter(None, (part.used_skill, part.never_used_skill)):
+                    checks_by_skill |= dict.fromkeys([named] if isinstance(named, str) else named, name)
+    if not checks_by_skill or not plan.runs.to_measure:
+        return
+    for agent in dict.fromkeys(arm.settings.agent for arm in plan.arms.values()):
+        if not AGENTS[agent].session_format.lists_tools:
+            yield f'! a check on a skill leaves a run of the agent "{agent}" unjudged, unless its report has "skills"'
+    if scenario.without_agent_files:
+        return
+
+    files = ArmFiles(scenario.config)
+    offered: set[str] = set()
+    for arm in plan.arms.values():
+        offered.update(_skills_of(arm, files))
+        if offered >= checks_by_skill.keys():
+            return
+    for skill, name in checks_by_skill.items():
+        if skill not in offered:
+            fix = suggest(skill, sorted(offered)) if offered else "Give it with `harness` or `agent_files`."
+            yield f'! no cell has the skill "{skill}", which the check "{name}" names, so no run can use it. {fix}'
+
+
+def _skills_of(arm: Arm, files: ArmFiles) -> Iterator[str]:
+    """Gives each skill of an arm by its folder's name, and by the name in its front matter."""
+    tree = files.of(arm)
+    paths = set(AGENTS[arm.settings.agent].injects(arm))
+    if arm.settings.agent_files:  # Without them, the repository's own skills are switched off.
+        paths.update(arm.under(AGENT_FILES))
+    for path in paths:
+        found = _SKILL_FILE.search(path)
+        if found and path in tree.names:
+            yield found[1] or found[2]
+            yield from _SKILL_NAME.findall(tree.text(path))[:1]
 
 
 def _mined_prompts(plan: Plan) -> Iterator[str]:

@@ -1,8 +1,9 @@
-"""The refusals that keep one matrix from mixing two experiments."""
+"""The refusals that keep one matrix from mixing two experiments, or from paying for runs that tell nothing."""
 
 import json
 from collections.abc import Container, Iterable, Mapping
 
+from trysquare.agents.registry import AGENTS
 from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_flag
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Ledger, Row
@@ -11,6 +12,7 @@ from trysquare.experiment.planning.past import Past
 from trysquare.experiment.request import LaunchRequest
 from trysquare.experiment.schedule import Budget
 from trysquare.scenario.arm import AGENT_FILES, Arm
+from trysquare.scenario.checks import ON_CALLS
 from trysquare.scenario.load import ResolvedScenario, Scenario
 from trysquare.scenario.schema import ProtocolTable
 from trysquare.usage import Usage
@@ -147,6 +149,24 @@ def refuse_twins(scenario: ResolvedScenario, launched: Container[str]) -> None:
                 f'{scenario.path}: the cells "{twin}" and "{cell}" have the same agent files, and nothing else '
                 f'differs. Change one, or give "{cell}" a description if it is a deliberate A/A control.'
             )
+
+
+def refuse_needing_calls(scenario: Scenario, arm: Arm) -> None:
+    """Refuses a check or a judge that needs the tool calls of an agent that lists none."""
+    agent = arm.settings.agent
+    if AGENTS[agent].session_format.lists_tools:
+        return
+    lack = f'the agent "{agent}" does not report its tool calls'
+    for name, check in scenario.checks_on(arm.task).items():
+        for condition in check.asks:
+            if condition in ON_CALLS:
+                raise Refusal(
+                    f'{lack}, which `{condition}` needs in the check "{name}". '
+                    "Check what it left instead, with `changed`, `added`, `said` or `passes`."
+                )
+    for judge in scenario.judges:
+        if "calls" in judge.pieces:
+            raise Refusal(f'{lack}, so the {judge.name} cannot be given "calls". Remove it from `pieces`.')
 
 
 def refuse_masked_files(to_measure: Iterable[Arm]) -> None:

@@ -1,7 +1,7 @@
 """The programs and the MCP servers that a plan's set-ups will start.
 
-Programs are named in `setup`, the tests, hooks, MCP servers and instructions. Each is compared as the user has it
-and as runs will.
+Programs are named in `setup`, the tests, checks, hooks, MCP servers and instructions. Each is compared as the user
+has it and as runs will.
 """
 
 import os
@@ -32,7 +32,7 @@ from trysquare.sandbox.toolchain import is_own_environment
 from trysquare.scenario.arm import AGENT_FILES, CONTEXT, GIVEN, SETUP, SYSTEM, Arm, Blob
 from trysquare.scenario.config import Config
 from trysquare.scenario.file_tree import FileTree
-from trysquare.scenario.task import Task
+from trysquare.scenario.load import Scenario
 from trysquare.text import first_few, one_line
 from trysquare.workspace.repository import tree_of_commit, tree_of_folder
 from trysquare.workspace.sources import Sources
@@ -133,6 +133,7 @@ def _with_its_files(server: McpServer, tree: FileTree) -> tuple[McpServer, list[
 # Which programs a set-up names.
 
 _BY_SETUP = "setup"
+_BY_A_CHECK = "the check "
 _BLOCK = re.compile(r"^[ \t]*(```+|~~~+)[ \t]*(\w*).*\n((?:.*\n)*?)[ \t]*\1", re.MULTILINE)
 _SHELL_LANGUAGES = ("", "sh", "bash", "zsh", "shell", "console", "text")
 _SPAN = re.compile(r"`([^`\n]+)`")
@@ -147,10 +148,14 @@ _ENV_SHEBANG = re.compile(r"#! *\S*/env +(?:-S +)?(\w[\w.-]*)")
 _RUN_BY_NODE = {"npm", "npx", "pnpm", "yarn", "corepack", "vitest", "jest", "mocha", "tsc", "tsx", "eslint"}
 
 
-def _named_programs(arm: Arm, task: Task, files: ArmFiles | None) -> Iterator[tuple[str, str]]:
+def _named_programs(arm: Arm, scenario: Scenario, files: ArmFiles | None) -> Iterator[tuple[str, str]]:
     """Gives each program, after what names it. Without `files`, only what the scenario itself holds is read."""
     tree = files.of(arm) if files else FileTree.of({})
+    task = scenario.tasks[arm.task]
     lines = []
+    for name, check in scenario.checks_on(arm.task).items():
+        for command in check.commands:
+            lines.append((f"{_BY_A_CHECK}{name}", command))
     for words in (*task.prepare, task.test_command):
         lines.append(("the tests", shlex.join(words)))
     for name in (CONTEXT, SYSTEM):
@@ -297,7 +302,7 @@ def _named(plan: Plan) -> dict[str, _Use]:
         place = (arm.cell, arm.settings.repo)
         unread_files = None if place in read else files
         tree = unread_files.of(arm) if unread_files and task.path else None
-        for origin, program in _named_programs(arm, task, unread_files):
+        for origin, program in _named_programs(arm, plan.scenario, unread_files):
             if tree and any(f"{folder}/{program}" in tree.names for folder in task.path):
                 continue
             use = found.setdefault(program, _Use([]))
@@ -366,6 +371,12 @@ def _difference(machine: _Machine, program: str, inside: str, use: _Use) -> tupl
         folder = _OF_A_PROJECT.get(program, ".venv/bin")
         return problem, f'Have `setup` install it in the tree, and set path = ["{folder}"] in [task].'
     if not outside:
+        is_checked = any(origin.startswith(_BY_A_CHECK) for origin in use.origins)
+        if is_checked and not (inside or use.has_path):
+            return (
+                f"{program} is not installed, so runs would be unjudged",
+                "Install it, or correct the check.",
+            )
         return None
     fix = fix_for_hidden(Path(outside), machine.workload)
     if not inside:
