@@ -57,7 +57,7 @@ KEYS = {
     schema.TaskTable: "repo etalon prompt test_command prepare artefacts setup setup_once history data",
     schema.TextTable: "file text",
     schema.AgentTable: "provider model thinking name version command script aliases image",
-    schema.ProtocolTable: "repetitions concurrency timeout attempts max_cost max_tokens",
+    schema.ProtocolTable: "repetitions concurrency timeout max_turns attempts max_cost max_tokens",
     schema.ValidationTable: "mode metrics timeout command depends provider model thinking rubric pieces",
     schema.VerdictTable: "criterion reference validity draws seed over",
     schema.AxesTable: "exclude include",

@@ -18,6 +18,9 @@ url = f"{settings['endpoint'] or os.environ['ACME_URL']}/chat/completions"
 usage, calls = Counter(), True
 
 while calls:
+    if usage["turns"] == settings.get("max_turns"):
+        print(json.dumps({"usage": usage, "model": settings["model"], "ended": "limit"}))
+        break
     body = {"model": settings["model"], "reasoning_effort": settings["thinking"], "messages": messages}
     key = {"Authorization": f"Bearer {os.environ.get('ACME_KEY')}"}
     try:

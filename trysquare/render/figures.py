@@ -128,6 +128,11 @@ def dimensions(matrix: Matrix) -> list[str]:
     return [*factors, count(matrix.ledger.repetitions, "repetition")]
 
 
+def turn_caps(matrix: Matrix) -> list[int]:
+    """The `max_turns` of a matrix's arms. There are several only if it was changed and some were measured again."""
+    return sorted({arm.settings.max_turns for arm in matrix.arms.values() if arm.settings.max_turns})
+
+
 def facts(matrix: Matrix) -> dict[str, str]:
     """Where the figures come from, by label. What the archive does not record is left out."""
     ledger, design = matrix.ledger, matrix.design
@@ -144,6 +149,7 @@ def facts(matrix: Matrix) -> dict[str, str]:
     facts["agent"] = ", ".join(f"{name} {version}".strip() for name, version in ledger.agents.items())
     if ledger.timeout:
         facts["load"] = f"concurrency {ledger.concurrency}, timeout {ledger.timeout} s"
+    facts["cap"] = ", ".join(f"at most {count(cap, 'turn')} a run" for cap in turn_caps(matrix))
     if ledger.isolation:
         facts["isolation"] = ledger.isolation
     if ledger.toolchain:

@@ -46,7 +46,7 @@ def notices(report: Report) -> list[Notice]:
     return [
         *matrix_notices(report.matrix),
         *_not_interleaved(report),
-        *_about_attempts(report.matrix.valid),
+        *_about_attempts(report.matrix.valid, is_capped=bool(figures.turn_caps(report.matrix))),
         *_about_scores(report.matrix.valid),
         *_about_comparisons(report),
         *_about_prices(report.matrix.valid),
@@ -133,7 +133,7 @@ def _dates(launches: Iterable[str]) -> str:
     return f"on {first}" if first == last else f"from {first} to {last}"
 
 
-def _about_attempts(rows: Sequence[Row]) -> Iterator[Notice]:
+def _about_attempts(rows: Sequence[Row], is_capped: bool) -> Iterator[Notice]:
     """What happened to the agent while it worked."""
     retried, retries = [], 0
     waited: dict[str, float] = {}
@@ -164,7 +164,10 @@ def _about_attempts(rows: Sequence[Row]) -> Iterator[Notice]:
     if waits:
         lost = ", ".join(waits)
         yield Notice("waited", f"Time lost to the provider, and left out of durations and timeouts: {lost}.")
-    for ended, what in _EARLY_ENDS.items():
+    early_ends = dict(_EARLY_ENDS)
+    if is_capped:
+        early_ends["limit"] = "Ended by max_turns or by a limit of the agent's own"
+    for ended, what in early_ends.items():
         cut = [row for row in rows if row.ended == ended]
         if cut:
             yield Notice(ended, f"{what}, and scored as they stood: {_by_cell(cut)}.")

@@ -190,6 +190,7 @@ class Settings(_Value):
     history: bool = True
     setup_once: bool = False
     path: tuple[str, ...] = Field(default=(), exclude_if=lambda value: not value)
+    max_turns: int | None = Field(default=None, exclude_if=lambda value: not value)
     extensions: tuple[Extension, ...] = ()
     subagents: dict[str, Subagent] = Field(default_factory=dict)
     agent_files: AgentFiles | None = Field(default=None, exclude_if=lambda value: not value)
@@ -260,6 +261,8 @@ class Arm:
         }
         if settings.path:
             parts["path"] = ":".join(settings.path)
+        if settings.max_turns:
+            parts["max_turns"] = str(settings.max_turns)
         if settings.agent_files:
             parts["agent_files"] = settings.agent_files.effect
         for name in sorted(self.files):

@@ -274,6 +274,7 @@ def load_arm(
         history=table.history if delta.history is None else delta.history,
         setup_once=table.setup_once if delta.setup_once is None else delta.setup_once,
         path=tuple(table.path),
+        max_turns=file.protocol.max_turns,
         extensions=tuple(extensions),
         subagents=subagents,
     )

@@ -183,6 +183,9 @@ class ProtocolTable(TomlTable):
     repetitions: Repetitions = Field(description="Runs of each cell on each task.")
     concurrency: Concurrency | None = _optional("How many runs go on at once. By default, the config's.")
     timeout: Seconds | None = _optional("Seconds after which the agent is stopped. By default, the config's.")
+    max_turns: Annotated[int, Field(gt=0)] | None = _optional(
+        "Replies of the model after which the agent is stopped. The run then ends as `limit`, and is scored."
+    )
     attempts: Attempts | None = _optional(
         "How many times to try a run that gives no result. By default, the config's."
     )

@@ -203,6 +203,8 @@ class ClaudeCode:
             *("--model", arm.settings.model, "--session-id", _session_id(call)),
             *("--settings", str(call.scratch / "settings.json"), "--strict-mcp-config"),
         ]
+        if arm.settings.max_turns:
+            argv += ["--max-turns", str(arm.settings.max_turns)]
         servers = call.tree / ".mcp.json"
         if servers.is_file():
             argv += ["--mcp-config", str(servers)]

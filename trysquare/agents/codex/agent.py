@@ -4,6 +4,9 @@ import json
 import os
 import posixpath
 import re
+import shlex
+import shutil
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -13,9 +16,9 @@ from typing import Any
 import tomli_w
 
 from trysquare import limits
-from trysquare.agents.codex import login
+from trysquare.agents.codex import login, turn_cap
 from trysquare.agents.codex.login import renew_if_due
-from trysquare.agents.codex.session import FORMAT
+from trysquare.agents.codex.session import CAP_REACHED, FORMAT
 from trysquare.agents.config_files import ConfigFiles, all_but_the_first, servers_in, settings_in, texts_at
 from trysquare.agents.install import native_program
 from trysquare.agents.logins import files_named, hand_back, lend_login
@@ -36,6 +39,8 @@ _REROUTED = re.compile(r"model rerouted: \S+ -> (\S+)")
 _FROM_THE_MODEL = ("agent_message", "reasoning", "file_change")
 PACKAGE = "@openai/codex"
 _SESSIONS = "agent/sessions/**/*.jsonl"
+_CAP = "turn-cap"
+"""The folder, in a call's scratch, of the hook that caps its turns."""
 
 
 def _named_in_settings(tree: FileTree) -> Iterator[str]:
@@ -136,6 +141,11 @@ class Codex:
         """Codex sends any thinking level as typed, but its catalogue tells those of the models it knows."""
         rehearse(self, call, start)
         settings = call.arm.settings
+        if settings.max_turns and not (call.scratch / _CAP / turn_cap.TURNS).exists():
+            raise Refusal(
+                f"codex {call.program.version} does not run the hook that keeps it to protocol.max_turns. "
+                f'Set agent.version to "{self.default_version}", and let your managed settings allow hooks.'
+            )
         argv = [*call.program.argv, "debug", "models", "--bundled"]
         listed = start(replace(self.invoke(call), argv=argv, stdin=b""))
         levels = _levels(listed, settings.model)
@@ -191,6 +201,8 @@ class Codex:
         """Joins its own file with those of its subagents, then adds what it only printed."""
         hand_back()
         thread, printed = _printed_records(finished.stdout)
+        if (call.scratch / _CAP / turn_cap.REACHED).exists():
+            printed.append({"type": CAP_REACHED})
         files = own_files(call, _SESSIONS)
         for path in files:
             if thread and path.stem.endswith(thread):
@@ -228,12 +240,25 @@ def _command(call: Call) -> list[str]:
 
     argv = [*call.program.argv, "exec", "--json"]
     argv += ["--dangerously-bypass-approvals-and-sandbox", "--skip-git-repo-check"]
-    if _has_hooks(call.tree):
+    if arm.settings.max_turns:
+        argv += _cap_flags(call)
+    if arm.settings.max_turns or _has_hooks(call.tree):
         # Codex skips a hook until a person has approved it, which a private home never records.
         argv.append("--dangerously-bypass-hook-trust")
     for key, value in settings.items():
         argv += ["-c", f"{key}={json.dumps(value, ensure_ascii=False)}"]
     return [*argv, "--model", arm.settings.model, "-"]
+
+
+def _cap_flags(call: Call) -> list[str]:
+    """Installs the hook that caps the turns, and gives the flags that add it to the repository's own hooks."""
+    (call.scratch / _CAP).mkdir(exist_ok=True)
+    script = shutil.copy(turn_cap.__file__, call.scratch / _CAP)
+    # With `exec`, the hook's parent is Codex and not a shell.
+    words = ["exec", sys.executable, "-I", "-S", str(script), str(call.arm.settings.max_turns)]
+    command = json.dumps(shlex.join(words), ensure_ascii=False)
+    hooks = f'[{{ hooks = [{{ type = "command", command = {command} }}] }}]'
+    return ["-c", "features.hooks=true", "-c", f"hooks.PreModelRequest={hooks}"]
 
 
 def _effort(thinking: str) -> str:

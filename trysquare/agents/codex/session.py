@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from trysquare.agents.transcript import (
     Cause,
+    Fault,
     Message,
     SessionFormat,
     ToolUse,
@@ -31,6 +32,8 @@ _READERS = {
 }
 
 HEADER = "session_meta"
+CAP_REACHED = "max_turns_reached"
+"""The type of the record that is added to a session which the cap on turns ended."""
 _BOOKKEEPING = {
     *(HEADER, "turn_context", "world_state", "task_started", "task_complete", "thread_settings_applied"),
     *("token_count", "message", "reasoning"),
@@ -134,6 +137,8 @@ class _CodexReader:
         elif kind == "failing":
             if payload["message"] != transcript.error:  # What it prints repeats the error, without its code.
                 self._end(payload)
+        elif kind == CAP_REACHED:
+            transcript.fault = Fault(Cause.OWN_LIMIT, "it reached its limit of turns")
         elif kind == "retry":
             transcript.usage += Usage(retries=1)
         elif kind == "rerouted":

@@ -63,6 +63,8 @@ class Command:
             "skills": str(call.scratch / SKILLS) if arm.under(SKILLS) else None,
             "endpoint": endpoint,
         }
+        if arm.settings.max_turns:
+            settings["max_turns"] = arm.settings.max_turns
         # In the tree, the cell's skills lie among the repository's own.
         for name, blob in arm.under(SKILLS).items():
             blob.write(call.scratch / SKILLS / name)

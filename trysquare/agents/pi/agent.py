@@ -10,7 +10,7 @@ from trysquare.agents.config_files import ConfigFiles, all_but_the_first, server
 from trysquare.agents.logins import hand_back
 from trysquare.agents.pi import login, program
 from trysquare.agents.pi.program import PiExporter, bundled
-from trysquare.agents.pi.session import FORMAT
+from trysquare.agents.pi.session import CAP_REACHED, FORMAT
 from trysquare.agents.protocol import Call, Exporter, Invocation, Program, Start, Wording
 from trysquare.agents.session_files import last_in_session
 from trysquare.agents.transcript import Message, ToolUse, records
@@ -206,6 +206,8 @@ def _extensions(call: Call) -> tuple[list[str], list[str]]:
             main.append(entry)
     if settings.subagents:
         main.append(bundled(call.scratch, "confine", {"names": sorted(settings.subagents)}))
+    if settings.max_turns:
+        main.append(bundled(call.scratch, "turn-cap", {"turns": settings.max_turns, "mark": CAP_REACHED}))
     if settings.provider == "llama.cpp":
         main.append("builtin:llama.cpp")
     if not call.endpoint:  # A scripted failure comes again at every try.

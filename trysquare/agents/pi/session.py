@@ -4,7 +4,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from trysquare.agents.transcript import Cause, Message, SessionFormat, ToolUse, Transcript, amount, fault_in
+from trysquare.agents.transcript import (
+    Cause,
+    Fault,
+    Message,
+    SessionFormat,
+    ToolUse,
+    Transcript,
+    amount,
+    fault_in,
+)
 from trysquare.text import text_of
 from trysquare.usage import Request, Usage
 
@@ -13,6 +22,8 @@ RECORD_TYPES = {
     *("custom", "custom_message", "label", "session_info", "context_edit"),
 }
 """The types of the records that follow the header."""
+CAP_REACHED = "trysquare-max-turns"
+"""The type of the entry that marks where the cap on turns ended a session."""
 _UNKNOWN = "unknown"
 _COUNTS = ("input", "output", "cacheRead", "cacheWrite", "turns")
 _READERS = {"grep", "find", "ls"}
@@ -27,12 +38,15 @@ _CAUSES = dict.fromkeys(_REFUSALS, Cause.REFUSAL) | {"model_context_window_excee
 def read(records: Iterable[dict[str, Any]]) -> Transcript:
     transcript = Transcript()
     uses: dict[str, ToolUse] = {}
+    is_capped = False
     for record in records:
         kind, message = record.get("type"), record.get("message", {})
         if kind == "session":
             transcript.cwd = str(record.get("cwd", ""))
         elif kind == "thinking_level_change":
             transcript.thinking = str(record["thinkingLevel"])
+        elif kind == "custom" and record.get("customType") == CAP_REACHED:
+            is_capped = True
         elif kind != "message":  # Compaction and cache warming report what they spent apart from messages.
             transcript.bill(Request(_usage(record.get("usage"))))
         elif message["role"] == "user":
@@ -44,6 +58,8 @@ def read(records: Iterable[dict[str, Any]]) -> Transcript:
                 transcript.bill(request)
             if use := uses.get(message.get("toolCallId")):
                 use.failed, use.result = bool(message.get("isError")), text_of(message.get("content"))
+    if is_capped:  # Its last reply is then the error of a request that was called off before it was sent.
+        transcript.fault = Fault(Cause.OWN_LIMIT, "it reached its limit of turns")
     return transcript
 
 
