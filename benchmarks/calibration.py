@@ -1,6 +1,7 @@
-"""How often each verdict rule establishes a gap that does not exist: `python -m benchmarks.calibration`."""
+"""How often each verdict rule establishes what is not so: `python -m benchmarks.calibration [--only gaps|marks]`."""
 
 import argparse
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
@@ -8,6 +9,8 @@ from typing import Literal
 
 import numpy as np
 
+from trysquare.analysis.comparison import Decision
+from trysquare.analysis.marks import MarkClaim, with_holm
 from trysquare.analysis.verdict import CONFIDENCE, Estimate, Floats, Resampling, Statistic, gap, holm
 from trysquare.limits import FEWEST_TASKS
 
@@ -15,9 +18,25 @@ REPETITIONS = (2, 3, 4, 5, 10, 20, 40)
 TASKS = (1, 3, 10, 30)
 SEED = 20260729
 DRAWS = 1000
+MARKS = (0.05, 0.5, 0.8, 0.9, 0.95)
+MARK_REPETITIONS = (2, 5, 10, 20, 40, 100)
 
 Over = Literal["runs", "tasks"]
 World = Callable[[], Floats]
+Kind = Literal["alike", "unlike", "all or nothing", "unevenly judged"]
+MARK_DESIGNS: tuple[tuple[Over, int, Kind], ...] = (
+    ("runs", 1, "alike"),
+    ("runs", 10, "alike"),
+    ("runs", 10, "unlike"),
+    ("runs", 10, "all or nothing"),
+    ("runs", 10, "unevenly judged"),
+    ("tasks", 10, "alike"),
+    ("tasks", 10, "unlike"),
+    ("tasks", 10, "all or nothing"),
+    ("tasks", 10, "unevenly judged"),
+    ("tasks", 100, "unlike"),
+    ("tasks", 100, "all or nothing"),
+)
 
 
 def world(random: np.random.Generator, statistic: Statistic, tasks: int, runs: int, over: Over) -> World:
@@ -59,11 +78,56 @@ def false_tables(over: Over, tasks: int, runs: int, trials: int) -> float:
     return found / trials
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=2000)
-    parser.add_argument("--tables", type=int, default=200)
-    asked = parser.parse_args()
+def rates_at_a_mark(random: np.random.Generator, over: Over, tasks: int, kind: Kind, mark: float) -> Floats:
+    """The tasks' true rates. Over runs their mean is the mark, and over tasks that of their population is."""
+    if kind == "alike":
+        return np.full(tasks, mark)
+    if over == "tasks" and kind == "all or nothing":
+        return (random.random(tasks) < mark).astype(float)
+    if over == "tasks":
+        return random.beta(mark, 1 - mark, tasks)
+    if kind == "all or nothing":
+        return np.clip(mark * tasks - np.arange(tasks), 0, 1)
+    # Half of the tasks are as far above the mark as the others are below, and one half is at 0% or 100%.
+    return mark + np.resize([-1, 1], tasks) * min(mark, 1 - mark)
+
+
+def decisions_at_a_mark(
+    over: Over, tasks: int, kind: Kind, mark: float, runs: int, trials: int
+) -> Counter[Decision]:
+    """What the gate decides of cells whose true rate is exactly their mark."""
+    random = np.random.default_rng([SEED, tasks, runs, round(mark * 1000)])
+    decisions: Counter[Decision] = Counter()
+    for _ in range(trials):
+        rates = rates_at_a_mark(random, over, tasks, kind, mark)
+        judged = np.full(tasks, runs)
+        if kind == "unevenly judged":  # The rates nearest to 50% vary most, so they get one run.
+            judged[np.argsort(np.abs(rates - 0.5))[:3]] = 1
+        by_task: dict[str | None, list[float]] = {}
+        for task, true in enumerate(random.binomial(judged, rates)):
+            by_task[str(task)] = [1.0] * true + [0.0] * (judged[task] - true)
+        [claim] = with_holm([MarkClaim("cell", "metric", mark, by_task, over, CONFIDENCE)])
+        decisions[claim.decision] += 1
+    return decisions
+
+
+def print_marks(trials: int) -> None:
+    """For each design and mark, the worst share over the sizes of false passes, and of false failures."""
+    print(f"| over | tasks | tasks are | {' | '.join(f'mark of {mark:g}' for mark in MARKS)} |")
+    print("| --- " * (3 + len(MARKS)) + "|")
+    for over, tasks, kind in MARK_DESIGNS:
+        entries = []
+        for mark in MARKS:
+            passes = failures = 0
+            for runs in MARK_REPETITIONS:
+                decisions = decisions_at_a_mark(over, tasks, kind, mark, runs, trials)
+                passes = max(passes, decisions[Decision.MEETS_THE_MARK])
+                failures = max(failures, decisions[Decision.BELOW_THE_MARK])
+            entries.append(f"{passes / trials:.1%} ({failures / trials:.1%})")
+        print(f"| {over} | {tasks} | {kind} | {' | '.join(entries)} |", flush=True)
+
+
+def print_gaps(trials: int, tables: int) -> None:
     overs: list[Over] = ["runs", "tasks"]
     rules = [
         (over, tasks) for over, tasks in product(overs, TASKS) if over == "runs" or tasks >= FEWEST_TASKS
@@ -71,19 +135,31 @@ def main() -> None:
     with ProcessPoolExecutor() as pool:
         lines = {
             f"{name} | {over} | {tasks}": [
-                pool.submit(false_rate, statistic, over, tasks, runs, asked.trials)
+                pool.submit(false_rate, statistic, over, tasks, runs, trials)
                 if statistic
-                else pool.submit(false_tables, over, tasks, runs, asked.tables)
+                else pool.submit(false_tables, over, tasks, runs, tables)
                 for runs in REPETITIONS
             ]
             for name, statistic in (("rate", "mean"), ("skewed median", "median"), ("table", None))
             for over, tasks in rules
-            if statistic or asked.tables
+            if statistic or tables
         }
         print(f"| false verdicts on a | over | tasks | {' | '.join(f'N={runs}' for runs in REPETITIONS)} |")
         print("| --- " * (3 + len(REPETITIONS)) + "|")
         for name, shares in lines.items():
             print(f"| {name} | {' | '.join(f'{share.result():.1%}' for share in shares)} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=2000)
+    parser.add_argument("--tables", type=int, default=200)
+    parser.add_argument("--only", choices=["gaps", "marks"])
+    asked = parser.parse_args()
+    if asked.only != "marks":
+        print_gaps(asked.trials, asked.tables)
+    if asked.only != "gaps":
+        print_marks(asked.trials)
 
 
 if __name__ == "__main__":

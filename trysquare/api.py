@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from trysquare.analysis.build import Withheld, build_report
 from trysquare.analysis.report import Report
 from trysquare.archive.matrix import Matrix
 from trysquare.errors import Refusal
-from trysquare.render.data import claims, gap_record, run_records
+from trysquare.render.data import claims, gap_record, marks_by_cell, run_records
 from trysquare.render.notices import matrix_notices, notices
 
 __all__ = ["Claim", "Refusal", "Results", "Verdict", "load"]
@@ -68,6 +68,8 @@ class Results:
     """Empty while the synthesis is withheld."""
     claims: tuple[Claim, ...] = ()
     """One for each cell but the reference, if the scenario has a margin."""
+    marks: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
+    """The claim on each pass mark, by cell and then by metric, as `verdicts.json` has it."""
     warnings: tuple[str, ...]
     withheld: str | None
     """Why the matrix has no synthesis, or None when it has one."""
@@ -91,6 +93,7 @@ def load(path: str | os.PathLike[str], *, reference: str | None = None) -> Resul
         runs=run_records(matrix),
         verdicts=tuple(_verdicts(report)),
         claims=tuple(_claims(report)),
+        marks=marks_by_cell(report) if report.marks else {},
         warnings=tuple(notice.text for notice in notices(report)),
         withheld=None,
     )

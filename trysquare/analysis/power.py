@@ -225,6 +225,12 @@ def chance_for_a_mark(rates: Sequence[float], mark: float, size: Size) -> float:
     return met / _MARGIN_TRIALS
 
 
+def fewest_to_meet(mark: float, over: Over, confidence: Confidence) -> int | None:
+    """The fewest runs, or tasks, that meet a mark if all are true. It is None if no matrix may have so many."""
+    sizes = range(limits.FEWEST_TASKS, limits.TASKS + 1) if over == "tasks" else range(1, limits.RUNS + 1)
+    return _first(sizes, lambda size: binomial_tail(size, size, mark) <= confidence.tail)
+
+
 def runs_to_settle_a_mark(rate: float, mark: float, so_far: int, confidence: Confidence) -> int | None:
     """How many runs in all, more than `so_far`, are likely to show on which side of the mark a true rate lies."""
     if rate < mark:

@@ -67,7 +67,7 @@ def parity(
     "--baseline",
     metavar="RATE",
     type=click.FloatRange(0, 1),
-    help="The reference's rate of success, such as 0.3.",
+    help="The reference's rate of success, such as 0.3. With --at-least, the rate that you suppose a cell has.",
 )
 @click.option(
     "--effect", metavar="GAP", type=float, help="The true gap to look for: 0.5 is a rise from 30% to 80%."
@@ -82,11 +82,20 @@ def parity(
     type=click.FloatRange(0, math.inf, min_open=True, max_open=True),
     help="Give the chance that a harmless change is found no worse by this much: 0.1 is 10 points.",
 )
-@click.option("--tasks", type=click.IntRange(1, _MOST_TASKS), help="With --margin: the number of tasks.")
+@click.option(
+    "--at-least",
+    "mark",
+    metavar="RATE",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    help="Give the chance that a cell meets this pass mark: 0.8 is 80%.",
+)
+@click.option(
+    "--tasks", type=click.IntRange(1, _MOST_TASKS), help="With --margin or --at-least: the number of tasks."
+)
 @click.option(
     "--over",
     type=click.Choice(["runs", "tasks"]),
-    help="With --margin and no pilot: whether the claim is about these tasks (runs), or tasks like them (tasks).",
+    help="With either, and no pilot: whether the claim is about these tasks (runs), or tasks like them (tasks).",
 )
 def power(
     baseline: float | None,
@@ -94,13 +103,14 @@ def power(
     repetitions: int | None,
     pilot: Path | None,
     margin: float | None,
+    mark: float | None,
     tasks: int | None,
     over: Literal["runs", "tasks"] | None,
 ) -> None:
     """Work out how many runs an experiment needs.
 
-    It gives the chance that a true gap is established, or that a harmless change passes a margin, and the
-    size that makes that chance 80%.
+    It gives the chance that a true gap is established, that a harmless change passes a margin, or that a rate
+    meets a pass mark, and the size that makes that chance 80%.
 
     \b
     Example:
@@ -110,27 +120,34 @@ def power(
     from trysquare.archive.matrix import Matrix
     from trysquare.experiment import sizing
 
-    if any(math.isnan(each or 0) for each in (baseline, effect, margin)):
+    if any(math.isnan(each or 0) for each in (baseline, effect, margin, mark)):
         raise click.UsageError("nan is not a rate or a gap.")
     if margin and effect is not None:
         raise click.UsageError("--margin is about a change with no effect. Give it or --effect, not both.")
-    if not margin and (tasks or over):
-        raise click.UsageError("--tasks and --over go with --margin.")
+    if mark and (margin or effect is not None):
+        raise click.UsageError("--at-least is about one cell's rate. Give it without --margin and --effect.")
+    if not (margin or mark) and (tasks or over):
+        raise click.UsageError("--tasks and --over go with --margin or --at-least.")
     if pilot and (baseline is not None or over):
         raise click.UsageError(
             "--from takes the baseline and --over from the pilot. Remove --baseline and --over, or remove --from."
         )
-    if margin and pilot:
-        lines: Iterable[str] = sizing.margin_from_pilot(Matrix.open(pilot), margin, repetitions, tasks)
+    size = Size(repetitions or 10, tasks or 1, over or "runs")
+    if mark and pilot:
+        lines: Iterable[str] = sizing.mark_from_pilot(Matrix.open(pilot), mark, repetitions, tasks)
+    elif mark:
+        lines = sizing.mark_at_a_rate(mark, baseline, size)
+    elif margin and pilot:
+        lines = sizing.margin_from_pilot(Matrix.open(pilot), margin, repetitions, tasks)
     elif margin:
         rate = sizing.HARDEST_RATE if baseline is None else baseline
-        lines = [sizing.at_a_rate(rate, margin, Size(repetitions or 10, tasks or 1, over or "runs"))]
+        lines = [sizing.at_a_rate(rate, margin, size)]
     elif pilot:
         lines = sizing.from_pilot(Matrix.open(pilot), effect, repetitions)
     elif baseline is not None and effect is not None:
         lines = sizing.from_rates(baseline, effect, repetitions)
     else:
-        raise click.UsageError("Give --baseline and --effect, or else --from, or else --margin.")
+        raise click.UsageError("Give --baseline and --effect, or else --from, --margin or --at-least.")
     for line in lines:
         say(line)
 
@@ -186,12 +203,13 @@ def gate(
     scenario: Path | None,
     config: Path | None,
 ) -> None:
-    """Decide whether each cell is no worse than the reference.
+    """Decide whether each cell is no worse than the reference, and meets its pass marks.
 
-    A cell is no worse if the runs show that it loses less than the scenario's margin. It costs no token.
+    A cell is no worse if the runs show that it loses less than the scenario's margin. It meets a pass mark
+    if they show that its rate is at least that. It costs no token.
 
-    It exits 0 when every cell is no worse, 3 when one is worse, 4 when one is undecided, and 1 when it
-    refuses to decide, as on an incomplete or stale matrix.
+    It exits 0 when every margin and mark is met, 3 when a cell is worse or below a mark, 4 when one is undecided,
+    and 1 when it refuses to decide, as on an incomplete or stale matrix.
 
     \b
     Example:

@@ -44,6 +44,7 @@ TERMS = {
     "established": f"Said of a difference whose {limits.CONFIDENCE_LEVEL:.0%} interval excludes zero.",
     "verdict": "Whether a difference is larger than chance would give.",
     "margin": "The loss that you would accept.",
+    "pass mark": "The least share of the runs in which something must hold.",
     "pilot": "A small first measurement.",
     "suite": "A file of tasks.",
 }

@@ -1,14 +1,15 @@
 """The size of an experiment in words, for the plan and for `power`. The arithmetic is in `analysis/power.py`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
 
 from trysquare import limits
 from trysquare.analysis import power
 from trysquare.analysis.bounds import Margin
-from trysquare.analysis.build import build_report
+from trysquare.analysis.build import build_report, report_of
 from trysquare.analysis.gaps import Measure, samples
+from trysquare.analysis.marks import MarkClaim
 from trysquare.analysis.power import LIKELY, Chance, Size
 from trysquare.analysis.report import Report
 from trysquare.analysis.verdict import FEWEST_RUNS_A_TASK, mean_over_tasks, run_count
@@ -16,7 +17,8 @@ from trysquare.archive.matrix import Matrix
 from trysquare.command_lines import command_line
 from trysquare.errors import Refusal
 from trysquare.render import figures
-from trysquare.text import count
+from trysquare.render.marks import percent
+from trysquare.text import count, first_few
 from trysquare.usage import Usage, expected, spend
 
 HARDEST_RATE = 0.5
@@ -72,10 +74,17 @@ def from_rates(baseline: float, effect: float, repetitions: int | None) -> Itera
 
 
 def from_pilot(matrix: Matrix, effect: float | None, repetitions: int | None) -> Iterator[str]:
-    """Says how many repetitions it takes to establish `effect`, or else each gap that a pilot shows."""
+    """Says how many repetitions it takes to establish `effect`, or else what a pilot shows: gaps and pass marks."""
     report = build_report(matrix)
-    measure = report.criterion
     yield _source(report)
+    if report.gaps or effect is not None or not report.marks:
+        yield from _gaps_of_pilot(report, effect, repetitions)
+    if report.marks and effect is None:
+        yield from _marks_of_pilot(report, repetitions, None)
+
+
+def _gaps_of_pilot(report: Report, effect: float | None, repetitions: int | None) -> Iterator[str]:
+    measure = report.criterion
     yield "A small pilot's gaps are rough, and often too large."
     reference = _values(report, report.reference)
     baseline = mean_over_tasks(reference, measure.statistic)
@@ -155,6 +164,91 @@ def margin_from_pilot(
     yield f"One repetition of every cell on {count(size.tasks, 'task')} costs about {spend(one_repetition)}."
 
 
+def mark_at_a_rate(mark: float, rate: float | None, size: Size) -> Iterator[str]:
+    """Says how likely a supposed rate is to meet a pass mark. By default it lies halfway from the mark to 100%."""
+    if rate is None:
+        rate = (1 + mark) / 2
+    chance = cache(partial(power.chance_for_a_mark, [rate], mark))
+    alike = " on every task" if size.over == "tasks" else ""
+    yield f"at a true rate of {percent(rate)}{alike}, {_mark_line(chance, rate, mark, size)}"
+    fewest = power.fewest_to_meet(mark, size.over, size.confidence)
+    if fewest is None:
+        yield "  No matrix may be large enough to meet it, even if every run is true."
+    else:
+        unit = "task" if size.over == "tasks" else "judged run"
+        yield f"  Even if every run is true, it takes {count(fewest, unit)} of a cell."
+
+
+def mark_lines(marks: Mapping[str, float], size: Size) -> Iterator[str]:
+    """The plan's lines on what a matrix of this size can establish of its pass marks."""
+    metrics_by_mark: dict[float, list[str]] = {}
+    for metric, mark in marks.items():
+        metrics_by_mark.setdefault(mark, []).append(metric)
+    for mark, metrics in metrics_by_mark.items():
+        chance, fewest = mark_at_a_rate(mark, None, size)
+        yield f"pass mark on {first_few(metrics)}: {chance}"
+        if not power.chance_for_a_mark([1], mark, size):
+            yield f"! no result of this size can meet the pass mark of {percent(mark)}. {fewest.strip()}"
+
+
+def mark_from_pilot(matrix: Matrix, mark: float, repetitions: int | None, tasks: int | None) -> Iterator[str]:
+    """Says how likely each cell is to meet a mark on the criterion, if it behaves as it did in a pilot."""
+    report = build_report(matrix)
+    if report.criterion.unit != "rate":
+        raise Refusal(
+            f"A pass mark needs a rate, and this pilot's criterion, {report.criterion.name}, is not true or false. "
+            "Give --baseline in place of --from."
+        )
+    design = report.design.but(at_least={report.design.criterion: mark})
+    yield _source(report)
+    yield from _marks_of_pilot(report_of(report.matrix, design, report.confidence), repetitions, tasks)
+
+
+def _marks_of_pilot(report: Report, repetitions: int | None, tasks: int | None) -> Iterator[str]:
+    pilot = _size_of(report)
+    size = replace(pilot, repetitions=repetitions or pilot.repetitions, tasks=tasks or pilot.tasks)
+    yield "A small pilot's rates are rough, and one of 100% is seldom the true one."
+    for claim in report.marks:
+        if claim.cell == report.reference and report.comparisons:
+            continue
+        if claim.level is None:
+            yield f"{claim.cell}: no run was judged on {claim.metric}, so there is no rate to size for."
+            continue
+        line = _mark_line(_chance_as_in(pilot, claim), float(claim.level.value), claim.mark, size)
+        yield f"{claim.cell}: with {claim.metric} at {figures.rate(claim.level)}, {line}."
+    one_repetition = _usage_of_every_cell(report, size.tasks)
+    yield f"One repetition of every cell on {count(size.tasks, 'task')} costs about {spend(one_repetition)}."
+
+
+def _chance_as_in(pilot: Size, claim: MarkClaim) -> Chance:
+    """The chance of meeting a mark, where the rates are a pilot's, and as few tasks and runs are judged."""
+    rate = claim.rate
+    judged_tasks = len(rate.rates)
+    share_of_tasks = judged_tasks / pilot.tasks
+    worth = replace(rate, over="runs").effective_runs(claim.mark)
+    share_of_runs = worth / (judged_tasks * pilot.repetitions)
+
+    @cache
+    def chance(size: Size) -> float:
+        tasks = max(1, round(size.tasks * share_of_tasks))
+        if size.over == "tasks":
+            judged = replace(size.after_losses(share_of_runs), tasks=tasks)
+        else:
+            judged = replace(size, repetitions=round(size.repetitions * tasks * share_of_runs), tasks=1)
+        return power.chance_for_a_mark(rate.rates.tolist(), claim.mark, judged)
+
+    return chance
+
+
+def _mark_line(chance: Chance, rate: float, mark: float, size: Size) -> str:
+    if rate <= mark:
+        return f"no size is likely to meet a pass mark of {percent(mark)}, which takes a rate above it"
+    claim = f"a cell meets a pass mark of {percent(mark)}"
+    if size.over == "tasks":
+        return _passing_line(chance, claim, size, Size(_MOST_SIMULATED, limits.TASKS))
+    return _passing_line(chance, claim, size, _MOST_FOR_A_RATE, power.ENUMERATED_UP_TO)
+
+
 def _source(report: Report) -> str:
     simulated = " (simulated)" if report.matrix.is_simulated else ""
     return f"From {report.matrix.name}{simulated}."
@@ -216,13 +310,15 @@ def _needed_line(needed: int | None, most: int) -> str:
 
 
 def _margin_line(chance: Chance, margin: str, size: Size, most: Size) -> str:
-    now = (
-        f"a harmless change passes a margin of {margin} with a chance of {chance(size):.0%} at {_words(size)}"
-    )
+    return _passing_line(chance, f"a harmless change passes a margin of {margin}", size, most)
+
+
+def _passing_line(chance: Chance, claim: str, size: Size, most: Size, exact_up_to: int = 1) -> str:
+    now = f"{claim} with a chance of {chance(size):.0%} at {_words(size)}"
     if chance(size) >= LIKELY:
         return now
     enough = []
-    repetitions = power.repetitions_needed(chance, size, most.repetitions)
+    repetitions = power.repetitions_needed(chance, size, most.repetitions, exact_up_to)
     if repetitions:
         enough.append(_words(replace(size, repetitions=repetitions)))
     tasks = power.tasks_needed(chance, size, most.tasks)

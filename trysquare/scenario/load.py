@@ -344,8 +344,10 @@ def _load_tasks(
 
 def _check_metrics(verdict: VerdictTable, validators: Iterable[Validator]) -> None:
     metrics: list[str] = []
+    numbers: list[str] = []
     for validator in validators:
         metrics += validator.metrics
+        numbers += [name for name in validator.metrics if name in validator.scorer.numbers]
     if verdict.criterion not in metrics and verdict.criterion not in COSTS:
         fix = suggest(verdict.criterion, metrics)
         raise Refusal(f'verdict.criterion: no validator declares "{verdict.criterion}". {fix}')
@@ -353,9 +355,9 @@ def _check_metrics(verdict: VerdictTable, validators: Iterable[Validator]) -> No
         if name not in metrics:
             raise Refusal(f'verdict.validity: no validator declares "{name}". {suggest(name, metrics)}')
     for name in verdict.marks:
-        if name in COSTS and name not in metrics:
+        if name in numbers or (name in COSTS and name not in metrics):
             raise Refusal(
-                f'verdict.at_least: "{name}" is a cost, and a pass mark needs a metric that is true or false. '
+                f'verdict.at_least: "{name}" is a number, and a pass mark needs a metric that is true or false. '
                 "Name one, as in at_least = { METRIC = 0.8 }."
             )
         if name not in metrics:

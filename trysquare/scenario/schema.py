@@ -282,6 +282,15 @@ class VerdictTable(TomlTable):
             return dict(self.at_least)
         return {self.criterion: self.at_least} if self.at_least else {}
 
+    @property
+    def booleans(self) -> list[str]:
+        """The metrics that must be true or false."""
+        return [*self.validity, *self.marks]
+
+    @property
+    def has_a_gate(self) -> bool:
+        return bool(self.margin or self.at_least)
+
 
 class Delta(TomlTable):
     prompt: Text | None = _optional("Replaces the task's prompt, or wraps it where it holds `{{task}}`.")

@@ -62,6 +62,7 @@ class TestsScorer(Scorer):
     mode = "tests"
     cost = Cost.FREE
     work = "trysquare.scoring.tests.score:run_required_tests"
+    numbers = ("lines", "files")
     checks_tasks = True
 
     def load(self, validator: Validator, materials: Materials, key: str) -> Validator:

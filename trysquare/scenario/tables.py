@@ -122,6 +122,6 @@ def _key(location: Sequence[str | int]) -> str:
     for part in location:
         if isinstance(part, int):
             key += f"[{part + 1}]"
-        elif not re.fullmatch(r"<(str|dict|list|bool)>|\[key\]", part):
+        elif not re.fullmatch(r"<(str|dict|list|float|int|bool)>|\[key\]", part):
             key += f".{part}"
     return key.lstrip(".")

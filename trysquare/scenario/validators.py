@@ -38,6 +38,8 @@ class Scorer(Protocol):
     required_keys: tuple[str, ...] = ()
     optional_keys: tuple[str, ...] = ()
     """The settings that it takes, besides `mode`, `metrics` and `timeout`."""
+    numbers: tuple[str, ...] = ()
+    """The metrics that it always gives as numbers, on which a pass mark is refused before anything is spent."""
     checks_tasks: bool = False
     """Whether each task's tests are checked before it scores by them. A scenario has one such validator at most."""
 

@@ -197,7 +197,7 @@ def _check_kind(
 ) -> None:
     """An ingested answer is final, so one that no verdict could use is refused now."""
     kind = kind_of_value(value)
-    if name in scenario.verdict.validity:
+    if name in scenario.verdict.booleans:
         allowed = [MetricKind.BOOLEAN]
     elif meant := _meant_as(value):
         allowed = [meant]

@@ -173,7 +173,7 @@ def _prompt(validator: Validator, pieces: dict[Piece, str]) -> str:
 
 def _schema(workload: Workload, metric: str) -> object:
     """What a verdict rests on is typed, so that the judge is told at once when it answers otherwise."""
-    if metric in workload.verdict.validity:
+    if metric in workload.verdict.booleans:
         return {"type": "boolean"}
     kinds = [{"type": "boolean"}, {"type": "number"}]
     if metric != workload.verdict.criterion:

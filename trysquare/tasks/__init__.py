@@ -114,14 +114,14 @@ class _Project:
             yield _scenario_task(name, scenario, self._plan)
 
     def gate(self) -> Iterator[Task]:
-        """Decide whether each set-up is no worse, in each scenario that has a margin. It never measures."""
+        """Decide whether each set-up passes, in each scenario that has a margin or a pass mark. It never measures."""
         gated: dict[str, Scenario | Refusal] = {}
         for name, scenario in self._scenarios.items():
-            if isinstance(scenario, Refusal) or scenario.verdict.margin:
+            if isinstance(scenario, Refusal) or scenario.verdict.has_a_gate:
                 gated[name] = scenario
         if not gated:
             gated["none"] = Refusal(
-                "No scenario has a margin. Set better and margin in the [verdict] of one."
+                "No scenario has a margin or a pass mark. Set better and margin, or at_least, in the [verdict] of one."
             )
         for name, scenario in gated.items():
             yield _scenario_task(name, scenario, self._gate)
@@ -194,7 +194,7 @@ class _Project:
         for name, scenario in self._scenarios.items():
             if isinstance(scenario, Refusal):
                 stamps[name] = str(scenario)
-            elif scenario.verdict.margin:
+            elif scenario.verdict.has_a_gate:
                 stamps[name] = [
                     staleness.cells_as_read(scenario),
                     staleness.agent_files_now(scenario),

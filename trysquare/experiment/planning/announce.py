@@ -19,7 +19,7 @@ from trysquare.execution.attempt import wants_own_context
 from trysquare.execution.pricing import declared_names, quote
 from trysquare.experiment.planning.plan import Plan
 from trysquare.experiment.planning.programs import ArmFiles, program_warnings
-from trysquare.experiment.sizing import HARDEST_RATE, ablation_line, at_a_rate, smallest_gap_line
+from trysquare.experiment.sizing import HARDEST_RATE, ablation_line, at_a_rate, mark_lines, smallest_gap_line
 from trysquare.globs import matches_any
 from trysquare.render.notices import varying_pieces
 from trysquare.scenario.arm import AGENT_FILES, GIVEN, PROMPT, SCRIPTED, AgentFiles, Arm
@@ -81,7 +81,10 @@ def _work(plan: Plan) -> Iterator[str]:
         yield from _paid_before(plan)
         if len(scenario.cells) > 1:
             yield smallest_gap_line(_size(plan))
+        for mistake in verdict_mistakes(design_of(scenario)):
+            yield f"! the gate will refuse: {mistake.text} {mistake.fix}"
         yield from _margin(plan)
+        yield from mark_lines(scenario.verdict.marks, _size(plan))
     only_to_score = len(plan.to_score) + len(plan.runs.to_finish) - runs
     if only_to_score:
         yield f"{count(only_to_score, 'result')} to score, with no new run of the agent"
@@ -154,8 +157,6 @@ def _margin(plan: Plan) -> Iterator[str]:
     verdict = plan.scenario.verdict
     if verdict.margin is None:
         return
-    for mistake in verdict_mistakes(design_of(plan.scenario)):
-        yield f"! the gate will refuse: {mistake.text} {mistake.fix}"
     sizing = command_line("trysquare", "power", "--from", "MATRIX", "--margin", f"{verdict.margin:g}")
     if verdict.criterion in COSTS:
         yield f"margin: the size that it takes depends on how {verdict.criterion} varies. See `{sizing}`"
