@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from trysquare.analysis import verdict
 from trysquare.analysis.bounds import Margin
@@ -31,6 +32,7 @@ from trysquare.analysis.report import (
     scores_by_cell,
     valid_by_cell,
 )
+from trysquare.analysis.rules import RuleReport, rule_report
 from trysquare.analysis.status import withheld
 from trysquare.analysis.verdict import CONFIDENCE, Confidence, mean_over_tasks
 from trysquare.archive.commands import matrix_command
@@ -81,6 +83,10 @@ def report_of(matrix: Matrix, design: Design, confidence: Confidence) -> Report:
         )
     margin = _margin(design, criterion)
     sample = Sample(matrix, design, counted, confidence)
+    marks = _marks(sample)
+    rules = rule_report(sample, marks)
+    if rules and not margin:  # A margin singles the criterion out, and the gate needs its own interval.
+        sample = _deferring_to(rules, sample)
 
     scores = scores_by_cell(valid, matrix.cells, rates)
     cells = []
@@ -108,9 +114,10 @@ def report_of(matrix: Matrix, design: Design, confidence: Confidence) -> Report:
         gaps=gaps,
         margin=margin,
         comparisons=tuple(comparisons),
-        marks=_marks(sample),
+        marks=marks,
         contrasts=_contrasts(sample, criterion),
         ablation=_ablation(sample, measures, gaps),
+        rules=rules,
     )
 
 
@@ -222,6 +229,15 @@ def _marks(sample: Sample) -> tuple[MarkClaim, ...]:
             of_the_cell.append(MarkClaim(cell, metric, mark, by_task, design.over, sample.confidence))
         claims += with_holm(of_the_cell)
     return tuple(claims)
+
+
+def _deferring_to(rules: RuleReport, sample: Sample) -> Sample:
+    """The sample in which a gap on a rule has the verdict of its row, so that no table can give another."""
+    cells = frozenset((rules.with_cell, rules.without_cell))
+    tests: dict[tuple[frozenset[str], str | None], float | None] = {}
+    for rule in rules.rules:
+        tests[cells, rule.check] = rule.change.adjusted_p if rule.change else None
+    return replace(sample, rule_tests=tests)
 
 
 def _cell_report(

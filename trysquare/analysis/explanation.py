@@ -79,13 +79,11 @@ class TaskOutcome:
     true: int
     """How many of the runs have a criterion that is true, or not zero."""
     shared_value: float | None
-    """The criterion's value, if every run has the same. The task then tells nothing about the cells."""
+    """The criterion's value, if every run has the same."""
+    tells_nothing: bool
+    """Whether no cell can differ from another here. A report on rules rests on more than the criterion."""
     pairs: list[Pair]
     """The first is that of the cell that is furthest from the reference on this task."""
-
-    @property
-    def tells_nothing(self) -> bool:
-        return self.shared_value is not None
 
 
 class Excesses(NamedTuple):
@@ -258,6 +256,7 @@ def _outcome(report: Report, task: str | None) -> TaskOutcome:
         runs=len(values),
         true=len(values) - values.count(0),
         shared_value=values[0] if is_uniform else None,
+        tells_nothing=is_uniform and not report.rules,
         pairs=_pairs(judged, report.reference, merits),
     )
 

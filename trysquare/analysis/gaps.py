@@ -1,7 +1,7 @@
 """What is measured of a run, and the gap in it between two cells."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Literal
@@ -113,9 +113,13 @@ class Gap:
     runs: tuple[int, int]
     """How many runs it rests on: the reference's, then the cell's."""
     confidence: Confidence
+    is_of_a_rule: bool = False
+    """Whether the report on rules judges it. It then has that report's p and verdict, and no interval."""
 
     @property
     def established(self) -> bool:
+        if self.is_of_a_rule:
+            return self.adjusted_p is not None and self.adjusted_p <= self.confidence.alpha
         return self.estimate is not None and self.estimate.established
 
     @property
@@ -132,6 +136,8 @@ class Sample:
     design: Design
     counted: Mapping[str, Sequence[Row]]
     confidence: Confidence
+    rule_tests: Mapping[tuple[frozenset[str], str | None], float | None] = field(default_factory=dict)
+    """By two cells and a metric, the adjusted p of each gap that the report on rules judges."""
 
     @property
     def resampling(self) -> Resampling:
@@ -153,10 +159,18 @@ class Sample:
         return before, after
 
     def gap(self, baseline: str, cell: str, measure: Measure) -> Gap:
-        """The gap of `cell` to `baseline`. Its p is not adjusted yet."""
+        """The gap of `cell` to `baseline`. Its p is not adjusted yet, unless it is a rule's."""
         before, after = self.sides(baseline, cell, measure)
         estimate = verdict.gap(before, after, measure.statistic, self.resampling, self.design.over)
-        return Gap(cell, measure, estimate, None, (run_count(before), run_count(after)), self.confidence)
+        runs = (run_count(before), run_count(after))
+        key = (frozenset((baseline, cell)), measure.metric)
+        if key not in self.rule_tests:
+            return Gap(cell, measure, estimate, None, runs, self.confidence)
+        if estimate:
+            estimate = Estimate(
+                estimate.value, reason="it is a rule, and takes its verdict from the table of rules"
+            )
+        return Gap(cell, measure, estimate, self.rule_tests[key], runs, self.confidence, is_of_a_rule=True)
 
     @cached_property
     def _declared_tasks(self) -> set[str | None]:

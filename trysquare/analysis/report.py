@@ -8,6 +8,7 @@ from trysquare.analysis.bounds import Margin
 from trysquare.analysis.comparison import Comparison
 from trysquare.analysis.gaps import Gap, Measure, declared_tasks
 from trysquare.analysis.marks import MarkClaim
+from trysquare.analysis.rules import RuleReport
 from trysquare.analysis.verdict import Confidence, Estimate
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design, Row
@@ -169,6 +170,8 @@ class Report:
     """One for each pass mark in each cell. The gate judges the reference's only where it is the only cell."""
     contrasts: tuple[Contrast, ...]
     ablation: tuple[Removal, ...]
+    rules: RuleReport | None = None
+    """None unless checks carry rules, and two cells differ only in having the agent's files."""
     scenario_check: ScenarioCheck | None = None
     """None in a report that rests on the archive alone, as the archived synthesis does."""
 
@@ -215,6 +218,13 @@ class Report:
             if comparison.cell == cell:
                 return comparison
         return None
+
+    @property
+    def beside_the_rules(self) -> list[Comparison]:
+        """The comparisons on the criterion, less the one that a row of the report on rules stands for."""
+        if not (self.rules and self.rules.has_check(self.criterion.metric)):
+            return list(self.comparisons)
+        return [each for each in self.comparisons if not self.rules.between(self.reference, each.cell)]
 
     def marks_of(self, cell: str) -> tuple[MarkClaim, ...]:
         return tuple(claim for claim in self.marks if claim.cell == cell)

@@ -476,6 +476,11 @@ class Design(Record):
         return _read_checks({name: stored[name] for name in self.metrics if name in stored})
 
     @property
+    def rules(self) -> dict[str, str]:
+        """The text of each rule, by the name of its check."""
+        return {name: check.rule for name, check in self.checks.items() if check.rule}
+
+    @property
     def unchecked(self) -> list[str]:
         """The rules that have no check."""
         rules = []

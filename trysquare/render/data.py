@@ -12,8 +12,9 @@ from trysquare.analysis.comparison import Decision
 from trysquare.analysis.gaps import Gap
 from trysquare.analysis.gate import Ruling, decide, rule_on
 from trysquare.analysis.report import CellReport, Contrast, Removal, Report
+from trysquare.analysis.rules import RuleReport, RuleSide
 from trysquare.archive.matrix import Matrix
-from trysquare.render import figures, headline, marks
+from trysquare.render import figures, headline, marks, rules
 from trysquare.render.notices import notices
 from trysquare.text import printable
 
@@ -37,6 +38,8 @@ def verdicts(report: Report) -> dict[str, Any]:
         "gaps": _gaps_by_cell(report.gaps),
         "claims": claims(report),
     }
+    if report.rules:
+        record["rules"] = _rules_record(report, report.rules)
     if report.marks:
         record["marks"] = marks_by_cell(report)
     if report.design.has_a_gate:
@@ -47,6 +50,28 @@ def verdicts(report: Report) -> dict[str, Any]:
     record["tasks"] = _figures_by_task(report)
     record["warnings"] = [asdict(notice) for notice in notices(report)]
     return record
+
+
+def _rules_record(report: Report, found: RuleReport) -> dict[str, Any]:
+    checks = {}
+    for rule in found.rules:
+        checks[rule.check] = {
+            "rule": rule.text,
+            "findings": [finding.name.lower() for finding in rule.findings],
+            "with": _rule_side_record(rule.with_file),
+            "without": _rule_side_record(rule.without_file),
+            "mark": rule.mark,
+            "p": rule.change and rule.change.p,
+            "adjusted_p": rule.change and rule.change.adjusted_p,
+        }
+    cells = {"with": found.with_cell, "without": found.without_cell}
+    return cells | {"checks": checks, "unchecked": rules.unchecked_rules(report)}
+
+
+def _rule_side_record(side: RuleSide) -> dict[str, Any]:
+    counts = {"true": side.followed, "n": side.judged, "unjudged": side.unjudged}
+    level = side.claim.level
+    return {**counts, "value": float(level.value) if level else None, **_bounds_record(side.claim.bounds)}
 
 
 def _scores_record(cell: CellReport) -> dict[str, Any]:

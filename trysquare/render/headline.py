@@ -13,26 +13,35 @@ from trysquare.analysis.comparison import Comparison, Decision, ExactFigure
 from trysquare.analysis.gate import Gate, Ruling, decide
 from trysquare.analysis.report import Objection, Report
 from trysquare.archive.records import Row
-from trysquare.render import figures, marks
+from trysquare.render import figures, marks, rules
 from trysquare.text import count, first_few
 
 # The finding
 
 
 def finding(report: Report) -> str:
-    """The established gaps on the criterion, or else the largest one; and then the cautions."""
-    largest = _largest_if_none_established(report)
+    """What the rules' rows say, if there are some; the gaps on the criterion; and then the cautions."""
+    sentences = []
+    if report.rules:
+        sentences.append(rules.headline(report, report.rules))
+    if report.beside_the_rules:
+        sentences.append(_finding_on_the_criterion(report))
     if not report.comparisons:
-        found = _finding_of_one_cell(report)
-    elif largest is None:
-        found = f"Against {report.reference}, {'; '.join(effects(report))}."
-    else:
-        found = f"Against {report.reference}, {_inconclusive(largest)}"
-        others = len(report.comparisons) - 1
-        if others:
-            verb = "is" if others == 1 else "are"
-            found += f" {count(others, 'other cell')} {verb} inconclusive too."
-    return " ".join([found, *cautions(report)])
+        sentences.append(_finding_of_one_cell(report))
+    return " ".join([*sentences, *cautions(report)])
+
+
+def _finding_on_the_criterion(report: Report) -> str:
+    """The established gaps, or else the largest one."""
+    largest = _largest_if_none_established(report)
+    if largest is None:
+        return f"Against {report.reference}, {'; '.join(_effects(report))}."
+    found = f"Against {report.reference}, {_inconclusive(largest)}"
+    others = len(report.beside_the_rules) - 1
+    if others:
+        verb = "is" if others == 1 else "are"
+        found += f" {count(others, 'other cell')} {verb} inconclusive too."
+    return found
 
 
 def _finding_of_one_cell(report: Report) -> str:
@@ -44,15 +53,25 @@ def _finding_of_one_cell(report: Report) -> str:
 
 
 def effects(report: Report) -> list[str]:
-    """A clause for each established gap on the criterion."""
-    return [f"{each.cell} {_established(each)}" for each in report.comparisons if each.gap.established]
+    """The finding as a list, of each established gap on the criterion. One on rules cannot be put so."""
+    return [] if report.rules else _effects(report)
+
+
+def has_an_effect(report: Report) -> bool:
+    """Whether the finding establishes that some cell differs from another."""
+    changes_a_rule = report.rules is not None and any(rule.is_changed for rule in report.rules.rules)
+    return changes_a_rule or bool(_effects(report))
+
+
+def _effects(report: Report) -> list[str]:
+    return [f"{each.cell} {_established(each)}" for each in report.beside_the_rules if each.gap.established]
 
 
 def open_questions(report: Report) -> list[str]:
     """A sentence for each inconclusive gap on the criterion that the finding does not spell out."""
     spelled_out = _largest_if_none_established(report)
     questions = []
-    for comparison in report.comparisons:
+    for comparison in report.beside_the_rules:
         if not comparison.gap.established and comparison is not spelled_out:
             questions.append(_inconclusive(comparison))
     return questions
@@ -63,9 +82,9 @@ def _largest_if_none_established(report: Report) -> Comparison | None:
         estimate = comparison.gap.estimate
         return abs(estimate.value) if estimate else -1
 
-    if any(each.gap.established for each in report.comparisons):
+    if any(each.gap.established for each in report.beside_the_rules):
         return None
-    return max(report.comparisons, key=size, default=None)
+    return max(report.beside_the_rules, key=size, default=None)
 
 
 def _established(comparison: Comparison) -> str:
@@ -131,7 +150,8 @@ def cautions(report: Report) -> Iterator[str]:
         discarded[cell.name] = cell.discarded
     if losses := _uneven(removed, report.reference):
         yield f"Validity removed runs unevenly ({losses}), so the gaps speak only of the runs that stayed."
-    if losses := _uneven(unjudged, report.reference):
+    rests_on_the_criterion = report.beside_the_rules or report.margin  # Each rule's row counts its own.
+    if rests_on_the_criterion and (losses := _uneven(unjudged, report.reference)):
         yield f"Runs that could not be judged on {report.criterion.label} were left out unevenly ({losses})."
     if losses := _uneven(discarded, report.reference):
         yield f"Attempts were discarded unevenly after real work ({losses}), and only those that survived count."

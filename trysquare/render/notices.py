@@ -223,7 +223,7 @@ def _about_comparisons(report: Report) -> Iterator[Notice]:
     """Why some gaps say less than they seem to."""
     weak, tested = [], 0
     for gap in report.gaps:
-        if gap.adjusted_p is not None:
+        if gap.adjusted_p is not None and not gap.is_of_a_rule:
             tested += 1
             if gap.is_weak:
                 weak.append(f"{gap.cell} on {gap.measure.name} (p={figures.p_value(gap.adjusted_p)})")

@@ -1,23 +1,28 @@
 """The synthesis of a matrix: in Markdown, in HTML, and as the last screen of a launch."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from trysquare.analysis.report import Report
+from trysquare.analysis.rules import RuleReport
 from trysquare.archive.files import encode, to_json
-from trysquare.render import data, figures, headline, plots, tables
+from trysquare.render import data, figures, headline, plots, rules, tables
 from trysquare.render.notices import notices
-from trysquare.render.tables import Table
-from trysquare.text import printable, slug
+from trysquare.render.tables import Table, TableEntry
+from trysquare.text import count, one_line, printable, slug
 
 # What Markdown could read as markup. A star between spaces and an underscore inside a word are not.
 _MARKUP = re.compile(r"[\\`|<>~{}]|&(?=#?\w+;)|\*(?=\S)|(?<=\S)\*|(?<!\w)_|_(?![^\W_])|(?<=\])[(:]")
 # What GitHub would turn into a mention, a link or an emoji, whatever is escaped in it.
 _ACTIVE_ON_GITHUB = r"(?:@\w|#\d|(?i:gh-)\d|://|(?i:www)\.|:[\w+-]+:)[\w/-]*"
+_RULE_WIDTH = 44
+_UNCHECKED_SHOWN = 5
 _TEMPLATES = Environment(
     loader=PackageLoader("trysquare.render"),
     autoescape=True,
@@ -62,8 +67,11 @@ def as_markdown(report: Report) -> str:
     blocks += [
         f"**{escape(headline.finding(report))}** {escape(figures.reach(report))}",
         bullets([*headline.decision_lines(report), *headline.open_questions(report)]),
-        bullets(facts),
     ]
+    other_tables = tables.tables(report)
+    if report.rules:
+        blocks += [*_section(other_tables.pop(0)), "## Provenance"]
+    blocks.append(bullets(facts))
     hypothesis = report.matrix.hypothesis.strip()
     if hypothesis:
         fence = "```"
@@ -74,11 +82,15 @@ def as_markdown(report: Report) -> str:
     for cell in report.cells:
         cells.append(": ".join(filter(None, [cell.name, cell.setup, cell.description])))
     blocks += ["## Cells", bullets(cells)]
-    for table in tables.tables(report):
-        blocks += [f"## {table.title}", layout(table), *map(escape, table.notes)]
+    for table in other_tables:
+        blocks += _section(table)
     if warnings:
         blocks += ["## Warnings", *warnings]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _section(table: Table) -> list[str]:
+    return [f"## {table.title}", layout(table), *map(escape, table.notes)]
 
 
 def as_html(report: Report) -> str:
@@ -97,14 +109,17 @@ def as_html(report: Report) -> str:
 
 def last_screen(report: Report, synthesis: Path) -> str:
     """What a terminal shows once a synthesis is published. It ends with what the reader came for."""
-    if report.gaps:
+    table = _rules_on_a_screen(report, report.rules) if report.rules else []
+    if report.beside_the_rules:
+        if table:
+            table.append("")
         gaps = tables.criterion_first(report, tables.gap_table(report))
-        table = [
+        table += [
             layout(gaps, str),
             f"Each cell minus {report.reference}. * established: the {report.confidence.percent} interval "
             "excludes zero. o inconclusive, which does not mean no effect.",
         ]
-    else:
+    elif not report.rules:
         table = [layout(tables.criterion_first(report, tables.score_table(report)), str)]
     warnings = [f"! {notice.text}" for notice in notices(report)]
     warnings.append(f"synthesis: {synthesis}")
@@ -116,6 +131,26 @@ def last_screen(report: Report, synthesis: Path) -> str:
     else:
         lines = ["", *table, "", *warnings, "", *headline.open_questions(report), finding]
     return "\n".join(lines)
+
+
+def _rules_on_a_screen(report: Report, found: RuleReport) -> list[str]:
+    """The table of rules, cut down to a terminal. The synthesis has all of it."""
+    whole = tables.rule_table(report, found)
+    shown = whole.rows[: len(found.rules) + _UNCHECKED_SHOWN]
+    texts = Counter(one_line(row[0].text, _RULE_WIDTH) for row in shown)
+    has_unjudged = any(rules.unjudged(rule) for rule in found.rules)
+    rows = []
+    for number, (rule, with_file, without_file, finding, unjudged, check) in enumerate(shown):
+        text = one_line(rule.text, _RULE_WIDTH)
+        if texts[text] > 1 and number < len(found.rules):
+            text = one_line(f"{check.text}: {rule.text}", _RULE_WIDTH)
+        row = [TableEntry(text), with_file, without_file, finding]
+        rows.append([*row, unjudged] if has_unjudged else row)
+    columns = ["rule", "with", "without", "finding", "unjudged"][: len(rows[0])]
+    lines = [layout(replace(whole, columns=columns, rows=rows), str)]
+    if len(shown) < len(whole.rows):
+        lines.append(f"The synthesis lists {count(len(whole.rows) - len(shown), 'more rule')} with no check.")
+    return [*lines, *whole.notes]
 
 
 def escape(text: str) -> str:

@@ -8,10 +8,11 @@ from trysquare.analysis.build import removals
 from trysquare.analysis.comparison import Decision
 from trysquare.analysis.gaps import Gap, success_of
 from trysquare.analysis.gate import Ruling, decide, rule_on
-from trysquare.analysis.report import CellReport, Report, Scores
-from trysquare.render import figures, marks
+from trysquare.analysis.report import CellReport, Report, Score, Scores
+from trysquare.analysis.rules import RuleReport, RuleSide
+from trysquare.render import figures, marks, rules
 from trysquare.render.headline import late_margin
-from trysquare.text import count
+from trysquare.text import count, one_line
 from trysquare.usage import ESTIMATED
 
 
@@ -37,6 +38,10 @@ class Table:
 def tables(report: Report) -> list[Table]:
     """Every table that the report has something for, in the order of the synthesis."""
     found = []
+    if report.rules:
+        found.append(rule_table(report, report.rules))
+    elif report.design.rules:
+        found.append(rule_counts_table(report))
     if report.margin and report.gaps:
         rulings = [rule_on(report, comparison.cell) for comparison in report.comparisons]
         found.append(claim_table(report, rulings))
@@ -68,6 +73,50 @@ def criterion_first(report: Report, table: Table) -> Table:
         entries.insert(1, entries.pop(place))
         rows.append(entries)
     return replace(table, columns=columns, rows=rows)
+
+
+def rule_table(report: Report, found: RuleReport) -> Table:
+    """A row for each rule in the order of its checks, and then one for each rule that has no check."""
+    rows = []
+    for rule in found.rules:
+        findings = "; ".join(rules.label(rule, finding) for finding in rule.findings)
+        rows.append(
+            [
+                TableEntry(one_line(rule.text)),
+                _followed_entry(rule.with_file),
+                _followed_entry(rule.without_file),
+                TableEntry(findings, established=bool(rule.established)),
+                TableEntry(rules.unjudged(rule) or "0"),
+                TableEntry(rule.check),
+            ]
+        )
+    nothing = TableEntry("-")
+    for text in rules.unchecked_rules(report):
+        rows.append(
+            [TableEntry(one_line(text)), nothing, nothing, TableEntry(rules.NO_CHECK), nothing, nothing]
+        )
+    columns = ["rule", "with the file", "without", "finding", "unjudged", "check"]
+    return Table("rules", "Rules", columns, rows, rules.notes(report, found))
+
+
+def _followed_entry(side: RuleSide) -> TableEntry:
+    return TableEntry(f"{side.followed}/{side.judged}", side.followed / side.judged if side.judged else None)
+
+
+def rule_counts_table(report: Report) -> Table:
+    """Each rule in each cell, with no finding, for a matrix that has no two cells to test them between."""
+    rows = []
+    for check, text in report.design.rules.items():
+        row = [TableEntry(one_line(text)), TableEntry(check)]
+        for cell in report.cells:
+            score = Score.of(check, cell.counted)
+            row.append(TableEntry(score.fraction, score.rate, score.judged))
+        rows.append(row)
+    for text in rules.unchecked_rules(report):
+        rows.append(
+            [TableEntry(one_line(text)), TableEntry(rules.NO_CHECK), *[TableEntry("-")] * len(report.cells)]
+        )
+    return Table("rules", "Rules", ["rule", "check", *report.matrix.cells], rows, [rules.NO_CELLS_TO_COMPARE])
 
 
 def claim_table(report: Report, rulings: Iterable[Ruling]) -> Table:

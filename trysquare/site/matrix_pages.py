@@ -137,6 +137,7 @@ def menu(view: MatrixView, page: str = "index.html") -> dict[str, str]:
     report = view.report
     sections = [
         ("Failures", "failures", not report and view.failures),
+        ("Rules", "rules", report and report.design.rules),
         ("Gate", "claims", report and report.margin and report.gaps),
         ("Pass marks", "marks", report and report.marks),
         ("Ablation", "ablation", report and report.ablation),

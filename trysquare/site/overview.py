@@ -76,10 +76,9 @@ class MatrixSummary(BaseModel):
     measure: Measure | None = None
     levels: dict[str, CellFigure] = {}
     setup: MatrixSetup | None = None
-
-    @property
-    def established(self) -> bool:
-        return any(verdict.established for verdict in self.verdicts)
+    established: bool = False
+    """Whether the finding is of an effect."""
+    has_rules: bool = False
 
 
 def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
@@ -115,7 +114,9 @@ def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
         summary.effects = headline.effects(report)
         summary.cautions = list(headline.cautions(report))
         summary.reference = report.reference
-        summary.verdicts = [_summarise_gap(gap) for gap in report.gaps_on(report.criterion)]
+        summary.verdicts = [_summarise_gap(each.gap) for each in report.beside_the_rules]
+        summary.established = headline.has_an_effect(report)
+        summary.has_rules = report.rules is not None
         summary.confidence = report.confidence.percent
         summary.late_margin = bool(headline.late_margin(report))
         summary.late_mark = bool(marks.late_marks(report))

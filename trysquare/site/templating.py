@@ -14,7 +14,8 @@ from trysquare.agents.transcript import ToolUse
 from trysquare.analysis.comparison import Decision
 from trysquare.analysis.gaps import Gap
 from trysquare.analysis.gate import decide
-from trysquare.render import figures, headline, plots, why
+from trysquare.analysis.rules import RuleFinding
+from trysquare.render import figures, headline, plots, rules, why
 from trysquare.scenario.arm import digest_of
 from trysquare.site import excerpts
 from trysquare.site.view import STATES
@@ -33,6 +34,12 @@ _DECISION_TONES = {
     Decision.BELOW_THE_MARK: "bad",
     Decision.WORSE: "bad",
     Decision.REFUSED: "bad",
+}
+_RULE_TONES = {
+    RuleFinding.FOLLOWED_MORE: "good",
+    RuleFinding.FOLLOWED_WITHOUT: "caution",
+    RuleFinding.FOLLOWED_LESS: "bad",
+    RuleFinding.NOT_FOLLOWED: "bad",
 }
 
 
@@ -145,12 +152,14 @@ _TEMPLATES.globals |= {
     "figures": figures,
     "headline": headline,
     "plots": plots,
+    "rules": rules,
     "why": why,
     "count": count,
     "decide": decide,
     "run_link": lambda base: lambda run: base + run_page(run),
     "STATES": STATES,
     "DECISION_TONES": _DECISION_TONES,
+    "RULE_TONES": _RULE_TONES,
 }
 _TEMPLATES.filters |= {
     "markdown": _markdown,

@@ -317,16 +317,16 @@ class MatrixView:
         return f"{self.runs_page}?{query}"
 
     def arm_link(self, base: str) -> Callable[[str, str], str]:
-        return lambda cell, task: base + self._counted_runs(cell, task)
+        return lambda cell, task: base + self.counted_runs(cell, task)
 
     def runs_behind(self, table: Table, entry: TableEntry) -> str:
         """Where the runs behind a figure are listed."""
         row = self.matrix.rows[entry.runs[0]]
         if table.name == "scores":
             return f"{self.runs_page}#{self.anchor(row.cell)}"
-        return self._counted_runs(row.cell, row.task if table.name == "tasks" else None)
+        return self.counted_runs(row.cell, row.task if table.name == "tasks" else None)
 
-    def _counted_runs(self, cell: str, task: str | None) -> str:
+    def counted_runs(self, cell: str, task: str | None = None) -> str:
         """Where validity removed runs, the list is filtered down to those that a figure rests on."""
         page = self.runs_page
         if len(self.counted) != len(self.rows):
