@@ -1,6 +1,8 @@
 """How often each verdict rule establishes what is not so: `python -m benchmarks.calibration [--only gaps|marks]`."""
 
 import argparse
+import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -9,6 +11,7 @@ from typing import Literal
 
 import numpy as np
 
+from trysquare.analysis.bounds import Rate, binomial_tail
 from trysquare.analysis.comparison import Decision
 from trysquare.analysis.marks import MarkClaim, with_holm
 from trysquare.analysis.verdict import CONFIDENCE, Estimate, Floats, Resampling, Statistic, gap, holm
@@ -111,6 +114,32 @@ def decisions_at_a_mark(
     return decisions
 
 
+def worst_false_pass(few: int, few_runs: int, others: int, other_runs: int, mark: float) -> float:
+    """The exact chance of a pass where a few tasks have fewer runs, at the worst two rates that average the mark."""
+    sizes = [few_runs] * few + [other_runs] * others
+    in_few, in_others = few * few_runs, others * other_runs
+
+    def fewest_that_pass(true_in_few: int) -> int:
+        def passes(true: int) -> bool:
+            counts = [true_in_few / few] * few + [true / others] * others
+            return Rate.of_counts(counts, sizes, "runs").is_at_least(mark, CONFIDENCE)
+
+        return bisect_left(range(in_others + 1), True, key=passes)
+
+    thresholds = [fewest_that_pass(true) for true in range(in_few + 1)]
+    total = mark * len(sizes)
+    worst = 0.0
+    for rate in np.linspace(max(0, (total - others) / few), min(1, total / few), 25).tolist():
+        other_rate = (total - few * rate) / others
+        chance = 0.0
+        for true, threshold in enumerate(thresholds):
+            if threshold <= in_others:
+                enough = binomial_tail(threshold, in_others, other_rate) if threshold else 1
+                chance += math.comb(in_few, true) * rate**true * (1 - rate) ** (in_few - true) * enough
+        worst = max(worst, chance)
+    return worst
+
+
 def print_marks(trials: int) -> None:
     """For each design and mark, the worst share over the sizes of false passes, and of false failures."""
     print(f"| over | tasks | tasks are | {' | '.join(f'mark of {mark:g}' for mark in MARKS)} |")
@@ -125,6 +154,11 @@ def print_marks(trials: int) -> None:
                 failures = max(failures, decisions[Decision.BELOW_THE_MARK])
             entries.append(f"{passes / trials:.1%} ({failures / trials:.1%})")
         print(f"| {over} | {tasks} | {kind} | {' | '.join(entries)} |", flush=True)
+    designs = list(product((1, 2, 3, 5), (1, 2, 5), (1, 3, 9, 30), (10, 40), (*MARKS, 0.85, 0.93)))
+    worst = max(worst_false_pass(*design) for design in designs)
+    print(
+        f"\nWith unequal runs, the worst exact chance of a false pass in {len(designs)} designs is {worst:.1%}."
+    )
 
 
 def print_gaps(trials: int, tables: int) -> None:

@@ -5,7 +5,6 @@ import random
 from fractions import Fraction
 from itertools import product
 
-import numpy as np
 import pytest
 
 from benchmarks.calibration import decisions_at_a_mark
@@ -103,7 +102,7 @@ def test_one_lucky_run_of_a_task_does_not_pass_a_mark():
     # Were that task's true rate 50%, the mean would be 95%, and half of all matrices would look like this one.
     tasks = [runs(1, 1), *[runs(100, 100)] * 9]
     assert claim_on(tasks, 0.95).decision is UNDECIDED
-    assert claim_on(tasks, 0.88).decision is MET
+    assert claim_on(tasks, 0.8).decision is MET
 
 
 def test_over_tasks_it_takes_tasks_and_not_runs():
@@ -148,29 +147,20 @@ def test_on_ten_tasks_a_rate_at_its_mark_seldom_passes_or_fails(over, kind):
         assert decisions[BELOW] <= 0.05 * 300
 
 
-@pytest.mark.parametrize("sizes", [(1, 30), (2, 12), (1, 1, 20), (3, 5, 8)])
-def test_with_unequal_runs_no_true_rates_pass_their_own_mean_over_5_percent_of_the_time(sizes):
-    outcomes = list(product(*[range(size + 1) for size in sizes]))
-    rates_seen = [Rate.of_counts(counts, sizes, "runs") for counts in outcomes]
-    worst = 0
-    for mark in (0.05, 0.1, 0.2, 0.3, 0.55, 0.7):
-        passing = [
-            counts
-            for counts, rate in zip(outcomes, rates_seen, strict=True)
-            if rate.is_at_least(mark, CONFIDENCE)
-        ]
-        for others in product(np.linspace(0, 1, 11), repeat=len(sizes) - 1):
-            true_rates = [mark * len(sizes) - sum(others), *others]
-            if 0 <= true_rates[0] <= 1:
-                worst = max(worst, chance_of_outcomes(passing, sizes, true_rates))
-    assert 0.005 < worst <= 0.05
-
-
-def chance_of_outcomes(outcomes, sizes, true_rates):
-    total = 0
-    for counts in outcomes:
-        total += math.prod(map(chance_of, [[true] for true in counts], sizes, true_rates))
-    return total
+@pytest.mark.parametrize(("others", "mark"), [(9, 0.85), (30, 0.95)])
+def test_two_tasks_that_were_judged_once_do_not_carry_a_rate_over_its_mark(others, mark):
+    """These are the worst designs of an exact search, when there is no continuity correction."""
+    sizes = [1, 1, *[40] * others]
+    rate_of_the_two = 0.25
+    rate_of_the_others = (mark * len(sizes) - 2 * rate_of_the_two) / others
+    passes = 0
+    for true, misses in product(range(3), range(40)):
+        counts = [true > 0, true > 1, 40 - misses, *[40] * (others - 1)]
+        if Rate.of_counts(counts, sizes, "runs").is_at_least(mark, CONFIDENCE):
+            passes += chance_of([true], 2, rate_of_the_two) * chance_of(
+                [misses], 40 * others, 1 - rate_of_the_others
+            )
+    assert passes <= 0.025
 
 
 @pytest.mark.parametrize(

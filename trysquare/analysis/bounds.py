@@ -263,7 +263,11 @@ class Rate:
         if self.value <= true_rate:
             return 1.0
         runs = self.effective_runs(true_rate)
-        return binomial_tail(self.value * runs, runs, true_rate)
+        # One run of the task that has the fewest moves the mean by a larger step than one effective run does.
+        # Half of the excess is taken off, as a continuity correction. With equal runs there is none.
+        step = runs / (len(self.runs) * float(self.runs.min()))
+        true = self.value * runs - max(0, step - 1) / 2
+        return binomial_tail(true, runs, true_rate) if true > 0 else 1.0
 
     def chance_of_as_low(self, true_rate: float) -> float:
         """The one-sided p that the rate is below `true_rate`."""
