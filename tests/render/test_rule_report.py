@@ -85,6 +85,26 @@ def test_a_criterion_that_is_no_rule_follows_the_rules(tmp_path):
     assert screen(report).index("Always needless.") < screen(report).index("+100 pts *")
 
 
+def test_an_ablation_tells_which_section_each_rule_acts_through(tmp_path):
+    cells = {"bare": {}, "filed": WITH_FILE}
+    for heading in ("Style", "Tools"):
+        cut = {"cell": "filed", "file": "AGENTS.md", "heading": heading, "words": 3}
+        cells[f"without {heading}"] = WITH_FILE | {"settings": {"without": cut}}
+    rules = {
+        "tidy": [followed(true) for true in (0, 15, 8, 15)],
+        "pnpm": [followed(true) for true in (0, 20, 19, 2)],
+    }
+    report = rule_report(tmp_path, rules, cells=cells)
+    assert [[entry.text for entry in row] for row in tables.tables(report)[1].rows] == [
+        ["Style", "none established", "-", "-"],
+        ["Tools", "pnpm", "20/20", "2/20"],
+    ]
+    assert not report.ablation[0].gaps[0].established
+    assert headline.finding(report).endswith("to change a rule for 1 of 2 sections.")
+    assert "| Tools           | pnpm " in screen(report)
+    assert data.verdicts(report)["rules"]["sections"] == {"without Style": [], "without Tools": ["pnpm"]}
+
+
 def test_checks_of_one_rule_are_counted_and_told_apart(tmp_path):
     texts = dict.fromkeys(["lints", "tests"], "Run the linter and the tests.")
     report = rule_report(tmp_path, dict.fromkeys(texts, ("yn", "yn")), texts=texts)

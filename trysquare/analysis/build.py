@@ -237,6 +237,10 @@ def _deferring_to(rules: RuleReport, sample: Sample) -> Sample:
     tests: dict[tuple[frozenset[str], str | None], float | None] = {}
     for rule in rules.rules:
         tests[cells, rule.check] = rule.change.adjusted_p if rule.change else None
+    for section in rules.sections:
+        cells = frozenset((rules.with_cell, section.cell))
+        for check, change in section.changes.items():
+            tests[cells, check] = change.adjusted_p if change else None
     return replace(sample, rule_tests=tests)
 
 

@@ -221,10 +221,10 @@ class Report:
 
     @property
     def beside_the_rules(self) -> list[Comparison]:
-        """The comparisons on the criterion, less the one that a row of the report on rules stands for."""
+        """The comparisons on the criterion, less those that the report on rules stands for."""
         if not (self.rules and self.rules.has_check(self.criterion.metric)):
             return list(self.comparisons)
-        return [each for each in self.comparisons if not self.rules.between(self.reference, each.cell)]
+        return [each for each in self.comparisons if not {self.reference, each.cell} <= self.rules.cells]
 
     def marks_of(self, cell: str) -> tuple[MarkClaim, ...]:
         return tuple(claim for claim in self.marks if claim.cell == cell)

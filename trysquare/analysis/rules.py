@@ -4,6 +4,7 @@ Two cells test every rule at once, so a few dozen runs face many tests. Resampli
 that this needs, and is wrong near 0% and 100%, where most rules lie. The test here is exact instead.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -117,6 +118,21 @@ class Rule:
 
 
 @dataclass(frozen=True)
+class Section:
+    """A cell of an ablation, which has the file less one section."""
+
+    cell: str
+    changes: dict[str, Change | None]
+    """By check, what removing the section does. Each p is adjusted over every section and rule."""
+
+    def changed(self, confidence: Confidence) -> list[str]:
+        """The checks that removing it is established to change."""
+        return [
+            check for check, change in self.changes.items() if change and change.is_established(confidence)
+        ]
+
+
+@dataclass(frozen=True)
 class RuleReport:
     """Every rule that has a check, between two cells that differ only in having the agent's files."""
 
@@ -125,9 +141,11 @@ class RuleReport:
     files: tuple[str, ...]
     """The files that the first has, as far as the archive names them."""
     rules: tuple[Rule, ...]
+    sections: tuple[Section, ...]
 
-    def between(self, one: str, other: str) -> bool:
-        return {one, other} == {self.with_cell, self.without_cell}
+    @property
+    def cells(self) -> set[str]:
+        return {self.with_cell, self.without_cell, *(section.cell for section in self.sections)}
 
     def has_check(self, metric: str | None) -> bool:
         return any(rule.check == metric for rule in self.rules)
@@ -145,7 +163,24 @@ def rule_report(sample: Sample, marks: Sequence[MarkClaim]) -> RuleReport | None
     rules = []
     for (check, text), change in zip(texts.items(), changes(values, sample.design.over), strict=True):
         rules.append(Rule(check, text, with_file[check], without_file[check], change))
-    return RuleReport(with_cell, without_cell, _file_names(sample.matrix, with_cell), tuple(rules))
+    files = _file_names(sample.matrix, with_cell)
+    return RuleReport(with_cell, without_cell, files, tuple(rules), _sections(sample, with_cell))
+
+
+def _sections(sample: Sample, whole: str) -> tuple[Section, ...]:
+    """Tests every rule in each cell that an ablation cut from this one."""
+    matrix, checks = sample.matrix, list(sample.design.rules)
+    cells = []
+    for key, arm in matrix.arms.items():
+        cut = arm.settings.without
+        if cut and cut.cell == whole and key not in matrix.ledger.stale and arm.cell not in cells:
+            cells.append(arm.cell)
+    places = list(itertools.product(cells, checks))
+    values = [sample.sides(whole, cell, _measure(check)) for cell, check in places]
+    by_cell: dict[str, dict[str, Change | None]] = {cell: {} for cell in cells}
+    for (cell, check), change in zip(places, changes(values, sample.design.over), strict=True):
+        by_cell[cell][check] = change
+    return tuple(Section(cell, found) for cell, found in by_cell.items())
 
 
 def _measure(check: str) -> Measure:
@@ -253,8 +288,9 @@ def changes(rules: Sequence[tuple[ByTask, ByTask]], over: Over) -> list[Change |
     highest = 0.0
     for rank, index in enumerate(order):
         test = tests[index]
-        by_chance = sum(tests[other].chance_of(test.p) for other in order[rank:])
-        highest = min(1.0, max(highest, test.p, by_chance))
+        if highest < 1:
+            by_chance = sum(tests[other].chance_of(test.p) for other in order[rank:])
+            highest = min(1.0, max(highest, test.p, by_chance))
         found[index] = Change(test.is_rise, _rounded(test.p), _rounded(highest))
     return found
 

@@ -64,8 +64,13 @@ def _rules_record(report: Report, found: RuleReport) -> dict[str, Any]:
             "p": rule.change and rule.change.p,
             "adjusted_p": rule.change and rule.change.adjusted_p,
         }
-    cells = {"with": found.with_cell, "without": found.without_cell}
-    return cells | {"checks": checks, "unchecked": rules.unchecked_rules(report)}
+    return {
+        "with": found.with_cell,
+        "without": found.without_cell,
+        "checks": checks,
+        "unchecked": rules.unchecked_rules(report),
+        "sections": {section.cell: section.changed(report.confidence) for section in found.sections},
+    }
 
 
 def _rule_side_record(side: RuleSide) -> dict[str, Any]:

@@ -51,6 +51,10 @@ def headline(report: Report, found: RuleReport) -> str:
     unchecked = len(unchecked_rules(report))
     if unchecked:
         sentences.append(f"{count(unchecked, 'other rule')} {_has(unchecked)} no check.")
+    if found.sections:
+        acting = sum(bool(section.changed(report.confidence)) for section in found.sections)
+        sections = count(len(found.sections), "section")
+        sentences.append(f"Removing a section is established to change a rule for {acting} of {sections}.")
     return " ".join(sentences)
 
 

@@ -150,7 +150,11 @@ def _rules_on_a_screen(report: Report, found: RuleReport) -> list[str]:
     lines = [layout(replace(whole, columns=columns, rows=rows), str)]
     if len(shown) < len(whole.rows):
         lines.append(f"The synthesis lists {count(len(whole.rows) - len(shown), 'more rule')} with no check.")
-    return [*lines, *whole.notes]
+    lines += whole.notes
+    if found.sections:
+        sections = tables.section_table(report, found)
+        lines += ["", layout(sections, str), *sections.notes]
+    return lines
 
 
 def escape(text: str) -> str:

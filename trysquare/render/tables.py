@@ -40,6 +40,8 @@ def tables(report: Report) -> list[Table]:
     found = []
     if report.rules:
         found.append(rule_table(report, report.rules))
+        if report.rules.sections:
+            found.append(section_table(report, report.rules))
     elif report.design.rules:
         found.append(rule_counts_table(report))
     if report.margin and report.gaps:
@@ -101,6 +103,28 @@ def rule_table(report: Report, found: RuleReport) -> Table:
 
 def _followed_entry(side: RuleSide) -> TableEntry:
     return TableEntry(f"{side.followed}/{side.judged}", side.followed / side.judged if side.judged else None)
+
+
+def section_table(report: Report, found: RuleReport) -> Table:
+    """For each section of an ablation, a row for each rule that its removal changes."""
+    whole = report.cell(found.with_cell).counted
+    nothing = TableEntry("-")
+    rows = []
+    for section in found.sections:
+        name = TableEntry(section.cell.removeprefix("without "))
+        changed = section.changed(report.confidence)
+        for check in changed:
+            before, after = Score.of(check, whole), Score.of(check, report.cell(section.cell).counted)
+            counts = [TableEntry(score.fraction, score.rate, score.judged) for score in (before, after)]
+            rows.append([name, TableEntry(check, established=True), *counts])
+        if not changed:
+            rows.append([name, TableEntry("none established"), nothing, nothing])
+    note = (
+        f"The rules that are followed more or less once a section is removed from {found.with_cell}, by an exact "
+        "test adjusted over every section and rule. A section that changes none here may still matter."
+    )
+    columns = ["section removed", "changes", "with it", "without it"]
+    return Table("sections", "Rules by section", columns, rows, [note])
 
 
 def rule_counts_table(report: Report) -> Table:
