@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import FOLLOW_THE_RULE, snapshot, write
+from tests.lab import FOLLOW_THE_RULE, snapshot, trysquare, write
 from trysquare.archive.files import Damaged, locked
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.store import Store
@@ -95,6 +95,34 @@ def test_a_row_that_an_overwrite_replaced_stays_void(tmp_path):
     assert Matrix.open(path).rows.keys() == rows.keys() - set(replaced)
 
 
+def test_a_row_of_an_overwrite_that_the_ledger_never_saw_is_damage(tmp_path):
+    """Taken as it is, it would sit beside the runs that it replaced, and outlive the next overwrite."""
+    path, _ = without_measures(tmp_path)
+    edit(first_row_file(path), generation=1)
+    with pytest.raises(Damaged, match="trysquare rebuild"):
+        Matrix.open(path)
+
+
+def test_a_run_that_the_ledger_never_saw_is_damage(tmp_path):
+    """The ledger that went with it may have recorded another timeout, which the synthesis has to state."""
+    path, _ = without_measures(tmp_path)
+    runs = json.loads((path / "state.json").read_bytes())["runs"]
+    runs[first_row_file(path).parent.name] |= {"state": "missing", "attempts": 0}
+    edit(path / "state.json", runs=runs)
+    with pytest.raises(Damaged, match="trysquare rebuild"):
+        Matrix.open(path)
+
+
+def test_a_run_that_was_on_its_way_to_the_ledger_is_kept(tmp_path):
+    path, rows = without_measures(tmp_path)
+    run = first_row_file(path).parent.name
+    runs = json.loads((path / "state.json").read_bytes())["runs"]
+    runs[run] |= {"state": "missing", "attempts": 0}
+    edit(path / "state.json", runs=runs)
+    write(path, {f".pending/{run}/done.json": rows[run].model_dump_json()})
+    assert Matrix.open(path).rows == rows
+
+
 def test_a_score_that_was_on_its_way_to_the_folder_prevails(tmp_path):
     path, rows = without_measures(tmp_path)
     run = first_row_file(path).parent.name
@@ -137,6 +165,18 @@ def test_an_extension_carries_the_runs_of_a_matrix_that_lost_its_measures(lab):
     lab.run()
     (lab.matrix / "measures.json").unlink()
     assert "2 runs to perform, of 4" in lab.run("--extend", "--repetitions", 2)
+
+
+def test_an_overwrite_that_the_ledger_never_saw_is_stated_after_a_rebuild(lab):
+    lab.run()
+    ours = (lab.matrix / "state.json").read_bytes()
+    lab.run("--overwrite")
+    (lab.matrix / "state.json").write_bytes(ours)
+    (lab.matrix / "measures.json").unlink()
+    assert "trysquare rebuild" in lab.run("--resume", status=1)
+    trysquare("rebuild", lab.matrix)
+    assert "Results were overwritten 1 time." in lab.synthesis
+    assert lab.paid == 4
 
 
 def test_doit_run_writes_the_measures_again(lab):

@@ -28,8 +28,10 @@ def read_rows(matrix: Path, ledger: Ledger) -> dict[str, Row]:
         found = _admitted(ledger, _read_measures(measures)) | pending
     else:
         found = _rows_in_folders(matrix, ledger) | pending
-        if not _accounts_for_every_run(ledger, found):
-            # A part of the rows would drop paid attempts unseen. Only `trysquare rebuild` can work those out.
+        is_ahead = any(_is_ahead_of(ledger, found[run]) for run in found.keys() - pending.keys())
+        if is_ahead or not _accounts_for_every_run(ledger, found):
+            # A part of the rows would drop paid attempts unseen, and an older ledger would misstate how the
+            # runs were measured. Only `trysquare rebuild` can work those out.
             found = pending
     for run, entry in ledger.runs.items():
         if run not in found:
@@ -67,6 +69,11 @@ def _rows_in_folders(matrix: Path, ledger: Ledger) -> dict[str, Row]:
                 return {}
             rows[row.id] = row
     return rows
+
+
+def _is_ahead_of(ledger: Ledger, row: Row) -> bool:
+    """True if the ledger knows nothing of the row's run or of its overwrite, as after a merge that kept one side's."""
+    return ledger.runs[row.id].state == "missing" or row.generation > ledger.relaunches
 
 
 def _accounts_for_every_run(ledger: Ledger, rows: dict[str, Row]) -> bool:
