@@ -1,8 +1,10 @@
 """The judge, through the real pi."""
 
+import json
+
 import pytest
 
-from tests.lab import SCORE
+from tests.lab import SCORE, snapshot, write
 from tests.provider import in_turn, text_of
 
 
@@ -51,6 +53,26 @@ def test_a_judge_is_paid_last_wherever_it_is_declared(judged, provider):
     provider.reply = lambda *asked: was_scored.append(scored.exists()) or answer(*asked)
     judged.run()
     assert was_scored == [True]
+
+
+def test_a_login_that_is_renewed_while_a_judge_works_is_masked_before_and_after(judged, provider, home):
+    old, new = "made-up-0ld-7f3a9c1e5b2d", "made-up-n3w-4e8b6a0d9c7f"
+    login = home / ".codex/auth.json"
+    write(home, {login: json.dumps({"tokens": {"access_token": old}})})
+    answer = verdict(clear=True, reasons={"clear": f"it shows {old} and {new}"})
+
+    def renew_then_answer(*asked):
+        login.write_text(json.dumps({"tokens": {"access_token": new}}))
+        return answer(*asked)
+
+    provider.reply = renew_then_answer
+    judged.one_cell()
+    judged.run()
+
+    archived = b"".join(snapshot(judged.matrix).values())
+    assert new.encode() not in archived
+    assert old.encode() not in archived
+    assert judged.row()["reasons"]["clear"] == "it shows MASKED-SECRET and MASKED-SECRET"
 
 
 def test_a_prompt_that_varies_is_reported_at_launch_and_in_the_synthesis(judged, provider):

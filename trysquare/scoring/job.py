@@ -31,8 +31,10 @@ class ScoreJob:
         validators = [context.workload.validators[name] for name in self.validators]
         # Judges go last: a stop between two validators then wastes nothing that was paid for.
         validators.sort(key=lambda each: each.cost)
+        # A login may be renewed meanwhile, and the one that it replaces is a secret still.
+        secrets = context.etalons.secrets(self.arm)
         answers = {each.name: self._ask(context, each) for each in validators}
-        redaction = context.redaction(self.arm)
+        redaction = Redaction.of(secrets | context.etalons.secrets(self.arm), context.places)
         return {name: _for_the_archive(name, answer, redaction) for name, answer in answers.items()}
 
     def lost(self, worker: str) -> dict[str, Answer]:
