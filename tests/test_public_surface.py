@@ -54,7 +54,7 @@ DELTA = "prompt context system thinking provider model agent command harness set
 KEYS = {
     schema.ScenarioFile: "scenario task tasks agent protocol validation verdict axes values presets variants harness",
     schema.ScenarioTable: "name title hypothesis",
-    schema.TaskTable: "repo etalon prompt test_command prepare artefacts setup setup_once history data",
+    schema.TaskTable: "repo etalon prompt test_command prepare artefacts setup setup_once history data files expectations",
     schema.TextTable: "file text",
     schema.AgentTable: "provider model thinking name version command script aliases image",
     schema.ProtocolTable: "repetitions concurrency timeout max_turns attempts max_cost max_tokens",
@@ -63,7 +63,7 @@ KEYS = {
     schema.AxesTable: "exclude include",
     schema.Delta: DELTA,
     schema.Include: f"{DELTA} name",
-    schema.BrickTable: "kind repo tag load session paths model files",
+    schema.BrickTable: "kind repo tag load session paths model files exclude",
     config.ConfigFile: "repos harness defaults isolation cluster",
     config.Defaults: "workdir concurrency timeout attempts draws seed",
     config.IsolationTable: "backend env bind",

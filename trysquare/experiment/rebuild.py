@@ -95,7 +95,9 @@ class _ArchivedAnswers:
             return ""
         path = self.matrix.path / layout.VALIDATORS / validator.name / "rubric.md"
         rubric = path.read_text("utf-8") if path.exists() else ""
-        if rubric != validator.rubric:
+        # A task's expectations are kept nowhere apart, so they may have changed since.
+        has_expectations = validator.cost is Cost.TOKENS and self.scenario.tasks[row.task].expectations
+        if rubric != validator.rubric or has_expectations:
             return _UNKNOWN
         for archived in self.matrix.design.validators if self.matrix.design else ():
             is_same_model = (archived.provider, archived.model) == (validator.provider, validator.model)

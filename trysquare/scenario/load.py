@@ -278,6 +278,9 @@ def _with_full_paths(place: str, table: TaskTable, materials: Materials) -> Task
     if table.solution and materials.names_a_patch(table.solution):
         with at(f"{place}.solution"):
             changes["solution"] = str(materials.path(table.solution))
+    if table.files:
+        with at(f"{place}.files"):
+            changes["files"] = {path: str(materials.path(name)) for path, name in table.files.items()}
     source = table.agent_files
     if isinstance(source, AgentFilesTable) and source.folder:
         changes["agent_files"] = source.model_copy(update={"folder": str(materials.root / source.folder)})

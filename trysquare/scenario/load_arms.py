@@ -46,7 +46,7 @@ from trysquare.text import slug_without_marks
 # For each kind: the key it needs, then the others that it takes.
 _KEYS = {
     "extension": ("load", "repo", "tag", "session"),
-    "skills": ("paths",),
+    "skills": ("paths", "exclude"),
     "agents": ("paths", "model"),
     "files": ("files",),
 }
@@ -82,7 +82,7 @@ def load_brick(name: str, table: BrickTable, materials: Materials) -> Brick:
         return _skills(table, materials)
     if kind == "agents":
         return _subagents(table, materials)
-    return _given(table, materials)
+    return Brick(_given(table.files, materials))
 
 
 def _implied_kind(name: str, table: BrickTable) -> str:
@@ -143,13 +143,13 @@ def _skills(table: BrickTable, materials: Materials) -> Brick:
     files: dict[str, Blob] = {}
     for path in map(materials.path, table.paths):
         folder = path.parent if path.name == "SKILL.md" else path
-        found = materials.folder(folder)
+        found = materials.folder(folder, table.exclude)
         manifests = [name for name in found if PurePosixPath(name).name == "SKILL.md"]
         if not manifests:
             raise Refusal(f"{path} holds no SKILL.md. Name the folder of a skill.")
         for name in manifests:
             found[name] = materials.text_file(folder / name)
-            _front_matter(found[name], "description")
+            front_matter(found[name], "description")
         _add_files(files, found, prefix=f"{SKILLS}{folder.name}/")
     return Brick(files)
 
@@ -163,7 +163,7 @@ def _subagents(table: BrickTable, materials: Materials) -> Brick:
             raise Refusal(f"{named} holds no .md file that defines a subagent.")
         for path in paths:
             blob = materials.text_file(path)
-            head, body = _front_matter(blob, "name", "description")
+            head, body = front_matter(blob, "name", "description")
             if table.model:
                 head["model"] = table.model
                 written = yaml.safe_dump(head, sort_keys=False, allow_unicode=True, width=10_000)
@@ -176,7 +176,7 @@ def _subagents(table: BrickTable, materials: Materials) -> Brick:
     return Brick(files, subagents=subagents)
 
 
-def _front_matter(blob: Blob, *needed: str) -> tuple[dict[str, Any], str]:
+def front_matter(blob: Blob, *needed: str) -> tuple[dict[str, Any], str]:
     """Agents skip a definition with a bad header in silence, which would make a cell its own baseline."""
     found = _FRONT_MATTER.match(blob.data.decode())
     try:
@@ -190,15 +190,15 @@ def _front_matter(blob: Blob, *needed: str) -> tuple[dict[str, Any], str]:
     return head, found[2]
 
 
-def _given(table: BrickTable, materials: Materials) -> Brick:
+def _given(sources: dict[str, str], materials: Materials) -> dict[str, Blob]:
     files: dict[str, Blob] = {}
-    for destination, name in table.files.items():
+    for destination, name in sources.items():
         source, target = materials.path(name), GIVEN + _inside(destination)
         if source.is_dir():
             _add_files(files, materials.folder(source), prefix=f"{target}/")
         else:
             _add_files(files, {target: materials.file(source)})
-    return Brick(files)
+    return files
 
 
 def _inside(name: str) -> str:
@@ -246,6 +246,9 @@ def load_arm(
     if file.agent.script and provider == SCRIPTED:
         with at("agent.script"):
             files[SCRIPT] = materials.text_file(materials.path(file.agent.script))
+
+    with at(task_key(file, task, "files")):
+        _add_files(files, _given(table.files, materials))
 
     extensions: list[Extension] = []
     subagents: dict[str, Subagent] = {}

@@ -3,11 +3,13 @@
 import os
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from trysquare import limits
 from trysquare.errors import Refusal, suggest
+from trysquare.globs import matches_any
 from trysquare.scenario.arm import OWN_PYTHON, Blob
 from trysquare.scenario.schema import TextTable
 from trysquare.text import read_text
@@ -86,13 +88,15 @@ class Materials:
             data += b"\n"
         return Blob(data, origin=path)
 
-    def folder(self, path: Path) -> dict[str, Blob]:
+    def folder(self, path: Path, exclude: Sequence[str] = ()) -> dict[str, Blob]:
         found = {}
         for parent, folders, files in os.walk(path, followlinks=True):
             folders[:] = set(folders) - _NEVER_READ
             for name in set(files) - _NEVER_READ:
                 file = Path(parent, name)
-                found[file.relative_to(path).as_posix()] = self.file(file)
+                inside = file.relative_to(path).as_posix()
+                if not (exclude and matches_any(inside, exclude)):
+                    found[inside] = self.file(file)
         return dict(sorted(found.items()))
 
     def program(self, name: str) -> Blob:

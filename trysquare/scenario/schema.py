@@ -134,6 +134,11 @@ class TaskTable(TomlTable):
     agent_files: AgentFilesSource | None = _optional(
         "Where the files that configure the agent come from. `false` leaves it none."
     )
+    files: dict[Name, Name] = Field(
+        {},
+        description="Input files for every cell: maps each path in the repository to the file to put there.",
+    )
+    expectations: list[str] = Field([], description="What a judge is told of this task, after its rubric.")
     data: dict[str, Any] = Field({}, description="A table of your own, handed to validators.")
     report: Glob | None = _optional("A glob for JUnit reports that the runner writes in the tree.")
     solution: Name | None = _optional("The known fix: a tag, a full commit id or a patch file.")
@@ -348,6 +353,9 @@ class BrickTable(TomlTable):
     load: Name | None = _optional("Extension: the file to load, in `repo` or else beside the scenario.")
     session: Literal["main", "nested"] = Field("main", description="Extension: which sessions load it.")
     paths: list[Name] = Field([], description="Skills or agents: their folders or files.")
+    exclude: list[Glob] = Field(
+        [], description="Skills: globs for files of theirs that the agent is not given."
+    )
     model: Name | None = _optional("Agents: the model of each subagent, in place of its own.")
     files: dict[Name, Name] = Field(
         {}, description="Files: maps each path in the repository to the file to put there."

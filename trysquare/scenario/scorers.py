@@ -158,6 +158,10 @@ class JudgeScorer(_RubricScorer):
     required_keys = ("provider", "model", "rubric")
     optional_keys = ("thinking", "pieces")
 
+    def digest(self, validator: Validator, task: Task) -> str:
+        own = super().digest(validator, task)
+        return f"{own}.{digest_of(task.expectations)[:8]}" if task.expectations else own
+
 
 class FormScorer(_RubricScorer):
     mode = "form"

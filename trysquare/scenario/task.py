@@ -120,6 +120,7 @@ class Task:
     prompt_from: str | None = None
     flags: tuple[str, ...] = ()
     path: tuple[str, ...] = ()
+    expectations: tuple[str, ...] = ()
     overrides: dict[str, checks.Check] = field(default_factory=dict)
     """Its `checks` table. Each replaces a validator's check of that name."""
     check: Check | None = None
@@ -191,6 +192,7 @@ def load_task(
         prompt_from=table.prompt_from,
         flags=tuple(table.flags),
         path=tuple(table.path),
+        expectations=tuple(table.expectations),
         overrides=table.checks,
     )
 

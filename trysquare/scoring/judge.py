@@ -58,7 +58,9 @@ def judge_arm(validator: Validator, arms: Iterable[Arm]) -> Arm:
 def run_judge(context: JobContext, submission: Submission, validator: Validator) -> Answer:
     pieces = _pieces(context, submission, validator.pieces)
     judge = context.workload.judges[validator.name]
-    arm = replace(judge, files={**judge.files, PROMPT: Blob(_prompt(validator, pieces).encode())})
+    task = context.workload.tasks[context.workload.arms[submission.arm].task]
+    prompt = _prompt(validator, task.expectations, pieces)
+    arm = replace(judge, files={**judge.files, PROMPT: Blob(prompt.encode())})
     schemas = {metric: _schema(context.workload, metric) for metric in validator.metrics}
     with context.machine.job_scratch() as folder:
         call, verdict = context.agents.call(arm, folder, submission.run), folder / "verdict.json"
@@ -161,10 +163,12 @@ def _typed(answer: Answer) -> Answer:
     return answer
 
 
-def _prompt(validator: Validator, pieces: dict[Piece, str]) -> str:
+def _prompt(validator: Validator, expectations: Sequence[str], pieces: dict[Piece, str]) -> str:
     # No piece can hold its own hash, so none can close its section and speak as the harness.
     mark = hashlib.sha256("".join(pieces.values()).encode()).hexdigest()[:8]
     sections = [f"Rubric:\n{validator.rubric.strip()}"]
+    if expectations:
+        sections.append("\n- ".join(["The expectations of this task:", *expectations]))
     for name, text in pieces.items():
         sections.append(f"--- {name} {mark} ---\n{text}\n--- end of {name} {mark} ---")
     sections.append(f"Now call `verdict` with: {', '.join(validator.metrics)}.")
