@@ -52,7 +52,7 @@ _TEST_COMMANDS = {
 def write_starter(folder: Path) -> None:
     """Writes a scenario on the repository around the folder, or on an example where there is none."""
     files = _common_files() | _read(_TEMPLATES / "starter")
-    head = _head_around(folder)
+    head = head_around(folder)
     if head:
         root, commit = head
         note(f"The scenario measures {root} at its current commit, {commit[:12]}, without uncommitted work.")
@@ -91,7 +91,7 @@ def write_demo(folder: Path) -> None:
 
 def write_from_history(folder: Path) -> None:
     """Writes a project whose tasks `trysquare mine` will take from the repository around the folder."""
-    head = _head_around(folder)
+    head = head_around(folder)
     if not head:
         raise Refusal(
             f"No git repository is around {folder.resolve()}, so there is no history to take tasks from. "
@@ -136,7 +136,7 @@ class Project:
 
     @classmethod
     def around(cls, folder: Path) -> "Project":
-        head = _head_around(folder)
+        head = head_around(folder)
         if not head:
             raise Refusal(
                 f"No git repository is around {folder.resolve()}, so the agent has nothing to work on. "
@@ -293,7 +293,7 @@ def _usual_test_command(root: Path) -> str:
     return "python3 -m pytest -q"
 
 
-def _head_around(folder: Path) -> tuple[Path, str] | None:
+def head_around(folder: Path) -> tuple[Path, str] | None:
     """Returns the root and current commit of the repository around a folder that may not exist yet."""
     existing = folder.resolve()
     while not existing.is_dir():
