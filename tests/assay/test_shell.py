@@ -2,9 +2,9 @@
 
 import pytest
 
-from trysquare.agents.transcript import ToolUse
+from trysquare.agents.transcript import ToolUse, Transcript
+from trysquare.assay.activity import Activity
 from trysquare.assay.shell import is_test_runner, programs_in
-from trysquare.assay.tools import files_read
 
 
 @pytest.mark.parametrize(
@@ -44,6 +44,7 @@ def test_a_program_has_one_name_however_it_is_started(line, programs, tests):
     ],
 )
 def test_the_files_that_a_shell_line_reads(line, read):
-    assert (
-        files_read(ToolUse("bash", {}, shell=line, result="cat: gone.py: No such file or directory")) == read
+    use = ToolUse(
+        "bash", {}, shell=line, failed="gone" in line, result="cat: gone.py: No such file or directory"
     )
+    assert [file.name for file in Activity(Transcript(events=[use])).reads()] == read

@@ -161,6 +161,14 @@ class ToolUse:
     reads: tuple[str, ...] = ()
     skill: str | None = None
     """The skill that it loads, for an agent that has a tool for that."""
+    started: bool | None = True
+    """False for a call that was refused. None if the session does not tell, as when it holds no result."""
+    has_status: bool = True
+    """Whether `failed` is how the command itself ended. It is not for one that was left running."""
+    folder: str = ""
+    """Where its command starts, if that is not the session's `cwd`."""
+    hides_calls: bool = False
+    """It ran a subagent whose own calls the session does not hold."""
 
 
 @dataclass

@@ -1,21 +1,20 @@
 """What a run did, read from its folder in the archive."""
 
-import os
 import shlex
 import tomllib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
 from trysquare.agents.sessions import read_session
-from trysquare.agents.transcript import ToolUse, Transcript
+from trysquare.agents.transcript import Transcript
 from trysquare.archive import layout
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.runs import failed_tests, paths_in
-from trysquare.assay.shell import is_interpreter, is_test_runner, programs_in, written_by
-from trysquare.assay.tools import files_read, skills_used
+from trysquare.assay.activity import Activity, is_outside
+from trysquare.assay.shell import is_interpreter, is_test_runner, program_of, programs_in
 from trysquare.errors import Refusal
 from trysquare.text import one_line
 
@@ -90,7 +89,7 @@ def _behaviour(matrix: Matrix, run: str, test_programs: Collection[str]) -> Beha
         subjects[ActKind.FAILED_TEST] = frozenset(failed.test for failed in failed_tests(folder))
     transcript = _kept_session(matrix, run)
     if transcript:
-        subjects |= _in_session(transcript, test_programs)
+        subjects |= _in_session(Activity(transcript), test_programs)
     return Behaviour(subjects)
 
 
@@ -103,60 +102,40 @@ def _kept_session(matrix: Matrix, run: str) -> Transcript | None:
     return None
 
 
-def _in_session(transcript: Transcript, test_programs: Collection[str]) -> dict[ActKind, frozenset[str]]:
+def _in_session(activity: Activity, test_programs: Collection[str]) -> dict[ActKind, frozenset[str]]:
     subjects = {}
-    skills = skills_used(transcript)
+    skills = activity.skills_used()
     if skills is not None:
         subjects[ActKind.SKILL] = frozenset(skills)
-    if not transcript.lists_tools:
+    if not activity.transcript.lists_tools:
         return subjects
 
-    programs: set[str] = set()
-    read = set()
-    tools = set()
-    for use in transcript.tool_uses:
-        tools.add(use.name)
-        programs.update(programs_in(use.shell or ""))
-        for path in _in_the_tree(files_read(use), transcript.cwd):
-            if not (skills and path.endswith("/SKILL.md")):  # That is already told as the use of a skill.
-                read.add(path)
-    subjects[ActKind.PROGRAM] = frozenset(programs)
-    subjects[ActKind.TESTING] = _testing(transcript, test_programs)
-    subjects[ActKind.READ] = frozenset(read)
-    subjects[ActKind.TOOL] = frozenset(tools)
-    return subjects
-
-
-def _testing(transcript: Transcript, test_programs: Collection[str]) -> frozenset[str]:
-    """Whether a run tested at all, and after its last edit. A call that does both is taken to test last."""
-    at_all, since_edit = "", "after its last edit"
-    tested: set[str] = set()
-    for use in transcript.tool_uses:
-        if _in_the_tree(_written(use), transcript.cwd):
-            tested.discard(since_edit)
-        for program in programs_in(use.shell or ""):
+    programs = set()
+    last_test = None
+    for started in activity.commands():
+        program = program_of(started.command)
+        if program and started.sure:
+            programs.add(program)
             if is_test_runner(program) or program in test_programs:
-                tested = {at_all, since_edit}
-    return frozenset(tested)
+                last_test = started.moment
+    testing = set()
+    if last_test:
+        testing.add("")
+        if not any(edit.sure for edit in activity.edits(since=last_test)):
+            testing.add("after its last edit")
 
-
-def _written(use: ToolUse) -> Sequence[str]:
-    if use.shell is not None:
-        return written_by(use.shell)
-    if use.failed:
-        return ()
-    return use.writes or ()
-
-
-def _in_the_tree(paths: Iterable[str], cwd: str) -> list[str]:
-    """The paths inside the tree, from its root. Other paths differ from run to run, and may name the machine."""
-    root = cwd or "/tree"
-    inside = []
-    for path in paths:
-        relative = os.path.relpath(os.path.join(root, path), root)
-        if relative not in (".", "..") and not relative.startswith(("../", "~", "$")):
-            inside.append(relative)
-    return inside
+    read = set()
+    for file in activity.reads():
+        # A path outside the tree differs from run to run, and may name the machine.
+        is_in_tree = not (is_outside(file.name) or file.name.startswith("$"))
+        is_told_as_skill = skills and file.name.endswith("/SKILL.md")
+        if file.sure and is_in_tree and not is_told_as_skill:
+            read.add(file.name)
+    subjects[ActKind.PROGRAM] = frozenset(programs)
+    subjects[ActKind.TESTING] = frozenset(testing)
+    subjects[ActKind.READ] = frozenset(read)
+    subjects[ActKind.TOOL] = frozenset(use.name for use in activity.uses if use.started)
+    return subjects
 
 
 def _declared_test_programs(matrix: Matrix) -> set[str]:

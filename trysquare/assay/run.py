@@ -30,20 +30,20 @@ class ToolCall:
     def wrote(self, path: str | os.PathLike[str]) -> bool:
         """Whether it wrote that file of the tree. A shell command is read, not run: see the manual."""
         from trysquare.agents.sessions import tool_use
-        from trysquare.assay.shell import written_by
+        from trysquare.agents.transcript import Transcript
+        from trysquare.assay.activity import Activity
 
         use = self._use or tool_use(self.name, self.arguments)
-        if use.shell is not None:
-            written = written_by(use.shell)
-        elif self.failed:
-            return False
-        elif use.writes is None:
-            raise CannotJudge(f'the tool "{self.name}" is unknown, so nothing tells what it wrote')
-        else:
-            written = list(use.writes)
-        root = self._cwd or "/"
-        wanted = os.path.normpath(os.path.join(root, path))
-        return any(os.path.normpath(os.path.join(root, each)) == wanted for each in written)
+        if use.shell is None:
+            if self.failed:
+                return False
+            if use.writes is None:
+                raise CannotJudge(f'the tool "{self.name}" is unknown, so nothing tells what it wrote')
+        if self._use is None:
+            use.failed = self.failed
+        activity = Activity(Transcript(events=[use], cwd=self._cwd or "/"))
+        wanted = activity.in_tree(os.fspath(path))
+        return any(written.name == wanted for written in activity.writes_of(1))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, ToolCall):
@@ -158,17 +158,17 @@ class Assay:
     @property
     def skills_expanded(self) -> tuple[str, ...]:
         """The skills that were expanded into a user message, in order."""
-        from trysquare.assay.tools import skills_expanded
+        from trysquare.assay.activity import skills_expanded
 
         return tuple(self._part("skills_expanded", lambda: skills_expanded(self._session())))
 
     @property
     def skills_used(self) -> tuple[str, ...]:
         """The skills that the run loaded, by the prompt's call or by its own choice, in order of first use."""
-        from trysquare.assay.tools import skills_used
+        from trysquare.assay.activity import Activity
 
         def used() -> list[str]:
-            names = skills_used(self._session())
+            names = Activity(self._session()).skills_used()
             if names is None:
                 raise CannotJudge('this agent lists no tool calls. Give its report "skills", a list of names')
             return names

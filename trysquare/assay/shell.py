@@ -8,19 +8,23 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from enum import Flag, auto
 from functools import lru_cache
-from itertools import dropwhile, pairwise
+from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
-_HEREDOC = re.compile(r"<<-?\s*(['\"]?)(\w+)\1([^\n]*\n)(.*?)^\s*\2$", re.DOTALL | re.MULTILINE)
+from trysquare.assay.bash import Expanded, Script, SimpleCommand, parse
+
 _IN_A_PATCH = re.compile(
     r"^(?:\+\+\+ b/|--- a/|\*\*\* (?:(?:Add|Update|Delete) File|Move to): )([^\t\n]+)", re.M
 )
-_COMMENT = re.compile(r"^[ \t]*#[^\n]*", re.MULTILINE)
-_OPERATORS = set("();<>|&\n")
-_PREFIXES = {"sudo", "env", "command", "time", "if", "elif", "while", "until", "then", "do", "else", "{", "!"}
 _VIEWERS = {"cat", "head", "tail", "nl", "less", "more", "bat"}
 _SHELLS = {"sh", "bash", "zsh", "dash"}
+RELIABLE = frozenset(
+    {
+        *("cd", "pushd", "popd", "pwd", "echo", "printf", "export", "set", "unset", "source", ".", "sleep"),
+        *("ls", "cat", "head", "tail", "nl", "wc", "sed", "tee", "cp", "mv", "rm", "mkdir", "touch", "chmod"),
+    }
+)
+"""The programs that do not fail without a complaint that names them, or the shell."""
 
 
 class Seen(Flag):
@@ -32,6 +36,8 @@ class Seen(Flag):
     """A test runner, whose summary is then expected. To add a launcher here changes scores."""
     ON_PATH = auto()
     """A program that PATH must hold, since the launcher brings no environment of its own."""
+    STARTED = auto()
+    """A program that a check asks about. It is looked for behind every launcher that has a NAME too."""
 
 
 _LAUNCHERS = {
@@ -42,7 +48,11 @@ _LAUNCHERS = {
         *("uv run", "poetry run", "pdm run", "pipenv run", "hatch run"),
     ),
     Seen.NAME: ("pipx run", "bundle exec"),
-    Seen.RUNNER: ("env", "time", "xvfb-run", "yarn", "pnpm", "pixi run", "conda run"),
+    Seen.RUNNER | Seen.STARTED: ("env", "time", "xvfb-run", "yarn", "pnpm", "pixi run", "conda run"),
+    Seen.STARTED: (
+        *("sudo", "command", "builtin", "stdbuf", "setsid", "corepack"),
+        *("pnpm dlx", "yarn dlx", "bun x", "coverage run"),
+    ),
 }
 """The programs that only start another. `simple_commands` has already passed over a leading `env` or `time`."""
 
@@ -50,43 +60,190 @@ _LAUNCHERS = {
 def launchers(seen: Seen) -> list[str]:
     names: list[str] = []
     for purposes, group in _LAUNCHERS.items():
-        if seen in purposes:
+        if seen & purposes:
             names += group
     return names
 
 
-class SimpleCommand(NamedTuple):
-    """One program with its arguments. Paths start at `folder`, where the line's `cd`s have led."""
-
-    name: str
-    arguments: list[str]
-    folder: str
-    inputs: list[str]
-    outputs: list[str]
-    is_fallback: bool
-    """It follows `||`, so it ran only if the command before it failed."""
-
-    def paths(self, names: Iterable[str]) -> list[str]:
-        return [os.path.join(self.folder, name) for name in names]
-
-
 @lru_cache(maxsize=1024)
+def read_line(line: str, reliable: frozenset[str] = frozenset()) -> Script:
+    """Cached, since a line is asked what it runs, reads and writes, and parsing it is the slow part."""
+    return parse(line, _script_of, reliable)
+
+
 def simple_commands(line: str) -> tuple[SimpleCommand, ...]:
-    """Cached, since a line is asked what it runs, reads and writes, and splitting it is the slow part."""
-    return tuple(_commands(line, ""))
+    """Every command in a line, whether or not it would start."""
+    return read_line(line).commands
 
 
-def _commands(line: str, folder: str) -> Iterator[SimpleCommand]:
-    for operator, words in _split(_COMMENT.sub("", _HEREDOC.sub(r"\3", line))):
-        name, *arguments = list(dropwhile(_is_prefix, _without_redirections(words))) or [""]
-        if name == "cd" and arguments:
-            folder = os.path.join(folder, arguments[-1])
-        if os.path.basename(name) in _SHELLS and arguments[1:] and re.fullmatch(r"-\w*c", arguments[0]):
-            yield from _commands(arguments[1], folder)
-            name, arguments = "", []
-        inputs = words_after(words, "<")
-        outputs = words_after(words, ">", ">>", "&>", ">|")
-        yield SimpleCommand(name, arguments, folder, inputs, outputs, is_fallback="||" in operator)
+def _script_of(words: list[str], stdin: str | None) -> str | None:
+    """The script that `eval` or a shell is given in the line itself. A script's file is not opened."""
+    if words[0] == "eval":
+        return " ".join(words[1:])
+    name, *arguments = launched(words)[-1]
+    if name not in _SHELLS:
+        return None
+    flags = ""
+    while arguments and arguments[0].startswith(("-", "+")):
+        option = arguments.pop(0)
+        if option in ("--version", "--help"):
+            return None
+        if not option.startswith("--"):
+            flags += option
+            if option.endswith("o"):
+                del arguments[:1]
+    if "n" in flags or (arguments and "c" not in flags and "s" not in flags):
+        return None
+    if "c" in flags:
+        return arguments[0] if arguments else None
+    # What comes through a pipe is as unknown as a variable.
+    return "$STDIN" if stdin is None else stdin
+
+
+_STARTERS = frozenset(launchers(Seen.NAME | Seen.STARTED))
+_TAKES_A_VALUE = {
+    "env": "-u --unset -C --chdir",
+    "timeout": "-s --signal -k --kill-after",
+    "nice": "-n --adjustment",
+    "time": "-f --format -o --output",
+    "exec": "-a",
+    "sudo": "-u --user -g --group -D --chdir",
+    "stdbuf": "-i -o -e",
+    "xargs": "-a -d -E -I -L -n -P -s --max-args --max-procs --delimiter",
+    "xvfb-run": "-s -n -e -f --server-args",
+    "python": "-W -X",
+    "git": "-C -c --git-dir --work-tree",
+    "make": "-C -f --directory",
+    "npx": "-p --package -w --workspace",
+    "npm": "--prefix -w --workspace --package",
+    "pnpm": "-C --dir -F --filter --package",
+    "yarn": "--cwd -p --package",
+    "poetry": "-C --directory -P --project",
+    "pipx": "--spec --python",
+    "pixi": "-e --environment",
+    "conda": "-n --name -p --prefix --cwd",
+    "coverage": "--source --rcfile --include --omit --data-file",
+    **dict.fromkeys(
+        ("uv", "uvx"),
+        "-p --python -w --with --with-editable --with-requirements --from --group --only-group --no-group "
+        "--extra --package --project --directory --env-file --index --index-url",
+    ),
+}
+_VERSIONED = re.compile(r"(python|pip)[\d.]+")
+# `pnpm jest` starts jest, and `pnpm rm` does not start rm.
+_PACKAGE_COMMANDS = {
+    "run",
+    "rm",
+    "ls",
+    "ln",
+    "install",
+    "test",
+    "patch",
+    "link",
+    "unlink",
+    "env",
+    "set",
+    "node",
+}
+
+
+def launched(words: list[str]) -> list[list[str]]:
+    """A command, then each that it starts in turn: `timeout 9 uv run pytest`, `uv run pytest` and `pytest`.
+
+    A program is given without its folder.
+    """
+    commands: list[list[str]] = []
+    while words:
+        name = words[0].rpartition("/")[2]
+        if isinstance(words[0], Expanded) and set(name) & set("$`*?{})"):
+            name = Expanded(name)
+        elif commands and "@" in name[1:]:  # `npx prettier@3`
+            name = name.partition("@")[0]
+        commands.append([name, *words[1:]])
+        words = _behind(unversioned(name), words[1:])
+    return commands
+
+
+def unversioned(name: str) -> str:
+    found = _VERSIONED.fullmatch(name)
+    return found[1] if found else name
+
+
+def _behind(name: str, arguments: list[str]) -> list[str]:
+    """The command that a program starts, if it is a launcher."""
+    if name not in _MAY_LAUNCH:
+        return []
+    if name == "find":
+        return _after_any(arguments, "-exec", "-execdir")
+    operands = without_options(name, arguments)
+    options = arguments[: len(arguments) - len(operands)]
+    if name == "python":
+        return operands if options[-1:] == ["-m"] else []
+    if name == "command" and {"-v", "-V"} & set(options):
+        return []
+    if operands and f"{name} {operands[0]}" in _STARTERS:
+        return without_options(name, operands[1:])
+    if name not in _STARTERS or (name in ("pnpm", "yarn") and _PACKAGE_COMMANDS & set(operands[:1])):
+        return []
+    return operands[1:] if name == "timeout" else operands
+
+
+_MAY_LAUNCH = {"python", "find", *(launcher.split()[0] for launcher in _STARTERS)}
+
+
+def _after_any(words: list[str], *markers: str) -> list[str]:
+    for place, word in enumerate(words):
+        if word in markers:
+            return words[place + 1 :]
+    return []
+
+
+def without_options(program: str, arguments: list[str]) -> list[str]:
+    """A program's arguments from the first that is neither an option, nor its value, nor an assignment."""
+    with_a_value = _TAKES_A_VALUE.get(program, "").split()
+    place = 0
+    while place < len(arguments) and re.match(r"-|\w+=", arguments[place]):
+        place += 2 if arguments[place] in with_a_value else 1
+    return arguments[place:]
+
+
+def starts_with(command: SimpleCommand, wanted: list[str]) -> bool | None:
+    """Whether a command, or one that it launches, has these first words. None if only the shell could tell.
+
+    `python` stands for `python3.12` too. A program's own options may come before its subcommand.
+    """
+    answer: bool | None = False
+    program, *rest = [wanted[0].rpartition("/")[2], *wanted[1:]]
+    for name, *arguments in launched(command.words):
+        if isinstance(name, Expanded):
+            return None
+        if program not in (name, unversioned(name)) and not (
+            program == "python3" and name.startswith("python3.")
+        ):
+            continue
+        operands = without_options(unversioned(name), arguments)
+        for given, asked in ((arguments, rest), (_without_run(name, operands), _without_run(name, rest))):
+            found = _has_prefix(given, asked)
+            if found:
+                return True
+            if found is None:
+                answer = None
+    return answer
+
+
+def _without_run(program: str, words: list[str]) -> list[str]:
+    """`pnpm run lint` is `pnpm lint`."""
+    is_script = program in ("npm", "pnpm", "yarn") and words[:1] == ["run"] and words[1:]
+    return words[1:] if is_script else words
+
+
+def _has_prefix(words: list[str], wanted: list[str]) -> bool | None:
+    for word, asked in zip(words, wanted, strict=False):
+        if isinstance(word, Expanded):
+            return None if asked.startswith(re.split(r"[$`*?{]", word)[0]) else False
+        if word != asked and os.path.normpath(word) != os.path.normpath(asked):
+            return False
+    return len(words) >= len(wanted)
 
 
 def words_after(words: Iterable[str], *markers: str) -> list[str]:
@@ -94,24 +251,20 @@ def words_after(words: Iterable[str], *markers: str) -> list[str]:
     return [after for word, after in pairwise(words) if word in markers]
 
 
-def written_by(line: str) -> list[str]:
+def written_by(command: SimpleCommand, line: str) -> list[str]:
     """Redirections, `tee`, `sed -i`, `cp`, `mv`, `rm`, `touch` and patches. Not what a program decides."""
-    written = []
-    for command in simple_commands(line):
-        is_git = command.name == "git" and command.arguments
-        name, *words = command.arguments if is_git else [command.name, *command.arguments]
-        is_patch = name in ("apply", "patch", "apply_patch")
-        targets = _IN_A_PATCH.findall(line) if is_patch else _written_operands(name, words)
-        written += command.paths([*command.outputs, *targets])
-    return written
+    name, *words = launched(command.words)[-1] if command.words else [""]
+    if name == "git" and words:
+        name, *words = words
+    is_patch = name in ("apply", "patch", "apply_patch")
+    targets = _IN_A_PATCH.findall(line) if is_patch else _written_operands(name, words)
+    return [*command.outputs, *targets]
 
 
-def read_by(line: str) -> list[str]:
+def read_by(command: SimpleCommand) -> list[str]:
     """The files that it prints, as `cat`, `head` and `sed -n` do. Searching a file is not reading it."""
-    read = []
-    for command in simple_commands(line):
-        read += command.paths([*command.inputs, *_read_operands(command.name, command.arguments)])
-    return read
+    name, *words = launched(command.words)[-1] if command.words else [""]
+    return [*command.inputs, *_read_operands(name, words)]
 
 
 def _read_operands(name: str, words: list[str]) -> list[str]:
@@ -138,38 +291,6 @@ def _edits_in_place(words: list[str]) -> bool:
     return any(re.match(r"-\w*i|--in-place", word) for word in words)
 
 
-def _is_prefix(word: str) -> bool:
-    return word in _PREFIXES or "=" in word
-
-
-def _without_redirections(words: list[str]) -> Iterator[str]:
-    for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
-        is_descriptor = word.isdigit() and _is_operator(after)
-        if not (_is_operator(word) or _is_operator(before) or is_descriptor):
-            yield word
-
-
-def _is_operator(word: str) -> bool:
-    return bool(word) and set(word) <= _OPERATORS
-
-
-def _split(line: str) -> Iterator[tuple[str, list[str]]]:
-    """The words of each command, with the operator before it."""
-    lexer = shlex.shlex(line.replace("\\\n", ""), posix=True, punctuation_chars="".join(_OPERATORS))
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
-    operator, words = "", list[str]()
-    try:
-        for word in lexer:
-            if _is_operator(word) and not set(word) & set("<>"):
-                yield operator, words
-                operator, words = word, []
-            else:
-                words.append(word)
-    except ValueError:  # An unclosed quote: the shell ran nothing from there on either.
-        return
-    yield operator, words
-
-
 _SHELL_WORDS = {
     *("cd", "pushd", "popd", "pwd", "echo", "printf", "export", "set", "unset", "source", "exit", "read"),
     *("true", "false", "test", "for", "done", "fi", "case", "esac", "local", "return", "wait", "trap"),
@@ -191,11 +312,17 @@ _TEST_RUNNER = re.compile(
 
 
 def programs_in(line: str) -> Iterator[str]:
-    """`uv run python -m pytest -q` is `pytest`, `git diff app.py` is `git diff`, `sh ci/lint.sh` is `lint.sh`."""
+    """The programs that a line starts if nothing fails."""
     for command in simple_commands(line):
-        program = _program([command.name, *command.arguments])
-        if _NAME.match(program) and program not in _SHELL_WORDS and not command.is_fallback:
+        program = program_of(command)
+        if program and not command.is_fallback:
             yield program
+
+
+def program_of(command: SimpleCommand) -> str | None:
+    """`uv run python -m pytest -q` is `pytest`, `git diff app.py` is `git diff`, `sh ci/lint.sh` is `lint.sh`."""
+    program = _program([command.name, *command.arguments])
+    return program if _NAME.match(program) and program not in _SHELL_WORDS else None
 
 
 def is_test_runner(program: str) -> bool:
@@ -208,7 +335,7 @@ def is_interpreter(program: str) -> bool:
 
 def _program(words: list[str]) -> str:
     name, *arguments = _without_launchers(words) or [""]
-    name = re.sub(r"^(python|pip)[\d.]+$", r"\1", name)
+    name = unversioned(name)
     if name == "python" and "-m" in arguments[:-1]:
         return _program(arguments[arguments.index("-m") + 1 :])
     if name == "node" and "--test" in arguments:

@@ -18,7 +18,8 @@ from trysquare.agents.transcript import Cause, Message, ToolUse, Transcript
 from trysquare.archive import layout
 from trysquare.archive.files import encode
 from trysquare.archive.records import AttemptRecord, Configuration
-from trysquare.assay.shell import SimpleCommand, simple_commands
+from trysquare.assay.bash import SimpleCommand
+from trysquare.assay.shell import simple_commands
 from trysquare.events import AgentStarted, RateLimited, emit
 from trysquare.execution.calls import read_call
 from trysquare.execution.clock import ProviderDelay

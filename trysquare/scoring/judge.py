@@ -136,9 +136,10 @@ def blind_calls(transcript: Transcript) -> str:
 def _only_loads_a_skill(use: ToolUse) -> bool:
     if use.skill:
         return True
-    if use.shell is not None and len(simple_commands(use.shell)) != 1:
-        return False
-    paths = use.reads if use.shell is None else read_by(use.shell)
+    paths = list(use.reads)
+    if use.shell is not None:
+        commands = simple_commands(use.shell)
+        paths = read_by(commands[0]) if len(commands) == 1 else []
     return bool(paths) and all(_IN_A_SKILL.search(path) for path in paths)
 
 

@@ -44,6 +44,13 @@ _READERS = {
     *("TodoWrite", "TaskCreate", "TaskUpdate", "TaskGet", "TaskList", "TaskOutput", "TaskStop"),
     *("ListAgents", "SendMessage", "ReportFindings", "ScheduleWakeup", "EnterPlanMode", "ExitPlanMode"),
 }
+_REFUSED = re.compile(
+    r"<tool_use_error>|Permission (?:to use|for this)|PreToolUse:|The user doesn't want|Claude requested permissions"
+    r"|This (?:Bash )?command (?:requires approval|contains multiple)|\w+ operation blocked by hook"
+)
+_RAN = re.compile(r"Exit code \d|Command timed out")
+_STOPPED = re.compile(r"Command timed out|\[Request interrupted")
+_LEFT_RUNNING = re.compile(r"Command (?:running in|did not complete|was manually).{0,60}background")
 _SKILL = re.compile(r"Base directory for this skill: .*/(.+)")
 
 
@@ -124,7 +131,7 @@ class _ClaudeReader:
         elif kind == "assistant":
             self._reply(record, side)
         elif kind == "user":
-            self._given(record["message"]["content"], side)
+            self._given(record, side)
         elif kind == "system" and record.get("subtype") == "api_error":
             self.retries += 1
             self._fail(_fault_of_retry(record["error"]), side)
@@ -215,6 +222,7 @@ class _ClaudeReader:
             kind = block["type"]
             if kind == "tool_use":
                 use = self.uses[block["id"]] = tool_use(str(block["name"]), dict(block.get("input") or {}))
+                use.started, use.folder = None, str(record.get("cwd") or "")
                 transcript.events.append(use)
             elif kind not in ("text", "thinking"):
                 transcript.events.append(raw(block))
@@ -242,17 +250,37 @@ class _ClaudeReader:
         for_an_hour = min(int(amount(lifetimes.get("ephemeral_1h_input_tokens"))), tokens.cache_write)
         self.replies[reply_id] = _Reply(str(message.get("model") or ""), tokens, for_an_hour)
 
-    def _given(self, content: Any, side: bool) -> None:
+    def _given(self, record: dict[str, Any], side: bool) -> None:
         """Takes what the model was given: the results of its tools, and the user's words."""
+        content = record["message"]["content"]
         if not isinstance(content, str):
             for block in content:
                 if use := self.uses.get(block.get("tool_use_id")):
                     use.failed, use.result = bool(block.get("is_error")), text_of(block.get("content"))
+                    _settle(use, record)
         text = "" if side else text_of(content)
         if skill := _SKILL.match(text):
             text = f'<skill name="{skill[1]}">\n{text}\n</skill>'
         if text:
             self.transcript.events.append(Message("user", text))
+
+
+def _settle(use: ToolUse, record: dict[str, Any]) -> None:
+    """Tells from its result whether a call ran. A refusal is an error too, and so is a command that failed."""
+    if use.failed:
+        if record.get("toolDenialKind") or _REFUSED.match(use.result):
+            use.started = False
+        elif use.shell is None or _RAN.match(use.result):
+            use.started = True
+        use.has_status = not _STOPPED.search(use.result, 0, 200)
+        return
+    use.started = True
+    if use.shell is not None:
+        details = record.get("toolUseResult")
+        details = details if isinstance(details, dict) else {}
+        use.has_status = not (details.get("interrupted") or _LEFT_RUNNING.match(use.result))
+        # It shows no error where `grep` or `diff` exits with 1.
+        use.failed = bool(details.get("returnCodeInterpretation"))
 
 
 def tool_use(name: str, arguments: dict[str, Any]) -> ToolUse:

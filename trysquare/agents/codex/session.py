@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -39,6 +38,13 @@ _BOOKKEEPING = {
     *("token_count", "message", "reasoning"),
 }
 _SKILL = re.compile(r"^<skill>\s*<name>(.*?)</name>")
+_ENDING = re.compile(
+    r"^(?:(?:Process exited with code|Exit code:) (?P<code>-?\d+)|Process running with)", re.M
+)
+_NOT_RUN = re.compile(
+    r"unsupported (?:custom tool )?call|failed to parse function arguments|approval policy is|\w+ failed: CreateProcess"
+    r"|apply_patch verification failed|(?:exec command |patch )?rejected|[\w ]+ blocked by \w+ hook"
+)
 _CUT = "reason: max_output_tokens"
 _REFUSALS = ("cyber_policy", "bio_policy", "misalignment_policy_violation", "invalid_prompt")
 _CAUSES = {
@@ -57,13 +63,30 @@ _CAUSES = {
 
 def tool_use(name: str, arguments: dict[str, Any]) -> ToolUse:
     if name == "exec_command":
-        folder = f"cd {shlex.quote(str(arguments['workdir']))}\n" if arguments.get("workdir") else ""
-        return ToolUse(name, arguments, shell=f"{folder}{arguments.get('cmd', '')}")
+        folder = str(arguments.get("workdir") or "")
+        return ToolUse(name, arguments, shell=str(arguments.get("cmd", "")), folder=folder)
     if name == "write_stdin":
         return ToolUse(name, arguments, shell=str(arguments.get("chars", "")))
     if name == "apply_patch":
         return ToolUse(name, arguments, writes=tuple(_IN_A_PATCH.findall(str(arguments.get("input", "")))))
     return ToolUse(name, arguments, writes=() if name in _READERS else None)
+
+
+def _read_output(use: ToolUse, output: str) -> None:
+    """Takes what the model was told of a call. Its effect, which may come before or after, says it better."""
+    use.result = output
+    if use.started is not None:
+        return
+    if use.shell is None:
+        use.started = not _NOT_RUN.match(output)
+        use.failed |= not use.started
+    elif use.name == "write_stdin":
+        return  # Nothing tells whether it was a shell that read these characters.
+    elif ending := _ENDING.search(output, 0, 200):
+        use.started, use.has_status = True, bool(ending["code"])
+        use.failed = ending["code"] not in (None, "0")
+    elif _NOT_RUN.match(output):
+        use.started, use.failed = False, True
 
 
 def _nested_use(item: dict[str, Any]) -> ToolUse | None:
@@ -111,7 +134,7 @@ class _CodexReader:
             self._call(payload, side)
         elif kind in ("function_call_output", "custom_tool_call_output"):
             if use := self.uses.get(payload["call_id"]):
-                use.result = text_of(payload["output"])
+                _read_output(use, text_of(payload["output"]))
         elif kind == "item_completed":
             self._effect(payload["item"])
         elif not side and not self._tell(kind, payload) and kind not in _BOOKKEEPING:
@@ -191,6 +214,7 @@ class _CodexReader:
         use = self.uses[payload["call_id"]] = tool_use(str(payload["name"]), arguments)
         # A patch that does not apply leaves no effect, and only an effect tells that it did.
         use.failed = use.name == "apply_patch"
+        use.started, use.has_status = None, False
         self.transcript.events.append(use)
 
     def _effect(self, item: dict[str, Any]) -> None:
@@ -202,6 +226,9 @@ class _CodexReader:
             self.uses[item["id"]] = use
             self.transcript.events.append(use)
         use.failed = item.get("status") in ("failed", "declined")
+        never_began = str(item.get("aggregated_output")).startswith("Failed to create unified exec process")
+        use.started = item.get("status") != "declined" and not never_began
+        use.has_status = item.get("exit_code") != -1  # That is the code of a command that Codex killed.
 
 
 FORMAT = SessionFormat(HEADER, read, tool_use)

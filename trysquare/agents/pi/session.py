@@ -1,5 +1,6 @@
 """pi's session file. Validators load this, so it needs the standard library only."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -27,6 +28,10 @@ CAP_REACHED = "trysquare-max-turns"
 _UNKNOWN = "unknown"
 _COUNTS = ("input", "output", "cacheRead", "cacheWrite", "turns")
 _READERS = {"grep", "find", "ls"}
+_ENDING = re.compile(r"Command (?:exited|timed out|aborted|terminated)")
+_NOT_RUN = re.compile(
+    r"Tool \S+ not found|Validation failed for tool|Tool execution was blocked|Skipped due to"
+)
 # pi calls each of these an error, and keeps the provider's own word in `rawStopReason`.
 _REFUSALS = (
     *("refusal", "sensitive", "content_filter", "content_filtered", "guardrail_intervened"),
@@ -56,8 +61,7 @@ def read(records: Iterable[dict[str, Any]]) -> Transcript:
         elif message["role"] == "toolResult":
             for request in _nested_requests(message):
                 transcript.bill(request)
-            if use := uses.get(message.get("toolCallId")):
-                use.failed, use.result = bool(message.get("isError")), text_of(message.get("content"))
+            _read_result(message, transcript, uses)
     if is_capped:  # Its last reply is then the error of a request that was called off before it was sent.
         transcript.fault = Fault(Cause.OWN_LIMIT, "it reached its limit of turns")
     return transcript
@@ -85,8 +89,49 @@ def _read_reply(message: dict[str, Any], transcript: Transcript, uses: dict[str,
         elif block["type"] == "thinking":
             transcript.events.append(Message("thinking", str(block["thinking"])))
         elif block["type"] == "toolCall":
-            use = uses[block.get("id")] = tool_use(str(block["name"]), dict(block.get("arguments") or {}))
-            transcript.events.append(use)
+            _read_call(block, transcript, uses)
+
+
+def _read_call(block: dict[str, Any], transcript: Transcript, uses: dict[str, ToolUse]) -> None:
+    use = uses[block.get("id", "")] = tool_use(str(block["name"]), dict(block.get("arguments") or {}))
+    use.started = None
+    transcript.events.append(use)
+
+
+def _read_result(message: dict[str, Any], transcript: Transcript, uses: dict[str, ToolUse]) -> None:
+    use = uses.get(message.get("toolCallId", ""))
+    if not use:
+        return
+    use.failed, use.result = bool(message.get("isError")), text_of(message.get("content"))
+    use.started = True
+    if use.shell is not None:
+        last_line = use.result[-200:].rstrip().rpartition("\n")[2]
+        ending = _ENDING.match(last_line)
+        # Early versions of pi did not mark a command that failed as an error.
+        use.failed |= bool(ending) and use.result.startswith("Command failed")
+        if use.failed:
+            use.started = bool(ending) or "durationMs" in message
+            use.has_status = last_line.startswith("Command exited")
+    elif use.failed and "durationMs" not in message:
+        use.started = False if _NOT_RUN.match(use.result) else None
+    for subagent in _subagents(message):
+        _read_subagent(subagent, use, transcript)
+
+
+def _read_subagent(subagent: dict[str, Any], parent: ToolUse, transcript: Transcript) -> None:
+    """Its calls count as the run's, so the call that started it writes nothing itself."""
+    if not isinstance(subagent.get("messages"), list):
+        parent.hides_calls = True
+        return
+    parent.writes = ()
+    uses: dict[str, ToolUse] = {}
+    for message in subagent["messages"]:
+        if message.get("role") == "toolResult":
+            _read_result(message, transcript, uses)
+        elif message.get("role") == "assistant" and message.get("stopReason") not in ("error", "aborted"):
+            for block in message.get("content") or ():
+                if block.get("type") == "toolCall":
+                    _read_call(block, transcript, uses)
 
 
 def _cause_of_stop(message: dict[str, Any]) -> Cause | None:
@@ -118,17 +163,26 @@ def _usage(reported: Any) -> Usage:
     return Usage(**counts, cost=amount(cost))
 
 
-def _nested_requests(result: dict[str, Any]) -> Iterator[Request]:
-    """What a tool spent on models: in pi's own field, or in its details, as the subagent example has it."""
+def _subagents(result: dict[str, Any]) -> list[dict[str, Any]]:
+    """The subagents that a tool ran, as pi's example of such a tool lists them in its details."""
     details = result.get("details")
-    if result.get("usage") or not isinstance(details, dict) or not isinstance(details.get("results"), list):
+    if not isinstance(details, dict) or not isinstance(details.get("results"), list):
+        return []
+    return [
+        each for each in details["results"] if isinstance(each, dict) and isinstance(each.get("usage"), dict)
+    ]
+
+
+def _nested_requests(result: dict[str, Any]) -> Iterator[Request]:
+    """What a tool spent on models: in pi's own field, or else in those of its subagents."""
+    subagents = _subagents(result)
+    if result.get("usage") or not subagents:
         yield Request(_usage(result.get("usage")), provider=_UNKNOWN)
         return
-    for each in details["results"]:
-        if isinstance(each, dict) and isinstance(each.get("usage"), dict):
-            name = str(each.get("model") or "")
-            provider, slash, model = name.partition("/")
-            yield Request(_usage(each["usage"]), provider if slash else "", model if slash else name)
+    for each in subagents:
+        name = str(each.get("model") or "")
+        provider, slash, model = name.partition("/")
+        yield Request(_usage(each["usage"]), provider if slash else "", model if slash else name)
 
 
 FORMAT = SessionFormat("session", read, tool_use)

@@ -1,0 +1,387 @@
+"""Judges a check on what one run did. The answer is true, false or unjudged, with what decided it."""
+
+import re
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property, lru_cache
+from itertools import product
+from typing import NamedTuple, TypeVar
+
+from trysquare.agents.transcript import Message, ToolUse
+from trysquare.archive.runs import HEADER, path_in
+from trysquare.assay.activity import AFTER, Activity, Moment, Started, is_outside
+from trysquare.assay.bash import Expanded, SimpleCommand
+from trysquare.assay.shell import launched, starts_with
+from trysquare.globs import matches_any
+from trysquare.scenario.checks import ON_PATCH, Check, CommandPattern, Conditions
+from trysquare.text import one_line
+
+NOT_APPLICABLE = "it does not apply"
+"""Starts the reason of a run that is unjudged because `when` is false."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where the call, message or line is that decided: in the session that was judged, or else in a file."""
+
+    call: int | None = None
+    """Counted from 1 in `Transcript.tool_uses`."""
+    event: int | None = None
+    """The index in `Transcript.events`, of a call or of a message."""
+    path: str | None = None
+    line: int | None = None
+    """Counted from 1 in the file as the run left it."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`value` is None for unjudged. There is no `place` where it was an absence that decided."""
+
+    value: bool | None
+    reason: str
+    place: Place | None = None
+
+
+class _ChangedFile(NamedTuple):
+    path: str
+    added: dict[int, str]
+    """The lines that were added, by number."""
+    is_binary: bool
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that is known of one run. A condition whose part is missing is unjudged."""
+
+    activity: Activity | None = None
+    patch: bytes | None = None
+    """The agent's own work, without artefacts."""
+    passes: Mapping[str, Finding] = field(default_factory=dict)
+    """How each of `Check.commands` ended."""
+    mask: Callable[[str], str] = str
+    """Hides secrets in a quotation. It is applied before the quotation is cut, which could split one."""
+
+    def quote(self, text: str) -> str:
+        return f"`{one_line(self.mask(text), 160)}`"
+
+    @cached_property
+    def files(self) -> list[_ChangedFile]:
+        return list(_files_in(self.patch or b""))
+
+
+def judge_check(check: Check, evidence: Evidence) -> Finding:
+    if check.when:
+        applies = _judge_all(check.when, evidence)
+        if not applies.value:
+            doubt = "cannot tell whether it applies" if applies.value is None else NOT_APPLICABLE
+            return Finding(None, f"{doubt}: {applies.reason}", applies.place)
+    return _judge_all(check, evidence)
+
+
+def _judge_all(conditions: Conditions, evidence: Evidence) -> Finding:
+    """One false condition decides, even if another cannot be judged."""
+    findings = []
+    for name in conditions.stated:
+        finding = _judge_one(name, conditions, evidence)
+        if finding.value is False:
+            return finding
+        findings.append(finding)
+    for finding in findings:
+        if finding.value is None:
+            return finding
+    places = [finding.place for finding in findings if finding.place]
+    return Finding(True, "; ".join(finding.reason for finding in findings), places[0] if places else None)
+
+
+def _judge_one(name: str, conditions: Conditions, evidence: Evidence) -> Finding:
+    wanted = _listed(getattr(conditions, name))
+    kind = name.removeprefix("never_")
+    if name == "passes":
+        return evidence.passes.get(wanted[0], Finding(None, f"`{wanted[0]}` was not run"))
+    if name in ON_PATCH:
+        if evidence.patch is None:
+            return Finding(None, "the run has no patch")
+        if kind == "added":
+            found = _added(wanted, _listed(conditions.in_), evidence)
+        else:
+            found = _changed(wanted, evidence) if kind == "changed" else _changed_only(wanted, evidence)
+    elif evidence.activity is None:
+        return Finding(None, "the run has no session that can be read")
+    else:
+        session = _Session(evidence.activity, evidence.quote)
+        if name == "ran":
+            return session.ran(wanted, bool(conditions.ok), bool(conditions.after_last_edit))
+        found = getattr(session, kind)(wanted)
+    if kind == name or found.value is None:
+        return found
+    return Finding(not found.value, found.reason, found.place)
+
+
+_Item = TypeVar("_Item")
+
+
+def _listed(value: _Item | list[_Item] | None) -> list[_Item]:
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
+
+
+def _any_of(wanted: Sequence[str | CommandPattern]) -> str:
+    return " or ".join(f"`{each if isinstance(each, str) else each.regex}`" for each in wanted)
+
+
+@dataclass(frozen=True)
+class _Session:
+    """The conditions on a session. Each method is named after one, and looks for a call that meets it."""
+
+    activity: Activity
+    quote: Callable[[str], str]
+
+    def ran(self, wanted: list[str | CommandPattern], ok: bool = False, after_edit: bool = False) -> Finding:
+        candidates = self._commands_like(wanted)
+        if after_edit:
+            candidates = reversed(list(candidates))
+        doubt = miss = None
+        for started, is_match in candidates:
+            value, remark = self._qualifies(started, ok, after_edit)
+            if value and is_match and started.sure:
+                return self._at(started.moment, True, f"ran {self._typed(started)}{remark}")
+            if value is False:
+                if is_match and started.sure and not (miss and after_edit):
+                    miss = started, remark
+                if remark.startswith(_EDITED):  # So it was after every earlier command.
+                    break
+            elif not doubt:
+                doubt = started, is_match, remark
+        if doubt:
+            started, is_match, remark = doubt
+            if not is_match:
+                remark = ", and only the shell could tell what that starts"
+            elif not started.sure:
+                remark = ", and the session does not tell whether it started"
+            verb = "ran" if started.sure else "holds"
+            return self._at(started.moment, None, f"{verb} {self._typed(started)}{remark}")
+        if miss and not self.activity.gap:
+            return self._at(miss[0].moment, False, f"ran {self._typed(miss[0])}{miss[1]}")
+        return self._absent(f"no call ran {_any_of(wanted)}")
+
+    def _commands_like(self, wanted: list[str | CommandPattern]) -> Iterator[tuple[Started, bool]]:
+        """Each command that matches, with True, and each that might, with False."""
+        for started in self.activity.commands([_hint(each) for each in wanted]):
+            answers = [_is_command(started.command, each) for each in wanted]
+            if True in answers or None in answers:
+                yield started, True in answers
+
+    def _qualifies(self, started: Started, ok: bool, after_edit: bool) -> tuple[bool | None, str]:
+        """Whether a command meets `ok` and `after_last_edit`, with the end of a sentence that says so."""
+        doubt = ""
+        if after_edit:
+            for edit in self.activity.edits(since=started.moment):
+                if edit.sure:
+                    return False, f"{_EDITED}call {edit.moment.call} changed {self.quote(edit.name)}"
+                doubt = doubt or f", but call {edit.moment.call} may then have changed a file"
+        if ok and started.succeeded is False:
+            return False, ", which failed"
+        if ok and started.succeeded is None:
+            doubt = ", but the call's exit status does not tell how that command ended"
+        if doubt:
+            return None, doubt
+        return True, (", which succeeded" if ok else "") + (", after the last edit" if after_edit else "")
+
+    def _typed(self, started: Started) -> str:
+        """A short line is quoted whole, since its pipes and conditions are often the reason."""
+        line = self.activity.uses[started.moment.call - 1].shell or ""
+        return self.quote(line if len(line) <= 160 else started.command.text)
+
+    def read(self, globs: list[str]) -> Finding:
+        doubt = None
+        hints = [max(re.split(r"\[.*?\]|[*?/]|^\./", glob), key=len) for glob in globs]
+        for read in self.activity.reads(hints):
+            if is_outside(read.name):
+                continue
+            is_match = matches_any(read.name, globs)
+            if is_match and read.sure and "$" not in read.name:
+                return self._at(read.moment, True, f"read {self.quote(read.name)}")
+            if not doubt and (is_match or _might_expand_to(read.name, globs)):
+                doubt = read
+        if doubt:
+            return self._at(doubt.moment, None, f"may have read such a file, as {self.quote(doubt.name)}")
+        return self._absent(f"no call read {_any_of(globs)}")
+
+    def used_skill(self, names: list[str]) -> Finding:
+        skills = self.activity.skills()
+        if skills is None:
+            return Finding(None, 'this agent lists no tool calls, and its report has no "skills"')
+        doubt = None
+        for skill in skills:
+            # A plug-in's skill is called as `plugin:name`.
+            is_match = skill.name in names or skill.name.rpartition(":")[2] in names
+            if is_match and skill.sure:
+                if skill.moment.call and skill.moment.step != AFTER:
+                    return self._at(skill.moment, True, f"loaded the skill {self.quote(skill.name)}")
+                return Finding(True, f"the skill {self.quote(skill.name)} was loaded")
+            if not doubt and (is_match or skill.name == "*"):
+                doubt = skill
+        if doubt:
+            return self._at(doubt.moment, None, f"may have loaded the skill {_any_of(names)}")
+        reason = f"the skill {_any_of(names)} was not loaded"
+        return self._absent(reason) if self.activity.transcript.lists_tools else Finding(False, reason)
+
+    def used_tool(self, names: list[str]) -> Finding:
+        doubt = None
+        for call, use in enumerate(self.activity.uses, 1):
+            if use.started is False or not _is_tool(use, names):
+                continue
+            if use.started:
+                return self._at(Moment(call), True, f"used the tool {self.quote(use.name)}")
+            doubt = doubt or call
+        if doubt:
+            return self._at(
+                Moment(doubt), None, "asked for the tool, and the session does not tell whether it ran"
+            )
+        return self._absent(f"no call used the tool {_any_of(names)}")
+
+    def said(self, regexes: list[str]) -> Finding:
+        for index, event in enumerate(self.activity.transcript.events):
+            if isinstance(event, Message) and event.role == "assistant":
+                for regex in regexes:
+                    if found := re.search(regex, event.text, re.MULTILINE):
+                        start = event.text.rfind("\n", 0, found.start()) + 1
+                        line = event.text[start:].partition("\n")[0]
+                        return Finding(True, f"it said {self.quote(line)}", Place(event=index))
+        if not self.activity.is_whole:
+            return Finding(None, "the session is cut short")
+        return Finding(False, f"no message matches {_any_of(regexes)}")
+
+    def _at(self, moment: Moment, value: bool | None, what: str) -> Finding:
+        use = self.activity.uses[moment.call - 1]
+        index = next(index for index, event in enumerate(self.activity.transcript.events) if event is use)
+        return Finding(value, f"call {moment.call} {what}", Place(moment.call, index))
+
+    def _absent(self, reason: str) -> Finding:
+        """That a call is not in the session proves something only if all of them are."""
+        gap = self.activity.gap
+        return Finding(None, gap) if gap else Finding(False, reason)
+
+
+_EDITED = ", but then "
+_ASSIGNMENTS = re.compile(r"""(?:\w+=(?:"[^"]*"|'[^']*'|[^\s"'])*\s+)*""")
+
+
+@lru_cache(maxsize=1024)
+def _words(first_words: str) -> list[str]:
+    return shlex.split(first_words)
+
+
+def _hint(wanted: str | CommandPattern) -> str:
+    """Text without which a line cannot hold such a command."""
+    if isinstance(wanted, str):
+        return _words(wanted)[0].rpartition("/")[2]
+    literal = re.match(r"(?:\^|\\b)?(\w+)(?![?*{])", wanted.regex)
+    return literal[1] if literal and "|" not in wanted.regex else ""
+
+
+def _is_command(command: SimpleCommand, wanted: str | CommandPattern) -> bool | None:
+    if not command.words:
+        return False
+    if isinstance(wanted, str):
+        return starts_with(command, _words(wanted))
+    if re.search(wanted.regex, command.text) or re.search(
+        wanted.regex, _ASSIGNMENTS.sub("", command.text, 1)
+    ):
+        return True
+    return None if isinstance(launched(command.words)[0][0], Expanded) else False
+
+
+def _might_expand_to(path: str, globs: list[str]) -> bool:
+    """Whether a path with a variable or a glob in it could stand for a file that matches."""
+    pattern = re.sub(r"\$\{.*?\}|\$\(.*\)|\$\w+|`.*`|\{.*\}", "*", path)
+    if not set(pattern) & set("*?"):
+        return False
+    name = pattern.rpartition("/")[2]
+    for glob in globs:
+        wanted = glob.rstrip("/").rpartition("/")[2]
+        if fnmatchcase(wanted, name) or ("$" in path and fnmatchcase(name, wanted)):
+            return True
+    return False
+
+
+def _is_tool(use: ToolUse, names: list[str]) -> bool:
+    """Agents differ in case, in the server's name before an MCP tool's, and in what they call their shell."""
+    spellings = [use.name.lower(), use.name.lower().rpartition("__")[2]]
+    if use.shell is not None:
+        spellings.append("bash")
+    return any(fnmatchcase(spelling, name.lower()) for spelling, name in product(spellings, names))
+
+
+def _changed(globs: list[str], evidence: Evidence) -> Finding:
+    for file in evidence.files:
+        if matches_any(file.path, globs):
+            return Finding(True, f"it changed {evidence.quote(file.path)}", Place(path=file.path))
+    return Finding(False, f"it changed no file that matches {_any_of(globs)}")
+
+
+def _changed_only(globs: list[str], evidence: Evidence) -> Finding:
+    for file in evidence.files:
+        if not matches_any(file.path, globs):
+            return Finding(False, f"it changed {evidence.quote(file.path)}", Place(path=file.path))
+    return Finding(
+        True, f"it changed nothing but {_any_of(globs)}" if evidence.files else "it changed nothing"
+    )
+
+
+def _added(regexes: list[str], globs: list[str], evidence: Evidence) -> Finding:
+    patterns = [re.compile(regex) for regex in regexes]
+    unseen = None
+    for file in evidence.files:
+        if globs and not matches_any(file.path, globs):
+            continue
+        for number, line in file.added.items():
+            if any(pattern.search(line) for pattern in patterns):
+                reason = f"it added {evidence.quote(line)} at line {number} of {evidence.quote(file.path)}"
+                return Finding(True, reason, Place(path=file.path, line=number))
+        # Without `in`, a binary file is taken for what it mostly is: one that has no lines.
+        if file.is_binary and globs:
+            unseen = unseen or file.path
+    if unseen:
+        return Finding(
+            None, f"the patch does not show the lines of {evidence.quote(unseen)}", Place(path=unseen)
+        )
+    where = f" in {_any_of(globs)}" if globs else ""
+    return Finding(False, f"it added no line that matches {_any_of(regexes)}{where}")
+
+
+def _files_in(patch: bytes) -> Iterator[_ChangedFile]:
+    for part in re.split(rb"(?m)^(?=diff --git )", patch):
+        header = HEADER.match(part)
+        if not header:
+            continue
+        is_binary = bool(re.search(rb"(?m)^(?:GIT binary patch|Binary files )", part))
+        *old_name, path = (
+            path_in(header[1]).split(" → ") if b"\nrename from " in part else [path_in(header[1])]
+        )
+        for name in old_name:
+            yield _ChangedFile(name, {}, is_binary=False)
+        yield _ChangedFile(path, _added_lines(part.decode(errors="replace")), is_binary)
+
+
+def _added_lines(diff: str) -> dict[int, str]:
+    added = {}
+    number = None
+    previous, unended = "", None
+    for line in diff.split("\n"):
+        text = line[1:].removesuffix("\r").removeprefix("\ufeff")
+        if hunk := re.match(r"@@ -\S+ \+(\d+)", line):
+            number = int(hunk[1])
+        elif line.startswith("\\") and previous.startswith("-"):
+            unended = previous[1:]  # A last line that only gains its line end is shown as added, and is not.
+        elif number is not None and line.startswith(("+", " ")):
+            if text == unended:
+                unended = None
+            elif line.startswith("+"):
+                added[number] = text
+            number += 1
+        previous = line
+    return added

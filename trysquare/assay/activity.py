@@ -1,0 +1,308 @@
+"""What a run did, as its session shows it, whichever agent made the calls.
+
+This is the one reading that *Why*, validators and checks share. Only what happened counts: a call that was refused
+started nothing, and a file that could not be read was not read. What may or may not have happened is not `sure`.
+"""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from trysquare.agents.transcript import Message, ToolUse, Transcript
+from trysquare.assay.bash import Expanded, SimpleCommand
+from trysquare.assay.shell import RELIABLE, launched, read_by, read_line, unversioned, written_by
+
+
+class Moment(NamedTuple):
+    """A call, counted from 1, and a command's place in its shell line. The prompt is call 0."""
+
+    call: int
+    step: int = 0
+
+
+class Started(NamedTuple):
+    """A command that a shell started. `succeeded` is None unless the call's exit status tells."""
+
+    moment: Moment
+    command: SimpleCommand
+    sure: bool
+    succeeded: bool | None
+
+
+class Touched(NamedTuple):
+    """A file that was read or written, by its path, or a skill that was loaded, by its name."""
+
+    moment: Moment
+    name: str
+    sure: bool
+
+
+_COMPLAINT = re.compile(
+    rf"\n(?:/[\w/]+/)?(?:\w{{0,2}}sh|\(eval\)|{'|'.join(map(re.escape, sorted(RELIABLE)))}):[^\n]*"
+)
+_NOT_FOUND = re.compile(r"([^\s:]+): (?:command )?not found|command not found: (\S+)")
+_SYNTAX_ERROR = re.compile(r"syntax error|unexpected EOF|parse error|unmatched", re.IGNORECASE)
+_SILENCED_GROUP = re.compile(r"(?:[)}]|\bdone|\bfi) *(?:[2&]>|> *\S+ +2>)|\bexec +2>")
+_UNKNOWN_COMMAND = re.compile(r"[$`]|\| *(?:sudo +)?\w{0,2}sh\b")
+_UNREADABLE = re.compile(
+    r": (?:No such file|Permission denied|Is a directory|Not a directory)", re.IGNORECASE
+)
+_NO_OUTPUT = re.compile(
+    r"(?:\(no output\)|\(Bash completed with no output\)|Chunk ID:(?:.*\n){1,5}Output:)?\s*"
+)
+_EXPANDED = re.compile(r'<skill name="([^"]+)"')
+_SKILL_FILE = re.compile(r"(?:^|/)skills/(?:.+/)?([^/]+)/SKILL\.md$")
+_BY_PRODUCT = re.compile(
+    r"(?:^|/)(?:\.git|__pycache__|node_modules|\.\w+_cache|\.venv)(?:/|$)|\.(?:log|pyc)$"
+)
+_REWRITES = re.compile(
+    r"git +(?:stash(?! +(?:list|show))|restore|checkout +(?:\S+ +)?--|reset +--hard|revert|merge\s)"
+)
+_WRITES_A_FILE = re.compile(r"write_text|write_bytes|writeFile|open\(.*, *(?:mode=)?['\"][wa]")
+
+
+class Activity:
+    """Reads a session's calls as they are asked for, since a team's logs can hold gigabytes.
+
+    `is_whole` is False for a log that has lost records, in which the absence of a call proves nothing.
+    """
+
+    def __init__(self, transcript: Transcript, is_whole: bool = True) -> None:
+        self.transcript = transcript
+        self.uses = transcript.tool_uses
+        self.is_whole = is_whole
+        self._started: dict[int, list[Started]] = {}
+
+    @cached_property
+    def gap(self) -> str | None:
+        """Why the run may have made calls that the session does not show."""
+        if not self.transcript.lists_tools:
+            return "this agent does not list its tool calls"
+        if not self.is_whole:
+            return "the session is cut short"
+        for call, use in enumerate(self.uses, 1):
+            if use.hides_calls:
+                return f"call {call} ran a subagent whose own calls are not in the session"
+        return None
+
+    def commands(self, hints: Collection[str] = ("",)) -> Iterator[Started]:
+        """The commands that started or may have, in order. A line that cannot hold any of `hints` is passed over."""
+        calls: set[int] = set(self._unpredictable_calls)
+        for hint in hints:
+            for call, text in self._lines.items():
+                if hint in text:
+                    calls.add(call)
+        for call in sorted(calls):
+            yield from self._commands_of(call)
+
+    @cached_property
+    def _lines(self) -> dict[int, str]:
+        """Each shell line, by its call, without the quotes that could split a word."""
+        lines = {}
+        for call, use in enumerate(self.uses, 1):
+            if use.shell and use.started is not False:
+                lines[call] = (
+                    use.shell.replace("\\\n", "").replace("\\", "").replace('"', "").replace("'", "")
+                )
+        return lines
+
+    @cached_property
+    def _unpredictable_calls(self) -> list[int]:
+        return [call for call, text in self._lines.items() if _UNKNOWN_COMMAND.search(text)]
+
+    def _commands_of(self, call: int) -> list[Started]:
+        if call not in self._started:
+            self._started[call] = _started_by(self.uses[call - 1], call)
+        return self._started[call]
+
+    def reads(self, hints: Collection[str] = ("",)) -> Iterator[Touched]:
+        """The files that were read, in order, by `in_tree` paths. One that holds none of `hints` may be left out."""
+        hints = (*hints, "*", "?", "{")
+        unpredictable = set(self._unpredictable_calls)
+        for call, use in enumerate(self.uses, 1):
+            if call in self._lines:
+                text = f"{use.folder} {self._lines[call]}"
+                if call in unpredictable or any(hint in text for hint in hints):
+                    for started in self._commands_of(call):
+                        for path, sure in _read_by(started, use):
+                            yield Touched(started.moment, self._path(use, started.command, path), sure)
+            elif use.started is None or not use.failed:
+                for path in use.reads:
+                    if any(hint in path for hint in hints):
+                        yield Touched(Moment(call), self.in_tree(path), bool(use.started))
+
+    def writes_of(self, call: int) -> list[Touched]:
+        """The files that one call wrote, by `in_tree` paths."""
+        use = self.uses[call - 1]
+        written = []
+        if use.shell is None and use.started is not False and (use.started is None or not use.failed):
+            for path in use.writes or ():
+                written.append(Touched(Moment(call), self.in_tree(path), bool(use.started)))
+        for started in self._commands_of(call):
+            command = started.command
+            for path in written_by(command, use.shell or ""):
+                # A redirection writes even if its command then fails.
+                sure = started.sure and (path in command.outputs or started.succeeded is not False)
+                written.append(Touched(started.moment, self._path(use, command, path), sure))
+        return written
+
+    def edits(self, since: Moment) -> Iterator[Touched]:
+        """What changed the tree after a moment, or may have, latest call first. Caches and logs do not count."""
+        for call in range(len(self.uses), max(since.call, 1) - 1, -1):
+            use = self.uses[call - 1]
+            found = []
+            for written in self.writes_of(call):
+                if not (is_outside(written.name) or _BY_PRODUCT.search(written.name)):
+                    found.append(written._replace(sure=written.sure and "$" not in written.name))
+            for started in self._commands_of(call):
+                if _may_write(started.command):
+                    found.append(Touched(started.moment, "", sure=False))
+            if use.shell is None and use.writes is None and not use.failed:
+                found.append(Touched(Moment(call), "", sure=False))
+            yield from (edit for edit in found if edit.moment > since)
+
+    def skills(self) -> list[Touched] | None:
+        """The skills whose instructions reached the model, in order. None if the session cannot tell."""
+        if not self.transcript.lists_tools:
+            names = self.transcript.reported_skills
+            return None if names is None else [Touched(Moment(0), name, sure=True) for name in names]
+        skills = []
+        call = 0
+        for event in self.transcript.events:
+            if isinstance(event, Message):
+                for name in _expanded(event):  # It comes after the call before it.
+                    skills.append(Touched(Moment(call, step=AFTER), name, sure=True))
+                continue
+            call += 1
+            if event.skill and (event.started is None or not event.failed):
+                skills.append(Touched(Moment(call), event.skill, bool(event.started)))
+        for read in self.reads(["SKILL"]):
+            skills += self._skills_in(read)
+        return sorted(skills, key=lambda skill: skill.moment)
+
+    def _skills_in(self, read: Touched) -> list[Touched]:
+        """Where the line leaves a doubt, a skill's header in the output settles it."""
+        found = _SKILL_FILE.search(read.name)
+        name = found[1] if found else "*"
+        if not (found or (read.name.endswith("SKILL.md") and "$" in read.name)):
+            return []
+        is_pattern = bool(set(name) & set("*?${"))
+        if read.sure and not is_pattern:
+            return [read._replace(name=name)]
+        result = self.uses[read.moment.call - 1].result
+        shown = re.findall(r"(?m)^\s*(?:\d+\s+)?name: *['\"]?([\w.-]+)", result)
+        if is_pattern and shown:
+            return [Touched(read.moment, each, sure=True) for each in shown]
+        return [Touched(read.moment, "*" if is_pattern else name, sure=name in shown)]
+
+    def skills_used(self) -> list[str] | None:
+        """The names of the skills that were surely used, in order of first use."""
+        skills = self.skills()
+        if skills is None:
+            return None
+        return list(dict.fromkeys(skill.name for skill in skills if skill.sure))
+
+    def _path(self, use: ToolUse, command: SimpleCommand, path: str) -> str:
+        if path.startswith(("~", "$")):
+            return path
+        if command.folder.startswith(("~", "$")):
+            return os.path.join(command.folder, path)
+        return self.in_tree(os.path.join(use.folder, command.folder, path))
+
+    def in_tree(self, path: str) -> str:
+        """A path from the root of the tree. One outside the tree is absolute."""
+        root = self.transcript.cwd.rstrip("/") if self.transcript.cwd else "/tree"
+        if path.startswith("~/"):
+            return path
+        return os.path.normpath(os.path.join(f"{root}/", path)).removeprefix(f"{root}/")
+
+
+AFTER = 1_000_000
+"""The step of what comes after a call, and is no part of it."""
+
+
+def is_outside(path: str) -> bool:
+    return path.startswith(("/", "~", "$HOME", "${HOME", "$TMP", "${TMP"))
+
+
+def skills_expanded(transcript: Transcript) -> list[str]:
+    names = []
+    for event in transcript.events:
+        if isinstance(event, Message):
+            names += _expanded(event)
+    return names
+
+
+def _expanded(message: Message) -> list[str]:
+    return _EXPANDED.findall(message.text) if message.role == "user" else []
+
+
+def _started_by(use: ToolUse, call: int) -> list[Started]:
+    """The commands of one call. Its exit status and the shell's complaints tell which branches were taken."""
+    if not use.shell or use.started is False:
+        return []
+    not_found, is_troubled, is_malformed = set(), bool(_SILENCED_GROUP.search(use.shell)), False
+    for complaint in _COMPLAINT.findall(f"\n{use.result}"):
+        if missing := _NOT_FOUND.search(complaint):
+            not_found.add(missing[2] or missing[1])
+        else:
+            is_troubled = True
+            is_malformed |= bool(_SYNTAX_ERROR.search(complaint))
+    script = read_line(use.shell, frozenset() if is_troubled else RELIABLE - not_found)
+    has_status = use.started and use.has_status
+    fates = script.fates(not use.failed if has_status else None)
+    # A call that was stopped, or left running, may not have got past its first command that takes time.
+    is_reached = bool(use.started)
+
+    found = []
+    for step, (command, fate) in enumerate(zip(script.commands, fates, strict=True)):
+        if fate.started is False:
+            continue
+        name = command.words[0] if command.words else ":"
+        if name in not_found:
+            found.append(Started(Moment(call, step), command, sure=True, succeeded=False))
+            continue
+        succeeded = fate.succeeded if has_status and name != "find" else None
+        found.append(Started(Moment(call, step), command, is_reached and bool(fate.started), succeeded))
+        is_reached = is_reached and (use.has_status or name in RELIABLE or name == ":")
+    if script.unread and not is_malformed:
+        unknown = SimpleCommand([Expanded("$UNREAD")], script.unread, "", [], [], None, False, False)
+        found.append(Started(Moment(call, len(fates)), unknown, sure=False, succeeded=None))
+    return found
+
+
+def _read_by(started: Started, use: ToolUse) -> Iterator[tuple[str, bool]]:
+    """Each file that a command read, and whether that is sure. A line may fail after it has read."""
+    paths = read_by(started.command)
+    if not paths or (started.succeeded is False and len(paths) == 1):
+        return
+    sure = started.sure
+    if started.command.hides_errors and not started.succeeded:
+        if _NO_OUTPUT.fullmatch(use.result):
+            return
+        sure = False
+    complaints = [] if started.succeeded else _complaints_about_files(use.result)
+    for path in paths:
+        if not any(complaint.endswith((f" {path}", f"'{path}'")) for complaint in complaints):
+            yield path, sure and not (complaints and isinstance(path, Expanded))
+
+
+def _complaints_about_files(output: str) -> list[str]:
+    """Each complaint up to its reason, so that it ends on the file's name."""
+    complaints = []
+    for found in _UNREADABLE.finditer(output):
+        line = output[output.rfind("\n", 0, found.start()) + 1 : found.start()]
+        complaints.append(line.removesuffix(" for reading"))
+    return complaints
+
+
+def _may_write(command: SimpleCommand) -> bool:
+    """Whether it may change files that it does not name: some of git's commands, and a script in the line."""
+    if not command.words:
+        return False
+    program = unversioned(launched(command.words)[-1][0])
+    if program in ("python", "node"):
+        return bool(_WRITES_A_FILE.search(f"{command.text}\n{command.stdin}"))
+    return isinstance(program, Expanded) or bool(_REWRITES.match(command.text))
