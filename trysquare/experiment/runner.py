@@ -290,9 +290,10 @@ class Runner:
         return row, attempt.files | {layout.CONFIGURATION: to_json(now)}
 
     def _score(self, row: Row, files: dict[str, bytes]) -> tuple[Row, dict[str, bytes | None]]:
-        kept = _configuration(files).tries[-1].session
+        configuration = _configuration(files)
+        kept, ignored = configuration.tries[-1].session, tuple(configuration.ignored)
         sessions = {kept: files[f"{layout.SESSIONS}/{kept}"]}
-        evidence = Evidence(files[layout.PROMPT], files[layout.RESPONSE], files[layout.PATCH], sessions)
+        evidence = Evidence(files[layout.PROMPT], files[layout.RESPONSE], files[layout.PATCH], sessions, ignored)
         names = tuple(each.name for each in self._scenario.automatic_validators)
         submission = Submission(row.arm, row.id, row.repetition, evidence)
         answers = self._dispatcher.executor.run(ScoreJob(submission, names))

@@ -91,6 +91,8 @@ class Evidence:
     diff: bytes
     sessions: dict[str, bytes]
     """The kept attempt's, by its file name."""
+    ignored: tuple[str, ...] = ()
+    """The first paths that it wrote and that its patch leaves out, as git ignores them. A folder ends in a slash."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,8 @@ def evidence_of(matrix: Matrix, run: str) -> Evidence:
         raise damaged(folder, f"its {layout.PATCH} or its session is missing")
     prompt, response = matrix.texts(run)
     sessions = {path.name: path.read_bytes() for path in kept}
-    return Evidence(prompt, response, (folder / layout.PATCH).read_bytes(), sessions)
+    ignored = tuple(matrix.configuration(run).ignored)
+    return Evidence(prompt, response, (folder / layout.PATCH).read_bytes(), sessions, ignored)
 
 
 def read_transcript(machine: Machine, evidence: Evidence) -> Transcript | None:
