@@ -293,7 +293,9 @@ class Runner:
         configuration = _configuration(files)
         kept, ignored = configuration.tries[-1].session, tuple(configuration.ignored)
         sessions = {kept: files[f"{layout.SESSIONS}/{kept}"]}
-        evidence = Evidence(files[layout.PROMPT], files[layout.RESPONSE], files[layout.PATCH], sessions, ignored)
+        evidence = Evidence(
+            files[layout.PROMPT], files[layout.RESPONSE], files[layout.PATCH], sessions, ignored
+        )
         names = tuple(each.name for each in self._scenario.automatic_validators)
         submission = Submission(row.arm, row.id, row.repetition, evidence)
         answers = self._dispatcher.executor.run(ScoreJob(submission, names))

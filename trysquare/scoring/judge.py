@@ -129,7 +129,7 @@ def blind_calls(transcript: Transcript) -> str:
             words = f"{words[: _CALL_WIDTH // 2]} [cut] {words[-_CALL_WIDTH // 2 :]}"
         # Later lines are indented, so that no text of the agent's can pass for another call.
         words = textwrap.indent(words, "    ").lstrip()
-        entries.append(f"{len(entries) + 1}. {'(failed) ' if use.failed else ''}{words}")
+        entries.append(f"{len(entries) + 1}. {_how_it_went(use)}{words}")
     return "\n".join(entries) or "It made no tool call."
 
 
@@ -141,6 +141,14 @@ def _only_loads_a_skill(use: ToolUse) -> bool:
         commands = simple_commands(use.shell)
         paths = read_by(commands[0]) if len(commands) == 1 else []
     return bool(paths) and all(_IN_A_SKILL.search(path) for path in paths)
+
+
+def _how_it_went(use: ToolUse) -> str:
+    if use.started is None:
+        return "(may not have started) "
+    if not use.started:
+        return "(refused) "
+    return "(failed) " if use.failed else ""
 
 
 def _call_in_words(use: ToolUse) -> str:
