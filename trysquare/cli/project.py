@@ -14,7 +14,19 @@ from trysquare.render.terminal import say
 @click.argument("directory", metavar="[DIR]", type=options.FOLDER, default=".")
 @click.option("--demo", is_flag=True, help="Write the demo, which needs no key.")
 @click.option("--from-history", is_flag=True, help="Write a scenario whose tasks come from past commits.")
-def init(directory: Path, demo: bool, from_history: bool) -> None:
+@click.option(
+    "--from-rules",
+    metavar="[FILE]",
+    is_flag=False,
+    flag_value="",
+    help="Write a scenario with a check for each rule of FILE. By default, AGENTS.md or CLAUDE.md.",
+)
+@click.option(
+    "--describe",
+    is_flag=True,
+    help="With --from-rules: have that scenario's model draft the missing checks. It spends tokens.",
+)
+def init(directory: Path, demo: bool, from_history: bool, from_rules: str | None, describe: bool) -> None:
     """Start a project: a scenario, a config, doit tasks and a site.
 
     It overwrites nothing. The project starts on a scripted model, so it runs with no key.
@@ -25,14 +37,20 @@ def init(directory: Path, demo: bool, from_history: bool) -> None:
     """
     from trysquare.project.init import write_demo, write_from_history, write_starter
 
-    kinds = {"--demo": demo, "--from-history": from_history}
+    kinds = {"--demo": demo, "--from-history": from_history, "--from-rules": from_rules is not None}
     given = [option for option, is_given in kinds.items() if is_given]
     if len(given) > 1:
         raise click.UsageError(f"Give one of {' and '.join(given)}.")
+    if describe and from_rules is None:
+        raise click.UsageError("--describe drafts checks for rules. Give --from-rules too.")
     if demo:
         write_demo(directory)
     elif from_history:
         write_from_history(directory)
+    elif from_rules is not None:
+        from trysquare.project.from_rules import write_from_rules
+
+        write_from_rules(directory, Path(from_rules) if from_rules else None, describe)
     else:
         write_starter(directory)
 

@@ -24,6 +24,7 @@ from trysquare.mining.needs import needs_of
 from trysquare.scenario.arm import COMMAND, PROMPT, SCRIPT, Arm, Blob, Settings
 from trysquare.scenario.config import Source
 from trysquare.scenario.load import Scenario
+from trysquare.scenario.task import TaskName
 from trysquare.text import count, one_line, printable
 from trysquare.usage import Usage, spend
 from trysquare.workspace.git import stray_variables
@@ -331,37 +332,68 @@ def describe(
 
     It calls `keep` with each task's name and report as soon as it is paid for. A failure stops the rest.
     """
+    questions: dict[TaskName, Question] = {}
+    for name, candidate in candidates.items():
+        questions[name] = Question(candidate.etalon, _request(candidate, prompts[name]))
+    try:
+        ask_the_writer(scenario, questions, keep, "description")
+    except Unanswered as failure:
+        raise Refusal(
+            f"The model did not describe {failure.task}: {failure.why}. "
+            "The checks are kept, so the same command goes on from there."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Question:
+    commit: str
+    """The model may read the repository as it is there."""
+    text: str
+
+
+class Unanswered(Refusal):
+    def __init__(self, task: str, why: str) -> None:
+        super().__init__(f"The model gave no answer: {why}.")
+        self.task, self.why = task, why
+
+
+def ask_the_writer(
+    scenario: Scenario, questions: Mapping[TaskName, Question], keep: Callable[[str, str], None], noun: str
+) -> None:
+    """Puts a question for each of these tasks to the scenario's model, and hands `keep` each answer in turn.
+
+    `noun` names an answer in the note of what was spent.
+    """
     writer, spent = writer_of(scenario), list[Usage]()
-    arms = [_arm(writer, name, candidate, prompts[name]) for name, candidate in candidates.items()]
-    task_of = {arm.key: str(arm.task) for arm in arms}
-    workload = make_workload(scenario, scenario.path, arms, [], measured=task_of)
+    arms = {}
+    for task, question in questions.items():
+        arm = _arm(writer, task, question)
+        arms[arm.key] = arm
+    workload = make_workload(scenario, scenario.path, arms.values(), [], measured=arms)
 
     def ask(key: str) -> None:
-        attempt = dispatcher.executor.run(AttemptJob(key, task_of[key], 1))
+        task = arms[key].task or noun
+        attempt = dispatcher.executor.run(AttemptJob(key, task, 1))
         spent.append(attempt.record.usage)
-        report = printable(attempt.files.get(layout.RESPONSE, b"").decode().replace("\r\n", "\n")).strip()
-        if attempt.record.ended != "finished" or not report:
-            ending = f"it ended by {attempt.record.ended}" if report else "it said nothing"
-            why = attempt.record.detail or ending
-            raise Refusal(
-                f"The model did not describe {task_of[key]}: {why.rstrip('.')}. "
-                "The checks are kept, so the same command goes on from there."
-            )
-        keep(task_of[key], report)
+        answer = printable(attempt.files.get(layout.RESPONSE, b"").decode().replace("\r\n", "\n")).strip()
+        if attempt.record.ended != "finished" or not answer:
+            ending = f"it ended by {attempt.record.ended}" if answer else "it said nothing"
+            raise Unanswered(task, (attempt.record.detail or ending).rstrip("."))
+        keep(task, answer)
 
     with dispatcher_for(scenario, workload) as dispatcher:
         try:
-            dispatcher.work({key: key for key in task_of}, ask, at_once=1)
+            dispatcher.work({key: key for key in arms}, ask, at_once=1)
         finally:
-            note(f"Asked for {count(len(spent), 'description')}: {spend(sum(spent, Usage()))}.")
+            note(f"Asked for {count(len(spent), noun)}: {spend(sum(spent, Usage()))}.")
 
 
-def _arm(writer: Arm, task: str, candidate: Candidate, prompt: Prompt) -> Arm:
-    """The writer's agent and model alone: no cell's context may shape a prompt that all cells share."""
+def _arm(writer: Arm, task: TaskName, question: Question) -> Arm:
+    """The writer's agent and model alone: no cell's context may shape what all cells share."""
     model = writer.settings.model_dump(include={"repo", "agent", "provider", "model", "alias", "thinking"})
-    settings = Settings(**model, etalon=candidate.etalon, commit=candidate.etalon)
+    settings = Settings(**model, etalon=question.commit, commit=question.commit)
     files = {name: blob for name, blob in writer.files.items() if name in (COMMAND, SCRIPT)}
-    files[PROMPT] = Blob(_request(candidate, prompt).encode())
+    files[PROMPT] = Blob(question.text.encode())
     return replace(writer, task=task, settings=settings, files=files)
 
 

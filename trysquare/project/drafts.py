@@ -46,6 +46,9 @@ _LANGUAGES = {
     "c++": (".cc", ".cpp", ".hpp"),
 }
 _MOST_COMMANDS = 4
+_LONGEST_TITLE = 3
+"""The words of an opening such as "Frontend.", which heads its rule."""
+_HANDING_IN = r"commit|\bprs?\b|pull"
 
 # In the forms below, §0, §1 and so on stand for what the rule quotes.
 _ONE = r"§\d+"
@@ -89,7 +92,7 @@ _ON_PATHS = (
 _LIMITS = re.compile(
     r"\b(unless|except\w*|if|when|whenever|while|during|until|but|however|otherwise|optional\w*|may|can|ok|okay|fine"
     r"|(?<!never )(?<!not )allowed|acceptable|skip\w*|without|only|either|alternatively|ask\w*|needed|necessary)\b"
-    r"|^(for|in|on|to|inside|within|or)\b"
+    r"|^(for|in|on|to|inside|within|or|before|after)\b"
 )
 """Words by which another part of a rule, or a heading, may narrow it or make an exception."""
 _OTHER_OCCASIONS = re.compile(
@@ -103,15 +106,18 @@ _GENERAL = re.compile(
     r"|rules?|guide|guidelines?|guidance|instructions?|conventions?|standards?|practices|best|principles|boundaries"
     r"|development|dev|workflow|working|contributing|commands?|tools?|tooling|code|coding|quality|style|build|checks?"
     r"|checklist|lint|linting|format|formatting|type|types|typecheck|verification|validation|git|operations|package"
-    r"|manager|management|start|here|tests?|testing|\d+)\b)*"
+    r"|manager|management|start|here|tests?|testing|commits?|prs?|pull|requests?|safety|constraints|restrictions"
+    r"|environment|dependencies|running|process|policy|\d+)\b)*"
 )
 """A heading of these words alone leaves its rules as wide as they read."""
 _FORBIDDING = re.compile(
     rf"(?:(?:what )?not to do|things to avoid|don'?ts|forbidden|prohibited|banned|{_NEVER})"
-    rf"(?: (?P<verb>{_RUN}|{_EDIT}))?(?P<rest>.*)"
+    rf"(?: (?P<verb>{_RUN}|{_EDIT}))?"
+    r"(?: (?:do|any|of|the|following|these|this|git|commands|operations|actions|files))*"
 )
 _INTRODUCES_COMMANDS = re.compile(
     rf"(?P<must>{_MUST}+)?(?P<verb>run)?(?: ?(?:all of )?(?:the following|these|this))?(?: commands?| checks?)?"
+    r"(?: in (?:sequence|order))?"
 )
 _GENERATED = re.compile(r"generat|lock\b|by hand|manual|automatic|\bsync|\bbuilt\b|existing|\bnew\b")
 _CALL = re.compile(r"\.?[A-Za-z_][\w.]*\(\)|console\.log|[a-z_]+!")
@@ -142,7 +148,10 @@ class _Scope:
     """What the headings, lead-ins and labels above a clause make of it."""
 
     is_general: bool = True
-    is_about_tests: bool = False
+    topics: str = ""
+    """The words of the headings. Even general ones may narrow a rule: "Tests" does, for what code may call."""
+    follows_prose: bool = False
+    """Whether an earlier sentence, which was not understood, may say when a duty holds."""
     forbids: bool = False
     must: bool = False
     verb: str = ""
@@ -191,8 +200,9 @@ class _Reading:
         self._rule, self._repository = rule, repository
         self._quoted: list[str] = []
         self._prose = self._plain(rule.words)
-        if rule.block and (self._prose.endswith(":") or not self._prose):
-            self._prose = f"{self._prose} {self._commands_of_block()}".strip()
+        if rule.block and re.search(r"^$|:$|(these|the following) [^.]*\.$", self._prose):
+            lead_in = self._prose.rstrip(".:")
+            self._prose = f"{lead_in}: {self._commands_of_block()}".removeprefix(": ")
         self._below = self._plain(rule.below)
         self._own_quotes = list(self._quoted)
 
@@ -208,22 +218,18 @@ class _Reading:
 
         drafts: list[Draft] = []
         passed_over = [self._below] if self._below else []
-        for clause in re.split(r"[.!;] | [-\u2013]+ | ?\u2014 ?|,? (?:because|since|so that) ", self._prose):
-            clause, asides = _without_asides(clause)
-            if any(_LIMITS.search(aside) for aside in asides):
-                raise _Unsure
-            label, _, clause = clause.rpartition(": ")
-            if label:
-                scope = self._under(scope, label)
+        for clause, is_a_label in _clauses(self._prose):
             found = self._drafts_of(clause, scope)
             drafts += found
+            is_a_title = not drafts and len(clause.split()) <= _LONGEST_TITLE and "§" not in clause
+            if not found and (is_a_label or is_a_title):
+                scope = self._under(scope, clause)
+                continue
             if not found:
                 passed_over.append(clause)
-                is_a_title = len(clause.split()) <= 3
-                scope = self._under(scope, clause) if is_a_title and not drafts else scope
-                scope = replace(scope, is_general=scope.is_general and bool(drafts or is_a_title))
-            if scope.forbids or scope.verb:
-                scope = _Scope(is_general=False)  # A lead-in continues into the first clause alone.
+            if scope.forbids or scope.verb or not drafts:
+                # A lead-in continues into the first clause alone.
+                scope = replace(scope, forbids=False, verb="", follows_prose=True)
         if any(_LIMITS.search(clause) for clause in passed_over):
             raise _Unsure
         drafts = _without_repeats(drafts)
@@ -265,11 +271,9 @@ class _Reading:
 
     def _under(self, scope: _Scope, heading: str) -> _Scope:
         """Returns the scope below one more heading, lead-in or label."""
-        heading, asides = _without_asides(heading.rstrip(": "))
-        if any(_LIMITS.search(aside) for aside in asides):
-            raise _Unsure
+        heading = _without_asides(heading.rstrip(": "))
         forbidding = _FORBIDDING.fullmatch(heading)
-        if forbidding and _GENERAL.fullmatch(forbidding["rest"]):
+        if forbidding:
             return replace(scope, forbids=True, verb=forbidding["verb"] or "")
         occasion, rest = self._split_occasion(heading)
         introduction = _INTRODUCES_COMMANDS.fullmatch(rest)
@@ -281,19 +285,23 @@ class _Reading:
         if _LIMITS.search(heading) or _OTHER_OCCASIONS.search(heading):
             raise _Unsure
         is_general = scope.is_general and bool(_GENERAL.fullmatch(heading))
-        return replace(scope, is_general=is_general, is_about_tests=scope.is_about_tests or "test" in heading)
+        return replace(scope, is_general=is_general, topics=f"{scope.topics} {heading}")
 
     def _split_occasion(self, clause: str) -> tuple[_Occasion | None, str]:
         """Takes a phrase such as "before you finish" from the start or the end of a clause."""
         for phrase in (*_ON_PATHS, *_ON_CODE, *_ON_COMMIT, *_AT_THE_END):
             starts = rf"{phrase}(?:$|, | (?=run|always|you|update))(?P<rest>.*)"
-            found = re.fullmatch(starts, clause) or re.fullmatch(rf"(?P<rest>.*?),? {phrase}{_PURPOSE}", clause)
+            found = re.fullmatch(starts, clause) or re.fullmatch(
+                rf"(?P<rest>.*?),? {phrase}{_PURPOSE}", clause
+            )
             if not found:
                 continue
             if phrase in _ON_PATHS:
                 return _Occasion({"changed": self._paths(found["paths"])}), found["rest"]
             if phrase in _ON_CODE:
-                return _Occasion({"changed": _one_or_all(self._repository.code(found["kind"]))}), found["rest"]
+                return _Occasion({"changed": _one_or_all(self._repository.code(found["kind"]))}), found[
+                    "rest"
+                ]
             if phrase in _ON_COMMIT:
                 return _Occasion({"ran": "git commit"}), found["rest"]
             return _Occasion({"changed": "*"}, is_last=True), found["rest"]
@@ -307,7 +315,11 @@ class _Reading:
             if scope.occasion:
                 drafts = list(self._duties(clause, scope))
             else:
-                drafts = [*self._bans(clause, scope), *self._choices(clause), *self._duties(clause, scope)]
+                drafts = [
+                    *self._bans(clause, scope),
+                    *self._choices(clause, scope),
+                    *self._duties(clause, scope),
+                ]
             for draft in drafts:
                 Check.model_validate(draft.conditions)
         except (_Unsure, ValidationError):
@@ -316,16 +328,18 @@ class _Reading:
 
     def _bans(self, clause: str, scope: _Scope) -> Iterator[Draft]:
         """Reads "never run X", "never use X" and "never edit X"."""
-        used = re.fullmatch(rf"(?:{_NEVER}(?: {_RUN}| add| adding)?|no) (?P<what>{_ANY})( directly)?{_HERE}", clause)
+        used = re.fullmatch(
+            rf"(?:{_NEVER}(?: {_RUN}| add| adding)?|no) (?P<what>{_ANY})( directly)?{_HERE}", clause
+        )
         edited = re.fullmatch(rf"{_NEVER} {_EDIT} {_FILES}(?P<what>{_ANY}){_FOLDER}", clause)
         if used:
             quotes = self._quotes(used["what"])
             if all(_CALL.fullmatch(each) or _MARKER.fullmatch(each) for each in quotes):
-                if scope.is_general and not scope.is_about_tests:
+                if scope.is_general and not scope.follows_prose and "test" not in scope.topics:
                     lines = _one_or_all([_code_pattern(each) for each in quotes])
                     files = _one_or_all(self._repository.code())
                     yield Draft(f"no {quotes[0]}", {"never_added": lines, "in": files})
-            elif " add" not in clause:
+            elif " add" not in clause and _holds_everywhere(quotes, scope):
                 yield Draft(f"no {quotes[0]}", {"never_ran": self._banned(quotes)})
         elif edited:
             # A generator may rightly change what no hand should, and a patch does not tell them apart.
@@ -335,14 +349,14 @@ class _Reading:
             if not (names_a_tool or _GENERATED.search(said) or "lock" in " ".join(quotes)):
                 yield Draft(f"leaves {quotes[0]}", {"never_changed": self._paths(edited["what"])})
 
-    def _choices(self, clause: str) -> Iterator[Draft]:
+    def _choices(self, clause: str, scope: _Scope) -> Iterator[Draft]:
         """Reads "use X, not Y". A run that needs neither says nothing of it."""
         found = re.fullmatch(
             rf"{_MUST}*(?:only )?(?:use|prefer) (?:only )?(?P<good>{_ONE}){_FOR_PACKAGES},? (?:and )?"
             rf"(?:not|never(?: use)?|instead of|rather than|over) (?P<bad>{_ANY}){_FOR_PACKAGES}{_HERE}",
             clause,
         )
-        if found:
+        if found and _holds_everywhere(self._quotes(found["bad"]), scope):
             [good], bad = self._quotes(found["good"]), self._quotes(found["bad"])
             wanted, banned = self._spellings(good), self._banned(bad)
             either = [*wanted, *(banned if isinstance(banned, list) else [banned])]
@@ -351,14 +365,14 @@ class _Reading:
 
     def _duties(self, clause: str, scope: _Scope) -> Iterator[Draft]:
         """Reads "run X", "X must pass", "update X" and "read X", where the rule says when."""
-        if scope.forbids or not scope.is_general:
+        if scope.forbids or scope.follows_prose or not scope.is_general:
             return
         read = re.fullmatch(
             rf"{_MUST}*read (?P<what>{_ONE}) (?:first|before (?:you )?"
             r"(?:start|starting|begin|beginning|(?:making|make) (?:any )?changes)(?: (?:any )?(?:work|task))?)",
             clause,
         )
-        if read and not scope.occasion and not scope.is_about_tests:
+        if read and not scope.occasion and not re.search(f"test|{_HANDING_IN}", scope.topics):
             name = f"reads {self._quotes(read['what'])[0]}"
             yield Draft(name, {"read": self._paths(read["what"]), "when": {"changed": "*"}})
         occasion, clause = self._split_occasion(clause)
@@ -368,6 +382,8 @@ class _Reading:
         if not occasion:
             # Without "always", "Run X" tells how to do a thing, and not that it must be done.
             if not (re.fullmatch(rf"{_OPENING}always run {_ALL}", clause) or (scope.must and scope.verb)):
+                return
+            if re.search(_HANDING_IN, scope.topics):
                 return
             occasion = _Occasion({"changed": "*"})
         note = "Only a run that commits is judged." if "ran" in occasion.when else ""
@@ -434,7 +450,9 @@ class _Reading:
             elif can_be_launched and "directly" in self._prose and not offered:
                 raise _Unsure
             elif flags == words[-1:]:
-                banned.append({"regex": rf"^{_escaped(' '.join(words[:-1]))}( .*)? {_escaped(flags[0])}(\s|$)"})
+                banned.append(
+                    {"regex": rf"^{_escaped(' '.join(words[:-1]))}( .*)? {_escaped(flags[0])}(\s|$)"}
+                )
             else:
                 banned += [each for each in _with_synonyms(words) if each not in offered]
         return _one_or_all(banned)
@@ -451,10 +469,28 @@ class _Reading:
         return _one_or_all(globs)
 
 
-def _without_asides(clause: str) -> tuple[str, list[str]]:
+def _holds_everywhere(commands: list[str], scope: _Scope) -> bool:
+    """Under a heading such as "Frontend", only a ban on a package manager or on git is sure to be meant widely."""
+    return scope.is_general or all(re.fullmatch(f"{_MANAGERS}|git .*", each) for each in commands)
+
+
+def _clauses(prose: str) -> Iterator[tuple[str, bool]]:
+    """Yields each clause, and whether a colon follows it."""
+    for sentence in re.split(
+        r"[.!;] | [-\u2013]+ | ?\u2014 ?|,? (?:because|since|so that) ", _without_asides(prose)
+    ):
+        *labels, last = sentence.split(": ")
+        for label in labels:
+            yield label, True
+        yield last, False
+
+
+def _without_asides(prose: str) -> str:
     """Takes out what is in brackets, but for an alternative such as "(not npm)", which is part of the clause."""
-    clause = re.sub(rf" \(((?:not|never) {_ANY})\)", r", \1", clause.strip().rstrip(".!"))
-    return re.sub(r" ?\([^()]*\)", "", clause), re.findall(r"\(([^()]*)\)", clause)
+    prose = re.sub(rf" \(((?:not|never) {_ANY})\)", r", \1", prose)
+    if any(_LIMITS.search(aside) for aside in re.findall(r"\(([^()]*)\)", prose)):
+        raise _Unsure
+    return re.sub(r" ?\([^()]*\)", "", prose).strip().rstrip(".!")
 
 
 def _without_repeats(drafts: list[Draft]) -> list[Draft]:

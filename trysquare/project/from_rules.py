@@ -40,7 +40,8 @@ _WITH_NO_DRAFT = "changed_something"
 _PROMPT = "rules/first.md"
 _SET_UP_KEYS = {"setup", "setup_once", "path", "artefacts"}
 _YOUR_TASKS = f"""
-# Write a task that gives your rules a chance to apply. Several are better: add a table for each, and lower `repetitions`.
+# Write a task that gives your rules a chance to apply.
+# Several are better: add a table for each, and lower `repetitions`.
 [tasks.first]
 prompt = "{_PROMPT}"\
 """
@@ -62,7 +63,9 @@ def _write_scenario(project: Project, file: Path | None) -> None:
     read_text(project.root / name)  # It refuses a file that is not text.
     rules = read_rules(tree, name, set_up.files)
     if not rules:
-        raise Refusal(f"{project.root / name} has no list item and no paragraph, so it holds no rule to measure.")
+        raise Refusal(
+            f"{project.root / name} has no list item and no paragraph, so it holds no rule to measure."
+        )
 
     drafter = Drafter(tree.names)
     names: list[str] = []
@@ -98,7 +101,9 @@ def _write_scenario(project: Project, file: Path | None) -> None:
     _list_rules(name, len(rules), drafted, unchecked)
     if unchecked:
         again = command_line("trysquare", "init", project.folder, "--from-rules", "--describe")
-        note(f"Write checks for those that matter, or name your model in [agent] and have it draft them:\n  {again}")
+        note(
+            f"Write checks for those that matter, or name your model in [agent] and have it draft them:\n  {again}"
+        )
     note(f"{tasks.summary} It makes {runs} runs on {set_up.agent}, and starts none past ${max_cost:.0f}.")
     project.invite_to_rehearse(_NAME)
 
@@ -110,11 +115,15 @@ def _find_instructions(project: Project, tree: FileTree, file: Path | None) -> t
     names: Sequence[str] = _USUAL_FILES
     if file:
         if not file.is_file():
-            raise Refusal(f"{file} is not a file. Name your instructions, or leave the name out for AGENTS.md.")
+            raise Refusal(
+                f"{file} is not a file. Name your instructions, or leave the name out for AGENTS.md."
+            )
         # Its own name is kept, since an agent may load a link and not its target.
         place = file.parent.resolve() / file.name
         if not place.is_relative_to(project.root.resolve()):
-            raise Refusal(f"{file} is outside {project.root}. Name a file of the repository that is measured.")
+            raise Refusal(
+                f"{file} is outside {project.root}. Name a file of the repository that is measured."
+            )
         names = [place.relative_to(project.root.resolve()).as_posix()]
     for set_up in set_ups:
         for name in names:
@@ -126,7 +135,9 @@ def _find_instructions(project: Project, tree: FileTree, file: Path | None) -> t
                 f"No agent would be given {project.root / name}, so its rules cannot be measured. They must be in an "
                 "AGENTS.md or a CLAUDE.md that git does not ignore, or in a file of the repository that one imports."
             )
-    raise Refusal(f"{project.root} has no AGENTS.md and no CLAUDE.md. Write your rules in one, and try again.")
+    raise Refusal(
+        f"{project.root} has no AGENTS.md and no CLAUDE.md. Write your rules in one, and try again."
+    )
 
 
 @dataclass(frozen=True)
@@ -150,7 +161,9 @@ def _find_tasks(project: Project) -> _Tasks:
             if number:
                 keys = other.task.model_dump(exclude_unset=True, exclude={"agent_files"})
                 tables = f"[task]  # As in {printable(path.name)}.\n{_keys(keys)}".rstrip()
-                return _Tasks(tables, number, f"The scenario takes the {count(number, 'task')} of {suite}.", {})
+                return _Tasks(
+                    tables, number, f"The scenario takes the {count(number, 'task')} of {suite}.", {}
+                )
             keys = keys or other.task.model_dump(exclude_unset=True, include=_SET_UP_KEYS)
 
     beside = project.scenario(_NAME).parent
@@ -178,7 +191,9 @@ def _criterion(drafted: Sequence[tuple[str, Draft, Rule]]) -> str:
     return _WITH_NO_DRAFT
 
 
-def _list_rules(file: str, total: int, drafted: Sequence[tuple[str, Draft, Rule]], unchecked: Sequence[Rule]) -> None:
+def _list_rules(
+    file: str, total: int, drafted: Sequence[tuple[str, Draft, Rule]], unchecked: Sequence[Rule]
+) -> None:
     lines = [f"{file} has {count(total, 'rule')}: {total - len(unchecked)} with a draft check."]
     for name, _, rule in drafted:
         lines.append(f"{name}: {one_line(rule.text, 90)}")
@@ -226,10 +241,10 @@ def _toml(value: object) -> str:
 
 _REQUEST = """\
 Draft checks for the numbered rules below, which come from the instructions that this repository gives its coding \
-agent. A check is judged on one run of that agent, from its tool calls and its patch. The repository is in your working \
-folder. You may read it. Change nothing.
+agent. A check is judged on one run of that agent, from its tool calls and its patch. The repository is in your \
+working folder. You may read it. Change nothing.
 
-A check is a JSON object of conditions, which must all hold if the agent followed the rule. A list means any of its items.
+A check is a JSON object of conditions, which all hold if the agent followed the rule. A list means any of its items.
 {conditions}
 - when: An object of the same conditions. A rule that applies only on some occasions needs one.
 
@@ -265,13 +280,17 @@ def _add_model_drafts(project: Project) -> None:
     is_simulated = writer.settings.provider == SCRIPTED
 
     def keep(_: str, answer: str) -> None:
-        if not any(_objects_in(answer)) and "{}" not in answer:
-            name_one = f" That model is scripted: name your own in [agent] of {path}." if is_simulated else ""
-            raise Refusal(f"{model} drafted no check. It said: {one_line(answer, 2000)}{name_one}")
-        _keep_drafts(path, rules, answer, f"{'Simulated' if is_simulated else 'Model-written'} ({model}).")
+        if list(_objects_in(answer)):
+            _keep_drafts(
+                path, rules, answer, f"{'Simulated' if is_simulated else 'Model-written'} ({model})."
+            )
+        elif is_simulated:
+            caution(f"A scripted model drafts no check. Name your own in [agent] of {path}, and try again.")
+        else:
+            raise Refusal(f"{model} drafted no check. It said: {one_line(answer, 2000)}")
 
     try:
-        ask_the_writer(scenario, {writer.task: Question(project.commit, request)}, keep, "draft")
+        ask_the_writer(scenario, {writer.task: Question(project.commit, request)}, keep, "answer")
     except Unanswered as failure:
         raise Refusal(f"{model} drafted no check: {failure.why}. {path} is as it was.") from None
 

@@ -15,6 +15,7 @@ from trysquare.agents.registry import AGENTS
 from trysquare.errors import Refusal
 from trysquare.experiment.agent_files import select
 from trysquare.scenario.arm import AgentFiles
+from trysquare.scenario.file_tree import FileTree
 from trysquare.scenario.schema import DEFAULT_AGENT
 from trysquare.scenario.test_paths import Role, role_of
 from trysquare.text import first_few
@@ -184,13 +185,18 @@ class FoundSetUp:
 
 def find_set_up(root: Path, commit: str, scenario: Path) -> FoundSetUp:
     """Finds the set-up of the agent that loads the most of the repository's files."""
-    tree = tree_of_commit(root, commit)
-    found = [FoundSetUp(DEFAULT_AGENT, [])]
+    found = [FoundSetUp(DEFAULT_AGENT, []), *find_set_ups(tree_of_commit(root, commit), scenario)]
+    return max(found, key=lambda each: len(each.files))
+
+
+def find_set_ups(tree: FileTree, scenario: Path) -> list[FoundSetUp]:
+    """Finds the set-up of each agent that has one among these files."""
+    found = []
     for agent in AGENTS:
         if not AGENTS[agent].default_version:
             continue
         with suppress(Refusal):
-            set_up = select(tree, AgentFiles(ref=commit), agent, scenario.resolve())
+            set_up = select(tree, AgentFiles(ref="HEAD"), agent, scenario.resolve())
             loaded = set_up.files.keys() - set_up.source.unread.keys()
             found.append(FoundSetUp(agent, sorted(loaded, key=lambda name: ("/" in name, name))))
-    return max(found, key=lambda each: len(each.files))
+    return found

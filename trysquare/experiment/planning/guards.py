@@ -11,11 +11,14 @@ from trysquare.errors import Refusal
 from trysquare.experiment.planning.past import Past
 from trysquare.experiment.request import LaunchRequest
 from trysquare.experiment.schedule import Budget
-from trysquare.scenario.arm import AGENT_FILES, Arm
+from trysquare.scenario.arm import AGENT_FILES, PROMPT, SCRIPTED, Arm
 from trysquare.scenario.checks import ON_CALLS
 from trysquare.scenario.load import ResolvedScenario, Scenario
 from trysquare.scenario.schema import ProtocolTable
 from trysquare.usage import Usage
+
+PLACEHOLDER = "Replace this line with a task of the kind that you give the agent."
+"""What `init --from-rules` writes where it has no prompt."""
 
 
 def refuse_changed_arms(
@@ -167,6 +170,17 @@ def refuse_needing_calls(scenario: Scenario, arm: Arm) -> None:
     for judge in scenario.judges:
         if "calls" in judge.pieces:
             raise Refusal(f'{lack}, so the {judge.name} cannot be given "calls". Remove it from `pieces`.')
+
+
+def refuse_placeholders(to_measure: Iterable[Arm]) -> None:
+    """A rehearsal may run on a prompt that nobody has written yet, since it costs nothing."""
+    for arm in to_measure:
+        prompt = arm.files[PROMPT]
+        if arm.settings.provider != SCRIPTED and PLACEHOLDER.encode() in prompt.data:
+            place = prompt.origin or f'The prompt of "{arm.key}"'
+            raise Refusal(
+                f"{place} still holds its placeholder, so nothing was spent. Write your task there."
+            )
 
 
 def refuse_masked_files(to_measure: Iterable[Arm]) -> None:

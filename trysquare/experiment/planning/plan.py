@@ -155,6 +155,7 @@ def decide(
         guards.refuse_overwriting_in_vain(scenario.protocol, past)
     plan = Plan(scenario, request, past, ledger, arms, tasks, runs)
     guards.refuse_masked_files(plan.arms_to_measure)
+    guards.refuse_placeholders(plan.arms_to_measure)
     return plan
 
 
