@@ -458,6 +458,15 @@ def test_a_new_project_in_another_folder_is_mined(tmp_path, monkeypatch):
     assert "history" in shell(printed(said, "trysquare mine"), status=1).output.partition("has no more")[0]
 
 
+@types("project/init.py:invite_to_rehearse", "project/from_rules.py:_write_scenario")
+def test_a_project_of_rules_in_another_folder_is_rehearsed_and_described(tmp_path, monkeypatch, pinned_pi):
+    make_repository(tmp_path, {"AGENTS.md": "Be brief.\n"})
+    monkeypatch.chdir(tmp_path)
+    said = trysquare("init", "my studies", "--from-rules")
+    assert "4 runs to perform" in shell(printed(said, "trysquare run") + " --dry-run")
+    assert "A scripted model drafts no check" in shell(printed(said, "trysquare init"))
+
+
 def test_an_empty_site_says_how_to_fill_it(lab):
     lab.doit("site")
     shell(printed(read_page(lab.root / "site/_build/html/index.html"), "doit"))

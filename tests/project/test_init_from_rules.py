@@ -33,7 +33,7 @@ def written():
 
 
 def name_a_real_model():
-    text = SCENARIO.read_text().replace('"scripted"', '"acme"').replace('"rehearsal"', '"m"')
+    text = SCENARIO.read_text().replace('"scripted"', '"acme"').replace('"rehearsal"', '"m-1"')
     SCENARIO.write_text(text.replace('script = "rules/rehearsal.toml"\n', ""))
 
 
@@ -128,8 +128,6 @@ def test_in_a_project_it_takes_the_suite_and_adds_only_its_own_files(tmp_path, t
     assert scenario.protocol.max_cost == max_cost
 
 
-@pytest.mark.slow
-@pytest.mark.smoke
 def test_it_rehearses_as_it_is_written(tmp_path, pinned_pi):
     make_repository(tmp_path, {"AGENTS.md": RULES})
     trysquare("init", "--from-rules")
@@ -141,18 +139,18 @@ def test_it_rehearses_as_it_is_written(tmp_path, pinned_pi):
     assert [row["metrics"] for row in rows] == [expected] * 2
 
 
-def test_nothing_is_spent_on_the_placeholder(tmp_path, acme):
+def test_nothing_is_spent_on_the_placeholder(tmp_path, provider, acme):
     make_repository(tmp_path, {"AGENTS.md": RULES})
     trysquare("init", "--from-rules")
     name_a_real_model()
 
     assert "first.md still holds its placeholder" in trysquare(*RUN, status=1)
-    assert not acme.requests
+    assert not provider.requests
     write(tmp_path, {PROMPT: "Fix the bug.\n"})
     assert trysquare(*RUN, "--dry-run").status == 0
 
 
-def test_describe_adds_a_models_valid_drafts_and_keeps_the_users_edits(tmp_path, acme):
+def test_describe_adds_a_models_valid_drafts_and_keeps_the_users_edits(tmp_path, provider, acme):
     make_repository(tmp_path, {"AGENTS.md": RULES})
     trysquare("init", "--from-rules")
     name_a_real_model()
@@ -169,7 +167,7 @@ def test_describe_adds_a_models_valid_drafts_and_keeps_the_users_edits(tmp_path,
         {"rule": 3, "check": {"passes": "make deploy"}},
         {"rule": 4, "check": {"ran": "ls"}},
     ]
-    acme.reply = in_turn({"text": f"Here:\n```json\n{json.dumps(drafts, indent=1)}\n```"})
+    provider.reply = in_turn({"say": f"Here:\n```json\n{json.dumps(drafts, indent=1)}\n```"})
 
     said = trysquare("init", "--from-rules", "--describe")
 
@@ -178,13 +176,13 @@ def test_describe_adds_a_models_valid_drafts_and_keeps_the_users_edits(tmp_path,
     assert len(validation["checks"]) == 4
     assert validation["unchecked"] == [ODD, "`make test` is green."]
     assert said.output.count("A draft was left out") == 5
-    assert "model_change_log]  # Model-written (acme/m)." in SCENARIO.read_text()
+    assert "model_change_log]  # Model-written (acme/m-1)." in SCENARIO.read_text()
     assert SCENARIO.read_bytes().startswith("\ufeff# Mine\r\n".encode())
-    [request] = acme.requests
+    [request] = provider.requests
     assert "1. Keep a changelog." in request.text
     assert "Never run `git status`" not in request.text
 
     before = SCENARIO.read_bytes()
-    acme.reply = in_turn({"text": "I would rather not."})
+    provider.reply = in_turn({"say": "I would rather not."})
     assert "It said: I would rather not." in trysquare("init", "--from-rules", "--describe", status=1)
     assert SCENARIO.read_bytes() == before
