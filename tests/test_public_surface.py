@@ -12,7 +12,7 @@ from trysquare.tasks import tasks
 
 NAMES = {
     "trysquare": "load Refusal Results Verdict __version__",
-    "trysquare:Results": "name runs verdicts warnings withheld",
+    "trysquare:Results": "name runs verdicts marks warnings withheld",
     "trysquare:Verdict": "cell reference measure gap low high established p adjusted_p reason",
     "trysquare.assay": "Assay CannotJudge Metric ProbeTimeout ToolCall validator",
     "trysquare.assay:Assay": "fake repo etalon prompt response declared files_at_etalon touched artefacts given "
@@ -46,7 +46,7 @@ FLAGS = {
     "form": "-o --output --config --repetitions --ingest",
     "compare": "",
     "parity": "--scenario --config --smoke --workdir",
-    "power": "--baseline --effect --repetitions --from",
+    "power": "--baseline --effect --repetitions --from --at-least",
     "site": "--out --source",
     "schema": "",
 }
@@ -59,7 +59,7 @@ KEYS = {
     schema.AgentTable: "provider model thinking name version command script aliases image",
     schema.ProtocolTable: "repetitions concurrency timeout max_turns attempts max_cost max_tokens",
     schema.ValidationTable: "mode metrics timeout command depends provider model thinking rubric pieces",
-    schema.VerdictTable: "criterion reference validity draws seed over",
+    schema.VerdictTable: "criterion reference validity draws seed over at_least",
     schema.AxesTable: "exclude include",
     schema.Delta: DELTA,
     schema.Include: f"{DELTA} name",

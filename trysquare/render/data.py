@@ -147,7 +147,6 @@ def claim_record(report: Report, ruling: Ruling) -> dict[str, Any]:
         before, after = ruling.comparison.levels
         bounds = ruling.comparison.bounds
         estimate = ruling.comparison.gap.estimate
-    late_margin = headline.late_margin(report)
     return {
         "reference_value": float(before.value) if before else None,
         "value": float(after.value) if after else None,
@@ -155,8 +154,8 @@ def claim_record(report: Report, ruling: Ruling) -> dict[str, Any]:
         "decision": str(ruling.on_the_margin),
         "gap": estimate and estimate.value,
         **_bounds_record(bounds),
-        "late_margin": bool(late_margin),
-        "sentence": " ".join([headline.margin_sentence(report, ruling), *late_margin]),
+        "late_margin": bool(headline.late_margin(report)),
+        "sentence": " ".join([headline.margin_sentence(report, ruling), *headline.late_settings(report)]),
     }
 
 
@@ -167,7 +166,7 @@ def marks_by_cell(report: Report) -> dict[str, dict[str, dict[str, Any]]]:
 
 def mark_records(report: Report, ruling: Ruling) -> dict[str, dict[str, Any]]:
     """For each metric with a pass mark, the claim that the cell's rate is at least that."""
-    late_marks = marks.late_marks(report)
+    is_late, late_settings = bool(marks.late_marks(report)), headline.late_settings(report)
     records = {}
     for claim in ruling.marks:
         decision, seen = ruling.on_the_mark(claim), claim.level
@@ -187,8 +186,8 @@ def mark_records(report: Report, ruling: Ruling) -> dict[str, dict[str, Any]]:
             "adjusted_p": claim.adjusted_p and float(f"{claim.adjusted_p:.6g}"),
             "missed_tasks": missed,
             "unjudged_tasks": claim.unjudged_tasks,
-            "late_mark": bool(late_marks),
-            "sentence": " ".join([*said, *late_marks]),
+            "late_mark": is_late,
+            "sentence": " ".join([*said, *late_settings]),
         }
     return records
 
