@@ -128,15 +128,36 @@ def test_in_a_project_it_takes_the_suite_and_adds_only_its_own_files(tmp_path, t
     assert scenario.protocol.max_cost == max_cost
 
 
-def test_it_rehearses_as_it_is_written(tmp_path, pinned_pi):
-    make_repository(tmp_path, {"AGENTS.md": RULES})
+def test_a_rehearsal_tells_which_drafted_rules_the_file_changes(tmp_path, pinned_pi):
+    rules = [
+        "Use `pnpm`, not `npm`.",
+        "Never run `pytest` directly; use `uv run pytest`.",
+        "Never use `git commit --no-verify`.",
+        "Run `uv run pytest -q` before you finish.",
+        "Never edit `vendor/`.",
+        "Never use `print()`.",
+    ]
+    make_repository(tmp_path, {"AGENTS.md": "\n\n".join([*rules, "Be brief."]), "vendor/a.py": ""})
     trysquare("init", "--from-rules")
+    follows = "echo 'pprint(1)' > b.py; pnpm i; git commit -m a; uv run pytest -q"
+    breaks = "echo 'print(1)' > vendor/a.py; npm i; git commit -m a --no-verify; pytest -q"
+    with SCENARIO.with_name("rules").joinpath("rehearsal.toml").open("a") as script:
+        for key, commands in (("when", follows), ("unless", breaks)):
+            for command in commands.split("; "):
+                script.write(f'[[step]]\n{key} = "Be brief."\nbash = "{command}"\n')
+    stubs = "mkdir -p .venv/bin; for each in pnpm npm uv pytest; do ln -s /bin/true .venv/bin/$each; done"
+    write(tmp_path, {"experiments/scenarios/rules/setup.sh": f"#!/bin/sh\n{stubs}\n"})
+    SCENARIO.write_text(SCENARIO.read_text().replace("path = []", 'path = [".venv/bin"]'))
 
     trysquare(*RUN)
 
-    rows = [json.loads(path.read_text()) for path in Path("experiments").rglob("row.json")]
-    expected = {"no_git_push": True, "no_git_status": False, "changed_something": True}
-    assert [row["metrics"] for row in rows] == [expected] * 2
+    values = {}
+    for path in Path("experiments").rglob("row.json"):
+        row = json.loads(path.read_text())
+        values[row["cell"]] = [value for name, value in row["metrics"].items() if name != "changed_something"]
+    assert values == {"with": [True] * len(rules), "without": [False] * len(rules)}
+    [synthesis] = Path("experiments").rglob("synthesis.md")
+    assert "Be brief." in synthesis.read_text()
 
 
 def test_nothing_is_spent_on_the_placeholder(tmp_path, provider, acme):

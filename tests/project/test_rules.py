@@ -91,6 +91,7 @@ SURE = {
     ],
     "Never run `pytest` directly; use `uv run pytest`.": [{"never_ran": {"regex": r"^pytest(\s|$)"}}],
     "Run `pytest` before you finish.": [{"ran": "pytest", **AT_THE_END}],
+    "Run `tox` at the end of each task.": [{"ran": "tox", **AT_THE_END}],
     "Always run `ruff check .`": [{"ran": "ruff check", "when": ANY_CHANGE}],
     "Run `mypy` and `pnpm test` before committing": [
         {"ran": "mypy", **ON_COMMIT},

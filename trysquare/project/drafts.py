@@ -75,6 +75,7 @@ _THE_WORK = r"(?: (?:up|a task|the task|your task|any task|(?:your |the |any )?(
 _AT_THE_END = (
     rf"before (?:you )?(?:finish|finishing|completing|finalizing|stopping|handing (?:off|back)){_THE_WORK}",
     rf"before (?:you )?(?:consider|mark|declar|call)(?:e|ing)?{_THE_WORK} (?:as )?(?:done|complete|finished|ready)",
+    r"at the end of (?:a|the|each|every|your) task(?: if you changed (?:any )?files(?: in the repo)?)?",
     r"(?:before|when|once) (?:you are |you're )?(?:done|finished)",
     rf"(?:after|for|with) {_MAKING}(?:any|every|each|all) (?:changes?|edits?)",
     rf"after {_MAKING}(?:your |a )?(?:changes?|edits?)",

@@ -248,7 +248,7 @@ A check is a JSON object of conditions, which all hold if the agent followed the
 {conditions}
 - when: An object of the same conditions. A rule that applies only on some occasions needs one.
 
-Commands are given by their first words, as "git push", and also match behind a launcher such as `uv run` or `npx`. \
+Commands are given by their first words, as "git push", and also match behind a launcher such as npx. \
 Paths are globs as in .gitignore. `passes` must be a command that the rule quotes.
 
 A wrong check is worse than none. Leave out a rule that only informs, that takes judgement, or that has an exception \
