@@ -169,6 +169,8 @@ class ToolUse:
     """Where its command starts, if that is not the session's `cwd`."""
     hides_calls: bool = False
     """It ran a subagent whose own calls the session does not hold."""
+    details: object = field(default=None, compare=False, repr=False)
+    """What the agent recorded of an edit beside its result, such as a diff."""
 
 
 @dataclass

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from itertools import product
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from trysquare.agents.transcript import Message, ToolUse
 from trysquare.archive.runs import HEADER, path_in
@@ -51,6 +51,19 @@ class _ChangedFile(NamedTuple):
     is_binary: bool
 
 
+Quote = Callable[[str], str]
+
+
+class Edits(Protocol):
+    """What judges the conditions on a patch where there is none, as in an everyday log."""
+
+    def changed(self, globs: list[str], quote: Quote) -> Finding: ...
+
+    def changed_only(self, globs: list[str], quote: Quote) -> Finding: ...
+
+    def added(self, regexes: list[str], globs: list[str], quote: Quote) -> Finding: ...
+
+
 @dataclass(frozen=True)
 class Evidence:
     """All that is known of one run. A condition whose part is missing is unjudged."""
@@ -62,6 +75,7 @@ class Evidence:
     """How each of `Check.commands` ended."""
     mask: Callable[[str], str] = str
     """Hides secrets in a quotation. It is applied before the quotation is cut, which could split one."""
+    edits: Edits | None = None
 
     def quote(self, text: str) -> str:
         return f"`{one_line(self.mask(text), 160)}`"
@@ -100,7 +114,12 @@ def _judge_one(name: str, conditions: Conditions, evidence: Evidence) -> Finding
     kind = name.removeprefix("never_")
     if name == "passes":
         return evidence.passes.get(wanted[0], Finding(None, f"`{wanted[0]}` was not run"))
-    if name in ON_PATCH:
+    if name in ON_PATCH and evidence.edits:
+        if kind == "added":
+            found = evidence.edits.added(wanted, _listed(conditions.in_), evidence.quote)
+        else:
+            found = getattr(evidence.edits, kind)(wanted, evidence.quote)
+    elif name in ON_PATCH:
         if evidence.patch is None:
             return Finding(None, "the run has no patch")
         if kind == "added":
@@ -128,7 +147,12 @@ def _listed(value: _Item | list[_Item] | None) -> list[_Item]:
     return value if isinstance(value, list) else [value]
 
 
-def _any_of(wanted: Sequence[str | CommandPattern]) -> str:
+def found_at(activity: Activity, moment: Moment, value: bool | None, what: str) -> Finding:
+    """A finding that one call decided. `what` goes on from the words "call 3"."""
+    return Finding(value, f"call {moment.call} {what}", Place(moment.call, activity.events[moment.call - 1]))
+
+
+def any_of(wanted: Sequence[str | CommandPattern]) -> str:
     return " or ".join(f"`{each if isinstance(each, str) else each.regex}`" for each in wanted)
 
 
@@ -137,7 +161,7 @@ class _Session:
     """The conditions on a session. Each method is named after one, and looks for a call that meets it."""
 
     activity: Activity
-    quote: Callable[[str], str]
+    quote: Quote
 
     def ran(self, wanted: list[str | CommandPattern], ok: bool = False, after_edit: bool = False) -> Finding:
         candidates = self._commands_like(wanted)
@@ -165,7 +189,7 @@ class _Session:
             return self._at(started.moment, None, f"{verb} {self._typed(started)}{remark}")
         if miss and not self.activity.gap:
             return self._at(miss[0].moment, False, f"ran {self._typed(miss[0])}{miss[1]}")
-        return self._absent(f"no call ran {_any_of(wanted)}")
+        return self._absent(f"no call ran {any_of(wanted)}")
 
     def _commands_like(self, wanted: list[str | CommandPattern]) -> Iterator[tuple[Started, bool]]:
         """Each command that matches, with True, and each that might, with False."""
@@ -182,6 +206,8 @@ class _Session:
                 if edit.sure:
                     return False, f"{_EDITED}call {edit.moment.call} changed {self.quote(edit.name)}"
                 doubt = doubt or f", but call {edit.moment.call} may then have changed a file"
+            if self.activity.gap:
+                doubt = doubt or f", but {self.activity.gap}"
         if ok and started.succeeded is False:
             return False, ", which failed"
         if ok and started.succeeded is None:
@@ -208,7 +234,7 @@ class _Session:
                 doubt = read
         if doubt:
             return self._at(doubt.moment, None, f"may have read such a file, as {self.quote(doubt.name)}")
-        return self._absent(f"no call read {_any_of(globs)}")
+        return self._absent(f"no call read {any_of(globs)}")
 
     def used_skill(self, names: list[str]) -> Finding:
         skills = self.activity.skills()
@@ -225,8 +251,8 @@ class _Session:
             if not doubt and (is_match or skill.name == "*"):
                 doubt = skill
         if doubt:
-            return self._at(doubt.moment, None, f"may have loaded the skill {_any_of(names)}")
-        reason = f"the skill {_any_of(names)} was not loaded"
+            return self._at(doubt.moment, None, f"may have loaded the skill {any_of(names)}")
+        reason = f"the skill {any_of(names)} was not loaded"
         return self._absent(reason) if self.activity.transcript.lists_tools else Finding(False, reason)
 
     def used_tool(self, names: list[str]) -> Finding:
@@ -241,7 +267,7 @@ class _Session:
             return self._at(
                 Moment(doubt), None, "asked for the tool, and the session does not tell whether it ran"
             )
-        return self._absent(f"no call used the tool {_any_of(names)}")
+        return self._absent(f"no call used the tool {any_of(names)}")
 
     def said(self, regexes: list[str]) -> Finding:
         for index, event in enumerate(self.activity.transcript.events):
@@ -253,12 +279,10 @@ class _Session:
                         return Finding(True, f"it said {self.quote(line)}", Place(event=index))
         if not self.activity.is_whole:
             return Finding(None, "the session is cut short")
-        return Finding(False, f"no message matches {_any_of(regexes)}")
+        return Finding(False, f"no message matches {any_of(regexes)}")
 
     def _at(self, moment: Moment, value: bool | None, what: str) -> Finding:
-        use = self.activity.uses[moment.call - 1]
-        index = next(index for index, event in enumerate(self.activity.transcript.events) if event is use)
-        return Finding(value, f"call {moment.call} {what}", Place(moment.call, index))
+        return found_at(self.activity, moment, value, what)
 
     def _absent(self, reason: str) -> Finding:
         """That a call is not in the session proves something only if all of them are."""
@@ -320,7 +344,7 @@ def _changed(globs: list[str], evidence: Evidence) -> Finding:
     for file in evidence.files:
         if matches_any(file.path, globs):
             return Finding(True, f"it changed {evidence.quote(file.path)}", Place(path=file.path))
-    return Finding(False, f"it changed no file that matches {_any_of(globs)}")
+    return Finding(False, f"it changed no file that matches {any_of(globs)}")
 
 
 def _changed_only(globs: list[str], evidence: Evidence) -> Finding:
@@ -328,7 +352,7 @@ def _changed_only(globs: list[str], evidence: Evidence) -> Finding:
         if not matches_any(file.path, globs):
             return Finding(False, f"it changed {evidence.quote(file.path)}", Place(path=file.path))
     return Finding(
-        True, f"it changed nothing but {_any_of(globs)}" if evidence.files else "it changed nothing"
+        True, f"it changed nothing but {any_of(globs)}" if evidence.files else "it changed nothing"
     )
 
 
@@ -349,8 +373,8 @@ def _added(regexes: list[str], globs: list[str], evidence: Evidence) -> Finding:
         return Finding(
             None, f"the patch does not show the lines of {evidence.quote(unseen)}", Place(path=unseen)
         )
-    where = f" in {_any_of(globs)}" if globs else ""
-    return Finding(False, f"it added no line that matches {_any_of(regexes)}{where}")
+    where = f" in {any_of(globs)}" if globs else ""
+    return Finding(False, f"it added no line that matches {any_of(regexes)}{where}")
 
 
 def _files_in(patch: bytes) -> Iterator[_ChangedFile]:

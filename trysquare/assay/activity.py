@@ -76,6 +76,11 @@ class Activity:
         self._started: dict[int, list[Started]] = {}
 
     @cached_property
+    def events(self) -> list[int]:
+        """The index of each call among the transcript's events."""
+        return [index for index, event in enumerate(self.transcript.events) if isinstance(event, ToolUse)]
+
+    @cached_property
     def gap(self) -> str | None:
         """Why the run may have made calls that the session does not show."""
         if not self.transcript.lists_tools:
@@ -95,7 +100,7 @@ class Activity:
                 if hint in text:
                     calls.add(call)
         for call in sorted(calls):
-            yield from self._commands_of(call)
+            yield from self.commands_of(call)
 
     @cached_property
     def _lines(self) -> dict[int, str]:
@@ -112,7 +117,8 @@ class Activity:
     def _unpredictable_calls(self) -> list[int]:
         return [call for call, text in self._lines.items() if _UNKNOWN_COMMAND.search(text)]
 
-    def _commands_of(self, call: int) -> list[Started]:
+    def commands_of(self, call: int) -> list[Started]:
+        """The commands that one call started or may have."""
         if call not in self._started:
             self._started[call] = _started_by(self.uses[call - 1], call)
         return self._started[call]
@@ -125,7 +131,7 @@ class Activity:
             if call in self._lines:
                 text = f"{use.folder} {self._lines[call]}"
                 if call in unpredictable or any(hint in text for hint in hints):
-                    for started in self._commands_of(call):
+                    for started in self.commands_of(call):
                         for path, sure in _read_by(started, use):
                             yield Touched(started.moment, self._path(use, started.command, path), sure)
             elif use.started is None or not use.failed:
@@ -137,10 +143,11 @@ class Activity:
         """The files that one call wrote, by `in_tree` paths."""
         use = self.uses[call - 1]
         written = []
-        if use.shell is None and use.started is not False and (use.started is None or not use.failed):
+        is_unanswered = use.started is None and not use.result
+        if use.shell is None and use.started is not False and (is_unanswered or not use.failed):
             for path in use.writes or ():
                 written.append(Touched(Moment(call), self.in_tree(path), bool(use.started)))
-        for started in self._commands_of(call):
+        for started in self.commands_of(call):
             command = started.command
             for path in written_by(command, use.shell or ""):
                 # A redirection writes even if its command then fails.
@@ -156,7 +163,7 @@ class Activity:
             for written in self.writes_of(call):
                 if not (is_outside(written.name) or _BY_PRODUCT.search(written.name)):
                     found.append(written._replace(sure=written.sure and "$" not in written.name))
-            for started in self._commands_of(call):
+            for started in self.commands_of(call):
                 if _may_write(started.command):
                     found.append(Touched(started.moment, "", sure=False))
             if use.shell is None and use.writes is None and not use.failed:

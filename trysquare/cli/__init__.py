@@ -43,6 +43,7 @@ for _command in (
     score.rebuild,
     audit.gate,
     audit.explain,
+    audit.observe,
     audit.compare,
     audit.parity,
     audit.power,

@@ -1,4 +1,4 @@
-"""The commands that only read archives: `compare`, `parity`, `power`, `explain` and `gate`."""
+"""The commands that only read: `compare`, `parity`, `power`, `explain`, `gate` and `observe`."""
 
 import math
 import sys
@@ -229,3 +229,37 @@ def gate(
         )
     show(decided, matrix, output_format)
     sys.exit(decided.status)
+
+
+@click.command()
+@options.scenario
+@click.argument(
+    "paths",
+    metavar="PATH...",
+    nargs=-1,
+    required=True,
+    type=click.Path(exists=True, readable=False, path_type=Path),
+)
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="`json` is for programs.",
+)
+def observe(scenario: Path, paths: tuple[Path, ...], output_format: str) -> None:
+    """Apply a scenario's checks to the logs of everyday use.
+
+    PATH is a log that pi, Claude Code or Codex wrote, or a folder with logs at any depth. It prints how many
+    sessions pass each check, and where each miss is. It costs no token, writes nothing, and gives no verdict.
+
+    \b
+    Example:
+      trysquare observe experiments/scenarios/rules.toml ~/.claude/projects ~/.codex/sessions
+    """
+    from trysquare.experiment import observe as observing
+
+    observation = observing.observe(observing.checks_in(scenario), paths)
+    observing.refuse_if_empty(observation)
+    is_json = output_format == "json"
+    say(observing.as_json(observation) if is_json else "\n".join(observing.as_text(observation)))

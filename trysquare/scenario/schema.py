@@ -380,6 +380,14 @@ class ScenarioFile(TomlTable):
     ablation: AblationTable | None = None
 
 
+class ValidationsFile(TomlTable):
+    """The validators of a scenario file, for a command that needs nothing else of it."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    validation: list[Annotated[ValidationTable, BeforeValidator(_read_by_its_mode)]] = []
+
+
 def json_schema(table: type[TomlTable], agents: Collection[str]) -> dict[str, Any]:
     """The JSON Schema of a table, which offers these names wherever an agent is named."""
 

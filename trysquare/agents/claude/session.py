@@ -43,6 +43,7 @@ _READERS = {
     *("Grep", "Glob", "LSP", "WebFetch", "WebSearch", "ToolSearch", "Agent", "Task"),
     *("TodoWrite", "TaskCreate", "TaskUpdate", "TaskGet", "TaskList", "TaskOutput", "TaskStop"),
     *("ListAgents", "SendMessage", "ReportFindings", "ScheduleWakeup", "EnterPlanMode", "ExitPlanMode"),
+    *("AskUserQuestion", "LS", "BashOutput", "KillBash", "KillShell", "TodoRead", "NotebookRead"),
 }
 _REFUSED = re.compile(
     r"<tool_use_error>|Permission (?:to use|for this)|PreToolUse:|The user doesn't want|Claude requested permissions"
@@ -102,18 +103,22 @@ class _Reply:
 
 
 def read(records: Iterable[dict[str, Any]]) -> Transcript:
-    reader = _ClaudeReader()
+    reader = ClaudeReader()
     for record in records:
         side = record.get("type") == "side"
         reader.take(record["record"] if side else record, side)
     return reader.finish()
 
 
-class _ClaudeReader:
-    """Side records are subagents': their tokens and tool calls count, but they do not speak for the run."""
+class ClaudeReader:
+    """Side records are subagents': their tokens and tool calls count, but they do not speak for the run.
 
-    def __init__(self) -> None:
+    `events_only` skips the accounts and the records that it does not know, which take most of the time.
+    """
+
+    def __init__(self, events_only: bool = False) -> None:
         self.transcript = Transcript()
+        self.events_only = events_only
         self.uses: dict[str, ToolUse] = {}
         self.replies: dict[object, _Reply] = {}
         self.has_own_total = False
@@ -132,6 +137,8 @@ class _ClaudeReader:
             self._reply(record, side)
         elif kind == "user":
             self._given(record, side)
+        elif self.events_only:
+            return
         elif kind == "system" and record.get("subtype") == "api_error":
             self.retries += 1
             self._fail(_fault_of_retry(record["error"]), side)
@@ -215,9 +222,6 @@ class _ClaudeReader:
 
     def _reply(self, record: dict[str, Any], side: bool) -> None:
         transcript, message = self.transcript, record["message"]
-        reply_id = (record.get("requestRef"), message["id"])
-        self._count(reply_id, message)
-        self.side_fault = None
         for block in message["content"]:
             kind = block["type"]
             if kind == "tool_use":
@@ -229,6 +233,14 @@ class _ClaudeReader:
             elif not side and str(block[kind]):
                 role = "assistant" if kind == "text" else "thinking"
                 transcript.events.append(Message(role, str(block[kind])))
+        if not self.events_only:
+            self._account_for_reply(record, side)
+
+    def _account_for_reply(self, record: dict[str, Any], side: bool) -> None:
+        transcript, message = self.transcript, record["message"]
+        reply_id = (record.get("requestRef"), message["id"])
+        self._count(reply_id, message)
+        self.side_fault = None
         if side:
             return
         transcript.fault = None
@@ -275,6 +287,8 @@ def _settle(use: ToolUse, record: dict[str, Any]) -> None:
         use.has_status = not _STOPPED.search(use.result, 0, 200)
         return
     use.started = True
+    if use.writes:
+        use.details = record.get("toolUseResult")
     if use.shell is not None:
         details = record.get("toolUseResult")
         details = details if isinstance(details, dict) else {}

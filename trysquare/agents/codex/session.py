@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -37,10 +38,16 @@ _BOOKKEEPING = {
     *(HEADER, "turn_context", "world_state", "task_started", "task_complete", "thread_settings_applied"),
     *("token_count", "message", "reasoning"),
 }
+_EVENTS = {
+    *(HEADER, "message", "item_completed", "local_shell_call"),
+    *("function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output"),
+}
+_CWD = re.compile(r"<environment_context>\s*(?:<cwd>|Current working directory: )([^<\n]+)")
 _SKILL = re.compile(r"^<skill>\s*<name>(.*?)</name>")
 _ENDING = re.compile(
     r"^(?:(?:Process exited with code|Exit code:) (?P<code>-?\d+)|Process running with)", re.M
 )
+_APPLIED = re.compile(r"^(?:Exit code: 0$|Success\. Updated)", re.M)
 _NOT_RUN = re.compile(
     r"unsupported (?:custom tool )?call|failed to parse function arguments|approval policy is|\w+ failed: CreateProcess"
     r"|apply_patch verification failed|(?:exec command |patch )?rejected|[\w ]+ blocked by \w+ hook"
@@ -65,6 +72,8 @@ def tool_use(name: str, arguments: dict[str, Any]) -> ToolUse:
     if name == "exec_command":
         folder = str(arguments.get("workdir") or "")
         return ToolUse(name, arguments, shell=str(arguments.get("cmd", "")), folder=folder)
+    if name in ("shell", "shell_command", "container.exec") and "command" in arguments:
+        return _older_shell(name, arguments)
     if name == "write_stdin":
         return ToolUse(name, arguments, shell=str(arguments.get("chars", "")))
     if name == "apply_patch":
@@ -72,14 +81,27 @@ def tool_use(name: str, arguments: dict[str, Any]) -> ToolUse:
     return ToolUse(name, arguments, writes=() if name in _READERS else None)
 
 
+def _older_shell(name: str, arguments: dict[str, Any]) -> ToolUse:
+    """Older versions take a line, or a list of words that mostly hands a line to a shell."""
+    command = arguments["command"]
+    if isinstance(command, list):
+        words = [str(word) for word in command]
+        command = words[2] if len(words) == 3 and words[1] in ("-c", "-lc") else shlex.join(words)
+    return ToolUse(name, arguments, shell=str(command), folder=str(arguments.get("workdir") or ""))
+
+
 def _read_output(use: ToolUse, output: str) -> None:
     """Takes what the model was told of a call. Its effect, which may come before or after, says it better."""
     use.result = output
     if use.started is not None:
         return
+    if output.startswith('{"output":'):  # Older versions wrap it, and record no effect.
+        with suppress(ValueError, LookupError, TypeError):
+            told = json.loads(output)
+            output = use.result = f"Exit code: {told['metadata']['exit_code']}\n{told['output']}"
     if use.shell is None:
         use.started = not _NOT_RUN.match(output)
-        use.failed |= not use.started
+        use.failed = not use.started or (use.failed and not _APPLIED.search(output, 0, 200))
     elif use.name == "write_stdin":
         return  # Nothing tells whether it was a shell that read these characters.
     elif ending := _ENDING.search(output, 0, 200):
@@ -107,18 +129,22 @@ def _nested_use(item: dict[str, Any]) -> ToolUse | None:
 
 
 def read(records: Iterable[dict[str, Any]]) -> Transcript:
-    reader = _CodexReader()
+    reader = CodexReader()
     for record in records:
         side = record.get("type") == "side"
         reader.take(record["record"] if side else record, side)
     return reader.transcript
 
 
-class _CodexReader:
-    """Side records are subagents': their tokens and tool calls count, but they do not speak for the run."""
+class CodexReader:
+    """Side records are subagents': their tokens and tool calls count, but they do not speak for the run.
 
-    def __init__(self) -> None:
+    `events_only` skips the accounts and the records that it does not know, which take most of the time.
+    """
+
+    def __init__(self, events_only: bool = False) -> None:
         self.transcript = Transcript()
+        self.events_only = events_only
         self.uses: dict[str, ToolUse] = {}
         self.billed: set[str] = set()
         self.spoke = False
@@ -126,12 +152,18 @@ class _CodexReader:
 
     def take(self, record: dict[str, Any], side: bool) -> None:
         payload = record.get("payload", record)
-        kind = payload["type"] if record["type"] in ("response_item", "event_msg") else record["type"]
+        kind = record.get("type", "")
+        if kind in ("response_item", "event_msg"):
+            kind = payload["type"]
+        if self.events_only and kind not in _EVENTS:
+            return
         self.spoke |= not side and (payload.get("role") == "assistant" or kind.endswith("_call"))
         if kind == "token_usage_record":
             self._bill(payload, side)
         elif kind in ("function_call", "custom_tool_call"):
             self._call(payload, side)
+        elif kind == "local_shell_call":
+            self._call(payload | {"name": "shell", "arguments": json.dumps(payload["action"])}, side)
         elif kind in ("function_call_output", "custom_tool_call_output"):
             if use := self.uses.get(payload["call_id"]):
                 _read_output(use, text_of(payload["output"]))
@@ -153,6 +185,8 @@ class _CodexReader:
         elif kind == "message" and payload["role"] == "user":
             text = _SKILL.sub(r'<skill name="\1">', text_of(payload["content"]))
             transcript.events.append(Message("user", text))
+            if not transcript.cwd and (cwd := _CWD.match(text)):  # Its first format had none in the header.
+                transcript.cwd = cwd[1]
         elif kind == "reasoning" and (summary := text_of(payload.get("summary"))):
             transcript.events.append(Message("thinking", summary))
         elif kind == "task_complete":
@@ -212,7 +246,7 @@ class _CodexReader:
             if isinstance(parsed, dict):
                 arguments = parsed
         use = self.uses[payload["call_id"]] = tool_use(str(payload["name"]), arguments)
-        # A patch that does not apply leaves no effect, and only an effect tells that it did.
+        # A patch that does not apply leaves no effect, and only an effect or a success tells that it did.
         use.failed = use.name == "apply_patch"
         use.started, use.has_status = None, False
         self.transcript.events.append(use)

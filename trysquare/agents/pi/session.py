@@ -41,33 +41,50 @@ _CAUSES = dict.fromkeys(_REFUSALS, Cause.REFUSAL) | {"model_context_window_excee
 
 
 def read(records: Iterable[dict[str, Any]]) -> Transcript:
-    transcript = Transcript()
-    uses: dict[str, ToolUse] = {}
-    is_capped = False
+    reader = PiReader()
     for record in records:
-        kind, message = record.get("type"), record.get("message", {})
+        reader.take(record, side=False)
+    if (
+        reader.is_capped
+    ):  # Its last reply is then the error of a request that was called off before it was sent.
+        reader.transcript.fault = Fault(Cause.OWN_LIMIT, "it reached its limit of turns")
+    return reader.transcript
+
+
+class PiReader:
+    """pi has no side records. `events_only` skips the accounts, which take most of the time."""
+
+    def __init__(self, events_only: bool = False) -> None:
+        self.transcript = Transcript()
+        self.events_only = events_only
+        self.uses: dict[str, ToolUse] = {}
+        self.is_capped = False
+
+    def take(self, record: dict[str, Any], side: bool) -> None:
+        transcript, kind, message = self.transcript, record.get("type"), record.get("message", {})
         if kind == "session":
             transcript.cwd = str(record.get("cwd", ""))
         elif kind == "thinking_level_change":
             transcript.thinking = str(record["thinkingLevel"])
         elif kind == "custom" and record.get("customType") == CAP_REACHED:
-            is_capped = True
+            self.is_capped = True
         elif kind != "message":  # Compaction and cache warming report what they spent apart from messages.
             transcript.bill(Request(_usage(record.get("usage"))))
         elif message["role"] == "user":
             transcript.events.append(Message("user", text_of(message["content"])))
         elif message["role"] == "assistant":
-            _read_reply(message, transcript, uses)
+            if not self.events_only:
+                _account_for_reply(message, transcript)
+            if message.get("stopReason") not in ("error", "aborted"):
+                _read_reply(message, transcript, self.uses)
         elif message["role"] == "toolResult":
-            for request in _nested_requests(message):
-                transcript.bill(request)
-            _read_result(message, transcript, uses)
-    if is_capped:  # Its last reply is then the error of a request that was called off before it was sent.
-        transcript.fault = Fault(Cause.OWN_LIMIT, "it reached its limit of turns")
-    return transcript
+            if not self.events_only:
+                for request in _nested_requests(message):
+                    transcript.bill(request)
+            _read_result(message, transcript, self.uses)
 
 
-def _read_reply(message: dict[str, Any], transcript: Transcript, uses: dict[str, ToolUse]) -> None:
+def _account_for_reply(message: dict[str, Any], transcript: Transcript) -> None:
     usage, stop = _usage(message.get("usage")), message.get("stopReason")
     # A reply that follows an error is pi's retry. A reply with no tokens is not a turn.
     usage = replace(usage, turns=int(usage.tokens > 0), retries=int(transcript.error is not None))
@@ -80,9 +97,11 @@ def _read_reply(message: dict[str, Any], transcript: Transcript, uses: dict[str,
     if model and (usage.output or not failed):
         transcript.provider = str(message.get("provider"))
         transcript.answered_by(str(model))
-    if failed:
-        return
-    transcript.response = text_of(message["content"]) or transcript.response
+    if not failed:
+        transcript.response = text_of(message["content"]) or transcript.response
+
+
+def _read_reply(message: dict[str, Any], transcript: Transcript, uses: dict[str, ToolUse]) -> None:
     for block in message["content"]:
         if block["type"] == "text":
             transcript.events.append(Message("assistant", str(block["text"])))
@@ -104,6 +123,8 @@ def _read_result(message: dict[str, Any], transcript: Transcript, uses: dict[str
         return
     use.failed, use.result = bool(message.get("isError")), text_of(message.get("content"))
     use.started = True
+    if use.writes:
+        use.details = message.get("details")
     if use.shell is not None:
         last_line = use.result[-200:].rstrip().rpartition("\n")[2]
         ending = _ENDING.match(last_line)
