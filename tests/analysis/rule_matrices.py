@@ -3,7 +3,7 @@
 from tests.archives import row
 from tests.site.archives import around, put
 from trysquare.analysis.build import build_report
-from trysquare.analysis.rules import NOT_APPLICABLE
+from trysquare.analysis.checks import NOT_APPLICABLE
 from trysquare.archive import layout
 from trysquare.archive.matrix import Matrix
 

@@ -14,6 +14,7 @@ from statistics import fmean
 
 import numpy as np
 
+from trysquare.analysis.checks import NOT_APPLICABLE
 from trysquare.analysis.comparison import Decision
 from trysquare.analysis.gaps import Measure, Sample
 from trysquare.analysis.marks import MarkClaim, with_holm
@@ -23,8 +24,6 @@ from trysquare.archive.records import ArmRecord
 from trysquare.limits import FEWEST_TASKS
 from trysquare.scenario.arm import AGENT_FILES, CONTEXT, SCRIPT
 
-NOT_APPLICABLE = "`when` is false"
-"""How the reason starts, where a run is unjudged because the rule did not apply to it."""
 DEFAULT_MARK = 0.8
 """The share of runs that counts as following a rule which has no pass mark. Twenty runs can just establish it."""
 _STEPS_IN_A_GAP = 60
