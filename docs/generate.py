@@ -51,9 +51,10 @@ def keys(model: str) -> str:
     """The keys of one TOML table, from its pydantic model."""
     table = pkgutil.resolve_name(model)
     schema = json_schema(table, AGENTS)
+    fields = {field.alias or name: field for name, field in table.model_fields.items()}
     rows = []
     for key, described in schema["properties"].items():
-        field = table.model_fields[key]
+        field = fields[key]
         default = "" if field.default in (None, "", [], {}) else f"`{json.dumps(field.default, default=str)}`"
         rows.append([f"`{key}`", _type(described), "required" if field.is_required() else default])
         rows[-1].append(described["description"])

@@ -83,6 +83,20 @@ def test_workers_check_a_task_and_score_by_its_tests(dask, lab):
     assert (lab.root / "testers").read_text().split() == ["one"] * (3 + 1 + 3)
 
 
+def test_a_worker_judges_checks_and_runs_their_commands(dask, lab):
+    checks = {
+        "ruled": {"changed": "ruled.txt"},
+        "there": {"passes": "sh -c 'test $WORKER = one -a -f ruled.txt'"},
+    }
+    lab.scenario["validation"] = [{"mode": "checks", "checks": checks}]
+    lab.scenario["tasks"] = {"t": {"checks": {"ruled": {"added": "y", "in": "*.txt"}}}}
+    dask.worker("one")
+    lab.run()
+    assert lab.row("base")["metrics"] == {"ruled": False, "there": False}
+    assert lab.row("rule")["metrics"] == {"ruled": True, "there": True}
+    assert "line 1 of `ruled.txt`" in lab.row("rule")["reasons"]["ruled"]
+
+
 def test_a_worker_gets_the_agent_files_and_previews_them(dask, lab):
     (lab.repo / "AGENTS.md").symlink_to("rules.md")
     lab.commit({"rules.md": "RULE\n"}, tag=None)
