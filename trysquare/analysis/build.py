@@ -34,6 +34,7 @@ from trysquare.analysis.report import (
 )
 from trysquare.analysis.rules import RuleReport, rule_report
 from trysquare.analysis.status import withheld
+from trysquare.analysis.triggers import triggers_of
 from trysquare.analysis.verdict import CONFIDENCE, Confidence, mean_over_tasks
 from trysquare.archive.commands import matrix_command
 from trysquare.archive.matrix import Matrix
@@ -118,6 +119,7 @@ def report_of(matrix: Matrix, design: Design, confidence: Confidence) -> Report:
         contrasts=_contrasts(sample, criterion),
         ablation=_ablation(sample, measures, gaps),
         rules=rules,
+        triggers=triggers_of(sample),
     )
 
 

@@ -9,6 +9,7 @@ from trysquare.analysis.comparison import Comparison
 from trysquare.analysis.gaps import Gap, Measure, declared_tasks
 from trysquare.analysis.marks import MarkClaim
 from trysquare.analysis.rules import RuleReport
+from trysquare.analysis.triggers import Trigger
 from trysquare.analysis.verdict import Confidence, Estimate
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design, Row
@@ -172,6 +173,7 @@ class Report:
     ablation: tuple[Removal, ...]
     rules: RuleReport | None = None
     """None unless checks carry rules, and two cells differ only in having the agent's files."""
+    triggers: tuple[Trigger, ...] = ()
     scenario_check: ScenarioCheck | None = None
     """None in a report that rests on the archive alone, as the archived synthesis does."""
 

@@ -23,6 +23,8 @@ _MARKUP = re.compile(r"[\\`|<>~{}]|&(?=#?\w+;)|\*(?=\S)|(?<=\S)\*|(?<!\w)_|_(?![
 _ACTIVE_ON_GITHUB = r"(?:@\w|#\d|(?i:gh-)\d|://|(?i:www)\.|:[\w+-]+:)[\w/-]*"
 _RULE_WIDTH = 44
 _UNCHECKED_SHOWN = 5
+_QUERY_WIDTH = 60
+_QUERIES_SHOWN = 10
 _TEMPLATES = Environment(
     loader=PackageLoader("trysquare.render"),
     autoescape=True,
@@ -121,6 +123,8 @@ def last_screen(report: Report, synthesis: Path) -> str:
         ]
     elif not report.rules:
         table = [layout(tables.criterion_first(report, tables.score_table(report)), str)]
+    if report.triggers:
+        table += ["", *_triggers_on_a_screen(tables.trigger_table(report.triggers))]
     warnings = [f"! {notice.text}" for notice in notices(report)]
     warnings.append(f"synthesis: {synthesis}")
     finding, decisions = headline.finding(report), headline.decision_lines(report)
@@ -155,6 +159,19 @@ def _rules_on_a_screen(report: Report, found: RuleReport) -> list[str]:
         sections = tables.section_table(report, found)
         lines += ["", layout(sections, str), *sections.notes]
     return lines
+
+
+def _triggers_on_a_screen(whole: Table) -> list[str]:
+    """The worst few of each kind of mistake. The synthesis has all of them."""
+    rows, seen = [], Counter[str]()
+    for query, mistake, *rest in whole.rows:
+        seen[mistake.text] += 1
+        if seen[mistake.text] <= _QUERIES_SHOWN:
+            rows.append([TableEntry(one_line(query.text, _QUERY_WIDTH)), mistake, *rest])
+    lines = [layout(replace(whole, rows=rows), str)]
+    if len(rows) < len(whole.rows):
+        lines.append(f"The synthesis lists {len(whole.rows) - len(rows)} more.")
+    return [*lines, *whole.notes]
 
 
 def escape(text: str) -> str:

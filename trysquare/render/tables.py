@@ -10,10 +10,17 @@ from trysquare.analysis.gaps import Gap, success_of
 from trysquare.analysis.gate import Ruling, decide, rule_on
 from trysquare.analysis.report import CellReport, Report, Score, Scores
 from trysquare.analysis.rules import RuleReport, RuleSide
+from trysquare.analysis.triggers import Trigger
 from trysquare.render import figures, marks, rules
 from trysquare.render.headline import late_margin
 from trysquare.text import count, one_line
 from trysquare.usage import ESTIMATED
+
+_LONGEST_QUERY = 1000
+_TRIGGER_TOTALS = {
+    True: "missed in {} of {} that should load the skill",
+    False: "triggered in {} of {} that should not",
+}
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,8 @@ def tables(report: Report) -> list[Table]:
         found.append(claim_table(report, rulings))
     if report.marks:
         found.append(mark_table(report, decide(report).rulings))
+    if report.triggers:
+        found.append(trigger_table(report.triggers))
     if report.ablation:
         found.append(ablation_table(report))
     found += [score_table(report), cost_table(report)]
@@ -141,6 +150,50 @@ def rule_counts_table(report: Report) -> Table:
             [TableEntry(one_line(text)), TableEntry(rules.NO_CHECK), *[TableEntry("-")] * len(report.cells)]
         )
     return Table("rules", "Rules", ["rule", "check", *report.matrix.cells], rows, [rules.NO_CELLS_TO_COMPARE])
+
+
+def trigger_table(triggers: Sequence[Trigger]) -> Table:
+    """A row for each query on which some run chose wrongly: the missed triggers, then the false, the worst first."""
+    by_place: dict[str, list[Trigger]] = {}
+    has_several_checks = len({trigger.check for trigger in triggers}) > 1
+    mistaken = []
+    for trigger in triggers:
+        place = f"{trigger.cell} ({trigger.check})" if has_several_checks else trigger.cell
+        by_place.setdefault(place, []).append(trigger)
+        if trigger.wrong:
+            mistaken.append((trigger, place, len(trigger.wrong) / len(trigger.judged)))
+    mistaken.sort(key=lambda each: (not each[0].should_trigger, -each[2]))
+    rows = []
+    for trigger, place, share in mistaken:
+        rows.append(
+            [
+                TableEntry(one_line(trigger.query, _LONGEST_QUERY)),
+                TableEntry("missed" if trigger.should_trigger else "false trigger"),
+                TableEntry(f"{len(trigger.wrong)}/{len(trigger.judged)}", share, trigger.wrong),
+                TableEntry(place),
+                TableEntry(trigger.task or "-"),
+            ]
+        )
+    columns = ["query", "mistake", "runs", "cell", "task"]
+    nothing = [TableEntry("none"), *[TableEntry("-")] * (len(columns) - 1)]
+    notes = [_trigger_totals(place, own) for place, own in by_place.items()]
+    return Table("triggers", "Missed and false triggers", columns, rows or [nothing], notes)
+
+
+def _trigger_totals(place: str, triggers: Sequence[Trigger]) -> str:
+    clauses = []
+    for should_trigger, words in _TRIGGER_TOTALS.items():
+        wrong = judged = 0
+        for trigger in triggers:
+            if trigger.should_trigger is should_trigger:
+                wrong += len(trigger.wrong)
+                judged += len(trigger.judged)
+        if judged:
+            clauses.append(words.format(wrong, count(judged, "run")))
+    unjudged = sum(len(trigger.unjudged) for trigger in triggers)
+    if unjudged:
+        clauses.append(f"{count(unjudged, 'run')} could not be judged")
+    return f"In {place}: {'; '.join(clauses)}."
 
 
 def claim_table(report: Report, rulings: Iterable[Ruling]) -> Table:

@@ -141,6 +141,7 @@ def menu(view: MatrixView, page: str = "index.html") -> dict[str, str]:
         ("Rules by section", "sections", report and report.rules and report.rules.sections),
         ("Gate", "claims", report and report.margin and report.gaps),
         ("Pass marks", "marks", report and report.marks),
+        ("Triggers", "triggers", report and report.triggers),
         ("Ablation", "ablation", report and report.ablation),
         ("One axis at a time", "contrasts", report and report.contrasts),
         ("What was asked", "prompt", view.prompts),

@@ -324,7 +324,7 @@ class MatrixView:
         row = self.matrix.rows[entry.runs[0]]
         if table.name == "scores":
             return f"{self.runs_page}#{self.anchor(row.cell)}"
-        return self.counted_runs(row.cell, row.task if table.name == "tasks" else None)
+        return self.counted_runs(row.cell, row.task if table.name in ("tasks", "triggers") else None)
 
     def counted_runs(self, cell: str, task: str | None = None) -> str:
         """Where validity removed runs, the list is filtered down to those that a figure rests on."""
