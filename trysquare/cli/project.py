@@ -26,7 +26,20 @@ from trysquare.render.terminal import say
     is_flag=True,
     help="With --from-rules: have that scenario's model draft the missing checks. It spends tokens.",
 )
-def init(directory: Path, demo: bool, from_history: bool, from_rules: str | None, describe: bool) -> None:
+@click.option(
+    "--from-skill",
+    metavar="FOLDER",
+    type=click.Path(path_type=Path),
+    help="Write a scenario from the trigger queries or the tasks in a skill's evals/.",
+)
+def init(
+    directory: Path,
+    demo: bool,
+    from_history: bool,
+    from_rules: str | None,
+    describe: bool,
+    from_skill: Path | None,
+) -> None:
     """Start a project: a scenario, a config, doit tasks and a site.
 
     It overwrites nothing. The project starts on a scripted model, so it runs with no key.
@@ -37,7 +50,12 @@ def init(directory: Path, demo: bool, from_history: bool, from_rules: str | None
     """
     from trysquare.project.init import write_demo, write_from_history, write_starter
 
-    kinds = {"--demo": demo, "--from-history": from_history, "--from-rules": from_rules is not None}
+    kinds = {
+        "--demo": demo,
+        "--from-history": from_history,
+        "--from-rules": from_rules is not None,
+        "--from-skill": from_skill is not None,
+    }
     given = [option for option, is_given in kinds.items() if is_given]
     if len(given) > 1:
         raise click.UsageError(f"Give one of {' and '.join(given)}.")
@@ -51,6 +69,10 @@ def init(directory: Path, demo: bool, from_history: bool, from_rules: str | None
         from trysquare.project.from_rules import write_from_rules
 
         write_from_rules(directory, Path(from_rules) if from_rules else None, describe)
+    elif from_skill is not None:
+        from trysquare.project.from_skill import write_from_skill
+
+        write_from_skill(directory, from_skill)
     else:
         write_starter(directory)
 

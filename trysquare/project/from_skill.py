@@ -36,6 +36,7 @@ _OF_A_PROJECT = (
     "dodo.py",
     FILE_NAME,
     ".doit.db*",
+    ".venv",
     ".github",
     ".gitignore",
     ".gitattributes",
