@@ -175,7 +175,7 @@ class _Session:
             if value is False:
                 if is_match and started.sure and not (miss and after_edit):
                     miss = started, remark
-                if remark.startswith(_EDITED):  # So it was after every earlier command.
+                if miss and remark.startswith(_EDITED):  # That edit is after every earlier command too.
                     break
             elif not doubt:
                 doubt = started, is_match, remark

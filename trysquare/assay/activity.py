@@ -22,6 +22,10 @@ class Moment(NamedTuple):
     step: int = 0
 
 
+AFTER = 1_000_000
+"""The step of what comes after a call, and is no part of it."""
+
+
 class Started(NamedTuple):
     """A command that a shell started. `succeeded` is None unless the call's exit status tells."""
 
@@ -40,11 +44,11 @@ class Touched(NamedTuple):
 
 
 _COMPLAINT = re.compile(
-    rf"\n(?:/[\w/]+/)?(?:\w{{0,2}}sh|\(eval\)|{'|'.join(map(re.escape, sorted(RELIABLE)))}):[^\n]*"
+    rf"\n(?:/[\w/]+/)?(\w{{0,2}}sh|\(eval\)|{'|'.join(map(re.escape, sorted(RELIABLE)))}):([^\n]*)"
 )
-_NOT_FOUND = re.compile(r"([^\s:]+): (?:command )?not found|command not found: (\S+)")
+_NOT_FOUND = re.compile(r"command not found: (\S+)|([^\s:]+): (?:command )?not found$")
 _SYNTAX_ERROR = re.compile(r"syntax error|unexpected EOF|parse error|unmatched", re.IGNORECASE)
-_SILENCED_GROUP = re.compile(r"(?:[)}]|\bdone|\bfi) *(?:[2&]>|> *\S+ +2>)|\bexec +2>")
+_SILENCED_GROUP = re.compile(r"(?:[)}]|\bdone|\bfi) *(?:[2&]>(?!&1)|> *\S+ +2>)|\bexec +2>")
 _UNKNOWN_COMMAND = re.compile(r"[$`]|\| *(?:sudo +)?\w{0,2}sh\b")
 _UNREADABLE = re.compile(
     r": (?:No such file|Permission denied|Is a directory|Not a directory)", re.IGNORECASE
@@ -134,7 +138,7 @@ class Activity:
                     for started in self.commands_of(call):
                         for path, sure in _read_by(started, use):
                             yield Touched(started.moment, self._path(use, started.command, path), sure)
-            elif use.started is None or not use.failed:
+            elif use.started is not False and not use.failed:
                 for path in use.reads:
                     if any(hint in path for hint in hints):
                         yield Touched(Moment(call), self.in_tree(path), bool(use.started))
@@ -183,7 +187,7 @@ class Activity:
                     skills.append(Touched(Moment(call, step=AFTER), name, sure=True))
                 continue
             call += 1
-            if event.skill and (event.started is None or not event.failed):
+            if event.skill and event.started is not False and not event.failed:
                 skills.append(Touched(Moment(call), event.skill, bool(event.started)))
         for read in self.reads(["SKILL"]):
             skills += self._skills_in(read)
@@ -226,10 +230,6 @@ class Activity:
         return os.path.normpath(os.path.join(f"{root}/", path)).removeprefix(f"{root}/")
 
 
-AFTER = 1_000_000
-"""The step of what comes after a call, and is no part of it."""
-
-
 def is_outside(path: str) -> bool:
     return path.startswith(("/", "~", "$HOME", "${HOME", "$TMP", "${TMP"))
 
@@ -246,19 +246,39 @@ def _expanded(message: Message) -> list[str]:
     return _EXPANDED.findall(message.text) if message.role == "user" else []
 
 
+class _Complaints(NamedTuple):
+    not_found: set[str]
+    failed: set[str]
+    """The programs that complained, or were not found."""
+    of_the_shell: list[str]
+    """Its other complaints, which may be about any command, such as one whose output it could not open."""
+
+
+def _complaints_in(output: str) -> _Complaints:
+    complaints = _Complaints(set(), set(), [])
+    for speaker, complaint in _COMPLAINT.findall(f"\n{output}"):
+        if speaker in RELIABLE:
+            complaints.failed.add(speaker)
+        elif missing := _NOT_FOUND.search(complaint):
+            complaints.not_found.add(missing[1] or missing[2])
+        else:
+            complaints.of_the_shell.append(complaint)
+    complaints.failed.update(complaints.not_found)
+    return complaints
+
+
 def _started_by(use: ToolUse, call: int) -> list[Started]:
     """The commands of one call. Its exit status and the shell's complaints tell which branches were taken."""
     if not use.shell or use.started is False:
         return []
-    not_found, is_troubled, is_malformed = set(), bool(_SILENCED_GROUP.search(use.shell)), False
-    for complaint in _COMPLAINT.findall(f"\n{use.result}"):
-        if missing := _NOT_FOUND.search(complaint):
-            not_found.add(missing[2] or missing[1])
-        else:
-            is_troubled = True
-            is_malformed |= bool(_SYNTAX_ERROR.search(complaint))
-    script = read_line(use.shell, frozenset() if is_troubled else RELIABLE - not_found)
+    complaints = _complaints_in(use.result)
+    reliable = RELIABLE - complaints.failed
+    if complaints.of_the_shell or _SILENCED_GROUP.search(use.shell):
+        reliable = frozenset()
+    script = read_line(use.shell, reliable)
     has_status = use.started and use.has_status
+    if has_status and not script.can_end(succeeded=not use.failed):  # Something failed without a complaint.
+        script = read_line(use.shell)
     fates = script.fates(not use.failed if has_status else None)
     # A call that was stopped, or left running, may not have got past its first command that takes time.
     is_reached = bool(use.started)
@@ -268,13 +288,13 @@ def _started_by(use: ToolUse, call: int) -> list[Started]:
         if fate.started is False:
             continue
         name = command.words[0] if command.words else ":"
-        if name in not_found:
+        if name in complaints.not_found:
             found.append(Started(Moment(call, step), command, sure=True, succeeded=False))
             continue
         succeeded = fate.succeeded if has_status and name != "find" else None
         found.append(Started(Moment(call, step), command, is_reached and bool(fate.started), succeeded))
         is_reached = is_reached and (use.has_status or name in RELIABLE or name == ":")
-    if script.unread and not is_malformed:
+    if script.unread and not any(map(_SYNTAX_ERROR.search, complaints.of_the_shell)):
         unknown = SimpleCommand([Expanded("$UNREAD")], script.unread, "", [], [], None, False, False)
         found.append(Started(Moment(call, len(fates)), unknown, sure=False, succeeded=None))
     return found

@@ -122,6 +122,9 @@ class Script(NamedTuple):
     unread: str
     """The text from the first line that is not understood. Its commands are listed, as never started."""
 
+    def can_end(self, succeeded: bool) -> bool:
+        return (_OK if succeeded else _FAILED) in _renamed(self.ways, _AS_SUBSHELL)
+
     def fates(self, succeeded: bool | None) -> list[Fate]:
         """The fate of each command, given whether the whole line succeeded."""
         by_status = _renamed(self.ways, _AS_SUBSHELL)
@@ -272,6 +275,8 @@ class _Parser:
             may_exit = "errexit" in self.options
             item = self._and_or()
             separator = self._take(_SEPARATOR)
+            if not (separator or self.text.startswith("\n", self.at) or _CLOSER.match(self.text, self.at)):
+                raise _Unreadable
             if separator and separator[0] == "&":
                 item = _renamed(item, _IGNORED)
             elif (
@@ -319,7 +324,9 @@ class _Parser:
             return self._simple_command()
         if opener["function"]:
             self._skip(_BLANK_LINES)
+            outer = self.folder, self.options
             self.functions[opener["function"]] = _renamed(self._command(), {_LEFT: _OK})
+            self.folder, self.options = outer
             return _NOTHING
         ways = self._compound(opener[0])
         start, redirections = self._skip(), _Redirections()
@@ -441,8 +448,8 @@ class _Parser:
             self.options = _options(self.options, words)
         elif name in ("break", "continue", "return"):
             ways = _renamed(ways, {_OK: _LEFT, _FAILED: _LEFT})
-        elif name == "exit" and words[1:] and words[1].isdigit():
-            ways = _renamed(ways, dict.fromkeys(ways, _EXIT_FAILED if int(words[1]) else _EXIT_OK))
+        elif name == "exit" and words[1:] and words[1].isdecimal():
+            ways = _renamed(ways, dict.fromkeys(ways, _EXIT_FAILED if words[1].strip("0") else _EXIT_OK))
         elif name == "exit" or (name == "exec" and words[1:]):
             ways = _renamed(ways, {_OK: _EXIT_OK, _FAILED: _EXIT_FAILED})
         return ways

@@ -175,14 +175,14 @@ def _behind(name: str, arguments: list[str]) -> list[str]:
         return []
     if name == "find":
         return _after_any(arguments, "-exec", "-execdir")
-    operands = without_options(name, arguments)
+    operands = _without_options(name, arguments)
     options = arguments[: len(arguments) - len(operands)]
     if name == "python":
         return operands if options[-1:] == ["-m"] else []
     if name == "command" and {"-v", "-V"} & set(options):
         return []
     if operands and f"{name} {operands[0]}" in _STARTERS:
-        return without_options(name, operands[1:])
+        return _without_options(name, operands[1:])
     if name not in _STARTERS or (name in ("pnpm", "yarn") and _PACKAGE_COMMANDS & set(operands[:1])):
         return []
     return operands[1:] if name == "timeout" else operands
@@ -198,7 +198,7 @@ def _after_any(words: list[str], *markers: str) -> list[str]:
     return []
 
 
-def without_options(program: str, arguments: list[str]) -> list[str]:
+def _without_options(program: str, arguments: list[str]) -> list[str]:
     """A program's arguments from the first that is neither an option, nor its value, nor an assignment."""
     with_a_value = _TAKES_A_VALUE.get(program, "").split()
     place = 0
@@ -208,27 +208,45 @@ def without_options(program: str, arguments: list[str]) -> list[str]:
 
 
 def starts_with(command: SimpleCommand, wanted: list[str]) -> bool | None:
-    """Whether a command, or one that it launches, has these first words. None if only the shell could tell.
-
-    `python` stands for `python3.12` too. A program's own options may come before its subcommand.
-    """
+    """Whether a command, or one that it launches, has these first words. None if only the shell could tell."""
     answer: bool | None = False
-    program, *rest = [wanted[0].rpartition("/")[2], *wanted[1:]]
-    for name, *arguments in launched(command.words):
+    program, rest = wanted[0].rpartition("/")[2], wanted[1:]
+    commands = launched(command.words)
+    for name, *arguments in commands + _script_run_by(commands[-1]):
         if isinstance(name, Expanded):
             return None
-        if program not in (name, unversioned(name)) and not (
-            program == "python3" and name.startswith("python3.")
-        ):
+        # `python` and `python3` stand for `python3.12` too.
+        family = unversioned(name)
+        if program not in (name, family) and not (family != name and name.startswith(f"{program}.")):
             continue
-        operands = without_options(unversioned(name), arguments)
-        for given, asked in ((arguments, rest), (_without_run(name, operands), _without_run(name, rest))):
-            found = _has_prefix(given, asked)
-            if found:
-                return True
-            if found is None:
-                answer = None
+        matches = [_has_prefix(arguments, rest)]
+        if rest and not rest[0].startswith("-"):
+            matches.append(_has_prefix(_essentials(family, arguments), _without_run(family, rest)))
+        if True in matches:
+            return True
+        if None in matches:
+            answer = None
     return answer
+
+
+def _script_run_by(words: list[str]) -> list[list[str]]:
+    """`bash ci/lint.sh` runs `lint.sh`, as `ci/lint.sh` does."""
+    program = unversioned(words[0])
+    if (
+        program not in _INTERPRETERS
+        or not words[1:]
+        or not re.fullmatch(r"[\w./][\w./-]*[./][\w-]+", words[1])
+    ):
+        return []
+    return [[words[1].rpartition("/")[2], *words[2:]]]
+
+
+def _essentials(program: str, arguments: list[str]) -> list[str]:
+    """The arguments without the options before a subcommand, or before the command that is launched."""
+    operands = _without_options(program, arguments)
+    if operands and f"{program} {operands[0]}" in _STARTERS:
+        return [operands[0], *_without_options(program, operands[1:])]
+    return _without_run(program, operands)
 
 
 def _without_run(program: str, words: list[str]) -> list[str]:

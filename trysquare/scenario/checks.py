@@ -59,7 +59,7 @@ def _first_words(value: str) -> str:
     except ValueError:
         raise ValueError("a quote is not closed") from None
     has_operator = any(set(word) <= set(lexer.punctuation_chars) for word in words)
-    if has_operator or "\n" in value.strip() or re.match(r"-|\w+=|.*[*^$]", words[0]):
+    if has_operator or re.search(r"^-|^\w+=|^\^|[*$\n]", value.strip()) or not words[0]:
         raise ValueError(
             'expected the first words of one command, such as "git push". '
             "For several, use a list, and for a pattern, { regex = '...' }"
