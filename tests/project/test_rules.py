@@ -48,6 +48,7 @@ def drafted(markdown, file="AGENTS.md"):
         ("- Be brief.\n  - No emoji\n    - Anywhere\n", ["Be brief.", "No emoji", "Anywhere"]),
         ("Never run:\n- `a`\n- `b`\n\nAfter.", ["Never run: `a`", "Never run: `b`", "After."]),
         ("Be kind. Never say:\n- no\n", ["Be kind. Never say:", "Never say: no"]),
+        ("**Be kind.** Say:\n- yes\n", ["**Be kind.** Say:", "Say: yes"]),
         ("Test with:\n\n```sh\n# all\n- make\n```\n", ["Test with: # all\n- make"]),
         ("| a | b |\n|---|---|\n| 1 | 2 |\n", ["| a | b |\n|---|---|\n| 1 | 2 |"]),
         ("## Don't\n- Shout\n## Style\n- Whisper\n", ["Don't: Shout", "Whisper"]),
@@ -83,6 +84,7 @@ SURE = {
     "Use `pnpm`, not `npm` or `yarn`.": [PNPM],
     "**Always** use pnpm (never npm/yarn)": [PNPM],
     "Never run `git push`: we review first.": [{"never_ran": "git push"}],
+    "## Frontend\nNever use `npx`.": [{"never_ran": "npx"}],
     "We use uv. Don\u2019t use `pip`.": [{"never_ran": ["pip", "pip3"]}],
     "NEVER run: `make deploy`, `./bin/ci`": [{"never_ran": ["make deploy", "./bin/ci"]}],
     "## Don't\n- Run `make deploy`\n- `git stash` - it is shared": [

@@ -108,7 +108,7 @@ _GENERAL = re.compile(
     r"|development|dev|workflow|working|contributing|commands?|tools?|tooling|code|coding|quality|style|build|checks?"
     r"|checklist|lint|linting|format|formatting|type|types|typecheck|verification|validation|git|operations|package"
     r"|manager|management|start|here|tests?|testing|commits?|prs?|pull|requests?|safety|constraints|restrictions"
-    r"|environment|dependencies|running|process|policy|\d+)\b)*"
+    r"|environment|dependencies|running|process|policy|golden|gates?|implementation|\d+)\b)*"
 )
 """A heading of these words alone leaves its rules as wide as they read."""
 _FORBIDDING = re.compile(
@@ -472,7 +472,7 @@ class _Reading:
 
 def _holds_everywhere(commands: list[str], scope: _Scope) -> bool:
     """Under a heading such as "Frontend", only a ban on a package manager or on git is sure to be meant widely."""
-    return scope.is_general or all(re.fullmatch(f"{_MANAGERS}|git .*", each) for each in commands)
+    return scope.is_general or all(re.fullmatch(f"{_MANAGERS}|npx|git .*", each) for each in commands)
 
 
 def _clauses(prose: str) -> Iterator[tuple[str, bool]]:

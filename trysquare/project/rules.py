@@ -19,7 +19,7 @@ _FRONT_MATTER = re.compile(r"\A---\n.*?\n---\n", re.S)
 _COMMENT = re.compile(r"^ *<!--.*?-->", re.S | re.M)
 _TAG_ALONE = re.compile(r"^(</?[A-Za-z][\w-]*(?: [^<>\n]*)?>) *$", re.M)
 _IMPORT = re.compile(r"(?<!\S)[*_]*@([^\s#*]+)")
-_SENTENCE_END = re.compile(r"(?<=[.!?]) (?=[A-Z*])")
+_SENTENCE_END = re.compile(r"(?:(?<=[.!?])|(?<=[.!?]\*\*)) (?=[A-Z*])")
 _BOLD_ALONE = re.compile(r"\*\*[^*.!`]{1,40}\*\*")
 _PART_OF_ITS_RULES = re.compile(
     r"\W*(don.?ts?|do not|never|avoid|forbidden|always|before|after|when|if)\b", re.I
