@@ -119,6 +119,12 @@ def test_a_terminal_shows_a_few_of_the_rules_with_no_check(tmp_path):
     assert synthesis.as_markdown(report).count("| no check") == 8
 
 
+def test_rules_are_listed_even_if_none_has_a_check(tmp_path):
+    report = rule_report(tmp_path, {"done": ("yn", "yn")}, texts={"done": None}, unchecked=["Be kind."])
+    assert headline.finding(report).startswith("No rule was measured: 1 has no check. Against bare")
+    assert "| Be kind. | -    | -       | no check |" in screen(report)
+
+
 def test_a_rules_text_stays_text(tmp_path):
     report = rule_report(tmp_path, {"works": ("yn", "yn")}, texts={"works": "No <b>|\n`x` \x1b[31m"})
     assert r"| No \<b\>\| \`x\` \\x1b[31m |" in synthesis.as_markdown(report)

@@ -151,9 +151,11 @@ class RuleReport:
 
 
 def rule_report(sample: Sample, marks: Sequence[MarkClaim]) -> RuleReport | None:
-    """Reports on the rules, if checks carry some and two cells can test them. `marks` are the gate's claims."""
+    """Reports on the rules, if the design has some and two cells can test them. `marks` are the gate's claims."""
     texts = sample.design.rules
-    cells = cells_to_compare(sample.matrix, sample.design.reference) if texts else None
+    if not (texts or sample.design.unchecked):
+        return None
+    cells = cells_to_compare(sample.matrix, sample.design.reference)
     if cells is None:
         return None
     with_cell, without_cell = cells

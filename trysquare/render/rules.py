@@ -29,6 +29,9 @@ _CLAUSES = {
 
 def headline(report: Report, found: RuleReport) -> str:
     """Counts the rules under each finding. It never says that the file changes none, which no runs can show."""
+    unchecked = len(unchecked_rules(report))
+    if not found.rules:
+        return f"No rule was measured: {unchecked} {_has(unchecked)} no check."
     counts: Counter[RuleFinding] = Counter()
     for rule in found.rules:
         counts.update(rule.findings)
@@ -48,7 +51,6 @@ def headline(report: Report, found: RuleReport) -> str:
     several = sum(len(rule.findings) > 1 for rule in found.rules)
     if several:
         sentences.append(f"{several} of them {_has(several)} more than one finding.")
-    unchecked = len(unchecked_rules(report))
     if unchecked:
         sentences.append(f"{count(unchecked, 'other rule')} {_has(unchecked)} no check.")
     if found.sections:
@@ -103,6 +105,8 @@ def definitions(report: Report) -> str:
 
 def notes(report: Report, found: RuleReport) -> list[str]:
     """What a reader must know of the rows, the definitions first."""
+    if not found.rules:
+        return ['To measure a rule, write a check that has its text as `rule = "..."`.']
     files = f", which has {first_few(found.files)}," if found.files else ""
     counted = (
         f'Each count is the runs that followed the rule, of those judged on it: in the cell "{found.with_cell}"'

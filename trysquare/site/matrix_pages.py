@@ -137,7 +137,7 @@ def menu(view: MatrixView, page: str = "index.html") -> dict[str, str]:
     report = view.report
     sections = [
         ("Failures", "failures", not report and view.failures),
-        ("Rules", "rules", report and report.design.rules),
+        ("Rules", "rules", report and (report.rules or report.design.rules)),
         ("Rules by section", "sections", report and report.rules and report.rules.sections),
         ("Gate", "claims", report and report.margin and report.gaps),
         ("Pass marks", "marks", report and report.marks),
