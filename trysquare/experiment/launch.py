@@ -26,6 +26,7 @@ from trysquare.experiment.runner import Runner
 from trysquare.experiment.schedule import Budget, Schedule
 from trysquare.experiment.watch import broadcasting
 from trysquare.experiment.workload import as_measured, dispatcher_for, make_workload
+from trysquare.scenario.arm import SCRIPTED
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.tables import at
 from trysquare.usage import Usage
@@ -162,7 +163,9 @@ def _schedule(plan: Plan, store: Store, etalon_of_arm: Mapping[str, str]) -> Sch
     for row in (matrix.rows | matrix.held).values():
         spent += row.spent
     etalon_of = {run: etalon_of_arm[plan.ledger.runs[run].arm] for run in plan.runs.to_finish}
-    budget = Budget(plan.scenario.protocol, spent)
+    providers = {arm.settings.provider for arm in plan.arms.values()}
+    providers |= {judge.provider for judge in plan.scenario.judges}
+    budget = Budget(plan.scenario.protocol, spent, is_free=providers == {SCRIPTED})
     return Schedule(etalon_of, budget, plan.scenario.attempts, plan.request.passes)
 
 

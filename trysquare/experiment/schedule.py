@@ -21,10 +21,11 @@ _MOST_PAID_ATTEMPTS = 3
 class Budget:
     """Counts what a matrix has spent, across launches, against the protocol's `max_cost` and `max_tokens`."""
 
-    def __init__(self, protocol: ProtocolTable, spent: Usage) -> None:
+    def __init__(self, protocol: ProtocolTable, spent: Usage, is_free: bool = False) -> None:
+        """`is_free` is for a rehearsal, whose missing prices are no cause for a warning."""
         self.spent = spent
         self._protocol = protocol
-        self._warned_of_no_price = False
+        self._warns_of_no_price = not is_free
         self._lock = threading.Lock()
 
     @property
@@ -44,8 +45,8 @@ class Budget:
         with self._lock:
             self.spent += usage
             has_no_price = usage.shows_work and not usage.cost
-            if self._protocol.max_cost and has_no_price and not self._warned_of_no_price:
-                self._warned_of_no_price = True
+            if self._protocol.max_cost and has_no_price and self._warns_of_no_price:
+                self._warns_of_no_price = False
                 otherwise = "" if self._protocol.max_tokens else ", or set max_tokens too"
                 caution(
                     "a provider reports no price and its model has no known rates, so max_cost cannot count "
