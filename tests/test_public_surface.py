@@ -36,7 +36,7 @@ PARAMETERS = {
     "trysquare.tasks:tasks": "scenarios output site",
 }
 FLAGS = {
-    "init": "--from-skill --demo",
+    "init": "--from-rules --describe --from-skill --demo",
     "doit": "",
     "validate": "--config --ping",
     "run": "-o --output --config --repetitions --concurrency --timeout --only --group-by-cell --no-group-by-cell "

@@ -137,7 +137,13 @@ def test_a_rehearsal_tells_which_drafted_rules_the_file_changes(tmp_path, pinned
         "Never edit `vendor/`.",
         "Never use `print()`.",
     ]
-    make_repository(tmp_path, {"AGENTS.md": "\n\n".join([*rules, "Be brief."]), "vendor/a.py": ""})
+    make_repository(
+        tmp_path,
+        {
+            "AGENTS.md": "\n\n".join([*rules, "Be brief.", "After changing `vendor/b.py`, run `tox`."]),
+            "vendor/b.py": "",
+        },
+    )
     trysquare("init", "--from-rules")
     follows = "echo 'pprint(1)' > b.py; pnpm i; git commit -m a; uv run pytest -q"
     breaks = "echo 'print(1)' > vendor/a.py; npm i; git commit -m a --no-verify; pytest -q"
@@ -149,15 +155,19 @@ def test_a_rehearsal_tells_which_drafted_rules_the_file_changes(tmp_path, pinned
     write(tmp_path, {"experiments/scenarios/rules/setup.sh": f"#!/bin/sh\n{stubs}\n"})
     SCENARIO.write_text(SCENARIO.read_text().replace("path = []", 'path = [".venv/bin"]'))
 
-    trysquare(*RUN)
+    said = trysquare(*RUN)
 
     values = {}
     for path in Path("experiments").rglob("row.json"):
         row = json.loads(path.read_text())
-        values[row["cell"]] = [value for name, value in row["metrics"].items() if name != "changed_something"]
+        values[row["cell"]] = [
+            value for name, value in row["metrics"].items() if name not in ("changed_something", "runs_tox")
+        ]
     assert values == {"with": [True] * len(rules), "without": [False] * len(rules)}
     [synthesis] = Path("experiments").rglob("synthesis.md")
     assert "Be brief." in synthesis.read_text()
+    assert "never applied" in synthesis.read_text()
+    assert "max_cost cannot count" not in said
 
 
 def test_nothing_is_spent_on_the_placeholder(tmp_path, provider, acme):
