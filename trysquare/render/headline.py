@@ -20,14 +20,16 @@ from trysquare.text import count, first_few
 
 
 def finding(report: Report) -> str:
-    """What the rules' rows say, if there are some; the gaps on the criterion; and then the cautions."""
+    """What the rules' rows say, if there are some; the gaps on the criterion; the marks; and then the cautions."""
     sentences = []
     if report.rules:
         sentences.append(rules.headline(report, report.rules))
     if report.beside_the_rules:
         sentences.append(_finding_on_the_criterion(report))
-    if not report.comparisons:
-        sentences.append(_finding_of_one_cell(report))
+    if report.marks and not report.rules:  # The rules' own rows say how they stand against their marks.
+        sentences += _finding_on_the_marks(report)
+    if not sentences:
+        sentences.append("One cell was measured, so there is no gap.")
     return " ".join([*sentences, *cautions(report)])
 
 
@@ -44,12 +46,12 @@ def _finding_on_the_criterion(report: Report) -> str:
     return found
 
 
-def _finding_of_one_cell(report: Report) -> str:
-    if report.marks:
-        for ruling in decide(report).rulings:
-            if ruling.decision is not Decision.REFUSED:
-                return marks.summary(ruling.marks)
-    return "One cell was measured, so there is no gap."
+def _finding_on_the_marks(report: Report) -> list[str]:
+    """A sentence for each cell that the gate decides on. More than two are left to the gate's own lines."""
+    rulings = decide(report).rulings
+    if len(rulings) > 2:
+        return []
+    return [marks.summary(ruling.marks) for ruling in rulings if ruling.decision is not Decision.REFUSED]
 
 
 def effects(report: Report) -> list[str]:
@@ -242,12 +244,12 @@ def ruling_sentences(gate: Gate) -> list[str]:
 
 
 def sentences_on(report: Report, ruling: Ruling) -> list[str]:
-    """How one cell stands against the margin and against each mark, or why the gate does not say."""
+    """How one cell stands against the margin and against each mark from the worst, or why the gate does not say."""
     sentences = []
     if ruling.comparison or ruling.decision is Decision.REFUSED:
         sentences.append(margin_sentence(report, ruling))
     if ruling.decision is not Decision.REFUSED:
-        for claim in ruling.marks:
+        for claim in sorted(ruling.marks, key=lambda claim: -list(Decision).index(claim.decision)):
             sentences.append(marks.sentence(report, claim))
     return sentences
 

@@ -127,9 +127,14 @@ def page_tables(report: Report) -> dict[str, Table]:
             columns = [_WITH_UNIT.get(column, column) for column in table.columns]
             table = replace(table, columns=columns)
         if table.name == "claims":
-            table = replace(claim_table(report, decide(report).rulings), title="Gate")
+            table = replace(claim_table(report, decide(report).rulings), title=_claims_title(report))
         by_name[table.name] = table
     return by_name
+
+
+def _claims_title(report: Report | None) -> str:
+    """Beside pass marks, the margin's table is only a part of what the gate decides."""
+    return "Margin" if report and report.marks else "Gate"
 
 
 def menu(view: MatrixView, page: str = "index.html") -> dict[str, str]:
@@ -139,7 +144,7 @@ def menu(view: MatrixView, page: str = "index.html") -> dict[str, str]:
         ("Failures", "failures", not report and view.failures),
         ("Rules", "rules", report and (report.rules or report.design.rules)),
         ("Rules by section", "sections", report and report.rules and report.rules.sections),
-        ("Gate", "claims", report and report.margin and report.gaps),
+        (_claims_title(report), "claims", report and report.margin and report.gaps),
         ("Pass marks", "marks", report and report.marks),
         ("Triggers", "triggers", report and report.triggers),
         ("Ablation", "ablation", report and report.ablation),

@@ -102,6 +102,13 @@ def test_with_a_margin_both_must_hold(tmp_path, base, new, mark, status, on_the_
     assert load(path).claims[0].decision == on_the_margin
 
 
+def test_beside_a_gap_the_headline_says_how_the_cell_stands_and_the_worst_mark_comes_first(tmp_path):
+    rows = [row(cell, n, ok=True, tidy=False) for cell in ("base", "new") for n in range(20)]
+    text = synthesis.as_markdown(build_report(measured(tmp_path, rows, {"ok": 0.8, "tidy": 0.8})))
+    assert "new is below the pass mark on tidy; it meets the pass mark on ok.**" in text
+    assert text.index("80% on tidy") < text.index("80% on ok")
+
+
 def test_a_margin_with_nothing_to_compare_is_refused_though_the_mark_is_met(tmp_path):
     path = measured(tmp_path, rows_of({"only": runs(20, 20)}), **MARGIN).path
     assert "or remove verdict.margin" in trysquare("gate", path, status=1)
