@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.agents.bench import ALL, BUILT_IN, LARGE, among, transcript
+from tests.agents.bench import ALL, BUILT_IN, LARGE, among, skill, transcript
 from tests.agents.test_closed import close
 from tests.provider import in_turn
-from trysquare.agents.codex import turn_cap
+from trysquare.agents import turn_cap
 
 STEPS = [{"bash": f"sleep 0.1; echo {number} > step{number}.txt"} for number in range(1, 6)]
 
@@ -22,10 +22,8 @@ def paid_as_billed(lab, provider):
 
 
 @among(ALL)
-@pytest.mark.parametrize("network", ["open", "closed"])
-def test_the_last_allowed_turn_is_carried_out_and_no_other_is_asked_for(agent, lab, provider, network):
-    if network == "closed":
-        close(lab, provider)
+def test_the_last_allowed_turn_is_carried_out_and_no_other_is_asked_for(agent, lab, provider):
+    close(lab, provider)  # The other tests have an open network.
     provider.reply = in_turn(*STEPS)
     capped(lab, 2)
     lab.run()
@@ -115,8 +113,25 @@ def test_a_codex_that_does_not_run_the_hook_is_refused_for_free(agent, lab, prov
 def test_codexs_hook_does_not_count_a_compaction(tmp_path: Path):
     request = {"thread_id": "main", "session_id": "main", "attempt_number": 1}
     kinds = ["sampling", "compaction", "sampling", "compaction"]
-    allowed = [turn_cap.may_send(request | {"kind": kind}, 2, tmp_path) for kind in kinds]
-    assert allowed == [True, True, True, False]
+    cap = turn_cap.TurnCap(tmp_path, 2)
+    cap.install()
+    assert [cap.stops_codex(request | {"kind": kind}) for kind in kinds] == [False, False, False, True]
+
+
+@among(LARGE[:1])
+@pytest.mark.parametrize("second, turns", [({"say": "Waiting."}, 3), ({"bash": "true"}, 2)])
+def test_a_background_task_that_wakes_the_agent_gives_it_no_new_turns(agent, lab, provider, second, turns):
+    task = {"description": "Edit", "prompt": "SUBTASK", "run_in_background": True}
+    replies = [{"tool": "Agent", "arguments": task | {"subagent_type": "general-purpose"}}, second, *STEPS]
+    child = in_turn({"bash": "sleep 2"})
+    provider.reply = lambda asked: (
+        child(asked) if "SUBTASK" in json.dumps(asked.body["messages"][0]) else replies.pop(0)
+    )
+    capped(lab, turns)
+    lab.run()
+    assert lab.row()["ended"] == "limit"
+    assert provider.billed["turns"] == turns + 2
+    assert paid_as_billed(lab, provider)
 
 
 @pytest.mark.smoke
@@ -133,3 +148,22 @@ def test_the_cap_is_stated_and_another_is_refused_before_anything_is_spent(lab):
     assert refused.status != 0
     assert "max_turns" in refused
     assert lab.paid == 1
+
+
+@among(BUILT_IN)
+def test_a_skill_that_is_loaded_on_the_last_turn_has_triggered(agent, lab, provider):
+    load = {
+        "pi": {"tool": "read", "arguments": {"path": ".pi/skills/tidy/SKILL.md"}},
+        "claude-code": {"tool": "Skill", "arguments": {"skill": "tidy"}},
+        "codex": {"bash": "cat .agents/skills/tidy/SKILL.md"},
+    }
+    provider.reply = in_turn(load[agent])
+    lab.write({"tidy/SKILL.md": skill("tidy")})
+    lab.one_cell(harness=["skills"])
+    lab.scenario["harness"] = {"skills": {"paths": ["tidy"]}}
+    checks = {"ruled": {"used_skill": "tidy"}, "other": {"never_used_skill": "other"}}
+    lab.scenario["validation"] = [{"mode": "checks", "checks": checks}]
+    capped(lab, 1)
+    lab.run()
+    assert lab.row()["ended"] == "limit"
+    assert lab.row()["metrics"] == {"ruled": True, "other": True}

@@ -21,6 +21,7 @@ from trysquare.agents.protocol import Call, Exporter, Invocation, Program, Start
 from trysquare.agents.rehearsal import rehearse
 from trysquare.agents.session_files import assemble, end_of_session, last_in_session, own_files
 from trysquare.agents.transcript import Message, ToolUse
+from trysquare.agents.turn_cap import TurnCap
 from trysquare.errors import Refusal
 from trysquare.globs import matches_any
 from trysquare.process.supervisor import Finished
@@ -36,6 +37,9 @@ _IMPORT = re.compile(r"(?:^|(?<=\s))[*_]*@((?:\\ |[^\s\\#*])+)")
 
 PACKAGE = "@anthropic-ai/claude-code"
 _SESSIONS = "agent/projects/**/*.jsonl"
+_AROUND_A_TURN = ("UserPromptSubmit", "PostToolBatch", "Stop")
+_CAP_REACHED = {"type": "attachment", "attachment": {"type": "max_turns_reached"}}
+"""What Claude Code records when its own cap ends a session."""
 _DEFAULT_SILENCE = 600
 """The seconds that Claude Code itself allows a silent stream."""
 
@@ -196,6 +200,9 @@ class ClaudeCode:
         if call.is_closed:
             # Search runs at the provider. A fetch runs here, after asking the provider about its host.
             settings |= {"permissions": {"deny": ["WebSearch"]}, "skipWebFetchPreflight": True}
+        if arm.settings.max_turns:
+            hook = {"type": "command", "command": TurnCap(call.scratch, arm.settings.max_turns).install()}
+            settings["hooks"] = {event: [{"hooks": [hook]}] for event in _AROUND_A_TURN}
         (call.scratch / "settings.json").write_text(json.dumps(settings))
         argv = [
             *("-p", "--output-format", "stream-json", "--verbose", "--dangerously-skip-permissions"),
@@ -203,7 +210,9 @@ class ClaudeCode:
             *("--model", arm.settings.model, "--session-id", _session_id(call)),
             *("--settings", str(call.scratch / "settings.json"), "--strict-mcp-config"),
         ]
-        if arm.settings.max_turns:
+        if (
+            arm.settings.max_turns
+        ):  # It holds where hooks are turned off, and against a hook that says to go on.
             argv += ["--max-turns", str(arm.settings.max_turns)]
         servers = call.tree / ".mcp.json"
         if servers.is_file():
@@ -217,10 +226,12 @@ class ClaudeCode:
     def session(self, call: Call, finished: Finished) -> Path | None:
         """Joins its own file with those of its subagents and of any session that it started."""
         hand_back()
+        is_capped = TurnCap(call.scratch, call.arm.settings.max_turns).has_ended_the_run
+        last = [_CAP_REACHED] if is_capped else []
         files = own_files(call, _SESSIONS)
         for path in files:
             if path.stem == _session_id(call):
-                return assemble(call, path, files, first=[{"type": HEADER}])
+                return assemble(call, path, files, first=[{"type": HEADER}], last=last)
         return None
 
     def last_event(self, call: Call) -> Message | ToolUse | None:

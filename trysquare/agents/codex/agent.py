@@ -4,9 +4,6 @@ import json
 import os
 import posixpath
 import re
-import shlex
-import shutil
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -16,7 +13,7 @@ from typing import Any
 import tomli_w
 
 from trysquare import limits
-from trysquare.agents.codex import login, turn_cap
+from trysquare.agents.codex import login
 from trysquare.agents.codex.login import renew_if_due
 from trysquare.agents.codex.session import CAP_REACHED, FORMAT
 from trysquare.agents.config_files import ConfigFiles, all_but_the_first, servers_in, settings_in, texts_at
@@ -26,6 +23,7 @@ from trysquare.agents.protocol import Call, Exporter, Invocation, Program, Start
 from trysquare.agents.rehearsal import rehearse
 from trysquare.agents.session_files import assemble, json_objects, last_in_session, own_files
 from trysquare.agents.transcript import Message, ToolUse
+from trysquare.agents.turn_cap import TurnCap
 from trysquare.errors import Refusal
 from trysquare.process.supervisor import Finished
 from trysquare.providers.signs import Sign, wait_asked
@@ -39,8 +37,6 @@ _REROUTED = re.compile(r"model rerouted: \S+ -> (\S+)")
 _FROM_THE_MODEL = ("agent_message", "reasoning", "file_change")
 PACKAGE = "@openai/codex"
 _SESSIONS = "agent/sessions/**/*.jsonl"
-_CAP = "turn-cap"
-"""The folder, in a call's scratch, of the hook that caps its turns."""
 
 
 def _named_in_settings(tree: FileTree) -> Iterator[str]:
@@ -141,7 +137,7 @@ class Codex:
         """Codex sends any thinking level as typed, but its catalogue tells those of the models it knows."""
         rehearse(self, call, start)
         settings = call.arm.settings
-        if settings.max_turns and not (call.scratch / _CAP / turn_cap.TURNS).exists():
+        if settings.max_turns and not TurnCap(call.scratch, settings.max_turns).turns:
             raise Refusal(
                 f"codex {call.program.version} does not run the hook that keeps it to protocol.max_turns. "
                 f'Set agent.version to "{self.default_version}", and let your managed settings allow hooks.'
@@ -201,7 +197,7 @@ class Codex:
         """Joins its own file with those of its subagents, then adds what it only printed."""
         hand_back()
         thread, printed = _printed_records(finished.stdout)
-        if (call.scratch / _CAP / turn_cap.REACHED).exists():
+        if TurnCap(call.scratch, call.arm.settings.max_turns).has_ended_the_run:
             printed.append({"type": CAP_REACHED})
         files = own_files(call, _SESSIONS)
         for path in files:
@@ -252,11 +248,7 @@ def _command(call: Call) -> list[str]:
 
 def _cap_flags(call: Call) -> list[str]:
     """Installs the hook that caps the turns, and gives the flags that add it to the repository's own hooks."""
-    (call.scratch / _CAP).mkdir(exist_ok=True)
-    script = shutil.copy(turn_cap.__file__, call.scratch / _CAP)
-    # With `exec`, the hook's parent is Codex and not a shell.
-    words = ["exec", sys.executable, "-I", "-S", str(script), str(call.arm.settings.max_turns)]
-    command = json.dumps(shlex.join(words), ensure_ascii=False)
+    command = json.dumps(TurnCap(call.scratch, call.arm.settings.max_turns).install(), ensure_ascii=False)
     hooks = f'[{{ hooks = [{{ type = "command", command = {command} }}] }}]'
     return ["-c", "features.hooks=true", "-c", f"hooks.PreModelRequest={hooks}"]
 
