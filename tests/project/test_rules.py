@@ -62,7 +62,7 @@ def test_a_rule_is_an_item_or_a_paragraph_with_what_it_continues(markdown, rules
 
 
 def test_a_file_as_windows_saves_it_gives_the_same_rules_and_lines():
-    markdown = "---\na: b\n---\n# Rules\n\n<!-- a\nb -->\n- One\n\nTwo:\n```\nmake\n```\n"
+    markdown = "---\n- b\n---\n# Rules\n\n<!-- a\nb -->\n- One\n\nTwo:\n```\nmake\n```\n"
     rules = split_rules(markdown, "AGENTS.md")
     assert [rule.place for rule in rules] == ["AGENTS.md:8", "AGENTS.md:10"]
     assert split_rules("\ufeff" + markdown.replace("\n", "\r\n"), "AGENTS.md") == rules
@@ -85,6 +85,7 @@ SURE = {
     "**Always** use pnpm (never npm/yarn)": [PNPM],
     "Never run `git push`: we review first.": [{"never_ran": "git push"}],
     "## Frontend\nNever use `npx`.": [{"never_ran": "npx"}],
+    "# Shop development guide\nNever run `tox`.": [{"never_ran": "tox"}],
     "We use uv. Don\u2019t use `pip`.": [{"never_ran": ["pip", "pip3"]}],
     "NEVER run: `make deploy`, `./bin/ci`": [{"never_ran": ["make deploy", "./bin/ci"]}],
     "## Don't\n- Run `make deploy`\n- `git stash` - it is shared": [
@@ -128,6 +129,7 @@ UNSURE = [
     "Run `make docs` before you finish (if you changed the docs).",
     "The docs are special and slow. Always run `make docs`.",
     "## Frontend\n- Run `pnpm lint` before you finish.\n- Never run `make`.",
+    "## Frontend rules\n- Always run `tsc`.",
     "## Releasing\n- Always run `make dist`.\n- Never run `git push`.",
     "When reviewing:\n- Never run `git push`.",
     '<important if="you are on a fork">\n- Never run `git push`.\n</important>',

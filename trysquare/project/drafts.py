@@ -111,6 +111,8 @@ _GENERAL = re.compile(
     r"|environment|dependencies|running|process|policy|golden|gates?|implementation|\d+)\b)*"
 )
 """A heading of these words alone leaves its rules as wide as they read."""
+_TITLE = re.compile(r"\b(agents?|claude|(development|developer|contributor) guide(lines)?)\b", re.I)
+"""A first heading that names the whole file, and may well hold the project's name too."""
 _FORBIDDING = re.compile(
     rf"(?:(?:what )?not to do|things to avoid|don'?ts|forbidden|prohibited|banned|{_NEVER})"
     rf"(?: (?P<verb>{_RUN}|{_EDIT}))?"
@@ -214,7 +216,7 @@ class _Reading:
         scope = _Scope()
         for depth, text in enumerate(self._rule.above):
             narrowed = self._under(scope, self._plain(text))
-            is_title = depth == 0 and re.search(r"guid|instruction|agents|claude|rules", text, re.I)
+            is_title = depth == 0 and _TITLE.search(text)
             scope = replace(narrowed, is_general=True) if is_title else narrowed
 
         drafts: list[Draft] = []
