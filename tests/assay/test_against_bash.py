@@ -135,6 +135,9 @@ class Line:
         parts = []
         for place in range(form.count("{}")):
             parts.append(self.piece(depth - 1, depends or (form in BY_STATUS and place > 0)))
+        if ("$(" in form or "<(" in form) and "<<" in parts[0]:
+            # In a substitution, bash 5.2 loses the first `;` that follows a here-document.
+            parts[0] = f"eval {shlex.quote(parts[0])}"
         return form.format(*parts, n=len(self.depends) * 10 + depth)
 
 
