@@ -7,7 +7,7 @@ import pytest
 
 from trysquare.cli import main
 from trysquare.providers.scripted.script import Script, Step
-from trysquare.scenario import config, schema
+from trysquare.scenario import checks, config, schema
 from trysquare.tasks import tasks
 
 NAMES = {
@@ -54,11 +54,14 @@ DELTA = "prompt context system thinking provider model agent command harness set
 KEYS = {
     schema.ScenarioFile: "scenario task tasks agent protocol validation verdict axes values presets variants harness",
     schema.ScenarioTable: "name title hypothesis",
-    schema.TaskTable: "repo etalon prompt test_command prepare artefacts setup setup_once history data files expectations",
+    schema.TaskTable: "repo etalon prompt test_command prepare artefacts setup setup_once history data files expectations "
+    "checks",
+    checks.Check: "ran never_ran ok after_last_edit read never_read changed never_changed changed_only added "
+    "never_added in_ used_skill never_used_skill used_tool never_used_tool said never_said passes when rule",
     schema.TextTable: "file text",
     schema.AgentTable: "provider model thinking name version command script aliases image",
     schema.ProtocolTable: "repetitions concurrency timeout max_turns attempts max_cost max_tokens",
-    schema.ValidationTable: "mode metrics timeout command depends provider model thinking rubric pieces",
+    schema.ValidationTable: "mode metrics timeout command depends provider model thinking rubric pieces checks unchecked",
     schema.VerdictTable: "criterion reference validity draws seed over at_least",
     schema.AxesTable: "exclude include",
     schema.Delta: DELTA,

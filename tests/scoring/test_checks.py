@@ -10,6 +10,7 @@ from tests.conftest import program
 from tests.site.pages import broken_links, build
 from trysquare.agents.transcript import ToolUse, Transcript
 from trysquare.scoring.judge import blind_calls
+from trysquare.site.templating import _TEMPLATES
 
 
 def check(lab, **checks):
@@ -125,6 +126,9 @@ def test_passes_blames_the_run_only_for_what_its_patch_did(lab, sandbox):
     assert "no-such-linter" in row["unjudged"]["missing"]
     assert "it exited with 3 (E1 bad)" in row["reasons"]["fails"]
     assert "E1 bad" in (lab.run_folder() / "validation/checks.stderr").read_text()
+    if sandbox == "none":
+        assert "Nothing changed" in lab.replay("--rescore")
+        assert lab.row() == row
 
 
 def test_passes_is_timed_and_a_failure_is_tried_again_alone(lab):
@@ -209,6 +213,14 @@ def test_a_runs_page_gives_the_rule_and_leads_to_what_decided(pi, provider):
     (pi.run_folder() / "validation/checks/places.json").write_text(json.dumps({"echoed": {"call": []}}))
     site = build(pi.output, pi.root / "www-damaged")
     assert "See call" not in site.first("s", "run-*.html").read_text()
+
+
+def test_a_call_that_decided_is_shown_past_those_that_a_page_lists():
+    transcript = Transcript(events=[ToolUse("bash", {}, shell=f"step{number}") for number in range(1, 7)])
+    page = str(_TEMPLATES.get_template("parts.html").module.tool_calls(transcript, 2, {1, 5}))
+    assert re.findall(r"step(\d)", page) == ["1", "2", "5"]
+    assert '<li id="call-5" value="5">' in page
+    assert "The session has 3 more." in page
 
 
 def test_a_judges_list_of_calls_holds_nothing_that_tells_the_cell():
