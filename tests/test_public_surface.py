@@ -60,7 +60,7 @@ KEYS = {
     "never_added in_ used_skill never_used_skill used_tool never_used_tool said never_said passes when rule",
     schema.TextTable: "file text",
     schema.AgentTable: "provider model thinking name version command script aliases image",
-    schema.ProtocolTable: "repetitions concurrency timeout max_turns attempts max_cost max_tokens",
+    schema.ProtocolTable: "repetitions stop_early reference_repetitions baseline_days concurrency timeout max_turns attempts max_cost max_tokens",
     schema.ValidationTable: "mode metrics timeout command depends provider model thinking rubric pieces checks unchecked",
     schema.VerdictTable: "criterion reference validity draws seed over at_least",
     schema.AxesTable: "exclude include",

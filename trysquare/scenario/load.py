@@ -189,6 +189,7 @@ def load_scenario(
         for validator in load_validators(file.validation, materials):
             validators.append(replace(validator, alias=file.agent.aliases.get(validator.model)))
         _check_metrics(file.verdict, validators)
+        _check_looks(file.protocol, validators)
         if tasks is None:
             _check_size(file, len(cells) * len(tables))
         arms = _load_arms(file, cells, tables, materials)
@@ -365,6 +366,14 @@ def _check_metrics(verdict: VerdictTable, validators: Iterable[Validator]) -> No
             )
         if name not in metrics:
             raise Refusal(f'verdict.at_least: no validator declares "{name}". {suggest(name, metrics)}')
+
+
+def _check_looks(protocol: ProtocolTable, validators: Iterable[Validator]) -> None:
+    if protocol.stop_early and any(validator.cost is Cost.PERSON for validator in validators):
+        raise Refusal(
+            "protocol.stop_early: a look needs every score of a repetition, and a form is answered after the "
+            "runs. Remove stop_early, or the form."
+        )
 
 
 def _check_size(file: ScenarioFile, arms: int) -> None:

@@ -185,7 +185,18 @@ class AgentTable(TomlTable):
 
 
 class ProtocolTable(TomlTable):
-    repetitions: Repetitions = Field(description="Runs of each cell on each task.")
+    repetitions: Repetitions = Field(
+        description="Runs of each cell on each task. With `stop_early`, it is the most."
+    )
+    stop_early: bool = Field(
+        False, description="Look at the scores after each whole repetition, and stop a cell that is decided."
+    )
+    reference_repetitions: Repetitions | None = _optional(
+        "Makes the reference a baseline: it gets this many runs on each task, once, and later comparisons reuse them."
+    )
+    baseline_days: Annotated[int, Field(ge=1)] = Field(
+        30, description="For how many days a comparison may start on a baseline's runs."
+    )
     concurrency: Concurrency | None = _optional("How many runs go on at once. By default, the config's.")
     timeout: Seconds | None = _optional("Seconds after which the agent is stopped. By default, the config's.")
     max_turns: Annotated[int, Field(gt=0)] | None = _optional(
