@@ -1,7 +1,8 @@
 """The size of an experiment in words, for the plan and for `power`. The arithmetic is in `analysis/power.py`."""
 
+import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from trysquare import limits
@@ -22,9 +23,30 @@ from trysquare.text import count, first_few
 from trysquare.usage import Usage, expected, spend
 
 HARDEST_RATE = 0.5
+TYPICAL_RATE = 0.875
+"""Runs of a task vary by 0.11 at this rate, which is the most that real agents show on average over their tasks."""
+_ROOM_IN_A_CAP = 1.2
 _MOST_SIMULATED = 200
 _MOST_FOR_A_RATE = Size(limits.REPETITIONS, tasks=1000)
 _MOST_FOR_A_NUMBER = Size(_MOST_SIMULATED, tasks=200)
+
+
+@dataclass(frozen=True)
+class GateSize:
+    """The `[protocol]` of a gate of two cells that stops early."""
+
+    repetitions: int
+    most_runs: int
+    max_cost: int
+    """In USD. It pays for the most runs, with room for dearer ones and for attempts that give no result."""
+
+
+def size_gate(tasks: int, margin: float, price: float) -> GateSize:
+    """Sizes a gate on a rate, so that a harmless change on typical tasks is likely to pass within the cap."""
+    chance = partial(power.chance_for_a_rate, TYPICAL_RATE, Margin(margin))
+    repetitions = power.repetitions_needed(chance, Size(1, tasks), limits.REPETITIONS) or limits.REPETITIONS
+    most_runs = 2 * tasks * repetitions
+    return GateSize(repetitions, most_runs, math.ceil(most_runs * price * _ROOM_IN_A_CAP))
 
 
 def smallest_gap_line(size: Size) -> str:
