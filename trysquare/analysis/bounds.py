@@ -14,6 +14,7 @@ from typing import Literal, Self
 import numpy as np
 
 from trysquare.analysis.verdict import (
+    FEWEST_RUNS_A_TASK,
     ByTask,
     Confidence,
     Floats,
@@ -73,17 +74,24 @@ class Margin:
 
 
 def bounds_of_gap(
-    reference: ByTask, cell: ByTask, statistic: Statistic, over: Over, confidence: Confidence
+    reference: ByTask,
+    cell: ByTask,
+    statistic: Statistic,
+    over: Over,
+    confidence: Confidence,
+    *,
+    against_baseline: bool = False,
+    fewest_a_task: int = FEWEST_RUNS_A_TASK,
 ) -> Bounds | NoBounds:
     """Bounds the mean over tasks of the cell's statistic less the reference's. A mean is that of a rate."""
-    reason = too_few(runs_by_task(reference), runs_by_task(cell), over)
+    reason = too_few(runs_by_task(reference), runs_by_task(cell), over, fewest_a_task)
     if reason:
         return NoBounds(reason)
     paired = Paired.of(reference, cell, statistic)
     if over == "tasks":
         return bounds_over_tasks(paired.gaps, statistic, confidence)
     if statistic == "mean":
-        return _score_interval(paired, confidence)
+        return ScoreTest.of(paired, against_baseline).bounds(confidence)
     if paired.runs < FEWEST_RUNS_FOR_A_MEDIAN:
         return NoBounds(f"fewer than {FEWEST_RUNS_FOR_A_MEDIAN} runs on a side")
     return _between_medians(paired, confidence)
@@ -135,26 +143,76 @@ def score_variance(
     u = np.copysign(np.sqrt(np.maximum(b**2 / (3 * a) ** 2 - c / (3 * a), 1e-30)), v)
     angle = (math.pi + np.arccos(np.clip(v / u**3, -1, 1))) / 3
     likely_after = np.clip(2 * u * np.cos(angle) - b / (3 * a), max(0, gap), min(1, 1 + gap))
-    likely_before = likely_after - gap
+    return _variance_at(likely_after - gap, likely_after, runs_before, runs_after)
+
+
+def share_variance(
+    before: Floats, after: Floats, runs_before: Floats, runs_after: Floats, gap: float
+) -> Floats:
+    """The same variance, if `gap` came from the cell keeping one share of each task's rate.
+
+    A task that is never solved cannot lose, so the others must lose more. A rise is a loss of the opposite rate.
+    """
+    if gap > 0:
+        before, after, gap = 1 - before, 1 - after, -gap
     runs = runs_before + runs_after
-    spread = (
-        likely_after * (1 - likely_after) / runs_after + likely_before * (1 - likely_before) / runs_before
-    )
+    true_before, true_after = before * runs_before, after * runs_after
+    level = ((true_before + true_after - gap * runs_after) / runs).mean(axis=-1, keepdims=True)
+    share = np.maximum(1 + gap / np.maximum(level, np.finfo(float).tiny), 0)
+    # The likeliest pair of rates in that ratio is the smaller root of a quadratic.
+    a = share * runs
+    b = runs_before + true_after + share * (runs_after + true_before)
+    c = true_before + true_after
+    likely_before = np.minimum(2 * c / (b + np.sqrt(np.maximum(b**2 - 4 * a * c, 0))), 1)
+    return _variance_at(likely_before, share * likely_before, runs_before, runs_after)
+
+
+def _variance_at(before: Floats, after: Floats, runs_before: Floats, runs_after: Floats) -> Floats:
+    """The variance of the mean gap at these rates, made up for their having been fitted to the runs."""
+    runs = runs_before + runs_after
+    spread = after * (1 - after) / runs_after + before * (1 - before) / runs_before
     return np.asarray((spread * runs / (runs - 1)).sum(axis=-1) / before.shape[-1] ** 2)
 
 
-def _score_interval(paired: Paired, confidence: Confidence) -> Bounds:
-    """The gaps in a rate that the score test does not reject."""
-    rates_before, rates_after = paired.figures
-    runs_before = np.array(runs_by_task(paired.before), dtype=float)
-    runs_after = np.array(runs_by_task(paired.after), dtype=float)
-    observed = float(paired.gaps.mean())
+@dataclass(frozen=True, eq=False)
+class ScoreTest:
+    """The score test of a gap in a rate. Tasks lie along the last axis, and simulated matrices before it."""
 
-    def is_possible(gap: float) -> bool:
-        variance = score_variance(rates_before, rates_after, runs_before, runs_after, gap)
-        return bool((observed - gap) ** 2 <= confidence.z**2 * variance)
+    before: Floats
+    after: Floats
+    runs_before: Floats
+    runs_after: Floats
+    against_baseline: bool = False
 
-    return Bounds(_farthest(is_possible, observed, -1), _farthest(is_possible, observed, 1))
+    @classmethod
+    def of(cls, paired: Paired, against_baseline: bool) -> Self:
+        runs_before = np.array(runs_by_task(paired.before), dtype=float)
+        runs_after = np.array(runs_by_task(paired.after), dtype=float)
+        return cls(*paired.figures, runs_before, runs_after, against_baseline)
+
+    @cached_property
+    def gap(self) -> Floats:
+        return np.asarray((self.after - self.before).mean(axis=-1))
+
+    def variance(self, true_gap: float) -> Floats:
+        """With a baseline nearly all the noise is the cell's, so it matters which tasks bear the gap.
+
+        The larger variance is then taken, since one share of rates that were all seen at zero has none.
+        """
+        sides = (self.before, self.after, self.runs_before, self.runs_after)
+        variance = score_variance(*sides, true_gap)
+        if self.against_baseline:
+            return np.maximum(variance, share_variance(*sides, true_gap))
+        return variance
+
+    def bounds(self, confidence: Confidence) -> Bounds:
+        """The gaps that the test does not reject, for one matrix."""
+        observed = float(self.gap)
+
+        def is_possible(gap: float) -> bool:
+            return bool((observed - gap) ** 2 <= confidence.z**2 * self.variance(gap))
+
+        return Bounds(_farthest(is_possible, observed, -1), _farthest(is_possible, observed, 1))
 
 
 def _farthest(is_possible: Callable[[float], bool], inside: float, outside: float) -> float:

@@ -244,15 +244,18 @@ def holm(raw: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def too_few(reference: Sequence[int], cell: Sequence[int], over: Over) -> str:
+def too_few(
+    reference: Sequence[int], cell: Sequence[int], over: Over, fewest_a_task: int = FEWEST_RUNS_A_TASK
+) -> str:
     """Why these numbers of runs, one for each task, give no interval. It is empty when they give one."""
     if min(sum(reference), sum(cell)) < FEWEST_RUNS:
         return f"fewer than {FEWEST_RUNS} runs on a side"
     if over == "tasks":
         if np.count_nonzero(np.minimum(reference, cell)) < FEWEST_TASKS:
             return f"fewer than {FEWEST_TASKS} tasks have runs on both sides"
-    elif min(*reference, *cell) < FEWEST_RUNS_A_TASK:
-        return f"fewer than {FEWEST_RUNS_A_TASK} runs of a task on a side"
+    elif min(*reference, *cell) < fewest_a_task:
+        too_few_runs = "no run" if fewest_a_task == 1 else f"fewer than {fewest_a_task} runs"
+        return f"{too_few_runs} of a task on a side"
     return ""
 
 
