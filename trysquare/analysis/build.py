@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from trysquare.analysis import verdict
+from trysquare.analysis.baseline import BaselineReport
 from trysquare.analysis.bounds import Margin
 from trysquare.analysis.comparison import Comparison
 from trysquare.analysis.gaps import (
@@ -103,7 +104,8 @@ def report_of(matrix: Matrix, design: Design, confidence: Confidence) -> Report:
     for gap in gaps:
         if gap.measure == criterion:
             sides = sample.sides(design.reference, gap.cell, criterion)
-            comparisons.append(Comparison(gap, margin, sides, design.over))
+            against_baseline = sample.is_baseline(design.reference)
+            comparisons.append(Comparison(gap, margin, sides, design.over, against_baseline))
     return Report(
         matrix=matrix,
         design=design,
@@ -120,6 +122,7 @@ def report_of(matrix: Matrix, design: Design, confidence: Confidence) -> Report:
         ablation=_ablation(sample, measures, gaps),
         rules=rules,
         triggers=triggers_of(sample),
+        baseline=BaselineReport.of(matrix),
     )
 
 

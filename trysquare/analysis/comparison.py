@@ -71,11 +71,16 @@ class Comparison:
     sides: tuple[ByTask, ByTask]
     """The reference's values, then the cell's."""
     over: Over
+    against_baseline: bool = False
+    """Whether the reference is a baseline, whose runs were measured apart and may be many more."""
 
     @cached_property
     def bounds(self) -> Bounds | NoBounds:
         """The gaps that are still possible. Unlike the resampled interval, these hold near 0% and 100%."""
-        return bounds_of_gap(*self.sides, self.gap.measure.statistic, self.over, self.gap.confidence)
+        statistic, confidence = self.gap.measure.statistic, self.gap.confidence
+        return bounds_of_gap(
+            *self.sides, statistic, self.over, confidence, against_baseline=self.against_baseline
+        )
 
     @cached_property
     def _paired(self) -> Paired:
@@ -138,6 +143,8 @@ class Comparison:
     def settlement(self) -> Settlement | None:
         """What would settle the decision, or else the gap. None when it is settled, or there is no telling."""
         if isinstance(self.bounds, NoBounds):
+            return None
+        if self.against_baseline and self.over == "runs":  # The estimate supposes that both sides grow.
             return None
         if self.margin and self.decision is Decision.UNDECIDED:
             return self._settle_the_decision(self.margin, self.bounds)

@@ -146,6 +146,10 @@ class Sample:
     def values(self, cell: str, measure: Measure) -> list[list[float]]:
         return samples(self.matrix, self.counted[cell], measure)
 
+    def is_baseline(self, cell: str) -> bool:
+        record = self.matrix.ledger.baseline
+        return record is not None and record.cell == cell
+
     def sides(self, baseline: str, cell: str, measure: Measure) -> tuple[ByTask, ByTask]:
         """The values of two cells. A task that the scenario dropped counts only if both were measured on it."""
         before, after = [], []
@@ -163,6 +167,8 @@ class Sample:
         before, after = self.sides(baseline, cell, measure)
         estimate = verdict.gap(before, after, measure.statistic, self.resampling, self.design.over)
         runs = (run_count(before), run_count(after))
+        if estimate and measure.unit == "seconds" and (self.is_baseline(baseline) or self.is_baseline(cell)):
+            estimate = Estimate(estimate.value, reason="the baseline ran at another time, under another load")
         key = (frozenset((baseline, cell)), measure.metric)
         if key not in self.rule_tests:
             return Gap(cell, measure, estimate, None, runs, self.confidence)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
+from trysquare.analysis.baseline import reasons_not_to_compare
 from trysquare.analysis.bounds import NoBounds
 from trysquare.analysis.comparison import Comparison, Decision
 from trysquare.analysis.marks import MarkClaim
@@ -179,6 +180,9 @@ def rule_on(report: Report, cell: str, allow_simulated: bool = True) -> Ruling:
         objections.append(_MARGIN_OF_ONE_CELL)
     objections += verdict_mistakes(report.design)
     objections += _mixed_versions(report)
+    if report.baseline:
+        for text, fix in reasons_not_to_compare(report.matrix, report.baseline, cell):
+            objections.append(Objection("baseline", text, fix, cell))
     if report.matrix.is_simulated and not allow_simulated:
         objections.append(_SIMULATED)
     if comparison and not objections and not report.matrix.is_simulated:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+from trysquare.analysis.baseline import BaselineReport
 from trysquare.analysis.bounds import Margin
 from trysquare.analysis.comparison import Comparison
 from trysquare.analysis.gaps import Gap, Measure, declared_tasks
@@ -174,6 +175,8 @@ class Report:
     rules: RuleReport | None = None
     """None unless checks carry rules, and two cells differ only in having the agent's files."""
     triggers: tuple[Trigger, ...] = ()
+    baseline: BaselineReport | None = None
+    """None unless the matrix has one."""
     scenario_check: ScenarioCheck | None = None
     """None in a report that rests on the archive alone, as the archived synthesis does."""
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from trysquare.analysis.baseline import misplaced_runs
 from trysquare.archive import layout
 from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_flag
 from trysquare.archive.live import Live
@@ -112,7 +113,7 @@ def withheld(matrix: Matrix) -> str | None:
     """Why no synthesis is published and what to do about it, or None if one may be."""
     if not matrix.complete:
         return _incomplete(matrix)
-    mixed = mixed_sandboxes(matrix)
+    mixed = mixed_sandboxes(matrix) or misplaced_runs(matrix)
     if mixed:
         return mixed
     if matrix.design is None:

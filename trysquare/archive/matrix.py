@@ -104,6 +104,11 @@ class Matrix:
     def valid(self) -> list[Row]:
         return [row for row in self.rows.values() if row.state == "valid"]
 
+    @property
+    def baseline_rows(self) -> list[Row]:
+        """The results that were measured as a baseline's."""
+        return [row for row in self.results if row.baseline]
+
     @cached_property
     def cells(self) -> list[str]:
         """The cells in the order that the scenario declares them, then those that it no longer does."""

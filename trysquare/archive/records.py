@@ -127,6 +127,8 @@ class Row(Run):
     """The one in force when it was measured. It stays with the run, wherever that is carried or merged."""
     at_least: dict[str, float] = _sparse({})
     """The pass marks in force when it was measured, which stay with it as the margin does."""
+    baseline: bool = _sparse(False)
+    """Whether it was measured as a baseline's. No other run may ever serve as one."""
 
     @property
     def is_result(self) -> bool:
@@ -162,6 +164,17 @@ class Carry(Record):
     etalon_commit: str | None = None
     relaunches: int = _sparse(0)
     """How many times the source's own results were overwritten."""
+    baseline: bool = _sparse(False)
+    """Whether it brought the source's baseline alone, which is no extension."""
+
+
+class BaselineRecord(Record):
+    """The cell that is measured once, and that later comparisons reuse."""
+
+    cell: str
+    repetitions: int
+    days: int
+    """How far from the baseline's start a comparison may start."""
 
 
 class Ledger(Record):
@@ -198,6 +211,7 @@ class Ledger(Record):
     stale: list[str] = _sparse([])
     """Arms that the scenario no longer declares."""
     carried: list[Carry] = _sparse([])
+    baseline: BaselineRecord | None = _sparse(None)
     cells: dict[str, str] = {}
     """The digest of each arm."""
     runs: dict[RunId, Entry]
@@ -210,6 +224,11 @@ class Ledger(Record):
     @property
     def plan_order(self) -> list[str]:
         return sorted(self.runs, key=lambda run: self.runs[run].repetition)
+
+    def repetitions_of(self, cell: str) -> int:
+        if self.baseline and cell == self.baseline.cell:
+            return self.baseline.repetitions
+        return self.repetitions
 
     def in_plan_order(self, rows: Mapping[str, Row]) -> dict[str, Row]:
         return {run: rows[run] for run in self.plan_order if run in rows}

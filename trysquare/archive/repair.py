@@ -11,7 +11,7 @@ from trysquare.agents.registry import known_secrets
 from trysquare.archive import formats, inputs, layout
 from trysquare.archive.files import read_folder, write
 from trysquare.archive.matrix import Matrix
-from trysquare.archive.records import RESULTS, ArmRecord, Configuration, Entry, Ledger, Row
+from trysquare.archive.records import RESULTS, ArmRecord, BaselineRecord, Configuration, Entry, Ledger, Row
 from trysquare.archive.recovery import DamagedMatrix, Recovery, WithAnswers, first_readable
 from trysquare.archive.runs import is_row_of
 from trysquare.archive.store import Store, new_folder
@@ -70,9 +70,28 @@ class Repair:
                 carried=max(draft.carried, theirs.carried, key=len),
                 cells=theirs.cells | draft.cells,
             )
-        return draft.but(reset=self._damaged.reset, runs=self._entries(ledgers))
+        draft = draft.but(baseline=self._baseline(draft))
+        return draft.but(reset=self._damaged.reset, runs=self._entries(draft, ledgers))
 
-    def _entries(self, ledgers: list[Ledger]) -> dict[str, Entry]:
+    def _baseline(self, draft: Ledger) -> BaselineRecord | None:
+        """The largest that a ledger records. With no ledger left, the runs say whether they are a baseline's."""
+        if self._damaged.ledgers:
+            records = [ledger.baseline for ledger in self._damaged.ledgers if ledger.baseline]
+            return max(records, key=lambda record: record.repetitions, default=None)
+        rows = []
+        for folder in layout.run_folders(self._path):
+            row = first_readable(self._damaged.read(f"{folder.relative_to(self._path)}/{layout.ROW}"), Row)
+            if row and row.baseline:
+                rows.append(row)
+        if not rows:
+            return None
+        protocol = self._scenario.protocol
+        declared = protocol.reference_repetitions or 0
+        planned = min(declared, draft.overrides.get("repetitions", declared))
+        size = max(planned, *(row.repetition + 1 for row in rows))
+        return BaselineRecord(cell=rows[0].cell, repetitions=size, days=protocol.baseline_days)
+
+    def _entries(self, draft: Ledger, ledgers: list[Ledger]) -> dict[str, Entry]:
         """The runs of every ledger, and those that only the folders tell of, in the order of a plan."""
         entries: dict[str, Entry] = {}
         for ledger in ledgers:
@@ -81,7 +100,7 @@ class Repair:
                     entries[run] = entry
         listed = {(entry.arm, entry.repetition) for entry in entries.values()}
         for cell, task in self._arms_on_disk():
-            for repetition in range(ledgers[0].repetitions):
+            for repetition in range(draft.repetitions_of(cell)):
                 entry = Entry(cell=cell, task=task, repetition=repetition)
                 if (entry.arm, repetition) not in listed:
                     entries[layout.run_id(self._scenario.name, cell, task, repetition, entries)] = entry
@@ -290,6 +309,9 @@ class Repair:
                     if row.id in source.rows and is_row_of(row, source.configuration(row.id)):
                         runs[row.id] = runs[row.id].but(carried=True)
                         carried.append(row)
+                if carried and all(row.baseline for row in carried):
+                    lent = source.carry_of(carried).but(baseline=True, relaunches=0)
+                    return ledger.but(runs=runs, carried=[lent])
                 if carried:
                     return ledger.but(runs=runs, carried=[*source.ledger.carried, source.carry_of(carried)])
         return ledger

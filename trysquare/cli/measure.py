@@ -152,7 +152,8 @@ def _choose_mode(scenario: "Scenario", request: "LaunchRequest", ask: bool) -> "
     results = 0
     if matrix:
         for row in (matrix.rows | matrix.held).values():
-            if row.is_result and (not request.only or row.cell in request.only):
+            is_reused = row.baseline and scenario.protocol.reference_repetitions
+            if row.is_result and not is_reused and (not request.only or row.cell in request.only):
                 results += 1
     smaller = layout.smaller_than(request.output, scenario, request.repetitions)
     if results:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from trysquare.agents.registry import known_secrets
 from trysquare.analysis.status import withheld
 from trysquare.archive import inputs, layout
+from trysquare.archive.commands import matrix_command, timeout_flag
 from trysquare.archive.files import locked, read_folder
 from trysquare.archive.inputs import keep_prompt_labels, keep_solutions
 from trysquare.archive.matrix import Matrix
@@ -29,7 +30,6 @@ from trysquare.experiment.workload import as_measured, dispatcher_for, make_work
 from trysquare.scenario.arm import SCRIPTED
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.tables import at
-from trysquare.usage import Usage
 from trysquare.workspace.trees import SpareSetUps
 
 
@@ -157,15 +157,11 @@ def _score_outdated_results(plan: Plan, store: Store, dispatcher: Dispatcher) ->
 
 
 def _schedule(plan: Plan, store: Store, etalon_of_arm: Mapping[str, str]) -> Schedule:
-    """Chooses the launch's schedule. Its budget starts from all that the matrix has cost so far."""
-    matrix = store.matrix
-    spent = Usage()
-    for row in (matrix.rows | matrix.held).values():
-        spent += row.spent
+    """Chooses the launch's schedule. Its budget starts from what the matrix has cost so far."""
     etalon_of = {run: etalon_of_arm[plan.ledger.runs[run].arm] for run in plan.runs.to_finish}
     providers = {arm.settings.provider for arm in plan.arms.values()}
     providers |= {judge.provider for judge in plan.scenario.judges}
-    budget = Budget(plan.scenario.protocol, spent, is_free=providers == {SCRIPTED})
+    budget = Budget(plan.scenario.protocol, plan.spent_before, is_free=providers == {SCRIPTED})
     return Schedule(etalon_of, budget, plan.scenario.attempts, plan.request.passes)
 
 
@@ -178,4 +174,8 @@ def _finish(plan: Plan, schedule: Schedule, store: Store) -> None:
     store.keep_to_finish(schedule.why_cut_short or "")
     if schedule.still_needed(plan.runs.asked, matrix.rows):
         raise Refusal(withheld(matrix))
-    note(withheld(matrix) or "")
+    if plan.baseline and plan.request.only == (plan.scenario.reference,):
+        compare = matrix_command("run", matrix.path, *timeout_flag(matrix.ledger), "--resume")
+        note(f"The baseline is measured. `{compare}` compares the other cells with it.")
+    else:
+        note(withheld(matrix) or "")

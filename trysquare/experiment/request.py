@@ -38,3 +38,8 @@ class LaunchRequest:
 
     def size(self, scenario: Scenario) -> int:
         return self.repetitions or scenario.protocol.repetitions
+
+    def baseline_size(self, scenario: Scenario) -> int | None:
+        """The repetitions of the baseline, if there is one. Fewer repetitions cap it, so a rehearsal stays small."""
+        declared = scenario.protocol.reference_repetitions
+        return min(declared, self.repetitions or declared) if declared else None

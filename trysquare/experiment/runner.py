@@ -286,6 +286,7 @@ class Runner:
             launched=self._launched,
             margin=self._margin,
             at_least=self._marks,
+            baseline=self._plan.baseline is not None and entry.cell == self._scenario.reference,
         )
         return row, attempt.files | {layout.CONFIGURATION: to_json(now)}
 

@@ -133,6 +133,7 @@ class _Changes:
         yield from self._of_arms()
         yield from self._of_remote_tags()
         yield from self._of_the_agent()
+        yield from self._of_the_baseline()
         yield from self._of_validators()
         yield from self._of_the_verdict()
 
@@ -181,8 +182,26 @@ class _Changes:
         agent = self._scenario.agent
         measured = self._matrix.ledger.agents.get(agent.name, agent.version)
         if agent.version and measured != agent.version:
-            fix = f"`{self._command('run', '--overwrite')}` measures {agent.version}."
+            has_baseline = self._matrix.ledger.baseline is not None
+            flags = overwrite_flags(self._matrix.cells) if has_baseline else ["--overwrite"]
+            fix = f"`{self._command('run', *flags)}` measures {agent.version}."
             yield _stale(f"agent.version was {measured} and is {agent.version}", fix)
+
+    def _of_the_baseline(self) -> Iterator[Objection]:
+        ledger, protocol = self._matrix.ledger, self._scenario.protocol
+        record, declared = ledger.baseline, protocol.reference_repetitions
+        resume = self._command("run", *timeout_flag(ledger), "--resume")
+        if record is None or declared is None:
+            if record or declared:
+                change = "is gone" if record else "is new"
+                yield _stale(f"protocol.reference_repetitions {change}", f"`{resume}` says what that takes.")
+            return
+        if record.repetitions < min(declared, ledger.overrides.get("repetitions", declared)):
+            change = f"protocol.reference_repetitions was {record.repetitions} and is {declared}"
+            yield _stale(change, f"`{resume}` measures the rest.")
+        if record.days != protocol.baseline_days:
+            change = f"protocol.baseline_days was {record.days} and is {protocol.baseline_days}"
+            yield _stale(change, f"`{resume}` applies it for free.")
 
     def _of_validators(self) -> Iterator[Objection]:
         matrix, scenario = self._matrix, self._scenario

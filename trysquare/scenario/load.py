@@ -190,6 +190,7 @@ def load_scenario(
             validators.append(replace(validator, alias=file.agent.aliases.get(validator.model)))
         _check_metrics(file.verdict, validators)
         _check_looks(file.protocol, validators)
+        _check_baseline(file, validators)
         if tasks is None:
             _check_size(file, len(cells) * len(tables))
         arms = _load_arms(file, cells, tables, materials)
@@ -373,6 +374,15 @@ def _check_looks(protocol: ProtocolTable, validators: Iterable[Validator]) -> No
         raise Refusal(
             "protocol.stop_early: a look needs every score of a repetition, and a form is answered after the "
             "runs. Remove stop_early, or the form."
+        )
+
+
+def _check_baseline(file: ScenarioFile, validators: Iterable[Validator]) -> None:
+    is_a_metric = any("duration" in validator.metrics for validator in validators)
+    if file.protocol.reference_repetitions and file.verdict.criterion == "duration" and not is_a_metric:
+        raise Refusal(
+            'verdict.criterion: "duration" cannot be compared with a baseline, which ran at another time, under '
+            "another load. Choose another criterion, or remove protocol.reference_repetitions."
         )
 
 

@@ -17,6 +17,7 @@ from trysquare.command_lines import command_line
 from trysquare.errors import Refusal, suggest
 from trysquare.execution.attempt import wants_own_context
 from trysquare.execution.pricing import declared_names, quote
+from trysquare.experiment.planning.baseline import baseline_line
 from trysquare.experiment.planning.plan import Plan
 from trysquare.experiment.planning.programs import ArmFiles, program_warnings
 from trysquare.experiment.sizing import HARDEST_RATE, ablation_line, at_a_rate, mark_lines, smallest_gap_line
@@ -72,6 +73,8 @@ def _work(plan: Plan) -> Iterator[str]:
     yield f"cells: {', '.join(scenario.cells)} (reference: {scenario.reference})"
     if None not in scenario.tasks:
         yield f"tasks: {', '.join(map(str, scenario.tasks))}"
+    if plan.baseline:
+        yield baseline_line(scenario, plan.baseline)
     yield f"{count(runs, 'run')} to perform, of {len(plan.runs.asked)}; {ledger.concurrency} at once"
     if runs:
         seconds = math.ceil(runs / (ledger.concurrency or 1)) * (ledger.timeout or 0)

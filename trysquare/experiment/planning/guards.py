@@ -8,7 +8,6 @@ from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Ledger, Row
 from trysquare.errors import Refusal
-from trysquare.experiment.planning.past import Past
 from trysquare.experiment.request import LaunchRequest
 from trysquare.experiment.schedule import Budget
 from trysquare.scenario.arm import AGENT_FILES, PROMPT, SCRIPTED, Arm
@@ -121,12 +120,8 @@ def _refuse_another_version(scenario: Scenario, ledger: Ledger, matrix: Matrix) 
             )
 
 
-def refuse_overwriting_in_vain(protocol: ProtocolTable, past: Past) -> None:
+def refuse_overwriting_in_vain(protocol: ProtocolTable, spent: Usage) -> None:
     """Results are not dropped when the runs that stay leave nothing to measure them again with."""
-    spent = Usage()
-    for row in past.rows:
-        if row.arm not in past.reset:
-            spent += row.spent
     reason = Budget(protocol, spent).stop_reason
     if reason:
         raise Refusal(f"Nothing was overwritten: {reason}.")
@@ -147,7 +142,8 @@ def refuse_twins(scenario: ResolvedScenario, launched: Container[str]) -> None:
     seen: dict[str, str] = {}
     for cell, content in contents.items():
         twin = seen.setdefault(repr(content), cell)
-        if twin != cell and cell in launched and not scenario.cells[cell]:
+        is_a_baseline = cell == scenario.reference and scenario.protocol.reference_repetitions
+        if twin != cell and (twin if is_a_baseline else cell) in launched and not scenario.cells[cell]:
             raise Refusal(
                 f'{scenario.path}: the cells "{twin}" and "{cell}" have the same agent files, and nothing else '
                 f'differs. Change one, or give "{cell}" a description if it is a deliberate A/A control.'

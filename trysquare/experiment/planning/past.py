@@ -5,7 +5,8 @@ The archive is read once, by `read_past`. Nothing else in planning opens it.
 
 from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -13,11 +14,12 @@ from trysquare.archive import layout
 from trysquare.archive.commands import matrix_command, timeout_flag
 from trysquare.archive.layout import run_id
 from trysquare.archive.matrix import Matrix
-from trysquare.archive.records import FORMAT, Carry, Entry, Layout, Ledger, Row
+from trysquare.archive.records import FORMAT, BaselineRecord, Carry, Entry, Layout, Ledger, Row
 from trysquare.errors import Refusal, suggest
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.scenario.arm import Arm
 from trysquare.scenario.load import ResolvedScenario, Scenario
+from trysquare.usage import Usage
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,14 @@ class Past:
     reset: frozenset[str]
     """The arms whose runs are measured again."""
     source: Matrix | None
-    """The smaller matrix that results are carried from."""
+    """The matrix that results are carried from: a smaller one, or one of any size that lends its baseline."""
     check_archives: list[Path]
     """Where a task's check may be archived: this matrix, its other sizes, then those in the project's usual folder."""
+    borrows_baseline: bool = False
+    """Whether the source gives its baseline, and nothing else."""
+    abandoned: Matrix | None = None
+    """Where no size has a baseline, the scenario's latest matrix under another model or etalon that has one."""
+    read_at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -83,9 +90,22 @@ class Past:
                 continue
             if row.arm in overwritten:  # What an overwrite replaced must not come back.
                 continue
-            if extend or entry.carried:
+            is_wanted = row.baseline if self.borrows_baseline else extend
+            if is_wanted or entry.carried:
                 rows[row.id] = row
         return rows
+
+    def spent_towards(
+        self, to_finish: Iterable[Entry], to_carry: Mapping[str, Row], baseline: BaselineRecord | None
+    ) -> Usage:
+        """What the runs that stay have cost. A baseline, or the cells, count only for a launch that adds to them."""
+        staying = {row.id: row for row in self.rows if row.arm not in self.reset}
+        sides = {baseline is not None and entry.cell == baseline.cell for entry in to_finish}
+        spent = Usage()
+        for row in {**staying, **to_carry}.values():
+            if baseline is None or row.baseline in sides:
+                spent += row.spent
+        return spent
 
 
 def read_past(scenario: Scenario, request: LaunchRequest) -> Past:
@@ -102,13 +122,78 @@ def read_past(scenario: Scenario, request: LaunchRequest) -> Past:
     source = None
     if request.mode is Mode.EXTEND:
         source = _to_extend(scenario, request, smaller)
-    elif matrix:
+    elif matrix and not any(carry.baseline for carry in matrix.ledger.carried[-1:]):
         awaited = _unfinished_carry_from(matrix)
         for each in smaller:
             if each.name == awaited:
                 source = each
                 break
-    return Past(matrix, list(sizes.values()), reset, source, check_archives)
+    past = Past(matrix, list(sizes.values()), reset, source, check_archives)
+    return past if source else _with_a_baseline_from_elsewhere(scenario, request, past)
+
+
+def _with_a_baseline_from_elsewhere(scenario: Scenario, request: LaunchRequest, past: Past) -> Past:
+    """Looks in the other matrices for the baseline that the launched one lacks."""
+    size = request.baseline_size(scenario)
+    if size is None:
+        return past
+    own = [past.entries[row.id] for row in past.rows if row.is_result and row.cell == scenario.reference]
+    if not all(entry.carried for entry in own) or (own and not _unfinished_carry_from(past.matrix)):
+        return past
+    lenders = []
+    for other in past.sizes:
+        if other is not past.matrix and _has_a_whole_baseline(other, size):
+            lenders.append(other)
+    if own:  # A copy that was cut short goes on from the same matrix.
+        lenders = [other for other in lenders if other.name == _unfinished_carry_from(past.matrix)]
+    if lenders and not _renews_the_baseline(scenario, request, past.matrix):
+        lender = max(lenders, key=_last_baseline_launch)
+        lender.refuse_flaws()
+        return replace(past, source=lender, borrows_baseline=True)
+    if any(matrix.baseline_rows for matrix in past.sizes):
+        return past
+    return replace(past, abandoned=_abandoned_baseline(scenario, request.output))
+
+
+def _has_a_whole_baseline(matrix: Matrix, size: int) -> bool:
+    record = matrix.ledger.baseline
+    if record is None or record.repetitions < size:
+        return False
+    measured = {row.id for row in matrix.baseline_rows}
+    for run, entry in matrix.ledger.runs.items():
+        if entry.cell == record.cell and entry.arm not in matrix.ledger.stale and run not in measured:
+            return False
+    return True
+
+
+def _renews_the_baseline(scenario: Scenario, request: LaunchRequest, matrix: Matrix | None) -> bool:
+    """Whether this launch or an earlier one overwrote the baseline, which must then not come back."""
+    keys = {arm.key for arm in scenario.arms if arm.cell == scenario.reference}
+    if matrix and keys & matrix.ledger.reset.keys():
+        return True
+    return request.mode is Mode.OVERWRITE and _names_the_reference(scenario, request)
+
+
+def _names_the_reference(scenario: Scenario, request: LaunchRequest) -> bool:
+    return scenario.reference in request.overwrite or request.only == (scenario.reference,)
+
+
+def _last_baseline_launch(matrix: Matrix) -> str:
+    return max((row.launched or "" for row in matrix.baseline_rows), default="")
+
+
+def _abandoned_baseline(scenario: Scenario, output: Path) -> Matrix | None:
+    """A simulated one is left out: it cost nothing, and a real model is meant to follow it."""
+    own_sizes = layout.matrices_of(output, scenario).values()
+    found = []
+    for path in layout.matrices_in(output):
+        if path in own_sizes:
+            continue
+        with suppress(Refusal):
+            matrix = Matrix.read(path)
+            if matrix.ledger.scenario == scenario.name and matrix.baseline_rows and not matrix.is_simulated:
+                found.append(matrix)
+    return max(found, key=_last_baseline_launch, default=None)
 
 
 def _read_sizes(paths: dict[int, Path], own_size: int, mode: Mode) -> dict[int, Matrix]:
@@ -132,8 +217,10 @@ def _read_sizes(paths: dict[int, Path], own_size: int, mode: Mode) -> dict[int, 
     return dict(sorted(found.items()))
 
 
-def _unfinished_carry_from(matrix: Matrix) -> str | None:
+def _unfinished_carry_from(matrix: Matrix | None) -> str | None:
     """Names the source of a carry that was cut short. Its runs are copied, and not paid for again."""
+    if matrix is None:
+        return None
     arrived = {row.id for row in matrix.results}
     for run, entry in matrix.ledger.runs.items():
         if entry.carried and run not in arrived:
@@ -142,7 +229,10 @@ def _unfinished_carry_from(matrix: Matrix) -> str | None:
 
 
 def _to_reset(scenario: Scenario, request: LaunchRequest, matrix: Matrix | None) -> frozenset[str]:
-    """Gives the arms that an overwrite replaces. Each name in the request is a cell or a single arm."""
+    """Gives the arms that an overwrite replaces. Each name in the request is a cell or a single arm.
+
+    A baseline is replaced only by an overwrite that names it, or that launches nothing else.
+    """
     cell_of = {arm.key: arm.cell for arm in scenario.arms}
     if matrix:
         for entry in matrix.ledger.runs.values():
@@ -153,9 +243,12 @@ def _to_reset(scenario: Scenario, request: LaunchRequest, matrix: Matrix | None)
             raise Refusal(f'--overwrite: "{name}" is not a cell. {suggest(name, cells)}')
 
     named = request.overwrite or request.only or cells
+    keeps_baseline = scenario.protocol.reference_repetitions and not _names_the_reference(scenario, request)
     reset = set()
     for key, cell in cell_of.items():
         if key not in named and cell not in named:
+            continue
+        if keeps_baseline and cell == scenario.reference and key not in request.overwrite:
             continue
         if request.only and cell not in request.only:
             raise Refusal(
@@ -183,16 +276,36 @@ def _to_extend(scenario: Scenario, request: LaunchRequest, smaller: list[Matrix]
     )
 
 
-def planned_runs(scenario: ResolvedScenario, repetitions: int, past: Past) -> dict[str, Entry]:
+def baseline_record(scenario: Scenario, request: LaunchRequest, past: Past) -> BaselineRecord | None:
+    """The baseline as a launch plans it. It never shrinks below the runs that were paid for."""
+    size = request.baseline_size(scenario)
+    if size is None:
+        return None
+    planned = past.matrix.ledger.baseline if past.matrix else None
+    if planned and request.repetitions:  # A printed command may spell the size only to name the matrix.
+        size = max(size, min(planned.repetitions, scenario.protocol.reference_repetitions or size))
+    for row in past.rows:
+        if row.baseline and row.arm not in past.reset:
+            size = max(size, row.repetition + 1)
+    return BaselineRecord(cell=scenario.reference, repetitions=size, days=scenario.protocol.baseline_days)
+
+
+def planned_runs(scenario: ResolvedScenario, request: LaunchRequest, past: Past) -> dict[str, Entry]:
     """Lists every cell of every task at one repetition, then at the next, so that all meet the same load."""
     old = past.entries
     old_ids = {(entry.arm, entry.repetition): run for run, entry in old.items()}
     taken = set(old)
     tasks = list(scenario.tasks)
     arms = sorted(scenario.arms, key=lambda arm: tasks.index(arm.task))
+    sizes = dict.fromkeys(scenario.cells, request.size(scenario))
+    baseline = baseline_record(scenario, request, past)
+    if baseline:
+        sizes[baseline.cell] = baseline.repetitions
     runs = {}
-    for repetition in range(repetitions):
+    for repetition in range(max(sizes.values())):
         for arm in arms:
+            if repetition >= sizes[arm.cell]:
+                continue
             run = old_ids.get((arm.key, repetition))
             if not run:
                 run = run_id(scenario.name, arm.cell, arm.task, repetition, taken)
@@ -201,8 +314,11 @@ def planned_runs(scenario: ResolvedScenario, repetitions: int, past: Past) -> di
                 runs[run] = old[run]
             else:
                 runs[run] = Entry(cell=arm.cell, task=arm.task, repetition=repetition)
+    declared = {arm.key for arm in arms}
+    started = {row.id for row in past.rows}
     for run, entry in old.items():  # An arm that is no longer declared keeps its runs.
-        if run not in runs and entry.arm not in past.reset:
+        is_beyond_its_size = entry.arm in declared and run not in started
+        if run not in runs and entry.arm not in past.reset and not is_beyond_its_size:
             runs[run] = entry
     return dict(sorted(runs.items(), key=lambda item: item[1].repetition))
 
@@ -273,6 +389,7 @@ def next_ledger(
         reset=reset,
         stale=stale,
         carried=_carries(past, entries, list(to_carry.values())),
+        baseline=baseline_record(scenario, request, past),
         cells=digests,
         runs=entries,
     )
@@ -316,7 +433,10 @@ def _carries(past: Past, entries: Mapping[str, Entry], to_carry: list[Row]) -> l
     if not (past.source and to_carry):
         return carries
     carry = past.source.carry_of(to_carry)
+    earlier = carries or past.source.ledger.carried
+    if past.borrows_baseline:  # What befell the source's other cells does not bear on this matrix.
+        carry, earlier = carry.but(baseline=True, relaunches=0), carries
     if carries and carries[-1].source == carry.source:  # It finishes or widens the last one.
         more = sum(row.id not in carried_before for row in to_carry)
         return [*carries[:-1], carry.but(runs=carries[-1].runs + more)]
-    return [*(carries or past.source.ledger.carried), carry]
+    return [*earlier, carry]

@@ -12,6 +12,14 @@ from trysquare.events import note
 from trysquare.execution.pricing import refuse_unknown_sellers
 from trysquare.experiment.pins import pin
 from trysquare.experiment.planning import guards
+from trysquare.experiment.planning.baseline import (
+    Baseline,
+    judge_baseline,
+    refuse_moving_reference,
+    refuse_outlived_cells,
+    refuse_undeclared_baseline,
+    refuse_void_baseline,
+)
 from trysquare.experiment.planning.past import Past, next_ledger, planned_runs, read_past
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.experiment.resolve import resolve
@@ -22,6 +30,7 @@ from trysquare.scenario.load import ResolvedScenario, Scenario, refuse_too_many_
 from trysquare.scenario.tables import at
 from trysquare.scenario.task import CheckedTasks
 from trysquare.scoring.answer import is_outdated
+from trysquare.usage import Usage
 from trysquare.workspace.trees import SpareSetUps
 
 
@@ -54,6 +63,14 @@ class Plan:
     """The scenario's, with the commits that this launch measures."""
     tasks: CheckedTasks
     runs: PlannedRuns
+    baseline: Baseline | None = None
+    """None unless the scenario has `reference_repetitions`."""
+
+    @property
+    def spent_before(self) -> Usage:
+        """What already counts against the cap: the runs that stay or are carried, less a baseline that is reused."""
+        to_finish = [self.ledger.runs[run] for run in self.runs.to_finish]
+        return self.past.spent_towards(to_finish, self.runs.to_carry, self.ledger.baseline)
 
     @property
     def path(self) -> Path:
@@ -86,6 +103,8 @@ class Plan:
         if self.past.matrix is None or self.runs.to_finish or self.runs.to_carry or self.past.replaced:
             return True
         before = self.past.matrix.ledger
+        if before.baseline != self.ledger.baseline:
+            return True
         return before.runs.keys() != self.ledger.runs.keys() or before.stale != self.ledger.stale
 
 
@@ -111,8 +130,21 @@ def make_plan(scenario: Scenario, request: LaunchRequest, may_fetch: bool) -> Pl
     return decide(scenario, request, past, arms, tasks, runs)
 
 
+def baseline_in(scenario: Scenario, output: Path, may_fetch: bool = True) -> Baseline | None:
+    """Tells how the baseline in a folder of matrices stands for a comparison that starts now. It spends nothing."""
+    if not scenario.protocol.reference_repetitions:
+        return None
+    request = LaunchRequest(output, only=(scenario.reference,))
+    past = read_past(scenario, request)
+    resolved = _resolve(scenario, request, past, may_fetch)
+    runs = choose_runs(resolved, request, past)
+    arms = pin(resolved, past.continued, may_fetch)
+    ledger = next_ledger(resolved, request, past, arms, runs.entries, runs.to_carry)
+    return judge_baseline(resolved, request, past, ledger, arms, runs.to_carry)
+
+
 def choose_runs(scenario: ResolvedScenario, request: LaunchRequest, past: Past) -> PlannedRuns:
-    entries = planned_runs(scenario, request.size(scenario), past)
+    entries = planned_runs(scenario, request, past)
     declared = {arm.key for arm in scenario.arms}
     to_carry = past.to_carry(entries, declared, extend=request.mode is Mode.EXTEND)
     kept = past.recorded | to_carry
@@ -144,6 +176,12 @@ def decide(
     `arms` are the scenario's, with the commits that the launch will measure.
     """
     ledger = next_ledger(scenario, request, past, arms, runs.entries, runs.to_carry)
+    baseline = judge_baseline(scenario, request, past, ledger, arms, runs.to_carry)
+    if baseline is None:
+        refuse_undeclared_baseline(scenario, request, past)
+    elif request.strict or runs.to_finish or runs.to_carry:
+        refuse_void_baseline(scenario, request, past, baseline)
+        refuse_outlived_cells(scenario, request, past, baseline)
     if past.matrix:
         guards.refuse_changed_arms(scenario, request, arms, past.matrix, past.standing)
     if past.source:
@@ -151,9 +189,9 @@ def decide(
     if request.strict or runs.to_finish:
         for matrix in past.continued:
             guards.refuse_other_conditions(scenario, request, ledger, matrix)
+    plan = Plan(scenario, request, past, ledger, arms, tasks, runs, baseline)
     if past.replaced and runs.to_finish:
-        guards.refuse_overwriting_in_vain(scenario.protocol, past)
-    plan = Plan(scenario, request, past, ledger, arms, tasks, runs)
+        guards.refuse_overwriting_in_vain(scenario.protocol, plan.spent_before)
     guards.refuse_masked_files(plan.arms_to_measure)
     guards.refuse_placeholders(plan.arms_to_measure)
     return plan
@@ -194,7 +232,13 @@ def _resolve(declared: Scenario, request: LaunchRequest, past: Past, online: boo
         cells = ", ".join(scenario.cells_from_archive)
         note(f"note: the source of {cells} is not at hand, so the archived agent files are used")
     guards.refuse_twins(scenario, request.only or scenario.cells)
-    refuse_too_many_runs(len(scenario.arms), request.size(scenario))
+    baseline_size = request.baseline_size(scenario)
+    if baseline_size:
+        refuse_moving_reference(scenario)
+        cell_arms = len(scenario.arms) - len(scenario.tasks)
+        refuse_too_many_runs(cell_arms * request.size(scenario) + len(scenario.tasks) * baseline_size, 1)
+    else:
+        refuse_too_many_runs(len(scenario.arms), request.size(scenario))
     for cell in request.only:
         if cell not in scenario.cells:
             raise Refusal(f'--only: "{cell}" is not a cell. {suggest(cell, scenario.cells)}')

@@ -1,0 +1,312 @@
+"""Whether a launch may reuse its scenario's baseline, and the refusals that keep it from a void one."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Literal
+
+from trysquare.analysis.baseline import Period, are_too_far_apart
+from trysquare.archive import layout
+from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_flag
+from trysquare.archive.matrix import Matrix
+from trysquare.archive.records import Ledger, Row
+from trysquare.errors import Refusal
+from trysquare.experiment.planning.past import Past
+from trysquare.experiment.request import LaunchRequest, Mode
+from trysquare.scenario.arm import Arm
+from trysquare.scenario.load import ResolvedScenario, Scenario
+from trysquare.text import count, first_few
+from trysquare.workspace.repository import Repository
+from trysquare.workspace.sources import Sources, is_commit_id
+
+_SANDBOX_FIELDS = {
+    "isolation": "isolation.backend",
+    "private_home": 'isolation.home = "private"',
+    "toolchain": "isolation.toolchain",
+    "network": "isolation.network",
+    "allow": "isolation.allow",
+}
+_LONGEST_DAYS = 36_500
+
+
+@dataclass(frozen=True, kw_only=True)
+class Baseline:
+    """How a scenario's baseline stands for one launch."""
+
+    state: Literal["missing", "partial", "standing", "void"]
+    reasons: tuple[str, ...] = ()
+    """Why it is void. Each completes "The baseline is void:"."""
+    matrix: Path | None = None
+    """The matrix that holds its results."""
+    measured: datetime | None = None
+    """When its oldest result was launched."""
+    expires: datetime | None = None
+    """The last moment at which a comparison may start."""
+    runs: int
+    """How many runs it has once it is whole."""
+    runs_to_pay: int
+    """How many of them the launch measures, or would have to."""
+    to_replace: tuple[str, ...] = ()
+    """The cells or arms of the launch's own matrix that must be measured again, if it is void."""
+
+
+def judge_baseline(
+    scenario: ResolvedScenario,
+    request: LaunchRequest,
+    past: Past,
+    ledger: Ledger,
+    arms: Mapping[str, Arm],
+    to_carry: Mapping[str, Row],
+) -> Baseline | None:
+    """Judges the baseline for a launch whose ledger and arms are given. It opens no file."""
+    record = ledger.baseline
+    if record is None:
+        return None
+    planned = {run for run, entry in ledger.runs.items() if entry.cell == record.cell and entry.arm in arms}
+    own = [row for row in past.standing if row.baseline or row.id in planned]
+    carried = [row for row in to_carry.values() if row.baseline or row.id in planned]
+    lacking = len(planned - {row.id for row in own + carried})
+    to_pay = lacking if not request.only or record.cell in request.only else 0
+
+    held: list[tuple[Matrix, list[Row]]] = []
+    if past.matrix and own:
+        held.append((past.matrix, own))
+    if past.source and carried:
+        held.append((past.source, carried))
+    if not held:
+        return _with_no_result(scenario, past.abandoned, len(planned), to_pay)
+
+    period = Period.of(row for row in own + carried if row.id in planned)
+    reasons: list[str] = []
+    to_replace: list[str] = []
+    for reason, names in _flaws(scenario, request, past, ledger, arms, held, period):
+        reasons.append(reason)
+        to_replace += names
+    state: Literal["partial", "standing"] = "partial" if lacking else "standing"
+    return Baseline(
+        state="void" if reasons else state,
+        reasons=tuple(dict.fromkeys(reasons)),
+        matrix=held[0][0].path,
+        measured=period.start if period else None,
+        expires=period.start + timedelta(days=min(record.days, _LONGEST_DAYS)) if period else None,
+        runs=len(planned),
+        runs_to_pay=len(planned) if reasons else to_pay,
+        to_replace=tuple(dict.fromkeys(to_replace)),
+    )
+
+
+def _with_no_result(scenario: Scenario, abandoned: Matrix | None, runs: int, to_pay: int) -> Baseline:
+    """Another model or etalon names another folder, where the baseline would otherwise seem never to have been."""
+    if abandoned is None:
+        return Baseline(state="missing", runs=runs, runs_to_pay=to_pay)
+    then = abandoned.ledger
+    reasons = []
+    for what, before, now in (
+        ("provider", then.provider, scenario.agent.provider),
+        ("model", then.model, scenario.agent.model),
+        ("etalon", then.etalon, scenario.etalon),
+    ):
+        if before != now:
+            reasons.append(f"its {what} was {before} and is {now}")
+    period = Period.of(abandoned.baseline_rows)
+    return Baseline(
+        state="void",
+        reasons=tuple(reasons) or (f"its folder, {abandoned.name}, is not one that the scenario names",),
+        matrix=abandoned.path,
+        measured=period.start if period else None,
+        runs=runs,
+        runs_to_pay=runs,
+    )
+
+
+def _flaws(
+    scenario: ResolvedScenario,
+    request: LaunchRequest,
+    past: Past,
+    ledger: Ledger,
+    arms: Mapping[str, Arm],
+    held: Sequence[tuple[Matrix, list[Row]]],
+    period: Period | None,
+) -> Iterator[tuple[str, list[str]]]:
+    """Gives each reason why the baseline is void, with the cells or arms whose results it condemns."""
+    reference = scenario.reference
+    every_cell = [reference, *(row.cell for row in past.standing)]
+    for matrix, rows in held:
+        for row in rows:
+            if row.cell != reference:
+                yield f'it was measured under the name "{row.cell}"', [row.cell]
+            elif not row.baseline:
+                yield f'"{reference}" has runs that were not measured as a baseline', [reference]
+        for change, keys in _changed_arms(matrix, rows, arms).items():
+            is_whole = matrix is not past.matrix or len(keys) == len(scenario.tasks)
+            yield f"in {first_few(keys)}, {change}", [reference] if is_whole else keys
+        for change in _changed_conditions(scenario, request, ledger, matrix.ledger):
+            yield change, every_cell if matrix is past.matrix else [reference]
+
+    days = scenario.protocol.baseline_days
+    for start in _starts(scenario, request, past).values():
+        if period and start > period.start and are_too_far_apart(period.start, start, days):
+            age = f"more than {count(days, 'day')} before {start.date()}"
+            yield f"it was started on {period.days[0]}, {age} (protocol.baseline_days)", [reference]
+
+
+def _changed_arms(matrix: Matrix, rows: Sequence[Row], arms: Mapping[str, Arm]) -> dict[str, list[str]]:
+    """The arms of these rows that the scenario no longer describes, by what changed."""
+    changed: dict[str, list[str]] = {}
+    for key in dict.fromkeys(row.arm for row in rows):
+        change = "; ".join(matrix.measured_arms[key].changes_in(arms[key])) if key in arms else ""
+        if change:
+            changed.setdefault(change, []).append(key)
+    return changed
+
+
+def _changed_conditions(
+    scenario: Scenario, request: LaunchRequest, now: Ledger, then: Ledger
+) -> Iterator[str]:
+    agent = scenario.agent
+    version = then.agents.get(agent.name)
+    if agent.version and version not in (None, agent.version):
+        yield f"agent.version was {version} and is {agent.version}"
+    if not request.timeout and then.timeout not in (None, now.timeout):
+        yield f"the timeout was {then.timeout} s and is {now.timeout} s"
+    for field, key in _SANDBOX_FIELDS.items():
+        before, after = getattr(then, field), getattr(now, field)
+        if before != after:
+            yield f"{key} was {_spelt(before)} and is {_spelt(after)}"
+
+
+def _spelt(setting: object) -> str:
+    return "unset" if setting is None else json.dumps(setting)
+
+
+def _starts(scenario: ResolvedScenario, request: LaunchRequest, past: Past) -> dict[str, datetime]:
+    """When each launched cell's comparison started, or now. The baseline alone is judged as for one that starts now."""
+    starts = {}
+    for cell in request.only or scenario.cells:
+        if cell != scenario.reference:
+            period = Period.of(row for row in past.standing if row.cell == cell)
+            starts[cell] = period.start if period else past.read_at
+    return starts or {scenario.reference: past.read_at}
+
+
+def refuse_void_baseline(scenario: Scenario, request: LaunchRequest, past: Past, baseline: Baseline) -> None:
+    """A void baseline is neither used nor paid for again, unless the launch asks for that by its name."""
+    if baseline.state != "void":
+        return
+    reference = scenario.reference
+    if past.abandoned and (reference in request.overwrite or request.only == (reference,)):
+        return
+    names = [*request.overwrite, *(baseline.to_replace or [reference])]
+    if request.mode is Mode.OVERWRITE and not request.overwrite:
+        names += [row.cell for row in past.replaced]
+    flags = ["--timeout", str(request.timeout)] if request.timeout else []
+    flags += overwrite_flags(dict.fromkeys(names))
+    other_cells = {row.cell for row in past.rows} - {reference}
+    if request.only == (reference,) and other_cells.isdisjoint(names):
+        flags.append(f"--only={reference}")
+    path = layout.matrix_path(request.output, scenario, request.repetitions)
+    lines = [f"The baseline in {baseline.matrix} is void, so nothing was spent."]
+    lines += [f"  {reason}" for reason in baseline.reasons]
+    lines += [
+        "Its runs are kept, and stand again if that is undone. To pay for a new one:",
+        f"  {matrix_command('run', path, *flags, scenario=scenario)}",
+    ]
+    raise Refusal("\n".join(lines))
+
+
+def refuse_outlived_cells(
+    scenario: ResolvedScenario, request: LaunchRequest, past: Past, baseline: Baseline
+) -> None:
+    """Refuses to go on with a cell that started long before its baseline, since the gate would refuse it."""
+    measured, days = baseline.measured or past.read_at, scenario.protocol.baseline_days
+    for cell, start in _starts(scenario, request, past).items():
+        if past.matrix and start < measured and are_too_far_apart(start, measured, days):
+            flags = [*timeout_flag(past.matrix.ledger), *overwrite_flags([*request.overwrite, cell])]
+            raise Refusal(
+                f'"{cell}" was started on {start.date()}, more than {count(days, "day")} before its baseline '
+                f"(protocol.baseline_days). Measure it again:\n"
+                f"  {matrix_command('run', past.matrix.path, *flags, scenario=scenario)}"
+            )
+
+
+def refuse_undeclared_baseline(scenario: Scenario, request: LaunchRequest, past: Past) -> None:
+    """Without the key, a baseline's runs would be compared with no limit on their age, and with the wrong bound."""
+    for matrix in past.continued:
+        rows = past.standing if matrix is past.matrix else matrix.results
+        cells = dict.fromkeys(row.cell for row in rows if row.baseline)
+        if not cells:
+            continue
+        fix = "Restore it"
+        if matrix is past.matrix:
+            flags = [*timeout_flag(matrix.ledger), *overwrite_flags([*request.overwrite, *cells])]
+            fix += f", or measure again:\n  {matrix_command('run', matrix.path, *flags, scenario=scenario)}"
+        else:
+            fix += ", or launch without --extend."
+        raise Refusal(
+            f"{matrix.name} holds a baseline, and the scenario has no protocol.reference_repetitions. {fix}"
+        )
+
+
+def refuse_moving_reference(scenario: ResolvedScenario) -> None:
+    """Refuses a baseline whose agent files come from a branch or a work tree, since each merge would void it."""
+    checked = set()
+    for arm in scenario.arms:
+        source = arm.settings.agent_files
+        if arm.cell != scenario.reference or source is None:
+            continue
+        place = (arm.settings.repo, source.ref, source.folder)
+        if place in checked:
+            continue
+        checked.add(place)
+        commit = _commit_to_pin(scenario, arm)
+        if commit is None:
+            continue
+        keys = [f'ref = "{commit}"']
+        if source.also:
+            keys.append(f"also = {json.dumps(source.also)}")
+        if source.optional:
+            keys.append("optional = true")
+        moving = f'"{source.ref}"' if source.ref else f'the work tree "{source.folder}"'
+        raise Refusal(
+            f"{scenario.path}: protocol.reference_repetitions: the baseline takes its agent files from {moving}, "
+            f'which moves, so each merge would void it. Pin the cell "{arm.cell}" to a tag or a commit:\n'
+            f"  agent_files = {{ {', '.join(keys)} }}"
+        )
+
+
+def _commit_to_pin(scenario: ResolvedScenario, arm: Arm) -> str | None:
+    """The commit that an arm's source is at, if that source moves. One that is not at hand is left to the launch."""
+    source = arm.settings.agent_files
+    assert source
+    if source.folder:
+        folder = scenario.path_of(source.folder)
+        return Repository(folder).commit("HEAD") or "COMMIT" if (folder / ".git").exists() else None
+    if not (source.ref and source.commit) or arm.key in scenario.missing_sources:
+        return None
+    if is_commit_id(source.ref) or (len(source.ref) >= 7 and source.commit.startswith(source.ref)):
+        return None
+    repository = scenario.config.source("repos", arm.settings.repo)
+    try:
+        Sources(scenario.config.workdir).etalon(repository, source.ref.removeprefix("refs/tags/"), fetch=True)
+    except Refusal:  # Like an etalon, it must be a tag.
+        return source.commit
+    return None
+
+
+def baseline_line(scenario: Scenario, baseline: Baseline) -> str:
+    """Says in the plan how the baseline stands."""
+    start = f"baseline: {scenario.reference}"
+    if baseline.state == "void" and baseline.matrix:
+        reasons = "; ".join(baseline.reasons)
+        return f"{start} is measured again, since the one in {baseline.matrix.name} is void: {reasons}"
+    if not (baseline.measured and baseline.expires):
+        when = "now" if baseline.runs_to_pay else "by a later launch"
+        return f"{start} has no result yet. Its {count(baseline.runs, 'run')} will be measured {when}"
+    dates = f"started on {baseline.measured.date()}; a comparison may start until {baseline.expires.date()}"
+    if baseline.state == "partial":
+        return (
+            f"{start} is not whole, and {count(baseline.runs_to_pay, 'run')} of it will be measured; {dates}"
+        )
+    return f"{start} is reused, with its {count(baseline.runs, 'run')}; {dates}"
