@@ -1,5 +1,6 @@
 """A baseline as the archive shows it: when each side was measured, and why the gate may not rest on it."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -113,17 +114,13 @@ def reasons_not_to_compare(matrix: Matrix, baseline: BaselineReport, cell: str) 
     if compared is None:
         return
     measured = baseline.measured
-
-    def measure_again(name: str) -> str:
-        flags = [*timeout_flag(matrix.ledger), *overwrite_flags([name])]
-        return f'`{matrix_command("run", matrix.path, *flags)}` measures "{name}" again.'
-
     older = baseline.cell if measured.start < compared.start else cell
+    fix = f"Measure {older} again, with `{shlex.join(overwrite_flags([older]))}`."
     if are_too_far_apart(measured.start, compared.start, baseline.days):
         yield (
             f"The baseline was started on {measured.days[0]} and {cell} on {compared.days[0]}, more than "
             f"{count(baseline.days, 'day')} apart (protocol.baseline_days).",
-            measure_again(older),
+            fix,
         )
     then, now = _models_that_answered(matrix, baseline.cell), _models_that_answered(matrix, cell)
     for declared, models in now.items():
@@ -131,7 +128,7 @@ def reasons_not_to_compare(matrix: Matrix, baseline: BaselineReport, cell: str) 
             yield (
                 f"{' and '.join(sorted(then[declared]))} answered for the baseline, and "
                 f"{' and '.join(sorted(models))} for {cell}, under the same declared model.",
-                measure_again(older),
+                fix,
             )
 
 

@@ -39,6 +39,10 @@ class LaunchRequest:
     def size(self, scenario: Scenario) -> int:
         return self.repetitions or scenario.protocol.repetitions
 
+    def names_the_reference(self, scenario: Scenario) -> bool:
+        """Whether it asks for the reference by name, as it must to pay for a baseline again."""
+        return scenario.reference in self.overwrite or self.only == (scenario.reference,)
+
     def baseline_size(self, scenario: Scenario) -> int | None:
         """The repetitions of the baseline, if there is one. Fewer repetitions cap it, so a rehearsal stays small."""
         declared = scenario.protocol.reference_repetitions

@@ -151,7 +151,9 @@ def score_runs(
 ) -> None:
     judges = {each.name for each in scenario.judges}
     judged = {run for run, names in wanted.items() if judges.intersection(names)}
-    budget = Budget(scenario.protocol, sum((row.spent for row in matrix.rows.values()), Usage()))
+    sides = {matrix.rows[run].baseline for run in judged}  # A baseline counts only where it is judged.
+    spent = sum((row.spent for row in matrix.rows.values() if row.baseline in sides), Usage())
+    budget = Budget(scenario.protocol, spent)
     failed: dict[str, list[str]] = {}
 
     def handle(run: str) -> None:

@@ -17,6 +17,7 @@ from trysquare.experiment.planning.past import Past
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.scenario.arm import Arm
 from trysquare.scenario.load import ResolvedScenario, Scenario
+from trysquare.scoring.answer import is_outdated
 from trysquare.text import count, first_few
 from trysquare.workspace.repository import Repository
 from trysquare.workspace.sources import Sources, is_commit_id
@@ -50,6 +51,8 @@ class Baseline:
     """How many of them the launch measures, or would have to."""
     to_replace: tuple[str, ...] = ()
     """The cells or arms of the launch's own matrix that must be measured again, if it is void."""
+    changed_judges: tuple[str, ...] = ()
+    """The judges that must score it again before a comparison, which needs no new run of the agent."""
 
 
 def judge_baseline(
@@ -94,7 +97,16 @@ def judge_baseline(
         runs=len(planned),
         runs_to_pay=len(planned) if reasons else to_pay,
         to_replace=tuple(dict.fromkeys(to_replace)),
+        changed_judges=_changed_judges(scenario, own + carried),
     )
+
+
+def _changed_judges(scenario: Scenario, rows: Sequence[Row]) -> tuple[str, ...]:
+    changed = []
+    for judge in scenario.judges:
+        if any(row.state == "valid" and is_outdated(row, judge, scenario.tasks) for row in rows):
+            changed.append(judge.name)
+    return tuple(changed)
 
 
 def _with_no_result(scenario: Scenario, abandoned: Matrix | None, runs: int, to_pay: int) -> Baseline:
@@ -196,7 +208,7 @@ def refuse_void_baseline(scenario: Scenario, request: LaunchRequest, past: Past,
     if baseline.state != "void":
         return
     reference = scenario.reference
-    if past.abandoned and (reference in request.overwrite or request.only == (reference,)):
+    if past.abandoned and request.names_the_reference(scenario):
         return
     names = [*request.overwrite, *(baseline.to_replace or [reference])]
     if request.mode is Mode.OVERWRITE and not request.overwrite:
@@ -214,6 +226,16 @@ def refuse_void_baseline(scenario: Scenario, request: LaunchRequest, past: Past,
         f"  {matrix_command('run', path, *flags, scenario=scenario)}",
     ]
     raise Refusal("\n".join(lines))
+
+
+def refuse_changed_judges(scenario: Scenario, baseline: Baseline) -> None:
+    """Both sides need the same validators. A launch sees to those that are free, and a judge costs money."""
+    if baseline.matrix and baseline.changed_judges:
+        rejudge = matrix_command("replay", baseline.matrix, "--rejudge", scenario=scenario)
+        raise Refusal(
+            f"The baseline was not scored by the {' and '.join(baseline.changed_judges)} as it is now, so nothing "
+            f"was spent. Undo the change, or pay for the judge alone:\n  {rejudge}"
+        )
 
 
 def refuse_outlived_cells(
@@ -282,7 +304,9 @@ def _commit_to_pin(scenario: ResolvedScenario, arm: Arm) -> str | None:
     assert source
     if source.folder:
         folder = scenario.path_of(source.folder)
-        return Repository(folder).commit("HEAD") or "COMMIT" if (folder / ".git").exists() else None
+        if not (folder / ".git").exists():  # A plain folder is as fixed as any file of the scenario.
+            return None
+        return Repository(folder).commit("HEAD") or "COMMIT"
     if not (source.ref and source.commit) or arm.key in scenario.missing_sources:
         return None
     if is_commit_id(source.ref) or (len(source.ref) >= 7 and source.commit.startswith(source.ref)):

@@ -137,15 +137,13 @@ def _with_a_baseline_from_elsewhere(scenario: Scenario, request: LaunchRequest, 
     size = request.baseline_size(scenario)
     if size is None:
         return past
-    own = [past.entries[row.id] for row in past.rows if row.is_result and row.cell == scenario.reference]
-    if not all(entry.carried for entry in own) or (own and not _unfinished_carry_from(past.matrix)):
-        return past
-    lenders = []
-    for other in past.sizes:
-        if other is not past.matrix and _has_a_whole_baseline(other, size):
-            lenders.append(other)
-    if own:  # A copy that was cut short goes on from the same matrix.
-        lenders = [other for other in lenders if other.name == _unfinished_carry_from(past.matrix)]
+    awaited = _unfinished_carry_from(past.matrix)
+    others = [other for other in past.sizes if other is not past.matrix]
+    lenders = [other for other in others if other.name == awaited]  # A copy that was cut short goes on.
+    if not lenders:
+        if any(row.is_result and row.cell == scenario.reference for row in past.rows):
+            return past
+        lenders = [other for other in others if _has_a_whole_baseline(other, size)]
     if lenders and not _renews_the_baseline(scenario, request, past.matrix):
         lender = max(lenders, key=_last_baseline_launch)
         lender.refuse_flaws()
@@ -171,11 +169,7 @@ def _renews_the_baseline(scenario: Scenario, request: LaunchRequest, matrix: Mat
     keys = {arm.key for arm in scenario.arms if arm.cell == scenario.reference}
     if matrix and keys & matrix.ledger.reset.keys():
         return True
-    return request.mode is Mode.OVERWRITE and _names_the_reference(scenario, request)
-
-
-def _names_the_reference(scenario: Scenario, request: LaunchRequest) -> bool:
-    return scenario.reference in request.overwrite or request.only == (scenario.reference,)
+    return request.mode is Mode.OVERWRITE and request.names_the_reference(scenario)
 
 
 def _last_baseline_launch(matrix: Matrix) -> str:
@@ -243,7 +237,7 @@ def _to_reset(scenario: Scenario, request: LaunchRequest, matrix: Matrix | None)
             raise Refusal(f'--overwrite: "{name}" is not a cell. {suggest(name, cells)}')
 
     named = request.overwrite or request.only or cells
-    keeps_baseline = scenario.protocol.reference_repetitions and not _names_the_reference(scenario, request)
+    keeps_baseline = scenario.protocol.reference_repetitions and not request.names_the_reference(scenario)
     reset = set()
     for key, cell in cell_of.items():
         if key not in named and cell not in named:
@@ -434,7 +428,7 @@ def _carries(past: Past, entries: Mapping[str, Entry], to_carry: list[Row]) -> l
         return carries
     carry = past.source.carry_of(to_carry)
     earlier = carries or past.source.ledger.carried
-    if past.borrows_baseline:  # What befell the source's other cells does not bear on this matrix.
+    if all(row.baseline for row in to_carry):  # What befell the source's other cells does not bear on these.
         carry, earlier = carry.but(baseline=True, relaunches=0), carries
     if carries and carries[-1].source == carry.source:  # It finishes or widens the last one.
         more = sum(row.id not in carried_before for row in to_carry)

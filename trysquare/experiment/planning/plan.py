@@ -15,6 +15,7 @@ from trysquare.experiment.planning import guards
 from trysquare.experiment.planning.baseline import (
     Baseline,
     judge_baseline,
+    refuse_changed_judges,
     refuse_moving_reference,
     refuse_outlived_cells,
     refuse_undeclared_baseline,
@@ -182,6 +183,8 @@ def decide(
     elif request.strict or runs.to_finish or runs.to_carry:
         refuse_void_baseline(scenario, request, past, baseline)
         refuse_outlived_cells(scenario, request, past, baseline)
+        if runs.to_finish:
+            refuse_changed_judges(scenario, baseline)
     if past.matrix:
         guards.refuse_changed_arms(scenario, request, arms, past.matrix, past.standing)
     if past.source:
