@@ -1,0 +1,337 @@
+"""A baseline: its size, when it stands, and what keeps it from being lost, paid for twice or taken from a cell."""
+
+import json
+import shutil
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import tomli_w
+
+from tests.lab import SCORE, Lab, git, snapshot, write
+from trysquare.archive.matrix import Matrix
+from trysquare.archive.records import Row
+from trysquare.errors import Refusal
+from trysquare.experiment.planning import plan as planning
+from trysquare.experiment.planning.past import Past
+from trysquare.experiment.request import LaunchRequest, Mode
+from trysquare.experiment.resolve import resolve
+from trysquare.scenario.load import load_scenario
+from trysquare.usage import Usage
+
+NOW = datetime(2026, 6, 30, 12, tzinfo=UTC)
+
+
+class Planner:
+    """Decides plans with no repository and no archive. Edit `file` between two of them."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.config = {"repos": {"app": "repo"}}
+        self.file = {
+            "task": {"repo": "app", "etalon": "v1", "prompt": "Do it now"},
+            "agent": {"provider": "p", "model": "m", "thinking": "off", "version": "1.0.0"},
+            "protocol": {"repetitions": 2, "reference_repetitions": 4, "timeout": 60},
+            "variants": {"base": {}, "rule": {"context": "Follow the rule"}},
+            "validation": [{"mode": "script", "command": "score.py", "metrics": ["ruled"]}],
+            "verdict": {"criterion": "ruled", "reference": "base"},
+        }
+
+    def load(self):
+        files = {"s.toml": tomli_w.dumps(self.file), "trysquare.toml": tomli_w.dumps(self.config)}
+        write(self.folder, files | {"score.py": ""})
+        return load_scenario(self.folder / "s.toml")
+
+    def plan(self, matrix=None, reset=(), commit="a" * 40, **asked):
+        scenario = resolve(self.load(), online=False)
+        request = LaunchRequest(self.folder, **asked)
+        past = Past(matrix, [], frozenset(reset), None, [], read_at=NOW)
+        arms = {arm.key: arm.with_settings(commit=commit) for arm in scenario.arms}
+        runs = planning.choose_runs(scenario, request, past)
+        return planning.decide(scenario, request, past, arms, scenario.tasks, runs)
+
+    def measured(self, most=None, **days_ago):
+        """A matrix in which each named cell was measured that many days ago, for a dollar a run."""
+        plan = self.plan()
+        rows = {}
+        for run, entry in plan.ledger.runs.items():
+            if entry.cell in days_ago and entry.repetition < (most or {}).get(entry.cell, 99):
+                rows[run] = Row(
+                    id=run,
+                    cell=entry.cell,
+                    task=entry.task,
+                    repetition=entry.repetition,
+                    state="valid",
+                    usage=Usage(cost=1),
+                    launched=(NOW - timedelta(days=days_ago[entry.cell])).isoformat(),
+                    baseline=plan.baseline is not None and entry.cell == "base",
+                )
+        return Matrix(plan.path, plan.ledger.but(agents={"pi": "1.0.0"}), rows)
+
+
+@pytest.fixture
+def planner(tmp_path):
+    return Planner(tmp_path)
+
+
+def to_measure(plan):
+    return Counter(plan.ledger.runs[run].cell for run in plan.runs.to_measure)
+
+
+@pytest.mark.parametrize(
+    ("declared", "asked", "expected"),
+    [
+        (4, None, {"base": 4, "rule": 2}),
+        (1, None, {"base": 1, "rule": 2}),
+        (4, 1, {"base": 1, "rule": 1}),
+        (4, 3, {"base": 3, "rule": 3}),
+        (4, 6, {"base": 4, "rule": 6}),
+    ],
+)
+def test_the_reference_has_its_own_size_which_repetitions_caps(planner, declared, asked, expected):
+    planner.file["protocol"]["reference_repetitions"] = declared
+    plan = planner.plan(repetitions=asked)
+    assert to_measure(plan) == expected
+    assert plan.baseline.state == "missing"
+    assert plan.baseline.runs_to_pay == expected["base"]
+
+
+def test_a_size_that_only_names_the_matrix_does_not_cut_its_baseline(planner):
+    plan = planner.plan(planner.measured(base=0, most={"base": 1}), repetitions=2)
+    assert to_measure(plan) == {"base": 3, "rule": 2}
+    assert plan.baseline.state == "partial"
+
+
+def test_a_smaller_baseline_keeps_its_paid_runs_and_plans_no_others(planner):
+    matrix = planner.measured(base=0, most={"base": 3})
+    planner.file["protocol"]["reference_repetitions"] = 2
+    plan = planner.plan(matrix)
+    assert to_measure(plan) == {"rule": 2}
+    assert len(plan.runs.kept) == 3
+    assert plan.ledger.baseline.repetitions == 3
+
+
+def test_without_the_key_nothing_is_a_baseline(planner):
+    del planner.file["protocol"]["reference_repetitions"]
+    plan = planner.plan(planner.measured(base=400))
+    assert plan.baseline is None
+    assert "baseline" not in plan.ledger.model_dump()
+    assert plan.spent_before.cost == 2
+
+
+def test_a_baseline_that_is_reused_is_not_counted_against_the_cap(planner):
+    plan = planner.plan(planner.measured(base=3, rule=1, most={"rule": 1}))
+    assert plan.baseline.state == "standing"
+    assert plan.baseline.runs_to_pay == 0
+    assert plan.spent_before.cost == 1
+    assert planner.plan(planner.measured(base=3, most={"base": 3})).spent_before.cost == 3
+
+
+def test_a_comparison_must_start_in_time_and_may_end_later(planner):
+    assert planner.plan(planner.measured(base=30)).baseline.expires == NOW
+    with pytest.raises(Refusal, match="started on 2026-05-31, more than 30 days before 2026-06-30"):
+        planner.plan(planner.measured(base=30.01))
+    begun = planner.measured(base=50, rule=25, most={"rule": 1})
+    assert to_measure(planner.plan(begun)) == {"rule": 1}
+    with pytest.raises(Refusal, match="--overwrite rule --overwrite base"):
+        planner.plan(begun, reset={"rule"}, mode=Mode.OVERWRITE, overwrite=("rule",))
+    planner.file["protocol"]["baseline_days"] = 50
+    assert planner.plan(begun, reset={"rule"}, mode=Mode.OVERWRITE).baseline.state == "standing"
+
+
+@pytest.mark.parametrize(
+    ("table", "change", "reason"),
+    [
+        ("task", {"prompt": "Do another thing"}, "in base, what it gives the agent changed"),
+        ("agent", {"version": "1.1.0"}, "agent.version was 1.0.0 and is 1.1.0"),
+        ("protocol", {"timeout": 90}, "the timeout was 60 s and is 90 s"),
+        ("isolation", {"backend": "bwrap"}, 'isolation.backend was "none" and is "bwrap"'),
+        ("isolation", {"home": "private"}, 'isolation.home = "private" was false and is true'),
+    ],
+)
+def test_a_void_baseline_is_refused_with_its_reason(planner, table, change, reason):
+    planner.config["isolation"] = {"backend": "none", "home": "shared"}
+    matrix = planner.measured(base=1)
+    (planner.file | planner.config)[table].update(change)
+    with pytest.raises(Refusal, match="is void, so nothing was spent") as refused:
+        planner.plan(matrix)
+    assert reason in str(refused.value)
+    renewal = planner.plan(matrix, reset={"base"}, mode=Mode.OVERWRITE, overwrite=("base",))
+    assert renewal.baseline.runs_to_pay == 4
+
+
+def test_one_task_that_changed_costs_that_task_alone(planner):
+    planner.file["tasks"] = {"one": {}, "two": {"prompt": "Do the second"}}
+    matrix = planner.measured(base=1)
+    planner.file["tasks"]["two"]["prompt"] = "Do the second otherwise"
+    with pytest.raises(Refusal, match="--overwrite 'base @ two'$"):
+        planner.plan(matrix)
+
+
+def test_a_cell_that_is_made_the_reference_is_no_baseline(planner):
+    matrix = planner.measured(base=2, rule=1)
+    planner.file["verdict"]["reference"] = "rule"
+    with pytest.raises(Refusal, match='"rule" has runs that were not measured as a baseline'):
+        planner.plan(matrix, reset={"base"}, mode=Mode.OVERWRITE, overwrite=("base",))
+
+
+def test_runs_from_before_the_key_are_no_baseline(planner):
+    del planner.file["protocol"]["reference_repetitions"]
+    matrix = planner.measured(base=1)
+    planner.file["protocol"]["reference_repetitions"] = 2
+    with pytest.raises(Refusal, match='"base" has runs that were not measured as a baseline'):
+        planner.plan(matrix)
+
+
+def test_a_renamed_baseline_is_not_paid_for_again_unasked(planner):
+    matrix = planner.measured(base=1)
+    planner.file["variants"]["old"] = planner.file["variants"].pop("base")
+    planner.file["verdict"]["reference"] = "old"
+    with pytest.raises(Refusal, match='it was measured under the name "base"'):
+        planner.plan(matrix)
+
+
+def test_duration_cannot_be_the_criterion(planner):
+    planner.file["verdict"]["criterion"] = "duration"
+    with pytest.raises(Refusal, match='"duration" cannot be compared with a baseline'):
+        planner.load()
+    del planner.file["protocol"]["reference_repetitions"]
+    assert planner.load().verdict.criterion == "duration"
+
+
+# Launches.
+
+
+def with_a_baseline(lab):
+    """The reference has the agent files of one commit, and the cell those of the branch."""
+    pinned = lab.commit({"AGENTS.md": "RULE\n"}, tag=None)
+    lab.commit({"AGENTS.md": "RULE, reworded\n"}, tag=None)
+    also = ["AGENTS.md"]
+    lab.scenario["variants"] = {
+        "base": {"agent_files": {"ref": pinned, "also": also}},
+        "pr": {"agent_files": {"ref": "main", "also": also}},
+    }
+    lab.scenario["protocol"] |= {"repetitions": 2, "reference_repetitions": 3}
+    lab.scenario["verdict"] |= {"better": "higher", "margin": 0.2}
+    return pinned
+
+
+def age(lab, cell, days):
+    rows = lab.rows
+    for row in rows:
+        if row["cell"] == cell:
+            row["launched"] = (datetime.now(UTC) - timedelta(days=days)).isoformat()
+    (lab.matrix / "measures.json").write_text(json.dumps(rows))
+
+
+def baseline_of(lab):
+    lab.save()
+    return planning.baseline_in(load_scenario(lab.path), lab.output)
+
+
+@pytest.mark.smoke
+def test_a_baseline_is_paid_for_once_whatever_compares_with_it(lab, tmp_path):
+    with_a_baseline(lab)
+    assert baseline_of(lab).state == "missing"
+    assert "The baseline is measured" in lab.run("--only", "base")
+    lab.run("--only", "base")
+    assert lab.paid == 3
+    assert baseline_of(lab).state == "standing"
+    baseline = snapshot(lab.matrix / "runs/base")
+
+    assert "baseline: base is reused, with its 3 runs" in lab.run()
+    assert lab.paid == 5
+    lab.commit({"AGENTS.md": "Nothing\n"}, tag=None)
+    lab.run("--overwrite")
+    assert lab.paid == 7
+    assert snapshot(lab.matrix / "runs/base") == baseline
+    assert "3/3" in lab.synthesis
+    assert "0/2" in lab.synthesis
+
+
+def test_another_machine_compares_with_a_copy_and_scores_both_sides_alike(lab, tmp_path):
+    with_a_baseline(lab)
+    lab.run("--only", "base")
+    other = Lab(tmp_path / "other machine")
+    shutil.rmtree(other.repo)
+    git(other.root, "clone", "-q", lab.repo, other.repo)
+    shutil.copy(lab.folder / "agent.sh", other.folder)
+    shutil.copytree(lab.matrix, other.output / lab.matrix.name)
+    other.scenario = lab.scenario
+    other.validator(SCORE.replace('"ruled.txt" in', '"ruled.txt" not in'))
+    other.run("--resume")
+    assert lab.paid == 5
+    assert [row["metrics"]["ruled"] for row in other.rows] == [False] * 5
+    other.cli("parity", other.matrix, "--scenario", other.path)
+
+
+def test_another_size_copies_the_baseline_and_no_cell(lab):
+    with_a_baseline(lab)
+    lab.run()
+    lab.scenario["protocol"]["repetitions"] = 1
+    lab.run("--resume")
+    assert lab.paid == 6
+    (smaller,) = lab.output.glob("*_n1")
+    matrix = Matrix.open(smaller)
+    assert len(matrix.baseline_rows) == 3
+    assert matrix.ledger.carried[0].baseline
+    assert "Extended" not in (smaller / "synthesis.md").read_text()
+
+
+def test_another_model_voids_the_baseline_and_leaves_its_runs(lab):
+    with_a_baseline(lab)
+    lab.run("--only", "base")
+    old, runs = lab.matrix, snapshot(lab.matrix / "runs")
+    lab.scenario["agent"]["model"] = "m2"
+    assert baseline_of(lab).reasons == ("its model was m and is m2",)
+    assert "its model was m and is m2" in lab.run("--resume", status=1)
+    assert lab.paid == 3
+    assert "is measured again" in lab.run("--only", "base")
+    assert baseline_of(lab).state == "standing"
+    assert snapshot(old / "runs") == runs
+
+
+def test_a_reference_that_moves_is_refused_with_the_line_to_write(lab):
+    with_a_baseline(lab)
+    head = git(lab.repo, "rev-parse", "main")
+    source = lab.scenario["variants"]["base"]["agent_files"]
+    line = f'agent_files = {{ ref = "{head}", also = ["AGENTS.md"] }}'
+    lab.scenario["variants"]["pr"]["description"] = "The same files"
+    for moving in ("main", "HEAD", "refs/heads/main"):
+        source["ref"] = moving
+        assert line in lab.run("--dry-run", status=1)
+    git(lab.repo, "tag", "-a", "-m", "The baseline", "pinned")
+    for fixed in ("pinned", head[:10]):
+        source["ref"] = fixed
+        lab.run("--dry-run")
+    lab.scenario["variants"]["base"]["agent_files"] = {"folder": str(lab.repo), "also": ["AGENTS.md"]}
+    assert line in lab.run("--dry-run", status=1)
+
+
+def test_the_gate_gives_both_dates_and_refuses_an_old_baseline(lab):
+    with_a_baseline(lab)
+    lab.run()
+    today = datetime.now(UTC)
+    for days, status in ((29, 4), (31, 1)):
+        age(lab, "base", days)
+        for output_format in ("text", "markdown", "json"):
+            said = lab.cli("gate", lab.matrix, "--format", output_format, status=status)
+            assert str((today - timedelta(days=days)).date()) in said
+            assert str(today.date()) in said
+    lab.scenario["protocol"]["baseline_days"] = 40
+    assert "baseline_days was 30 and is 40" in lab.cli("gate", lab.matrix, status=1)
+    lab.run("--resume")
+    lab.cli("gate", lab.matrix, status=4)
+    assert lab.paid == 5
+
+
+def test_a_lost_ledger_is_rebuilt_with_its_baseline(lab):
+    with_a_baseline(lab)
+    lab.run()
+    before = lab.ledger
+    (lab.matrix / "state.json").unlink()
+    lab.cli("rebuild", lab.matrix)
+    assert lab.ledger["baseline"] == before["baseline"]
+    assert lab.ledger["runs"] == before["runs"]
+    lab.run("--resume")
+    assert lab.paid == 5
