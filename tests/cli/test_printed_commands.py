@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 
 import trysquare as package
+from tests.experiment.test_baseline import age
 from tests.histories import fix, make_minable
 from tests.lab import SCORE, Done, Lab, git, make_repository, trysquare, write
 from tests.provider import in_turn
@@ -316,6 +317,64 @@ def test_a_judge_that_changed_is_asked_again(awkward, provider, acme):
     assert command == printed(awkward.gate(status=1), "trysquare replay")
     shell(command)
     assert len(provider.requests) == 4
+
+
+@types(
+    "experiment/launch.py:_finish",
+    "experiment/planning/baseline.py:refuse_void_baseline",
+    "experiment/planning/baseline.py:refuse_outlived_cells",
+    "experiment/planning/baseline.py:refuse_undeclared_baseline",
+)
+def test_a_baseline_is_compared_with_renewed_and_dropped(awkward):
+    awkward.scenario["protocol"]["reference_repetitions"] = 3
+    shell(printed(awkward.run("--only", "base"), "trysquare run"))
+    assert awkward.paid == 2
+    age(awkward, "base", 40)
+    shell(printed(awkward.run("--resume", "--only", "base", status=1), "trysquare run"))
+    assert awkward.paid == 3
+    age(awkward, "rule", 40)
+    shell(printed(awkward.run("--resume", status=1), "trysquare run"))
+    assert awkward.paid == 4
+    del awkward.scenario["protocol"]["reference_repetitions"]
+    shell(printed(awkward.run("--resume", status=1), "trysquare run"))
+    assert awkward.paid == 5
+    assert "baseline" not in awkward.ledger
+
+
+@types("analysis/baseline.py:misplaced_runs", "analysis/baseline.py:misplaced_runs")
+def test_a_cells_runs_are_taken_out_of_the_baselines_place(awkward):
+    awkward.scenario["protocol"]["reference_repetitions"] = 1
+    awkward.run()
+    rows = [row | {"baseline": False} for row in awkward.rows]
+    (awkward.matrix / "measures.json").write_text(json.dumps(rows))
+    shell(printed(awkward.render(status=1), "trysquare run"))
+    assert awkward.paid == 3
+    awkward.scenario["verdict"]["reference"] = "rule"
+    said = awkward.render(status=1)
+    assert "never become the baseline" in said
+    awkward.scenario["verdict"]["reference"] = "base"
+    awkward.save()
+    shell(printed(said, "trysquare render"))
+
+
+@types("experiment/planning/baseline.py:refuse_changed_judges")
+def test_a_baseline_is_judged_again_before_a_cell_is_paid_for(awkward, provider, acme):
+    judge = {
+        "mode": "judge",
+        "metrics": ["clear"],
+        "provider": "acme",
+        "model": "m-1",
+        "rubric": "Is it clear?",
+    }
+    awkward.scenario["validation"].append(judge)
+    awkward.scenario["protocol"]["reference_repetitions"] = 1
+    provider.reply = in_turn({"tool": "verdict", "arguments": {"clear": True}})
+    awkward.run("--only", "base")
+    judge["rubric"] = "Is it very clear?"
+    shell(printed(awkward.run("--resume", status=1), "trysquare replay"))
+    assert awkward.paid == 1
+    awkward.run("--resume")
+    assert awkward.synthesis
 
 
 @types("experiment/conclude.py:gate", "experiment/staleness.py:_command")

@@ -164,7 +164,7 @@ def test_one_task_that_changed_costs_that_task_alone(planner):
     planner.file["tasks"] = {"one": {}, "two": {"prompt": "Do the second"}}
     matrix = planner.measured(base=1)
     planner.file["tasks"]["two"]["prompt"] = "Do the second otherwise"
-    with pytest.raises(Refusal, match="--overwrite 'base @ two'$"):
+    with pytest.raises(Refusal, match=r"--overwrite 'base @ two'$"):
         planner.plan(matrix)
 
 
@@ -230,7 +230,7 @@ def baseline_of(lab):
 
 
 @pytest.mark.smoke
-def test_a_baseline_is_paid_for_once_whatever_compares_with_it(lab, tmp_path):
+def test_a_baseline_is_paid_for_once_whatever_compares_with_it(lab):
     with_a_baseline(lab)
     assert baseline_of(lab).state == "missing"
     assert "The baseline is measured" in lab.run("--only", "base")

@@ -82,7 +82,7 @@ def validate(scenario: Path, config: Path | None, ping: bool) -> None:
     multiple=True,
     is_flag=False,
     flag_value=_EVERY_CELL,
-    help="Replace the results of every cell, or of this one. Repeatable.",
+    help="Replace the results of every cell but a baseline, or of this one. Repeatable.",
 )
 @click.option(
     "--until-complete",
