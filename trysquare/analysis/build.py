@@ -35,11 +35,13 @@ from trysquare.analysis.report import (
 )
 from trysquare.analysis.rules import RuleReport, rule_report
 from trysquare.analysis.status import withheld
+from trysquare.analysis.stops import find_stops, with_its_stops
 from trysquare.analysis.triggers import triggers_of
 from trysquare.analysis.verdict import CONFIDENCE, Confidence, mean_over_tasks
 from trysquare.archive.commands import matrix_command
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design, Row
+from trysquare.archive.stops import what_voids_the_rule
 from trysquare.errors import Refusal, suggest
 from trysquare.scenario.schema import COSTS
 from trysquare.text import count
@@ -53,6 +55,7 @@ class Withheld(Refusal):
 
 def build_report(matrix: Matrix, reference: str | None = None, confidence: Confidence = CONFIDENCE) -> Report:
     """Builds the report of a matrix, and refuses one that may not be published."""
+    matrix = with_its_stops(matrix)
     reason = withheld(matrix)
     if reason or matrix.design is None:
         raise Withheld(reason)
@@ -84,10 +87,14 @@ def report_of(matrix: Matrix, design: Design, confidence: Confidence) -> Report:
             f"{removals(_removed(valid, design))}. Check that verdict.validity suits this task."
         )
     margin = _margin(design, criterion)
-    sample = Sample(matrix, design, counted, confidence)
+    uncontrolled = what_voids_the_rule(matrix.ledger, design, matrix.rows.values())
+    stops = {} if uncontrolled else find_stops(matrix.ledger, matrix.rows)
+    looks = {cell: stop.look for cell, stop in stops.items()}
+    sample = Sample(matrix, design, counted, confidence, looks=looks, criterion=criterion)
     marks = _marks(sample)
     rules = rule_report(sample, marks)
-    if rules and not margin:  # A margin singles the criterion out, and the gate needs its own interval.
+    # A margin or a look singles the criterion out, and its verdict needs its own interval.
+    if rules and not (margin or looks):
         sample = _deferring_to(rules, sample)
 
     scores = scores_by_cell(valid, matrix.cells, rates)
@@ -123,6 +130,8 @@ def report_of(matrix: Matrix, design: Design, confidence: Confidence) -> Report:
         rules=rules,
         triggers=triggers_of(sample),
         baseline=BaselineReport.of(matrix),
+        stops={cell: stops[cell] for cell in matrix.cells if cell in stops},
+        uncontrolled=uncontrolled,
     )
 
 
@@ -231,7 +240,8 @@ def _marks(sample: Sample) -> tuple[MarkClaim, ...]:
             for task, judged in zip(sample.matrix.tasks, values, strict=True):
                 if judged or task in declared:
                     by_task[task] = judged
-            of_the_cell.append(MarkClaim(cell, metric, mark, by_task, design.over, sample.confidence))
+            claim = MarkClaim(cell, metric, mark, by_task, design.over, sample.confidence_of(cell))
+            of_the_cell.append(replace(claim, is_of_a_look=bool(sample.looks)))
         claims += with_holm(of_the_cell)
     return tuple(claims)
 
@@ -253,10 +263,11 @@ def _cell_report(
     sample: Sample, cell: str, valid: Sequence[Row], measures: Sequence[Measure], scores: dict[str, Score]
 ) -> CellReport:
     design, counted, criterion = sample.design, sample.counted[cell], measures[-1]
+    resampling = sample.resampling(cell)
     costs = {}
     for measure in measures:
         if measure.in_cost_table:
-            costs[measure.name] = verdict.estimate(sample.values(cell, measure), "median", sample.resampling)
+            costs[measure.name] = verdict.estimate(sample.values(cell, measure), "median", resampling)
     return CellReport(
         name=cell,
         description=design.cells.get(cell, ""),
@@ -270,6 +281,7 @@ def _cell_report(
         costs=costs,
         price_of_success=_price_of_success(valid, counted, design),
         by_task=_by_task(sample, cell, criterion),
+        confidence=resampling.confidence,
     )
 
 
@@ -302,7 +314,7 @@ def _by_task(sample: Sample, cell: str, criterion: Measure) -> dict[str, TaskFig
     for row in sample.counted[cell]:
         if criterion.of(row) is not None:
             judged.setdefault(row.task, []).append(row.id)
-    in_reference = sample.values(sample.design.reference, criterion)
+    in_reference = sample.values(sample.design.reference, criterion, beside=cell)
     in_cell = sample.values(cell, criterion)
     figures = {}
     for index, task in enumerate(sample.matrix.tasks):

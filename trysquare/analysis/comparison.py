@@ -77,6 +77,8 @@ class Comparison:
     @cached_property
     def bounds(self) -> Bounds | NoBounds:
         """The gaps that are still possible. Unlike the resampled interval, these hold near 0% and 100%."""
+        if self.gap.look:
+            return self.gap.look.bounds
         statistic, confidence = self.gap.measure.statistic, self.gap.confidence
         return bounds_of_gap(
             *self.sides, statistic, self.over, confidence, against_baseline=self.against_baseline
@@ -95,7 +97,8 @@ class Comparison:
         """None without a margin. A harm that is surely within the margin is no worse, though it is established."""
         if self.margin is None:
             return None
-        if self.margin.is_met_by(self.bounds):
+        look = self.gap.look
+        if look.is_margin_met if look else self.margin.is_met_by(self.bounds):
             return Decision.NO_WORSE
         if self.gap.established and self.margin.is_harm(self._paired.gap):
             return Decision.WORSE
@@ -143,6 +146,8 @@ class Comparison:
     def settlement(self) -> Settlement | None:
         """What would settle the decision, or else the gap. None when it is settled, or there is no telling."""
         if isinstance(self.bounds, NoBounds):
+            return None
+        if self.gap.look:  # More runs would void the rule that ended the cell.
             return None
         if self.against_baseline and self.over == "runs":  # The estimate supposes that both sides grow.
             return None

@@ -7,6 +7,8 @@ from functools import cached_property
 from typing import Literal
 
 from trysquare.analysis import verdict
+from trysquare.analysis.bounds import NoBounds
+from trysquare.analysis.looks import Look
 from trysquare.analysis.verdict import ByTask, Confidence, Estimate, Resampling, Statistic, run_count
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design, Row
@@ -115,9 +117,13 @@ class Gap:
     confidence: Confidence
     is_of_a_rule: bool = False
     """Whether the report on rules judges it. It then has that report's p and verdict, and no interval."""
+    look: Look | None = None
+    """For the criterion, the look that ended the cell. The gap then has that look's bounds and verdict, and no p."""
 
     @property
     def established(self) -> bool:
+        if self.look:
+            return self.look.is_gap_established
         if self.is_of_a_rule:
             return self.adjusted_p is not None and self.adjusted_p <= self.confidence.alpha
         return self.estimate is not None and self.estimate.established
@@ -138,13 +144,29 @@ class Sample:
     confidence: Confidence
     rule_tests: Mapping[tuple[frozenset[str], str | None], float | None] = field(default_factory=dict)
     """By two cells and a metric, the adjusted p of each gap that the report on rules judges."""
+    looks: Mapping[str, Look] = field(default_factory=dict)
+    """The look that ended each cell, in a matrix that stops early."""
+    criterion: Measure | None = None
+    """What those looks compared."""
 
-    @property
-    def resampling(self) -> Resampling:
-        return Resampling(self.design.draws, self.design.seed, self.confidence)
+    def confidence_of(self, *cells: str) -> Confidence:
+        """The level of a figure on these cells: that of their strictest look, or the last look for the reference."""
+        own = [self.looks[cell].confidence for cell in cells if cell in self.looks]
+        if own:
+            return max(own, key=lambda confidence: confidence.level)
+        if self.looks and cells == (self.design.reference,):
+            return max(self.looks.values(), key=lambda look: look.index).confidence
+        return self.confidence
 
-    def values(self, cell: str, measure: Measure) -> list[list[float]]:
-        return samples(self.matrix, self.counted[cell], measure)
+    def resampling(self, *cells: str) -> Resampling:
+        return Resampling(self.design.draws, self.design.seed, self.confidence_of(*cells))
+
+    def values(self, cell: str, measure: Measure, beside: str | None = None) -> list[list[float]]:
+        """A cell's values. `beside` another cell, the reference's are those that the other's look took."""
+        rows = self.counted[cell]
+        if cell == self.design.reference and beside in self.looks:
+            rows = as_of(self.looks[beside], rows)
+        return samples(self.matrix, rows, measure)
 
     def is_baseline(self, cell: str) -> bool:
         record = self.matrix.ledger.baseline
@@ -153,10 +175,8 @@ class Sample:
     def sides(self, baseline: str, cell: str, measure: Measure) -> tuple[ByTask, ByTask]:
         """The values of two cells. A task that the scenario dropped counts only if both were measured on it."""
         before, after = [], []
-        by_task = zip(
-            self.matrix.tasks, self.values(baseline, measure), self.values(cell, measure), strict=True
-        )
-        for task, in_baseline, in_cell in by_task:
+        values = self.values(baseline, measure, beside=cell), self.values(cell, measure, beside=baseline)
+        for task, in_baseline, in_cell in zip(self.matrix.tasks, *values, strict=True):
             if task in self._declared_tasks or (in_baseline and in_cell):
                 before.append(in_baseline)
                 after.append(in_cell)
@@ -165,22 +185,51 @@ class Sample:
     def gap(self, baseline: str, cell: str, measure: Measure) -> Gap:
         """The gap of `cell` to `baseline`. Its p is not adjusted yet, unless it is a rule's."""
         before, after = self.sides(baseline, cell, measure)
-        estimate = verdict.gap(before, after, measure.statistic, self.resampling, self.design.over)
         runs = (run_count(before), run_count(after))
+        confidence = self.confidence_of(baseline, cell)
+        look = self._look_between(baseline, cell) if measure == self.criterion else None
+        if look:
+            estimate = _estimate_at(look, is_reversed=cell == self.design.reference)
+            return Gap(cell, measure, estimate, None, runs, confidence, look=look)
+        resampling = self.resampling(baseline, cell)
+        estimate = verdict.gap(before, after, measure.statistic, resampling, self.design.over)
         if estimate and measure.unit == "seconds" and (self.is_baseline(baseline) or self.is_baseline(cell)):
             estimate = Estimate(estimate.value, reason="the baseline ran at another time, under another load")
         key = (frozenset((baseline, cell)), measure.metric)
         if key not in self.rule_tests:
-            return Gap(cell, measure, estimate, None, runs, self.confidence)
+            return Gap(cell, measure, estimate, None, runs, confidence)
         if estimate:
             estimate = Estimate(
                 estimate.value, reason="it is a rule, and takes its verdict from the table of rules"
             )
-        return Gap(cell, measure, estimate, self.rule_tests[key], runs, self.confidence, is_of_a_rule=True)
+        return Gap(cell, measure, estimate, self.rule_tests[key], runs, confidence, is_of_a_rule=True)
+
+    def _look_between(self, one: str, other: str) -> Look | None:
+        if one == self.design.reference:
+            return self.looks.get(other)
+        return self.looks.get(one) if other == self.design.reference else None
 
     @cached_property
     def _declared_tasks(self) -> set[str | None]:
         return declared_tasks(self.matrix)
+
+
+def as_of(look: Look, reference: Sequence[Row]) -> Sequence[Row]:
+    """Those of the reference's runs that a look took."""
+    if look.question.against_baseline:
+        return reference
+    return [row for row in reference if row.repetition < look.repetitions]
+
+
+def _estimate_at(look: Look, is_reversed: bool) -> Estimate | None:
+    """The gap with the look's own bounds. A resampled interval beside them would be a second chance for luck."""
+    if look.gap is None:
+        return None
+    gap = 0 - look.gap if is_reversed else look.gap
+    if isinstance(look.bounds, NoBounds):
+        return Estimate(gap, reason=look.bounds.reason)
+    low, high = look.bounds.low, look.bounds.high
+    return Estimate(gap, -high, -low) if is_reversed else Estimate(gap, low, high)
 
 
 def declared_tasks(matrix: Matrix) -> set[str | None]:

@@ -25,6 +25,8 @@ class MarkClaim:
     confidence: Confidence
     adjusted_p: float | None = None
     """The p that the rate is below the mark, adjusted over the cell's marks. `with_holm` sets it."""
+    is_of_a_look: bool = False
+    """Whether a look ended the cell. More runs would then void its rule, and settle nothing."""
 
     @cached_property
     def rate(self) -> Rate:
@@ -84,7 +86,7 @@ class MarkClaim:
 
         It is None where there is no interval, and where no matrix may be that large.
         """
-        if self.level is None or self.p is None or self.is_seen_at_the_mark:
+        if self.level is None or self.p is None or self.is_seen_at_the_mark or self.is_of_a_look:
             return None
         confidence = self.confidence
         if self.is_seen_below and self.adjusted_p and self.p < self.adjusted_p:

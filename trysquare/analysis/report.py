@@ -7,9 +7,10 @@ from typing import Self
 from trysquare.analysis.baseline import BaselineReport
 from trysquare.analysis.bounds import Margin
 from trysquare.analysis.comparison import Comparison
-from trysquare.analysis.gaps import Gap, Measure, declared_tasks
+from trysquare.analysis.gaps import Gap, Measure, as_of, declared_tasks
 from trysquare.analysis.marks import MarkClaim
 from trysquare.analysis.rules import RuleReport
+from trysquare.analysis.stops import CellStop
 from trysquare.analysis.triggers import Trigger
 from trysquare.analysis.verdict import Confidence, Estimate
 from trysquare.archive.matrix import Matrix
@@ -93,6 +94,8 @@ class CellReport:
     costs: dict[str, Estimate | None]
     price_of_success: float | None
     by_task: dict[str, TaskFigure]
+    confidence: Confidence
+    """The level of its own intervals, which is that of its look in a matrix that stops early."""
 
 
 @dataclass(frozen=True)
@@ -156,7 +159,7 @@ class Report:
     matrix: Matrix
     design: Design
     confidence: Confidence
-    """The level of every interval, test and bound here."""
+    """The level of every interval, test and bound here. With `stops`, it is that of all a cell's looks together."""
     cells: tuple[CellReport, ...]
     rates: tuple[str, ...]
     """The declared metrics that are booleans: the columns of the score table."""
@@ -177,6 +180,10 @@ class Report:
     triggers: tuple[Trigger, ...] = ()
     baseline: BaselineReport | None = None
     """None unless the matrix has one."""
+    stops: dict[str, CellStop] = field(default_factory=dict)
+    """The looks at each cell that is judged, even one that ran to the last. It is empty for a fixed design."""
+    uncontrolled: str = ""
+    """What voided the rule of `stop_early`, such as `it was extended`. It is empty if nothing did."""
     scenario_check: ScenarioCheck | None = None
     """None in a report that rests on the archive alone, as the archived synthesis does."""
 
@@ -210,6 +217,16 @@ class Report:
     @property
     def scores(self) -> Scores:
         return {cell.name: cell.scores for cell in self.cells}
+
+    @property
+    def beyond(self) -> list[str]:
+        """The ids of the results that came after their cell's stop. They are kept, and no figure rests on them."""
+        return [row.id for row in self.matrix.results if row.id in self.matrix.beyond]
+
+    def reference_runs(self, cell: str) -> Sequence[Row]:
+        """The reference's runs that a cell is compared with: those that count, as of the cell's look."""
+        counted = self.cell(self.reference).counted
+        return as_of(self.stops[cell].look, counted) if cell in self.stops else counted
 
     def cell(self, name: str) -> CellReport:
         for cell in self.cells:

@@ -195,7 +195,8 @@ def _sides(sample: Sample, cell: str, marks: Sequence[MarkClaim]) -> dict[str, R
     for check in design.rules:
         if check not in design.at_least:
             by_task = dict(zip(sample.matrix.tasks, sample.values(cell, _measure(check)), strict=True))
-            unmarked.append(MarkClaim(cell, check, DEFAULT_MARK, by_task, design.over, sample.confidence))
+            confidence = sample.confidence_of(cell)
+            unmarked.append(MarkClaim(cell, check, DEFAULT_MARK, by_task, design.over, confidence))
     sides = {}
     for claim in (*marks, *with_holm(unmarked)):
         if claim.cell == cell:

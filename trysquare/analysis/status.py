@@ -71,7 +71,8 @@ def standing_of(matrix: Matrix, live: Live | None, now: float) -> Standing:
     blind = bool(matrix.design and matrix.design.form_metrics) and matrix.layout == "blind"
     cell_of = {}
     for run, entry in ledger.runs.items():
-        if entry.arm not in ledger.stale:
+        is_spared = run in matrix.beyond and not (run in matrix.rows and matrix.rows[run].is_result)
+        if entry.arm not in ledger.stale and not is_spared:
             cell_of[run] = entry.cell
     asked = Counter(cell_of.values())
     done = Counter(row.cell for row in matrix.results if row.id in cell_of)
@@ -79,6 +80,10 @@ def standing_of(matrix: Matrix, live: Live | None, now: float) -> Standing:
     for cell in matrix.cells:
         if asked[cell]:
             cells[cell] = Tally(done[cell], asked[cell] - done[cell])
+
+    if live and ledger.stop_rule:  # The launch counts the runs that a look has spared since it began.
+        to_do = sum(tally.to_do for tally in cells.values())
+        live = live.but(waiting=max(0, min(live.waiting, to_do - len(live.under_way))))
 
     spent = Usage()
     failures = []
@@ -233,6 +238,11 @@ def _incomplete(matrix: Matrix) -> str:
 
     cause = matrix.why_stopped.rstrip(".")
     stopped = f"Measuring stopped early: {cause}.\n" if cause else ""
+    if matrix.uncontrolled:
+        stopped += (
+            f"Its looks no longer hold, since {matrix.uncontrolled}. It is judged as a fixed design, which takes "
+            "every repetition, and its error rate is not controlled.\n"
+        )
     return (
         f"{stopped}This matrix is incomplete: {', '.join(found)}. "
         f"No synthesis is published. Next, {'; '.join(fixes)}."
@@ -244,6 +254,8 @@ def _unfinished_validators(matrix: Matrix) -> tuple[set[str], set[str]]:
     failed: set[str] = set()
     awaited = set()
     for row in matrix.rows.values():
+        if row.id in matrix.beyond:
+            continue
         if row.state == "validator_failed":
             failed.update(row.failures or [""])
         elif row.state == "unscored":

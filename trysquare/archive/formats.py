@@ -2,6 +2,7 @@
 
 Format 0, which the earlier trysquare wrote, has no `inputs/`. Its rows have no `ended` and no digest, so
 `Row.has_run_record` is false. Format 1 has no `row.json`, and spells some cells' folders differently.
+Format 3 is format 2 with looks or a baseline, and only such a matrix is written in it.
 """
 
 import re
@@ -13,14 +14,14 @@ from typing import Any
 from trysquare.agents.transcript import Message, Transcript
 from trysquare.archive import layout
 from trysquare.archive.files import read_json, read_record
-from trysquare.archive.records import FORMAT, ArmRecord, Ledger, Row
+from trysquare.archive.records import FORMAT, LATEST_FORMAT, ArmRecord, Ledger, Row
 from trysquare.errors import Refusal
 from trysquare.text import slug, slug_without_marks
 
 
 def refuse_later_format(matrix: Path, stored_ledger: object) -> None:
     number = stored_ledger.get("format") if isinstance(stored_ledger, dict) else None
-    if isinstance(number, int) and number > FORMAT:
+    if isinstance(number, int) and number > LATEST_FORMAT:
         raise Refusal(f"{matrix} is in format {number}, from a later trysquare. Upgrade to read it.")
 
 
@@ -39,6 +40,11 @@ def format_of(run_folders: list[Path]) -> int:
     if run_folders and not any((folder / layout.ROW).exists() for folder in run_folders):
         return 1
     return FORMAT
+
+
+def in_its_format(ledger: Ledger) -> Ledger:
+    """The ledger with a format that keeps an earlier release from reading what it does not know."""
+    return ledger.but(format=LATEST_FORMAT) if ledger.stop_rule or ledger.baseline else ledger
 
 
 def newer_format(one: Ledger, other: Ledger) -> int:

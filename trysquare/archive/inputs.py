@@ -82,6 +82,7 @@ def design_of(scenario: Scenario) -> Design:
         margin=verdict.margin,
         at_least=verdict.marks,
         grid=scenario.grid,
+        stop_early=scenario.protocol.stop_early,
     )
 
 
@@ -134,6 +135,8 @@ def keep_design(store: Store, scenario: ResolvedScenario, secrets: Secrets) -> N
     if matrix.design and matrix.design != designed.design:
         store.unpublish()
     store.write(files)
+    if store.ledger.stops:  # The design decides whether they hold, and so whether the matrix is complete.
+        store.keep_stops(store.ledger.stops)
 
 
 def changed_judges(matrix: Matrix, scenario: Scenario) -> list[str]:

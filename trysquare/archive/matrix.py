@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from trysquare.agents.sessions import read_session
-from trysquare.archive import formats, layout, runs
+from trysquare.archive import formats, layout, runs, stops
 from trysquare.archive.files import as_record, damaged, encode, read_json, read_record
 from trysquare.archive.records import (
     ArmRecord,
@@ -102,7 +102,21 @@ class Matrix:
 
     @property
     def valid(self) -> list[Row]:
-        return [row for row in self.rows.values() if row.state == "valid"]
+        """The runs that figures rest on. Those beyond a stop are not among them."""
+        return [row for row in self.rows.values() if row.state == "valid" and row.id not in self.beyond]
+
+    @cached_property
+    def uncontrolled(self) -> str:
+        """What voided the rule of `stop_early`, so that it is judged as a fixed design. It is empty if nothing did."""
+        design = self.design if self.ledger.stop_rule else None
+        return stops.what_voids_the_rule(self.ledger, design, self.rows.values())
+
+    @cached_property
+    def beyond(self) -> frozenset[str]:
+        """The runs past the look that stopped their cell, measured or not. The matrix is complete without them."""
+        if not self.ledger.stops or self.uncontrolled:
+            return frozenset()
+        return stops.runs_beyond(self.ledger, stops.standing_stops(self.ledger, self.rows))
 
     @property
     def baseline_rows(self) -> list[Row]:
@@ -122,11 +136,11 @@ class Matrix:
 
     @cached_property
     def states(self) -> Counter[State]:
-        """How many runs of the declared cells are in each state."""
+        """How many runs of the declared cells are in each state, of those that it needs."""
         stale = set(self.ledger.stale)
         states: Counter[State] = Counter()
         for run, entry in self.ledger.runs.items():
-            if entry.arm not in stale:
+            if entry.arm not in stale and run not in self.beyond:
                 states[self.rows[run].state if run in self.rows else "missing"] += 1
         return states
 

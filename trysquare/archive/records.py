@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, ValidationError
 
-from trysquare.scenario.arm import AGENT_FILES, Arm, Settings, arm_key
+from trysquare.scenario.arm import AGENT_FILES, Arm, Settings, arm_key, digest_of
 from trysquare.scenario.checks import Check
 from trysquare.scenario.config import Tariff
 from trysquare.scenario.schema import Better, Draws, Mark, Over, Piece
@@ -15,6 +15,8 @@ from trysquare.scenario.validators import Cost
 from trysquare.usage import Usage
 
 FORMAT = 2
+LATEST_FORMAT = 3
+"""That of a matrix with looks or a baseline. A release that knows neither would misjudge it, and must refuse it."""
 
 State = Literal["missing", "empty", "unscored", "validator_failed", "valid"]
 RESULTS: tuple[State, ...] = ("unscored", "validator_failed", "valid")
@@ -129,6 +131,8 @@ class Row(Run):
     """The pass marks in force when it was measured, which stay with it as the margin does."""
     baseline: bool = _sparse(False)
     """Whether it was measured as a baseline's. No other run may ever serve as one."""
+    stop_rule: str | None = _sparse(None)
+    """The digest of the rule of `stop_early` that was declared when it was measured."""
 
     @property
     def is_result(self) -> bool:
@@ -177,6 +181,40 @@ class BaselineRecord(Record):
     """How far from the baseline's start a comparison may start."""
 
 
+class StopRule(Record):
+    """All that decides where `stop_early` stops a cell. It is recorded before the first run."""
+
+    repetitions: int
+    reference_repetitions: int | None = _sparse(None)
+    tasks: list[str | None] = Field(min_length=1)
+    criterion: str
+    is_a_cost: bool = _sparse(False)
+    """Whether the criterion is a cost, and no validator's metric."""
+    reference: str
+    validity: list[str] = _sparse([])
+    over: Over
+    better: Better | None = _sparse(None)
+    margin: float | None = _sparse(None)
+    at_least: dict[str, Mark] = _sparse({})
+    looks: list[int] = []
+    """How many whole repetitions each look takes."""
+    levels: list[Mark] = []
+    """The two-sided confidence level of each look."""
+
+    @property
+    def digest(self) -> str:
+        """It leaves out the looks and their levels, which follow from the rest."""
+        return digest_of(self.model_dump(exclude={"looks", "levels"}))
+
+
+class StoredStop(Record):
+    """Where a look ended a cell."""
+
+    repetitions: int
+    scores: str
+    """The digest of the scores that the look took."""
+
+
 class Ledger(Record):
     """`state.json`."""
 
@@ -212,6 +250,9 @@ class Ledger(Record):
     """Arms that the scenario no longer declares."""
     carried: list[Carry] = _sparse([])
     baseline: BaselineRecord | None = _sparse(None)
+    stop_rule: StopRule | None = _sparse(None)
+    stops: dict[str, StoredStop] = _sparse({})
+    """They are derived from the rows, by cell."""
     cells: dict[str, str] = {}
     """The digest of each arm."""
     runs: dict[RunId, Entry]
@@ -463,6 +504,7 @@ class Design(Record):
     """The pass marks, by metric."""
     grid: dict[str, dict[str, str]] = _sparse({})
     """Where there are several axes, the value of each in each cell of the grid."""
+    stop_early: bool = _sparse(False)
 
     @property
     def has_a_gate(self) -> bool:

@@ -2,7 +2,8 @@
 
 import re
 import shutil
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,16 @@ from trysquare.agents.registry import known_secrets
 from trysquare.archive import formats, inputs, layout
 from trysquare.archive.files import read_folder, write
 from trysquare.archive.matrix import Matrix
-from trysquare.archive.records import RESULTS, ArmRecord, BaselineRecord, Configuration, Entry, Ledger, Row
+from trysquare.archive.records import (
+    RESULTS,
+    ArmRecord,
+    BaselineRecord,
+    Configuration,
+    Entry,
+    Ledger,
+    Row,
+    StopRule,
+)
 from trysquare.archive.recovery import DamagedMatrix, Recovery, WithAnswers, first_readable
 from trysquare.archive.runs import is_row_of
 from trysquare.archive.store import Store, new_folder
@@ -27,7 +37,15 @@ from trysquare.workspace.repository import sides
 class Repair:
     """One repair of a matrix that is locked. Whatever it replaces or removes is first copied to the workdir."""
 
-    def __init__(self, scenario: ResolvedScenario, damaged: DamagedMatrix, with_answers: WithAnswers) -> None:
+    def __init__(
+        self,
+        scenario: ResolvedScenario,
+        damaged: DamagedMatrix,
+        with_answers: WithAnswers,
+        declare_rule: Callable[[Ledger], StopRule],
+    ) -> None:
+        """`declare_rule` gives the scenario's rule for `stop_early`, whose arithmetic is a layer above."""
+        self._declare_rule = declare_rule
         self._scenario, self._damaged, self._path = scenario, damaged, damaged.path
         self._recovery = Recovery(scenario, damaged, with_answers)
         self._rows: dict[str, Row] = {}
@@ -288,7 +306,19 @@ class Repair:
             cells=cells,
             runs=runs,
         )
+        ledger = formats.in_its_format(ledger.but(stop_rule=self._stop_rule(ledger)))
         return ledger if ledgers else self._with_carries(ledger)
+
+    def _stop_rule(self, ledger: Ledger) -> StopRule | None:
+        """Of the rules on record, the one that most runs were measured under.
+
+        With none, it is the scenario's. That holds only if the runs were measured under the very same.
+        """
+        measured_under = Counter(row.stop_rule for row in self._results if row.stop_rule)
+        recorded = [each.stop_rule for each in self._damaged.ledgers if each.stop_rule]
+        if recorded:
+            return max(recorded, key=lambda rule: measured_under[rule.digest])
+        return self._declare_rule(ledger) if measured_under else None
 
     def _timeouts(self) -> list[int]:
         """Each timeout that a ledger or a result names, once, the earliest first."""

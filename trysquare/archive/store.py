@@ -16,7 +16,7 @@ from pathlib import Path
 from trysquare.archive import layout
 from trysquare.archive.files import PARTIAL, read_folder, read_record, to_json, write
 from trysquare.archive.matrix import Matrix
-from trysquare.archive.records import Configuration, Ledger, Row, ToFinish
+from trysquare.archive.records import Configuration, Ledger, Row, StoredStop, ToFinish
 from trysquare.events import note
 from trysquare.process.scratch import remove
 from trysquare.scenario.arm import digest_of
@@ -125,6 +125,14 @@ class Store:
             large = len(self.ledger.runs) > _WRITTEN_AT_ONCE_UP_TO
             can_wait = when_due and large and time.monotonic() - self._written_at < 0.8
             if (self._unwritten or self._measures_lost) and not can_wait:
+                self._write()
+
+    def keep_stops(self, stops: dict[str, StoredStop]) -> None:
+        """Records where the looks have ended the cells, and whether the matrix is complete with that."""
+        with self._lock:
+            has_changed = stops != self.ledger.stops
+            self.ledger = self.ledger.but(stops=stops)
+            if has_changed or self.ledger.complete != self.matrix.complete:
                 self._write()
 
     def unpublish(self) -> None:

@@ -30,8 +30,14 @@ class RunQueue(Protocol):
     def finish(self, run: str) -> str | None:
         """Hears that a run has ended, and gives its etalon if that can now be dropped."""
 
+    def dropped(self, etalon: str) -> None:
+        """Hears that an etalon is gone, so that a run may have it made again."""
 
-class BatchQueue:
+    def close(self) -> None:
+        """Hears that a thread takes no more runs. No other may go on waiting for one."""
+
+
+class BatchQueue(RunQueue):
     """Hands out runs in batches of etalons, so that few are checked out at once. A batch keeps the order given."""
 
     def __init__(self, etalon_of: Mapping[str, str]) -> None:
@@ -87,18 +93,21 @@ class Dispatcher:
 
         def loop() -> None:
             try:
-                while not errors and not self.supervisor.stopping.is_set():
+                while True:
                     run = queue.next_run()
-                    if not run:
+                    if not run or errors or self.supervisor.stopping.is_set():
                         break
                     handle(run)
                     done_with = queue.finish(run)
                     if done_with:
                         self.executor.release(done_with)
+                        queue.dropped(done_with)
             except Stopped:
                 pass
             except Exception as error:  # noqa: BLE001 (raised below, once the paid runs under way have ended)
                 errors.append(error)
+            finally:
+                queue.close()
 
         with on_signals(self.supervisor.stop), ThreadPoolExecutor(max(1, at_once)) as pool:
             loops = [pool.submit(loop) for _ in range(at_once)]

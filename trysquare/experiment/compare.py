@@ -95,7 +95,7 @@ def _retries(matrix: Matrix) -> int:
 
 def _scores(matrix: Matrix, cells: list[str], rates: list[str]) -> _Column:
     column = {}
-    for cell, scores in scores_by_cell(matrix.rows.values(), cells, rates).items():
+    for cell, scores in scores_by_cell(matrix.valid, cells, rates).items():
         for metric, score in scores.items():
             column[cell, metric] = score.fraction if score.judged else "-"
     return column
@@ -104,7 +104,7 @@ def _scores(matrix: Matrix, cells: list[str], rates: list[str]) -> _Column:
 def _costs(matrix: Matrix, cells: list[str]) -> _Column:
     validity = matrix.design.validity if matrix.design else []
     column = {}
-    for cell, valid in valid_by_cell(matrix.rows.values(), cells).items():
+    for cell, valid in valid_by_cell(matrix.valid, cells).items():
         counted = counted_runs(valid, validity)
         for name, measure in _COSTS.items():
             tokens = mean_over_tasks(samples(matrix, counted, measure), "median")

@@ -9,6 +9,7 @@ from trysquare.agents.registry import known_secrets
 from trysquare.analysis.build import build_report
 from trysquare.analysis.gate import Gate, decide
 from trysquare.analysis.status import LATE_RUNS, runs_given_away, withheld
+from trysquare.analysis.stops import stored_stops
 from trysquare.archive import inputs, layout
 from trysquare.archive.commands import Origin, matrix_command
 from trysquare.archive.files import locked
@@ -42,10 +43,11 @@ def render(scenario: Scenario, path: Path, reference: str | None = None, pages: 
         if reference is not None and reference not in matrix.cells:
             raise Refusal(f'--reference: "{reference}" is not a cell. {suggest(reference, matrix.cells)}')
         store.flush()
+        record_stops(store)
         if pages:
             _write_session_pages(store)
-        if pages and not matrix.complete:
-            note(withheld(matrix) or "")
+        if pages and not store.matrix.complete:
+            note(withheld(store.matrix) or "")
             return
         conclude(store, scenario, reference)
         if store.matrix.awaiting_form and not pages:
@@ -73,6 +75,13 @@ def fill_form(scenario: Scenario, path: Path, answers: Path | None) -> None:
             conclude(store, scenario)
         if left:
             raise Refusal("\n".join(["These answers were not taken:", *left]))
+
+
+def record_stops(store: Store) -> None:
+    """Brings the ledger's stops up to date with the scores. It follows any change of a matrix's rows."""
+    matrix = store.matrix
+    if matrix.ledger.stop_rule:
+        store.keep_stops(stored_stops(matrix.ledger, matrix.rows))
 
 
 def conclude(

@@ -17,14 +17,14 @@ from trysquare.events import note
 from trysquare.execution.dispatch import Dispatcher
 from trysquare.execution.preflight import PrepareJob
 from trysquare.execution.workload import Workload
-from trysquare.experiment.conclude import conclude
+from trysquare.experiment.conclude import conclude, record_stops
 from trysquare.experiment.planning.announce import announce
 from trysquare.experiment.planning.plan import Plan, make_plan, with_its_checks
 from trysquare.experiment.planning.programs import with_servers
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.experiment.rescore import score_again
 from trysquare.experiment.runner import Runner
-from trysquare.experiment.schedule import Budget, Schedule
+from trysquare.experiment.schedule import Budget, Schedule, ScheduleWithLooks
 from trysquare.experiment.watch import broadcasting
 from trysquare.experiment.workload import as_measured, dispatcher_for, make_workload
 from trysquare.scenario.arm import SCRIPTED
@@ -36,21 +36,31 @@ from trysquare.workspace.trees import SpareSetUps
 def launch(scenario: Scenario, request: LaunchRequest) -> None:
     """Measures what a matrix lacks, and publishes it. It refuses at the end if a run asked for is not valid."""
     with _locking_the_matrices(scenario, request), SpareSetUps(scenario.config.workdir) as spares:
-        plan = make_plan(scenario, request, may_fetch=True)
-        _tell(plan)
-        if plan.has_jobs:
-            plan = with_its_checks(plan, spares)
-        if not plan.has_jobs:
-            store = _begin(plan, {}, ())
-            _finish(plan, _schedule(plan, store, {}), store)
-            return
-        with dispatcher_for(scenario, _workload(plan), spares) as dispatcher:
-            store = _begin(plan, dispatcher.executor.versions, dispatcher.workload.varied_servers)
-            store.keep_to_finish()  # A launch that is killed writes nothing at its end.
-            _score_outdated_results(plan, store, dispatcher)
-            schedule = _schedule(plan, store, dispatcher.workload.etalon_of)
-            Runner(plan, schedule, store, dispatcher).run()
-        _finish(plan, schedule, store)
+        while not _carry_out(make_plan(scenario, request, may_fetch=True), spares):
+            note("The new scores undo a stop, so the launch goes on from there.")
+            request = replace(request, mode=Mode.RESUME, overwrite=())
+
+
+def _carry_out(plan: Plan, spares: SpareSetUps) -> bool:
+    """Returns False, before any agent starts, if scoring again shows a need for runs that the plan left out."""
+    _tell(plan)
+    if plan.has_jobs:
+        plan = with_its_checks(plan, spares)
+    if not plan.has_jobs:
+        store = _begin(plan, {}, ())
+        _finish(plan, _schedule(plan, store, {}), store)
+        return True
+    with dispatcher_for(plan.scenario.declared, _workload(plan), spares) as dispatcher:
+        store = _begin(plan, dispatcher.executor.versions, dispatcher.workload.varied_servers)
+        store.keep_to_finish()  # A launch that is killed writes nothing at its end.
+        _score_outdated_results(plan, store, dispatcher)
+        matrix = store.matrix
+        if plan.to_score and not matrix.uncontrolled and plan.runs.spared - matrix.beyond:
+            return False
+        schedule = _schedule(plan, store, dispatcher.workload.etalon_of)
+        Runner(plan, schedule, store, dispatcher).run()
+    _finish(plan, schedule, store)
+    return True
 
 
 def show_plan(scenario: Scenario, request: LaunchRequest) -> None:
@@ -135,7 +145,7 @@ def _begin(plan: Plan, versions: dict[str, str], servers_checked: Iterable[str])
         for arm in plan.arms.values():
             inputs.keep_arm(store, arm, secrets)
         inputs.drop_unused_agent_files(store)
-    if plan.changes_ledger or plan.has_jobs:
+    if plan.changes_ledger or plan.has_jobs or ledger.stop_rule:
         inputs.keep_design(store, scenario, secrets)
         inputs.keep_validators(store, scenario, secrets, scenario.validators)
     keep_solutions(store, plan.tasks.values(), secrets)
@@ -145,6 +155,7 @@ def _begin(plan: Plan, versions: dict[str, str], servers_checked: Iterable[str])
             files = read_folder(plan.past.source.run_path(run))
             store.journal(row.but(generation=ledger.relaunches), files)
     store.flush()
+    record_stops(store)
     return store
 
 
@@ -154,6 +165,7 @@ def _score_outdated_results(plan: Plan, store: Store, dispatcher: Dispatcher) ->
     scripts = [each.name for each in plan.scenario.free_validators]
     wanted = dict.fromkeys(plan.to_score, scripts)
     score_again(plan.scenario, store, dispatcher, wanted, plan.request.progress)
+    record_stops(store)
 
 
 def _schedule(plan: Plan, store: Store, etalon_of_arm: Mapping[str, str]) -> Schedule:
@@ -162,10 +174,16 @@ def _schedule(plan: Plan, store: Store, etalon_of_arm: Mapping[str, str]) -> Sch
     providers = {arm.settings.provider for arm in plan.arms.values()}
     providers |= {judge.provider for judge in plan.scenario.judges}
     budget = Budget(plan.scenario.protocol, plan.spent_before, is_free=providers == {SCRIPTED})
-    return Schedule(etalon_of, budget, plan.scenario.attempts, plan.request.passes)
+    attempts, passes, matrix = plan.scenario.attempts, plan.request.passes, store.matrix
+    if not matrix.ledger.stop_rule or plan.uncontrolled or matrix.uncontrolled:
+        return Schedule(etalon_of, budget, attempts, passes)
+    cells = plan.request.only or plan.scenario.cells
+    paid = set(plan.runs.to_finish) - set(plan.runs.to_measure)
+    return ScheduleWithLooks(etalon_of, budget, attempts, passes, matrix=matrix, cells=cells, paid=paid)
 
 
 def _finish(plan: Plan, schedule: Schedule, store: Store) -> None:
+    record_stops(store)
     matrix = store.matrix
     if schedule.is_complete(matrix):
         conclude(store, plan.scenario)

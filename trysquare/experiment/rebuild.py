@@ -1,10 +1,12 @@
 """`trysquare rebuild`: the archive repairs a matrix, and what that leaves unscored is scored for free."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from trysquare.agents.registry import known_secrets
 from trysquare.analysis.status import mixed_sandboxes, withheld
+from trysquare.analysis.stops import declare_rule
 from trysquare.archive import inputs, layout
 from trysquare.archive.files import locked
 from trysquare.archive.matrix import Matrix
@@ -14,7 +16,7 @@ from trysquare.archive.repair import Repair
 from trysquare.errors import Refusal
 from trysquare.events import note
 from trysquare.execution.pricing import priced
-from trysquare.experiment.conclude import conclude
+from trysquare.experiment.conclude import conclude, record_stops
 from trysquare.experiment.rescore import Scripts, rescore
 from trysquare.experiment.resolve import resolve_archived
 from trysquare.experiment.task_checks import as_scored
@@ -30,7 +32,9 @@ def rebuild(path: Path, scenario: Scenario) -> None:
     with locked(path):
         scenario = resolve_archived(scenario, path)
         damaged = DamagedMatrix(path)
-        store = Repair(scenario, damaged, _ArchivedAnswers(scenario, damaged).added_to).carry_out()
+        answers, rule = _ArchivedAnswers(scenario, damaged), partial(declare_rule, inputs.design_of(scenario))
+        store = Repair(scenario, damaged, answers.added_to, rule).carry_out()
+        record_stops(store)
         matrix = store.matrix
         mixed = mixed_sandboxes(matrix)
         if mixed:
@@ -38,11 +42,11 @@ def rebuild(path: Path, scenario: Scenario) -> None:
             store.unpublish()
             raise Refusal(mixed)
         if not _needs_scoring(matrix, scenario):
-            if matrix.complete:
+            if inputs.as_designed(store, scenario, known_secrets()).complete:
                 conclude(store, scenario)
             else:
                 inputs.keep_design(store, scenario, known_secrets())
-                note(withheld(matrix) or "")
+                note(withheld(store.matrix) or "")
             return
     rescore(scenario, path, None, scripts=Scripts.OUTDATED)
 

@@ -21,7 +21,7 @@ from trysquare.events import StepDone, emit, note, progress
 from trysquare.execution.context import JobContext
 from trysquare.execution.dispatch import Dispatcher
 from trysquare.execution.workload import Checkouts, Workload
-from trysquare.experiment.conclude import conclude
+from trysquare.experiment.conclude import conclude, record_stops
 from trysquare.experiment.resolve import resolve_archived
 from trysquare.experiment.schedule import Budget
 from trysquare.experiment.task_checks import as_scored, ready_to_score
@@ -206,7 +206,8 @@ def _forget_dropped_validators(store: Store, scenario: Scenario, runs: Collectio
 
 
 def _conclude(before: Matrix, store: Store, scenario: ResolvedScenario, scored_again: int) -> None:
-    after = store.matrix
+    record_stops(store)
+    after = inputs.as_designed(store, scenario, known_secrets())
     try:
         if after.complete or after.states["validator_failed"] or after.states["unscored"]:
             conclude(store, scenario, quiet=not scored_again)
@@ -241,7 +242,7 @@ def _rate(matrix: Matrix, cell: str, metric: str) -> str:
     judged = []
     for row in matrix.rows.values():
         value = row.metrics.get(metric)
-        if row.cell == cell and isinstance(value, bool):
+        if row.cell == cell and isinstance(value, bool) and row.id not in matrix.beyond:
             judged.append(value)
     return f"{sum(judged)}/{len(judged)}" if judged else ""
 

@@ -33,6 +33,7 @@ from trysquare.execution.attempt import AttemptJob, AttemptResult
 from trysquare.execution.clock import LONGEST_WAIT
 from trysquare.execution.dispatch import Dispatcher
 from trysquare.execution.outcome import Course
+from trysquare.experiment.conclude import record_stops
 from trysquare.experiment.planning.plan import Plan
 from trysquare.experiment.schedule import Schedule
 from trysquare.experiment.workload import keep_file_lists
@@ -126,6 +127,7 @@ class Runner:
         self._marks = plan.scenario.verdict.marks
         self._held = dict(self._matrix.held)
         self._pace = Pace(plan.ledger.concurrency or 1)
+        self._stopped = schedule.stopped
 
     def run(self) -> None:
         schedule = self._schedule
@@ -160,6 +162,7 @@ class Runner:
         def tick() -> None:
             keep_file_lists(store, self._dispatcher)
             store.flush(when_due=True)
+            self._take_note_of_stops()
 
         emit(PassStarted(total, at_once, blind))
         with progress(total, self._plan.request.progress), listening(self._hear):
@@ -167,6 +170,16 @@ class Runner:
                 self._dispatcher.work_from(schedule, handle, min(at_once, total), tick)
             finally:
                 store.flush()
+
+    def _take_note_of_stops(self) -> None:
+        before, self._stopped = self._stopped, self._schedule.stopped
+        if self._stopped == before:
+            return
+        record_stops(self._store)
+        most = self._plan.ledger.repetitions
+        for cell, repetitions in self._stopped.items():
+            if cell not in before and repetitions < most:
+                note(f"A look stops {cell} after {count(repetitions, 'repetition')} of {most}.")
 
     def _hear(self, event: Event) -> None:
         if isinstance(event, RateLimited):
@@ -228,7 +241,7 @@ class Runner:
             self._dispatcher.supervisor.pause()
 
         with self._pace.slot(run, while_held_back):
-            if self._schedule.stop_reason:
+            if self._schedule.stop_reason or not self._schedule.needs(run):
                 return None
             emit(RunAdvanced(run, Stage.AGENT, job.number))
             attempt = self._dispatcher.executor.run(job)
@@ -286,6 +299,7 @@ class Runner:
             launched=self._launched,
             margin=self._margin,
             at_least=self._marks,
+            stop_rule=self._plan.declared_rule,
             baseline=self._plan.baseline is not None and entry.cell == self._scenario.reference,
         )
         return row, attempt.files | {layout.CONFIGURATION: to_json(now)}

@@ -3,19 +3,28 @@
 Nothing here opens a file or starts a process. Rows and usage go in, and the names of runs come out.
 """
 
+import heapq
 import threading
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
+from trysquare.analysis.looks import Stop
+from trysquare.analysis.stops import looks_at
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
+from trysquare.archive.stops import judged_cells, runs_of_look
 from trysquare.events import caution
-from trysquare.execution.dispatch import BatchQueue
+from trysquare.execution.dispatch import BatchQueue, RunQueue
+from trysquare.execution.workload import ETALONS_AT_ONCE
 from trysquare.scenario.schema import ProtocolTable
 from trysquare.usage import Usage, spend
 
 _FAILURES_IN_A_ROW = 8
 _MOST_PAID_ATTEMPTS = 3
+_AHEAD_FOR_EACH_WORKER = 2
+"""How many runs a worker may make for a later look, while it waits for the slowest run of this one."""
 
 
 class Budget:
@@ -54,7 +63,7 @@ class Budget:
                 )
 
 
-class Schedule:
+class Schedule(RunQueue):
     """A fixed design: it hands out every run that has no result, in passes, whatever the scores are.
 
     `etalon_of` has the runs to finish, in the plan's order, each with the key of its etalon. `attempts` is the
@@ -70,6 +79,8 @@ class Schedule:
         """What this launch has spent on attempts that gave no result."""
         self.discarded_attempts = Counter[str]()
         """How many of those were paid for, by run."""
+        self.stopped: dict[str, int] = {}
+        """The repetitions at which a look has ended each cell. A fixed design has no looks."""
 
         self._etalon_of = etalon_of
         self._attempts = attempts
@@ -111,11 +122,15 @@ class Schedule:
     @property
     def why_cut_short(self) -> str | None:
         """The reason for the stop, unless every run has its result all the same."""
-        return self.stop_reason if self._unfinished else None
+        return self.stop_reason if any(map(self.needs, self._unfinished)) else None
+
+    def needs(self, run: str) -> bool:
+        """Whether a verdict may still rest on the run."""
+        return True
 
     def may_pay_for(self, run: str) -> bool:
         """Further passes are for failures that cost nothing. They do not multiply a run's attempts."""
-        return self.discarded_attempts[run] < max(self._attempts, _MOST_PAID_ATTEMPTS)
+        return self.needs(run) and self.discarded_attempts[run] < max(self._attempts, _MOST_PAID_ATTEMPTS)
 
     def record_attempt(self, run: str, usage: Usage, is_result: bool, fatal: str | None = None) -> None:
         """`fatal` is an error that every other attempt would meet too, such as a rejected key."""
@@ -143,9 +158,231 @@ class Schedule:
     # Whether the matrix is complete.
 
     def is_complete(self, matrix: Matrix) -> bool:
-        """A fixed design is complete once every planned run is valid."""
+        """A matrix is complete once every planned run is valid, but for those beyond a stop."""
         return matrix.complete
 
     def still_needed(self, asked: Sequence[str], rows: Mapping[str, Row]) -> list[str]:
         """Gives those of the runs that were asked for whose lack makes the launch a failure."""
-        return [run for run in asked if run not in rows or rows[run].state != "valid"]
+        return [run for run in asked if self.needs(run) and (run not in rows or rows[run].state != "valid")]
+
+
+class _Place(NamedTuple):
+    """A run's place in the order of a matrix with looks."""
+
+    look: int
+    """The index of the first look that takes it. It is -1 for a paid result, which only awaits its score."""
+    batch: int
+    in_plan: int
+    run: str
+
+
+class _Reach(NamedTuple):
+    """How far a cell's runs may go, as indices of looks."""
+
+    due: int
+    """The runs of this look, and of those before it, are surely needed."""
+    farthest: int
+    """Those of later looks, up to this one, may turn out to be."""
+
+
+class ScheduleWithLooks(Schedule):
+    """A design that stops early: it hands out the runs of each cell's next look, and few of the later ones.
+
+    `matrix` is as the launch finds it. `cells` are those that were asked for, and `paid` the runs that have a result
+    and no score yet. A run that gives no result holds its look up, so it has its further passes at once.
+    """
+
+    def __init__(
+        self,
+        etalon_of: Mapping[str, str],
+        budget: Budget,
+        attempts: int,
+        passes: int,
+        *,
+        matrix: Matrix,
+        cells: Collection[str],
+        paid: Collection[str],
+    ) -> None:
+        super().__init__(etalon_of, budget, attempts, passes=1)
+        assert matrix.ledger.stop_rule
+        self._ledger, self._rule, self._rows = matrix.ledger, matrix.ledger.stop_rule, dict(matrix.rows)
+        self._last_look = len(self._rule.looks) - 1
+        self._turns_left = dict.fromkeys(etalon_of, passes)
+        self._most_ahead = _AHEAD_FOR_EACH_WORKER * ((self._ledger.concurrency or 1) - 1)
+        self._changed = threading.Condition()
+        self._is_closed = False
+
+        self._batch_of: dict[str, int] = {}
+        self._place_of: dict[str, _Place] = {}
+        self._waiting: dict[str, list[_Place]] = defaultdict(list)
+        """A heap for each cell."""
+        self._left: dict[tuple[str, int], set[str]] = defaultdict(set)
+        """The runs that have not ended, by their etalon and their look."""
+        for in_plan, (run, etalon) in enumerate(etalon_of.items()):
+            batch = self._batch_of.setdefault(etalon, len(self._batch_of) // ETALONS_AT_ONCE)
+            self._place_of[run] = _Place(-1 if run in paid else self._look_of(run), batch, in_plan, run)
+            self._line_up(run)
+        self._running: set[str] = set()
+        self._ahead: set[str] = set()
+        """The runs that were started before they were due, and that still are not."""
+        self._being_dropped: set[str] = set()
+
+        reference = self._rule.reference
+        has_a_result = any(row.cell == reference for row in matrix.results)
+        self._measures_no_reference = reference not in cells and not has_a_result
+        """If so, it is measured elsewhere and merged later. No look can be taken, so every run is made."""
+        self._reach: dict[str, _Reach] = {}
+        self._awaited: dict[str, set[str]] = {}
+        """For each cell that goes on, the runs that its next look still lacks."""
+        for cell in judged_cells(self._ledger):
+            if cell in cells:
+                self._look_at(cell)
+
+    # Which run is next.
+
+    def next_run(self) -> str | None:
+        """Waits while the runs under way may yet make another one due."""
+        with self._changed:
+            while not self._is_closed:
+                run = self.take_run()
+                if run or not (self._running or self._being_dropped):
+                    return run
+                self._changed.wait()
+            return None
+
+    def take_run(self) -> str | None:
+        """Gives a run that may start now, without waiting. Those that are due come before the others."""
+        with self._changed:
+            self._ahead = set(filter(self._is_ahead, self._ahead))
+            candidates = []
+            for waiting in self._waiting.values():
+                if waiting and self._may_start(waiting[0]):
+                    candidates.append((self._is_ahead(waiting[0].run), waiting[0]))
+            if not candidates:
+                return None
+            is_ahead, place = min(candidates)
+            heapq.heappop(self._waiting[self._cell_of(place.run)])
+            self._running.add(place.run)
+            self._turns_left[place.run] -= 1
+            if is_ahead:
+                self._ahead.add(place.run)
+            return place.run
+
+    def _may_start(self, place: _Place) -> bool:
+        if self._etalon_of[place.run] in self._being_dropped:
+            return False
+        if place.look < 0:
+            return True
+        if self.stop_reason or place.look > self._reach_of(self._cell_of(place.run)).farthest:
+            return False
+        return not self._is_ahead(place.run) or len(self._ahead) < self._most_ahead
+
+    def _is_ahead(self, run: str) -> bool:
+        reach = self._reach_of(self._cell_of(run))
+        return reach.due < self._place_of[run].look <= reach.farthest
+
+    def _reach_of(self, cell: str) -> _Reach:
+        """The reference goes as far as any cell that is looked at, and with none, to the end."""
+        if cell in self._reach:
+            return self._reach[cell]
+        due = max((reach.due for reach in self._reach.values()), default=self._last_look)
+        farthest = max((reach.farthest for reach in self._reach.values()), default=self._last_look)
+        return _Reach(due, farthest)
+
+    def finish(self, run: str) -> str | None:
+        """Every look needs each etalon again. The first few stay, and the others are dropped between looks."""
+        with self._changed:
+            self._changed.notify_all()
+            self._running.remove(run)
+            etalon = self._etalon_of[run]
+            if run in self._unfinished and self._turns_left[run] and self.may_pay_for(run):
+                self._line_up(run)
+                return None
+            self._turns_left[run] = 0
+            self._hold_up_if_lost(run)
+            of_this_look = self._left[etalon, self._place_of[run].look]
+            of_this_look.remove(run)
+            is_in_use = any(self._etalon_of[other] == etalon for other in self._running)
+            if is_in_use or not self._batch_of[etalon] or any(map(self.needs, of_this_look)):
+                return None
+            self._being_dropped.add(etalon)
+            return etalon
+
+    def dropped(self, etalon: str) -> None:
+        with self._changed:
+            self._being_dropped.remove(etalon)
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+
+    def _line_up(self, run: str) -> None:
+        place = self._place_of[run]
+        heapq.heappush(self._waiting[self._cell_of(run)], place)
+        self._left[self._etalon_of[run], place.look].add(run)
+
+    def _cell_of(self, run: str) -> str:
+        return self._ledger.runs[run].cell
+
+    def _look_of(self, run: str) -> int:
+        """The index of the first look that takes a run. Every look takes the whole of a baseline."""
+        entry = self._ledger.runs[run]
+        if self._rule.reference_repetitions and entry.cell == self._rule.reference:
+            return 0
+        return bisect_right(self._rule.looks, entry.repetition)
+
+    # When to stop.
+
+    def needs(self, run: str) -> bool:
+        """The reference is needed until the last of the cells that were asked for stops."""
+        with self._changed:
+            cell = self._cell_of(run)
+            if cell in self.stopped or (self.stopped and not self._awaited):
+                return self._look_of(run) <= self._reach_of(cell).farthest
+            return True
+
+    def record_run(self, row: Row) -> None:
+        super().record_run(row)
+        with self._changed:
+            self._rows[row.id] = row
+            if row.state != "valid":
+                return
+            for cell, awaited in list(self._awaited.items()):
+                awaited.discard(row.id)
+                if not awaited:
+                    self._look_at(cell)
+
+    def _look_at(self, cell: str) -> None:
+        """Takes the looks that the cell's scores allow, and notes its stop, or what its next look waits for."""
+        looks = looks_at(cell, self._ledger, self._rows)
+        if looks and looks[-1].stop is not Stop.GO_ON:
+            self._awaited.pop(cell, None)
+            self._reach[cell] = _Reach(looks[-1].index, looks[-1].index)
+            self.stopped = self.stopped | {cell: looks[-1].repetitions}
+            return
+        awaited = set()
+        for run in runs_of_look(self._ledger, cell, self._rule.looks[len(looks)]):
+            if run not in self._rows or self._rows[run].state != "valid":
+                awaited.add(run)
+        self._awaited[cell] = awaited
+        self._reach[cell] = _Reach(len(looks), self._last_look)
+        if self._measures_no_reference:
+            self._reach[cell] = _Reach(self._last_look, self._last_look)
+        elif any(map(self._is_lost, awaited)):
+            self._reach[cell] = _Reach(len(looks), len(looks))
+
+    def _is_lost(self, run: str) -> bool:
+        """Whether a run will not be valid in this launch: it has had its chances, or was not asked for."""
+        row = self._rows.get(run)
+        if row and row.is_result:
+            return row.state != "valid"
+        return not self._turns_left.get(run) and run not in self._running
+
+    def _hold_up_if_lost(self, run: str) -> None:
+        """No money goes into the runs past a look that cannot be taken. A resume goes on from there."""
+        for cell, awaited in self._awaited.items():
+            if run in awaited:
+                due = self._reach[cell].due
+                self._reach[cell] = _Reach(due, due)

@@ -8,7 +8,7 @@ from typing import Literal
 
 from trysquare.analysis.report import Objection, ScenarioCheck
 from trysquare.analysis.setups import unseen_changes
-from trysquare.archive import inputs, layout
+from trysquare.archive import inputs, layout, stops
 from trysquare.archive.commands import (
     Origin,
     matrix_command,
@@ -220,10 +220,20 @@ class _Changes:
 
     def _of_the_verdict(self) -> Iterator[Objection]:
         declared = inputs.design_of(self._scenario)
+        matrix = self._matrix
+        fix = f"`{self._command('render')}` applies it for free."
+        voids = stops.what_voids_the_rule(matrix.ledger, declared, matrix.rows.values())
+        if voids and not matrix.uncontrolled:
+            resume = self._command("run", *timeout_flag(matrix.ledger), "--resume")
+            fix = (
+                f"Its looks hold only as they were declared, so undo the change. Or `{resume}` measures every "
+                "repetition, and its error rate is then not controlled."
+            )
         for key in _VERDICT_KEYS:
-            if getattr(declared, key) != getattr(self._matrix.design, key, None):
-                fix = f"`{self._command('render')}` applies it for free."
+            if getattr(declared, key) != getattr(matrix.design, key, None):
                 yield _stale(f"verdict.{key} has changed", fix)
+        if matrix.ledger.stop_rule and matrix.design and declared.stop_early != matrix.design.stop_early:
+            yield _stale("protocol.stop_early has changed", fix)
 
     def _command(self, verb: Literal["run", "render", "replay"], *flags: str) -> str:
         return matrix_command(verb, self._matrix.path, *flags, scenario=self._scenario)

@@ -189,7 +189,7 @@ def load_scenario(
         for validator in load_validators(file.validation, materials):
             validators.append(replace(validator, alias=file.agent.aliases.get(validator.model)))
         _check_metrics(file.verdict, validators)
-        _check_looks(file.protocol, validators)
+        _check_looks(file, cells, validators)
         _check_baseline(file, validators)
         if tasks is None:
             _check_size(file, len(cells) * len(tables))
@@ -369,8 +369,15 @@ def _check_metrics(verdict: VerdictTable, validators: Iterable[Validator]) -> No
             raise Refusal(f'verdict.at_least: no validator declares "{name}". {suggest(name, metrics)}')
 
 
-def _check_looks(protocol: ProtocolTable, validators: Iterable[Validator]) -> None:
-    if protocol.stop_early and any(validator.cost is Cost.PERSON for validator in validators):
+def _check_looks(file: ScenarioFile, cells: Sequence[Cell], validators: Iterable[Validator]) -> None:
+    if not file.protocol.stop_early:
+        return
+    if len(cells) == 1 and not (file.ablation or file.verdict.marks):
+        raise Refusal(
+            "protocol.stop_early: with one cell and no pass mark, a look has nothing to decide. Add a cell or "
+            "verdict.at_least, or remove stop_early."
+        )
+    if any(validator.cost is Cost.PERSON for validator in validators):
         raise Refusal(
             "protocol.stop_early: a look needs every score of a repetition, and a form is answered after the "
             "runs. Remove stop_early, or the form."

@@ -55,6 +55,7 @@ def announce(plan: Plan) -> Iterator[str]:
     if scenario.agent.image:
         yield "note: agent.image is accepted, and no backend uses it"
     yield from _departures(plan)
+    yield from _looks_given_up(plan)
     yield from _another_agents_version(plan)
     yield from _payers(plan)
     yield from _unread_context(plan)
@@ -212,6 +213,22 @@ def _rates(plan: Plan) -> Iterator[str]:
                 f"price: {provider}/{model} has no known rates, so max_cost counts only what the agent reports. "
                 "[prices] in the config can give them"
             )
+
+
+def _looks_given_up(plan: Plan) -> Iterator[str]:
+    """Says why a matrix that was to stop early will not."""
+    reference, only = plan.scenario.reference, plan.request.only
+    if plan.uncontrolled:
+        yield (
+            f"! the looks of stop_early no longer hold, since {plan.uncontrolled}. It is judged as a fixed design: "
+            "every repetition is measured, and its error rate is not controlled."
+        )
+        return
+    has_reference = (
+        not only or reference in only or any(row.cell == reference for row in plan.runs.kept.values())
+    )
+    if plan.ledger.stop_rule and plan.runs.to_measure and not has_reference:
+        yield f"! no look can be taken without {reference}, so every repetition is measured."
 
 
 def _departures(plan: Plan) -> Iterator[str]:

@@ -120,6 +120,16 @@ def _refuse_another_version(scenario: Scenario, ledger: Ledger, matrix: Matrix) 
             )
 
 
+def refuse_late_looks(scenario: Scenario, matrix: Matrix) -> None:
+    """Refuses `stop_early` where results that stand were measured without it: they could have chosen the rule."""
+    if scenario.protocol.stop_early and matrix.ledger.stop_rule is None:
+        raise Refusal(
+            f"protocol.stop_early: {matrix.name} has results that were measured without it, and looks must be "
+            "declared before the first run. Remove the key, or measure every run afresh: with --overwrite, or at "
+            "another number of repetitions without --extend."
+        )
+
+
 def refuse_overwriting_in_vain(protocol: ProtocolTable, spent: Usage) -> None:
     """Results are not dropped when the runs that stay leave nothing to measure them again with."""
     reason = Budget(protocol, spent).stop_reason

@@ -10,11 +10,14 @@ from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
-from trysquare.archive import layout
+from trysquare.analysis.stops import declare_rule, stored_stops
+from trysquare.archive import formats, layout
 from trysquare.archive.commands import matrix_command, timeout_flag
+from trysquare.archive.inputs import design_of
 from trysquare.archive.layout import run_id
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import FORMAT, BaselineRecord, Carry, Entry, Layout, Ledger, Row
+from trysquare.archive.stops import binding
 from trysquare.errors import Refusal, suggest
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.scenario.arm import Arm
@@ -94,6 +97,15 @@ class Past:
             if is_wanted or entry.carried:
                 rows[row.id] = row
         return rows
+
+    def bound_by(self, ledger: Ledger, to_carry: Mapping[str, Row]) -> list[Matrix]:
+        """The matrices that give a launch results, after which no rule for `stop_early` can be declared."""
+        matrices = []
+        if self.matrix and binding(self.standing, ledger):
+            matrices.append(self.matrix)
+        if self.source and binding(to_carry.values(), ledger):
+            matrices.append(self.source)
+        return matrices
 
     def spent_towards(
         self, to_finish: Iterable[Entry], to_carry: Mapping[str, Row], baseline: BaselineRecord | None
@@ -358,7 +370,7 @@ def next_ledger(
     earlier_overrides = old.overrides if old and past.standing else {}
     timeout = request.timeout or scenario.timeout
     isolation = scenario.config.isolation
-    return Ledger(
+    ledger = Ledger(
         format=FORMAT,
         scenario=scenario.name,
         repo=scenario.repo,
@@ -387,6 +399,19 @@ def next_ledger(
         cells=digests,
         runs=entries,
     )
+    return formats.in_its_format(_with_its_looks(ledger, scenario, past, to_carry))
+
+
+def _with_its_looks(ledger: Ledger, scenario: Scenario, past: Past, to_carry: Mapping[str, Row]) -> Ledger:
+    """Adds the rule of `stop_early`, and its stops so far. Results keep the rule that they were measured under."""
+    bound = past.bound_by(ledger, to_carry)
+    rule = None
+    if bound:
+        rule = next((matrix.ledger.stop_rule for matrix in bound if matrix.ledger.stop_rule), None)
+    elif scenario.protocol.stop_early:
+        rule = declare_rule(design_of(scenario), ledger)
+    ledger = ledger.but(stop_rule=rule)
+    return ledger.but(stops=stored_stops(ledger, {**past.recorded, **to_carry}))
 
 
 def _earlier_timeouts(matrices: Iterable[Matrix], timeout: int) -> list[int]:

@@ -5,7 +5,8 @@ from functools import cached_property
 from pathlib import Path
 
 from trysquare.agents.registry import AGENTS, refuse_unknown_agents
-from trysquare.archive import layout
+from trysquare.archive import layout, stops
+from trysquare.archive.inputs import design_of
 from trysquare.archive.records import Entry, Ledger, Row
 from trysquare.errors import Refusal, suggest
 from trysquare.events import note
@@ -48,9 +49,11 @@ class PlannedRuns:
     to_carry: dict[str, Row]
     """The results to copy from a smaller matrix."""
     to_finish: list[str]
-    """The runs that were asked for and are not kept."""
+    """The runs that were asked for, are not kept, and that no stop has spared."""
     to_measure: list[str]
     """Of those to finish, the ones that have no result waiting to be scored."""
+    spared: frozenset[str] = frozenset()
+    """The runs that were asked for and have no result, and that are beyond a stop."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,19 @@ class Plan:
         """What already counts against the cap: the runs that stay or are carried, less a baseline that is reused."""
         to_finish = [self.ledger.runs[run] for run in self.runs.to_finish]
         return self.past.spent_towards(to_finish, self.runs.to_carry, self.ledger.baseline)
+
+    @cached_property
+    def declared_rule(self) -> str | None:
+        """The digest of the scenario's rule for `stop_early`, which each run of this launch will carry."""
+        if not self.scenario.protocol.stop_early:
+            return None
+        return stops.rule_without_looks(design_of(self.scenario), self.ledger).digest
+
+    @cached_property
+    def uncontrolled(self) -> str:
+        """What voids the matrix's rule for `stop_early` as of this launch. It is empty if nothing does."""
+        results = [*self.past.standing, *self.runs.to_carry.values()]
+        return stops.what_voids_the_rule(self.ledger, design_of(self.scenario), results)
 
     @property
     def path(self) -> Path:
@@ -104,7 +120,7 @@ class Plan:
         if self.past.matrix is None or self.runs.to_finish or self.runs.to_carry or self.past.replaced:
             return True
         before = self.past.matrix.ledger
-        if before.baseline != self.ledger.baseline:
+        if (before.baseline, before.stop_rule) != (self.ledger.baseline, self.ledger.stop_rule):
             return True
         return before.runs.keys() != self.ledger.runs.keys() or before.stale != self.ledger.stale
 
@@ -151,17 +167,40 @@ def choose_runs(scenario: ResolvedScenario, request: LaunchRequest, past: Past) 
     kept = past.recorded | to_carry
     cells = request.only or scenario.cells
     paid = {row.id for row in past.standing}
+    beyond = _beyond_the_stops(scenario, request, past, entries, to_carry)
 
-    asked, to_finish, to_measure = [], [], []
+    asked, to_finish, to_measure, spared = [], [], [], []
     for run, entry in entries.items():
         if entry.arm not in declared or entry.cell not in cells:
             continue
         asked.append(run)
-        if run not in kept:
+        if run in kept:
+            continue
+        if run in paid:
             to_finish.append(run)
-            if run not in paid:
-                to_measure.append(run)
-    return PlannedRuns(entries, asked, kept, to_carry, to_finish, to_measure)
+        elif run in beyond:
+            spared.append(run)
+        else:
+            to_finish.append(run)
+            to_measure.append(run)
+    return PlannedRuns(entries, asked, kept, to_carry, to_finish, to_measure, frozenset(spared))
+
+
+def _beyond_the_stops(
+    scenario: Scenario,
+    request: LaunchRequest,
+    past: Past,
+    entries: dict[str, Entry],
+    to_carry: dict[str, Row],
+) -> frozenset[str]:
+    """The runs that the results which stand have made needless."""
+    if not scenario.protocol.stop_early:
+        return frozenset()
+    arms = {arm.key: arm for arm in scenario.arms}
+    ledger = next_ledger(scenario, request, past, arms, entries, to_carry)
+    if stops.what_voids_the_rule(ledger, design_of(scenario), [*past.standing, *to_carry.values()]):
+        return frozenset()
+    return stops.runs_beyond(ledger, {cell: stop.repetitions for cell, stop in ledger.stops.items()})
 
 
 def decide(
@@ -185,6 +224,8 @@ def decide(
         refuse_outlived_cells(scenario, request, past, baseline)
         if runs.to_finish:
             refuse_changed_judges(scenario, baseline)
+    for matrix in past.bound_by(ledger, runs.to_carry):
+        guards.refuse_late_looks(scenario, matrix)
     if past.matrix:
         guards.refuse_changed_arms(scenario, request, arms, past.matrix, past.standing)
     if past.source:
