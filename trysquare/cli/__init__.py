@@ -47,6 +47,7 @@ for _command in (
     audit.compare,
     audit.parity,
     audit.power,
+    project.ci,
     project.site,
     project.schema,
 ):

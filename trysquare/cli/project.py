@@ -1,8 +1,9 @@
-"""The commands for a project as a whole: `init`, `doit`, `site` and `schema`."""
+"""The commands for a project as a whole: `init`, `doit`, `ci`, `site` and `schema`."""
 
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -91,6 +92,74 @@ def doit(words: tuple[str, ...]) -> None:
     from doit.doit_cmd import DoitMain
 
     sys.exit(DoitMain().run(list(words)))
+
+
+@click.command()
+@click.argument("step", metavar="STEP", type=click.Choice(["preview", "measure", "report"]))
+@click.option(
+    "--experiments",
+    metavar="FOLDER",
+    envvar="EXPERIMENTS",
+    default="experiments",
+    help="What is taken from the base branch. By default, experiments.",
+)
+@click.option(
+    "--scenario",
+    metavar="FILE",
+    envvar="SCENARIO",
+    default="gate/pull-request.toml",
+    help="The scenario, in that folder. By default, gate/pull-request.toml.",
+)
+@click.option(
+    "--cell", metavar="CELL", envvar="CELL", default="pr", help="The pull request's cell. By default, pr."
+)
+@click.option(
+    "--label",
+    metavar="LABEL",
+    envvar="LABEL",
+    default="measure-agent",
+    help="The label that has a draft measured. By default, measure-agent.",
+)
+@click.option(
+    "--allow",
+    type=click.Choice(["undecided", "simulated"]),
+    envvar="ALLOW",
+    multiple=True,
+    help="As for `gate`. Repeatable.",
+)
+@click.option(
+    "--reuse-reference/--no-reuse-reference",
+    envvar="REUSE_REFERENCE",
+    default=True,
+    help="With no baseline: whether the reference's runs are kept when the pull request's cell changes.",
+)
+def ci(step: str, **settings: Any) -> None:
+    """Take one step of the GitHub workflow that gates pull requests.
+
+    `preview` takes the experiment from the base branch, fetches earlier runs, and posts the free preview.
+    `measure` pays for the runs that are missing, and exits as `gate` does. Outside a pull request it measures the
+    baseline. `report` updates the comment, builds the site, and asks for a baseline if none stands.
+
+    Each option may be a variable instead, such as REUSE_REFERENCE.
+
+    \b
+    Example:
+      trysquare ci preview
+    """
+    from trysquare.project.github import Job
+    from trysquare.project.workflow import Workflow
+
+    workflow = Workflow(Job.from_environment(), **settings)
+    if step == "preview":
+        workflow.preview()
+    elif step == "measure":
+        sys.exit(workflow.measure())
+    else:
+        workflow.report()
+        if workflow.has_a_comparison:
+            from trysquare.site.build import build_site
+
+            build_site(workflow.runs, workflow.artifact / "site", None)
 
 
 @click.command()

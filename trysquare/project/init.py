@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
+from textwrap import indent
 from urllib.parse import urlsplit
 
 from trysquare.agents.registry import AGENTS
@@ -27,6 +28,12 @@ _SCENARIOS = "experiments/scenarios"
 _DEMO = "trim"
 SCENARIO = "experiments/gate/pull-request.toml"
 WORKFLOW = ".github/workflows/trysquare-gate.yml"
+_PRICE_OF_A_RUN = 0.60
+_TOKENS_OF_A_RUN = 2_000_000
+"""A generous count, since tokens that are read from the cache count too."""
+_TASKS_MINED = 20
+_MARGIN = 0.15
+_BASELINE_REPETITIONS = 20
 _ORIGIN = "refs/remotes/origin/"
 _PAGES_WORKFLOW = ".github/workflows/trysquare-pages.yml"
 _SANDBOX_ON_OFFER = """\
@@ -57,11 +64,11 @@ def write_starter(folder: Path) -> None:
         root, commit = head
         note(f"The scenario measures {root} at its current commit, {commit[:12]}, without uncommitted work.")
         files |= _gate_files("starter")
-        values = _gate_values(root, folder)
+        proposal = propose(Repository(root), commit)
+        values = _gate_values(root, folder, proposal) | _gate_size(tasks=1)
         values["REPOSITORY"] = _repository_entry(root, folder)
         values["ETALON"] = commit
         values["TEST_COMMAND"] = _usual_test_command(root)
-        proposal = propose(Repository(root), commit)
     else:
         note("No git repository is around this folder, so the scenario starts on an example one.")
         files[f"{_SCENARIOS}/rule/repo/test_example.py"] = (_TEMPLATES / "example.py").read_text("utf-8")
@@ -112,7 +119,8 @@ def write_from_history(folder: Path) -> None:
     files[f"{_SCENARIOS}/history/setup.sh"] = proposal.script
     if set_up.files:
         del files[f"{_SCENARIOS}/history/rule.md"]
-    _write(folder, files | _gate_files("history"), values | _gate_values(root, folder))
+    values |= _gate_values(root, folder, proposal) | _gate_size(_TASKS_MINED)
+    _write(folder, files | _gate_files("history"), values)
     note(set_up.summary)
     _introduce_the_gate(root, folder)
     if proposal.runner:
@@ -209,19 +217,38 @@ def _gate_files(kind: str) -> dict[str, str]:
     return _read(_TEMPLATES / "gate/common") | _read(_TEMPLATES / "gate" / kind)
 
 
-def _gate_values(root: Path, project: Path) -> dict[str, str]:
+def _gate_values(root: Path, project: Path, proposal: Proposal) -> dict[str, str]:
     """Returns what the pull-request workflow and its scenario must know. Each is quoted, for TOML and YAML alike."""
-    branch = _default_branch(Repository(root))
+    repository = Repository(root)
+    branch = _default_branch(repository)
     project = project.resolve()
     experiments = Path(os.path.relpath(project / "experiments", root)).as_posix()
     values = {
         "BRANCH": branch,
         "BASE": f"origin/{branch}",
+        "PINNED": repository.commit(_ORIGIN + branch) or repository.commit(branch) or "COMMIT",
         "EXPERIMENTS": experiments,
         "NOT_EXPERIMENTS": f"!{experiments}/**",
         "ROOT": os.path.relpath(root, (project / SCENARIO).parent),
     }
-    return {name: json.dumps(value, ensure_ascii=False) for name, value in values.items()}
+    quoted = {name: json.dumps(value, ensure_ascii=False) for name, value in values.items()}
+    steps = [*proposal.workflow_steps, "# Install here whatever else your setup script and your tests need."]
+    return quoted | {"PACKAGE_MANAGER": indent("\n".join(steps), " " * 6)}
+
+
+def _gate_size(tasks: int) -> dict[str, str]:
+    """Returns a design that is likely to pass a harmless change, and caps that let it run to its end."""
+    from trysquare.experiment.sizing import size_gate
+
+    size = size_gate(tasks, _MARGIN, _PRICE_OF_A_RUN)
+    return {
+        "SIZED_FOR": f"{count(tasks, 'task')} at ${_PRICE_OF_A_RUN:.2f} a run",
+        "MARGIN": str(_MARGIN),
+        "REPETITIONS": str(size.repetitions),
+        "BASELINE_REPETITIONS": str(max(_BASELINE_REPETITIONS, 2 * size.repetitions)),
+        "MAX_COST": str(size.max_cost),
+        "MAX_TOKENS": f"{size.most_runs * _TOKENS_OF_A_RUN:_}",
+    }
 
 
 def _default_branch(repository: Repository) -> str:

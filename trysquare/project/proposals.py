@@ -25,6 +25,18 @@ _SCRIPTS = Path(__file__).with_name("templates") / "setup"
 NO_SETUP = "# Install the dependencies here."
 _PYTHON_PATH = (".package-manager/bin", ".venv/bin")
 _NODE_PATH = (".package-manager/node_modules/.bin", "node_modules/.bin")
+_NODE_MANAGERS = {
+    "pnpm-lock.yaml": "pnpm@10",
+    "bun.lock": "bun@1",
+    "bun.lockb": "bun@1",
+    "yarn.lock": "yarn@1",
+    "pnpm-workspace.yaml": "pnpm@10",
+}
+_GO_STEPS = (
+    "- uses: actions/setup-go@v7",
+    "  with: { go-version: stable, cache: false }",
+    "- run: go install gotest.tools/gotestsum@latest",
+)
 _INSTALL_JEST_JUNIT = """
 # Jest has no JUnit reporter of its own.
 mkdir -p node_modules/.junit
@@ -42,6 +54,8 @@ class Proposal:
     path: tuple[str, ...] = ()
     """The folders of the tree in which `setup` puts programs."""
     advice: str | None = None
+    workflow_steps: tuple[str, ...] = ()
+    """Lines of YAML that install, on a GitHub runner, the package manager that `setup` uses."""
 
     @property
     def script(self) -> str:
@@ -88,7 +102,9 @@ def _pytest(files: _Files) -> Proposal:
     advice = None
     if not shutil.which("uv"):
         advice = "uv is not on PATH, so setup.sh downloads it for each task. Install uv to save that time."
-    return Proposal("pytest", _script("python"), command, _PYTHON_PATH, advice)
+    uses_poetry = "poetry.lock" in files.entries or "[tool.poetry" in files.text("pyproject.toml")
+    install = "- run: pip install uv poetry" if uses_poetry else "- run: pip install uv"
+    return Proposal("pytest", _script("python"), command, _PYTHON_PATH, advice, (install,))
 
 
 def _is_python_package(files: _Files) -> bool:
@@ -112,17 +128,27 @@ def _vitest_or_jest(files: _Files) -> Proposal | None:
     else:
         return None
     program = f"node_modules/.bin/{runner}"
+    steps = _node_steps(files)
     if _uses_plug_n_play(files):
         program = f"yarn run --binaries-only {runner}"
     if runner == "vitest":
         command = f"{program} run --reporter=default --reporter=junit --outputFile.junit={{junit}}"
-        return Proposal(runner, _script("node"), command, _NODE_PATH)
+        return Proposal(runner, _script("node"), command, _NODE_PATH, workflow_steps=steps)
     variables = "JEST_JUNIT_OUTPUT_FILE={junit} JEST_JUNIT_CLASSNAME={filepath}"
     if "--experimental-vm-modules" in script:
         variables += " NODE_OPTIONS=--experimental-vm-modules"
     reporters = "--reporters=default --reporters=./node_modules/.junit/node_modules/jest-junit"
     command = f"env {variables} {program} --ci {reporters}"
-    return Proposal(runner, f"{_script('node')}\n{_INSTALL_JEST_JUNIT}", command, _NODE_PATH)
+    setup = f"{_script('node')}\n{_INSTALL_JEST_JUNIT}"
+    return Proposal(runner, setup, command, _NODE_PATH, workflow_steps=steps)
+
+
+def _node_steps(files: _Files) -> tuple[str, ...]:
+    """npm comes with Node. A version that a commit pins, and Yarn 2 or later, `setup` puts in the tree itself."""
+    for marker, package in _NODE_MANAGERS.items():
+        if marker in files.entries:
+            return (f"- run: npm install --global {package}",)
+    return ()
 
 
 def _uses_plug_n_play(files: _Files) -> bool:
@@ -137,7 +163,8 @@ def _go() -> Proposal:
     # A cached result would hide an unsteady test, and a newer `go vet` fails older code.
     command = "gotestsum --junitfile {junit} -- -count=1 -vet=off ./..."
     missing = "gotestsum writes the test report, and is not on PATH: go install gotest.tools/gotestsum@latest"
-    return Proposal("go", _script("go"), command, advice=None if shutil.which("gotestsum") else missing)
+    advice = None if shutil.which("gotestsum") else missing
+    return Proposal("go", _script("go"), command, advice=advice, workflow_steps=_GO_STEPS)
 
 
 def _unknown(files: _Files) -> Proposal:
@@ -146,7 +173,7 @@ def _unknown(files: _Files) -> Proposal:
         "Put {junit} where your runner takes the path of its JUnit XML report."
     )
     if "package.json" in files.entries:
-        return Proposal(None, _script("node"), "npm test", _NODE_PATH, advice)
+        return Proposal(None, _script("node"), "npm test", _NODE_PATH, advice, _node_steps(files))
     command = "cargo test" if "Cargo.toml" in files.entries else "make test"
     return Proposal(None, NO_SETUP, command, advice=advice)
 
