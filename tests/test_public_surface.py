@@ -47,6 +47,7 @@ FLAGS = {
     "compare": "",
     "parity": "--scenario --config --smoke --workdir",
     "power": "--baseline --effect --repetitions --from --at-least",
+    "ci": "--experiments --scenario --cell --label --allow --reuse-reference --no-reuse-reference",
     "site": "--out --source",
     "schema": "",
 }
