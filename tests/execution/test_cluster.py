@@ -97,6 +97,17 @@ def test_a_worker_judges_checks_and_runs_their_commands(dask, lab):
     assert "line 1 of `ruled.txt`" in lab.row("rule")["reasons"]["ruled"]
 
 
+def test_a_look_stops_a_matrix_whose_workers_drop_etalons_between_looks(dask, lab):
+    commits = [lab.commit({"task.txt": f"{number}\n"}, tag=None) for number in range(5)]
+    lab.scenario["tasks"] = {f"t{number}": {"etalon": commit} for number, commit in enumerate(commits)}
+    lab.scenario["protocol"] |= {"repetitions": 6, "stop_early": True}
+    dask.worker("one")
+    assert "A look stops rule after 2 repetitions of 6." in lab.run()
+    assert 20 <= lab.paid <= 22
+    assert {row["worker"] for row in lab.rows} == {"one"}
+    assert lab.ledger["complete"]
+
+
 def test_a_worker_gets_the_agent_files_and_previews_them(dask, lab):
     (lab.repo / "AGENTS.md").symlink_to("rules.md")
     lab.commit({"rules.md": "RULE\n"}, tag=None)
