@@ -3,20 +3,23 @@
 import csv
 import io
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict
 from typing import Any
 
+from trysquare.analysis.baseline import BaselineReport
 from trysquare.analysis.bounds import Bounds, NoBounds
 from trysquare.analysis.comparison import Decision
 from trysquare.analysis.gaps import Gap
-from trysquare.analysis.gate import Ruling, decide, rule_on
+from trysquare.analysis.gate import Gate, Ruling, decide, rule_on
+from trysquare.analysis.looks import Look
 from trysquare.analysis.report import CellReport, Contrast, Removal, Report
 from trysquare.analysis.rules import RuleReport, RuleSide
 from trysquare.archive.matrix import Matrix
-from trysquare.render import figures, headline, marks, rules
+from trysquare.render import figures, headline, marks, rules, stops
 from trysquare.render.notices import notices
 from trysquare.text import printable
+from trysquare.usage import Usage
 
 
 def verdicts(report: Report) -> dict[str, Any]:
@@ -44,12 +47,73 @@ def verdicts(report: Report) -> dict[str, Any]:
         record["marks"] = marks_by_cell(report)
     if report.design.has_a_gate:
         record["gate"] = _gate_record(report)
+    record |= design_records(report)
     record["contrasts"] = [_contrast_record(contrast) for contrast in report.contrasts]
     if report.ablation:
         record["ablation"] = [_removal_record(removal) for removal in report.ablation]
     record["tasks"] = _figures_by_task(report)
     record["warnings"] = [asdict(notice) for notice in notices(report)]
     return record
+
+
+def design_records(report: Report, gate: Gate | None = None) -> dict[str, Any]:
+    """The keys `stop_early` and `baseline`, where they apply: on the cells that a gate was asked about, or on all."""
+    cells = [ruling.cell for ruling in gate.rulings] if gate else report.matrix.cells
+    records = {}
+    if report.stops or report.uncontrolled:
+        records["stop_early"] = _stops_record(report, cells)
+    if report.baseline:
+        records["baseline"] = _baseline_record(report, report.baseline, cells)
+    return records
+
+
+def _stops_record(report: Report, cells: Collection[str]) -> dict[str, Any]:
+    by_cell = {}
+    for cell, stop in report.stops.items():
+        if cell in cells:
+            by_cell[cell] = {
+                "look": stop.look.number,
+                "planned_looks": stop.planned,
+                "repetitions": stop.look.repetitions,
+                "level": stop.look.confidence.level,
+                "reason": stop.reason.name.lower(),
+                "looks": [_look_record(look) for look in stop.looks],
+            }
+    runs = stops.RunCounts.of(report)
+    return {
+        "uncontrolled": report.uncontrolled,
+        "planned_runs": runs.planned,
+        "saved_runs": runs.saved,
+        "beyond": list(runs.beyond),
+        "cells": by_cell,
+    }
+
+
+def _look_record(look: Look) -> dict[str, Any]:
+    record = {"look": look.number, "repetitions": look.repetitions, "level": look.confidence.level}
+    figures_seen: dict[str, Any] = {}
+    if look.question.is_about_the_gap:
+        figures_seen = {"gap": look.gap, **_bounds_record(look.bounds)}
+    for metric in look.question.marks:
+        rate, bounds = stops.rate_at(look, metric)
+        figures_seen.setdefault("marks", {})[metric] = {"value": rate, **_bounds_record(bounds)}
+    return record | figures_seen
+
+
+def _baseline_record(report: Report, baseline: BaselineReport, cells: Collection[str]) -> dict[str, Any]:
+    compared = {cell: list(period.days) for cell, period in baseline.compared.items() if cell in cells}
+    spent = Usage()
+    for row in report.matrix.baseline_rows:
+        spent += row.spent
+    return {
+        "cell": baseline.cell,
+        "repetitions": baseline.repetitions,
+        "commit": baseline.commit,
+        "measured": list(baseline.measured.days),
+        "compared": compared,
+        "runs": len(baseline.runs),
+        "spent": asdict(spent),
+    }
 
 
 def _rules_record(report: Report, found: RuleReport) -> dict[str, Any]:
@@ -243,6 +307,8 @@ def run_records(matrix: Matrix) -> list[dict[str, Any]]:
         }
         if not has_estimates:
             del columns["estimated"]
+        if matrix.ledger.stop_rule:
+            columns["beyond_stop"] = row.id in matrix.beyond
         record = dict(columns)
         for metric in metrics:
             name = f"metric.{metric}" if metric in columns else metric

@@ -1,12 +1,13 @@
 """Figures as a reader sees them, with what they speak of and where they come from."""
 
 import math
+from collections.abc import Iterable
 
 from trysquare.analysis.bounds import Bounds, NoBounds
 from trysquare.analysis.comparison import ExactFigure
 from trysquare.analysis.gaps import Gap, Unit
 from trysquare.analysis.report import Report
-from trysquare.analysis.verdict import Estimate
+from trysquare.analysis.verdict import Confidence, Estimate
 from trysquare.archive.matrix import Matrix
 from trysquare.text import count
 
@@ -68,6 +69,20 @@ def rate(seen: ExactFigure) -> str:
     return f"{seen.total}/{seen.runs} ({figure})"
 
 
+def confidence(report: Report, levels: Iterable[Confidence] | None = None) -> str:
+    """The level of some intervals, by default the gaps'. Cells that stopped at different looks give a range."""
+    if levels is None:
+        levels = [gap.confidence for gap in report.gaps]
+    ordered = sorted(set(levels) or {report.confidence}, key=lambda each: each.level)
+    if len(ordered) == 1:
+        return ordered[0].percent
+    return f"{ordered[0].percent} to {ordered[-1].percent}"
+
+
+def days(first: str, last: str) -> str:
+    return f"on {first}" if first == last else f"from {first} to {last}"
+
+
 def p_value(p: float) -> str:
     return f"{p:.3f}" if p >= 0.001 else number(p, "count")
 
@@ -125,7 +140,13 @@ def dimensions(matrix: Matrix) -> list[str]:
     factors = [count(len(matrix.cells), "cell")]
     if matrix.tasks != [None]:
         factors.append(count(len(matrix.tasks), "task"))
-    return [*factors, count(matrix.ledger.repetitions, "repetition")]
+    ledger = matrix.ledger
+    repetitions = count(ledger.repetitions, "repetition")
+    if ledger.stop_rule and not matrix.uncontrolled:
+        repetitions = f"at most {repetitions}"
+    if ledger.baseline:
+        repetitions += f" ({ledger.baseline.repetitions} in the baseline)"
+    return [*factors, repetitions]
 
 
 def turn_caps(matrix: Matrix) -> list[int]:

@@ -1,7 +1,7 @@
 """The gate's decision: for a terminal, a pull request, or a program."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,9 @@ from typing import Any
 from trysquare.analysis.comparison import Decision
 from trysquare.analysis.gate import Gate, Ruling
 from trysquare.analysis.report import Notice, Report
+from trysquare.archive.records import Row
 from trysquare.errors import Refusal
-from trysquare.render import data, figures, headline, synthesis, tables
+from trysquare.render import data, figures, headline, stops, synthesis, tables
 from trysquare.render.notices import notices
 from trysquare.render.tables import Table
 from trysquare.render.terminal import say
@@ -49,6 +50,10 @@ def as_markdown(gate: Gate, folder: Path) -> str:
     ]
     for table in _tables(gate):
         blocks += [synthesis.layout(table, spell), *map(spell, table.notes)]
+    looks = tables.look_table(gate.report, [ruling.cell for ruling in gate.rulings])
+    if looks.rows:
+        blocks += ["<details><summary>How the interval narrowed, look by look</summary>"]
+        blocks += [synthesis.layout(looks, spell), *map(spell, looks.notes), "</details>"]
     blocks += map(spell, _worse_tasks(gate))
     for text in _warnings(gate):
         blocks.append(f"> :warning: {spell(text)}")
@@ -61,7 +66,7 @@ def as_json(gate: Gate, folder: Path) -> str:
     refusals = []
     for objection in gate.objections:
         refusals.append({"kind": objection.kind, "text": headline.reasons([objection])})
-    spent, unpriced_runs = _spending(gate)
+    spent, unpriced_runs = _spending(report.matrix.rows.values())
     record = {
         "decision": gate.decision,
         "status": gate.status,
@@ -74,6 +79,7 @@ def as_json(gate: Gate, folder: Path) -> str:
         **report.design.model_dump(
             include={"criterion", "reference", "better", "margin", "at_least", "over"}
         ),
+        **data.design_records(report, gate),
         "prices": data.prices(report),
         "spent": asdict(spent),
         "unpriced_runs": unpriced_runs,
@@ -126,6 +132,8 @@ def _outcome(gate: Gate) -> str:
         outcome += ", which tells nothing"
     if gate.decision is Decision.NO_WORSE and gate.report.marks:
         outcome += f", and {Decision.MEETS_THE_MARK}"
+    if gate.report.uncontrolled:
+        outcome += ", with the error rate not controlled"
     if gate.report.matrix.is_simulated:
         outcome += " (simulated)"
     return outcome
@@ -134,6 +142,7 @@ def _outcome(gate: Gate) -> str:
 def _conclusions(gate: Gate) -> list[str]:
     return [
         *headline.ruling_sentences(gate),
+        *headline.stop_lines(gate.report, gate),
         *headline.late_settings(gate.report),
         *headline.cautions(gate.report),
     ]
@@ -170,10 +179,10 @@ def _worse_tasks(gate: Gate) -> Iterator[str]:
         yield f"Tasks that got worse in the cell {ruling.cell}: {tasks}"
 
 
-def _spending(gate: Gate) -> tuple[Usage, int]:
-    """What all the runs took, and how many of them have no price."""
+def _spending(rows: Iterable[Row]) -> tuple[Usage, int]:
+    """What these runs took, and how many of them have no price."""
     spent, unpriced = Usage(), 0
-    for row in gate.report.matrix.rows.values():
+    for row in rows:
         spent += row.spent
         if not row.usage.cost:
             unpriced += 1
@@ -181,12 +190,25 @@ def _spending(gate: Gate) -> tuple[Usage, int]:
 
 
 def _cost_and_folder(gate: Gate, folder: Path) -> str:
-    runs = len(gate.report.matrix.rows)
-    spent, unpriced = _spending(gate)
+    """A baseline is paid for once, so its runs are counted apart from the comparison's."""
+    matrix = gate.report.matrix
+    own = [row for row in matrix.rows.values() if not row.baseline]
+    runs = count(len(own), "run")
+    beyond = stops.RunCounts.of(gate.report).beyond
+    if beyond:
+        runs += f", with the {len(beyond)} beyond the stop,"
+    cost = f"The {runs} took {_took(own)}."
+    if matrix.baseline_rows:
+        cost += f" The baseline's {len(matrix.baseline_rows)}, measured once, took {_took(matrix.baseline_rows)}."
+    return f"{cost} They are in {folder}"
+
+
+def _took(rows: Sequence[Row]) -> str:
+    spent, unpriced = _spending(rows)
     took = spend(spent)
     if unpriced:
-        took += ", with no price" if unpriced == runs else f", with no price for {unpriced} of them"
-    return f"The {count(runs, 'run')} took {took}. They are in {folder}"
+        took += ", with no price" if unpriced == len(rows) else f", with no price for {unpriced} of them"
+    return took
 
 
 def _notices(gate: Gate) -> list[Notice]:

@@ -13,7 +13,7 @@ from trysquare.analysis.comparison import Comparison, Decision, ExactFigure
 from trysquare.analysis.gate import Gate, Ruling, decide
 from trysquare.analysis.report import Objection, Report
 from trysquare.archive.records import Row
-from trysquare.render import figures, marks, rules
+from trysquare.render import figures, marks, rules, stops
 from trysquare.text import count, first_few
 
 # The finding
@@ -137,6 +137,7 @@ def _what_would_settle(comparison: Comparison, what: str) -> str:
 def cautions(report: Report) -> Iterator[str]:
     """What may have made the gaps, other than the cells' set-ups."""
     matrix = report.matrix
+    yield from stops.cautions(report)
     # What the agent lacked is said even where every cell lacked the same, since that can hide a gap.
     commands = _runs_that_lacked(matrix.valid, lambda row: row.missing_commands)
     if commands:
@@ -150,12 +151,12 @@ def cautions(report: Report) -> Iterator[str]:
         removed[cell.name] = cell.valid - len(cell.counted)
         unjudged[cell.name] = cell.unjudged
         discarded[cell.name] = cell.discarded
-    if losses := _uneven(removed, report.reference):
+    if losses := _uneven(removed, report):
         yield f"Validity removed runs unevenly ({losses}), so the gaps speak only of the runs that stayed."
     rests_on_the_criterion = report.beside_the_rules or report.margin  # Each rule's row counts its own.
-    if rests_on_the_criterion and (losses := _uneven(unjudged, report.reference)):
+    if rests_on_the_criterion and (losses := _uneven(unjudged, report)):
         yield f"Runs that could not be judged on {report.criterion.label} were left out unevenly ({losses})."
-    if losses := _uneven(discarded, report.reference):
+    if losses := _uneven(discarded, report):
         yield f"Attempts were discarded unevenly after real work ({losses}), and only those that survived count."
 
     if matrix.masked_patches:
@@ -183,12 +184,28 @@ def _runs_that_lacked(rows: Sequence[Row], lacked: Callable[[Row], Sequence[str]
     return "; ".join(clauses)
 
 
-def _uneven(lost: dict[str, int], reference: str) -> str:
+def _uneven(lost: dict[str, int], report: Report) -> str:
     """The reference's number and those that differ from it. It is empty if none does."""
+    if report.stops or report.baseline:
+        return _uneven_shares(lost, report)
+    reference = report.reference
     differing = [f"{number} in {cell}" for cell, number in lost.items() if number != lost[reference]]
     if not differing:
         return ""
     return ", ".join([f"{lost[reference]} in {reference}", *differing])
+
+
+def _uneven_shares(lost: dict[str, int], report: Report) -> str:
+    """The same where the cells have different numbers of runs, so that only their shares can be compared."""
+    reference = report.cell(report.reference)
+    share = lost[reference.name] / max(1, reference.valid)
+    differing = [cell for cell in report.cells if lost[cell.name] != round(share * cell.valid)]
+    if not differing:
+        return ""
+    clauses = []
+    for cell in (reference, *differing):
+        clauses.append(f"{lost[cell.name]} in the {count(cell.valid, 'run')} of {cell.name}")
+    return ", ".join(clauses)
 
 
 # The decision
@@ -200,6 +217,16 @@ def decision_lines(report: Report) -> list[str]:
         return []
     gate = decide(report)
     return [*all_levels(gate), *not_measured(gate), *ruling_sentences(gate), *late_settings(report)]
+
+
+def stop_lines(report: Report, gate: Gate | None = None) -> list[str]:
+    """Where each cell stopped, and the baseline's dates: of the cells that a gate was asked about, or of all."""
+    cells = [ruling.cell for ruling in gate.rulings] if gate else report.matrix.cells
+    refused = []
+    if report.stops and report.design.has_a_gate:
+        for ruling in (gate or decide(report)).by_decision.get(Decision.REFUSED, []):
+            refused.append(ruling.cell)
+    return stops.lines(report, cells, refused)
 
 
 def all_levels(gate: Gate) -> list[str]:

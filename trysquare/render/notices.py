@@ -45,6 +45,7 @@ def notices(report: Report) -> list[Notice]:
     """Every notice of a complete matrix."""
     return [
         *matrix_notices(report.matrix),
+        *_uncontrolled(report),
         *_not_interleaved(report),
         *_about_attempts(report.matrix.valid, is_capped=bool(figures.turn_caps(report.matrix))),
         *_about_scores(report.matrix.valid),
@@ -61,6 +62,8 @@ def matrix_notices(matrix: Matrix) -> Iterator[Notice]:
             "simulated", "Simulated: the scripted provider answered here. It tells nothing of a real model."
         )
     for carry in ledger.carried:
+        if carry.baseline:
+            continue
         yield Notice(
             "carried",
             f"Extended: {count(carry.runs, 'run')} were copied from {carry.source}, whose results could be read "
@@ -103,11 +106,27 @@ def matrix_notices(matrix: Matrix) -> Iterator[Notice]:
         )
 
 
+def _uncontrolled(report: Report) -> Iterator[Notice]:
+    if report.uncontrolled:
+        yield Notice(
+            "uncontrolled",
+            f"The error rate is not controlled: this matrix declared its looks, and then {report.uncontrolled}. "
+            "It is judged as a fixed design, so a verdict may be wrong more often than its level says.",
+        )
+
+
 def _not_interleaved(report: Report) -> Iterator[Notice]:
     """Names the cells that ran in other launches than the reference, for at least half of their runs.
 
     A resumed launch parts only a few runs from the reference's run of the same task and repetition.
     """
+    if report.baseline:  # Its dates stand beside the decision.
+        text = (
+            f"Not interleaved: {report.baseline.cell} is a baseline. A change in the model or its provider since it "
+            "was measured would pass for an effect, and a gain made since it was pinned can be lost unseen."
+        )
+        yield Notice("interleaving", text)
+        return
     launches: dict[str, dict[tuple[str | None, int], str]] = {cell: {} for cell in report.matrix.cells}
     for row in report.matrix.valid:
         launches[row.cell][row.task, row.repetition] = report.matrix.launches[row.id]
@@ -129,8 +148,7 @@ def _dates(launches: Iterable[str]) -> str:
     days = {launch.partition("T")[0] for launch in launches if launch}
     if not days:
         return "on a date that was not recorded"
-    first, last = min(days), max(days)
-    return f"on {first}" if first == last else f"from {first} to {last}"
+    return figures.days(min(days), max(days))
 
 
 def _about_attempts(rows: Sequence[Row], is_capped: bool) -> Iterator[Notice]:
@@ -228,9 +246,10 @@ def _about_comparisons(report: Report) -> Iterator[Notice]:
             if gap.is_weak:
                 weak.append(f"{gap.cell} on {gap.measure.name} (p={figures.p_value(gap.adjusted_p)})")
     if weak:
+        error = "the error that its look allows" if report.stops else f"{report.confidence.alpha:g}"
         yield Notice(
             "adjusted",
-            f"Established, but with an adjusted p over {report.confidence.alpha:g}: {'; '.join(weak)}. "
+            f"Established, but with an adjusted p over {error}: {'; '.join(weak)}. "
             f"Among {count(tested, 'gap')}, a star can come by chance.",
         )
     agents = sorted({arm.settings.agent for arm in report.matrix.arms.values()})

@@ -8,13 +8,18 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from trysquare.analysis.bounds import Bounds, Margin
+from trysquare.analysis.bounds import Bounds, Margin, NoBounds
 from trysquare.analysis.explanation import task_outcomes
 from trysquare.analysis.gaps import Gap, Measure, Unit
+from trysquare.analysis.looks import Look
+from trysquare.analysis.marks import MarkClaim
 from trysquare.analysis.report import CellReport, Report, TaskFigure
 from trysquare.analysis.setups import CellFigure
-from trysquare.render import figures
+from trysquare.analysis.stops import CellStop
+from trysquare.render import figures, stops
 from trysquare.render.headline import late_margin
+from trysquare.render.marks import ends as ends_of_a_rate
+from trysquare.render.marks import percent
 from trysquare.text import count, printable
 from trysquare.usage import ESTIMATED
 
@@ -81,6 +86,16 @@ class DatedLevel(NamedTuple):
     of_reference: CellFigure | None
 
 
+class _Sighting(NamedTuple):
+    """What one look saw of a gap or a rate: the figure, those still possible, and both in words."""
+
+    look: Look
+    value: float | None
+    bounds: Bounds | NoBounds
+    shown: str
+    interval: str
+
+
 def stylesheet() -> Markup:
     return Markup((files("trysquare.render") / "templates/plots.css").read_text("utf-8"))
 
@@ -136,6 +151,89 @@ def _gap_line(gap: Gap, axis: _Axis, margin: Margin | None, possible: Bounds | N
         value = f"{figures.number(estimate.value, unit, signed=True)} {figures.mark(gap)}"
     state = figures.state(gap)
     return _line(state, gap.cell, f'<svg role="img" aria-label="{state}">{marks}</svg>', value, detail)
+
+
+def looks(report: Report) -> list[Markup]:
+    """How each claim's interval narrowed from look to look: a plot for each cell's gap, and for each of its marks."""
+    drawn = []
+    for stop in report.stops.values():
+        if stop.look.question.is_about_the_gap:
+            drawn.append(_looks_at_the_gap(report, stop))
+        for claim in report.marks_of(stop.cell):
+            drawn.append(_looks_at_a_mark(claim, stop))
+    return drawn
+
+
+def _looks_at_the_gap(report: Report, stop: CellStop) -> Markup:
+    measure, margin = report.criterion, report.margin
+    sightings = []
+    for look in stops.shown_looks(stop):
+        shown = "-" if look.gap is None else figures.bound(look.gap, measure.unit)
+        sightings.append(_Sighting(look, look.gap, look.bounds, shown, figures.bounds(look.bounds, measure.unit)))
+    caption = Markup("<b>{}</b> gap to {} on {}").format(
+        printable(stop.cell), printable(report.reference), _name(measure)
+    )
+    caption += ", in points, look by look." if measure.unit == "rate" else ", look by look."
+    if margin is None:
+        caption += " It is established once its band, the gaps still possible, is clear of zero."
+        return _looks_figure(stop, caption, sightings, measure, None, signed=True)
+    good, bad = ("right", "left") if margin.better == "higher" else ("left", "right")
+    caption += (
+        f" It is no worse once its band, the gaps still possible, lies wholly to the {good} of the dashed margin, "
+        f"{figures.bound(margin.worst_gap, measure.unit)}. Otherwise it is worse once the band lies to the {bad} of zero."
+    )
+    return _looks_figure(stop, caption, sightings, measure, margin.worst_gap, signed=True)
+
+
+def _looks_at_a_mark(claim: MarkClaim, stop: CellStop) -> Markup:
+    sightings = []
+    for look in stops.shown_looks(stop):
+        rate, bounds = stops.rate_at(look, claim.metric)
+        shown = "-" if rate is None else figures.number(rate, "rate", digits=3)
+        interval = "[{}, {}]".format(*ends_of_a_rate(claim, bounds)) if isinstance(bounds, Bounds) else ""
+        sightings.append(_Sighting(look, rate, bounds, shown, interval))
+    caption = Markup("<b>{}</b> rate of {}, in percent, look by look.").format(
+        printable(stop.cell), printable(claim.metric)
+    )
+    caption += (
+        " It meets its mark once its band, the rates still possible, lies wholly to the right of the dashed line, "
+        f"{percent(claim.mark)}."
+    )
+    return _looks_figure(stop, caption, sightings, Measure(claim.metric, "rate"), claim.mark, signed=False)
+
+
+def _looks_figure(
+    stop: CellStop,
+    caption: Markup,
+    sightings: Sequence[_Sighting],
+    measure: Measure,
+    threshold: float | None,
+    signed: bool,
+) -> Markup:
+    """A line for each look, from the first down to the one that stopped the cell. `threshold` is a margin or a mark."""
+    ends = [threshold or 0]
+    for seen in sightings:
+        ends.append(seen.value or 0)
+        if isinstance(seen.bounds, Bounds):
+            ends += [seen.bounds.low, seen.bounds.high]
+    axis = _Axis.around(ends)
+    lines, names = [], []
+    for seen in sightings:
+        marks, detail = axis.grid(), seen.interval
+        if isinstance(seen.bounds, Bounds):
+            marks += axis.stretch("band", seen.bounds.low, seen.bounds.high)
+        else:
+            detail = "no interval yet" if seen.look is not stop.look else "no interval"
+        if threshold is not None:
+            marks += axis.upright("margin", threshold)
+        if seen.value is not None:
+            marks += f'<circle cx="{axis.at(seen.value)}" cy="50%" r="4"/>'
+        kind, name = "look", f"look {seen.look.number}"
+        if seen.look is stop.look:
+            kind, name = "look last", f"{name} of {stop.planned}"
+        names.append(name)
+        lines.append(_line(kind, name, f'<svg aria-hidden="true">{marks}</svg>', seen.shown, detail))
+    return _figure(names, "looks", caption, [*lines, axis.labels(measure, signed)])
 
 
 def dots(report: Report, measure: Measure, link: Callable[[str], str]) -> Markup:

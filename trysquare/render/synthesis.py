@@ -68,7 +68,7 @@ def as_markdown(report: Report) -> str:
     facts = [f"{name}: {value}" for name, value in figures.facts(report.matrix).items()]
     blocks += [
         f"**{escape(headline.finding(report))}** {escape(figures.reach(report))}",
-        bullets([*headline.decision_lines(report), *headline.open_questions(report)]),
+        bullets([*headline.decision_lines(report), *headline.stop_lines(report), *headline.open_questions(report)]),
     ]
     other_tables = tables.tables(report)
     if report.rules:
@@ -118,13 +118,16 @@ def last_screen(report: Report, synthesis: Path) -> str:
         gaps = tables.criterion_first(report, tables.gap_table(report))
         table += [
             layout(gaps, str),
-            f"Each cell minus {report.reference}. * established: the {report.confidence.percent} interval "
+            f"Each cell minus {report.reference}. * established: the {figures.confidence(report)} interval "
             "excludes zero. o inconclusive, which does not mean no effect.",
         ]
     elif not report.rules:
         table = [layout(tables.criterion_first(report, tables.score_table(report)), str)]
     if report.triggers:
         table += ["", *_triggers_on_a_screen(tables.trigger_table(report.triggers))]
+    stop_lines = headline.stop_lines(report)
+    if stop_lines:
+        table += ["", *stop_lines]
     warnings = [f"! {notice.text}" for notice in notices(report)]
     warnings.append(f"synthesis: {synthesis}")
     finding, decisions = headline.finding(report), headline.decision_lines(report)

@@ -1,17 +1,19 @@
 """The report's tables as plain text, for any format to lay out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from trysquare.analysis.bounds import Bounds
+from trysquare.analysis.bounds import Bounds, NoBounds
 from trysquare.analysis.build import removals
 from trysquare.analysis.comparison import Decision
 from trysquare.analysis.gaps import Gap, success_of
 from trysquare.analysis.gate import Ruling, decide, rule_on
+from trysquare.analysis.looks import Look
+from trysquare.analysis.marks import MarkClaim
 from trysquare.analysis.report import CellReport, Report, Score, Scores
 from trysquare.analysis.rules import RuleReport, RuleSide
 from trysquare.analysis.triggers import Trigger
-from trysquare.render import figures, marks, rules
+from trysquare.render import figures, marks, rules, stops
 from trysquare.render.headline import late_margin
 from trysquare.text import count, one_line
 from trysquare.usage import ESTIMATED
@@ -56,6 +58,8 @@ def tables(report: Report) -> list[Table]:
         found.append(claim_table(report, rulings))
     if report.marks:
         found.append(mark_table(report, decide(report).rulings))
+    if report.stops:
+        found.append(look_table(report, report.stops))
     if report.triggers:
         found.append(trigger_table(report.triggers))
     if report.ablation:
@@ -200,39 +204,40 @@ def claim_table(report: Report, rulings: Iterable[Ruling]) -> Table:
     assert report.margin
     unit, margin = report.criterion.unit, report.margin
     worst_allowed = TableEntry(figures.bound(margin.worst_gap, unit), margin.worst_gap)
-    rows = []
+    rows, levels = [], []
     for ruling in rulings:
         decision = _decision_entry(ruling.on_the_margin)
         gap = possible = TableEntry("-")
         if ruling.comparison:
+            levels.append(ruling.comparison.gap.confidence)
             possible = TableEntry(figures.bounds(ruling.comparison.bounds, unit))
             estimate = ruling.comparison.gap.estimate
             if estimate:
                 gap = TableEntry(figures.bound(estimate.value, unit), estimate.value)
         rows.append([TableEntry(ruling.cell), decision, gap, possible, worst_allowed])
     side = "above" if margin.better == "higher" else "below"
+    level = figures.confidence(report, levels)
     note = (
         f"Each cell minus {report.reference} on {report.criterion.label}, where {margin.better} is better. A cell is "
-        f"no worse if every gap still possible (a {report.confidence.percent} interval) is {side} the margin."
+        f"no worse if every gap still possible (a {level} interval) is {side} the margin."
     )
     columns = ["cell", "decision", "gap", "still possible", "margin"]
     return Table("claims", "No worse", columns, rows, [note, *late_margin(report)])
 
 
 def mark_table(report: Report, rulings: Iterable[Ruling]) -> Table:
-    rows = []
+    rows, levels = [], []
     for ruling in rulings:
         for claim in ruling.marks:
-            seen = possible = TableEntry("-")
+            levels.append(claim.confidence)
+            seen = TableEntry("-")
             if claim.level:
                 seen = TableEntry(figures.rate(claim.level), float(claim.level.value))
-            if isinstance(claim.bounds, Bounds):
-                low, high = marks.ends(claim, claim.bounds)
-                possible = TableEntry(f"[{low}, {high}]", claim.bounds.low)
+            possible = _possible_rates(claim, claim.bounds)
             decision = _decision_entry(ruling.on_the_mark(claim))
             mark = TableEntry(marks.percent(claim.mark), claim.mark)
             rows.append([TableEntry(f"{claim.cell}: {claim.metric}"), decision, seen, possible, mark])
-    level = report.confidence.percent
+    level = figures.confidence(report, levels)
     note = f"A cell meets a mark if every rate still possible (a {level} interval) is at or above it."
     if len(report.design.at_least) > 1:
         note += " It is below one only if that holds with p Holm-adjusted over its marks."
@@ -241,6 +246,59 @@ def mark_table(report: Report, rulings: Iterable[Ruling]) -> Table:
         note += " One task carries no verdict."
     columns = ["cell and metric", "decision", "rate", "still possible", "mark"]
     return Table("marks", "Pass marks", columns, rows, [note, *marks.late_marks(report)])
+
+
+def look_table(report: Report, cells: Collection[str]) -> Table:
+    """What each look at these cells saw. It says in figures all that the plots of the looks show."""
+    has_a_gap = bool(report.margin or not report.marks)
+    columns = ["look", "repetitions", "level"]
+    if has_a_gap:
+        columns += ["gap", "still possible"]
+    for metric in report.design.at_least:
+        columns += [metric, "still possible"]
+    notes = [
+        "Each look takes all the repetitions so far. Its level is set so that the looks together err no more than "
+        f"{marks.percent(report.confidence.alpha)} of the time. A cell's verdict is that of its last look here."
+    ]
+    rows = []
+    for cell, stop in report.stops.items():
+        if cell not in cells:
+            continue
+        shown = stops.shown_looks(stop)
+        for look in shown:
+            row = [
+                TableEntry(f"{cell}: {look.number} of {stop.planned}"),
+                TableEntry(str(look.repetitions), look.repetitions),
+                TableEntry(look.confidence.percent, look.confidence.level),
+            ]
+            if has_a_gap:
+                row += _gap_at(report, look)
+            rows.append([*row, *_rates_at(report, cell, look)])
+        if len(shown) < len(stop.looks):
+            notes.append(f"Of the {len(stop.looks)} looks at {cell}, {len(shown)} are here; verdicts.json has all.")
+    return Table("looks", "Looks", columns, rows, notes)
+
+
+def _gap_at(report: Report, look: Look) -> list[TableEntry]:
+    unit = report.criterion.unit
+    gap = TableEntry("-" if look.gap is None else figures.bound(look.gap, unit), look.gap)
+    return [gap, TableEntry(figures.bounds(look.bounds, unit))]
+
+
+def _rates_at(report: Report, cell: str, look: Look) -> list[TableEntry]:
+    entries = []
+    for claim in report.marks_of(cell):
+        rate, bounds = stops.rate_at(look, claim.metric)
+        entries.append(TableEntry("-" if rate is None else figures.number(rate, "rate", digits=3), rate))
+        entries.append(_possible_rates(claim, bounds))
+    return entries
+
+
+def _possible_rates(claim: MarkClaim, bounds: Bounds | NoBounds) -> TableEntry:
+    if isinstance(bounds, NoBounds):
+        return TableEntry("-")
+    low, high = marks.ends(claim, bounds)
+    return TableEntry(f"[{low}, {high}]", bounds.low)
 
 
 def contrast_table(report: Report) -> Table:
@@ -254,7 +312,8 @@ def contrast_table(report: Report) -> Table:
         "Each line compares two cells that differ on one axis. p is Holm-adjusted over this table. That one line is "
         "established and another is not does not establish that they differ."
     )
-    columns = ["change", report.criterion.label, f"{report.confidence.percent} interval"]
+    level = figures.confidence(report, [contrast.gap.confidence for contrast in report.contrasts])
+    columns = ["change", report.criterion.label, f"{level} interval"]
     return Table("contrasts", "One axis at a time", columns, rows, [note])
 
 
@@ -272,7 +331,8 @@ def ablation_table(report: Report) -> Table:
             row.append(_gap_entry(gap))
         rows.append(row)
     first = report.ablation[0]
-    columns = ["section removed", "words", report.criterion.name, f"{report.confidence.percent} interval"]
+    level = figures.confidence(report, [removal.gaps[0].confidence for removal in report.ablation])
+    columns = ["section removed", "words", report.criterion.name, f"{level} interval"]
     for gap in first.gaps[1:]:
         columns.append(f"tokens {gap.measure.name}")
     note = (
@@ -287,10 +347,25 @@ def score_table(report: Report) -> Table:
     notes = []
     if report.design.validity:
         notes.append("Runs that validity leaves out of the gaps are counted here.")
+    notes += _runs_at_the_stops(report)
     if report.others:
         kinds = "; ".join(f"{name} is {kind}" for name, kind in report.others.items())
         notes.append(f"Left out, since they are not true or false: {kinds}.")
     return table_of_scores(report.scores, report.rates, notes)
+
+
+def _runs_at_the_stops(report: Report) -> list[str]:
+    """Why a table's counts are not all the runs that were measured, or not those behind some cell's gap."""
+    notes = []
+    beyond = stops.RunCounts.of(report).beyond
+    if beyond:
+        notes.append(f"This leaves out {count(len(beyond), 'run')} beyond the stop.")
+    if not report.baseline and len({stop.look.number for stop in report.stops.values()}) > 1:
+        notes.append(
+            f"{report.reference} ran until the last cell stopped. A cell's gaps take only the repetitions of "
+            f"{report.reference} up to its own stop."
+        )
+    return notes
 
 
 def table_of_scores(scores: Scores, metrics: Sequence[str], notes: Sequence[str] = ()) -> Table:
@@ -311,8 +386,9 @@ def cost_table(report: Report) -> Table:
     for measure in report.costs:
         columns.append("duration (s)" if measure.name == "duration" else measure.label)
     what = "The mean of the tasks' medians" if len(report.tasks) > 1 else "The median"
+    level = figures.confidence(report, [cell.confidence for cell in report.cells])
     notes = [
-        f"{what} and its {report.confidence.percent} interval, over the n runs that the verdict rests on. "
+        f"{what} and its {level} interval, over the n runs that the verdict rests on. "
         "Only the gaps have a verdict."
     ]
     rows = []
@@ -346,10 +422,12 @@ def gap_table(report: Report) -> Table:
         row = rows.setdefault(gap.cell, [TableEntry(gap.cell)])
         row.append(_gap_entry(gap))
     note = (
-        f"Each cell minus {report.reference}. * established: the {report.confidence.percent} interval excludes zero. "
+        f"Each cell minus {report.reference}. * established: the {figures.confidence(report)} interval excludes zero. "
         "o inconclusive: it shows neither an effect nor the lack of one. p is Holm-adjusted over this table, and "
         "never changes a mark."
     )
+    if report.stops:
+        note += f" {report.criterion.label} takes its mark from the cell's last look, and has no p."
     return Table(
         "gaps", "Gaps", _gap_columns(report), list(rows.values()), [note, *_missing_intervals(report)]
     )
@@ -361,7 +439,9 @@ def interval_table(report: Report) -> Table:
         row = rows.setdefault(gap.cell, [TableEntry(gap.cell)])
         row.append(replace(_interval_entry(gap), established=gap.established))
     draws = figures.number(report.design.draws, "count")
-    note = f"The {report.confidence.percent} interval of each gap, from {draws} draws."
+    note = f"The {figures.confidence(report)} interval of each gap, from {draws} draws."
+    if report.stops:
+        note += f" That of {report.criterion.label} is not drawn: it is the gaps still possible at the last look."
     return Table("intervals", "Intervals", _gap_columns(report), list(rows.values()), [note])
 
 
@@ -371,7 +451,7 @@ def task_table(report: Report) -> Table:
         entries = [_task_entry(report, cell, task) for cell in report.cells]
         rows.append([TableEntry(task), *entries])
     note = f"{report.criterion.name} on each task, with its gap to {report.reference}. One task carries no verdict."
-    return Table("tasks", "By task", ["task", *report.matrix.cells], rows, [note])
+    return Table("tasks", "By task", ["task", *report.matrix.cells], rows, [note, *_runs_at_the_stops(report)])
 
 
 def _decision_entry(decision: Decision) -> TableEntry:
