@@ -11,7 +11,9 @@ from trysquare.analysis.report import Report
 from trysquare.archive.matrix import Matrix
 from trysquare.errors import Refusal
 from trysquare.render.data import claims, gap_record, marks_by_cell, run_records
+from trysquare.render.headline import stop_lines
 from trysquare.render.notices import matrix_notices, notices
+from trysquare.render.stops import overstatement
 
 __all__ = ["Claim", "Refusal", "Results", "Verdict", "load"]
 
@@ -88,13 +90,15 @@ def load(path: str | os.PathLike[str], *, reference: str | None = None) -> Resul
             warnings=tuple(notice.text for notice in matrix_notices(matrix)),
             withheld=str(reason),
         )
+    warnings = [notice.text for notice in notices(report)]
+    warnings += [*stop_lines(report), *overstatement(report)]
     return Results(
         name=matrix.name,
-        runs=run_records(matrix),
+        runs=run_records(report.matrix),
         verdicts=tuple(_verdicts(report)),
         claims=tuple(_claims(report)),
         marks=marks_by_cell(report) if report.marks else {},
-        warnings=tuple(notice.text for notice in notices(report)),
+        warnings=tuple(warnings),
         withheld=None,
     )
 

@@ -79,25 +79,27 @@ def _stops_record(report: Report, cells: Collection[str]) -> dict[str, Any]:
                 "reason": stop.reason.name.lower(),
                 "looks": [_look_record(look) for look in stop.looks],
             }
-    runs = stops.RunCounts.of(report)
     return {
         "uncontrolled": report.uncontrolled,
-        "planned_runs": runs.planned,
-        "saved_runs": runs.saved,
-        "beyond": list(runs.beyond),
+        "planned_runs": stops.planned_runs(report),
+        "saved_runs": stops.saved_runs(report),
+        "beyond": report.beyond,
         "cells": by_cell,
     }
 
 
 def _look_record(look: Look) -> dict[str, Any]:
-    record = {"look": look.number, "repetitions": look.repetitions, "level": look.confidence.level}
-    figures_seen: dict[str, Any] = {}
+    record: dict[str, Any] = {
+        "look": look.number,
+        "repetitions": look.repetitions,
+        "level": look.confidence.level,
+    }
     if look.question.is_about_the_gap:
-        figures_seen = {"gap": look.gap, **_bounds_record(look.bounds)}
+        record |= {"gap": look.gap, **_bounds_record(look.bounds)}
     for metric in look.question.marks:
         rate, bounds = stops.rate_at(look, metric)
-        figures_seen.setdefault("marks", {})[metric] = {"value": rate, **_bounds_record(bounds)}
-    return record | figures_seen
+        record.setdefault("marks", {})[metric] = {"value": rate, **_bounds_record(bounds)}
+    return record
 
 
 def _baseline_record(report: Report, baseline: BaselineReport, cells: Collection[str]) -> dict[str, Any]:
@@ -128,12 +130,15 @@ def _rules_record(report: Report, found: RuleReport) -> dict[str, Any]:
             "p": rule.change and rule.change.p,
             "adjusted_p": rule.change and rule.change.adjusted_p,
         }
+    sections = {}
+    for section in found.sections:
+        sections[section.cell] = rules.changed_by(report, section)
     return {
         "with": found.with_cell,
         "without": found.without_cell,
         "checks": checks,
         "unchecked": rules.unchecked_rules(report),
-        "sections": {section.cell: section.changed(report.confidence) for section in found.sections},
+        "sections": sections,
     }
 
 

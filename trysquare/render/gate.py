@@ -11,7 +11,7 @@ from trysquare.analysis.gate import Gate, Ruling
 from trysquare.analysis.report import Notice, Report
 from trysquare.archive.records import Row
 from trysquare.errors import Refusal
-from trysquare.render import data, figures, headline, stops, synthesis, tables
+from trysquare.render import data, figures, headline, synthesis, tables
 from trysquare.render.notices import notices
 from trysquare.render.tables import Table
 from trysquare.render.terminal import say
@@ -194,12 +194,14 @@ def _cost_and_folder(gate: Gate, folder: Path) -> str:
     matrix = gate.report.matrix
     own = [row for row in matrix.rows.values() if not row.baseline]
     runs = count(len(own), "run")
-    beyond = stops.RunCounts.of(gate.report).beyond
+    beyond = [row for row in own if row.id in matrix.beyond]
     if beyond:
         runs += f", with the {len(beyond)} beyond the stop,"
     cost = f"The {runs} took {_took(own)}."
     if matrix.baseline_rows:
-        cost += f" The baseline's {len(matrix.baseline_rows)}, measured once, took {_took(matrix.baseline_rows)}."
+        cost += (
+            f" The baseline's {len(matrix.baseline_rows)}, measured once, took {_took(matrix.baseline_rows)}."
+        )
     return f"{cost} They are in {folder}"
 
 

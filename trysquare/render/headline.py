@@ -137,7 +137,9 @@ def _what_would_settle(comparison: Comparison, what: str) -> str:
 def cautions(report: Report) -> Iterator[str]:
     """What may have made the gaps, other than the cells' set-ups."""
     matrix = report.matrix
-    yield from stops.cautions(report)
+    yield from stops.overstatement(report)
+    if report.uncontrolled:
+        yield "The error rate is not controlled."
     # What the agent lacked is said even where every cell lacked the same, since that can hide a gap.
     commands = _runs_that_lacked(matrix.valid, lambda row: row.missing_commands)
     if commands:

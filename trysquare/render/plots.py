@@ -96,8 +96,9 @@ class _Sighting(NamedTuple):
     interval: str
 
 
-def stylesheet() -> Markup:
-    return Markup((files("trysquare.render") / "templates/plots.css").read_text("utf-8"))
+def stylesheet(name: str = "plots") -> Markup:
+    """The style of every plot, or the `looks` that only a matrix with `stop_early` adds to it."""
+    return Markup((files("trysquare.render") / f"templates/{name}.css").read_text("utf-8"))
 
 
 def forest(report: Report, measure: Measure) -> Markup:
@@ -169,7 +170,9 @@ def _looks_at_the_gap(report: Report, stop: CellStop) -> Markup:
     sightings = []
     for look in stops.shown_looks(stop):
         shown = "-" if look.gap is None else figures.bound(look.gap, measure.unit)
-        sightings.append(_Sighting(look, look.gap, look.bounds, shown, figures.bounds(look.bounds, measure.unit)))
+        sightings.append(
+            _Sighting(look, look.gap, look.bounds, shown, figures.bounds(look.bounds, measure.unit))
+        )
     caption = Markup("<b>{}</b> gap to {} on {}").format(
         printable(stop.cell), printable(report.reference), _name(measure)
     )

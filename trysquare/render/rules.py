@@ -3,7 +3,7 @@
 from collections import Counter
 
 from trysquare.analysis.report import Report
-from trysquare.analysis.rules import DEFAULT_MARK, Rule, RuleFinding, RuleReport
+from trysquare.analysis.rules import DEFAULT_MARK, Rule, RuleFinding, RuleReport, Section
 from trysquare.render.marks import percent
 from trysquare.text import count, first_few
 
@@ -54,7 +54,7 @@ def headline(report: Report, found: RuleReport) -> str:
     if unchecked:
         sentences.append(f"{count(unchecked, 'other rule')} {_has(unchecked)} no check.")
     if found.sections:
-        acting = sum(bool(section.changed(report.confidence)) for section in found.sections)
+        acting = sum(bool(changed_by(report, section)) for section in found.sections)
         sections = count(len(found.sections), "section")
         sentences.append(f"Removing a section is established to change a rule for {acting} of {sections}.")
     return " ".join(sentences)
@@ -90,14 +90,23 @@ def unjudged(rule: Rule) -> str:
     return f"{rule.with_file.unjudged} with, {rule.without_file.unjudged} without"
 
 
+def changed_by(report: Report, section: Section) -> list[str]:
+    """The checks that removing a section changes, at the level of the cell that lacks it."""
+    return section.changed(report.cell(section.cell).confidence)
+
+
 def definitions(report: Report) -> str:
     """What it takes to establish each finding."""
-    confidence, mark = report.confidence, percent(DEFAULT_MARK)
+    with_file = without_file = report.confidence
+    if report.rules:
+        with_file = report.cell(report.rules.with_cell).confidence
+        without_file = report.cell(report.rules.without_cell).confidence
+    mark = percent(DEFAULT_MARK)
     if report.design.at_least.keys() & report.design.rules.keys():
         mark = f"the rule's pass mark, or {mark} if it has none"
     return (
-        f"The file changes this: an exact test gives a p of at most {confidence.alpha:g}, adjusted over the rules. "
-        f"Followed without the file: the {confidence.percent} interval of that rate is at or above {mark}. "
+        f"The file changes this: an exact test gives a p of at most {with_file.alpha:g}, adjusted over the rules. "
+        f"Followed without the file: the {without_file.percent} interval of that rate is at or above {mark}. "
         "Not followed: with the file, the rate is below that mark, adjusted over the rules. "
         "Too few runs does not mean no effect."
     )

@@ -1,7 +1,6 @@
 """Where each cell stopped, and the baseline that it was compared with, in the sentences that every format shares."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 
 from trysquare.analysis.baseline import Period
 from trysquare.analysis.bounds import Bounds, NoBounds
@@ -15,31 +14,23 @@ from trysquare.text import count, first_few
 _LOOKS_SHOWN = 12
 
 
-@dataclass(frozen=True)
-class RunCounts:
-    """What became of the runs that a matrix could have taken. A baseline's are not among them."""
-
-    planned: int
-    saved: int
-    """Those that no look needed, and that were never started."""
-    beyond: tuple[str, ...]
-    """The ids of those that no look needed, and that are kept."""
-
-    @classmethod
-    def of(cls, report: Report) -> "RunCounts":
-        matrix = report.matrix
-        baseline = report.baseline.runs if report.baseline else frozenset()
-        planned, saved, beyond = 0, 0, []
-        for run, entry in matrix.ledger.runs.items():
-            is_measured = run in matrix.rows
-            if run in baseline or (entry.arm in matrix.ledger.stale and not is_measured):
-                continue
+def planned_runs(report: Report) -> int:
+    """The most runs that the matrix could have taken, apart from a baseline's."""
+    matrix = report.matrix
+    planned = 0
+    for run, entry in matrix.ledger.runs.items():
+        if run in matrix.rows:
+            planned += not matrix.rows[run].baseline
+        elif entry.arm not in matrix.ledger.stale:
             planned += 1
-            if run in matrix.beyond and is_measured:
-                beyond.append(run)
-            elif run in matrix.beyond:
-                saved += 1
-        return cls(planned, saved, tuple(beyond))
+    return planned
+
+
+def saved_runs(report: Report) -> int:
+    """How many of the planned runs were never started, since no look needed them."""
+    matrix = report.matrix
+    unstarted = matrix.beyond - matrix.rows.keys()
+    return sum(matrix.ledger.runs[run].arm not in matrix.ledger.stale for run in unstarted)
 
 
 def lines(report: Report, cells: Collection[str], refused: Collection[str] = ()) -> list[str]:
@@ -48,8 +39,8 @@ def lines(report: Report, cells: Collection[str], refused: Collection[str] = ())
     for cell, stop in report.stops.items():
         if cell in cells:
             found.append(sentence(report, stop, says_why=cell not in refused))
-    if report.stops:
-        found.append(_savings(RunCounts.of(report)))
+    if report.stops or report.matrix.beyond:  # Read against another reference, it has the latter alone.
+        found.append(_savings(report))
     return [*found, *baseline_dates(report, cells)]
 
 
@@ -94,22 +85,21 @@ def _why(report: Report, stop: CellStop) -> str:
     return "no look decided it"
 
 
-def _savings(runs: RunCounts) -> str:
-    saved = f"The looks saved {runs.saved or 'none'} of the {count(runs.planned, 'planned run')}."
-    if not runs.beyond:
+def _savings(report: Report) -> str:
+    saved = (
+        f"The looks saved {saved_runs(report) or 'none'} of the {count(planned_runs(report), 'planned run')}."
+    )
+    if not report.beyond:
         return saved
-    verb = "is" if len(runs.beyond) == 1 else "are"
-    return f"{saved} {count(len(runs.beyond), 'run')} beyond the stop {verb} kept, outside the verdict."
+    return f"{saved} The verdict leaves out {count(len(report.beyond), 'run')} beyond the stop."
 
 
-def cautions(report: Report) -> Iterator[str]:
-    """What must go with a figure wherever it is quoted."""
+def overstatement(report: Report) -> Iterator[str]:
+    """A sentence if some cell stopped before its last look. It goes with the figures wherever they are quoted."""
     early = [cell for cell, stop in report.stops.items() if is_early(stop)]
     if early:
         figure = "gap" if report.gaps else "rate's distance from its mark"
         yield f"{first_few(early)} stopped early, and a {figure} that stops a matrix early tends to be overstated."
-    if report.uncontrolled:
-        yield "The error rate is not controlled."
 
 
 def shown_looks(stop: CellStop) -> Sequence[Look]:

@@ -68,7 +68,9 @@ def as_markdown(report: Report) -> str:
     facts = [f"{name}: {value}" for name, value in figures.facts(report.matrix).items()]
     blocks += [
         f"**{escape(headline.finding(report))}** {escape(figures.reach(report))}",
-        bullets([*headline.decision_lines(report), *headline.stop_lines(report), *headline.open_questions(report)]),
+        bullets(
+            [*headline.decision_lines(report), *headline.stop_lines(report), *headline.open_questions(report)]
+        ),
     ]
     other_tables = tables.tables(report)
     if report.rules:

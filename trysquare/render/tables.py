@@ -125,7 +125,7 @@ def section_table(report: Report, found: RuleReport) -> Table:
     rows = []
     for section in found.sections:
         name = TableEntry(section.cell.removeprefix("without "))
-        changed = section.changed(report.confidence)
+        changed = rules.changed_by(report, section)
         for check in changed:
             before, after = Score.of(check, whole), Score.of(check, report.cell(section.cell).counted)
             counts = [TableEntry(score.fraction, score.rate, score.judged) for score in (before, after)]
@@ -275,7 +275,9 @@ def look_table(report: Report, cells: Collection[str]) -> Table:
                 row += _gap_at(report, look)
             rows.append([*row, *_rates_at(report, cell, look)])
         if len(shown) < len(stop.looks):
-            notes.append(f"Of the {len(stop.looks)} looks at {cell}, {len(shown)} are here; verdicts.json has all.")
+            notes.append(
+                f"Of the {len(stop.looks)} looks at {cell}, {len(shown)} are here; verdicts.json has all."
+            )
     return Table("looks", "Looks", columns, rows, notes)
 
 
@@ -357,9 +359,8 @@ def score_table(report: Report) -> Table:
 def _runs_at_the_stops(report: Report) -> list[str]:
     """Why a table's counts are not all the runs that were measured, or not those behind some cell's gap."""
     notes = []
-    beyond = stops.RunCounts.of(report).beyond
-    if beyond:
-        notes.append(f"This leaves out {count(len(beyond), 'run')} beyond the stop.")
+    if report.beyond:
+        notes.append(f"This leaves out {count(len(report.beyond), 'run')} beyond the stop.")
     if not report.baseline and len({stop.look.number for stop in report.stops.values()}) > 1:
         notes.append(
             f"{report.reference} ran until the last cell stopped. A cell's gaps take only the repetitions of "
@@ -441,7 +442,9 @@ def interval_table(report: Report) -> Table:
     draws = figures.number(report.design.draws, "count")
     note = f"The {figures.confidence(report)} interval of each gap, from {draws} draws."
     if report.stops:
-        note += f" That of {report.criterion.label} is not drawn: it is the gaps still possible at the last look."
+        note += (
+            f" That of {report.criterion.label} is not drawn: it is the gaps still possible at the last look."
+        )
     return Table("intervals", "Intervals", _gap_columns(report), list(rows.values()), [note])
 
 
@@ -451,7 +454,9 @@ def task_table(report: Report) -> Table:
         entries = [_task_entry(report, cell, task) for cell in report.cells]
         rows.append([TableEntry(task), *entries])
     note = f"{report.criterion.name} on each task, with its gap to {report.reference}. One task carries no verdict."
-    return Table("tasks", "By task", ["task", *report.matrix.cells], rows, [note, *_runs_at_the_stops(report)])
+    return Table(
+        "tasks", "By task", ["task", *report.matrix.cells], rows, [note, *_runs_at_the_stops(report)]
+    )
 
 
 def _decision_entry(decision: Decision) -> TableEntry:

@@ -214,7 +214,10 @@ def _start(app: Sphinx) -> None:
 def _add_own_files(stage: Path) -> None:
     """Comes before any page is written, since each links the style and the script by their checksum."""
     (stage / "_static").mkdir(exist_ok=True)
-    style = str(plots.stylesheet()).encode() + (_STATIC / "trysquare.css").read_bytes()
+    style = (
+        str(plots.stylesheet() + plots.stylesheet("looks")).encode()
+        + (_STATIC / "trysquare.css").read_bytes()
+    )
     (stage / "_static/trysquare.css").write_bytes(style)
     (stage / "_static/trysquare.js").write_bytes((_STATIC / "trysquare.js").read_bytes())
     (stage / ".nojekyll").touch()  # Otherwise GitHub Pages drops the folders whose names start with _.

@@ -146,6 +146,7 @@ def menu(view: MatrixView, page: str = "index.html") -> dict[str, str]:
         ("Rules by section", "sections", report and report.rules and report.rules.sections),
         (_claims_title(report), "claims", report and report.margin and report.gaps),
         ("Pass marks", "marks", report and report.marks),
+        ("Looks", "looks", report and report.stops),
         ("Triggers", "triggers", report and report.triggers),
         ("Ablation", "ablation", report and report.ablation),
         ("One axis at a time", "contrasts", report and report.contrasts),

@@ -40,6 +40,8 @@ class GapSummary(BaseModel):
     unit: str
     gap: str
     interval: str
+    level: str
+    """The interval's level if it is that of a look, and otherwise empty."""
     no_width: bool
     p: str
     established: bool
@@ -62,7 +64,7 @@ class MatrixSummary(BaseModel):
     warnings: int = 0
     verdicts: list[GapSummary] = []
     confidence: str = ""
-    """The level of the verdicts' intervals, as it is printed."""
+    """The level of the verdicts' intervals, as it is printed, unless they have one of their own."""
     runs: dict[str, str] = {}
     """Each run's cell and task, unless the matrix is blind."""
     names: list[str] = []
@@ -71,6 +73,9 @@ class MatrixSummary(BaseModel):
     """What the search finds the matrix by."""
     decisions: dict[Decision, list[str]] = {}
     """The cells that the gate gave each decision, from the worst."""
+    has_looks: bool = False
+    """Whether each interval is at the level of the look that stopped its cell."""
+    uncontrolled: bool = False
     late_margin: bool = False
     late_mark: bool = False
     measure: Measure | None = None
@@ -85,7 +90,8 @@ def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
     """`commits` are those that changed the matrix's measures, the newest first."""
     matrix, report = view.matrix, view.report
     if not matrix.complete:
-        finding = f"No verdict yet: {matrix.states['valid']} of {matrix.states.total()} runs are valid."
+        most = "at most " if matrix.ledger.stop_rule and not matrix.uncontrolled else ""
+        finding = f"No verdict yet: {matrix.states['valid']} of {most}{matrix.states.total()} runs are valid."
     elif report:
         finding = headline.finding(report)
     else:
@@ -118,6 +124,8 @@ def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
         summary.established = headline.has_an_effect(report)
         summary.has_rules = report.rules is not None
         summary.confidence = report.confidence.percent
+        summary.has_looks = bool(report.stops)
+        summary.uncontrolled = bool(report.uncontrolled)
         summary.late_margin = bool(headline.late_margin(report))
         summary.late_mark = bool(marks.late_marks(report))
         summary.decisions = _decisions(report)
@@ -149,6 +157,7 @@ def _summarise_gap(gap: Gap) -> GapSummary:
         unit=unit if unit == "rate" else gap.measure.name,
         gap=shown,
         interval=interval or figures.why_no_interval(gap),
+        level=gap.confidence.percent if gap.look and interval else "",
         no_width=has_no_width(gap),
         p="-" if gap.adjusted_p is None else figures.p_value(gap.adjusted_p),
         established=gap.established,

@@ -15,6 +15,7 @@ from trysquare.analysis.explanation import Difference, TaskOutcome, task_outcome
 from trysquare.analysis.gaps import COMPARABLE, MetricKind, Unit, kind_of
 from trysquare.analysis.report import Notice, Report, ScenarioCheck, scores_by_cell
 from trysquare.analysis.status import withheld
+from trysquare.analysis.stops import with_its_stops
 from trysquare.archive import layout
 from trysquare.archive.files import encode
 from trysquare.archive.inputs import prompt_label_of
@@ -85,7 +86,7 @@ class MatrixView:
     @classmethod
     def open(cls, path: Path, check: ScenarioCheck | None = None) -> "MatrixView":
         """Reads the matrix at `path`, and refuses it if it is damaged."""
-        matrix = Matrix.open(path)
+        matrix = with_its_stops(Matrix.open(path))
         other = size_awaiting_its_runs(matrix) or size_with_an_unrecorded_form(path)
         reason = withheld(matrix)
         matrix.loaded_for_report()  # From here on no file is read, so a refusal is about the figures.
@@ -200,6 +201,12 @@ class MatrixView:
                     counted.add(row.id)
         return counted
 
+    def standing_of(self, row: Row) -> str:
+        """Whether the verdict rests on a run, and if not, why. The list of runs is filtered by it."""
+        if row.id in self.matrix.beyond:
+            return "beyond the stop"
+        return "counted" if row.id in self.counted else "not counted"
+
     @cached_property
     def bare_scores(self) -> Table:
         """The score table of a matrix that has no verdict settings."""
@@ -208,11 +215,11 @@ class MatrixView:
 
     @cached_property
     def progress(self) -> dict[str, Counter[str]]:
-        """How many runs of each declared cell are in each state."""
+        """How many runs of each declared cell are in each state, of those that no stop has spared."""
         matrix = self.matrix
         states: dict[str, Counter[str]] = {}
         for run, entry in matrix.ledger.runs.items():
-            if entry.arm not in matrix.ledger.stale:
+            if entry.arm not in matrix.ledger.stale and run not in matrix.beyond:
                 state = matrix.rows[run].state if run in matrix.rows else "missing"
                 states.setdefault(entry.cell, Counter())[state] += 1
         return states
@@ -222,7 +229,7 @@ class MatrixView:
         """The runs that are not valid, by state and cause."""
         failures: dict[tuple[str, str], list[Row]] = {}
         for row in self.rows:
-            if row.state == "valid":
+            if row.state == "valid" or row.id in self.matrix.beyond:
                 continue
             cause = row.detail or "; ".join(row.failures.values()) or "no cause was recorded"
             if self.blind:
@@ -322,12 +329,17 @@ class MatrixView:
     def runs_behind(self, table: Table, entry: TableEntry) -> str:
         """Where the runs behind a figure are listed."""
         row = self.matrix.rows[entry.runs[0]]
-        if table.name == "scores":
+        if table.name == "scores" and not self._only_the_stop_leaves_runs_out:
             return f"{self.runs_page}#{self.anchor(row.cell)}"
         return self.counted_runs(row.cell, row.task if table.name in ("tasks", "triggers") else None)
 
+    @cached_property
+    def _only_the_stop_leaves_runs_out(self) -> bool:
+        """Whether the scores leave out some runs, and rest on just those that count."""
+        return bool(self.report and self.report.beyond) and len(self.counted) == len(self.matrix.valid)
+
     def counted_runs(self, cell: str, task: str | None = None) -> str:
-        """Where validity removed runs, the list is filtered down to those that a figure rests on."""
+        """Where validity or a stop leaves runs out, the list is filtered down to those that a figure rests on."""
         page = self.runs_page
         if len(self.counted) != len(self.rows):
             page += "?" + _query(validity="counted", cell=cell, task=task)
