@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from trysquare.analysis.bounds import Bounds, NoBounds
 from trysquare.analysis.comparison import ExactFigure
 from trysquare.analysis.gaps import Gap, Unit
+from trysquare.analysis.looks import Look
 from trysquare.analysis.report import Report
 from trysquare.analysis.verdict import Confidence, Estimate
 from trysquare.archive.matrix import Matrix
@@ -13,6 +14,7 @@ from trysquare.text import count
 
 # Decimals are added until this many digits show, so that a number that is not zero never prints as zero.
 _DIGITS: dict[Unit, int] = {"rate": 1, "count": 1, "seconds": 2, "price": 3, "number": 3}
+_MOST_DIGITS = 8
 
 
 def number(value: float, unit: Unit, signed: bool = False, digits: int | None = None) -> str:
@@ -36,18 +38,31 @@ def number(value: float, unit: Unit, signed: bool = False, digits: int | None = 
     return text
 
 
-def bound(value: float, unit: Unit) -> str:
-    """A gap with digits enough to see on which side of a margin it lies."""
-    return number(round(value, 10), unit, signed=True, digits=3)
+def bound(value: float, unit: Unit, beside: float | None = None) -> str:
+    """A gap with digits enough to see on which side of a margin it lies. It takes more rather than read as `beside`."""
+    value, digits = round(value, 10), 3
+    if beside is not None and value != round(beside, 10):
+        while digits < _MOST_DIGITS and number(value, unit, digits=digits) == number(
+            beside, unit, digits=digits
+        ):
+            digits += 1
+    return number(value, unit, signed=True, digits=digits)
 
 
-def size(value: float, unit: Unit) -> str:
+def size(value: float, unit: Unit, beside: float | None = None) -> str:
     """A `bound` with no sign: `2.5 pts`."""
-    return bound(abs(value), unit).removeprefix("+")
+    return bound(value, unit, beside).lstrip("+-")
 
 
-def bounds(found: Bounds | NoBounds, unit: Unit) -> str:
-    return f"[{bound(found.low, unit)}, {bound(found.high, unit)}]" if isinstance(found, Bounds) else "-"
+def bounds(found: Bounds | NoBounds, unit: Unit, beside: float | None = None) -> str:
+    if isinstance(found, NoBounds):
+        return "-"
+    return f"[{bound(found.low, unit, beside)}, {bound(found.high, unit, beside)}]"
+
+
+def margin_of(look: Look | None) -> float | None:
+    """The worst gap that a look allows. A cell stops as soon as it clears that, so its bound is often close by."""
+    return look.question.margin.worst_gap if look and look.question.margin else None
 
 
 def interval(estimate: Estimate, unit: Unit, signed: bool = False) -> str:

@@ -319,7 +319,8 @@ def _worst_case(comparison: Comparison, margin: Margin) -> str:
     if not margin.is_harm(worst):
         return f"{observed}, and its interval holds no change for the worse"
     change = "fall" if worst < 0 else "rise"
-    return f"{observed}, and a {change} of up to {figures.size(worst, unit)} is still possible"
+    size = figures.size(worst, unit, beside=figures.margin_of(gap.look))
+    return f"{observed}, and a {change} of up to {size} is still possible"
 
 
 def _refusal(cells: list[str], why: str) -> str:

@@ -170,9 +170,8 @@ def _looks_at_the_gap(report: Report, stop: CellStop) -> Markup:
     sightings = []
     for look in stops.shown_looks(stop):
         shown = "-" if look.gap is None else figures.bound(look.gap, measure.unit)
-        sightings.append(
-            _Sighting(look, look.gap, look.bounds, shown, figures.bounds(look.bounds, measure.unit))
-        )
+        interval = figures.bounds(look.bounds, measure.unit, figures.margin_of(look))
+        sightings.append(_Sighting(look, look.gap, look.bounds, shown, interval))
     caption = Markup("<b>{}</b> gap to {} on {}").format(
         printable(stop.cell), printable(report.reference), _name(measure)
     )
@@ -183,7 +182,7 @@ def _looks_at_the_gap(report: Report, stop: CellStop) -> Markup:
     good, bad = ("right", "left") if margin.better == "higher" else ("left", "right")
     caption += (
         f" It is no worse once its band, the gaps still possible, lies wholly to the {good} of the dashed margin, "
-        f"{figures.bound(margin.worst_gap, measure.unit)}. Otherwise it is worse once the band lies to the {bad} of zero."
+        f"{figures.bound(margin.worst_gap, measure.unit)}. Failing that, it is worse once it is {bad} of zero."
     )
     return _looks_figure(stop, caption, sightings, measure, margin.worst_gap, signed=True)
 

@@ -210,7 +210,8 @@ def claim_table(report: Report, rulings: Iterable[Ruling]) -> Table:
         gap = possible = TableEntry("-")
         if ruling.comparison:
             levels.append(ruling.comparison.gap.confidence)
-            possible = TableEntry(figures.bounds(ruling.comparison.bounds, unit))
+            beside = figures.margin_of(ruling.comparison.gap.look)
+            possible = TableEntry(figures.bounds(ruling.comparison.bounds, unit, beside))
             estimate = ruling.comparison.gap.estimate
             if estimate:
                 gap = TableEntry(figures.bound(estimate.value, unit), estimate.value)
@@ -257,8 +258,8 @@ def look_table(report: Report, cells: Collection[str]) -> Table:
     for metric in report.design.at_least:
         columns += [metric, "still possible"]
     notes = [
-        "Each look takes all the repetitions so far. Its level is set so that the looks together err no more than "
-        f"{marks.percent(report.confidence.alpha)} of the time. A cell's verdict is that of its last look here."
+        "Each look takes all the repetitions so far. Its level is set so that a cell's looks together keep to an error "
+        f"rate of {marks.percent(report.confidence.alpha)}. The verdict is that of the look that stopped the cell."
     ]
     rows = []
     for cell, stop in report.stops.items():
@@ -284,7 +285,7 @@ def look_table(report: Report, cells: Collection[str]) -> Table:
 def _gap_at(report: Report, look: Look) -> list[TableEntry]:
     unit = report.criterion.unit
     gap = TableEntry("-" if look.gap is None else figures.bound(look.gap, unit), look.gap)
-    return [gap, TableEntry(figures.bounds(look.bounds, unit))]
+    return [gap, TableEntry(figures.bounds(look.bounds, unit, figures.margin_of(look)))]
 
 
 def _rates_at(report: Report, cell: str, look: Look) -> list[TableEntry]:
@@ -428,7 +429,7 @@ def gap_table(report: Report) -> Table:
         "never changes a mark."
     )
     if report.stops:
-        note += f" {report.criterion.label} takes its mark from the cell's last look, and has no p."
+        note += f" {report.criterion.label} takes its mark from the look that stopped the cell, and has no p."
     return Table(
         "gaps", "Gaps", _gap_columns(report), list(rows.values()), [note, *_missing_intervals(report)]
     )
@@ -442,9 +443,7 @@ def interval_table(report: Report) -> Table:
     draws = figures.number(report.design.draws, "count")
     note = f"The {figures.confidence(report)} interval of each gap, from {draws} draws."
     if report.stops:
-        note += (
-            f" That of {report.criterion.label} is not drawn: it is the gaps still possible at the last look."
-        )
+        note += f" That of {report.criterion.label} is not drawn: it holds the gaps still possible at the cell's stop."
     return Table("intervals", "Intervals", _gap_columns(report), list(rows.values()), [note])
 
 
