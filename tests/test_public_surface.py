@@ -46,7 +46,7 @@ FLAGS = {
     "form": "-o --output --config --repetitions --ingest",
     "compare": "",
     "parity": "--scenario --config --smoke --workdir",
-    "power": "--baseline --effect --repetitions --from --at-least",
+    "power": "--baseline --effect --repetitions --from --at-least --price --budget --scenario --config",
     "ci": "--experiments --scenario --cell --label --allow --reuse-reference --no-reuse-reference",
     "site": "--out --source",
     "schema": "",

@@ -89,5 +89,17 @@ def expected(past: Sequence[Usage], runs: float = 1) -> Usage:
 def spend(usage: Usage) -> str:
     """Words a usage as `12 000 tokens, $0.31`, and adds `(estimated)` if any of that price is."""
     tokens = f"{usage.tokens:,} tokens".replace(",", " ")
-    decimals = 2 if usage.cost >= 0.1 else 6
-    return f"{tokens}, ${usage.cost:.{decimals}f}{usage.price_label}" if usage.cost else tokens
+    return f"{tokens}, {dollars(usage.cost)}{usage.price_label}" if usage.cost else tokens
+
+
+def dollars(amount: float) -> str:
+    decimals = 6 if 0 < amount < 0.1 else 2
+    return f"${amount:.{decimals}f}"
+
+
+def priced_runs(runs: int, total: Usage) -> str:
+    """Words what some runs take as `72 runs, $43.20`. With no price it gives their tokens, if those are known."""
+    text = "1 run" if runs == 1 else f"{runs} runs"
+    if total.cost:
+        return f"{text}, {dollars(total.cost)}{total.price_label}"
+    return f"{text}, {spend(total)}" if total.tokens else text

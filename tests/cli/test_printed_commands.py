@@ -290,7 +290,7 @@ def test_a_smaller_matrix_is_finished_before_it_is_extended(awkward):
     assert awkward.synthesis
 
 
-@types("experiment/sizing.py:smallest_gap_line", "experiment/planning/announce.py:_margin")
+@types("experiment/sizing.py:smallest_gap_line", "experiment/planning/money.py:margin_lines")
 def test_the_plan_leads_to_the_sizing_of_an_experiment(awkward):
     awkward.scenario["verdict"] |= {"better": "higher", "margin": 0.2}
     said = awkward.run("--repetitions", 2)

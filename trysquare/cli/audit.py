@@ -2,7 +2,6 @@
 
 import math
 import sys
-from collections.abc import Iterable
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Literal
@@ -13,6 +12,7 @@ from trysquare.cli import options
 from trysquare.render.terminal import say
 
 _MOST_TASKS = 1000
+_DOLLARS = click.FloatRange(1e-6, 1e9)
 
 
 @click.command()
@@ -89,14 +89,25 @@ def parity(
     type=click.FloatRange(0, 1, min_open=True, max_open=True),
     help="Give the chance that a cell meets this pass mark: 0.8 is 80%.",
 )
-@click.option(
-    "--tasks", type=click.IntRange(1, _MOST_TASKS), help="With --margin or --at-least: the number of tasks."
-)
+@click.option("--tasks", type=click.IntRange(1, _MOST_TASKS), help="The number of tasks.")
 @click.option(
     "--over",
     type=click.Choice(["runs", "tasks"]),
-    help="With either, and no pilot: whether the claim is about these tasks (runs), or tasks like them (tasks).",
+    help="With no pilot: whether the claim is about these tasks (runs), or tasks like them (tasks).",
 )
+@click.option(
+    "--price", metavar="USD", type=_DOLLARS, help="What one run costs. By default, as in the pilot."
+)
+@click.option(
+    "--budget",
+    metavar="USD",
+    type=_DOLLARS,
+    help="Say what this much can decide: in a fixed design, with `stop_early`, and with a baseline.",
+)
+@click.option(
+    "--scenario", type=options.FILE, help="Take the cells, tasks, protocol, margin and pass marks from it."
+)
+@options.config
 def power(
     baseline: float | None,
     effect: float | None,
@@ -106,49 +117,62 @@ def power(
     mark: float | None,
     tasks: int | None,
     over: Literal["runs", "tasks"] | None,
+    price: float | None,
+    budget: float | None,
+    scenario: Path | None,
+    config: Path | None,
 ) -> None:
-    """Work out how many runs an experiment needs.
+    """Work out how many runs an experiment needs, or what a budget can decide.
 
     It gives the chance that a true gap is established, that a harmless change passes a margin, or that a rate
-    meets a pass mark, and the size that makes that chance 80%.
+    meets a pass mark, and the size that makes that chance 80%. It costs no token.
 
     \b
     Example:
       trysquare power --baseline 0.3 --effect 0.5 --repetitions 10
+      trysquare power --price 0.60 --budget 100 --tasks 20
     """
-    from trysquare.analysis.power import Size
+    from trysquare.analysis.build import build_report
     from trysquare.archive.matrix import Matrix
-    from trysquare.experiment import sizing
+    from trysquare.experiment.advice import Query, answer
+    from trysquare.experiment.resolve import resolve
+    from trysquare.scenario.load import load_scenario
 
-    if any(math.isnan(each or 0) for each in (baseline, effect, margin, mark)):
-        raise click.UsageError("nan is not a rate or a gap.")
+    if any(math.isnan(each or 0) for each in (baseline, effect, margin, mark, price, budget)):
+        raise click.UsageError("nan is not a rate, a gap or a price.")
     if margin and effect is not None:
         raise click.UsageError("--margin is about a change with no effect. Give it or --effect, not both.")
     if mark and (margin or effect is not None):
         raise click.UsageError("--at-least is about one cell's rate. Give it without --margin and --effect.")
-    if not (margin or mark) and (tasks or over):
-        raise click.UsageError("--tasks and --over go with --margin or --at-least.")
     if pilot and (baseline is not None or over):
         raise click.UsageError(
             "--from takes the baseline and --over from the pilot. Remove --baseline and --over, or remove --from."
         )
-    size = Size(repetitions or 10, tasks or 1, over or "runs")
-    if mark and pilot:
-        lines: Iterable[str] = sizing.mark_from_pilot(Matrix.open(pilot), mark, repetitions, tasks)
-    elif mark:
-        lines = sizing.mark_at_a_rate(mark, baseline, size)
-    elif margin and pilot:
-        lines = sizing.margin_from_pilot(Matrix.open(pilot), margin, repetitions, tasks)
-    elif margin:
-        rate = sizing.HARDEST_RATE if baseline is None else baseline
-        lines = [sizing.at_a_rate(rate, margin, size)]
-    elif pilot:
-        lines = sizing.from_pilot(Matrix.open(pilot), effect, repetitions)
-    elif baseline is not None and effect is not None:
-        lines = sizing.from_rates(baseline, effect, repetitions)
-    else:
-        raise click.UsageError("Give --baseline and --effect, or else --from, --margin or --at-least.")
-    for line in lines:
+    if budget and repetitions:
+        raise click.UsageError("--budget chooses the repetitions. Give it or --repetitions, not both.")
+    if effect is not None and baseline is None and not pilot:
+        raise click.UsageError("--effect is a change from a rate. Give --baseline, or a pilot with --from.")
+    if effect is None and not (pilot or margin or mark or budget or scenario):
+        raise click.UsageError(
+            "Give --baseline and --effect, --price and --budget, or else --from, --scenario, --margin or --at-least."
+        )
+    declared = load_scenario(scenario, config) if scenario else None
+    if declared and declared.ablation:  # Its cells are known only once the agent's files are read.
+        declared = resolve(declared, online=False)
+    query = Query(
+        rate=baseline,
+        effect=effect,
+        margin=margin,
+        mark=mark,
+        repetitions=repetitions,
+        tasks=tasks,
+        over=over,
+        price=price,
+        budget=budget,
+        pilot=build_report(Matrix.open(pilot)) if pilot else None,
+        scenario=declared,
+    )
+    for line in answer(query):
         say(line)
 
 

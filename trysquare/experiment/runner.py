@@ -34,6 +34,7 @@ from trysquare.execution.clock import LONGEST_WAIT
 from trysquare.execution.dispatch import Dispatcher
 from trysquare.execution.outcome import Course
 from trysquare.experiment.conclude import record_stops
+from trysquare.experiment.planning.money import CapWatch
 from trysquare.experiment.planning.plan import Plan
 from trysquare.experiment.schedule import Schedule
 from trysquare.experiment.workload import keep_file_lists
@@ -125,6 +126,7 @@ class Runner:
         self._launched = datetime.now(UTC).isoformat(timespec="milliseconds")
         self._margin = design_of(plan.scenario).declared_margin
         self._marks = plan.scenario.verdict.marks
+        self._cap_watch = CapWatch(plan)
         self._held = dict(self._matrix.held)
         self._pace = Pace(plan.ledger.concurrency or 1)
         self._stopped = schedule.stopped
@@ -158,6 +160,7 @@ class Runner:
             if row:
                 note(f"[{next(numbers)}/{total}] {run_line(row, blind)}")
                 emit(StepDone(schedule.budget.spent))
+                self._cap_watch.record(row)
 
         def tick() -> None:
             keep_file_lists(store, self._dispatcher)

@@ -208,10 +208,10 @@ def test_a_setting_that_came_after_the_results_is_said(tmp_path, in_force, said)
 def test_power_at_a_supposed_rate():
     said = trysquare("power", "--at-least", 0.8, "--baseline", 0.95, "--repetitions", 20)
     assert (
-        "at a true rate of 95%, a cell meets a pass mark of 80% with a chance of 36% at 20 repetitions"
+        "at a true rate of 95%, a cell meets a pass mark of 80% with a chance of 36% at `repetitions = 20`"
         in said
     )
-    assert "80% takes about 41 repetitions of 1 task" in said
+    assert "80% takes about `repetitions = 41` (41 runs)" in said
     assert "Even if every run is true, it takes 17 judged runs of a cell." in said
     assert "which takes a rate above it" in trysquare("power", "--at-least", 0.8, "--baseline", 0.8)
     assert "without --margin" in trysquare("power", "--at-least", 0.8, "--margin", 0.1, status=2)
@@ -219,7 +219,7 @@ def test_power_at_a_supposed_rate():
 
 def test_power_from_a_pilot_counts_only_the_runs_that_are_judged(tmp_path):
     path = measured(tmp_path, rows_of({"only": [True, None] * 5})).path
-    assert "80% takes about 34 repetitions of 1 task" in trysquare("power", "--from", path)
+    assert "80% takes about `repetitions = 34` (34 runs," in trysquare("power", "--from", path)
     assert "pass mark of 50% with a chance of 100%" in trysquare(
         "power", "--from", path, "--at-least", 0.5, "--repetitions", 12
     )

@@ -9,27 +9,24 @@ from functools import cache, partial
 
 from trysquare.agents.registry import AGENTS, JUDGE_NAME
 from trysquare.analysis.gate import verdict_mistakes
-from trysquare.analysis.power import Size
 from trysquare.analysis.setups import set_up_warnings
 from trysquare.analysis.status import LATE_RUNS, runs_given_away
 from trysquare.archive.inputs import design_of
-from trysquare.command_lines import command_line
 from trysquare.errors import Refusal, suggest
 from trysquare.execution.attempt import wants_own_context
 from trysquare.execution.pricing import declared_names, quote
+from trysquare.experiment.planning import money
 from trysquare.experiment.planning.baseline import baseline_line
 from trysquare.experiment.planning.plan import Plan
 from trysquare.experiment.planning.programs import ArmFiles, program_warnings
-from trysquare.experiment.sizing import HARDEST_RATE, ablation_line, at_a_rate, mark_lines, smallest_gap_line
+from trysquare.experiment.sizing import ablation_line, mark_lines, smallest_gap_line
 from trysquare.globs import matches_any
 from trysquare.render.notices import varying_pieces
 from trysquare.scenario.arm import AGENT_FILES, GIVEN, PROMPT, SCRIPTED, AgentFiles, Arm
 from trysquare.scenario.hosts import shared_state_warning
 from trysquare.scenario.load import ResolvedScenario
-from trysquare.scenario.schema import COSTS
 from trysquare.scenario.test_paths import DEFAULT_PROTECTED, HIDDEN, JUNIT, runs_only_hidden_tests
 from trysquare.text import count, first_few
-from trysquare.usage import Usage, expected, spend
 from trysquare.workspace.sources import Sources
 
 _FLAGGED_SHOWN = 5
@@ -81,60 +78,24 @@ def _work(plan: Plan) -> Iterator[str]:
         seconds = math.ceil(runs / (ledger.concurrency or 1)) * (ledger.timeout or 0)
         worst = seconds * scenario.attempts
         yield f"time: at most {_span(seconds)} of agent time, or {_span(worst)} if every attempt is used"
-        yield f"spend: {_spend(plan)}"
+        outlook = money.Outlook.of(plan)
+        yield from money.spend_lines(outlook)
         yield from _paid_before(plan)
-        if len(scenario.cells) > 1:
-            yield smallest_gap_line(_size(plan))
+        # Looks end such a cell once its margin and marks are decided, whatever its gap.
+        if len(scenario.cells) > 1 and not (outlook.size.stop_early and scenario.verdict.has_a_gate):
+            yield f"power: {smallest_gap_line(outlook.size)}"
         for mistake in verdict_mistakes(design_of(scenario)):
             yield f"! the gate will refuse: {mistake.text} {mistake.fix}"
-        yield from _margin(plan)
-        yield from mark_lines(scenario.verdict.marks, _size(plan))
+        yield from money.margin_lines(outlook)
+        yield from mark_lines(scenario.verdict.marks, outlook.size)
+        yield from money.repaying_lines(outlook)
     only_to_score = len(plan.to_score) + len(plan.runs.to_finish) - runs
     if only_to_score:
         yield f"{count(only_to_score, 'result')} to score, with no new run of the agent"
 
 
-def _size(plan: Plan) -> Size:
-    return Size(plan.ledger.repetitions, len(plan.scenario.tasks), plan.scenario.verdict.over)
-
-
 def _span(seconds: float) -> str:
     return f"{seconds / 3600:.1f} h" if seconds >= 5400 else f"{math.ceil(seconds / 60)} min"
-
-
-def _spend(plan: Plan) -> str:
-    """Estimates each arm's runs from its own earlier results, or else from those of all arms."""
-    if all(arm.settings.provider == SCRIPTED for arm in plan.arms.values()):
-        return "nothing on the agent: the provider is scripted, and its results are simulated"
-    results = {}
-    for matrix in plan.past.sizes:
-        for row in matrix.results:
-            results[row.id, row.usage, row.duration] = (
-                row  # A carried result is in two matrices, and counts once.
-            )
-    if not results:
-        return "unknown, since this experiment has no result yet"
-
-    of_all_arms = []
-    by_arm: dict[str, list[Usage]] = {}
-    for row in results.values():
-        of_all_arms.append(row.spent)
-        by_arm.setdefault(row.arm, []).append(row.spent)
-    total = Usage()
-    all_priced = True
-    runs_by_arm = Counter(plan.ledger.runs[run].arm for run in plan.runs.to_measure)
-    for arm, runs in runs_by_arm.items():
-        estimate = expected(by_arm.get(arm, of_all_arms), runs)
-        total += estimate
-        if not estimate.cost:
-            all_priced = False
-
-    text = f"about {spend(total)}, from the {count(len(results), 'result')} of this experiment"
-    if all_priced:
-        return text
-    if total.cost:
-        return f"{text}; that leaves out the cells with no price"
-    return f"{text}; the provider reports no price"
 
 
 def _paid_before(plan: Plan) -> Iterator[str]:
@@ -154,24 +115,6 @@ def _paid_before(plan: Plan) -> Iterator[str]:
         if reusable:
             hint = "; --extend would reuse them instead" if smaller and matrix is smaller[-1] else ""
             yield f"note: {matrix.path} already holds {count(reusable, 'result')} of the runs to perform{hint}"
-
-
-def _margin(plan: Plan) -> Iterator[str]:
-    """Says what the size can decide. Whether the criterion is a rate is not known until a run is scored."""
-    verdict = plan.scenario.verdict
-    if verdict.margin is None:
-        return
-    sizing = command_line("trysquare", "power", "--from", "MATRIX", "--margin", f"{verdict.margin:g}")
-    if verdict.criterion in COSTS:
-        yield f"margin: the size that it takes depends on how {verdict.criterion} varies. See `{sizing}`"
-    elif verdict.margin >= 1:
-        yield (
-            f"margin: {verdict.margin:g} suits {verdict.criterion} only if it is a number, since a rate's margin "
-            f"is a fraction. `{sizing}` sizes it from a pilot"
-        )
-    else:
-        yield f"margin: {at_a_rate(HARDEST_RATE, verdict.margin, _size(plan))}"
-        yield f"  That rate is the hardest. For another, or for a number, see `{sizing}`"
 
 
 def _payers(plan: Plan) -> Iterator[str]:
@@ -426,7 +369,7 @@ def _ablation(plan: Plan) -> Iterator[str]:
     cells = {arm.cell for arm in scenario.arms if arm.settings.without}
     if scenario.ablation and cells:
         yield f"ablation: {count(len(cells), 'cell')}, each without one section of {scenario.ablation.file}"
-        yield ablation_line(_size(plan), len(cells))
+        yield ablation_line(money.Outlook.of(plan).size, len(cells))
 
 
 def _another_agents_version(plan: Plan) -> Iterator[str]:
