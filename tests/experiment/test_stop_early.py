@@ -122,6 +122,7 @@ def test_an_edit_can_be_undone_until_a_run_is_measured_under_it(gate):
 
 def test_an_extension_is_a_fixed_design_and_says_so(gate):
     gate.run()
+    assert "An extension cannot stop early" in gate.doit("run", "repetitions=6", status=None)
     assert "since it was extended" in gate.run("--extend", "--repetitions", 6)
     assert gate.paid == 12
     assert "not controlled" in gate.synthesis

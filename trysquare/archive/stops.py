@@ -55,6 +55,8 @@ def binding(rows: Iterable[Row], ledger: Ledger) -> list[Row]:
 def what_voids_the_rule(ledger: Ledger, design: Design | None, rows: Iterable[Row]) -> str:
     """Why the looks no longer hold the rate of error down. It is empty if they do, or if there never were any."""
     rule, results = ledger.stop_rule, binding(rows, ledger)
+    if not results:  # The next launch declares it afresh.
+        return ""
     if rule is None:
         return "the record of its rule was lost" if any(row.stop_rule for row in results) else ""
     if design:

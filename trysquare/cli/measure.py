@@ -144,7 +144,7 @@ def _choose_mode(scenario: "Scenario", request: "LaunchRequest", ask: bool) -> "
     """With results present and no flag, a terminal is asked. Elsewhere the plan announces an overwrite."""
     from trysquare.archive import layout
     from trysquare.archive.matrix import Matrix
-    from trysquare.experiment.request import Mode
+    from trysquare.experiment.request import Mode, price_of_extending
     from trysquare.text import count, printable
 
     path = layout.matrix_path(request.output, scenario, request.repetitions)
@@ -159,7 +159,8 @@ def _choose_mode(scenario: "Scenario", request: "LaunchRequest", ask: bool) -> "
     if results:
         question, choices = f"{path} holds {count(results, 'result')}.", ["resume", "overwrite", "quit"]
     elif ask and smaller and not matrix:
-        question, choices = f"{smaller[-1]} holds runs of this experiment.", ["extend", "afresh", "quit"]
+        question = f"{smaller[-1]} holds runs of this experiment.{price_of_extending(scenario)}"
+        choices = ["extend", "afresh", "quit"]
     else:
         return request
     if not ask:

@@ -15,6 +15,13 @@ class Mode(Enum):
     OVERWRITE = "overwrite"
 
 
+def price_of_extending(scenario: Scenario) -> str:
+    """A sentence to append to an offer to extend, with its leading space. It is empty for a fixed design."""
+    if not scenario.protocol.stop_early:
+        return ""
+    return " An extension cannot stop early, and its error rate is not controlled."
+
+
 @dataclass(frozen=True)
 class LaunchRequest:
     output: Path

@@ -16,7 +16,7 @@ from trysquare import limits
 from trysquare.archive import layout
 from trysquare.command_lines import doit_command, typed_in
 from trysquare.errors import Refusal
-from trysquare.experiment.request import LaunchRequest, Mode
+from trysquare.experiment.request import LaunchRequest, Mode, price_of_extending
 from trysquare.render.terminal import say, status_of
 from trysquare.scenario.config import FILE_NAME
 from trysquare.scenario.load import Scenario, load_scenario
@@ -168,7 +168,7 @@ class _Project:
         if smaller and not exists and extend is None:
             raise Refusal(
                 f"{smaller[-1]} holds runs of this experiment. Add extend=yes to reuse them and pay for the rest, "
-                "or extend=no to measure every run afresh."
+                f"or extend=no to measure every run afresh.{price_of_extending(scenario)}"
             )
         return LaunchRequest(
             self._output,

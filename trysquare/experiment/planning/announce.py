@@ -113,7 +113,8 @@ def _paid_before(plan: Plan) -> Iterator[str]:
             if matrix.ledger.cells.get(row.arm) in (None, ledger.cells[row.arm]):
                 reusable += 1
         if reusable:
-            hint = "; --extend would reuse them instead" if smaller and matrix is smaller[-1] else ""
+            may_extend = smaller and matrix is smaller[-1] and not plan.scenario.protocol.stop_early
+            hint = "; --extend would reuse them instead" if may_extend else ""
             yield f"note: {matrix.path} already holds {count(reusable, 'result')} of the runs to perform{hint}"
 
 
