@@ -1,6 +1,7 @@
 """The gate's decision: for a terminal, a pull request, or a program."""
 
 import json
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from trysquare.render.notices import notices
 from trysquare.render.tables import Table
 from trysquare.render.terminal import say
 from trysquare.text import count
-from trysquare.usage import Usage, spend
+from trysquare.usage import Usage, expected, priced_runs, spend
 
 _TASKS_NAMED = 10
 _ICONS = {
@@ -33,7 +34,7 @@ def as_text(gate: Gate, folder: Path) -> str:
     paragraphs = ["\n".join(headline.all_levels(gate))]
     for table in _tables(gate):
         paragraphs.append("\n".join([synthesis.layout(table, str), *table.notes]))
-    details = [*_worse_tasks(gate), _cost_and_folder(gate, folder)]
+    details = [*_worse_tasks(gate), *_cost_of_settling(gate), _cost_and_folder(gate, folder)]
     for text in _warnings(gate):
         details.append(f"! {text}")
     conclusion = [*headline.not_measured(gate), *_conclusions(gate), f"gate: {_outcome(gate)}"]
@@ -54,7 +55,7 @@ def as_markdown(gate: Gate, folder: Path) -> str:
     if looks.rows:
         blocks += ["<details><summary>How the interval narrowed, look by look</summary>"]
         blocks += [synthesis.layout(looks, spell), *map(spell, looks.notes), "</details>"]
-    blocks += map(spell, _worse_tasks(gate))
+    blocks += map(spell, [*_worse_tasks(gate), *_cost_of_settling(gate)])
     for text in _warnings(gate):
         blocks.append(f"> :warning: {spell(text)}")
     return "\n\n".join([*blocks, spell(_cost_and_folder(gate, folder))])
@@ -177,6 +178,48 @@ def _worse_tasks(gate: Gate) -> Iterator[str]:
             named[_TASKS_NAMED:] = [f"and {len(named) - _TASKS_NAMED} more"]
         tasks = f"{', '.join(named)}. One task carries no verdict." if named else "none."
         yield f"Tasks that got worse in the cell {ruling.cell}: {tasks}"
+
+
+def _cost_of_settling(gate: Gate) -> Iterator[str]:
+    """Turns the runs or tasks that would settle every undecided claim into a setting and a price."""
+    report, matrix = gate.report, gate.report.matrix
+    growth = _growth_to_settle(gate)
+    if not growth:
+        return
+    repetitions, tasks = matrix.ledger.repetitions, len(matrix.tasks)
+    rows = [row for row in matrix.valid if not row.baseline]
+    if report.design.over == "tasks":
+        rows, more = matrix.valid, math.ceil(round(growth * tasks, 6))
+        setting, runs = f"{tasks + more} tasks", more * len(rows) // tasks
+    else:
+        more = math.ceil(round(growth * repetitions, 6))
+        setting, runs = f"repetitions = {repetitions + more}, with --extend", more * len(rows) // repetitions
+    cost = priced_runs(runs, expected([row.spent for row in rows], runs))
+    yield f"Settling it takes about {setting}: another {cost}."
+
+
+def _growth_to_settle(gate: Gate) -> float:
+    """By what share the matrix must grow. It is 0 where there is no telling, and after looks, which more runs void."""
+    report = gate.report
+    if gate.decision is not Decision.UNDECIDED or report.stops:
+        return 0
+    tasks = len(report.matrix.tasks) if report.design.over == "tasks" else 0
+    needs: list[tuple[int | None, int]] = []
+    """For each undecided claim, how many more it takes, and how many it has."""
+    for ruling in gate.rulings:
+        comparison = ruling.comparison
+        if comparison and comparison.decision is Decision.UNDECIDED:
+            settlement = comparison.settlement
+            needs.append((settlement.more if settlement else None, tasks or min(comparison.gap.runs)))
+        for claim in ruling.marks:
+            if claim.decision is Decision.UNDECIDED:
+                needs.append((claim.more_to_settle, tasks or (claim.level.runs if claim.level else 0)))
+    growth = 0.0
+    for more, so_far in needs:
+        if not (more and so_far):
+            return 0
+        growth = max(growth, more / so_far)
+    return growth
 
 
 def _spending(rows: Iterable[Row]) -> tuple[Usage, int]:

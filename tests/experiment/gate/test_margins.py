@@ -107,6 +107,22 @@ def test_the_price_of_some_runs_does_not_pass_for_that_of_all(tmp_path):
     assert json.loads(trysquare("gate", matrix, "--format", "json").output)["unpriced_runs"] == 40
 
 
+@pytest.mark.parametrize(
+    ("tasks", "over", "said"),
+    [
+        (1, "runs", "repetitions = 36, with --extend: another 52 runs, $26.00."),
+        (2, "runs", "repetitions = 18, with --extend: another 32 runs, $16.00."),
+        (10, "tasks", "38 tasks: another 560 runs, $280.00."),
+    ],
+)
+def test_what_would_settle_it_is_given_as_a_setting_and_a_price(tmp_path, tasks, over, said):
+    rows = on_tasks({f"t{number}": (runs(10, 10), runs(10, 10)) for number in range(tasks)})
+    rows = [each | {"usage": each["usage"] | {"cost": 0.5}} for each in rows]
+    matrix = of_rows(tmp_path, rows, over=over)
+    assert f"Settling it takes about {said}" in trysquare("gate", matrix, status=4)
+    assert "Settling it takes about" in trysquare("gate", matrix, "--format", "markdown", status=4)
+
+
 def test_the_runs_that_it_asks_for_do_settle_it(tmp_path):
     said = trysquare("gate", measured(tmp_path, {"base": runs(10, 10), "new": runs(10, 10)}), status=4)
     assert (

@@ -205,6 +205,11 @@ def test_a_setting_that_came_after_the_results_is_said(tmp_path, in_force, said)
     assert said in synthesis.as_markdown(build_report(matrix))
 
 
+def test_settling_a_mark_pays_for_the_runs_that_are_not_judged_too(tmp_path):
+    matrix = measured(tmp_path, rows_of({"only": [True, None] * 10}))
+    assert "repetitions = 34, with --extend: another 14 runs" in trysquare("gate", matrix.path, status=4)
+
+
 def test_power_at_a_supposed_rate():
     said = trysquare("power", "--at-least", 0.8, "--baseline", 0.95, "--repetitions", 20)
     assert (
