@@ -26,6 +26,8 @@ MOST_SIMULATED = 200
 _MOST_FOR_A_RATE = Size(limits.REPETITIONS, tasks=1000)
 _MOST_FOR_A_NUMBER = Size(MOST_SIMULATED, tasks=200)
 _ROOM_IN_A_CAP = 1.2
+_SPARE_POWER = 0.05
+"""A generated gate is sized before its tasks are known, and some real suites are a little harder than typical."""
 
 
 # What is supposed of the tasks, where the criterion is a rate.
@@ -259,7 +261,9 @@ class GateSize:
 def size_gate(tasks: int, margin: float, price: float) -> GateSize:
     """Sizes a gate on a rate, so that a harmless change on typical tasks is likely to pass within the cap."""
     size = Size(1, tasks, stop_early=True)
-    needed = power.repetitions_needed(partial(TYPICAL.chance, Margin(margin)), size, limits.REPETITIONS)
+    needed = power.repetitions_needed(
+        lambda each: TYPICAL.chance(Margin(margin), each) - _SPARE_POWER, size, limits.REPETITIONS
+    )
     size = size.at(needed or limits.REPETITIONS)
     return GateSize(size.repetitions, size.runs, cap_for(size.runs * price))
 
