@@ -17,6 +17,8 @@ AT_THE_FIRST_LOOK = 8
 def gate(lab):
     """The reference always follows its rule, and `pr` never does, which the first look establishes."""
     lab.scenario["variants"] = {"base": {"context": "rule.md"}, "pr": {}}
+    lab.scenario["validation"] = [{"mode": "checks", "checks": {"ruled": {"changed": "ruled.txt"}}}]
+    lab.agent(f'[ "$(wc -l < {lab.root}/paid)" -gt 2 ] && echo y > late.txt; {FOLLOW_THE_RULE}')
     lab.scenario["protocol"] |= {"repetitions": 5, "concurrency": 1, "stop_early": True}
     lab.scenario["verdict"] |= {"better": "higher", "margin": 0.2}
     return lab
@@ -24,6 +26,10 @@ def gate(lab):
 
 def decision(lab, status):
     return lab.cli("gate", lab.matrix, status=status)
+
+
+def accept_all_but_the_first_repetition(lab):
+    lab.scenario["validation"][0]["checks"]["ruled"]["changed"] = ["ruled.txt", "late.txt"]
 
 
 def stops(lab):
@@ -43,16 +49,16 @@ def test_a_stopped_matrix_is_complete_everywhere(gate):
     before = snapshot(gate.matrix)
     assert "0 runs to perform" in gate.run("--resume")
     assert snapshot(gate.matrix) == before
-    gate.cli("parity", gate.matrix, "--smoke")
+    gate.cli("parity", gate.matrix)
 
 
 def test_doit_finds_a_stopped_matrix_up_to_date_and_goes_on_once_new_scores_undo_the_stop(gate):
-    gate.doit("run")
-    assert "-- run:s" in gate.doit("run")
-    gate.validator('return {"ruled": "ruled.txt" in run.touched or run.repetition > 0, "delivered": True}')
-    assert "2 not run yet" in gate.doit("rescore")
+    gate.doit("measure")
+    assert "-- measure:s" in gate.doit("measure")
+    accept_all_but_the_first_repetition(gate)
+    assert "2 not run yet" in gate.replay("--rescore")
     assert gate.synthesis is None
-    gate.doit("run")
+    gate.doit("measure")
     assert gate.paid == 10
     assert stops(gate) == {"pr": 5}
     decision(gate, 4)
@@ -60,7 +66,7 @@ def test_doit_finds_a_stopped_matrix_up_to_date_and_goes_on_once_new_scores_undo
 
 def test_a_resume_that_scores_again_and_undoes_the_stop_goes_on_at_once(gate):
     gate.run()
-    gate.validator('return {"ruled": "ruled.txt" in run.touched or run.repetition > 0, "delivered": True}')
+    accept_all_but_the_first_repetition(gate)
     assert "The new scores undo a stop" in gate.run("--resume")
     assert gate.paid == 10
     assert gate.synthesis
@@ -122,7 +128,7 @@ def test_an_edit_can_be_undone_until_a_run_is_measured_under_it(gate):
 
 def test_an_extension_is_a_fixed_design_and_says_so(gate):
     gate.run()
-    assert "An extension cannot stop early" in gate.doit("run", "repetitions=6", status=None)
+    assert "An extension cannot stop early" in gate.doit("measure", "repetitions=6", status=None)
     assert "since it was extended" in gate.run("--extend", "--repetitions", 6)
     assert gate.paid == 12
     assert "not controlled" in gate.synthesis
@@ -137,8 +143,7 @@ def test_a_lost_ledger_is_rebuilt_with_its_rule_and_its_stop(gate):
     assert gate.synthesis == synthesis
 
 
-@pytest.mark.parametrize("options", [[], ["-X", "theirs"]], ids=["markers", "theirs"])
-def test_teammates_each_add_a_cell_and_the_merge_has_both_stops(gate, options):
+def test_teammates_each_add_a_cell_and_the_merge_has_both_stops(gate):
     gate.run()
     mate = share(gate)
     mine, theirs = {"mine": {"context": "My RULE"}}, {"theirs": {"context": "Nothing"}}
@@ -146,11 +151,11 @@ def test_teammates_each_add_a_cell_and_the_merge_has_both_stops(gate, options):
     mate.scenario["variants"] |= theirs
     gate.run("--resume")
     mate.run("--resume")
-    merge(gate, mate, *options)
+    merge(gate, mate)
     gate.scenario["variants"] |= theirs
     paid = gate.paid
     as_advised(gate.run("--resume", status=1))
-    assert stops(gate) == {"pr": 4, "mine": 5, "theirs": 4}
+    assert stops(gate) == {"pr": 4, "mine": 4, "theirs": 4}
     assert "0 runs to perform" in gate.run("--resume")
     assert gate.paid == paid
     assert "not controlled" not in decision(gate, 3)

@@ -164,7 +164,7 @@ class Sample:
     def values(self, cell: str, measure: Measure, beside: str | None = None) -> list[list[float]]:
         """A cell's values. `beside` another cell, the reference's are those that the other's look took."""
         rows = self.counted[cell]
-        if cell == self.design.reference and beside in self.looks:
+        if cell == self.design.reference and beside is not None and beside in self.looks:
             rows = as_of(self.looks[beside], rows)
         return samples(self.matrix, rows, measure)
 

@@ -31,10 +31,12 @@ class RunQueue(Protocol):
         """Hears that a run has ended, and gives its etalon if that can now be dropped."""
 
     def dropped(self, etalon: str) -> None:
-        """Hears that an etalon is gone, so that a run may have it made again."""
+        """Hears that an etalon is gone, so that a run may have it made again. Most queues need not."""
+        return
 
     def close(self) -> None:
         """Hears that a thread takes no more runs. No other may go on waiting for one."""
+        return
 
 
 class BatchQueue(RunQueue):
