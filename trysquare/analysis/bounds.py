@@ -199,6 +199,10 @@ class ScoreTest:
 
         The larger variance is then taken, since one share of rates that were all seen at zero has none.
         """
+        if not true_gap:  # Both then come to the variance at the pooled rates, which is far quicker to find.
+            true = self.before * self.runs_before + self.after * self.runs_after
+            pooled = true / (self.runs_before + self.runs_after)
+            return _variance_at(pooled, pooled, self.runs_before, self.runs_after)
         sides = (self.before, self.after, self.runs_before, self.runs_after)
         variance = score_variance(*sides, true_gap)
         if self.against_baseline:
