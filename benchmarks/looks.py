@@ -17,7 +17,7 @@ from trysquare.analysis.power import Size
 from trysquare.analysis.verdict import Floats
 
 SEED = 20261231
-SIZES = (Size(12), Size(60), Size(4, 10), Size(16, 10), Size(3, 30), Size(12, 30))
+SIZES = (Size(4), Size(12), Size(60), Size(4, 10), Size(16, 10), Size(3, 30), Size(12, 30))
 SIZES_OVER_TASKS = (Size(6, 10, "tasks"), Size(6, 30, "tasks"), Size(6, 100, "tasks"))
 SIZES_OF_NUMBERS = (Size(20), Size(8, 10), Size(6, 30), Size(6, 30, "tasks"))
 BASELINES = (0, 20)

@@ -34,7 +34,7 @@ FITTED = (
     Law("Baseten skill", beta=(1.19, 0.35)),
 )
 """The Beta laws that were fitted to three public sets of repeated runs."""
-LAWS = (*FITTED, *(Law(f"All at {rate:.0%}", rate=rate) for rate in (0.5, 0.9, 1.0)))
+LAWS = (*FITTED, *(Law(f"All at {rate:.0%}", rate=rate) for rate in (0.5, 0.2, 0.9, 0.98, 1.0)))
 
 
 def why_impossible(law: Law, tasks: int, harm: str, amount: float) -> str:

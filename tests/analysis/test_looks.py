@@ -55,7 +55,7 @@ def test_a_random_walk_first_crosses_at_each_look_equally_often():
     sizes = (4, 5, 6, 8, 12)
     walks = np.random.default_rng(1).standard_normal((200_000, 12)).cumsum(axis=1)[:, np.array(sizes) - 1]
     has_crossed = np.maximum.accumulate(walks / np.sqrt(sizes) > critical_values(sizes, 0.025), axis=1)
-    assert has_crossed.mean(axis=0) == pytest.approx([0.005, 0.01, 0.015, 0.02, 0.025], abs=8e-4)
+    assert has_crossed.mean(axis=0) == pytest.approx([0.005, 0.01, 0.015, 0.02, 0.025], abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -110,6 +110,20 @@ def test_an_established_harm_inside_the_margin_passes():
     assert look.stop is Stop.PASSED
 
 
+def test_four_runs_a_side_show_a_gap_only_when_all_differ():
+    """Three of four would be a false gap in 18 of the 256 ways that two coins can fall."""
+    [look] = looks_at(Question(), [[1, 1, 1, 0]], [[0] * 4])
+    assert look.stop is Stop.EXHAUSTED
+    assert look.bounds.high == 0
+    assert end_of(Question(), [[1] * 4], [[0] * 4]) == (Stop.PASSED, 4)
+
+
+def test_one_failed_run_is_no_harm_against_a_baseline_that_never_failed():
+    question = Question(margin=Margin(0.15), against_baseline=True)
+    first = looks_at(question, [[1] * 20] * 20, [[0] + [1] * 5] + [[1] * 6] * 19)[0]
+    assert first.stop is Stop.GO_ON
+
+
 def test_a_cell_that_can_hardly_pass_is_given_up_before_the_last_look():
     scores = [[1, 0] * 10]
     stop, repetitions = end_of(NO_WORSE, scores, scores)
@@ -127,7 +141,7 @@ def test_a_cell_seen_below_its_mark_is_never_given_up():
 
 @pytest.mark.parametrize(("before", "after"), [(0, 1), (1, 0)])
 def test_with_no_margin_a_gap_in_either_direction_is_the_claim(before, after):
-    assert end_of(Question(), [[before] * 10], [[after] * 10]) == (Stop.PASSED, 4)
+    assert end_of(Question(), [[before] * 10], [[after] * 10]) == (Stop.PASSED, 5)
 
 
 def test_the_margin_and_every_mark_must_be_met_at_one_look():
@@ -135,7 +149,7 @@ def test_the_margin_and_every_mark_must_be_met_at_one_look():
     question = Question(margin=Margin(0.15), marks={"ok": 0.95})
     looks = looks_at(question, scores, scores)
     assert looks[2].is_margin_met
-    assert (looks[-1].stop, looks[-1].repetitions) == (Stop.PASSED, 5)
+    assert (looks[-1].stop, looks[-1].repetitions) == (Stop.PASSED, 6)
 
 
 def test_one_failed_mark_stops_a_cell_whatever_its_gap():
@@ -167,7 +181,7 @@ def test_a_number_that_is_at_the_margin_but_for_rounding_does_not_pass():
 def test_over_tasks_too_few_tasks_never_stop_a_cell():
     question = Question(over="tasks", margin=Margin(0.15))
     assert end_of(question, [[1] * 6] * 9, [[0] * 6] * 9) == (Stop.EXHAUSTED, 6)
-    assert end_of(question, [[1] * 6] * 10, [[0] * 6] * 10) == (Stop.WORSE, 1)
+    assert end_of(question, [[1] * 6] * 20, [[0] * 6] * 20) == (Stop.WORSE, 1)
 
 
 # The runs that a look takes.

@@ -34,6 +34,10 @@ MOST_LOOKS = 100
 """A longer matrix has this many, evenly spaced."""
 HARDLY = 0.05
 """A cell is given up when its chance of passing at the last look falls below this."""
+_CORRECTION = 0.25
+"""In runs. Chosen by simulation: with half as much, four runs a side showed a false gap 7% of the time."""
+_CORRECTION_WITH_A_BASELINE = 0.5
+"""With less, one failed run would be an established harm against a baseline of 20 that never failed."""
 _NORMAL = NormalDist()
 _STEPS_A_DEVIATION = 20
 _FARTHEST_DEVIATIONS = 8
@@ -161,8 +165,17 @@ class Standing:
 
 
 def z_of_score(test: ScoreTest, true_gap: float) -> Floats:
-    """How many standard errors the gap in a rate lies above `true_gap`."""
-    return _ratio(test.gap, true_gap, np.sqrt(test.variance(true_gap)))
+    """How many standard errors the gap in a rate lies above `true_gap`.
+
+    A rate moves in steps of one run, and both tails count against zero, where no error is left to spare for that.
+    So that test has a continuity correction, without which equal cells showed a gap up to 8% of the time.
+    """
+    gap = test.gap
+    if not true_gap:
+        one_run = np.mean(1 / np.minimum(test.runs_before, test.runs_after)) / test.before.shape[-1]
+        correction = one_run * (_CORRECTION_WITH_A_BASELINE if test.against_baseline else _CORRECTION)
+        gap = np.sign(gap) * np.maximum(np.abs(gap) - correction, 0)
+    return _ratio(gap, true_gap, np.sqrt(test.variance(true_gap)))
 
 
 def z_of_interval(gap: Floats, low: Floats, high: Floats, confidence: Confidence, true_gap: float) -> Floats:
@@ -265,16 +278,11 @@ class Look:
 
     @cached_property
     def bounds(self) -> Bounds | NoBounds:
-        """The gaps that are still possible."""
-        question = self.question
-        return bounds_of_gap(
-            *self.sides,
-            question.statistic,
-            question.over,
-            self.confidence,
-            against_baseline=question.against_baseline,
-            fewest_a_task=question.fewest_a_task,
-        )
+        """The gaps that are still possible. They reach zero unless the corrected test excludes it."""
+        bounds = self._uncorrected_bounds
+        if isinstance(bounds, NoBounds) or self.is_gap_established:
+            return bounds
+        return Bounds(min(bounds.low, 0.0), max(bounds.high, 0.0))
 
     @property
     def is_gap_established(self) -> bool:
@@ -301,6 +309,18 @@ class Look:
     def _paired(self) -> Paired:
         return Paired.of(*self.sides, self.question.statistic)
 
+    @cached_property
+    def _uncorrected_bounds(self) -> Bounds | NoBounds:
+        question = self.question
+        return bounds_of_gap(
+            *self.sides,
+            question.statistic,
+            question.over,
+            self.confidence,
+            against_baseline=question.against_baseline,
+            fewest_a_task=question.fewest_a_task,
+        )
+
     def _standing_of_gap(self, margin: Margin | None) -> Standing:
         """The score test is asked directly, since its bounds are found by asking it eighty times."""
         question, (reference, cell) = self.question, self.sides
@@ -308,8 +328,8 @@ class Look:
             return Standing.without_interval()
         if question.statistic == "mean" and question.over == "runs":
             z_from = partial(z_of_score, ScoreTest.of(self._paired, question.against_baseline))
-        elif isinstance(self.bounds, Bounds):
-            gap, low, high = np.array([self._paired.gap, self.bounds.low, self.bounds.high])
+        elif isinstance(bounds := self._uncorrected_bounds, Bounds):
+            gap, low, high = np.array([self._paired.gap, bounds.low, bounds.high])
             z_from = partial(z_of_interval, gap, low, high, self.confidence)
         else:
             return Standing.without_interval()
