@@ -11,6 +11,7 @@ import tomli_w
 from tests.lab import SCORE, Lab, git, snapshot, write
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
+from trysquare.archive.store import Store
 from trysquare.errors import Refusal
 from trysquare.experiment.planning import plan as planning
 from trysquare.experiment.planning.past import Past
@@ -162,9 +163,9 @@ def test_a_void_baseline_is_refused_with_its_reason(planner, table, change, reas
 
 def test_one_task_that_changed_costs_that_task_alone(planner):
     planner.file["tasks"] = {"one": {}, "two": {"prompt": "Do the second"}}
-    matrix = planner.measured(base=1)
+    matrix = planner.measured(base=1, rule=1)
     planner.file["tasks"]["two"]["prompt"] = "Do the second otherwise"
-    with pytest.raises(Refusal, match=r"--overwrite 'base @ two'$"):
+    with pytest.raises(Refusal, match=r"--overwrite 'base @ two' --overwrite 'rule @ two'$"):
         planner.plan(matrix)
 
 
@@ -276,6 +277,36 @@ def test_another_size_copies_the_baseline_and_no_cell(lab):
     assert len(matrix.baseline_rows) == 3
     assert matrix.ledger.carried[0].baseline
     assert "Extended" not in (smaller / "synthesis.md").read_text()
+
+
+def test_a_copy_of_the_baseline_that_was_cut_short_goes_on_for_free(lab, monkeypatch):
+    with_a_baseline(lab)
+    lab.run("--only", "base")
+    lab.scenario["protocol"]["repetitions"] = 1
+    journal = Store.journal
+
+    def copy_one_run(store, row, files):
+        if store.rows:
+            raise KeyboardInterrupt
+        journal(store, row, files)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "journal", copy_one_run)
+        lab.run("--resume", status=130)
+    lab.run("--resume")
+    assert lab.paid == 4
+    (smaller,) = lab.output.glob("*_n1")
+    assert Matrix.open(smaller).ledger.carried[0].runs == 3
+
+
+def test_a_form_asks_about_every_run_of_the_baseline(lab):
+    with_a_baseline(lab)
+    lab.scenario["validation"].append({"mode": "form", "metrics": ["neat"]})
+    lab.run()
+    form = lab.matrix / "form.toml"
+    form.write_text(form.read_text().replace("# neat =", "neat = true"))
+    assert "Ingested 5 answers" in lab.cli("form", lab.path, "-o", lab.output, "--ingest", form)
+    assert lab.synthesis
 
 
 def test_another_model_voids_the_baseline_and_leaves_its_runs(lab):

@@ -20,11 +20,11 @@ class Period:
     end: datetime
 
     @classmethod
-    def of(cls, rows: Iterable[Row]) -> Self | None:
-        """It is None if no result has a date."""
+    def of(cls, rows: Iterable[Row], cell: str | None = None) -> Self | None:
+        """The period of all the results, or of one cell's. It is None if none has a date."""
         launches = []
         for row in rows:
-            if row.is_result and row.launched:
+            if row.is_result and row.launched and cell in (None, row.cell):
                 launches.append(datetime.fromisoformat(row.launched))
         return cls(min(launches), max(launches)) if launches else None
 
@@ -67,16 +67,19 @@ class BaselineReport:
                 commits.add(arm.settings.agent_files.commit or "")
         compared = {}
         for cell in matrix.cells:
-            period = Period.of(row for row in matrix.results if row.cell == cell)
+            period = Period.of(matrix.results, cell)
             if period and cell != record.cell:
                 compared[cell] = period
-        sources = [carry.source for carry in matrix.ledger.carried if carry.baseline]
+        source = ""
+        for carry in matrix.ledger.carried:
+            if carry.baseline:
+                source = carry.source
         return cls(
             cell=record.cell,
             repetitions=record.repetitions,
             days=record.days,
             commit=commits.pop() if len(commits) == 1 else "",
-            source=sources[-1] if sources else "",
+            source=source,
             runs=frozenset(row.id for row in matrix.baseline_rows),
             measured=measured,
             compared=compared,

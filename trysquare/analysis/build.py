@@ -111,7 +111,7 @@ def report_of(matrix: Matrix, design: Design, confidence: Confidence) -> Report:
     for gap in gaps:
         if gap.measure == criterion:
             sides = sample.sides(design.reference, gap.cell, criterion)
-            against_baseline = sample.is_baseline(design.reference)
+            against_baseline = sample.is_baseline(design.reference) or sample.is_baseline(gap.cell)
             comparisons.append(Comparison(gap, margin, sides, design.over, against_baseline))
     return Report(
         matrix=matrix,

@@ -193,7 +193,9 @@ def _finish(plan: Plan, schedule: Schedule, store: Store) -> None:
     if schedule.still_needed(plan.runs.asked, matrix.rows):
         raise Refusal(withheld(matrix))
     if plan.baseline and plan.request.only == (plan.scenario.reference,):
-        compare = matrix_command("run", matrix.path, *timeout_flag(matrix.ledger), "--resume")
+        compare = matrix_command(
+            "run", matrix.path, *timeout_flag(matrix.ledger), "--resume", scenario=plan.scenario
+        )
         note(f"The baseline is measured. `{compare}` compares the other cells with it.")
     else:
         note(withheld(matrix) or "")

@@ -1,7 +1,7 @@
 """Whether a launch may reuse its scenario's baseline, and the refusals that keep it from a void one."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -17,6 +17,7 @@ from trysquare.experiment.planning.past import Past
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.scenario.arm import Arm
 from trysquare.scenario.load import ResolvedScenario, Scenario
+from trysquare.scenario.task import CheckedTasks
 from trysquare.scoring.answer import is_outdated
 from trysquare.text import count, first_few
 from trysquare.workspace.repository import Repository
@@ -68,25 +69,31 @@ def judge_baseline(
     if record is None:
         return None
     planned = {run for run, entry in ledger.runs.items() if entry.cell == record.cell and entry.arm in arms}
-    own = [row for row in past.standing if row.baseline or row.id in planned]
-    carried = [row for row in to_carry.values() if row.baseline or row.id in planned]
-    lacking = len(planned - {row.id for row in own + carried})
-    to_pay = lacking if not request.only or record.cell in request.only else 0
-
     held: list[tuple[Matrix, list[Row]]] = []
-    if past.matrix and own:
-        held.append((past.matrix, own))
-    if past.source and carried:
-        held.append((past.source, carried))
+    results = {}
+    for matrix, rows in ((past.matrix, past.standing), (past.source, to_carry.values())):
+        own = [row for row in rows if row.baseline or row.cell == record.cell]
+        if matrix and own:
+            held.append((matrix, own))
+        for row in own:
+            results[row.id] = row
+    lacking = len(planned - results.keys())
+    to_pay = lacking if not request.only or record.cell in request.only else 0
     if not held:
         return _with_no_result(scenario, past.abandoned, len(planned), to_pay)
 
-    period = Period.of(row for row in own + carried if row.id in planned)
+    period = Period.of(results.values())
     reasons: list[str] = []
     to_replace: list[str] = []
     for reason, names in _flaws(scenario, request, past, ledger, arms, held, period):
         reasons.append(reason)
         to_replace += names
+    if (
+        reasons and past.matrix
+    ):  # A launch refuses while any changed arm is left, so one command replaces them all.
+        of_the_cells = [row for row in past.standing if row.id not in results]
+        for keys in _changed_arms(past.matrix, of_the_cells, arms).values():
+            to_replace += keys
     state: Literal["partial", "standing"] = "partial" if lacking else "standing"
     return Baseline(
         state="void" if reasons else state,
@@ -97,15 +104,18 @@ def judge_baseline(
         runs=len(planned),
         runs_to_pay=len(planned) if reasons else to_pay,
         to_replace=tuple(dict.fromkeys(to_replace)),
-        changed_judges=_changed_judges(scenario, own + carried),
+        changed_judges=_changed_judges(scenario, results.values()),
     )
 
 
-def _changed_judges(scenario: Scenario, rows: Sequence[Row]) -> tuple[str, ...]:
+def _changed_judges(scenario: Scenario, rows: Collection[Row]) -> tuple[str, ...]:
+    tasks = CheckedTasks(scenario.tasks)  # A judge does not depend on a task's check.
     changed = []
     for judge in scenario.judges:
-        if any(row.state == "valid" and is_outdated(row, judge, scenario.tasks) for row in rows):
-            changed.append(judge.name)
+        for row in rows:
+            if row.state == "valid" and is_outdated(row, judge, tasks):
+                changed.append(judge.name)
+                break
     return tuple(changed)
 
 
@@ -167,8 +177,8 @@ def _flaws(
 def _changed_arms(matrix: Matrix, rows: Sequence[Row], arms: Mapping[str, Arm]) -> dict[str, list[str]]:
     """The arms of these rows that the scenario no longer describes, by what changed."""
     changed: dict[str, list[str]] = {}
-    for key in dict.fromkeys(row.arm for row in rows):
-        change = "; ".join(matrix.measured_arms[key].changes_in(arms[key])) if key in arms else ""
+    for key in dict.fromkeys(row.arm for row in rows if row.arm in arms):
+        change = "; ".join(matrix.measured_arms[key].changes_in(arms[key]))
         if change:
             changed.setdefault(change, []).append(key)
     return changed
@@ -198,7 +208,7 @@ def _starts(scenario: ResolvedScenario, request: LaunchRequest, past: Past) -> d
     starts = {}
     for cell in request.only or scenario.cells:
         if cell != scenario.reference:
-            period = Period.of(row for row in past.standing if row.cell == cell)
+            period = Period.of(past.standing, cell)
             starts[cell] = period.start if period else past.read_at
     return starts or {scenario.reference: past.read_at}
 
@@ -215,8 +225,10 @@ def refuse_void_baseline(scenario: Scenario, request: LaunchRequest, past: Past,
         names += [row.cell for row in past.replaced]
     flags = ["--timeout", str(request.timeout)] if request.timeout else []
     flags += overwrite_flags(dict.fromkeys(names))
-    other_cells = {row.cell for row in past.rows} - {reference}
-    if request.only == (reference,) and other_cells.isdisjoint(names):
+    replaces_a_cell = any(
+        row.cell != reference and (row.cell in names or row.arm in names) for row in past.rows
+    )
+    if request.only == (reference,) and not replaces_a_cell:
         flags.append(f"--only={reference}")
     path = layout.matrix_path(request.output, scenario, request.repetitions)
     lines = [f"The baseline in {baseline.matrix} is void, so nothing was spent."]
