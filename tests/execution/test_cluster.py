@@ -103,7 +103,7 @@ def test_a_look_stops_a_matrix_whose_workers_drop_etalons_between_looks(dask, la
     lab.scenario["protocol"] |= {"repetitions": 6, "stop_early": True}
     dask.worker("one")
     assert "A look stops rule after 2 repetitions of 6." in lab.run()
-    assert 20 <= lab.paid <= 22
+    assert 20 <= lab.paid <= 21
     assert {row["worker"] for row in lab.rows} == {"one"}
     assert lab.ledger["complete"]
 

@@ -255,11 +255,11 @@ def test_a_slow_run_holds_its_look_and_the_others_go_only_so_far_ahead(tmp_path)
     for run in iter(schedule.take_run, None):
         world.end(schedule, run)
     assert schedule.stopped == {}
-    assert len(world.rows) == 19 + 2 * 3
+    assert len(world.rows) == 19 + 3
     world.end(schedule, slow)
     assert schedule.stopped == {"harm": 1}
     assert schedule.next_run() is None
-    assert len(world.report.beyond) == 2 * 3
+    assert len(world.report.beyond) == 3
 
 
 def test_all_workers_are_busy_even_where_a_look_has_fewer_runs(tmp_path):
@@ -326,12 +326,12 @@ def test_an_error_in_the_run_that_a_look_waits_for_frees_the_waiting_workers(tmp
             raise OSError("full")
         world.rows[run] = world.truth[run]
         schedule.record_run(world.truth[run])
-        if len(world.rows) == 7 + 2 * 2:
+        if len(world.rows) == 7 + 2:
             others_are_done.set()
 
     with pytest.raises(OSError, match="full"):
         Dispatcher(None, SimpleNamespace(), Supervisor("looks"), None).work_from(schedule, handle, 3)
-    assert len(world.rows) == 7 + 2 * 2
+    assert len(world.rows) == 7 + 2
 
 
 @pytest.mark.parametrize(

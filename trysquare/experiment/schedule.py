@@ -23,8 +23,6 @@ from trysquare.usage import Usage, spend
 
 _FAILURES_IN_A_ROW = 8
 _MOST_PAID_ATTEMPTS = 3
-_AHEAD_FOR_EACH_WORKER = 2
-"""How many runs a worker may make for a later look, while it waits for the slowest run of this one."""
 
 
 class Budget:
@@ -208,7 +206,8 @@ class ScheduleWithLooks(Schedule):
         self._ledger, self._rule, self._rows = matrix.ledger, matrix.ledger.stop_rule, dict(matrix.rows)
         self._last_look = len(self._rule.looks) - 1
         self._turns_left = dict.fromkeys(etalon_of, passes)
-        self._most_ahead = _AHEAD_FOR_EACH_WORKER * ((self._ledger.concurrency or 1) - 1)
+        self._most_ahead = (self._ledger.concurrency or 1) - 1
+        """While a look waits for its slowest run, each other worker makes one for a later look, which may be wasted."""
         self._changed = threading.Condition()
         self._is_closed = False
 
