@@ -1,4 +1,4 @@
-"""Checks the typical case of `power` against real agents: `python benchmarks/planning.py ../shared/data/real-repeats`.
+"""Checks the typical case of `power` against real agents: `python -m benchmarks.planning FOLDER`.
 
 Each CSV file in the folder has the columns `system`, `task` and `solved`, with a row for each run.
 """

@@ -24,6 +24,8 @@ def test_with_no_price_the_plan_says_which_one_the_cap_can_bear(gate):
     assert "cap: $20.00; it pays for 100 runs at up to $0.20 each" in plan
     assert 20 < int(re.search(r"expected: about (\d+) runs,", plan.output)[1]) < 100
     assert "! the cap" not in plan
+    for alone in ("base", "rule"):
+        assert "expected:" not in gate.run("--dry-run", "--only", alone)
 
 
 def test_the_plan_says_when_a_baseline_that_is_one_setting_away_would_repay_itself(gate):
@@ -40,13 +42,13 @@ def test_a_cap_that_falls_short_is_said_at_the_first_price_and_then_before_spend
     launch = gate.run(status=1).output
     assert launch.count("the cap cannot reach a decision") == 1
     assert launch.index("[1/8]") < launch.index("the cap cannot") < launch.index("[2/8]")
-    assert "at about $0.50 a run, `max_cost = 1.5` pays for 3 of the 8 runs" in launch
+    assert "at about $0.50 a run, `max_cost = 1.5` pays for about 3 of the 8 runs" in launch
     assert gate.paid == 3
 
     gate.scenario["protocol"]["max_cost"] = 3.5
     plan = gate.run("--resume", "--dry-run")
     assert "cap: $3.50, of which $1.50 is spent" in plan
-    assert "pays for 4 of the 5 runs to perform. `max_cost = 5` pays for all" in plan
+    assert "pays for about 4 of the 5 runs to perform. `max_cost = 5` pays for all" in plan
 
     gate.scenario["protocol"]["max_cost"] = 3.6
     assert "the cap" not in gate.run("--resume")
@@ -54,7 +56,7 @@ def test_a_cap_that_falls_short_is_said_at_the_first_price_and_then_before_spend
 
 def test_a_cap_on_tokens_that_falls_short_is_said_too(lab):
     lab.scenario["protocol"] |= {"repetitions": 3, "max_tokens": 200, "concurrency": 1}
-    assert "at about 110 tokens a run, `max_tokens = 200` pays for 2 of the 6 runs" in lab.run(status=1)
+    assert "at about 110 tokens a run, `max_tokens = 200` pays for about 2 of the 6 runs" in lab.run(status=1)
 
 
 def test_the_price_of_a_dear_model_is_not_taken_for_that_of_a_cheap_one(lab):

@@ -25,6 +25,7 @@ from trysquare.usage import expected, priced_runs
 MOST_SIMULATED = 200
 _MOST_FOR_A_RATE = Size(limits.REPETITIONS, tasks=1000)
 _MOST_FOR_A_NUMBER = Size(MOST_SIMULATED, tasks=200)
+_MOST_RUNS_A_PLAN_TRIES = 600
 _ROOM_IN_A_CAP = 1.2
 _SPARE_POWER = 0.05
 """A generated gate is sized before its tasks are known, and some real suites are a little harder than typical."""
@@ -186,11 +187,15 @@ def gap_lines(chance: Chance, sizes: Sequence[Size], most: int, exact_up_to: int
 def margin_lines(cases: Sequence[Case], amount: float, size: Size, is_brief: bool = False) -> Iterator[str]:
     """Says how likely a harmless change is to pass a margin on a rate.
 
-    The plan is brief, since every launch waits for it: where each size takes a forecast, only one case is sized.
+    The plan is brief, since every launch waits for it: where each size takes a forecast, only one case is sized,
+    and only up to some hundreds of runs of a cell.
     """
     if amount >= 1:
         raise Refusal(f"A rate's margin is a fraction below 1. For {amount:g} points give {amount / 100:g}.")
-    margin = Margin(amount)
+    margin, most = Margin(amount), _MOST_FOR_A_RATE
+    is_hurried = is_brief and size.needs_a_forecast
+    if is_hurried:
+        most = replace(most, repetitions=max(2 * size.repetitions, _MOST_RUNS_A_PLAN_TRIES // size.tasks))
     yield f"at {words(size)}, a harmless change passes a margin of {figures.size(amount, 'rate')} with a chance of"
     for case in cases:
         if case.room < amount - 1e-9:
@@ -200,8 +205,8 @@ def margin_lines(cases: Sequence[Case], amount: float, size: Size, is_brief: boo
         line = f"  {chance(size):.0%} {case.name}"
         if not is_brief:
             line += _on_average(size, case.stops(margin, size))
-        if case is cases[0] or not (is_brief and size.needs_a_forecast):
-            line += what_it_takes(chance, size, _MOST_FOR_A_RATE)
+        if case is cases[0] or not is_hurried:
+            line += what_it_takes(chance, size, most)
         yield line
 
 
@@ -241,10 +246,10 @@ def repaying(size: Size, stops: Callable[[Size], Forecast | None]) -> str:
     baseline = f"the baseline ({runs_of(size, runs)})"
     if saved < 1:
         return f"{baseline} saves nothing at this size"
-    unless = " that does not stop early" if size.stop_early and not stops(size) else ""
+    unless = ", if none stops early" if size.stop_early and not stops(size) else ""
     return (
-        f"{baseline} makes each comparison{unless} cheaper by about {runs_of(size, saved)}, "
-        f"and repays itself after {count(math.ceil(runs / saved), 'comparison')}"
+        f"{baseline} makes each comparison cheaper by about {runs_of(size, saved)}, "
+        f"and repays itself after {count(math.ceil(runs / saved), 'comparison')}{unless}"
     )
 
 
@@ -306,6 +311,8 @@ def mark_lines(marks: Mapping[str, float], size: Size) -> Iterator[str]:
 def mark_line(chance: Chance, rate: float, mark: float, size: Size) -> str:
     if rate <= mark:
         return f"no size is likely to meet a pass mark of {percent(mark)}, which takes a rate above it"
+    if size.baseline:  # A mark rests on the cell's own runs, so no larger baseline is asked for.
+        size = replace(size, baseline=0, cells=max(1, size.cells - 1))
     now = f"a cell meets a pass mark of {percent(mark)} with a chance of {chance(size):.0%} at {words(size)}"
     if size.over == "tasks":
         return now + what_it_takes(chance, size, Size(MOST_SIMULATED, limits.TASKS))

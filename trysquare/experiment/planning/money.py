@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 from trysquare.analysis import power
 from trysquare.analysis.bounds import Margin
@@ -38,7 +39,7 @@ class Outlook:
     results: tuple[Row, ...]
 
     @classmethod
-    def of(cls, plan: Plan) -> "Outlook":
+    def of(cls, plan: Plan) -> Self:
         results = {}
         for matrix in plan.past.sizes:
             for row in matrix.results:  # A carried result is in two matrices, and counts once.
@@ -162,16 +163,25 @@ class Outlook:
         left = [entry.repetition for entry in self.runs if not self.is_baseline(entry)]
         return range(min(left), max(left) + 1) if left else range(0)
 
+    @cached_property
+    def takes_looks(self) -> bool:
+        """Whether a look may end this launch. None can where `--only` leaves a comparison with one side."""
+        plan, reference = self.plan, self.plan.scenario.reference
+        launched = set(plan.request.only or plan.scenario.cells)
+        has_reference = reference in launched or any(row.cell == reference for row in plan.runs.kept.values())
+        has_a_cell = launched != {reference} or self.size.cells == 1
+        return self.size.stop_early and has_reference and has_a_cell
+
     @property
     def next_look(self) -> float:
         """How many whole repetitions it takes before anything can be decided."""
-        looks = self.size.rule.repetitions
+        looks = self.size.rule.repetitions if self.takes_looks else ()
         return next((look for look in looks if look > self.repetitions.start), math.inf)
 
     @cached_property
     def chances_of_reaching(self) -> list[float] | None:
         """For each repetition, the chance that a cell which has come as far as this launch will need it."""
-        stops = self.stops(self.size)
+        stops = self.stops(self.size) if self.takes_looks else None
         if stops is None or not self.repetitions:
             return None
         reaches = power.chances_of_reaching(stops, self.repetitions.stop)
@@ -224,7 +234,7 @@ def _most(outlook: Outlook) -> str:
     if not outlook.results:
         return "unknown, since this experiment has no result yet"
     _, total = outlook.cost()
-    about = "at most about" if outlook.size.stop_early else "about"
+    about = "at most about" if outlook.takes_looks else "about"
     text = f"{about} {spend(total)}, from the {count(len(outlook.results), 'result')} of this experiment"
     if all(outlook.one_run[entry.arm].cost for entry in outlook.runs):
         return text
@@ -337,7 +347,7 @@ def _shortfall_of(outlook: Outlook, key: str, cap: float, amount: Callable[[Usag
     goal = "finish the baseline" if outlook.is_baseline(lacking) else "reach a decision"
     text = (
         f"the cap {'cannot' if is_hopeless else 'may not'} {goal}: at about {each} a run, `{key} = {cap:.12g}` "
-        f"pays for {paid_for} of the {count(len(runs), 'run')} to perform"
+        f"pays for about {paid_for} of the {count(len(runs), 'run')} to perform"
     )
     if not is_hopeless and outlook.chances_of_reaching:
         text += f", and a harmless change stops within them {chance:.0%} of the time"
@@ -382,7 +392,8 @@ class CapWatch:
             shortfall = _shortfall(replace(self._outlook, results=results))
             if shortfall:
                 self._is_over = True
-                caution(f"{shortfall}. Ctrl-C keeps every run that has finished.")
+                basis = count(len(results), "result")
+                caution(f"{shortfall}. That goes by {basis}. Ctrl-C keeps every run that has finished.")
 
     def _has_every_model(self, results: Iterable[Row]) -> bool:
         """One model's price tells nothing of another's."""
