@@ -351,7 +351,7 @@ def test_after_an_edit_of_the_rule_it_is_a_fixed_design_and_says_so(tmp_path, ed
     world = two_stops(tmp_path)
     world.launch()
     world.design = world.design.but(**edit)
-    with pytest.raises(Withheld, match=f"since {change}.*not controlled"):
+    with pytest.raises(Withheld, match=f"since {change}.*not controlled.\nUndoing"):
         build_report(world.matrix)
     world.rows = world.truth
     report = world.report

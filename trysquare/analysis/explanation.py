@@ -131,7 +131,6 @@ def explain(report: Report, behaviours: Behaviours) -> list[Explanation]:
 def _explain(report: Report, cell: str, behaviours: Behaviours) -> Explanation:
     own = _on_tasks_of(report.reference_runs(cell), report.cell(cell).counted)
     others = _on_tasks_of(own, report.reference_runs(cell))
-    confidence = report.cell(cell).confidence
     rows = own + others
     acts = _candidates(rows, behaviours, least=min(3, len(own), len(others)))
     agents = set()
@@ -142,7 +141,7 @@ def _explain(report: Report, cell: str, behaviours: Behaviours) -> Explanation:
         acts = [act for act in acts if act.kind is not ActKind.TOOL]
     tasks = np.array([report.matrix.tasks.index(row.task) for row in rows], dtype=np.intp)
     in_cell = np.arange(len(rows)) < len(own)
-    found = excesses(_table(rows, acts, behaviours), in_cell, tasks, report.design.seed, confidence)
+    found = excesses(_table(rows, acts, behaviours), in_cell, tasks, report.design.seed, report.confidence)
 
     standing_out = []
     of_each_kind: Counter[ActKind] = Counter()
@@ -167,7 +166,7 @@ def _explain(report: Report, cell: str, behaviours: Behaviours) -> Explanation:
         more=of_each_kind.total() - len(standing_out),
         within_chance=within_chance,
         without_calls=sum(not behaviours[row.id].tells(ActKind.PROGRAM) for row in rows),
-        confidence=confidence,
+        confidence=report.confidence,
     )
 
 

@@ -12,6 +12,7 @@ from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_
 from trysquare.archive.live import Live
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Configuration, Ledger, Row, Run, State, ValidatorRecord
+from trysquare.archive.stops import can_be_restored
 from trysquare.scenario.scorers import cost_of
 from trysquare.scenario.validators import Cost
 from trysquare.text import count, first_few
@@ -243,6 +244,8 @@ def _incomplete(matrix: Matrix) -> str:
             f"Its looks no longer hold, since {matrix.uncontrolled}. It is judged as a fixed design, which takes "
             "every repetition, and its error rate is not controlled.\n"
         )
+        if can_be_restored(matrix.ledger, matrix.rows.values()):
+            stopped += "Undoing that change restores them, until another run is measured.\n"
     return (
         f"{stopped}This matrix is incomplete: {', '.join(found)}. "
         f"No synthesis is published. Next, {'; '.join(fixes)}."

@@ -72,6 +72,14 @@ def what_voids_the_rule(ledger: Ledger, design: Design | None, rows: Iterable[Ro
     return ""
 
 
+def can_be_restored(ledger: Ledger, rows: Iterable[Row]) -> bool:
+    """Whether undoing an edit would bring the looks back, since no run was measured under it."""
+    rule = ledger.stop_rule
+    if rule is None or rule.repetitions != ledger.repetitions:
+        return False
+    return not what_voids_the_rule(ledger, None, rows)
+
+
 # The runs that looks take.
 
 
