@@ -320,7 +320,7 @@ def test_a_judge_that_changed_is_asked_again(awkward, provider, acme):
 
 
 @types(
-    "experiment/launch.py:_finish",
+    "experiment/launch.py:_after_the_baseline",
     "experiment/planning/baseline.py:refuse_void_baseline",
     "experiment/planning/baseline.py:refuse_outlived_cells",
     "experiment/planning/baseline.py:refuse_undeclared_baseline",

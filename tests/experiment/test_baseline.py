@@ -266,6 +266,14 @@ def test_another_machine_compares_with_a_copy_and_scores_both_sides_alike(lab, t
     other.cli("parity", other.matrix, "--scenario", other.path)
 
 
+def test_a_cell_that_began_before_the_baseline_is_told_to_start_afresh(lab):
+    with_a_baseline(lab)
+    lab.scenario["variants"]["other"] = {"context": "rule.md"}
+    lab.scenario["protocol"] |= {"repetitions": 1, "reference_repetitions": 1}
+    lab.run("--only", "pr")
+    assert "--overwrite pr` compares the other cells" in lab.run("--only", "base")
+
+
 def test_another_size_copies_the_baseline_and_no_cell(lab):
     with_a_baseline(lab)
     lab.run()

@@ -5,9 +5,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from trysquare.agents.registry import known_secrets
+from trysquare.analysis.baseline import BaselineReport
 from trysquare.analysis.status import withheld
 from trysquare.archive import inputs, layout
-from trysquare.archive.commands import matrix_command, timeout_flag
+from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_flag
 from trysquare.archive.files import locked, read_folder
 from trysquare.archive.inputs import keep_prompt_labels, keep_solutions
 from trysquare.archive.matrix import Matrix
@@ -193,9 +194,20 @@ def _finish(plan: Plan, schedule: Schedule, store: Store) -> None:
     if schedule.still_needed(plan.runs.asked, matrix.rows):
         raise Refusal(withheld(matrix))
     if plan.baseline and plan.request.only == (plan.scenario.reference,):
-        compare = matrix_command(
-            "run", matrix.path, *timeout_flag(matrix.ledger), "--resume", scenario=plan.scenario
-        )
-        note(f"The baseline is measured. `{compare}` compares the other cells with it.")
+        note(_after_the_baseline(plan, matrix))
     else:
         note(withheld(matrix) or "")
+
+
+def _after_the_baseline(plan: Plan, matrix: Matrix) -> str:
+    """Says how to compare with it. A cell that has runs from before it is better started afresh."""
+    baseline = BaselineReport.of(matrix)
+    older = []
+    if baseline:
+        for cell, period in baseline.compared.items():
+            if period.start < baseline.measured.start:
+                older.append(cell)
+    flags = [*timeout_flag(matrix.ledger), *(overwrite_flags(older) or ["--resume"])]
+    compare = matrix_command("run", matrix.path, *flags, scenario=plan.scenario)
+    replacing = ", and replaces their runs from before it" if older else ""
+    return f"The baseline is measured. `{compare}` compares the other cells with it{replacing}."
