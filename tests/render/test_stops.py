@@ -121,6 +121,18 @@ def test_a_bound_just_inside_the_margin_does_not_read_as_the_margin(tmp_path):
     text = gate.as_text(decide(report), FOLDER)
     assert re.search(r"a fall of up to 29\.9\d+ pts is still possible", text)
     assert "[-30 pts" not in text
+    assert not re.search(r"(\[|from )-30 pts", synthesis.as_html(report))
+
+
+def test_looks_at_a_number_show_that_the_first_have_no_interval(tmp_path):
+    design = {"criterion": "out", "better": "lower", "margin": 400}
+    report = report_of(tmp_path, HARMLESS, **design)
+    (plot,) = plots.looks(report)
+    assert "no interval yet" in plot
+    assert "wholly to the left of the dashed margin, +400." in plot
+    first, *_, last = tables.look_table(report, ["pr"]).rows
+    assert first[-1].text == "-"
+    assert last[-1].text == figures.bounds(report.comparisons[0].bounds, "count")
 
 
 def test_runs_beyond_the_stop_are_in_the_spend_and_in_no_score(harmless):

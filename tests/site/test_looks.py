@@ -5,9 +5,10 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.lab import write
 from tests.render.stopped import MARGIN, always, stopped_matrix
 from tests.site.archives import edit
-from tests.site.pages import broken_links, build
+from tests.site.pages import broken_links, build, text_of
 from trysquare.archive import layout
 from trysquare.archive.matrix import Matrix
 
@@ -49,6 +50,14 @@ def test_a_run_beyond_the_stop_is_marked_on_its_page_and_no_other_is(site):
 def test_a_baseline_has_both_dates_on_the_page(site):
     assert "It was measured on 2026-03-01; pr on 2026-03-20." in site.text("pinned")
     assert "(4 in the baseline)" in site.text("pinned")
+
+
+def test_a_page_of_ones_own_can_show_the_looks(tmp_path):
+    path = stopped_matrix(tmp_path / "experiments", CELLS, repetitions=2, **MARGIN)
+    conf = 'extensions = ["myst_parser", "trysquare.site"]\nhtml_theme = "furo"\n'
+    write(tmp_path / "site", {"conf.py": conf, "index.md": "# Ours\n\n```{matrix} s\n:show: looks\n```\n"})
+    site = build(path.parent, tmp_path / "out")
+    assert "look 2 of 2" in text_of(site.out / "index.html")
 
 
 def test_an_edited_rule_is_flagged_on_the_front_page(tmp_path):

@@ -71,6 +71,16 @@ def interval(estimate: Estimate, unit: Unit, signed: bool = False) -> str:
     return f"[{number(estimate.low, unit, signed)}, {number(estimate.high, unit, signed)}]"
 
 
+def interval_of(gap: Gap) -> str:
+    """A gap's interval, or empty. That of a look is held to the margin, so it has the digits of a `bound`."""
+    estimate, unit = gap.estimate, gap.measure.unit
+    if estimate is None or estimate.low is None or estimate.high is None:
+        return ""
+    if gap.look:
+        return bounds(Bounds(estimate.low, estimate.high), unit, margin_of(gap.look))
+    return interval(estimate, unit, signed=True)
+
+
 def level(estimate: Estimate | None, unit: Unit) -> str:
     return f"{number(estimate.value, unit)} {interval(estimate, unit)}".strip() if estimate else "-"
 

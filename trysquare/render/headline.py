@@ -94,7 +94,7 @@ def _established(comparison: Comparison) -> str:
     assert gap.estimate
     verb = "raises" if gap.estimate.value > 0 else "lowers"
     size = figures.number(abs(gap.estimate.value), unit, signed=True).removeprefix("+")
-    clause = f"{verb} {gap.measure.label} by {size} {figures.interval(gap.estimate, unit, signed=True)}"
+    clause = f"{verb} {gap.measure.label} by {size} {figures.interval_of(gap)}"
     if gap.is_weak:
         p = figures.p_value(gap.adjusted_p or 0)
         clause += f", though its adjusted p of {p} is over {gap.confidence.alpha:g}"
@@ -109,7 +109,8 @@ def _inconclusive(comparison: Comparison) -> str:
     start += f", at {figures.number(gap.estimate.value, unit, signed=True)}"
     if isinstance(bounds, NoBounds):
         return f"{start}: with {bounds.reason}, a gap of any size is still possible."
-    low, high = figures.bound(bounds.low, unit), figures.bound(bounds.high, unit)
+    beside = figures.margin_of(gap.look)
+    low, high = figures.bound(bounds.low, unit, beside), figures.bound(bounds.high, unit, beside)
     sentence = f"{start}: any gap from {low} to {high} is still possible."
     if comparison.margin or not comparison.settlement:  # With a margin, the decision is what needs settling.
         return sentence

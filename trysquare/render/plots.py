@@ -147,7 +147,7 @@ def _gap_line(gap: Gap, axis: _Axis, margin: Margin | None, possible: Bounds | N
     if estimate:
         if estimate.low is not None and estimate.high is not None:
             marks += axis.stretch("span", estimate.low, estimate.high)
-            detail = figures.interval(estimate, unit, signed=True)
+            detail = figures.interval_of(gap)
         marks += f'<circle cx="{axis.at(estimate.value)}" cy="50%" r="5.5"/>'
         value = f"{figures.number(estimate.value, unit, signed=True)} {figures.mark(gap)}"
     state = figures.state(gap)
@@ -182,7 +182,7 @@ def _looks_at_the_gap(report: Report, stop: CellStop) -> Markup:
     good, bad = ("right", "left") if margin.better == "higher" else ("left", "right")
     caption += (
         f" It is no worse once its band, the gaps still possible, lies wholly to the {good} of the dashed margin, "
-        f"{figures.bound(margin.worst_gap, measure.unit)}. Failing that, it is worse once it is {bad} of zero."
+        f"{figures.bound(margin.worst_gap, measure.unit)}. Failing that, a band wholly {bad} of zero is worse."
     )
     return _looks_figure(stop, caption, sightings, measure, margin.worst_gap, signed=True)
 

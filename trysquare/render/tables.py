@@ -430,6 +430,7 @@ def gap_table(report: Report) -> Table:
     )
     if report.stops:
         note += f" {report.criterion.label} takes its mark from the look that stopped the cell, and has no p."
+        note += " The other gaps' p makes no allowance for the looks."
     return Table(
         "gaps", "Gaps", _gap_columns(report), list(rows.values()), [note, *_missing_intervals(report)]
     )
@@ -475,8 +476,7 @@ def _gap_entry(gap: Gap) -> TableEntry:
 def _interval_entry(gap: Gap, missing: str = "-") -> TableEntry:
     if gap.estimate is None:
         return TableEntry(missing)
-    interval = figures.interval(gap.estimate, gap.measure.unit, signed=True)
-    return TableEntry(interval or missing, gap.estimate.low)
+    return TableEntry(figures.interval_of(gap) or missing, gap.estimate.low)
 
 
 def _missing_intervals(report: Report) -> list[str]:

@@ -243,7 +243,7 @@ def _quoted(gap: Gap) -> str:
     estimate, unit = gap.estimate, gap.measure.unit
     value, interval = "inconclusive", ""
     if estimate:
-        interval = figures.interval(estimate, unit, signed=True)
+        interval = figures.interval_of(gap)
         if gap.established:
             value = figures.number(estimate.value, unit, signed=True)
     return f"{value} {interval}".strip() + ESTIMATED * gap.measure.estimated

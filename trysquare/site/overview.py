@@ -150,7 +150,7 @@ def _summarise_gap(gap: Gap) -> GapSummary:
     if gap.estimate:
         value = gap.estimate.value
         shown = figures.number(value, unit, signed=True)
-        interval = figures.interval(gap.estimate, unit, signed=True)
+        interval = figures.interval_of(gap)
     return GapSummary(
         cell=gap.cell,
         value=value,
