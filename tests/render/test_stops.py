@@ -90,8 +90,8 @@ def test_a_gate_on_one_cell_gives_that_cells_look_and_level_alone(tmp_path):
             "a rate was established below its mark.",
         ),
         ({"main": one_in(3), "pr": one_in(3)}, MARGIN | {"margin": 0.02}, "it could hardly pass any more"),
-        ({"main": never, "pr": always}, {}, "its gap was established."),
-        ({"main": one_in(3), "pr": one_in(3)}, {}, "a gap could hardly be established any more"),
+        ({"main": never, "pr": always}, {}, "its gap on ok was established."),
+        ({"main": one_in(3), "pr": one_in(3)}, {}, "a gap on ok could hardly be established any more"),
     ],
 )
 def test_each_reason_for_a_stop_has_its_words(tmp_path, cells, design, why):

@@ -56,7 +56,7 @@ def test_a_page_of_ones_own_can_show_the_looks(tmp_path):
     path = stopped_matrix(tmp_path / "experiments", CELLS, repetitions=2, **MARGIN)
     conf = 'extensions = ["myst_parser", "trysquare.site"]\nhtml_theme = "furo"\n'
     write(tmp_path / "site", {"conf.py": conf, "index.md": "# Ours\n\n```{matrix} s\n:show: looks\n```\n"})
-    site = build(path.parent, tmp_path / "out")
+    site = build(path.parent, tmp_path / "out", "--source", tmp_path / "site")
     assert "look 2 of 2" in text_of(site.out / "index.html")
 
 

@@ -63,11 +63,12 @@ def is_early(stop: CellStop) -> bool:
 
 def _why(report: Report, stop: CellStop) -> str:
     if not report.design.has_a_gate:
+        gap = f"gap on {report.criterion.label}"
         if stop.reason is Stop.PASSED:
-            return "its gap was established"
+            return f"its {gap} was established"
         if stop.reason is Stop.FUTILE:
-            return "a gap could hardly be established any more, which does not mean that there is none"
-        return "no look established a gap"
+            return f"a {gap} could hardly be established any more, which does not mean that there is none"
+        return f"no look established a {gap}"
     if stop.reason is Stop.PASSED:
         claims = []
         if report.margin:
