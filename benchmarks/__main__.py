@@ -22,6 +22,7 @@ PARTS = (
     "mining",
     "library",
     "margin",
+    "savings",
     "rules",
 )
 _FOR_INSTALLERS = re.compile("^PIP_|^UV_|CERT|CA_BUNDLE")

@@ -39,6 +39,28 @@ def draw(random, rates, repetitions):
 # The declared rule.
 
 
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [
+        (range(1, 6), "2.5758 2.492 2.4108 2.3391 2.2755"),
+        (range(1, 13), "2.8653 2.8023 2.7373 2.6791 2.6272 2.5805 2.538 2.499 2.4629 2.4293 2.3977 2.3679"),
+    ],
+)
+def test_critical_values_are_those_of_gsdesign(sizes, expected):
+    """They come from R's gsDesign 3.9.0, with `test.type = 1, alpha = 0.025, sfu = sfPower, sfupar = 1`."""
+    assert critical_values(tuple(sizes), 0.025) == pytest.approx(list(map(float, expected.split())), abs=1e-3)
+
+
+def test_three_looks_cost_and_save_what_jennison_and_turnbull_tabulate():
+    """gsDesign's tests quote their table: 80% power takes at most 111.7% of a fixed design, and 81.2% on average."""
+    effect = NormalDist().inv_cdf(0.975) + NormalDist().inv_cdf(0.8)
+    steps = np.random.default_rng(1).normal(effect * math.sqrt(1.117 / 3), size=(400_000, 3))
+    z = steps.cumsum(axis=1) / np.sqrt([1, 2, 3])
+    has_crossed = np.maximum.accumulate(z > critical_values((1, 2, 3), 0.025), axis=1).mean(axis=0)
+    assert has_crossed[-1] == pytest.approx(0.8, abs=0.002)
+    assert 1.117 * (3 - has_crossed[:2].sum()) / 3 == pytest.approx(0.812, abs=0.002)
+
+
 def test_the_second_of_two_critical_values_is_that_of_a_direct_integral():
     first, second = critical_values((1, 3), 0.025)
     normal, correlation = NormalDist(), math.sqrt(1 / 3)
