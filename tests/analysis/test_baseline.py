@@ -40,6 +40,20 @@ def test_the_margin_rests_on_the_share_bound_only_against_a_baseline(tmp_path):
     assert found.bounds != plain.bounds
 
 
+@pytest.mark.parametrize(("reference", "sign"), [("base", 1), ("new", -1)])
+@pytest.mark.parametrize(("solved", "is_established"), [(32, False), (8, True)])
+def test_a_few_runs_that_agree_are_no_gap_to_a_baseline_that_sometimes_fails(
+    tmp_path, reference, sign, solved, is_established
+):
+    rows = rows_of({"base": [True] * solved + [False] * (40 - solved), "new": [True] * 4})
+    report = build_report(with_a_baseline(tmp_path, rows=rows), reference)
+    (gap,) = [gap for gap in report.gaps if gap.measure.name == "ok"]
+    assert gap.estimate.value == pytest.approx(sign * (1 - solved / 40))
+    assert gap.estimate.low < gap.estimate.value < gap.estimate.high
+    assert gap.established == is_established
+    assert (gap.estimate.p < 0.05) == is_established
+
+
 @pytest.mark.parametrize("reference", ["base", "new"])
 def test_a_gap_in_duration_is_never_established(tmp_path, reference):
     report = build_report(with_a_baseline(tmp_path), reference)

@@ -8,7 +8,7 @@ from typing import Literal
 
 from trysquare.analysis import verdict
 from trysquare.analysis.bounds import NoBounds
-from trysquare.analysis.looks import Look
+from trysquare.analysis.looks import Look, gap_to_a_baseline
 from trysquare.analysis.verdict import ByTask, Confidence, Estimate, Resampling, Statistic, run_count
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design, Row
@@ -189,12 +189,22 @@ class Sample:
         confidence = self.confidence_of(baseline, cell)
         look = self._look_between(baseline, cell) if measure == self.criterion else None
         if look:
-            estimate = _estimate_at(look, is_reversed=cell == self.design.reference)
+            estimate = _estimate_at(look)
+            if estimate and cell == self.design.reference:
+                estimate = estimate.opposite
             return Gap(cell, measure, estimate, None, runs, confidence, look=look)
         resampling = self.resampling(baseline, cell)
         estimate = verdict.gap(before, after, measure.statistic, resampling, self.design.over)
-        if estimate and measure.unit == "seconds" and (self.is_baseline(baseline) or self.is_baseline(cell)):
-            estimate = Estimate(estimate.value, reason="the baseline ran at another time, under another load")
+        if estimate and (self.is_baseline(baseline) or self.is_baseline(cell)):
+            if measure.unit == "seconds":
+                estimate = Estimate(
+                    estimate.value, reason="the baseline ran at another time, under another load"
+                )
+            elif measure.unit == "rate" and self.design.over == "runs" and not estimate.reason:
+                if self.is_baseline(baseline):
+                    estimate = gap_to_a_baseline(before, after, confidence)
+                else:
+                    estimate = gap_to_a_baseline(after, before, confidence).opposite
         key = (frozenset((baseline, cell)), measure.metric)
         if key not in self.rule_tests:
             return Gap(cell, measure, estimate, None, runs, confidence)
@@ -221,15 +231,13 @@ def as_of(look: Look, reference: Sequence[Row]) -> Sequence[Row]:
     return [row for row in reference if row.repetition < look.repetitions]
 
 
-def _estimate_at(look: Look, is_reversed: bool) -> Estimate | None:
+def _estimate_at(look: Look) -> Estimate | None:
     """The gap with the look's own bounds. A resampled interval beside them would be a second chance for luck."""
     if look.gap is None:
         return None
-    gap = 0 - look.gap if is_reversed else look.gap
     if isinstance(look.bounds, NoBounds):
-        return Estimate(gap, reason=look.bounds.reason)
-    low, high = look.bounds.low, look.bounds.high
-    return Estimate(gap, -high, -low) if is_reversed else Estimate(gap, low, high)
+        return Estimate(look.gap, reason=look.bounds.reason)
+    return Estimate(look.gap, look.bounds.low, look.bounds.high)
 
 
 def declared_tasks(matrix: Matrix) -> set[str | None]:

@@ -22,6 +22,7 @@ from trysquare.analysis.verdict import (
     FEWEST_RUNS_A_TASK,
     ByTask,
     Confidence,
+    Estimate,
     Floats,
     Over,
     Paired,
@@ -367,6 +368,20 @@ def take_looks(
         if look.stop is not Stop.GO_ON:
             break
     return tuple(looks)
+
+
+def gap_to_a_baseline(baseline: ByTask, cell: ByTask, confidence: Confidence) -> Estimate:
+    """A gap in a rate on these very tasks, judged once as a look would judge it.
+
+    Resampling finds no noise in a cell's few runs when they agree, and would take the baseline's few failures for a gap.
+    """
+    rule = StoppingRule((max(runs_by_task(cell)),), (confidence.level,))
+    look = Look(rule, 0, Question(against_baseline=True), (baseline, cell), {})
+    paired = Paired.of(baseline, cell, "mean")
+    if isinstance(look.bounds, NoBounds):
+        return Estimate(paired.gap, reason=look.bounds.reason)
+    z = float(z_of_score(ScoreTest.of(paired, against_baseline=True), 0.0))
+    return Estimate(paired.gap, look.bounds.low, look.bounds.high, max(2 * _NORMAL.cdf(-abs(z)), _LEAST_P))
 
 
 def _whole_repetitions(scores: Scores) -> int:

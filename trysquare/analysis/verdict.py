@@ -85,6 +85,13 @@ class Estimate:
         """Whether the interval excludes zero. One that touches zero does not."""
         return self.low is not None and self.high is not None and not self.low <= 0 <= self.high
 
+    @property
+    def opposite(self) -> "Estimate":
+        """The same gap, seen from its other side. Taking it from zero never gives a negative zero."""
+        if self.low is None or self.high is None:
+            return Estimate(0 - self.value, p=self.p, reason=self.reason)
+        return Estimate(0 - self.value, 0 - self.high, 0 - self.low, self.p)
+
 
 @dataclass(frozen=True, eq=False)
 class Paired:
