@@ -4,12 +4,13 @@ import argparse
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 
 import numpy as np
 
 from benchmarks.margin import skewed, turns
-from benchmarks.suites import HARMS, LAWS, harmed_suites, why_impossible, with_mean
+from benchmarks.suites import EVENLY, LAWS, ONE_IN_TEN, PROPORTIONAL, harmed_suites, why_impossible, with_mean
 from trysquare.analysis.bounds import Margin
 from trysquare.analysis.forecast import Forecast, forecast
 from trysquare.analysis.looks import Question, Stop, StoppingRule, take_looks
@@ -47,11 +48,11 @@ def simulate(size: Size, question: Question, before: Floats, after: Floats, base
     return forecast(rule, question, before, after, baseline, SEED)
 
 
-def at_the_margin(trials: int) -> Iterator[Result]:
+def at_the_margin(harm: str, trials: int) -> Iterator[Result]:
     """The mean loss on the very tasks of each matrix is the margin."""
     random = np.random.default_rng(SEED + 1)
     impossible = defaultdict(list)
-    for harm, law, size, margin in product(HARMS, LAWS, SIZES, MARGINS):
+    for law, size, margin in product(LAWS, SIZES, MARGINS):
         if reason := why_impossible(law, size.tasks, harm, margin):
             impossible[f"Harm {harm}, {size.tasks} tasks, margin {margin}: {reason}"].append(law.name)
             continue
@@ -123,7 +124,13 @@ def numbers(trials: int) -> Iterator[Result]:
 
 
 PARTS: dict[str, Callable[[int], Iterator[Result]]] = {
-    part.__name__: part for part in (at_the_margin, over_tasks, equal_cells, at_the_mark, numbers)
+    "evenly": partial(at_the_margin, EVENLY),
+    "proportional": partial(at_the_margin, PROPORTIONAL),
+    "one_in_ten": partial(at_the_margin, ONE_IN_TEN),
+    "over_tasks": over_tasks,
+    "equal_cells": equal_cells,
+    "at_the_mark": at_the_mark,
+    "numbers": numbers,
 }
 
 
@@ -151,7 +158,7 @@ def _print_worst(name: str, results: list[Result]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
-    parser.add_argument("--trials", type=int, default=4000)
+    parser.add_argument("--trials", type=int, default=2000)
     parser.add_argument("--each", action="store_true", help="print every design, and not only the worst")
     options = parser.parse_args()
     for name in options.parts or PARTS:

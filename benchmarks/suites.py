@@ -7,7 +7,7 @@ import numpy as np
 from trysquare.analysis.verdict import Floats
 
 EVENLY, PROPORTIONAL, ONE_IN_TEN = HARMS = ("spread evenly", "proportional", "on one task in ten")
-_HALVINGS = 50
+_HALVINGS = 30
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,9 @@ def why_impossible(law: Law, tasks: int, harm: str, amount: float) -> str:
     loss = round(amount * 10, 9)
     if loss > 1:
         return "those tasks would lose more than 100 points"
-    if loss == 1 and law.rate < 1:
-        return "those tasks would lose 100 points, and are not always solved"
+    is_out_of_reach = loss == 1 if law.beta else loss > law.rate
+    if is_out_of_reach:
+        return f"those tasks would lose {loss * 100:.0f} points, and have less to lose"
     return ""
 
 

@@ -373,7 +373,7 @@ def take_looks(
 def gap_to_a_baseline(baseline: ByTask, cell: ByTask, confidence: Confidence) -> Estimate:
     """A gap in a rate on these very tasks, judged once as a look would judge it.
 
-    Resampling finds no noise in a cell's few runs when they agree, and would take the baseline's few failures for a gap.
+    Resampling finds no noise in a few runs that agree, and takes a few failures of the baseline for a gap.
     """
     rule = StoppingRule((max(runs_by_task(cell)),), (confidence.level,))
     look = Look(rule, 0, Question(against_baseline=True), (baseline, cell), {})
