@@ -19,6 +19,7 @@ from tests.actions import BOT, KEY, TOKEN, GitHub, actionlint
 from tests.conftest import program
 from tests.histories import PYTEST, History, fix
 from tests.lab import REPORT, git, snapshot, trysquare
+from tests.provider import verdict
 from trysquare.errors import Refusal
 from trysquare.project.init import SCENARIO, WORKFLOW
 
@@ -110,9 +111,11 @@ def test_the_workflows_pass_actionlint_and_the_gate_is_short_and_installs_the_pa
 def test_the_generated_gate_stops_early_and_its_caps_pay_for_all_its_runs(tmp_path, flags, tasks):
     History(tmp_path)
     trysquare("init", tmp_path, *flags)
-    protocol = tomllib.loads((tmp_path / SCENARIO).read_text())["protocol"]
+    text = (tmp_path / SCENARIO).read_text().replace("# reference_repetitions", "reference_repetitions")
+    protocol = tomllib.loads(text)["protocol"]
     runs = 2 * tasks * protocol["repetitions"]
     assert protocol["stop_early"] is True
+    assert tasks * protocol["reference_repetitions"] <= runs
     assert runs * 0.60 <= protocol["max_cost"] < runs * 0.60 * 1.5
     assert protocol["max_tokens"] >= runs * 1_000_000
 
@@ -555,3 +558,26 @@ def test_no_baseline_is_paid_for_from_a_draft_another_branch_or_a_scenario_with_
 
     pinned.commit("Drop it", {SCENARIO: edited(SCENARIO, protocol={"reference_repetitions": None})})
     assert "has no baseline to measure" in github.dispatch().summary
+
+
+def test_a_changed_judge_scores_the_baseline_again_and_no_run_is_paid_for(pinned, github, provider, acme):
+    provider.reply = verdict(clear=True)
+    scenario = tomllib.loads(edited(SCENARIO, protocol={"reference_repetitions": 1}))
+    judge = {
+        "mode": "judge",
+        "metrics": ["clear"],
+        "provider": "acme",
+        "model": "m-1",
+        "rubric": "Is it clear?",
+    }
+    scenario["validation"].append(judge)
+    pinned.commit("Add a judge", {SCENARIO: tomli_w.dumps(scenario)})
+    assert measured(github.dispatch()) == 1
+
+    scenario["validation"][-1]["rubric"] = "Is it very clear?"
+    pinned.commit("Ask for more", {SCENARIO: tomli_w.dumps(scenario)})
+    assert "The baseline was not scored by the judge" in github.pull_request("kind").summary
+    assert len(github.api.dispatched) == 1
+    judged = github.dispatch()
+    assert (judged.status, measured(judged)) == (0, 0), judged.log
+    assert "nothing was spent" in github.dispatch().summary

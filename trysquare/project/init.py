@@ -33,7 +33,6 @@ _TOKENS_OF_A_RUN = 2_000_000
 """A generous count, since tokens that are read from the cache count too."""
 _TASKS_MINED = 20
 _MARGIN = 0.15
-_BASELINE_REPETITIONS = 20
 _ORIGIN = "refs/remotes/origin/"
 _PAGES_WORKFLOW = ".github/workflows/trysquare-pages.yml"
 _SANDBOX_ON_OFFER = """\
@@ -245,7 +244,7 @@ def _gate_size(tasks: int) -> dict[str, str]:
         "SIZED_FOR": f"{count(tasks, 'task')} at ${_PRICE_OF_A_RUN:.2f} a run",
         "MARGIN": str(_MARGIN),
         "REPETITIONS": str(size.repetitions),
-        "BASELINE_REPETITIONS": str(max(_BASELINE_REPETITIONS, 2 * size.repetitions)),
+        "BASELINE_REPETITIONS": str(2 * size.repetitions),  # As many runs as the caps pay for.
         "MAX_COST": str(size.max_cost),
         "MAX_TOKENS": f"{size.most_runs * _TOKENS_OF_A_RUN:_}",
     }

@@ -308,7 +308,7 @@ class Workflow:
         except Refusal as refusal:
             caution(str(refusal))
             return f"Start this workflow {where} to measure the baseline, then run this job again."
-        return f"This workflow is now measuring the baseline {where}. Run this job again once that has ended."
+        return f"This workflow is now measuring the baseline {where}. Once that has ended, push or run this job again."
 
     # What people read
 
