@@ -19,7 +19,7 @@ from tests.actions import BOT, KEY, TOKEN, GitHub, actionlint
 from tests.conftest import program
 from tests.histories import PYTEST, History, fix
 from tests.lab import REPORT, git, snapshot, trysquare
-from tests.provider import verdict
+from tests.provider import in_turn
 from trysquare.errors import Refusal
 from trysquare.project.init import SCENARIO, WORKFLOW
 
@@ -561,7 +561,7 @@ def test_no_baseline_is_paid_for_from_a_draft_another_branch_or_a_scenario_with_
 
 
 def test_a_changed_judge_scores_the_baseline_again_and_no_run_is_paid_for(pinned, github, provider, acme):
-    provider.reply = verdict(clear=True)
+    provider.reply = in_turn({"tool": "verdict", "arguments": {"clear": True}})
     scenario = tomllib.loads(edited(SCENARIO, protocol={"reference_repetitions": 1}))
     judge = {
         "mode": "judge",
