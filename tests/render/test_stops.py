@@ -192,6 +192,14 @@ def test_a_baseline_has_both_dates_in_every_format_and_its_price_apart(tmp_path)
         gate.show(decide(report, allow_simulated=False), FOLDER, "text")
 
 
+def test_a_baseline_without_looks_does_not_call_its_interval_drawn(tmp_path):
+    path = stopped_matrix(tmp_path, HARMLESS, repetitions=2, overrun=8, baseline=True)
+    edit(path / layout.LEDGER, lambda ledger: ledger.update(stop_rule=None, stops={}))
+    report = build_report(Matrix.open(path))
+    assert "That of ok is not drawn: against a baseline" in tables.interval_table(report).notes[0]
+    assert "look" not in " ".join(headline.stop_lines(report))
+
+
 def test_unequal_sides_lose_runs_unevenly_only_if_their_shares_differ(tmp_path):
     def cautions(folder, delivers):
         path = stopped_matrix(

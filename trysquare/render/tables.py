@@ -445,6 +445,8 @@ def interval_table(report: Report) -> Table:
     note = f"The {figures.confidence(report)} interval of each gap, from {draws} draws."
     if report.stops:
         note += f" That of {report.criterion.label} is not drawn: it holds the gaps still possible at the cell's stop."
+    elif report.baseline and report.criterion.unit == "rate" and report.design.over == "runs":
+        note += f" That of {report.criterion.label} is not drawn: against a baseline it comes from the score test."
     return Table("intervals", "Intervals", _gap_columns(report), list(rows.values()), [note])
 
 
