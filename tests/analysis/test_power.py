@@ -6,6 +6,7 @@ import pytest
 from benchmarks.margin import share_passed
 from trysquare.analysis import power, verdict
 from trysquare.analysis.bounds import Bounds, Margin
+from trysquare.analysis.looks import gap_to_a_baseline
 from trysquare.analysis.power import Size, chance_for_a_rate, chance_from_a_pilot
 from trysquare.analysis.verdict import CONFIDENCE, Paired, Resampling
 
@@ -69,3 +70,14 @@ def test_no_number_of_runs_tells_a_gap_from_itself():
 @pytest.mark.parametrize(("share", "left"), [(1, 10), (0.62, 6), (0, 1)])
 def test_runs_that_validity_removes_shrink_the_size(share, left):
     assert Size(10, 3).after_losses(share) == Size(left, 3)
+
+
+def test_a_gap_to_a_baseline_is_sized_for_the_score_interval_that_judges_it():
+    rates = np.random.default_rng(1).binomial(1, [[[0.9]], [[0.6]]], (2, 300, 40)).astype(float)
+    established = 0
+    for before, after in zip(*rates, strict=True):
+        estimate = gap_to_a_baseline([before], [after[:6]], CONFIDENCE)
+        established += estimate.established and estimate.value < 0
+    assert power.of_rates(0.9, -0.3, Size(6, baseline=40)) == pytest.approx(established / 300, abs=0.07)
+    pilot = [[1.0] * 9 + [0.0]], [[1.0] * 6 + [0.0] * 4]
+    assert power.of_pilot(*pilot, "mean", Size(6, baseline=40)) == pytest.approx(established / 300, abs=0.07)

@@ -17,7 +17,6 @@ from trysquare import limits
 from trysquare.analysis.bounds import (
     Bounds,
     Margin,
-    NoBounds,
     Rate,
     binomial_tail,
     bounds_of_gap,
@@ -26,7 +25,7 @@ from trysquare.analysis.bounds import (
     score_variance,
 )
 from trysquare.analysis.forecast import Forecast, forecast
-from trysquare.analysis.looks import Question, StoppingRule
+from trysquare.analysis.looks import Look, Question, StoppingRule
 from trysquare.analysis.verdict import (
     CONFIDENCE,
     ByTask,
@@ -192,10 +191,10 @@ def _last_look(size: Size) -> Confidence:
 def of_rates(baseline: float, effect: float, size: Size) -> float:
     """The chance of establishing an effect on a rate, where every task has that baseline and that effect."""
     target = min(1.0, max(0.0, baseline + effect))
-    if size.stop_early:
-        return forecast_of(size, baseline, effect).power
-    if not size.gives_an_interval:
+    if not (size.stop_early or size.gives_an_interval):
         return 0.0
+    if _rests_on_bounds(size, "mean"):
+        return forecast_of(size, baseline, effect).power
     if size.tasks > 1 or size.baseline:
         return _on_several_tasks(baseline, target, size)
     return _on_one_task(baseline, target, size)
@@ -209,7 +208,7 @@ def of_pilot(reference: ByTask, cell: ByTask, statistic: Statistic, size: Size) 
     if truth is None:
         return 0.0
     pilot = Paired.of(reference, cell, statistic)
-    last_look = _last_look(size)
+    rule, question = size.rule, Question(statistic, size.over, against_baseline=bool(size.baseline))
     established = 0
     for _ in range(_TRIALS):
         tasks = list(range(pilot.tasks))
@@ -217,9 +216,9 @@ def of_pilot(reference: ByTask, cell: ByTask, statistic: Statistic, size: Size) 
             tasks = generator.integers(pilot.tasks, size=size.tasks).tolist()
         before = _draw_runs(generator, pilot.before, tasks, size.reference_repetitions)
         after = _draw_runs(generator, pilot.after, tasks, size.repetitions)
-        if size.stop_early:
-            bounds = bounds_of_gap(before, after, statistic, size.over, last_look)
-            established += not isinstance(bounds, NoBounds) and _is_beyond_zero(bounds, truth.value)
+        if _rests_on_bounds(size, statistic):
+            look = Look(rule, len(rule.repetitions) - 1, question, (before, after), {}, size.baseline)
+            established += look.is_gap_established and (look.gap or 0) * truth.value > 0
             continue
         trial = gap(before, after, statistic, resampling, size.over)
         if trial and trial.established and trial.value * truth.value > 0:
@@ -227,8 +226,9 @@ def of_pilot(reference: ByTask, cell: ByTask, statistic: Statistic, size: Size) 
     return established / _TRIALS
 
 
-def _is_beyond_zero(bounds: Bounds, toward: float) -> bool:
-    return bounds.low > 0 if toward > 0 else bounds.high < 0
+def _rests_on_bounds(size: Size, statistic: Statistic) -> bool:
+    """Whether a gap is established by its bounds, and not by resampling: at a look, or for a rate on a baseline."""
+    return size.stop_early or (bool(size.baseline) and statistic == "mean" and size.over == "runs")
 
 
 def _on_several_tasks(baseline: float, target: float, size: Size) -> float:
