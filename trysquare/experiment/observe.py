@@ -15,7 +15,8 @@ from trysquare.analysis.checks import NOT_APPLICABLE, Evidence, judge_check
 from trysquare.analysis.edits import LoggedEdits
 from trysquare.assay.activity import Activity
 from trysquare.errors import Refusal
-from trysquare.masking import Secrets, credentials_in
+from trysquare.masking import MASK, SHORTEST, Secrets, credentials_in
+from trysquare.masking.secrets import is_words
 from trysquare.scenario.checks import ON_PATCH, Check
 from trysquare.scenario.materials import Materials
 from trysquare.scenario.schema import ValidationsFile
@@ -26,8 +27,14 @@ from trysquare.text import count, first_few, one_line
 _NEEDS_A_TREE = "`passes` runs a command in a run's tree, and a log has none"
 # A header, an option or a field with its value, as in `Authorization: Bearer x`, `--token x` or `KEY="x"`.
 _NAMED_VALUE = re.compile(
-    r"""(?<![\w-])(?=(?:--([\w-]+)[ =]|([\w-]+)["']?\s?[:=]\s?)["']?((?:Bearer |Basic |[Tt]oken )?[^\s"']+))"""
+    r"""(?<![\w-])(?=(?:--([\w-]+)[ =]|([\w-]+)["']?(?:: \w+ = |\s*(?::=|[:=])\s*))"""
+    r"""["']?((?:Bearer |Basic |[Tt]oken )?[^\s"']+))"""
 )
+_PASSWORD_OPTION = re.compile(
+    r"""(?: (?:-u|--user)[ =]?["']?[^\s:]+:|\b(?:mysql\w*|sshpass|login) (?:.*? )?-p ?)["']?([^\s"']+)"""
+)
+_LONG_WORD = re.compile(r"[\w+/-]{20,}")
+_UNBROKEN = re.compile(r"[A-Za-z\d]{12,}")
 
 
 @dataclass(frozen=True)
@@ -138,11 +145,21 @@ def _judge(session: Session, observation: Observation, secrets: Secrets) -> None
 
 
 def _masked(text: str, secrets: Secrets) -> str:
-    """A log may be old or a colleague's, so what looks like a key is masked as well as this machine's keys."""
-    found = list(credentials_in("", text))
+    """A log may be old or a colleague's, so what looks like a key is masked as well as this machine's keys.
+
+    Nothing is scored on a quotation, so even a short password is masked, and a hash may be taken for a key.
+    """
+    found = [*credentials_in("", text), *_PASSWORD_OPTION.findall(text)]
     for option, name, value in _NAMED_VALUE.findall(text):
         found += credentials_in(option or name, value)
-    return (secrets | Secrets.of(found)).mask_text(text)
+    for word in _LONG_WORD.findall(text):
+        if re.search(r"\d", word) and not all(map(is_words, _UNBROKEN.findall(word))):
+            found.append(word)
+    text = (secrets | Secrets.of(found)).mask_text(text)
+    for value in found:
+        if len(value) < SHORTEST and not value.startswith("$"):
+            text = re.sub(rf"(?:(?<=[\s=:'\"])|(?<= -p)){re.escape(value)}(?!\w)", MASK, text)
+    return text
 
 
 def _masked_place(skipped: Skipped, secrets: Secrets) -> Skipped:
