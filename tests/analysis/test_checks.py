@@ -5,6 +5,7 @@ import pytest
 from tests.lab import git, make_repository, write
 from trysquare.agents.transcript import Message, ToolUse, Transcript
 from trysquare.analysis.checks import NOT_APPLICABLE, Evidence, Finding, Place, judge_check
+from trysquare.archive.runs import deleted_in
 from trysquare.assay.activity import Activity
 from trysquare.errors import Refusal
 from trysquare.scenario.checks import Check
@@ -124,6 +125,9 @@ def test_a_check_tells_what_it_needs():
         ('"python"', ".venv/bin/python3.12 x.py", True),
         ('"python -m pytest"', "python3 -m pytest", True),
         ('"pytest"', "python x.py -m pytest; pip install pytest; uv run --with pytest ruff", False),
+        ('"pytest"', "python -B -mpytest -q", True),
+        ('"pytest"', "uv tool run pytest", True),
+        ('"cargo test"', "cargo +nightly test", True),
         ('"prettier"', "npx -y prettier@3 .", True),
         ('"vitest"', "pnpm vitest run", True),
         ('"rm"', "pnpm rm left-pad", False),
@@ -182,10 +186,44 @@ def test_ok_is_judged_only_where_the_status_is_the_commands(calls, value):
         (["pytest", "python - <<EOF\nPath('app.py').write_text('')\nEOF"], None),
         (["git stash", "pytest", "git stash pop"], None),
         (["pytest", ToolUse("mcp__files__put", {})], None),
+        (["set -o pipefail; pytest 2>&1 | tee out.txt"], True),
+        (["(pytest) > out.txt"], True),
+        (["pytest && echo a | tee app.py"], False),
+        (["pytest", "git apply fix.patch"], None),
+        (["pytest", "patch -p1 < fix.patch"], None),
+        (["pytest", "git apply --check fix.patch; git rm --cached a; git checkout -b fix"], True),
+        (["pytest", "git checkout app.py"], None),
+        (["pytest", "git -C . pull"], None),
+        (["pytest", "git merge-base a b; git stash list"], True),
+        (["pytest", "pushd /tmp; popd; sed -i s/a/b/ app.py"], False),
+        (["pytest", "cd /tmp; cd -; sed -i s/a/b/ app.py"], False),
+        (["pytest", "grep -l a * | xargs sed -i s/a/b/"], None),
+        (["pytest", "find . -name '*.py' -exec sed -i s/a/b/ {} +"], None),
+        (["pytest", "sed -i '' -e s/a/b/ -e s/c/d/ /tmp/a; truncate -s 0 /tmp/a; cp -t /tmp a"], True),
+        (["pytest", "sed -i '' s/a/b/ /tmp/a; perl -Mstrict -e 1 app.py; rm .coverage"], True),
+        (["pytest", "ls | xargs -I % mv % %.old"], None),
+        (["pytest", "rm app.py"], False),
+        ([edit("try.py"), "pytest", "rm try.py"], None),
     ],
 )
 def test_after_last_edit_holds_for_the_same_command_as_ok(calls, value):
     assert judged('ran = "pytest"; ok = true; after_last_edit = true', *calls).value is value
+
+
+@pytest.mark.parametrize(
+    ("line", "deleted", "value"),
+    [
+        ("rm -rf try.py build 2>/dev/null", ["src/old.py"], True),
+        ("rm src/old.py", ["src/old.py"], False),
+        ("rm -r src", ["src/old.py"], False),
+        ("git rm src/*.py", ["src/old.py"], False),
+        ("find . -name __pycache__ -exec rm -r {} +", [], True),
+        ("find . -name old.py -delete", ["src/old.py"], None),
+    ],
+)
+def test_removing_what_the_run_did_not_start_with_is_no_edit(line, deleted, value):
+    activity = Activity(Transcript(events=[sh("pytest"), sh(line)]), deleted=deleted)
+    assert judge_check(check('ran = "pytest"; after_last_edit = true'), Evidence(activity)).value is value
 
 
 @pytest.mark.parametrize(
@@ -205,6 +243,8 @@ def test_after_last_edit_holds_for_the_same_command_as_ok(calls, value):
         ("cat docs/style.md 2>/dev/null | head", False),
         (sh("cat docs/style.md 2>/dev/null; ls", result="app.py"), None),
         ("cat docs/*.md", None),
+        ("git ls-files | xargs cat", None),
+        ("cd src; cd -; cat docs/style.md", True),
         ("cat src/*.py", False),
         ("for f in $(ls); do cat $f; done", None),
     ],
@@ -228,6 +268,7 @@ SKILL = "/home/me/.agents/skills/tidy/SKILL.md"
         (sh(f"git status && cat {SKILL}; ls", result="---\nname: tidy\n---"), True),
         (sh("cat .agents/skills/*/SKILL.md", result="---\nname: tidy\n---"), True),
         (sh("cat .agents/skills/*/SKILL.md", result="---\nname: other\n---"), False),
+        (sh("find . -name SKILL.md | xargs cat", result="---\nname: tidy\n---"), True),
         (ToolUse("Skill", {}, skill="team:tidy"), True),
         (ToolUse("Skill", {}, skill="tidy", failed=True), False),
         (Message("user", '<skill name="tidy">'), True),
@@ -339,3 +380,16 @@ def test_conditions_on_the_patch(patched, text, value, place):
     finding = judge_check(check(text), patched)
     assert finding.value is value
     assert finding.place == place
+
+
+def test_a_file_that_was_moved_adds_only_its_new_lines(tmp_path):
+    make_repository(tmp_path, {"old.py": "a\nprint(old)\nb\n", "gone.py": "c\nd\ne\nprint(gone)\n"})
+    git(tmp_path, "rm", "old.py", "gone.py")
+    write(tmp_path, {"new.py": "a\nprint(old)\nb\nprint(new)\n", "other.py": "print(gone)\n"})
+    git(tmp_path, "add", "-A")
+    git(tmp_path, "diff", "--cached", "--no-renames", "--output=.git/patch")
+    evidence = Evidence(patch=(tmp_path / ".git/patch").read_bytes())
+    assert deleted_in(evidence.patch) == ["gone.py", "old.py"]
+    assert judge_check(check("added = 'old'"), evidence).value is False
+    assert judge_check(check("added = 'new'"), evidence).place == Place(path="new.py", line=4)
+    assert judge_check(check("added = 'gone'"), evidence).value is True

@@ -126,6 +126,16 @@ def test_paths_that_hold_no_session_are_refused(command, team):
         'NPM_TOKEN="Zq8Xw2Lp5Vn7"',
         "https://ada:Zq8Xw2Lp5Vn7@example.com",
         f"{'x' * 120} {KEY}",
+        "--password Zq8X",
+        "https://ada:Zq8X@example.com",
+        "-u ada:Zq8X",
+        "-H 'X-Token: Zq8Xw2=='",
+        "login -u ada -p Zq8X",
+        "x; mysql -pZq8X",
+        "x; PGPASSWORD=Zq8X psql",
+        "'password: str = \"Zq8X\"'",
+        "npm_Zq8Xw2Lp5Vn7Rt4Ys6Kd9Mb3",
+        "AKIAIOSF8Hq2N7EXAMPLE",
     ],
 )
 def test_a_quotation_is_masked_and_cannot_drive_a_terminal(
@@ -139,6 +149,12 @@ def test_a_quotation_is_masked_and_cannot_drive_a_terminal(
     assert "8Hq2" not in printed
     assert "\x1b" not in printed
     assert "\n.jsonl" not in printed
+
+
+def test_a_quotation_keeps_what_is_no_secret(tmp_path):
+    line = "npm test -- --token $TOKEN packages/i18n/e2e/translations2.test.ts && mkdir -p out"
+    (miss,) = tally(PiLog().run(line).save(tmp_path / "a.jsonl"), never_ran="npm").missed
+    assert miss.reason == f"it ran `{line}`"
 
 
 @each_agent
@@ -213,6 +229,19 @@ def test_a_log_that_was_not_given_is_not_read(kind, tmp_path):
     assert rate(alone, never_ran="npm") == (0, 0)
     (skipped,) = observe({}, [child]).skipped
     assert "it is a subagent's" in skipped.reason
+
+
+def test_a_subagent_of_pis_that_never_reported_may_have_done_anything(value):
+    stopped = PiLog().call("subagent", {"task": "Help."})
+    del stopped.records[-1]
+    listed = {"results": [{"usage": {}, "messages": []}]}
+    assert value(stopped, never_ran="npm") is None
+    assert value(PiLog().call("subagent", {}, "Tool subagent not found", True), never_ran="npm") is True
+    assert value(PiLog().call("subagent", {}, details=listed), never_ran="npm") is True
+
+
+def test_claude_codes_older_skill_tool_is_read(value):
+    assert value(ClaudeLog().call("Skill", {"command": "tidy"}), used_skill="tidy") is True
 
 
 def test_a_link_out_of_a_folder_is_not_followed(tmp_path):
@@ -345,8 +374,18 @@ def test_a_rewritten_file_keeps_the_lines_that_it_was_read_with(kind, value):
         ('for f in $(ls); do sed -i s/a/b/ "$f"; done', None, None),
         ("python -c \"open('src/a.py', 'w').write('x')\"", None, None),
         ("ruff check --fix src/a.py", None, None),
+        ("git apply fix.patch", None, None),
+        ("git ls-files | xargs sed -i s/a/b/", None, None),
+        ("find . -name a.py -delete", None, False),
     ],
 )
 def test_what_a_command_shows_of_its_changes(value, line, changed, added):
     assert value(PiLog().run(line), changed="src/**") is changed
     assert value(PiLog().run(line), **{"added": "print", "in": "*.py"}) is added
+
+
+def test_what_a_patch_would_not_hold_is_no_change_out_of_scope(value):
+    tidy = PiLog().run("sed -i '' s/a/b/ src/a.py; pytest > run.log; rm -rf .pytest_cache")
+    assert value(tidy, changed_only="src/**") is True
+    assert value(PiLog().write("try.py", "a").run("rm try.py"), changed_only="src/**") is None
+    assert value(PiLog().run("rm setup.py"), changed_only="src/**") is False

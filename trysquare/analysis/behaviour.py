@@ -12,7 +12,7 @@ from trysquare.agents.sessions import read_session
 from trysquare.agents.transcript import Transcript
 from trysquare.archive import layout
 from trysquare.archive.matrix import Matrix
-from trysquare.archive.runs import failed_tests, paths_in
+from trysquare.archive.runs import deleted_in, failed_tests, paths_in
 from trysquare.assay.activity import Activity, is_outside
 from trysquare.assay.shell import is_interpreter, is_test_runner, program_of, programs_in
 from trysquare.errors import Refusal
@@ -83,13 +83,15 @@ def _behaviour(matrix: Matrix, run: str, test_programs: Collection[str]) -> Beha
     folder = matrix.run_path(run)
     subjects: dict[ActKind, frozenset[str]] = {}
     patch = folder / layout.PATCH
+    deleted = None
     if patch.is_file():
-        subjects[ActKind.CHANGE] = frozenset(paths_in(patch.read_bytes()))
+        diff = patch.read_bytes()
+        subjects[ActKind.CHANGE], deleted = frozenset(paths_in(diff)), deleted_in(diff)
     if (folder / layout.VALIDATION / "tests.json").is_file():
         subjects[ActKind.FAILED_TEST] = frozenset(failed.test for failed in failed_tests(folder))
     transcript = _kept_session(matrix, run)
     if transcript:
-        subjects |= _in_session(Activity(transcript), test_programs)
+        subjects |= _in_session(Activity(transcript, deleted=deleted), test_programs)
     return Behaviour(subjects)
 
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -152,6 +153,16 @@ def found_at(activity: Activity, moment: Moment, value: bool | None, what: str) 
     return Finding(value, f"call {moment.call} {what}", Place(moment.call, activity.events[moment.call - 1]))
 
 
+def absent(activity: Activity, reason: str) -> Finding:
+    """That a call is not in the session proves something only if all of them are."""
+    return Finding(None, activity.gap) if activity.gap else Finding(False, reason)
+
+
+def hints_of(globs: list[str]) -> list[str]:
+    """For each glob, text that every path which matches it holds."""
+    return [max(re.split(r"\[.*?\]|[*?/]|^\./", glob), key=len) for glob in globs]
+
+
 def any_of(wanted: Sequence[str | CommandPattern]) -> str:
     return " or ".join(f"`{each if isinstance(each, str) else each.regex}`" for each in wanted)
 
@@ -189,7 +200,7 @@ class _Session:
             return self._at(started.moment, None, f"{verb} {self._typed(started)}{remark}")
         if miss and not self.activity.gap:
             return self._at(miss[0].moment, False, f"ran {self._typed(miss[0])}{miss[1]}")
-        return self._absent(f"no call ran {any_of(wanted)}")
+        return absent(self.activity, f"no call ran {any_of(wanted)}")
 
     def _commands_like(self, wanted: list[str | CommandPattern]) -> Iterator[tuple[Started, bool]]:
         """Each command that matches, with True, and each that might, with False."""
@@ -223,8 +234,7 @@ class _Session:
 
     def read(self, globs: list[str]) -> Finding:
         doubt = None
-        hints = [max(re.split(r"\[.*?\]|[*?/]|^\./", glob), key=len) for glob in globs]
-        for read in self.activity.reads(hints):
+        for read in self.activity.reads(hints_of(globs)):
             if is_outside(read.name):
                 continue
             is_match = matches_any(read.name, globs)
@@ -234,7 +244,7 @@ class _Session:
                 doubt = read
         if doubt:
             return self._at(doubt.moment, None, f"may have read such a file, as {self.quote(doubt.name)}")
-        return self._absent(f"no call read {any_of(globs)}")
+        return absent(self.activity, f"no call read {any_of(globs)}")
 
     def used_skill(self, names: list[str]) -> Finding:
         skills = self.activity.skills()
@@ -253,7 +263,9 @@ class _Session:
         if doubt:
             return self._at(doubt.moment, None, f"may have loaded the skill {any_of(names)}")
         reason = f"the skill {any_of(names)} was not loaded"
-        return self._absent(reason) if self.activity.transcript.lists_tools else Finding(False, reason)
+        return (
+            absent(self.activity, reason) if self.activity.transcript.lists_tools else Finding(False, reason)
+        )
 
     def used_tool(self, names: list[str]) -> Finding:
         doubt = None
@@ -267,7 +279,7 @@ class _Session:
             return self._at(
                 Moment(doubt), None, "asked for the tool, and the session does not tell whether it ran"
             )
-        return self._absent(f"no call used the tool {any_of(names)}")
+        return absent(self.activity, f"no call used the tool {any_of(names)}")
 
     def said(self, regexes: list[str]) -> Finding:
         for index, event in enumerate(self.activity.transcript.events):
@@ -283,11 +295,6 @@ class _Session:
 
     def _at(self, moment: Moment, value: bool | None, what: str) -> Finding:
         return found_at(self.activity, moment, value, what)
-
-    def _absent(self, reason: str) -> Finding:
-        """That a call is not in the session proves something only if all of them are."""
-        gap = self.activity.gap
-        return Finding(None, gap) if gap else Finding(False, reason)
 
 
 _EDITED = ", but then "
@@ -378,7 +385,9 @@ def _added(regexes: list[str], globs: list[str], evidence: Evidence) -> Finding:
 
 
 def _files_in(patch: bytes) -> Iterator[_ChangedFile]:
-    for part in re.split(rb"(?m)^(?=diff --git )", patch):
+    parts = re.split(rb"(?m)^(?=diff --git )", patch)
+    deleted = [_deleted_lines(part) for part in parts if b"\ndeleted file " in part]
+    for part in parts:
         header = HEADER.match(part)
         if not header:
             continue
@@ -388,7 +397,34 @@ def _files_in(patch: bytes) -> Iterator[_ChangedFile]:
         )
         for name in old_name:
             yield _ChangedFile(name, {}, is_binary=False)
-        yield _ChangedFile(path, _added_lines(part.decode(errors="replace")), is_binary)
+        added = _added_lines(part.decode(errors="replace"))
+        if b"\nnew file " in part:
+            added = _without_moved(added, deleted)
+        yield _ChangedFile(path, added, is_binary)
+
+
+def _deleted_lines(part: bytes) -> Counter[str]:
+    hunk = part.decode(errors="replace").partition("\n@@")[2]
+    return Counter(_text_of(line) for line in hunk.split("\n") if line.startswith("-"))
+
+
+def _without_moved(added: dict[int, str], deleted: list[Counter[str]]) -> dict[int, str]:
+    """A patch shows a moved file as deleted and new. As for git, a file was moved if half of it is the same."""
+    lines = Counter(added.values())
+    for place, old in enumerate(deleted):
+        if 2 * (lines & old).total() >= max(lines.total(), old.total(), 1):
+            del deleted[place]
+            kept = {}
+            for number, line in added.items():
+                old[line] -= 1
+                if old[line] < 0:
+                    kept[number] = line
+            return kept
+    return added
+
+
+def _text_of(line: str) -> str:
+    return line[1:].removesuffix("\r").removeprefix("\ufeff")
 
 
 def _added_lines(diff: str) -> dict[int, str]:
@@ -396,7 +432,7 @@ def _added_lines(diff: str) -> dict[int, str]:
     number = None
     previous, unended = "", None
     for line in diff.split("\n"):
-        text = line[1:].removesuffix("\r").removeprefix("\ufeff")
+        text = _text_of(line)
         if hunk := re.match(r"@@ -\S+ \+(\d+)", line):
             number = int(hunk[1])
         elif line.startswith("\\") and previous.startswith("-"):

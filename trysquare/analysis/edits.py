@@ -11,28 +11,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 from trysquare.agents.logs import LineChanges, line_changes, patch_changes
-from trysquare.analysis.checks import Finding, Quote, any_of, found_at
-from trysquare.assay.activity import Activity, Moment, Touched, is_outside
+from trysquare.analysis.checks import Finding, Quote, absent, any_of, found_at, hints_of
+from trysquare.assay.activity import Activity, Moment, Touched, is_by_product, is_outside
+from trysquare.assay.shell import only_removes
 from trysquare.globs import matches_any
 
 _REDIRECTION = re.compile(r">(?!&\d|\s?/dev/null)")
-_WRITERS = frozenset(
-    (
-        "tee",
-        "rm",
-        "touch",
-        "truncate",
-        "cp",
-        "mv",
-        "install",
-        "ln",
-        "apply",
-        "patch",
-        "apply_patch",
-        "sed",
-        "perl",
-    )
-)
+_WRITERS = {
+    *("tee", "rm", "delete", "touch", "truncate", "cp", "mv", "install", "ln"),
+    *("apply", "patch", "apply_patch", "sed", "perl"),
+}
 _WORD = re.compile(r"\w+")
 _IN_PLACE = re.compile(r" -\w*i|--in-place")
 # A script in the line, or a program that is told to rewrite its files.
@@ -68,7 +56,7 @@ class LoggedEdits:
     def changed_only(self, globs: list[str], quote: Quote) -> Finding:
         doubt = next(iter(self._unnamed_writes), None)
         for path, write in self._files.items():
-            if matches_any(path, globs) or matches_any(f"{path}/*", globs):
+            if is_by_product(path) or matches_any(path, globs) or matches_any(f"{path}/*", globs):
                 continue
             if write.sure and not _may_match(path, globs):
                 return self._at(write.moment, False, f"changed {quote(path)}")
@@ -107,8 +95,13 @@ class LoggedEdits:
 
     @cached_property
     def _files(self) -> dict[str, Touched]:
-        """Each file's first write that is sure, or else its first."""
-        return {path: max(writes, key=lambda write: write.sure) for path, writes in self._writes.items()}
+        """Each file's first write that is sure, or else its first. One written and then removed may be scratch."""
+        files = {}
+        for path, writes in self._writes.items():
+            files[path] = max(writes, key=lambda write: write.sure)
+            if self.activity.removes(writes[-1]) and not self.activity.removes(writes[0]):
+                files[path] = writes[0]._replace(sure=False)
+        return files
 
     @cached_property
     def _unnamed_writes(self) -> dict[Moment, str]:
@@ -126,7 +119,7 @@ class LoggedEdits:
 
     def _names(self, globs: list[str]) -> Moment | None:
         """The first of those calls that mentions what a glob holds. With no globs, any file will do."""
-        hints = [max(re.split(r"\[.*?\]|[*?/]|^\./", glob), key=len) for glob in globs] or [""]
+        hints = hints_of(globs) or [""]
         for moment, text in self._unnamed_writes.items():
             if any(hint in text for hint in hints):
                 return moment
@@ -173,14 +166,15 @@ class LoggedEdits:
     def _changes(self, write: Touched) -> LineChanges | None:
         """What one write did to its file's lines. None if the call does not show that."""
         use = self.activity.uses[write.moment.call - 1]
-        if use.shell is None:
+        command = self.activity.command_at(write.moment)
+        if command is None:
             by_path = line_changes(use)
+        elif only_removes(command):
+            return LineChanges([], [], is_whole=True)
         else:
-            commands = self.activity.commands_of(write.moment.call)
-            command = next(started.command for started in commands if started.moment == write.moment)
             name = command.arguments[0] if command.name == "git" and command.arguments else command.name
-            if name in ("rm", "touch", "mv") and not command.outputs:
-                return LineChanges([], [], is_whole=name == "rm")
+            if name in ("touch", "mv") and not command.outputs:
+                return LineChanges([], [])
             if name in ("cat", "tee") and command.stdin is not None:
                 appends = re.search(r">>| -a\b", command.text)
                 return LineChanges(command.stdin.splitlines(), [], is_whole=not appends)
@@ -198,8 +192,7 @@ class LoggedEdits:
     def _absent(self, reason: str, doubt: Moment | None) -> Finding:
         if doubt:
             return self._at(doubt, None, "may have made such a change, and the log does not show it")
-        gap = self.activity.gap
-        return Finding(None, gap) if gap else Finding(False, reason)
+        return absent(self.activity, reason)
 
 
 def _may_name_a_write(line: str) -> bool:

@@ -138,6 +138,13 @@ def paths_in(patch: bytes) -> list[str]:
     return [path_in(header) for header in HEADER.findall(patch)]
 
 
+def deleted_in(patch: bytes) -> list[str]:
+    """The files that a patch deletes."""
+    return [
+        path_in(header) for header in re.findall(HEADER.pattern + rb"\ndeleted file ", patch, re.MULTILINE)
+    ]
+
+
 def path_in(header: bytes) -> str:
     """The file that the text after `diff --git` names. A rename keeps both of its names."""
     same = _SAME_NAME.fullmatch(header)

@@ -7,12 +7,22 @@ started nothing, and a file that could not be read was not read. What may or may
 import os
 import re
 from collections.abc import Collection, Iterator
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import NamedTuple
 
 from trysquare.agents.transcript import Message, ToolUse, Transcript
 from trysquare.assay.bash import Expanded, SimpleCommand
-from trysquare.assay.shell import RELIABLE, launched, read_by, read_line, unversioned, written_by
+from trysquare.assay.shell import (
+    RELIABLE,
+    UNNAMED,
+    launched,
+    only_removes,
+    read_by,
+    read_line,
+    unversioned,
+    written_by,
+)
 
 
 class Moment(NamedTuple):
@@ -59,10 +69,11 @@ _NO_OUTPUT = re.compile(
 _EXPANDED = re.compile(r'<skill name="([^"]+)"')
 _SKILL_FILE = re.compile(r"(?:^|/)skills/(?:.+/)?([^/]+)/SKILL\.md$")
 _BY_PRODUCT = re.compile(
-    r"(?:^|/)(?:\.git|__pycache__|node_modules|\.\w+_cache|\.venv)(?:/|$)|\.(?:log|pyc)$"
+    r"(?:^|/)(?:\.git|__pycache__|node_modules|\.\w+_cache|\.venv|\.tox|\.coverage|htmlcov)(?:/|$)|\.(?:log|pyc)$"
 )
 _REWRITES = re.compile(
-    r"git +(?:stash(?! +(?:list|show))|restore|checkout +(?:\S+ +)?--|reset +--hard|revert|merge\s)"
+    r"git +(?:-[Cc] +\S+ +|--\S+ +)*(?:stash(?! +(?:list|show))|reset +--hard|restore|revert|clean"
+    r"|(?:checkout|switch)(?! +(?:-q +)?-[bBcC] +\S+$)|merge|pull|rebase|cherry-pick|am)(?!\S)"
 )
 _WRITES_A_FILE = re.compile(r"write_text|write_bytes|writeFile|open\(.*, *(?:mode=)?['\"][wa]")
 
@@ -71,9 +82,13 @@ class Activity:
     """Reads a session's calls as they are asked for, since a team's logs can hold gigabytes.
 
     `is_whole` is False for a log that has lost records, in which the absence of a call proves nothing.
+    `deleted` are the files that the run's patch deletes, where there is one. To remove any other is only to tidy up.
     """
 
-    def __init__(self, transcript: Transcript, is_whole: bool = True) -> None:
+    def __init__(
+        self, transcript: Transcript, is_whole: bool = True, deleted: Collection[str] | None = None
+    ) -> None:
+        self.deleted = deleted
         self.transcript = transcript
         self.uses = transcript.tool_uses
         self.is_whole = is_whole
@@ -92,7 +107,7 @@ class Activity:
         if not self.is_whole:
             return "the session is cut short"
         for call, use in enumerate(self.uses, 1):
-            if use.hides_calls:
+            if use.hides_calls and use.started is not False:
                 return f"call {call} ran a subagent whose own calls are not in the session"
         return None
 
@@ -129,7 +144,7 @@ class Activity:
 
     def reads(self, hints: Collection[str] = ("",)) -> Iterator[Touched]:
         """The files that were read, in order, by `in_tree` paths. One that holds none of `hints` may be left out."""
-        hints = (*hints, "*", "?", "{")
+        hints = (*hints, "*", "?", "{", "xargs")
         unpredictable = set(self._unpredictable_calls)
         for call, use in enumerate(self.uses, 1):
             if call in self._lines:
@@ -156,23 +171,62 @@ class Activity:
             for path in written_by(command, use.shell or ""):
                 # A redirection writes even if its command then fails.
                 sure = started.sure and (path in command.outputs or started.succeeded is not False)
+                sure = sure and path != UNNAMED
                 written.append(Touched(started.moment, self._path(use, command, path), sure))
         return written
 
     def edits(self, since: Moment) -> Iterator[Touched]:
-        """What changed the tree after a moment, or may have, latest call first. Caches and logs do not count."""
+        """What changed the tree after a command, or may have, latest call first. Caches and logs do not count."""
         for call in range(len(self.uses), max(since.call, 1) - 1, -1):
             use = self.uses[call - 1]
             found = []
             for written in self.writes_of(call):
-                if not (is_outside(written.name) or _BY_PRODUCT.search(written.name)):
-                    found.append(written._replace(sure=written.sure and "$" not in written.name))
+                if is_outside(written.name) or is_by_product(written.name) or written.moment <= since:
+                    continue
+                if self._keeps_output(written, since):
+                    continue
+                sure = written.sure and "$" not in written.name
+                if self.removes(written):
+                    if self.deleted is None:
+                        sure = sure and not self.was_written_before(written)
+                    elif not any(_may_hold(written.name, path) for path in self.deleted):
+                        continue
+                found.append(written._replace(sure=sure))
             for started in self.commands_of(call):
                 if _may_write(started.command):
                     found.append(Touched(started.moment, "", sure=False))
             if use.shell is None and use.writes is None and not use.failed:
                 found.append(Touched(Moment(call), "", sure=False))
             yield from (edit for edit in found if edit.moment > since)
+
+    def command_at(self, moment: Moment) -> SimpleCommand | None:
+        """None for a call of another tool than the shell."""
+        for started in self.commands_of(moment.call):
+            if started.moment == moment:
+                return started.command
+        return None
+
+    def removes(self, write: Touched) -> bool:
+        command = self.command_at(write.moment)
+        return command is not None and only_removes(command)
+
+    def was_written_before(self, write: Touched) -> bool:
+        """Whether the session wrote that file earlier, so that it may be a scratch file of its own."""
+        name = os.path.basename(write.name)
+        for call, use in enumerate(self.uses[: write.moment.call], 1):
+            if name in (use.shell or str(use.writes)):
+                for earlier in self.writes_of(call):
+                    if earlier.name == write.name and earlier.moment < write.moment:
+                        return True
+        return False
+
+    def _keeps_output(self, write: Touched, of: Moment) -> bool:
+        """Whether a write only keeps what a command printed, as in `pytest | tee out` and `(pytest) > out`."""
+        command = self.command_at(write.moment) if write.moment.call == of.call else None
+        if command is None:
+            return False
+        is_next = write.moment.step == of.step + 1
+        return not command.words or (is_next and command.name == "tee" and command.stdin is None)
 
     def skills(self) -> list[Touched] | None:
         """The skills whose instructions reached the model, in order. None if the session cannot tell."""
@@ -197,13 +251,14 @@ class Activity:
         """Where the line leaves a doubt, a skill's header in the output settles it."""
         found = _SKILL_FILE.search(read.name)
         name = found[1] if found else "*"
-        if not (found or (read.name.endswith("SKILL.md") and "$" in read.name)):
+        use = self.uses[read.moment.call - 1]
+        is_searched_for = read.name == UNNAMED and "SKILL.md" in (use.shell or "")
+        if not (found or is_searched_for or (read.name.endswith("SKILL.md") and "$" in read.name)):
             return []
         is_pattern = bool(set(name) & set("*?${"))
         if read.sure and not is_pattern:
             return [read._replace(name=name)]
-        result = self.uses[read.moment.call - 1].result
-        shown = re.findall(r"(?m)^\s*(?:\d+\s+)?name: *['\"]?([\w.-]+)", result)
+        shown = re.findall(r"(?m)^\s*(?:\d+\s+)?name: *['\"]?([\w.-]+)", use.result)
         if is_pattern and shown:
             return [Touched(read.moment, each, sure=True) for each in shown]
         return [Touched(read.moment, "*" if is_pattern else name, sure=name in shown)]
@@ -232,6 +287,17 @@ class Activity:
 
 def is_outside(path: str) -> bool:
     return path.startswith(("/", "~", "$HOME", "${HOME", "$TMP", "${TMP"))
+
+
+def is_by_product(path: str) -> bool:
+    return bool(_BY_PRODUCT.search(path))
+
+
+def _may_hold(removed: str, path: str) -> bool:
+    """Whether what `rm` was given, which may be a folder, a glob or a variable, could stand for this file."""
+    if removed == path or set(removed) & set("$`{"):
+        return True
+    return path.startswith(f"{removed}/") or fnmatchcase(path, removed) or fnmatchcase(path, f"{removed}/*")
 
 
 def skills_expanded(transcript: Transcript) -> list[str]:
@@ -313,7 +379,7 @@ def _read_by(started: Started, use: ToolUse) -> Iterator[tuple[str, bool]]:
     complaints = [] if started.succeeded else _complaints_about_files(use.result)
     for path in paths:
         if not any(complaint.endswith((f" {path}", f"'{path}'")) for complaint in complaints):
-            yield path, sure and not (complaints and isinstance(path, Expanded))
+            yield path, sure and path != UNNAMED and not (complaints and isinstance(path, Expanded))
 
 
 def _complaints_about_files(output: str) -> list[str]:
@@ -332,4 +398,4 @@ def _may_write(command: SimpleCommand) -> bool:
     program = unversioned(launched(command.words)[-1][0])
     if program in ("python", "node"):
         return bool(_WRITES_A_FILE.search(f"{command.text}\n{command.stdin}"))
-    return isinstance(program, Expanded) or bool(_REWRITES.match(command.text))
+    return isinstance(program, Expanded) or bool(_REWRITES.match(" ".join(launched(command.words)[-1])))

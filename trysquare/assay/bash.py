@@ -203,7 +203,8 @@ class _Parser:
         self.commands: list[SimpleCommand] = []
         self.unread = ""
         self.text, self.at = "", 0
-        self.folder = ""
+        self.folder, self.last_folder = "", "$OLDPWD"
+        self.pushed: list[str] = []
         self.options: frozenset[str] = frozenset()
         self.functions: dict[str, _Ways] = {}
         self.is_fallback = False
@@ -442,8 +443,8 @@ class _Parser:
             inner = self.script(script) if name == "eval" else self._other_shell(words, script)
             own = self._listed(words, text, redirections, runs_script=True)
             ways = _branch(inner, {_OK: own[_OK]}, {_FAILED: own[_FAILED]})
-        if name in ("cd", "pushd"):
-            self.folder = os.path.join(self.folder, words[-1] if words[1:] else "~")
+        if name in ("cd", "pushd", "popd"):
+            self._change_folder(words)
         elif name == "set":
             self.options = _options(self.options, words)
         elif name in ("break", "continue", "return"):
@@ -453,6 +454,19 @@ class _Parser:
         elif name == "exit" or (name == "exec" and words[1:]):
             ways = _renamed(ways, {_OK: _EXIT_OK, _FAILED: _EXIT_FAILED})
         return ways
+
+    def _change_folder(self, words: list[str]) -> None:
+        """A folder that the line returns to, and was not in before, is as unknown as a variable."""
+        left = self.folder
+        if words[0] == "popd":
+            self.folder = self.pushed.pop() if self.pushed else "$OLDPWD"
+        elif words[-1] == "-":
+            self.folder = self.last_folder
+        else:
+            self.folder = os.path.join(left, words[-1] if words[1:] else "~")
+        if words[0] == "pushd":
+            self.pushed.append(left)
+        self.last_folder = left
 
     def _other_shell(self, words: list[str], script: str) -> _Ways:
         def read() -> _Ways:

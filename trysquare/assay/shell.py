@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from enum import Flag, auto
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 from trysquare.assay.bash import Expanded, Script, SimpleCommand, parse
@@ -178,7 +178,12 @@ def _behind(name: str, arguments: list[str]) -> list[str]:
     operands = _without_options(name, arguments)
     options = arguments[: len(arguments) - len(operands)]
     if name == "python":
-        return operands if options[-1:] == ["-m"] else []
+        for place, option in enumerate(options):
+            if option.startswith("-m"):
+                return [option[2:], *arguments[place + 1 :]] if option[2:] else operands
+        return []
+    if name == "uv" and operands[:2] == ["tool", "run"]:
+        return _without_options(name, operands[2:])
     if name == "command" and {"-v", "-V"} & set(options):
         return []
     if operands and f"{name} {operands[0]}" in _STARTERS:
@@ -202,7 +207,7 @@ def _without_options(program: str, arguments: list[str]) -> list[str]:
     """A program's arguments from the first that is neither an option, nor its value, nor an assignment."""
     with_a_value = _TAKES_A_VALUE.get(program, "").split()
     place = 0
-    while place < len(arguments) and re.match(r"-|\w+=", arguments[place]):
+    while place < len(arguments) and re.match(r"[-+]|\w+=", arguments[place]):
         place += 2 if arguments[place] in with_a_value else 1
     return arguments[place:]
 
@@ -269,20 +274,55 @@ def words_after(words: Iterable[str], *markers: str) -> list[str]:
     return [after for word, after in pairwise(words) if word in markers]
 
 
+UNNAMED = Expanded("$FILES")
+"""Stands for the files that a line does not name: those that `find` or `xargs` supply, or a patch's file lists."""
+_NOT_A_FILE = {
+    "sed": "-e -f --expression --file",
+    "perl": "-e -E",
+    "truncate": "-s --size -r --reference",
+    "touch": "-d --date -t -r --reference",
+    "install": "-m --mode -o --owner -g --group",
+}
+"""The options whose value is no file that the program writes."""
+_LEAVES_THE_TREE = {"--cached", "--check", "--stat", "--numstat", "--dry-run"}
+
+
 def written_by(command: SimpleCommand, line: str) -> list[str]:
     """Redirections, `tee`, `sed -i`, `cp`, `mv`, `rm`, `touch` and patches. Not what a program decides."""
-    name, *words = launched(command.words)[-1] if command.words else [""]
-    if name == "git" and words:
-        name, *words = words
-    is_patch = name in ("apply", "patch", "apply_patch")
-    targets = _IN_A_PATCH.findall(line) if is_patch else _written_operands(name, words)
+    name, words = _file_command(command)
+    if _LEAVES_THE_TREE.intersection(words):
+        targets = []
+    elif name in ("apply", "patch", "apply_patch"):
+        targets = _IN_A_PATCH.findall(line) or [UNNAMED]
+    else:
+        targets = _written_operands(name, words)
+    if UNNAMED in targets:  # The others may be placeholders, as after `xargs -I %`.
+        targets = [UNNAMED]
     return [*command.outputs, *targets]
 
 
 def read_by(command: SimpleCommand) -> list[str]:
     """The files that it prints, as `cat`, `head` and `sed -n` do. Searching a file is not reading it."""
-    name, *words = launched(command.words)[-1] if command.words else [""]
-    return [*command.inputs, *_read_operands(name, words)]
+    return [*command.inputs, *_read_operands(*_file_command(command))]
+
+
+def only_removes(command: SimpleCommand) -> bool:
+    return _file_command(command)[0] == "rm" and set(command.outputs) <= {"/dev/null"}
+
+
+def _file_command(command: SimpleCommand) -> tuple[str, list[str]]:
+    """The program that works on files, and its arguments. That of `git rm a` and of `find -delete` is `rm`."""
+    if not command.words:
+        return "", []
+    *starters, (name, *words) = launched(command.words)
+    if name == "git" and words:
+        name, *words = words
+    if name == "find" and "-delete" in words:
+        return "rm", [UNNAMED]
+    if any(starter[0] in ("find", "xargs") for starter in starters):
+        given = takewhile(lambda word: word not in (";", "+"), words)
+        words = [*(word for word in given if "{}" not in word), UNNAMED]
+    return name, words
 
 
 def _read_operands(name: str, words: list[str]) -> list[str]:
@@ -294,19 +334,23 @@ def _read_operands(name: str, words: list[str]) -> list[str]:
 
 
 def _written_operands(name: str, words: list[str]) -> list[str]:
-    files = [word for word in words if not word.startswith("-")]
+    values = words_after(words, *_NOT_A_FILE.get(name, "").split())
+    # On macOS, `sed -i` is followed by an empty word.
+    files = [word for word in words if word and not word.startswith("-") and word not in values]
     if name in ("tee", "rm", "touch", "truncate"):
         return files
     if name in ("sed", "perl") and _edits_in_place(words):
-        return files[1:]
+        return files if values else files[1:]
     if name in ("cp", "mv", "install", "ln") and len(files) > 1:
-        inside = [os.path.join(files[-1], os.path.basename(source)) for source in files[:-1]]
-        return [*(files if name == "mv" else files[-1:]), *inside]
+        target = next(iter(words_after(words, "-t", "--target-directory")), files[-1])
+        sources = [file for file in files if file != target]
+        inside = [os.path.join(target, os.path.basename(source)) for source in sources]
+        return [*(sources if name == "mv" else ()), target, *inside]
     return []
 
 
 def _edits_in_place(words: list[str]) -> bool:
-    return any(re.match(r"-\w*i|--in-place", word) for word in words)
+    return any(re.match(r"-[a-zE\d]*i|--in-place", word) for word in words)
 
 
 _SHELL_WORDS = {

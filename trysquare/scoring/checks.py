@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from trysquare.analysis.checks import Evidence, Finding, judge_check
 from trysquare.archive import layout
 from trysquare.archive.files import encode, to_json
-from trysquare.archive.runs import paths_in
+from trysquare.archive.runs import deleted_in, paths_in
 from trysquare.assay import runners
 from trysquare.assay.activity import Activity
 from trysquare.assay.metric import MachineFault
@@ -51,7 +51,7 @@ def run_checks(context: JobContext, submission: Submission, validator: Validator
     transcript = read_transcript(context.machine, submission.evidence)
     patch = _own_work(context, submission, task)
     evidence = Evidence(
-        activity=Activity(transcript) if transcript else None,
+        activity=Activity(transcript, deleted=deleted_in(patch)) if transcript else None,
         patch=patch,
         passes={command: finding for command, (finding, _) in tried.items()},
         mask=context.etalons.secrets(submission.arm).mask_text,

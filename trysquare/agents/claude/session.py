@@ -303,7 +303,8 @@ def tool_use(name: str, arguments: dict[str, Any]) -> ToolUse:
     if name == "Read":
         return ToolUse(name, arguments, writes=(), reads=(str(arguments.get("file_path", "")),))
     if name == "Skill":
-        return ToolUse(name, arguments, writes=(), skill=str(arguments.get("skill", "")).removeprefix("/"))
+        skill = arguments.get("skill") or arguments.get("command", "")  # Older versions use the second.
+        return ToolUse(name, arguments, writes=(), skill=str(skill).removeprefix("/"))
     if name in _WRITERS:
         return ToolUse(name, arguments, writes=(str(arguments.get(_WRITERS[name], "")),))
     return ToolUse(name, arguments, writes=() if name in _READERS else None)

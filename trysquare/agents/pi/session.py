@@ -114,6 +114,7 @@ def _read_reply(message: dict[str, Any], transcript: Transcript, uses: dict[str,
 def _read_call(block: dict[str, Any], transcript: Transcript, uses: dict[str, ToolUse]) -> None:
     use = uses[block.get("id", "")] = tool_use(str(block["name"]), dict(block.get("arguments") or {}))
     use.started = None
+    use.hides_calls = use.name == "subagent"  # Until its result lists them, which a stopped run never gets.
     transcript.events.append(use)
 
 
@@ -135,7 +136,9 @@ def _read_result(message: dict[str, Any], transcript: Transcript, uses: dict[str
             use.has_status = last_line.startswith("Command exited")
     elif use.failed and "durationMs" not in message:
         use.started = False if _NOT_RUN.match(use.result) else None
-    for subagent in _subagents(message):
+    if subagents := _subagents(message):
+        use.hides_calls = False
+    for subagent in subagents:
         _read_subagent(subagent, use, transcript)
 
 
