@@ -23,6 +23,7 @@ PARTS = (
     "library",
     "margin",
     "rules",
+    "observing",
 )
 _FOR_INSTALLERS = re.compile("^PIP_|^UV_|CERT|CA_BUNDLE")
 

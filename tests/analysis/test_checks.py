@@ -75,11 +75,11 @@ def test_a_check_that_could_not_mean_what_it_says_is_refused(text, said):
 
 
 def test_a_check_tells_what_it_needs():
-    assert check('ran = "a"; when = { said = "b" }').needs_only_session
-    assert not check('ran = "a"; when = { changed = "b" }').needs_only_session
-    assert not check('passes = "a"').needs_only_session
-    assert check('changed = "a"; when = { never_read = "b" }').needs_calls
-    assert not check('used_skill = "a"; said = "b"').needs_calls
+    assert check('read = ["a", "b"]; when = { never_read = "c" }').named_by("read", "never_read") == [
+        "c",
+        "a",
+        "b",
+    ]
     assert check('passes = "a"; when = { passes = "b" }').commands == ["b", "a"]
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from itertools import product
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from trysquare.agents.transcript import Message, ToolUse
 from trysquare.archive.runs import HEADER, path_in
@@ -111,20 +111,20 @@ def _judge_all(conditions: Conditions, evidence: Evidence) -> Finding:
 
 
 def _judge_one(name: str, conditions: Conditions, evidence: Evidence) -> Finding:
-    wanted = _listed(getattr(conditions, name))
+    wanted = conditions.items_of(name)
     kind = name.removeprefix("never_")
     if name == "passes":
         return evidence.passes.get(wanted[0], Finding(None, f"`{wanted[0]}` was not run"))
     if name in ON_PATCH and evidence.edits:
         if kind == "added":
-            found = evidence.edits.added(wanted, _listed(conditions.in_), evidence.quote)
+            found = evidence.edits.added(wanted, conditions.items_of("in_"), evidence.quote)
         else:
             found = getattr(evidence.edits, kind)(wanted, evidence.quote)
     elif name in ON_PATCH:
         if evidence.patch is None:
             return Finding(None, "the run has no patch")
         if kind == "added":
-            found = _added(wanted, _listed(conditions.in_), evidence)
+            found = _added(wanted, conditions.items_of("in_"), evidence)
         else:
             found = _changed(wanted, evidence) if kind == "changed" else _changed_only(wanted, evidence)
     elif evidence.activity is None:
@@ -137,15 +137,6 @@ def _judge_one(name: str, conditions: Conditions, evidence: Evidence) -> Finding
     if kind == name or found.value is None:
         return found
     return Finding(not found.value, found.reason, found.place)
-
-
-_Item = TypeVar("_Item")
-
-
-def _listed(value: _Item | list[_Item] | None) -> list[_Item]:
-    if value is None:
-        return []
-    return value if isinstance(value, list) else [value]
 
 
 def found_at(activity: Activity, moment: Moment, value: bool | None, what: str) -> Finding:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from trysquare.agents.logs import LineChanges, line_changes, patch_changes
 from trysquare.analysis.checks import Finding, Quote, absent, any_of, found_at, hints_of
-from trysquare.assay.activity import Activity, Moment, Touched, is_by_product, is_outside
+from trysquare.assay.activity import WRITES_A_FILE, Activity, Moment, Touched, is_by_product, is_outside
 from trysquare.assay.shell import only_removes
 from trysquare.globs import matches_any
 
@@ -24,7 +24,7 @@ _WRITERS = {
 _WORD = re.compile(r"\w+")
 _IN_PLACE = re.compile(r" -\w*i|--in-place")
 # A script in the line, or a program that is told to rewrite its files.
-_REWRITES = re.compile(r"write_text|write_bytes|writeFile|open\(.*, *(?:mode=)?['\"][wa]|--write|--fix")
+_REWRITES = re.compile(f"{WRITES_A_FILE.pattern}|--write|--fix")
 _READS_ONLY = re.compile(r"get|list|read|search|fetch|find|query|view|ask|todo|plan", re.IGNORECASE)
 _WORKTREE = re.compile(r"^\.claude/worktrees/[^/]+/")
 _PATTERN = re.compile(r"[*?$`{]")

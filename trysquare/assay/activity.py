@@ -75,7 +75,7 @@ _REWRITES = re.compile(
     r"git +(?:-[Cc] +\S+ +|--\S+ +)*(?:stash(?! +(?:list|show))|reset +--hard|restore|revert|clean"
     r"|(?:checkout|switch)(?! +(?:-q +)?-[bBcC] +\S+$)|merge|pull|rebase|cherry-pick|am)(?!\S)"
 )
-_WRITES_A_FILE = re.compile(r"write_text|write_bytes|writeFile|open\(.*, *(?:mode=)?['\"][wa]")
+WRITES_A_FILE = re.compile(r"write_text|write_bytes|writeFile|open\(.*, *(?:mode=)?['\"][wa]")
 
 
 class Activity:
@@ -397,5 +397,5 @@ def _may_write(command: SimpleCommand) -> bool:
         return False
     program = unversioned(launched(command.words)[-1][0])
     if program in ("python", "node"):
-        return bool(_WRITES_A_FILE.search(f"{command.text}\n{command.stdin}"))
+        return bool(WRITES_A_FILE.search(f"{command.text}\n{command.stdin}"))
     return isinstance(program, Expanded) or bool(_REWRITES.match(" ".join(launched(command.words)[-1])))

@@ -3,7 +3,7 @@
 import re
 import shlex
 import warnings
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, Tag, model_validator
 
@@ -12,9 +12,8 @@ from trysquare.scenario.tables import TomlTable, by_shape
 
 ON_CALLS = ("ran", "never_ran", "read", "never_read", "used_tool", "never_used_tool")
 """The conditions that need a session which lists its tool calls."""
-ON_SESSION = (*ON_CALLS, "used_skill", "never_used_skill", "said", "never_said")
 ON_PATCH = ("changed", "never_changed", "changed_only", "added", "never_added")
-CONDITIONS = (*ON_SESSION, *ON_PATCH, "passes")
+CONDITIONS = (*ON_CALLS, "used_skill", "never_used_skill", "said", "never_said", *ON_PATCH, "passes")
 
 
 def _text(value: str) -> str:
@@ -148,6 +147,13 @@ class Conditions(TomlTable):
         """The conditions that are given, without the keys that only modify one."""
         return [name for name in CONDITIONS if getattr(self, name) is not None]
 
+    def items_of(self, key: str) -> list[Any]:
+        """A key's value as a list, however it was written."""
+        value = getattr(self, key)
+        if value is None:
+            return []
+        return value if isinstance(value, list) else [value]
+
 
 class Check(Conditions):
     """A boolean metric. Build one from a table with `Check.model_validate`, since `in` is a keyword."""
@@ -161,15 +167,14 @@ class Check(Conditions):
         return self.stated + (self.when.stated if self.when else [])
 
     @property
-    def needs_only_session(self) -> bool:
-        return all(name in ON_SESSION for name in self.asks)
-
-    @property
-    def needs_calls(self) -> bool:
-        """Whether an agent that lists no tool calls can never answer it."""
-        return any(name in ON_CALLS for name in self.asks)
-
-    @property
     def commands(self) -> list[str]:
         """The commands of `passes`, which whoever judges the check must run first."""
-        return [part.passes for part in (self.when, self) if part and part.passes]
+        return self.named_by("passes")
+
+    def named_by(self, *conditions: str) -> list[Any]:
+        """The items of these conditions, those of `when` first."""
+        items = []
+        for part in filter(None, (self.when, self)):
+            for condition in conditions:
+                items += part.items_of(condition)
+        return items

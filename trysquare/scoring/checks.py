@@ -93,10 +93,7 @@ def _ignored_and_named(check: Check, ignored: Iterable[str], task: Task) -> byte
 
     So `never_changed = ".env"` sees a new `.env`, and `never_changed = "tests/**"` sees no `tests/__pycache__/`.
     """
-    globs: list[str] = []
-    for part in filter(None, (check, check.when)):
-        for named in filter(None, (part.changed, part.never_changed)):
-            globs += [named] if isinstance(named, str) else named
+    globs = check.named_by("changed", "never_changed")
     headers = ""
     for path in ignored:
         if "\n" in path or matches_any(path.rstrip("/"), task.artefacts, Dialect.FNMATCH):

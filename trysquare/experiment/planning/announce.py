@@ -320,9 +320,7 @@ def _checked_skills(plan: Plan) -> Iterator[str]:
     checks_by_skill: dict[str, str] = {}
     for task in scenario.tasks:
         for name, check in scenario.checks_on(task).items():
-            for part in filter(None, (check, check.when)):
-                for named in filter(None, (part.used_skill, part.never_used_skill)):
-                    checks_by_skill |= dict.fromkeys([named] if isinstance(named, str) else named, name)
+            checks_by_skill |= dict.fromkeys(check.named_by("used_skill", "never_used_skill"), name)
     if not checks_by_skill or not plan.runs.to_measure:
         return
     for agent in dict.fromkeys(arm.settings.agent for arm in plan.arms.values()):
