@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.timing import Figure, slower
 from tests.logs import LOGS, SCENARIO, Log
 
-COUNT = int(os.environ.get("LOGS", 1000))
+COUNT = 1000
 _SIZE = 1_000_000
 _PARSE = """
 import json, pathlib, sys

@@ -167,6 +167,13 @@ def test_a_log_counts_once_however_it_is_reached(kind, tmp_path):
 
 
 @each_agent
+def test_logs_that_share_only_a_file_name_are_two_sessions(kind, tmp_path):
+    kind().prompt().run("npm i").save(tmp_path / "ada/session.jsonl")
+    kind().prompt().run("ls").save(tmp_path / "bob/session.jsonl")
+    assert rate(tmp_path, ran="npm") == (1, 2)
+
+
+@each_agent
 def test_a_fork_is_part_of_its_session(kind, tmp_path):
     origin = kind().prompt().edit("a.py", "a", "b").run("pytest")
     origin.fork().prompt().run("npm i").save(tmp_path / "a-fork.jsonl")

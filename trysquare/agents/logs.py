@@ -33,8 +33,10 @@ _LONGEST_PREAMBLE = 1000
 # Most of the bytes in a log of Claude Code's are copies of its requests, which tell nothing of what it did.
 _REQUEST_COPY = b'{"type":"api-request'
 _BUFFER = 256 * 1024
+_UUID = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
 _DRIVE = re.compile(r"[A-Za-z]:[\\/]")
-_NUMBERED_CHANGE = re.compile(r"^([-+]) *\d+ (.*)", re.MULTILINE)
+_NUMBERED_ADDITION = re.compile(r"\n\+ *\d+ ([^\r\n]*)")
+_NUMBERED_REMOVAL = re.compile(r"\n- *\d+ ([^\r\n]*)")
 _FILE_IN_A_PATCH = re.compile(
     r"^\*\*\* (Add|Update|Delete) File: (.+)\n(?:\*\*\* Move to: (.+))?", re.MULTILINE
 )
@@ -56,9 +58,10 @@ class _Format(NamedTuple):
 
 def _pi_identity(record: Record) -> Hashable:
     """The entries of pi's first format have no id."""
+    if "id" in record:
+        return record.get("timestamp"), record["id"]
     message = record.get("message", {})
-    name = record.get("id") or f"{message.get('role')} {message.get('toolCallId')}"
-    return f"{record.get('timestamp')} {name}"
+    return record.get("timestamp"), message.get("role"), message.get("toolCallId")
 
 
 def _codex_identity(record: Record) -> Hashable:
@@ -264,7 +267,9 @@ def _claude_log(path: Path, first: Record) -> _Log:
     """A subagent's records carry the id of its session. A fork has an id of its own, and keeps the records' ids."""
     session, started = str(first.get("sessionId", "")), str(first.get("timestamp", ""))
     if not first.get("isSidechain"):
-        return _Log(path, _CLAUDE, session, started, (path.stem,), copy_of=str(first.get("uuid", "")))
+        # A resumed log may be named by a newer id than its first record's. Another name, such as `session`, is no id.
+        newer = (path.stem,) if _UUID.fullmatch(path.stem) else ()
+        return _Log(path, _CLAUDE, session, started, newer, copy_of=str(first.get("uuid", "")))
     prompt = first.get("message", {}).get("content")
     marks = (str(first.get("agentId", "")), _mark_of(prompt))
     return _Log(path, _CLAUDE, "", started, (session,), is_subagent=True, marks=marks)
@@ -318,7 +323,8 @@ def _session_from(first: _Log, links: dict[Hashable, list[_Log]], taken: set[_Lo
 
     events, count = reader.transcript.events, 0
     has_inline_subagents = False
-    for _, number, log, record in heapq.merge(*threads, key=lambda line: line[0]):
+    in_order = heapq.merge(*threads, key=lambda line: line[0]) if threads[1:] else threads[0]
+    for _, number, log, record in in_order:
         # A session that trysquare archived holds its subagents' records, and so does an old one of Claude Code's.
         is_wrapped = record.get("type") == "side"
         is_side = log.is_subagent
@@ -428,7 +434,8 @@ def _line_changes(use: ToolUse) -> dict[str, LineChanges]:
             diff += hunk["lines"]
         return {path: _in_diff(diff)}
     if details.get("diff"):
-        return {path: _in_diff(map("".join, _NUMBERED_CHANGE.findall(details["diff"])))}
+        numbered = "\n" + details["diff"]
+        return {path: LineChanges(_NUMBERED_ADDITION.findall(numbered), _NUMBERED_REMOVAL.findall(numbered))}
     if "content" in arguments:
         return {path: LineChanges(arguments["content"].splitlines(), [], is_whole=True)}
     changes = LineChanges([], [])

@@ -166,11 +166,8 @@ class _Session:
     quote: Quote
 
     def ran(self, wanted: list[str | CommandPattern], ok: bool = False, after_edit: bool = False) -> Finding:
-        candidates = self._commands_like(wanted)
-        if after_edit:
-            candidates = reversed(list(candidates))
         doubt = miss = None
-        for started, is_match in candidates:
+        for started, is_match in self._commands_like(wanted, latest_first=after_edit):
             value, remark = self._qualifies(started, ok, after_edit)
             if value and is_match and started.sure:
                 return self._at(started.moment, True, f"ran {self._typed(started)}{remark}")
@@ -193,9 +190,11 @@ class _Session:
             return self._at(miss[0].moment, False, f"ran {self._typed(miss[0])}{miss[1]}")
         return absent(self.activity, f"no call ran {any_of(wanted)}")
 
-    def _commands_like(self, wanted: list[str | CommandPattern]) -> Iterator[tuple[Started, bool]]:
+    def _commands_like(
+        self, wanted: list[str | CommandPattern], latest_first: bool
+    ) -> Iterator[tuple[Started, bool]]:
         """Each command that matches, with True, and each that might, with False."""
-        for started in self.activity.commands([_hint(each) for each in wanted]):
+        for started in self.activity.commands([_hint(each) for each in wanted], latest_first):
             answers = [_is_command(started.command, each) for each in wanted]
             if True in answers or None in answers:
                 yield started, True in answers
@@ -298,10 +297,10 @@ def _words(first_words: str) -> list[str]:
 
 
 def _hint(wanted: str | CommandPattern) -> str:
-    """Text without which a line cannot hold such a command."""
+    """The start of a word without which a line cannot hold such a command."""
     if isinstance(wanted, str):
         return _words(wanted)[0].rpartition("/")[2]
-    literal = re.match(r"(?:\^|\\b)?(\w+)(?![?*{])", wanted.regex)
+    literal = re.match(r"(?:\^|\\b)(\w+)(?![?*{])", wanted.regex)
     return literal[1] if literal and "|" not in wanted.regex else ""
 
 

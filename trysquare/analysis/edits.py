@@ -86,7 +86,8 @@ class LoggedEdits:
         writes: dict[str, list[Touched]] = {}
         for call, use in enumerate(self.activity.uses, 1):
             if use.writes or (use.shell and _may_name_a_write(use.shell)):
-                for write in _without_guesses(self.activity.writes_of(call)):
+                found = self.activity.writes_of(call)
+                for write in _without_guesses(found) if use.shell else found:
                     path = _WORKTREE.sub("", write.name)
                     if not (is_outside(path) or path.startswith(".git/")):
                         sure = write.sure and not (use.shell and _PATTERN.search(path))

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from trysquare.agents.transcript import Message, ToolUse, Transcript
@@ -111,15 +111,16 @@ class Activity:
                 return f"call {call} ran a subagent whose own calls are not in the session"
         return None
 
-    def commands(self, hints: Collection[str] = ("",)) -> Iterator[Started]:
-        """The commands that started or may have, in order. A line that cannot hold any of `hints` is passed over."""
+    def commands(self, hints: Collection[str] = ("",), latest_first: bool = False) -> Iterator[Started]:
+        """The commands that started or may have. A line where no word can start with one of `hints` is passed over."""
         calls: set[int] = set(self._unpredictable_calls)
         for hint in hints:
+            word = re.compile(rf"(?:(?<!\w)|(?<=-m)){re.escape(hint)}")
             for call, text in self._lines.items():
-                if hint in text:
+                if hint in text and word.search(text):
                     calls.add(call)
-        for call in sorted(calls):
-            yield from self.commands_of(call)
+        for call in sorted(calls, reverse=latest_first):
+            yield from reversed(self.commands_of(call)) if latest_first else self.commands_of(call)
 
     @cached_property
     def _lines(self) -> dict[int, str]:
@@ -142,10 +143,14 @@ class Activity:
             self._started[call] = _started_by(self.uses[call - 1], call)
         return self._started[call]
 
-    def reads(self, hints: Collection[str] = ("",)) -> Iterator[Touched]:
-        """The files that were read, in order, by `in_tree` paths. One that holds none of `hints` may be left out."""
-        hints = (*hints, "*", "?", "{", "xargs")
-        unpredictable = set(self._unpredictable_calls)
+    def reads(self, hints: Collection[str] = ("",), as_typed: bool = False) -> Iterator[Touched]:
+        """The files that were read, in order, by `in_tree` paths. One that holds none of `hints` may be left out.
+
+        Unless `as_typed`, a glob or a variable is taken to be able to hold them.
+        """
+        unpredictable: Collection[int] = ()
+        if not as_typed:
+            hints, unpredictable = (*hints, "*", "?", "{", "xargs"), set(self._unpredictable_calls)
         for call, use in enumerate(self.uses, 1):
             if call in self._lines:
                 text = f"{use.folder} {self._lines[call]}"
@@ -153,7 +158,7 @@ class Activity:
                     for started in self.commands_of(call):
                         for path, sure in _read_by(started, use):
                             yield Touched(started.moment, self._path(use, started.command, path), sure)
-            elif use.started is not False and not use.failed:
+            elif use.reads and use.started is not False and not use.failed:
                 for path in use.reads:
                     if any(hint in path for hint in hints):
                         yield Touched(Moment(call), self.in_tree(path), bool(use.started))
@@ -166,7 +171,7 @@ class Activity:
         if use.shell is None and use.started is not False and (is_unanswered or not use.failed):
             for path in use.writes or ():
                 written.append(Touched(Moment(call), self.in_tree(path), bool(use.started)))
-        for started in self.commands_of(call):
+        for started in self.commands_of(call) if use.shell else ():
             command = started.command
             for path in written_by(command, use.shell or ""):
                 # A redirection writes even if its command then fails.
@@ -243,7 +248,7 @@ class Activity:
             call += 1
             if event.skill and event.started is not False and not event.failed:
                 skills.append(Touched(Moment(call), event.skill, bool(event.started)))
-        for read in self.reads(["SKILL"]):
+        for read in self.reads(["SKILL"], as_typed=True):
             skills += self._skills_in(read)
         return sorted(skills, key=lambda skill: skill.moment)
 
@@ -279,10 +284,14 @@ class Activity:
 
     def in_tree(self, path: str) -> str:
         """A path from the root of the tree. One outside the tree is absolute."""
-        root = self.transcript.cwd.rstrip("/") if self.transcript.cwd else "/tree"
-        if path.startswith("~/"):
-            return path
-        return os.path.normpath(os.path.join(f"{root}/", path)).removeprefix(f"{root}/")
+        return _in_tree(path, self.transcript.cwd.rstrip("/") if self.transcript.cwd else "/tree")
+
+
+@lru_cache(maxsize=1024)
+def _in_tree(path: str, root: str) -> str:
+    if path.startswith("~/"):
+        return path
+    return os.path.normpath(os.path.join(f"{root}/", path)).removeprefix(f"{root}/")
 
 
 def is_outside(path: str) -> bool:

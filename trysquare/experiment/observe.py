@@ -1,9 +1,11 @@
 """Applies a scenario's checks to everyday logs. Nothing was controlled there, so it counts and gives no verdict."""
 
+import gc
 import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -91,6 +93,18 @@ def checks_in(scenario: Path) -> dict[str, Check]:
     return checks
 
 
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A log's records hold no cycles, and the collector would search them again and again as they pile up."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@_collecting_seldom()
 def observe(checks: Mapping[str, Check], paths: Sequence[Path]) -> Observation:
     """Judges each session in these files and folders. All the text in the result is masked."""
     observation = Observation({}, {}, [])
