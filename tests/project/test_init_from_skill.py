@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.lab import make_repository, snapshot, trysquare, write
+from trysquare.archive.inputs import changed_judges
+from trysquare.archive.matrix import Matrix
 from trysquare.errors import Refusal
 from trysquare.project.from_skill import read_evals
 from trysquare.scenario.load import load_scenario
@@ -140,11 +142,16 @@ def test_the_judge_is_told_the_expectations_and_the_agent_finds_the_input_and_no
     trysquare("init", "--from-skill", folder)
     look = "cat evals/files/rows.csv > seen.txt; (grep -rl 'stays firs[t]' .; git log --all -p | grep 'stays firs[t]') >> seen.txt"
     write(SCENARIOS, {"skill/rehearsal.toml": f"[[step]]\nbash = {json.dumps(look)}\n"})
-    _, matrix = measured("skill")
+    said, matrix = measured("skill")
     patches = [path.read_text() for path in matrix.glob("runs/**/*.patch")]
     assert [patch.partition(" @@\n")[2] for patch in patches] == ["+b\n+a\n"] * 2
     told = [path.read_text() for path in matrix.glob("runs/**/validation/**/session.jsonl")]
     assert ["- The header stays first" in session for session in told] == [True, True]
+    assert "has changed" not in said
+    assert (matrix / "inputs/validators/judge/rubric.md").is_file()
+    path = SCENARIOS / "skill.toml"
+    path.write_text(path.read_text().replace("stays first", "stays last"))
+    assert changed_judges(Matrix.open(matrix), load_scenario(path)) == ["judge"]
 
 
 @pytest.mark.smoke

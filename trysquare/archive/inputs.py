@@ -138,20 +138,23 @@ def keep_design(store: Store, scenario: ResolvedScenario, secrets: Secrets) -> N
 
 def changed_judges(matrix: Matrix, scenario: Scenario) -> list[str]:
     """The judges that are no longer the ones that scored the matrix."""
-    return [judge.name for judge in scenario.judges if _scored_otherwise(matrix.valid, judge)]
+    return [judge.name for judge in scenario.judges if _has_changed_on_a_task(matrix, scenario, judge)]
 
 
 def _changed_checks(matrix: Matrix, scenario: Scenario) -> list[str]:
     """The validators whose checks are no longer those that scored the matrix."""
-    changed = []
-    for validator in scenario.validators:
-        if not validator.settings.checks:
-            continue
-        for name, task in scenario.tasks.items():
-            if _scored_otherwise((row for row in matrix.valid if row.task == name), validator, task):
-                changed.append(validator.name)
-                break
-    return changed
+    with_checks = [validator for validator in scenario.validators if validator.settings.checks]
+    return [
+        validator.name for validator in with_checks if _has_changed_on_a_task(matrix, scenario, validator)
+    ]
+
+
+def _has_changed_on_a_task(matrix: Matrix, scenario: Scenario, validator: Validator) -> bool:
+    """A task has a say in the digest, by its own checks or its expectations."""
+    for name, task in scenario.tasks.items():
+        if _scored_otherwise((row for row in matrix.valid if row.task == name), validator, task):
+            return True
+    return False
 
 
 def changed_forms(matrix: Matrix, scenario: Scenario) -> list[str]:
