@@ -11,6 +11,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -191,12 +192,11 @@ def _walk(folder: Path) -> Iterator[Path | Skipped]:
 def _records(path: Path, unread: list[int]) -> Iterator[tuple[int, Record]]:
     """Yields each record after the number of its line. The numbers of the lines that are none go to `unread`."""
     with path.open("rb", buffering=_BUFFER) as file:
-        number = 0
-        while line := file.readline(limits.LINE):
-            number += 1
-            if len(line) == limits.LINE:
+        longest = limits.LINE
+        for number, line in enumerate(iter(partial(file.readline, longest), b""), 1):
+            if len(line) == longest:
                 while line and not line.endswith(b"\n"):
-                    line = file.readline(limits.LINE)
+                    line = file.readline(longest)
                 unread.append(number)
                 continue
             if line.startswith(_REQUEST_COPY) and line.endswith((b"}\n", b"}\r\n")):
@@ -350,12 +350,13 @@ def _new_lines(log: _Log, seen: set[Hashable], unread: list[int]) -> tuple[list[
     """The lines of a log that are no copy of one in `seen`, and the identities of all its records."""
     lines = []
     identities = set()
-    time = ""
+    time, identity_of = "", log.format.identity
     for number, record in _records(log.path, unread):
         try:
-            identity = log.format.identity(record)
+            identity = identity_of(record)
             identities.add(identity)
-            time = max(time, record.get("timestamp", ""))  # So that a merge keeps the file's order.
+            stamp = record.get("timestamp", "")
+            time = stamp if stamp > time else time  # So that a merge keeps the file's order.
         except _SHAPE_ERRORS:
             unread.append(number)
             continue
