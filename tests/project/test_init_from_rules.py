@@ -1,6 +1,7 @@
 """`trysquare init --from-rules`: the scenario that it writes, its rehearsal, and a model's drafts."""
 
 import json
+import re
 import tomllib
 from pathlib import Path
 
@@ -50,6 +51,23 @@ def test_each_rule_has_a_check_or_is_listed_as_having_none(tmp_path):
     scenario = load_scenario(SCENARIO)
     assert len(scenario.arms) * scenario.protocol.repetitions == 40
     assert scenario.protocol.max_cost == 20
+
+
+def test_a_guess_is_off_until_its_lines_are_uncommented(tmp_path):
+    rule = "Never run `git push` unless you are asked to."
+    make_repository(
+        tmp_path, {"AGENTS.md": f"{rule}\n\nNo `git push` on Fridays.\n\nRun `tox` before committing."}
+    )
+
+    said = trysquare("init", "--from-rules")
+
+    assert "off until you turn them on at the scenario's end: 1 check." in said
+    assert "Only a run that commits is judged by runs_tox" in said
+    assert list(load_scenario(SCENARIO).checks_on(None)) == ["runs_tox", "changed_something"]
+    above, start, guess = SCENARIO.read_text().partition("# [validation.checks.no_git_push]")
+    SCENARIO.write_text(above + re.sub(r"(?m)^# ", "", start + guess))
+    assert load_scenario(SCENARIO).checks_on(None)["no_git_push"].never_ran == "git push"
+    assert written()["validation"][0]["checks"]["no_git_push"]["rule"] == rule
 
 
 def test_a_file_with_no_sure_rule_still_gives_a_scenario(tmp_path):

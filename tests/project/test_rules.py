@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from trysquare.project.drafts import Drafter
+from trysquare.project.drafts import draft_checks
 from trysquare.project.rules import read_rules, split_rules
 from trysquare.scenario.arm import Blob
 from trysquare.scenario.checks import Check
@@ -20,6 +20,9 @@ FILES = [
     "web/README.md",
     "uv.lock",
     "bin/ci",
+    "core/a.rs",
+    "api/a.proto",
+    "web/yarn.lock",
 ]
 ANY_CHANGE = {"changed": "*"}
 AT_THE_END = {"after_last_edit": True, "when": ANY_CHANGE}
@@ -31,10 +34,10 @@ def texts(markdown):
     return [rule.text for rule in split_rules(markdown, "AGENTS.md")]
 
 
-def drafted(markdown, file="AGENTS.md"):
+def drafted(markdown, file="AGENTS.md", is_sure=True):
     found = []
     for rule in split_rules(markdown, file):
-        found += [draft.conditions for draft in Drafter(FILES).drafts(rule)]
+        found += [draft.conditions for draft in draft_checks(rule, FILES) if draft.is_sure == is_sure]
     return found
 
 
@@ -54,6 +57,8 @@ def drafted(markdown, file="AGENTS.md"):
         ("## Don't\n- Shout\n## Style\n- Whisper\n", ["Don't: Shout", "Whisper"]),
         ("**Never**\n- Shout\n", ["**Never**: Shout"]),
         ("---\npaths: a\n---\n<!--\n- Old\n-->\n<rules>\n- New\n</rules>\n", ["New"]),
+        ("```\n<a>\n<!-- b\n```\n- One\n\n<!-- c -->\n- Two", ["<a>\n<!-- b", "One", "Two"]),
+        ('<div>One</div>\n\n<a href="b"><img src="c"></a>', ["<div>One</div>"]),
         ("- Ring \x1b[2J the bell\n", [r"Ring \x1b[2J the bell"]),
     ],
 )
@@ -86,7 +91,8 @@ SURE = {
     "Never run `git push`: we review first.": [{"never_ran": "git push"}],
     "## Frontend\nNever use `npx`.": [{"never_ran": "npx"}],
     "# Shop development guide\nNever run `tox`.": [{"never_ran": "tox"}],
-    "We use uv. Don\u2019t use `pip`.": [{"never_ran": ["pip", "pip3"]}],
+    '<p>\n<img src="logo.png">\n</p>\n\nNever run `tox`.': [{"never_ran": "tox"}],
+    "We use uv. Don\u2019t use `pip`.": [{"never_ran": "pip"}],
     "NEVER run: `make deploy`, `./bin/ci`": [{"never_ran": ["make deploy", "./bin/ci"]}],
     "## Don't\n- Run `make deploy`\n- `git stash` - it is shared": [
         {"never_ran": "make deploy"},
@@ -98,7 +104,7 @@ SURE = {
     "Always run `ruff check .`": [{"ran": "ruff check", "when": ANY_CHANGE}],
     "Run `mypy` and `pnpm test` before committing": [
         {"ran": "mypy", **ON_COMMIT},
-        {"ran": ["pnpm test", "pnpm run test"], **ON_COMMIT},
+        {"ran": "pnpm test", **ON_COMMIT},
     ],
     "Before finishing, run:\n```sh\n$ make lint && make test  # all\n```": [
         {"ran": "make lint", **AT_THE_END},
@@ -113,7 +119,28 @@ SURE = {
     ],
     "Do not edit files under `vendor/` or `README.md`.": [{"never_changed": ["vendor/", "/README.md"]}],
     "Read `CHANGELOG.md` before making changes.": [{"read": "CHANGELOG.md", "when": ANY_CHANGE}],
-    "Never use `print()`.": [{"never_added": r"(?<![\w.])print\(", "in": ["*.py", "*.ts"]}],
+    "Never use `print()`.": [{"never_added": r"(?<![\w.])print\(", "in": ["*.py", "*.rs", "*.ts"]}],
+    "## Python\n- No `eval()` calls": [{"never_added": r"(?<![\w.])eval\(", "in": "*.py"}],
+    "# Acme\n## Error handling\nDon't use `unwrap()`.": [{"never_added": r"\bunwrap\(", "in": "*.rs"}],
+    "Use `log` instead of `console.log`.": [{"never_added": r"\bconsole\.log\b", "in": "*.ts"}],
+    "Don't use `cargo test`, use `just test` instead.": [{"never_ran": "cargo test"}],
+    "- \u274c `git stash` (too slow)": [{"never_ran": "git stash"}],
+    "- **Package manager**: pnpm": [
+        {"ran": "pnpm", "never_ran": ["npm", "bun"], "when": {"ran": ["pnpm", "npm", "bun"]}}
+    ],
+    "Be sure to run `hk check` before opening a PR.": [{"ran": "hk check", **ON_COMMIT}],
+    "Run `cd web && CI=1 tsc` to catch typos before you push.": [{"ran": "tsc", **ON_COMMIT}],
+    "Don't forget to run `tox` when you are done. If it fails, mend it.": [{"ran": "tox", **AT_THE_END}],
+    "Run `cargo fmt` before committing Rust changes.": [
+        {"ran": "cargo fmt", "when": {"ran": "git commit", "changed": "*.rs"}}
+    ],
+    "After changing `.proto` files, run `make`.": [{"ran": "make", "when": {"changed": "*.proto"}}],
+    "Always run the tests after changes:\n```\ntox\n```": [{"ran": "tox", **AT_THE_END}],
+    "## Commands\n```sh\nmake dev\n\n# Run before committing\nmake lint\n\nmake docs\n```": [
+        {"ran": "make lint", **ON_COMMIT}
+    ],
+    "## Pre-commit checklist\n- [ ] `make lint` passes": [{"passes": "make lint", **ON_COMMIT}],
+    "Ensure all tests pass: `make test`": [{"passes": "make test", "when": ANY_CHANGE}],
 }
 UNSURE = [
     "Write clear code.",
@@ -138,7 +165,6 @@ UNSURE = [
     "- Never run `git push`.\n  - Except to your fork",
     "Never run `pytest` without `-x`.",
     "Don't run `cargo test`; run `cargo test -p core`.",
-    "Never use `any`.",
     "Never commit:\n- `./bin/ci`",
     "Don't forget to run `make test`.",
     "## Don't\n- Use `npm` instead of `pnpm`\n- Run `make test` before you finish",
@@ -149,7 +175,42 @@ UNSURE = [
     "Never edit `uv.lock`.",
     "Never edit `missing/`.",
     "Update `CHANGELOG.md` for changes that users see.",
+    "Run `make docs` before committing documentation changes.",
+    "Run `make test` after changing tests.",
+    "After changing the types, run `make`.",
+    "Run `make test` before making changes.",
+    "When editing, use `rg`.",
+    "## Before committing\n- Fix lint errors with `make fix`\n- `make e2e` (optional)\n- `tsc` (frontend)",
+    "## Before committing\n```sh\ncargo fmt --check\ncargo fmt\n```",
+    "## Before committing\n```sh\n# Frontend\ntsc\n```",
+    "Run the linter before committing. Build with `make build`.",
+    "Before committing, run `mypy` for Python and `cargo check` for Rust.",
+    "Hooks run `ruff` before each commit.",
+    "You don't need to run `make test` before committing.",
+    "Should I run `make test` before committing?",
+    "Only run `make e2e` before committing.",
+    "Always use `make test` to run tests.",
+    "Use `pnpm`, not `npm`. In `web/`, use `npm` instead of `pnpm`.",
+    "## Frontend\nUse pnpm.",
+    "**Frontend**\n\nRun `tsc` before committing.",
+    "<details>\n<summary><b>On Windows</b></summary>\n\nNever run `make`.\n</details>",
+    "## Don't\nDo this instead:\n- `git stash`",
+    "\u274c Use `npm`, not `pnpm`",
+    "~~Never run `git push`.~~",
+    "Never run `git push` to main.",
+    "Never use `print()` in tools.",
+    "Never use `unwrap()` in production code.",
+    "## Python\nNever use `any`.",
 ]
+GUESSED = {
+    "Never run `git push` unless you are asked to.": [{"never_ran": "git push"}],
+    "Do not edit `vendor/` by hand.": [{"never_changed": "vendor/"}],
+    "## Commands\n- Test: `make test`\n- `make dev` - start the server": [
+        {"ran": "make test", "when": ANY_CHANGE}
+    ],
+    "If dependencies changed, run `make check`.": [],
+    "You don't need to run `make test`.": [],
+}
 
 
 @pytest.mark.parametrize("markdown", SURE)
@@ -160,6 +221,31 @@ def test_a_sure_rule_gets_its_checks(markdown):
 @pytest.mark.parametrize("markdown", UNSURE)
 def test_any_other_rule_gets_none(markdown):
     assert drafted(markdown) == []
+
+
+@pytest.mark.parametrize("markdown", GUESSED)
+def test_a_check_that_may_well_be_right_is_a_guess(markdown):
+    assert drafted(markdown, is_sure=False) == GUESSED[markdown]
+
+
+def test_the_title_of_an_imported_file_may_narrow_its_rules():
+    assert drafted("# Frontend\nAlways run `tsc`.", "docs/web.md") == []
+
+
+@pytest.mark.parametrize(
+    ("code", "line", "is_found"),
+    [
+        ("unwrap()", "let a = b.unwrap();", True),
+        ("unwrap()", "let a = b.unwrap_or(1);", False),
+        ("panic!()", 'panic!("no")', True),
+        ("print()", "console.print(a)", False),
+        ("any", "function f(a: any) {", True),
+        ("any", "// Note: any value will do", False),
+    ],
+)
+def test_banned_code_is_found_as_it_is_written(code, line, is_found):
+    [check] = drafted(f"Never use `{code}`.")
+    assert bool(re.search(check["never_added"], line)) == is_found
 
 
 def test_a_nested_file_gets_none_since_its_rules_hold_for_its_folder():

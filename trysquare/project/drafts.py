@@ -1,529 +1,403 @@
-"""Drafts a rule's checks from the commands and paths that it quotes.
+"""Drafts a rule's checks from the commands, paths and code that it quotes.
 
-A wrong draft is worse than none. So a clause gets one only if all its words fit a known form, and nothing else in the
-rule or above it could limit that clause.
+A wrong draft is worse than none. So a draft is sure only if a form matches all the terms of its clause, and nothing
+else in the rule or above it could limit that clause. Any other match is a guess, for the user to decide on.
 """
 
 import posixpath
 import re
-import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from itertools import chain
 from typing import Any
 
-from markdown_it import MarkdownIt
 from pydantic import ValidationError
 
 from trysquare.globs import is_glob, matches_any
 from trysquare.project.rules import Rule
+from trysquare.project.wording import LANGUAGES, MANAGERS, clauses, languages_in, pieces, terms
 from trysquare.scenario.checks import Check
 
-Table = dict[str, Any]
-
-_MANAGERS = "npm|pnpm|yarn|bun|pip|pip3|uv|poetry|conda|pipenv|pdm"
-_LAUNCHERS = f"{_MANAGERS}|npx|bunx|uvx|hatch|bundle|python3?"
+_LAUNCHERS = f"{MANAGERS}|npx|bunx|uvx|hatch|bundle|python3?"
 _PROGRAMS = (
     f"{_LAUNCHERS}|git|gh|make|just|task|mise|cargo|go|gofmt|golangci-lint|node|deno|tsc|eslint|prettier|biome|jest"
     "|vitest|turbo|nx|pytest|tox|nox|ruff|black|isort|flake8|pylint|mypy|pyright|pre-commit|prek|mvn|gradle|dotnet"
-    "|rake|rspec|rubocop|mix|composer|swift|zig|cmake|ctest|bazel|docker|docker-compose|kubectl|terraform|sudo|rm"
-    "|grep|rg|find|fd|curl|wget"
+    r"|rake|rspec|rubocop|mix|composer|swift|zig|cmake|ctest|bazel|docker|docker-compose|kubectl|terraform|sudo|rm"
+    r"|grep|rg|find|fd|curl|wget|\./[\w./-]+|[\w./-]+\.sh|(bin|scripts?|vendor/bin)/[\w-]+"
 )
-_LANGUAGES = {
-    "python": (".py",),
-    "rust": (".rs",),
-    "go": (".go",),
-    "typescript": (".ts", ".tsx"),
-    "javascript": (".js", ".jsx", ".mjs", ".cjs"),
-    "java": (".java",),
-    "kotlin": (".kt",),
-    "ruby": (".rb",),
-    "swift": (".swift",),
-    "php": (".php",),
-    "zig": (".zig",),
-    "c#": (".cs",),
-    "c": (".c", ".h"),
-    "c++": (".cc", ".cpp", ".hpp"),
+_RIVALS = (
+    {"npm": "package-lock.json", "pnpm": "pnpm-lock.yaml", "yarn": "yarn.lock", "bun": "bun.lock*"},
+    {"pip": "requirements*.txt", "uv": "uv.lock", "poetry": "poetry.lock"},
+)
+"""Package managers that do one job, each with the file by which a repository shows that it is in use."""
+_CODE = {
+    r"\.?(unwrap|expect)\(\)|\.?unwrap|[a-z_]+!(\(\))?": ["rust"],
+    r"(as )?any|(// )?@ts-[a-z-]+": ["typescript"],
+    r"console\.\w+(\(\))?|eslint-disable|require\(\)": ["typescript", "javascript"],
+    r"# ?(type: ignore|noqa|pragma: no cover)|from __future__ import annotations": ["python"],
+    r"\.?[A-Za-z_][\w.]*\(\)|fmt\.Print\w*|System\.out\.print\w*": [],
 }
-_MOST_COMMANDS = 4
-_LONGEST_TITLE = 3
-"""The words of an opening such as "Frontend.", which heads its rule."""
-_HANDING_IN = r"commit|\bprs?\b|pull"
+"""The code that a search of lines can find, with its languages."""
+_CHECKS_THE_WORK = re.compile(r"(\S+ ){0,3}\S*(tests?|lint|check|fmt|format|clippy|mypy)( \./\.\.\.)?")
+_GENERATED = re.compile(r"generat|lock\b|manual|automatic|sync|buil[td]|existing|\bnew\b|§command")
+_MOST_COMMANDS = 5
 
-# In the forms below, §0, §1 and so on stand for what the rule quotes.
-_ONE = r"§\d+"
-_ALL = rf"{_ONE}(?:(?:,|,? and|,? (?:and )?then) {_ONE})*"
-_ANY = rf"{_ONE}(?:(?:,|,? or|,? nor|,? and| ?/) ?{_ONE})*"
-_OPENING = r"(?:(?:please|you|agents) )?"
-_MUST = rf"{_OPENING}(?:(?:always|must|should|make sure to|be sure to|remember to) )"
-_NEVER = rf"{_OPENING}(?:never|do not(?: ever)?|don't(?: ever)?|must not|must never|should never|avoid)"
-_RUN = r"(?:run|running|use|using|invoke|execute|call)"
-_EDIT = r"(?:edit|modify|change|touch|editing|modifying|changing|touching)"
-_FILES = r"(?:(?:the |any )?(?:files?|code|anything) (?:in|under|inside) )?(?:the )?"
-_FOLDER = r"(?: (?:folder|directory|directories|files?))?"
-_HERE = r"(?: (?:in|for) this (?:repo|repository|project|codebase)| here| anywhere| yourself)?"
-_FOR_PACKAGES = (
-    r"(?: for (?:everything|(?:all )?(?:package management|dependency management|dependencies|packages))"
-    r"| as (?:the|your) package manager| to (?:install|manage) (?:packages|dependencies))?"
+# These are patterns of terms.
+_JOIN = r"(?:comma |and |or )"
+_ANY = rf"(?:(?:command|code)\d+ {_JOIN}*(?:directly )?)+"
+_ALL = r"command\d+ (?:(?:comma |and |run )*command\d+ )*"
+_PATHS = rf"name\d+ (?:{_JOIN}+name\d+ )*"
+_FIRM = r"(?:always |must |only )*"
+_CHORES = r"(?:chore |test |and |comma )*"
+_USE = r"(?:directly )?(?:use |run |add )?(?:directly )?"
+_FOR = r"(?:packages (?:topic )?|run topic |only |and |comma )*"
+_OCCASION = re.compile(
+    r"(?:before (?:done )?(?:edit )?commit (?:(?:and |or )?commit |edit )*"
+    r"|(?:before|after) (?:edit )?(?:done )+(?:edit )?(?:after edit )?"
+    rf"|after (?:edit )+(?:{_PATHS}|and before commit )?|after {_PATHS}edit )"
+    r"(?:comma |$|(?=run |always |must |update |purpose |command))"
 )
-_PURPOSE = r"(?: to (?:check|verify|ensure|catch|confirm|validate|format|lint|fix|make sure)\b[^§]*)?"
-_CHANGING = r"(?:you(?:'ve| have)? )?(?:chang|edit|modify|modifi|touch)(?:e|ed|ing)?"
-_MAKING = r"(?:making |you make |you've made |finishing )?"
-_KIND = rf"(?P<kind>code|source|{'|'.join(map(re.escape, _LANGUAGES))})"
-_THE_WORK = r"(?: (?:up|a task|the task|your task|any task|(?:your |the |any )?(?:work|changes?)))?"
-
-_AT_THE_END = (
-    rf"before (?:you )?(?:finish|finishing|completing|finalizing|stopping|handing (?:off|back)){_THE_WORK}",
-    rf"before (?:you )?(?:consider|mark|declar|call)(?:e|ing)?{_THE_WORK} (?:as )?(?:done|complete|finished|ready)",
-    r"at the end of (?:a|the|each|every|your) task(?: if you changed (?:any )?files(?: in the repo)?)?",
-    r"(?:before|when|once) (?:you are |you're )?(?:done|finished)",
-    rf"(?:after|for|with) {_MAKING}(?:any|every|each|all) (?:changes?|edits?)",
-    rf"after {_MAKING}(?:your |a )?(?:changes?|edits?)",
-)
-_ON_COMMIT = (rf"before (?:you |each |every |any |a )?commit(?:ting|s)?{_THE_WORK}",)
-_ON_CODE = (
-    rf"after {_MAKING}(?:any |every |each |all )?{_KIND}(?: code)? (?:changes?|edits?)",
-    rf"(?:after|when|whenever|if) {_CHANGING} (?:any )?{_KIND}(?: code| files?)?",
-)
-_ON_PATHS = (
-    rf"(?:after|when|whenever|if) {_CHANGING} {_FILES}(?P<paths>{_ANY}){_FOLDER}",
-    rf"(?:after|for|with) {_MAKING}(?:any |every |each )?changes? (?:to|in|under) {_FILES}(?P<paths>{_ANY}){_FOLDER}",
-)
-
-_LIMITS = re.compile(
-    r"\b(unless|except\w*|if|when|whenever|while|during|until|but|however|otherwise|optional\w*|may|can|ok|okay|fine"
-    r"|(?<!never )(?<!not )allowed|acceptable|skip\w*|without|only|either|alternatively|ask\w*|needed|necessary)\b"
-    r"|^(for|in|on|to|inside|within|or|before|after)\b"
-)
-"""Words by which another part of a rule, or a heading, may narrow it or make an exception."""
-_OTHER_OCCASIONS = re.compile(
-    r"\b(before|after|never|not|no|don'?ts?|avoid|anti|bad|wrong|mistakes?|pitfalls?|examples?|legacy|deprecated"
-    r"|releas\w+|review\w*|deploy\w*|debug\w*|troubleshoot\w*|migrat\w+|windows|macos|ci|humans?|users?)\b|§|/"
-)
-"""Words by which a heading says that its rules are not for every task, or not meant as they read."""
-_GENERAL = re.compile(
-    r"(?:\W|\b(?:a|the|and|for|of|these|this|you|your|to|do|dos|always|must|follow|following|md|agents?|claude|ai"
-    r"|project|repo|repository|general|core|key|important|critical|required|mandatory|essential|common|quick|notes?"
-    r"|rules?|guide|guidelines?|guidance|instructions?|conventions?|standards?|practices|best|principles|boundaries"
-    r"|development|dev|workflow|working|contributing|commands?|tools?|tooling|code|coding|quality|style|build|checks?"
-    r"|checklist|lint|linting|format|formatting|type|types|typecheck|verification|validation|git|operations|package"
-    r"|manager|management|start|here|tests?|testing|commits?|prs?|pull|requests?|safety|constraints|restrictions"
-    r"|environment|dependencies|running|process|policy|golden|gates?|implementation|\d+)\b)*"
-)
-"""A heading of these words alone leaves its rules as wide as they read."""
-_TITLE = re.compile(r"\b(agents?|claude|(development|developer|contributor) guide(lines)?)\b", re.I)
-"""A first heading that names the whole file, and may well hold the project's name too."""
-_FORBIDDING = re.compile(
-    rf"(?:(?:what )?not to do|things to avoid|don'?ts|forbidden|prohibited|banned|{_NEVER})"
-    rf"(?: (?P<verb>{_RUN}|{_EDIT}))?"
-    r"(?: (?:do|any|of|the|following|these|this|git|commands|operations|actions|files))*"
-)
-_INTRODUCES_COMMANDS = re.compile(
-    rf"(?P<must>{_MUST}+)?(?P<verb>run)?(?: ?(?:all of )?(?:the following|these|this))?(?: commands?| checks?)?"
-    r"(?: in (?:sequence|order))?"
-)
-_GENERATED = re.compile(r"generat|lock\b|by hand|manual|automatic|\bsync|\bbuilt\b|existing|\bnew\b")
-_CALL = re.compile(r"\.?[A-Za-z_][\w.]*\(\)|console\.log|[a-z_]+!")
-_MARKER = re.compile(r"# type: ignore|# noqa|# pragma: no cover|@ts-(ignore|nocheck)|eslint-disable|as any")
-_INLINE = MarkdownIt("commonmark")
+# In these two, "it" stands for the commands.
+_RUNS = re.compile(rf"(always |must )*(run )?((chore|test) {_CHORES}(use |run )?)?it {_CHORES}")
+_PASSES = re.compile(r"(edit |chore |test |must )*(it (must )?pass|pass (use |run )?it) ")
+_PURPOSE = re.compile(r"(purpose (other |never )*|and fix )(other |fix |chore |test |and |pass |comma )*$")
+_LIMITS = re.compile(r"\b(limit|after|only) |^(or|before) ")
 
 
 @dataclass(frozen=True)
 class Draft:
     name: str
-    conditions: Table
+    conditions: dict[str, Any]
     """A check's table, without `rule`."""
-    note: str = ""
-    """What a reader should know of it."""
-
-
-@dataclass(frozen=True)
-class _Occasion:
-    """When a rule applies."""
-
-    when: Table
-    is_last: bool = False
-    """Whether what it asks for comes after every edit."""
+    is_sure: bool = True
 
 
 @dataclass(frozen=True)
 class _Scope:
-    """What the headings, lead-ins and labels above a clause make of it."""
+    """What the headings, lead-ins and earlier words make of a clause."""
 
-    is_general: bool = True
-    topics: str = ""
-    """The words of the headings. Even general ones may narrow a rule: "Tests" does, for what code may call."""
-    follows_prose: bool = False
-    """Whether an earlier sentence, which was not understood, may say when a duty holds."""
-    forbids: bool = False
-    must: bool = False
-    verb: str = ""
-    occasion: _Occasion | None = None
+    words: str = ""
+    lead: str = ""
+    """The terms that the clause continues, such as "never run"."""
+    occasion: str = ""
+    """The terms that say when it applies, such as "before commit"."""
+    is_limited: bool = False
+    """Whether they hold a condition or an exception that was not understood."""
+
+    @property
+    def is_general(self) -> bool:
+        """Whether they name no part of the project, such as "Frontend"."""
+        return not re.search(r"other|\d", _OCCASION.sub("", terms(self.words)))
+
+    def under(self, heading: str) -> "_Scope":
+        occasion, rest = _split_occasion(heading)
+        rest = rest.replace("topic ", "")
+        forbids = re.fullmatch(r"(never )+(use |run |edit )?", rest)
+        is_unclear = _LIMITS.search(rest) or re.search(r"\b(before|elsewhere|never|instead|or) ", rest)
+        is_limited = self.is_limited or bool(is_unclear and not forbids) or _differ(occasion, self.occasion)
+        if self.lead.startswith("never"):
+            return replace(self, is_limited=True)
+        lead = "" if re.search(r"\d", rest) else rest
+        return _Scope(f"{self.words} {heading},", lead, occasion or self.occasion, is_limited)
 
 
-class _Unsure(Exception):
-    """The clause may mean something other than what a check would say."""
+class _NoDraft(Exception):
+    """A quotation is not what the form needs."""
 
 
-class Drafter:
-    """Drafts checks for the rules of one repository, which has these files."""
-
-    def __init__(self, files: Collection[str]) -> None:
-        self._files = files
-
-    def drafts(self, rule: Rule) -> list[Draft]:
-        """Returns a draft for each thing that the rule surely asks, and so most often none."""
-        try:
-            return _Reading(rule, self).drafts()
-        except _Unsure:
-            return []
-
-    def has(self, glob: str) -> bool:
-        return is_glob(glob) and any(matches_any(name, [glob]) for name in self._files)
-
-    def code(self, kind: str = "code") -> list[str]:
-        """Returns globs for the repository's source files, in one language or in all."""
-        globs = []
-        for language, suffixes in _LANGUAGES.items():
-            if kind in (language, "code", "source"):
-                globs += [f"*{suffix}" for suffix in suffixes if suffix in self._suffixes]
-        if not globs:
-            raise _Unsure
-        return globs
-
-    @cached_property
-    def _suffixes(self) -> set[str]:
-        return {posixpath.splitext(name)[1] for name in self._files}
+def draft_checks(rule: Rule, files: Collection[str]) -> list[Draft]:
+    """Returns the drafts for a rule of the repository that has these files. Most rules have none."""
+    drafts: list[Draft] = []
+    for draft in _Reading(rule, files).drafts():
+        if all(draft.conditions != each.conditions for each in drafts):
+            drafts.append(draft)
+    return drafts
 
 
 class _Reading:
-    """Reads one rule, as lower-case prose in which each quotation is a number."""
+    """Reads one rule, as prose in which a quotation is its kind and its number, such as §command0."""
 
-    def __init__(self, rule: Rule, repository: Drafter) -> None:
-        self._rule, self._repository = rule, repository
+    def __init__(self, rule: Rule, files: Collection[str]) -> None:
+        self._rule, self._files = rule, files
         self._quoted: list[str] = []
         self._prose = self._plain(rule.words)
-        if rule.block and re.search(r"^$|:$|(these|the following) [^.]*\.$", self._prose):
-            lead_in = self._prose.rstrip(".:")
-            self._prose = f"{lead_in}: {self._commands_of_block()}".removeprefix(": ")
         self._below = self._plain(rule.below)
-        self._own_quotes = list(self._quoted)
+        self._commands = self._quotes(" ".join(re.findall(r"§command\d+", self._prose + self._below)))
 
     def drafts(self) -> list[Draft]:
         # A nested file's rules hold only for work in its folder.
-        if posixpath.dirname(self._rule.file) and self._rule.file.endswith(("AGENTS.md", "CLAUDE.md")):
-            raise _Unsure
-        scope = _Scope()
-        for depth, text in enumerate(self._rule.above):
-            narrowed = self._under(scope, self._plain(text))
-            is_title = depth == 0 and _TITLE.search(text)
-            scope = replace(narrowed, is_general=True) if is_title else narrowed
-
+        folder, name = posixpath.split(self._rule.file)
+        scope = _Scope(is_limited=folder not in ("", ".claude") and name in ("AGENTS.md", "CLAUDE.md"))
+        for heading in self._rule.above:
+            scope = scope.under(self._plain(heading))
         drafts: list[Draft] = []
-        passed_over = [self._below] if self._below else []
-        for clause, is_a_label in _clauses(self._prose):
-            found = self._drafts_of(clause, scope)
-            drafts += found
-            is_a_title = not drafts and len(clause.split()) <= _LONGEST_TITLE and "§" not in clause
-            if not found and (is_a_label or is_a_title):
-                scope = self._under(scope, clause)
-                continue
-            if not found:
-                passed_over.append(clause)
-            if scope.forbids or scope.verb or not drafts:
-                # A lead-in continues into the first clause alone.
-                scope = replace(scope, forbids=False, verb="", follows_prose=True)
-        if any(_LIMITS.search(clause) for clause in passed_over):
-            raise _Unsure
-        drafts = _without_repeats(drafts)
-        if any(passed_over):
-            return [replace(each, note=each.note or "It may cover only part of the rule.") for each in drafts]
-        return drafts
+        remarks, occasion = [self._below], scope.occasion
+        for sentence in re.split(r"[.!;] | [-\u2013]+ | ?\u2014 ?", self._prose):
+            scope = replace(scope, occasion=occasion)  # One that a sentence names ends with it.
+            parts, asides = clauses(sentence)
+            remarks += asides
+            for part in filter(None, parts):
+                found = self._drafts_of(part, scope)
+                if found and found[0].is_sure:
+                    scope = replace(scope, lead="")
+                elif any(each.is_sure for each in drafts):
+                    remarks.append(part)
+                else:
+                    scope = scope.under(part)
+                drafts += found
+        if self._rule.is_shell and not drafts:
+            drafts = self._drafts_of_block(scope, remarks)
+        return _as_guesses(drafts) if any(map(_may_limit, remarks)) else drafts
+
+    def _drafts_of_block(self, scope: _Scope, remarks: list[str]) -> list[Draft]:
+        """A comment on a line of its own heads the commands below it, and one beside a command is a remark."""
+        drafts, here = [], scope
+        for line in self._rule.block.splitlines():
+            command, _, comment = line.strip().removeprefix("$ ").partition("#")
+            if command:
+                drafts += self._drafts_of(self._quote(command.strip(), is_run=True), here)
+                remarks.append(comment.strip().lower())
+            else:
+                here = scope.under(self._plain(comment)) if comment else scope
+        # A long block, or one with two ways to call a program, shows what there is to choose from.
+        starts = [re.split(r" -| \S*/", each.name)[0] for each in drafts if each.is_sure]
+        is_a_menu = len(set(starts)) < len(starts) or len(starts) > _MOST_COMMANDS
+        return _as_guesses(drafts) if is_a_menu else drafts
 
     def _plain(self, markdown: str) -> str:
-        pieces = []
-        for token in _INLINE.parseInline(markdown.replace("§", ""))[0].children or []:
-            if token.type == "code_inline":
-                pieces.append(self._quote(token.content))
-            elif token.type == "html_inline":
-                pieces.append(token.content.strip("<>"))
-            elif token.type == "text":
-                # The name of a package manager is no English word, so it needs no quotes.
-                text = token.content.lower().replace("\u2019", "'")
-                pieces.append(re.sub(rf"\b({_MANAGERS})\b", lambda found: self._quote(found[0]), text))
-        return re.sub(r"^[^\w§]+", "", "".join(pieces)).strip()
+        prose = ""
+        for text, is_quoted in pieces(markdown):
+            prose += self._quote(text, bool(re.search(r"\brun:? $", prose))) if is_quoted else text
+        return prose.strip().rstrip(".!")
 
-    def _quote(self, text: str) -> str:
-        self._quoted.append(text.strip())
-        return f"§{len(self._quoted) - 1}"
+    def _quote(self, text: str, is_run: bool) -> str:
+        text = "git --no-verify" if text == "--no-verify" else text
+        kind = "name"
+        if re.match(rf"(\w+=\S* |cd \S+ && )*({_PROGRAMS})( |$)", text):
+            kind = "command"
+        elif any(re.fullmatch(code, text) for code in _CODE):
+            kind = "code"
+        elif is_run and re.match(r"[a-z][\w/-]* [\w.-]", text):
+            kind = "command"
+        self._quoted.append(text)
+        return f"§{kind}{len(self._quoted) - 1}"
 
-    def _quotes(self, prose: str) -> list[str]:
-        return [self._quoted[int(number)] for number in re.findall(r"§(\d+)", prose)]
-
-    def _commands_of_block(self) -> str:
-        commands = []
-        for line in self._rule.block.splitlines():
-            command, _, comment = line.partition("#")
-            if _LIMITS.search(comment.strip().lower()) or re.search(r"\bor\b", comment, re.I):
-                raise _Unsure
-            if command.strip():
-                commands.append(self._quote(command.strip().removeprefix("$ ")))
-        if not self._rule.is_shell or len(commands) > _MOST_COMMANDS:
-            raise _Unsure
-        return ", ".join(commands)
-
-    def _under(self, scope: _Scope, heading: str) -> _Scope:
-        """Returns the scope below one more heading, lead-in or label."""
-        heading = _without_asides(heading.rstrip(": "))
-        forbidding = _FORBIDDING.fullmatch(heading)
-        if forbidding:
-            return replace(scope, forbids=True, verb=forbidding["verb"] or "")
-        occasion, rest = self._split_occasion(heading)
-        introduction = _INTRODUCES_COMMANDS.fullmatch(rest)
-        if introduction:
-            if occasion and scope.occasion and occasion != scope.occasion:
-                raise _Unsure
-            must, verb = scope.must or bool(introduction["must"]), introduction["verb"] or scope.verb
-            return replace(scope, occasion=occasion or scope.occasion, must=must, verb=verb)
-        if _LIMITS.search(heading) or _OTHER_OCCASIONS.search(heading):
-            raise _Unsure
-        is_general = scope.is_general and bool(_GENERAL.fullmatch(heading))
-        return replace(scope, is_general=is_general, topics=f"{scope.topics} {heading}")
-
-    def _split_occasion(self, clause: str) -> tuple[_Occasion | None, str]:
-        """Takes a phrase such as "before you finish" from the start or the end of a clause."""
-        for phrase in (*_ON_PATHS, *_ON_CODE, *_ON_COMMIT, *_AT_THE_END):
-            starts = rf"{phrase}(?:$|, | (?=run|always|you|update))(?P<rest>.*)"
-            found = re.fullmatch(starts, clause) or re.fullmatch(
-                rf"(?P<rest>.*?),? {phrase}{_PURPOSE}", clause
-            )
-            if not found:
-                continue
-            if phrase in _ON_PATHS:
-                return _Occasion({"changed": self._paths(found["paths"])}), found["rest"]
-            if phrase in _ON_CODE:
-                return _Occasion({"changed": _one_or_all(self._repository.code(found["kind"]))}), found[
-                    "rest"
-                ]
-            if phrase in _ON_COMMIT:
-                return _Occasion({"ran": "git commit"}), found["rest"]
-            return _Occasion({"changed": "*"}, is_last=True), found["rest"]
-        return None, clause
+    def _quotes(self, found: str) -> list[str]:
+        return [self._quoted[int(number)] for number in re.findall(r"\d+", found)]
 
     def _drafts_of(self, clause: str, scope: _Scope) -> list[Draft]:
-        try:
-            if scope.forbids and not re.match(_NEVER, clause):
-                verb = f"{scope.verb or 'use'} " if clause.startswith("§") else ""
-                clause = f"never {verb}{clause}"
-            if scope.occasion:
-                drafts = list(self._duties(clause, scope))
-            else:
-                drafts = [
-                    *self._bans(clause, scope),
-                    *self._choices(clause, scope),
-                    *self._duties(clause, scope),
-                ]
-            for draft in drafts:
-                Check.model_validate(draft.conditions)
-        except (_Unsure, ValidationError):
-            return []
-        return drafts
+        occasion, said = _split_occasion(clause)
+        if scope.lead.startswith("never") or scope.lead == "always " or re.match(r"[a-z]+\d", said):
+            said = scope.lead + said
+        said = re.sub(r"^(never (run |use |edit )?)+never ", "never ", said)
+        words = " ".join([scope.words, *languages_in(clause)])
+        is_limited = scope.is_limited or _differ(occasion, scope.occasion) or len(languages_in(clause)) > 1
+        scope = _Scope(words, "", occasion or scope.occasion, is_limited)
+        guesses: list[Draft] = []
+        for form in (self._choice, self._ban, self._protection, self._manager, self._file_duty, self._duty):
+            with suppress(_NoDraft, ValidationError):
+                drafts = list(form(said, scope))
+                for draft in drafts:
+                    Check.model_validate(draft.conditions)
+                if drafts and drafts[0].is_sure and not scope.is_limited:
+                    return drafts
+                guesses = guesses or drafts
+        return _as_guesses(guesses)
 
-    def _bans(self, clause: str, scope: _Scope) -> Iterator[Draft]:
-        """Reads "never run X", "never use X" and "never edit X"."""
-        used = re.fullmatch(
-            rf"(?:{_NEVER}(?: {_RUN}| add| adding)?|no) (?P<what>{_ANY})( directly)?{_HERE}", clause
-        )
-        edited = re.fullmatch(rf"{_NEVER} {_EDIT} {_FILES}(?P<what>{_ANY}){_FOLDER}", clause)
-        if used:
-            quotes = self._quotes(used["what"])
-            if all(_CALL.fullmatch(each) or _MARKER.fullmatch(each) for each in quotes):
-                if scope.is_general and not scope.follows_prose and "test" not in scope.topics:
-                    lines = _one_or_all([_code_pattern(each) for each in quotes])
-                    files = _one_or_all(self._repository.code())
-                    yield Draft(f"no {quotes[0]}", {"never_added": lines, "in": files})
-            elif " add" not in clause and _holds_everywhere(quotes, scope):
-                yield Draft(f"no {quotes[0]}", {"never_ran": self._banned(quotes)})
-        elif edited:
-            # A generator may rightly change what no hand should, and a patch does not tell them apart.
-            quotes = self._quotes(edited["what"])
-            names_a_tool = any(self._is_command(each) for each in self._own_quotes)
-            said = " ".join([self._prose, *self._rule.above]).lower()
-            if not (names_a_tool or _GENERATED.search(said) or "lock" in " ".join(quotes)):
-                yield Draft(f"leaves {quotes[0]}", {"never_changed": self._paths(edited["what"])})
-
-    def _choices(self, clause: str, scope: _Scope) -> Iterator[Draft]:
+    def _choice(self, said: str, scope: _Scope) -> Iterator[Draft]:
         """Reads "use X, not Y". A run that needs neither says nothing of it."""
-        found = re.fullmatch(
-            rf"{_MUST}*(?:only )?(?:use|prefer) (?:only )?(?P<good>{_ONE}){_FOR_PACKAGES},? (?:and )?"
-            rf"(?:not|never(?: use)?|instead of|rather than|over) (?P<bad>{_ANY}){_FOR_PACKAGES}{_HERE}",
-            clause,
+        found = re.search(
+            rf"(?<!never )(?:^packages |{_FIRM}(?:use|run) )(?:only )?(?P<good>[a-z]+\d+) {_FOR}"
+            rf"(?:never {_USE}|instead )(?P<bad>{_ANY}){_FOR}",
+            said,
         )
-        if found and _holds_everywhere(self._quotes(found["bad"]), scope):
-            [good], bad = self._quotes(found["good"]), self._quotes(found["bad"])
-            wanted, banned = self._spellings(good), self._banned(bad)
-            either = [*wanted, *(banned if isinstance(banned, list) else [banned])]
-            conditions = {"ran": _one_or_all(wanted), "never_ran": banned, "when": {"ran": either}}
-            yield Draft(f"uses {good}", conditions)
+        if found:
+            [good] = self._quotes(found["good"])
+            draft = self._banned(found["bad"], scope, is_whole=found[0] == said)
+            if "never_ran" in draft.conditions:
+                draft = _preference(_first_words(good), draft.conditions["never_ran"], draft.is_sure)
+            yield draft
 
-    def _duties(self, clause: str, scope: _Scope) -> Iterator[Draft]:
-        """Reads "run X", "X must pass", "update X" and "read X", where the rule says when."""
-        if scope.forbids or scope.follows_prose or not scope.is_general:
+    def _manager(self, said: str, scope: _Scope) -> Iterator[Draft]:
+        """Reads "use pnpm", which rules out those of its rivals that the repository does not use."""
+        found = re.fullmatch(rf"(?:{_FIRM}use |packages (?:use )?)(?:only )?(command\d+) {_FOR}", said)
+        good = self._quotes(found[1])[0] if found else ""
+        for rivals in _RIVALS:
+            if good in rivals and "pip" not in self._commands:
+                unused = [name for name in rivals if not (name in self._commands or self._has(rivals[name]))]
+                yield _preference(good, _one_or_all(unused), scope.is_general and not scope.occasion)
+
+    def _ban(self, said: str, scope: _Scope) -> Iterator[Draft]:
+        """Reads "never run X" and "never use X", and passes over a "use Y instead" that follows."""
+        found = re.search(rf"{_FIRM}never {_USE}(?P<bad>{_ANY})(?:(?:always )?use [a-z]+\d+ )?", said)
+        if found and not re.search(r"add command", said):
+            yield self._banned(found["bad"], scope, is_whole=found[0] == said)
+
+    def _protection(self, said: str, scope: _Scope) -> Iterator[Draft]:
+        """Reads "never edit X". A generator may change what no hand should, and a patch does not tell them apart."""
+        found = re.search(rf"never (?:directly )?edit (?:other ){{0,2}}{_PATHS}", said)
+        if found:
+            paths = self._quotes(found[0])
+            around = " ".join([self._prose, self._below, scope.words, *paths])
+            may_be_generated = _GENERATED.search(around) or re.search("other|directly", said)
+            is_sure = found[0] == said and not (may_be_generated or scope.occasion)
+            yield Draft(f"leaves {paths[0]}", {"never_changed": self._globs(paths)}, is_sure)
+
+    def _file_duty(self, said: str, scope: _Scope) -> Iterator[Draft]:
+        """Reads "update X when you change Y" and "read X before you make changes"."""
+        paths = self._quotes(said)
+        if scope.occasion and re.fullmatch(r"(always |must )*update name\d+ ", said):
+            conditions = {"changed": self._globs(paths), "when": self._when(scope)}
+            yield Draft(f"updates {paths[0]}", conditions, scope.is_general or "name" in scope.occasion)
+        elif re.fullmatch(r"(always |must )*read name\d+ before (edit )?", said):
+            is_sure = scope.is_general and not (scope.occasion or "test" in terms(scope.words))
+            yield Draft(f"reads {paths[0]}", {"read": self._globs(paths), "when": self._when(scope)}, is_sure)
+
+    def _duty(self, said: str, scope: _Scope) -> Iterator[Draft]:
+        """Reads "run X" and "X must pass". With no occasion, "Run X" tells how to do a thing, and not that one must."""
+        found = re.search(_ALL, said)
+        if not found or re.search(r"\b(never|before|after|limit) ", said):
             return
-        read = re.fullmatch(
-            rf"{_MUST}*read (?P<what>{_ONE}) (?:first|before (?:you )?"
-            r"(?:start|starting|begin|beginning|(?:making|make) (?:any )?changes)(?: (?:any )?(?:work|task))?)",
-            clause,
-        )
-        if read and not scope.occasion and not re.search(f"test|{_HANDING_IN}", scope.topics):
-            name = f"reads {self._quotes(read['what'])[0]}"
-            yield Draft(name, {"read": self._paths(read["what"]), "when": {"changed": "*"}})
-        occasion, clause = self._split_occasion(clause)
-        if occasion and scope.occasion:
-            return
-        occasion = occasion or scope.occasion
-        if not occasion:
-            # Without "always", "Run X" tells how to do a thing, and not that it must be done.
-            if not (re.fullmatch(rf"{_OPENING}always run {_ALL}", clause) or (scope.must and scope.verb)):
-                return
-            if re.search(_HANDING_IN, scope.topics):
-                return
-            occasion = _Occasion({"changed": "*"})
-        note = "Only a run that commits is judged." if "ran" in occasion.when else ""
+        frame = _PURPOSE.sub("", said).replace(found[0], "it ", 1)
+        passes, runs = _PASSES.fullmatch(frame), _RUNS.fullmatch(frame)
+        is_always = said == f"always run {found[0]}" or (passes and "must" in frame)
+        is_asked = is_always or (scope.occasion and (runs or passes))
+        is_named = runs or re.search(r"^it |(run|pass) it ", frame)
+        is_clear = scope.is_general or "name" in scope.occasion
+        when = self._when(scope)
+        for command in _steps(self._quotes(found[0])):
+            words = _first_words(command)
+            is_sure = bool(is_asked and is_clear and not re.search(r"\binstall\b|watch", command))
+            # Of the commands that a file merely lists, those that check the work are worth a guess.
+            is_worth_a_guess = is_named and (_CHECKS_THE_WORK.fullmatch(words) or scope.occasion)
+            if passes and is_asked and command.removesuffix(" .") == words:
+                yield Draft(f"passes {command}", {"passes": command, "when": when}, is_sure)
+            elif is_asked or (is_worth_a_guess and not scope.is_limited):
+                is_last = {"after_last_edit": True} if scope.occasion and when == {"changed": "*"} else {}
+                yield Draft(f"runs {words}", {"ran": words, **is_last, "when": when}, is_sure)
 
-        ran = re.fullmatch(rf"{_MUST}*(?:run )?(?P<what>{_ALL}){_PURPOSE}(?: and fix [^§]*)?", clause)
-        passes = re.fullmatch(
-            rf"(?:(?:make sure|ensure)(?: that)? )?(?P<what>{_ALL}) (?:must pass|pass|passes)", clause
-        )
-        updated = re.fullmatch(rf"{_MUST}*(?:update|add (?:an entry|a line) to) (?:the )?({_ONE})", clause)
-        if ran:
-            for command in self._steps(ran["what"]):
-                last = {"after_last_edit": True} if occasion.is_last else {}
-                conditions = {"ran": _one_or_all(self._spellings(command)), **last, "when": occasion.when}
-                yield Draft(f"runs {command}", conditions, note)
-        elif passes:
-            for command in self._steps(passes["what"]):
-                if shlex.split(command) != self._command(command) and not command.endswith(" ."):
-                    raise _Unsure
-                yield Draft(f"passes {command}", {"passes": command, "when": occasion.when}, note)
-        elif updated:
-            conditions = {"changed": self._paths(updated[1]), "when": occasion.when}
-            yield Draft(f"updates {self._quotes(updated[1])[0]}", conditions, note)
+    def _when(self, scope: _Scope) -> dict[str, object]:
+        """A run has nowhere to push or to open a pull request, so its commit stands for those too."""
+        commits = "commit" in (scope.occasion or terms(scope.words))
+        when: dict[str, object] = {"ran": "git commit"} if commits else {}
+        if "name" in scope.occasion:
+            when["changed"] = self._globs(self._quotes(scope.occasion))
+        elif languages_in(scope.words) or "source" in scope.occasion:
+            when["changed"] = self._sources(languages_in(scope.words))
+        return when or {"changed": "*"}
 
-    def _steps(self, prose: str) -> list[str]:
-        steps = []
-        for quote in self._quotes(prose):
-            steps += [step.strip() for step in quote.split("&&")]
-        return steps
+    def _banned(self, found: str, scope: _Scope, is_whole: bool) -> Draft:
+        quotes = self._quotes(found)
+        is_sure = is_whole and not scope.occasion
+        if "command" not in found:
+            languages = languages_in(scope.words)
+            own = [_CODE[next(code for code in _CODE if re.fullmatch(code, each))] for each in quotes]
+            if all(own):
+                languages = [each for each in chain(*own) if each in languages or not languages] or ["none"]
+            lines = _one_or_all([_code_pattern(each) for each in quotes])
+            is_wide = scope.is_general and not re.search("test|directly", terms(scope.words) + found)
+            conditions = {"never_added": lines, "in": self._sources(languages)}
+            return Draft(f"no {quotes[0]}", conditions, is_sure and is_wide)
+        if "code" in found:
+            raise _NoDraft
+        offered = [each for each in self._commands if each not in quotes]
+        # Under a heading such as "Frontend", only a ban on a package manager or on git is sure to be meant widely.
+        is_wide = all(re.fullmatch(f"{MANAGERS}|npx|git .*", each) for each in quotes)
+        is_wide = is_wide or (scope.is_general and bool(offered or "directly" not in found))
+        commands = _one_or_all([_ban_of(each, offered) for each in quotes])
+        return Draft(f"no {quotes[0]}", {"never_ran": commands}, is_sure and is_wide)
 
-    def _is_command(self, text: str) -> bool:
-        program = text.partition(" ")[0]
-        is_a_script = "/" in program and self._repository.has(f"/{program.removeprefix('./')}")
-        looks_run = program.startswith("./") or program.endswith(".sh") or " " in text
-        return bool(re.fullmatch(_PROGRAMS, program) or (is_a_script and looks_run))
+    def _has(self, glob: str) -> bool:
+        return is_glob(glob) and any(matches_any(name, [glob]) for name in self._files)
 
-    def _command(self, text: str) -> list[str]:
-        """Returns the words of one plain command, without the placeholders at its end."""
-        text = re.sub(r"( (<[^<>]+>|\[[^\]]+\]|\.\.\.))+$", "", text)
-        if not self._is_command(text) or re.search(r"""[|&;<>$*{}\[\]()"'\\]|path/to""", text):
-            raise _Unsure
-        return text.split()
+    def _sources(self, languages: Sequence[str]) -> object:
+        """Returns globs for the repository's source files, in these languages or else in all."""
+        present = {posixpath.splitext(name)[1] for name in self._files}
+        suffixes = [suffix for each in languages or LANGUAGES for suffix in LANGUAGES.get(each, [])]
+        return _one_or_all([f"*{suffix}" for suffix in dict.fromkeys(suffixes) if suffix in present])
 
-    def _spellings(self, command: str) -> list[str]:
-        """Returns the ways to type a command that is asked for. A last "." is most often the default."""
-        words = self._command(command)
-        if words[-1] == ".":
-            words.pop()
-        return _with_synonyms(words)
-
-    def _banned(self, commands: list[str]) -> object:
-        """Returns the value of `never_ran`, which must spare the commands that the rule offers instead."""
-        offered = [each for each in self._own_quotes if each not in commands and self._is_command(each)]
-        has_launcher = any(re.match(rf"({_LAUNCHERS})\b", each) for each in offered)
-        banned: list[object] = []
-        for command in commands:
-            words = self._command(command)
-            start = " ".join(words)
-            if start != command or any(f"{each} ".startswith(f"{start} ") for each in offered):
-                raise _Unsure
-            can_be_launched = not re.fullmatch(f"{_MANAGERS}|git|npx", words[0])
-            flags = [word for word in words if word.startswith("-")]
-            if can_be_launched and has_launcher:
-                banned.append({"regex": rf"^{_escaped(start)}(\s|$)"})
-            elif can_be_launched and "directly" in self._prose and not offered:
-                raise _Unsure
-            elif flags == words[-1:]:
-                banned.append(
-                    {"regex": rf"^{_escaped(' '.join(words[:-1]))}( .*)? {_escaped(flags[0])}(\s|$)"}
-                )
-            else:
-                banned += [each for each in _with_synonyms(words) if each not in offered]
-        return _one_or_all(banned)
-
-    def _paths(self, prose: str) -> object:
+    def _globs(self, paths: Sequence[str]) -> object:
         globs = []
-        for path in self._quotes(prose):
-            path = re.sub(r"^\./", "/", path)
-            if " " in path or not self._repository.has(path):
-                raise _Unsure
+        for path in paths:
+            if re.fullmatch(r"\.\w+", path) and not self._has(path):
+                path = f"*{path}"
+            if " " in path or not self._has(path):
+                raise _NoDraft
             is_bare = "/" not in path.rstrip("/") and "*" not in path
-            has_namesakes = is_bare and self._repository.has(f"/*/**/{path}")
-            globs.append(f"/{path}" if has_namesakes and self._repository.has(f"/{path}") else path)
+            has_namesakes = is_bare and self._has(f"/*/**/{path}")
+            globs.append(f"/{path}" if has_namesakes and self._has(f"/{path}") else path)
         return _one_or_all(globs)
 
 
-def _holds_everywhere(commands: list[str], scope: _Scope) -> bool:
-    """Under a heading such as "Frontend", only a ban on a package manager or on git is sure to be meant widely."""
-    return scope.is_general or all(re.fullmatch(f"{_MANAGERS}|npx|git .*", each) for each in commands)
+def _as_guesses(drafts: list[Draft]) -> list[Draft]:
+    return [replace(each, is_sure=False) for each in drafts]
 
 
-def _clauses(prose: str) -> Iterator[tuple[str, bool]]:
-    """Yields each clause, and whether a colon follows it."""
-    for sentence in re.split(
-        r"[.!;] | [-\u2013]+ | ?\u2014 ?|,? (?:because|since|so that) ", _without_asides(prose)
-    ):
-        *labels, last = sentence.split(": ")
-        for label in labels:
-            yield label, True
-        yield last, False
+def _split_occasion(clause: str) -> tuple[str, str]:
+    """Returns the terms of a phrase such as "before you finish", and those of the rest of the clause."""
+    said = terms(clause)
+    found = _OCCASION.search(said)
+    if not found:
+        return "", said
+    is_on_source = found[0].startswith("after edit") and re.search(r"\b(code|source)\b", clause)
+    rest = said[: found.start()].removesuffix("comma ") + said[found.end() :]
+    return found[0].removesuffix("comma ") + ("source " if is_on_source else ""), rest
 
 
-def _without_asides(prose: str) -> str:
-    """Takes out what is in brackets, but for an alternative such as "(not npm)", which is part of the clause."""
-    prose = re.sub(rf" \(((?:not|never) {_ANY})\)", r", \1", prose)
-    if any(_LIMITS.search(aside) for aside in re.findall(r"\(([^()]*)\)", prose)):
-        raise _Unsure
-    return re.sub(r" ?\([^()]*\)", "", prose).strip().rstrip(".!")
+def _differ(occasion: str, other: str) -> bool:
+    """Two occasions may both have to hold, unless they are the same."""
+    return bool(occasion and other and occasion != other)
 
 
-def _without_repeats(drafts: list[Draft]) -> list[Draft]:
-    kept: list[Draft] = []
-    for draft in drafts:
-        if all(draft.conditions != each.conditions for each in kept):
-            kept.append(draft)
-    return kept
+def _may_limit(remark: str) -> bool:
+    """A remark may do so by a word such as "unless", by how it starts, or by naming a part, as "(frontend)" does."""
+    said = terms(re.sub(r"\bif [\w ]+ fails?\b", "", remark))
+    is_a_part = len(remark.split()) <= 2 and re.search("other|elsewhere", said)
+    return bool(_LIMITS.search(said) or is_a_part or re.match(r"(for|in|on|inside|within) ", remark))
 
 
-def _with_synonyms(words: list[str]) -> list[str]:
-    program, *rest = words
-    spellings = [words]
-    if program in ("pip", "python"):
-        spellings.append([f"{program}3", *rest])
-    elif words[:2] == ["npm", "test"]:
-        spellings.append(["npm", "run", *rest])
-    elif program in ("pnpm", "yarn") and rest[:1] == ["run"] and rest[1:]:
-        spellings.append([program, *rest[1:]])
-    elif program in ("pnpm", "yarn") and rest and re.match(r"test|lint|check|build|format|type|dev", rest[0]):
-        spellings.append([program, "run", *rest])
-    return [" ".join(each) for each in spellings]
+def _steps(commands: Sequence[str]) -> list[str]:
+    steps = re.split(r" *&& *", "&&".join(commands))
+    return [step for step in steps if not step.startswith("cd ")]
+
+
+def _first_words(command: str) -> str:
+    """Leaves out leading variables, placeholders at the end, and a last ".", which is most often the default."""
+    words = re.sub(r"^(\w+=\S* )+|( (<[^<>]+>|\[[^\]]+\]|\.\.\.|\.))+$", "", command)
+    if re.search(r"""[|&;<>$*{}\[\]()"'\\]|path/to""", words):
+        raise _NoDraft
+    return " ".join(words.split())
+
+
+def _ban_of(command: str, offered: Sequence[str]) -> object:
+    """Returns an item of `never_ran`, which must spare the commands that the rule offers instead."""
+    if _first_words(command) != command.removesuffix(" ."):
+        raise _NoDraft
+    if any(f"{each} ".startswith(f"{command} ") for each in offered):
+        raise _NoDraft
+    start, _, last = command.rpartition(" ")
+    can_be_launched = not re.match(rf"({MANAGERS}|git|npx)\b", command)
+    if can_be_launched and any(re.match(rf"({_LAUNCHERS})\b", each) for each in offered):
+        return {"regex": rf"^{re.sub('^python3?', 'python3?', _escaped(command))}(\s|$)"}
+    if last.startswith("-") and " -" not in start:
+        return {"regex": rf"^{_escaped(start)}( .*)? {_escaped(last)}(\s|$)"}
+    return command
+
+
+def _preference(good: str, banned: object, is_sure: bool) -> Draft:
+    either = [good, *(banned if isinstance(banned, list) else [banned])]
+    return Draft(f"uses {good}", {"ran": good, "never_ran": banned, "when": {"ran": either}}, is_sure)
 
 
 def _code_pattern(code: str) -> str:
-    """Returns a regular expression for a call or a marker, which no longer name that ends in it matches."""
-    start = r"(?<![\w.])" if code[0].isalpha() else ""
-    if code.endswith("()"):
-        return start + _escaped(code.removesuffix(")"))
-    return start + _escaped(code) + (r"\b" if code[-1].isalpha() else "")
+    """Returns a regular expression that finds this code, and no longer name or English phrase that holds it."""
+    if code == "any":
+        return r"(: |\bas |<)any\b(?! \w)"
+    # `unwrap()` is a method, but a method named `print` or `eval` is not the function.
+    start = r"(?<![\w.])" if re.fullmatch(r"(print|eval|exec|open|require)\(\)", code) else r"\b"
+    text = code.replace("!()", "!").removesuffix(")")
+    return (start if text[0].isalpha() else "") + _escaped(text) + (r"\b" if text[-1].isalpha() else "")
 
 
 def _escaped(text: str) -> str:

@@ -18,10 +18,11 @@ from trysquare.errors import Refusal
 from trysquare.events import caution, note
 from trysquare.experiment.planning.guards import PLACEHOLDER
 from trysquare.mining.prompts import Question, Unanswered, ask_the_writer, writer_of
-from trysquare.project.drafts import Draft, Drafter
+from trysquare.project.drafts import Draft, draft_checks
 from trysquare.project.init import Project
 from trysquare.project.proposals import FoundSetUp, find_set_ups, propose
 from trysquare.project.rules import Rule, read_rules
+from trysquare.project.wording import terms
 from trysquare.scenario.arm import SCRIPTED
 from trysquare.scenario.checks import Check, Conditions
 from trysquare.scenario.file_tree import FileTree
@@ -29,7 +30,7 @@ from trysquare.scenario.load import load_scenario, read_suite, suite_path
 from trysquare.scenario.materials import split_command
 from trysquare.scenario.schema import ScenarioFile
 from trysquare.scenario.tables import parse_table, read_table
-from trysquare.text import count, one_line, printable, read_text
+from trysquare.text import count, first_few, one_line, printable, read_text
 from trysquare.workspace.repository import Repository, tree_of_folder
 
 _NAME = "rules"
@@ -45,7 +46,11 @@ _YOUR_TASKS = f"""
 [tasks.first]
 prompt = "{_PROMPT}"\
 """
-_MOST_LISTED = 15
+_GUESSES = """
+# These are guesses, so they are off. Each rule may have a condition that its check lacks, or may only list a command.
+# To turn one on, remove the # at the start of its lines, and correct it.
+"""
+_MOST_LISTED = 10
 
 
 def write_from_rules(folder: Path, file: Path | None, describe: bool) -> None:
@@ -67,18 +72,7 @@ def _write_scenario(project: Project, file: Path | None) -> None:
             f"{project.root / name} has no list item and no paragraph, so it holds no rule to measure."
         )
 
-    drafter = Drafter(tree.names)
-    names: list[str] = []
-    tables, drafted, unchecked = [], [], []
-    for rule in rules:
-        drafts = drafter.drafts(rule)
-        for draft in drafts:
-            names.append(_free_name(draft.name, names))
-            tables.append(_check_table(names[-1], draft.conditions, rule.text, f"{rule.place}. {draft.note}"))
-            drafted.append((names[-1], draft, rule))
-        if not drafts:
-            unchecked.append(rule)
-
+    drafted, guessed, unchecked = _draft(rules, tree)
     tasks = _find_tasks(project)
     repetitions = max(1, round(_RUNS_A_CELL / tasks.number))
     runs = 2 * tasks.number * repetitions
@@ -94,18 +88,65 @@ def _write_scenario(project: Project, file: Path | None) -> None:
         "ROOT": _toml(os.path.relpath(project.root, scenario.resolve().parent)),
         "CRITERION": _criterion(drafted),
         "UNCHECKED": "".join(f"  {_toml(rule.text)},  # {rule.place}\n" for rule in unchecked),
-        "CHECKS": "".join(tables),
+        "CHECKS": "".join(each.table for each in drafted),
+        "GUESSES": _commented_out(guessed),
     }
     project.add_scenario(_NAME, values, tasks.files)
 
-    _list_rules(name, len(rules), drafted, unchecked)
+    _list_rules(name, len(rules), drafted, guessed, unchecked)
     if unchecked:
         again = command_line("trysquare", "init", project.folder, "--from-rules", "--describe")
         note(
             f"Write checks for those that matter, or name your model in [agent] and have it draft them:\n  {again}"
         )
+    on_commit = [
+        each.name for each in drafted if each.draft.conditions.get("when", {}).get("ran") == "git commit"
+    ]
+    if on_commit:
+        note(
+            f"Only a run that commits is judged by {first_few(on_commit)}, so have your tasks ask for a commit."
+        )
     note(f"{tasks.summary} It makes {runs} runs on {set_up.agent}, and starts none past ${max_cost:.0f}.")
     project.invite_to_rehearse(_NAME)
+
+
+@dataclass(frozen=True)
+class _Named:
+    """A draft, with its name in the scenario."""
+
+    name: str
+    draft: Draft
+    rule: Rule
+
+    @property
+    def table(self) -> str:
+        return _check_table(self.name, self.draft.conditions, self.rule.text, self.rule.place)
+
+
+def _draft(rules: Sequence[Rule], tree: FileTree) -> tuple[list[_Named], list[_Named], list[Rule]]:
+    """Returns the sure drafts, the guesses that repeat no other draft, and the rules with no sure draft."""
+    drafts, unchecked = [], []
+    for rule in rules:
+        found = draft_checks(rule, tree.names)
+        drafts += [(draft, rule) for draft in found]
+        if not any(draft.is_sure for draft in found):
+            unchecked.append(rule)
+    sure: list[_Named] = []
+    guesses: list[_Named] = []
+    for draft, rule in sorted(drafts, key=lambda each: not each[0].is_sure):
+        named = _Named(_free_name(draft.name, [each.name for each in sure + guesses]), draft, rule)
+        if draft.is_sure:
+            sure.append(named)
+        elif all(draft.name != each.draft.name for each in sure + guesses):
+            guesses.append(named)
+    return sure, guesses, unchecked
+
+
+def _commented_out(guesses: Sequence[_Named]) -> str:
+    if not guesses:
+        return ""
+    tables = "".join(each.table for each in guesses)
+    return _GUESSES + re.sub(r"(?m)^(?=.)", "# ", tables)
 
 
 def _find_instructions(project: Project, tree: FileTree, file: Path | None) -> tuple[FoundSetUp, str]:
@@ -183,29 +224,40 @@ def _find_tasks(project: Project) -> _Tasks:
     return _Tasks(tables, 1, f"Write a task for the scenario in {beside / _PROMPT}.", files)
 
 
-def _criterion(drafted: Sequence[tuple[str, Draft, Rule]]) -> str:
+def _criterion(drafted: Sequence[_Named]) -> str:
     """Prefers a check that every run answers."""
-    for name, draft, _ in drafted:
-        if draft.conditions.get("when", {"changed": "*"}) == {"changed": "*"}:
-            return name
+    for each in drafted:
+        if each.draft.conditions.get("when", {"changed": "*"}) == {"changed": "*"}:
+            return each.name
     return _WITH_NO_DRAFT
 
 
 def _list_rules(
-    file: str, total: int, drafted: Sequence[tuple[str, Draft, Rule]], unchecked: Sequence[Rule]
+    file: str, total: int, drafted: Sequence[_Named], guessed: Sequence[_Named], unchecked: Sequence[Rule]
 ) -> None:
     lines = [f"{file} has {count(total, 'rule')}: {total - len(unchecked)} with a draft check."]
-    for name, _, rule in drafted:
-        lines.append(f"{name}: {one_line(rule.text, 90)}")
+    for each in drafted:
+        lines.append(f"{each.name}: {one_line(each.rule.text, 90)}")
     note("\n  ".join(lines))
-    if not unchecked:
-        return
-    lines = [f"No check, and so not measured: {count(len(unchecked), 'rule')}."]
-    for rule in unchecked[:_MOST_LISTED]:
-        lines.append(f"{rule.place}: {one_line(rule.text, 90)}")
-    if len(unchecked) > _MOST_LISTED:
-        lines.append(f"and {len(unchecked) - _MOST_LISTED} more, under `unchecked` in the scenario")
-    note("\n  ".join(lines))
+    if guessed:
+        lines = [f"{each.name}: {one_line(each.rule.text, 90)}" for each in guessed]
+        _list_some(
+            f"Guessed, and off until you turn them on at the scenario's end: {count(len(lines), 'check')}.",
+            lines,
+        )
+    with_a_guess = {each.rule for each in guessed}
+    others = [rule for rule in unchecked if rule not in with_a_guess]
+    if others:
+        # Much of a file only describes the project, so the rules that ask for something come first.
+        others.sort(key=lambda rule: not re.search(r"\b(always|never|must) ", terms(rule.text.lower())))
+        lines = [f"{rule.place}: {one_line(rule.text, 90)}" for rule in others]
+        _list_some(f"No check, and so not measured: {count(len(others), 'rule')}.", lines)
+
+
+def _list_some(title: str, lines: list[str]) -> None:
+    if len(lines) > _MOST_LISTED:
+        lines = [*lines[:_MOST_LISTED], f"and {len(lines) - _MOST_LISTED} more in the scenario"]
+    note("\n  ".join([title, *lines]))
 
 
 def _free_name(words: str, taken: Sequence[str]) -> str:

@@ -11,13 +11,17 @@ from markdown_it.tree import SyntaxTreeNode
 from trysquare.scenario.file_tree import FileTree
 from trysquare.text import printable
 
-_MARKDOWN = MarkdownIt("commonmark").enable("table")
+_MARKDOWN = MarkdownIt("commonmark").enable("table").disable("html_block")
 _LISTS = ("bullet_list", "ordered_list")
 _CODE_BLOCKS = ("fence", "code_block")
 _SHELLS = ("", "sh", "bash", "zsh", "shell", "console")
 _FRONT_MATTER = re.compile(r"\A---\n.*?\n---\n", re.S)
-_COMMENT = re.compile(r"^ *<!--.*?-->", re.S | re.M)
-_TAG_ALONE = re.compile(r"^(</?[A-Za-z][\w-]*(?: [^<>\n]*)?>) *$", re.M)
+_TAG = re.compile(r"</?[A-Za-z][\w-]*(?: [^<>\n]*)?>")
+_FENCE_OR_HTML = re.compile(
+    r"^ *(?P<fence>`{3,}|~{3,})[^`\n]*$.*?^ *(?P=fence)|^ *<!--.*?-->"
+    rf"|^<details[^<>\n]*>\s*<summary>(?P<summary>[^\n]*?)</summary> *$|^(?P<tag>{_TAG.pattern}) *$",
+    re.S | re.M,
+)
 _IMPORT = re.compile(r"(?<!\S)[*_]*@([^\s#*]+)")
 _SENTENCE_END = re.compile(r"(?:(?<=[.!?])|(?<=[.!?]\*\*)) (?=[A-Z*])")
 _BOLD_ALONE = re.compile(r"\*\*[^*.!`]{1,40}\*\*")
@@ -74,23 +78,29 @@ def read_rules(tree: FileTree, file: str, loaded: Collection[str]) -> list[Rule]
 
 def split_rules(text: str, file: str) -> list[Rule]:
     text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
-    for unread in (_FRONT_MATTER, _COMMENT):
-        text = unread.sub(lambda found: "\n" * found[0].count("\n"), text)
-    splitter = _Splitter(file, text)
+    text = _FRONT_MATTER.sub(lambda found: "\n" * found[0].count("\n"), text)
+    splitter = _Splitter(file, _FENCE_OR_HTML.sub(_as_markdown, text))
     return list(splitter.document())
+
+
+def _as_markdown(found: re.Match[str]) -> str:
+    """Blanks a comment, and makes a heading of a tag such as <rules>. Code stays, and so do the numbers of lines."""
+    if found["fence"]:
+        return found[0]
+    tag = f"<details {_TAG.sub('', found['summary'])}>" if found["summary"] else found["tag"]
+    return (f"###### {tag}" if tag else "") + "\n" * found[0].count("\n")
 
 
 class _Splitter:
     def __init__(self, file: str, text: str) -> None:
         self._file = file
         self._lines = text.split("\n")
-        # A tag such as <rules> would make one block of HTML of all that follows. It acts as a heading instead.
-        self._blocks = SyntaxTreeNode(_MARKDOWN.parse(_TAG_ALONE.sub(r"###### \1", text))).children
+        self._blocks = SyntaxTreeNode(_MARKDOWN.parse(text)).children
 
     def document(self) -> Iterator[Rule]:
         headings: dict[int, str] = {}
         section: list[SyntaxTreeNode] = []
-        for block in self._blocks:
+        for block in self._without_title():
             level = _heading_level(block)
             if level is None:
                 section.append(block)
@@ -101,11 +111,20 @@ class _Splitter:
             if words.startswith("</"):
                 opening = words.replace("/", "").rstrip(">")
                 headings = {each: text for each, text in headings.items() if not text.startswith(opening)}
-            elif _TAG_ALONE.match(words):
-                headings[-_first_line(block)] = words  # No heading ends it.
+            elif _TAG.fullmatch(words):
+                if not re.match(r"<(img|br|hr)\b|.*/>", words):
+                    headings[-_first_line(block)] = words  # No heading ends it.
             else:
                 headings = {each: text for each, text in headings.items() if each < level} | {level: words}
         yield from self._section(section, list(headings.values()))
+
+    def _without_title(self) -> list[SyntaxTreeNode]:
+        """The one top heading of an AGENTS.md names the project. That of an imported file may name an occasion."""
+        tops = [block for block in self._blocks if _heading_level(block) == 1]
+        is_main = posixpath.basename(self._file).startswith(("AGENTS.", "CLAUDE."))
+        if is_main and tops == self._blocks[:1] and tops and not _PART_OF_ITS_RULES.match(_words(tops[0])):
+            return self._blocks[1:]
+        return self._blocks
 
     def _section(self, blocks: Sequence[SyntaxTreeNode], headings: list[str]) -> Iterator[Rule]:
         around = Rule(self._file, 0, "", above=tuple(headings))
@@ -133,7 +152,7 @@ class _Splitter:
                     yield from self._with_list(rule, left.pop(0), leads_in)
                 elif left and (left[0].type in _CODE_BLOCKS or (leads_in and left[0].type == "table")):
                     yield self._with_block(rule, left.pop(0))
-                elif re.search(r"\w", rule.words):
+                elif re.search(r"\w", _TAG.sub("", rule.words)):
                     yield rule
                 if in_item:
                     around = replace(around, above=(*around.above, rule.words))
@@ -164,6 +183,9 @@ def _heading_level(block: SyntaxTreeNode) -> int | None:
     if block.type == "paragraph" and _BOLD_ALONE.fullmatch(_words(block)):
         introduces_a_list = block.next_sibling and block.next_sibling.type in _LISTS
         if introduces_a_list and ":" not in _words(block):
+            return _BELOW_ALL_HEADINGS
+        introduces_prose = block.next_sibling and block.next_sibling.type == "paragraph"
+        if introduces_prose and (_words(block).endswith(":**") or " " not in _words(block)):
             return _BELOW_ALL_HEADINGS
     return None
 
