@@ -92,6 +92,9 @@ SURE = {
     "## Frontend\nNever use `npx`.": [{"never_ran": "npx"}],
     "# Shop development guide\nNever run `tox`.": [{"never_ran": "tox"}],
     '<p>\n<img src="logo.png">\n</p>\n\nNever run `tox`.': [{"never_ran": "tox"}],
+    "## How we work\nCommits are clean, not messy. Run `tox` before committing.": [
+        {"ran": "tox", **ON_COMMIT}
+    ],
     "We use uv. Don\u2019t use `pip`.": [{"never_ran": "pip"}],
     "NEVER run: `make deploy`, `./bin/ci`": [{"never_ran": ["make deploy", "./bin/ci"]}],
     "## Don't\n- Run `make deploy`\n- `git stash` - it is shared": [
@@ -192,6 +195,9 @@ UNSURE = [
     "Always use `make test` to run tests.",
     "Use `pnpm`, not `npm`. In `web/`, use `npm` instead of `pnpm`.",
     "## Frontend\nUse pnpm.",
+    "## Vendor\nRun `tox` before committing.",
+    "## Adding a widget\nRun `make widgets` before committing.",
+    "## Widgets\nNever use `sleep()`.",
     "**Frontend**\n\nRun `tsc` before committing.",
     "<details>\n<summary><b>On Windows</b></summary>\n\nNever run `make`.\n</details>",
     "## Don't\nDo this instead:\n- `git stash`",

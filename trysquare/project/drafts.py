@@ -84,11 +84,8 @@ class _Scope:
     """The terms that say when it applies, such as "before commit"."""
     is_limited: bool = False
     """Whether they hold a condition or an exception that was not understood."""
-
-    @property
-    def is_general(self) -> bool:
-        """Whether they name no part of the project, such as "Frontend"."""
-        return not re.search(r"other|\d", _OCCASION.sub("", terms(self.words)))
+    is_general: bool = True
+    """Whether they leave the clause as wide as it reads, which "Frontend" does not."""
 
     def under(self, heading: str) -> "_Scope":
         occasion, rest = _split_occasion(heading)
@@ -133,7 +130,8 @@ class _Reading:
             scope = scope.under(self._plain(heading))
         drafts: list[Draft] = []
         remarks, occasion = [self._below], scope.occasion
-        for sentence in re.split(r"[.!;] | [-\u2013]+ | ?\u2014 ?", self._prose):
+        sentences = re.split(r"[.!;] | [-\u2013]+ | ?\u2014 ?", self._prose)
+        for sentence in sentences:
             scope = replace(scope, occasion=occasion)  # One that a sentence names ends with it.
             parts, asides = clauses(sentence)
             remarks += asides
@@ -143,6 +141,8 @@ class _Reading:
                     scope = replace(scope, lead="")
                 elif any(each.is_sure for each in drafts):
                     remarks.append(part)
+                elif part == parts[-1] and sentence != sentences[-1] and not _may_limit(part):
+                    scope = replace(scope, words=f"{scope.words} {part},")
                 else:
                     scope = scope.under(part)
                 drafts += found
@@ -193,7 +193,8 @@ class _Reading:
         said = re.sub(r"^(never (run |use |edit )?)+never ", "never ", said)
         words = " ".join([scope.words, *languages_in(clause)])
         is_limited = scope.is_limited or _differ(occasion, scope.occasion) or len(languages_in(clause)) > 1
-        scope = _Scope(words, "", occasion or scope.occasion, is_limited)
+        is_general = self._is_general(words, stands_alone=bool(occasion or re.search("never|instead", said)))
+        scope = _Scope(words, "", occasion or scope.occasion, is_limited, is_general)
         guesses: list[Draft] = []
         for form in (self._choice, self._ban, self._protection, self._manager, self._file_duty, self._duty):
             with suppress(_NoDraft, ValidationError):
@@ -204,6 +205,15 @@ class _Reading:
                     return drafts
                 guesses = guesses or drafts
         return _as_guesses(guesses)
+
+    def _is_general(self, words: str, stands_alone: bool) -> bool:
+        """Any unknown word may narrow a clause. If it forbids, or says when, only the name of a part or a job does."""
+        said = _OCCASION.sub("", terms(words))
+        if not stands_alone or "other" not in said:
+            return not re.search(r"other|part|\d", said)
+        folders = set(chain.from_iterable(name.lower().split("/")[:-1][:2] for name in self._files))
+        named = " ".join(folders.intersection(re.findall(r"[\w-]+", words)))
+        return not (re.search(r"part|name|add|update|edit|elsewhere", said) or "other" in terms(named))
 
     def _choice(self, said: str, scope: _Scope) -> Iterator[Draft]:
         """Reads "use X, not Y". A run that needs neither says nothing of it."""
@@ -236,11 +246,11 @@ class _Reading:
 
     def _protection(self, said: str, scope: _Scope) -> Iterator[Draft]:
         """Reads "never edit X". A generator may change what no hand should, and a patch does not tell them apart."""
-        found = re.search(rf"never (?:directly )?edit (?:other ){{0,2}}{_PATHS}", said)
+        found = re.search(rf"never (?:directly )?edit (?:other |part ){{0,2}}{_PATHS}", said)
         if found:
             paths = self._quotes(found[0])
             around = " ".join([self._prose, self._below, scope.words, *paths])
-            may_be_generated = _GENERATED.search(around) or re.search("other|directly", said)
+            may_be_generated = _GENERATED.search(around) or re.search("other|part|directly", said)
             is_sure = found[0] == said and not (may_be_generated or scope.occasion)
             yield Draft(f"leaves {paths[0]}", {"never_changed": self._globs(paths)}, is_sure)
 
@@ -266,7 +276,8 @@ class _Reading:
         is_named = runs or re.search(r"^it |(run|pass) it ", frame)
         is_clear = scope.is_general or "name" in scope.occasion
         when = self._when(scope)
-        for command in _steps(self._quotes(found[0])):
+        line = re.sub(r"\bcd \S+ && ", "", " && ".join(self._quotes(found[0])))
+        for command in re.split(r" *&& *", line):
             words = _first_words(command)
             is_sure = bool(is_asked and is_clear and not re.search(r"\binstall\b|watch", command))
             # Of the commands that a file merely lists, those that check the work are worth a guess.
@@ -290,17 +301,18 @@ class _Reading:
     def _banned(self, found: str, scope: _Scope, is_whole: bool) -> Draft:
         quotes = self._quotes(found)
         is_sure = is_whole and not scope.occasion
-        if "command" not in found:
+        if "code" in found and "command" in found:
+            raise _NoDraft
+        if "code" in found:
             languages = languages_in(scope.words)
             own = [_CODE[next(code for code in _CODE if re.fullmatch(code, each))] for each in quotes]
             if all(own):
                 languages = [each for each in chain(*own) if each in languages or not languages] or ["none"]
             lines = _one_or_all([_code_pattern(each) for each in quotes])
-            is_wide = scope.is_general and not re.search("test|directly", terms(scope.words) + found)
+            narrows = "test|directly" if all(own) else "test|directly|other"
+            is_wide = scope.is_general and not re.search(narrows, terms(scope.words) + found)
             conditions = {"never_added": lines, "in": self._sources(languages)}
             return Draft(f"no {quotes[0]}", conditions, is_sure and is_wide)
-        if "code" in found:
-            raise _NoDraft
         offered = [each for each in self._commands if each not in quotes]
         # Under a heading such as "Frontend", only a ban on a package manager or on git is sure to be meant widely.
         is_wide = all(re.fullmatch(f"{MANAGERS}|npx|git .*", each) for each in quotes)
@@ -353,13 +365,8 @@ def _differ(occasion: str, other: str) -> bool:
 def _may_limit(remark: str) -> bool:
     """A remark may do so by a word such as "unless", by how it starts, or by naming a part, as "(frontend)" does."""
     said = terms(re.sub(r"\bif [\w ]+ fails?\b", "", remark))
-    is_a_part = len(remark.split()) <= 2 and re.search("other|elsewhere", said)
+    is_a_part = len(remark.split()) <= 2 and re.search("other|part|elsewhere", said)
     return bool(_LIMITS.search(said) or is_a_part or re.match(r"(for|in|on|inside|within) ", remark))
-
-
-def _steps(commands: Sequence[str]) -> list[str]:
-    steps = re.split(r" *&& *", "&&".join(commands))
-    return [step for step in steps if not step.startswith("cd ")]
 
 
 def _first_words(command: str) -> str:
@@ -372,9 +379,8 @@ def _first_words(command: str) -> str:
 
 def _ban_of(command: str, offered: Sequence[str]) -> object:
     """Returns an item of `never_ran`, which must spare the commands that the rule offers instead."""
-    if _first_words(command) != command.removesuffix(" ."):
-        raise _NoDraft
-    if any(f"{each} ".startswith(f"{command} ") for each in offered):
+    is_offered = any(f"{each} ".startswith(f"{command} ") for each in offered)
+    if is_offered or _first_words(command) != command.removesuffix(" ."):
         raise _NoDraft
     start, _, last = command.rpartition(" ")
     can_be_launched = not re.match(rf"({MANAGERS}|git|npx)\b", command)
@@ -386,7 +392,7 @@ def _ban_of(command: str, offered: Sequence[str]) -> object:
 
 
 def _preference(good: str, banned: object, is_sure: bool) -> Draft:
-    either = [good, *(banned if isinstance(banned, list) else [banned])]
+    either = [good, *banned] if isinstance(banned, list) else [good, banned]
     return Draft(f"uses {good}", {"ran": good, "never_ran": banned, "when": {"ran": either}}, is_sure)
 
 

@@ -137,7 +137,7 @@ def _draft(rules: Sequence[Rule], tree: FileTree) -> tuple[list[_Named], list[_N
         named = _Named(_free_name(draft.name, [each.name for each in sure + guesses]), draft, rule)
         if draft.is_sure:
             sure.append(named)
-        elif all(draft.name != each.draft.name for each in sure + guesses):
+        elif all(draft.conditions != each.draft.conditions for each in sure + guesses):
             guesses.append(named)
     return sure, guesses, unchecked
 

@@ -44,6 +44,8 @@ _TERMS = {
     r"|allowed|acceptable|skip\w*|without|either|alternativ\w+|ask\w*|needed|necessary|outside|specific|single",
     "elsewhere": r"anti\S*|bad|wrong|mistakes?|pitfalls?|examples?|legacy|deprecated|releas\w+|review\w*|deploy\w*"
     r"|debug\w*|troubleshoot\w*|migrat\w+|windows|macos|ci|humans?|users?",
+    "part": r"(front|back)-?end|g?ui|apis?|docs?|documentation|server|client|web(site)?|mobile|database|sdk|cli|apps?"
+    r"|plugins?|schemas?|new|set ?up|installation|infra\w*|benchmarks?|e2e|integration|snapshots?",
     "test": r"tests?|testing",
     "packages": r"(package|dependency) manage(r|ment)|packages?|dependenc(y|ies)|install(ing)?|manage|managing|scripts",
     "fix": r"(auto-?)?fix(es|ing)?|errors?|warnings|issues|problems",
