@@ -95,6 +95,7 @@ SURE = {
     "## How we work\nCommits are clean, not messy. Run `tox` before committing.": [
         {"ran": "tox", **ON_COMMIT}
     ],
+    "Always use `task`. Never run `go test` directly.": [{"never_ran": "go test"}],
     "We use uv. Don\u2019t use `pip`.": [{"never_ran": "pip"}],
     "NEVER run: `make deploy`, `./bin/ci`": [{"never_ran": ["make deploy", "./bin/ci"]}],
     "## Don't\n- Run `make deploy`\n- `git stash` - it is shared": [
@@ -214,6 +215,7 @@ GUESSED = {
     "## Commands\n- Test: `make test`\n- `make dev` - start the server": [
         {"ran": "make test", "when": ANY_CHANGE}
     ],
+    "When you change a library, run these before a PR:\n- `make a`": [{"ran": "make a", **ON_COMMIT}],
     "If dependencies changed, run `make check`.": [],
     "You don't need to run `make test`.": [],
 }

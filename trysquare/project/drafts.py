@@ -95,7 +95,7 @@ class _Scope:
         is_limited = self.is_limited or bool(is_unclear and not forbids) or _differ(occasion, self.occasion)
         if self.lead.startswith("never"):
             return replace(self, is_limited=True)
-        lead = "" if re.search(r"\d", rest) else rest
+        lead = "" if re.search(r"\d|after", rest) else rest
         return _Scope(f"{self.words} {heading},", lead, occasion or self.occasion, is_limited)
 
 
@@ -209,7 +209,7 @@ class _Reading:
     def _is_general(self, words: str, stands_alone: bool) -> bool:
         """Any unknown word may narrow a clause. If it forbids, or says when, only the name of a part or a job does."""
         said = _OCCASION.sub("", terms(words))
-        if not stands_alone or "other" not in said:
+        if not stands_alone:
             return not re.search(r"other|part|\d", said)
         folders = set(chain.from_iterable(name.lower().split("/")[:-1][:2] for name in self._files))
         named = " ".join(folders.intersection(re.findall(r"[\w-]+", words)))

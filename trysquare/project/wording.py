@@ -59,14 +59,14 @@ _TERMS = {
     r"|principles|boundaries|constraints|restrictions|policy|requirements|dev(elopment)?|workflows?|working|coding"
     r"|contribut(ing|ions?|ors?)|tool(s|ing)?|checklist|gates?|process|steps|environment|implementation|reminders"
     r"|details|preferences|tips|agents?|claude|ai|md|assistants?|llms?|automated|general|core|key|golden|common|quick|best"
-    r"|useful|basic|additional|hard|absolute|strict|non-negotiables?|primary|standard|follow|(too )?slow|\d+",
+    r"|useful|strategy|basic|additional|hard|absolute|strict|non-negotiables?|primary|standard|follow|(too )?slow|\d+",
     "filler": r"a|an|the|this|these|any|all|each|every|of|to|in|under|inside|for|with|via|as|is|are|be|that|following"
     r"|please|you(r|'re|'ve|rself)?|we|our|have|should|ever|also|here|anywhere|everything|make|making|made|work|up|it"
     r"|consider(ing)?|mark(ing)?|declar(e|ing)|code|source|files?|folders?|director(y|ies)|repo(sitory)?|project"
     r"|codebase|things|what|locally|sequence|order|start(ing)?|important|critical|essential|strictly",
 }
 _PARAPHRASES = {
-    r"pre-(commit|pr|push) (checklist|checks|process|requirements|workflow|steps)": "before commit",
+    r"pre-(commit|pr|push) (checklist|checks|gates?|process|requirements|workflow|steps)": "before commit",
     r"definition of done|task completion( checklist)?": "before done",
     r"~~.*~~|this (folder|directory)|these files|never run all": "outside",
     r"(?<=\d) (commands?|types?|statements|calls)\b|^(note|(ai )?agents?)\b": "",
