@@ -24,6 +24,7 @@ PARTS = (
     "margin",
     "savings",
     "rules",
+    "observing",
 )
 _FOR_INSTALLERS = re.compile("^PIP_|^UV_|CERT|CA_BUNDLE")
 

@@ -11,6 +11,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -33,8 +34,10 @@ _LONGEST_PREAMBLE = 1000
 # Most of the bytes in a log of Claude Code's are copies of its requests, which tell nothing of what it did.
 _REQUEST_COPY = b'{"type":"api-request'
 _BUFFER = 256 * 1024
+_UUID = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
 _DRIVE = re.compile(r"[A-Za-z]:[\\/]")
-_NUMBERED_CHANGE = re.compile(r"^([-+]) *\d+ (.*)", re.MULTILINE)
+_NUMBERED_ADDITION = re.compile(r"\n\+ *\d+ ([^\r\n]*)")
+_NUMBERED_REMOVAL = re.compile(r"\n- *\d+ ([^\r\n]*)")
 _FILE_IN_A_PATCH = re.compile(
     r"^\*\*\* (Add|Update|Delete) File: (.+)\n(?:\*\*\* Move to: (.+))?", re.MULTILINE
 )
@@ -56,9 +59,10 @@ class _Format(NamedTuple):
 
 def _pi_identity(record: Record) -> Hashable:
     """The entries of pi's first format have no id."""
+    if "id" in record:
+        return record.get("timestamp"), record["id"]
     message = record.get("message", {})
-    name = record.get("id") or f"{message.get('role')} {message.get('toolCallId')}"
-    return f"{record.get('timestamp')} {name}"
+    return record.get("timestamp"), message.get("role"), message.get("toolCallId")
 
 
 def _codex_identity(record: Record) -> Hashable:
@@ -188,12 +192,11 @@ def _walk(folder: Path) -> Iterator[Path | Skipped]:
 def _records(path: Path, unread: list[int]) -> Iterator[tuple[int, Record]]:
     """Yields each record after the number of its line. The numbers of the lines that are none go to `unread`."""
     with path.open("rb", buffering=_BUFFER) as file:
-        number = 0
-        while line := file.readline(limits.LINE):
-            number += 1
-            if len(line) == limits.LINE:
+        longest = limits.LINE
+        for number, line in enumerate(iter(partial(file.readline, longest), b""), 1):
+            if len(line) == longest:
                 while line and not line.endswith(b"\n"):
-                    line = file.readline(limits.LINE)
+                    line = file.readline(longest)
                 unread.append(number)
                 continue
             if line.startswith(_REQUEST_COPY) and line.endswith((b"}\n", b"}\r\n")):
@@ -264,7 +267,9 @@ def _claude_log(path: Path, first: Record) -> _Log:
     """A subagent's records carry the id of its session. A fork has an id of its own, and keeps the records' ids."""
     session, started = str(first.get("sessionId", "")), str(first.get("timestamp", ""))
     if not first.get("isSidechain"):
-        return _Log(path, _CLAUDE, session, started, (path.stem,), copy_of=str(first.get("uuid", "")))
+        # A resumed log may be named by a newer id than its first record's. Another name, such as `session`, is no id.
+        newer = (path.stem,) if _UUID.fullmatch(path.stem) else ()
+        return _Log(path, _CLAUDE, session, started, newer, copy_of=str(first.get("uuid", "")))
     prompt = first.get("message", {}).get("content")
     marks = (str(first.get("agentId", "")), _mark_of(prompt))
     return _Log(path, _CLAUDE, "", started, (session,), is_subagent=True, marks=marks)
@@ -318,7 +323,8 @@ def _session_from(first: _Log, links: dict[Hashable, list[_Log]], taken: set[_Lo
 
     events, count = reader.transcript.events, 0
     has_inline_subagents = False
-    for _, number, log, record in heapq.merge(*threads, key=lambda line: line[0]):
+    in_order = heapq.merge(*threads, key=lambda line: line[0]) if threads[1:] else threads[0]
+    for _, number, log, record in in_order:
         # A session that trysquare archived holds its subagents' records, and so does an old one of Claude Code's.
         is_wrapped = record.get("type") == "side"
         is_side = log.is_subagent
@@ -344,12 +350,13 @@ def _new_lines(log: _Log, seen: set[Hashable], unread: list[int]) -> tuple[list[
     """The lines of a log that are no copy of one in `seen`, and the identities of all its records."""
     lines = []
     identities = set()
-    time = ""
+    time, identity_of = "", log.format.identity
     for number, record in _records(log.path, unread):
         try:
-            identity = log.format.identity(record)
+            identity = identity_of(record)
             identities.add(identity)
-            time = max(time, record.get("timestamp", ""))  # So that a merge keeps the file's order.
+            stamp = record.get("timestamp", "")
+            time = stamp if stamp > time else time  # So that a merge keeps the file's order.
         except _SHAPE_ERRORS:
             unread.append(number)
             continue
@@ -428,7 +435,8 @@ def _line_changes(use: ToolUse) -> dict[str, LineChanges]:
             diff += hunk["lines"]
         return {path: _in_diff(diff)}
     if details.get("diff"):
-        return {path: _in_diff(map("".join, _NUMBERED_CHANGE.findall(details["diff"])))}
+        numbered = "\n" + details["diff"]
+        return {path: LineChanges(_NUMBERED_ADDITION.findall(numbered), _NUMBERED_REMOVAL.findall(numbered))}
     if "content" in arguments:
         return {path: LineChanges(arguments["content"].splitlines(), [], is_whole=True)}
     changes = LineChanges([], [])

@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from trysquare.analysis.checks import Evidence, Finding, judge_check
 from trysquare.archive import layout
 from trysquare.archive.files import encode, to_json
-from trysquare.archive.runs import paths_in
+from trysquare.archive.runs import deleted_in, paths_in
 from trysquare.assay import runners
 from trysquare.assay.activity import Activity
 from trysquare.assay.metric import MachineFault
@@ -51,7 +51,7 @@ def run_checks(context: JobContext, submission: Submission, validator: Validator
     transcript = read_transcript(context.machine, submission.evidence)
     patch = _own_work(context, submission, task)
     evidence = Evidence(
-        activity=Activity(transcript) if transcript else None,
+        activity=Activity(transcript, deleted=deleted_in(patch)) if transcript else None,
         patch=patch,
         passes={command: finding for command, (finding, _) in tried.items()},
         mask=context.etalons.secrets(submission.arm).mask_text,
@@ -93,10 +93,7 @@ def _ignored_and_named(check: Check, ignored: Iterable[str], task: Task) -> byte
 
     So `never_changed = ".env"` sees a new `.env`, and `never_changed = "tests/**"` sees no `tests/__pycache__/`.
     """
-    globs: list[str] = []
-    for part in filter(None, (check, check.when)):
-        for named in filter(None, (part.changed, part.never_changed)):
-            globs += [named] if isinstance(named, str) else named
+    globs = check.named_by("changed", "never_changed")
     headers = ""
     for path in ignored:
         if "\n" in path or matches_any(path.rstrip("/"), task.artefacts, Dialect.FNMATCH):
