@@ -292,7 +292,8 @@ def _settle(use: ToolUse, record: dict[str, Any]) -> None:
     if use.shell is not None:
         details = record.get("toolUseResult")
         details = details if isinstance(details, dict) else {}
-        use.has_status = not (details.get("interrupted") or _LEFT_RUNNING.match(use.result))
+        # The notice follows whatever the command has printed so far.
+        use.has_status = not (details.get("interrupted") or _LEFT_RUNNING.search(use.result))
         # It shows no error where `grep` or `diff` exits with 1.
         use.failed = bool(details.get("returnCodeInterpretation"))
 
