@@ -261,6 +261,7 @@ def follow(block):
     return ""
 
 
+@pytest.mark.usefixtures("pinned_pi")
 def test_the_tutorial_leads_from_a_history_to_a_decision_and_a_published_site(tmp_path, home, monkeypatch):
     write(home, {".gitconfig": "[user]\nname = T\nemail = t@example.invalid\n"})
     repository = tmp_path / "shop"
