@@ -105,10 +105,10 @@ def figures(_folder: Path) -> Iterator[Figure]:
 def _print_savings(cases: list[Case]) -> None:
     print("| change | design | goal | share | runs | price | exit 3 |\n" + "| --- " * 7 + "|")
     for change in (HARMLESS, EVENLY, PROPORTIONAL):
-        for kind in (FIXED, LOOKS, REUSED):
+        for kind in (LOOKS, REUSED):
             runs, share = mean_runs(cases, change, kind), mean_share(cases, change, kind)
             worse = fmean(case[kind].changes[change].chance_of(Stop.WORSE) for case in cases)
-            goal = GOALS.get((change, kind), "-")
+            goal = GOALS[change, kind]
             print(
                 f"| {change} | {kind} | {goal} | {share:.3f} | {runs:.0f} | ${runs * PRICE:.0f} | {worse:.1%} |"
             )

@@ -8,6 +8,7 @@ import pytest
 
 from trysquare.analysis.bounds import Bounds, Margin, NoBounds, bounds_of_gap, score_variance, share_variance
 from trysquare.analysis.comparison import Decision
+from trysquare.analysis.forecast import forecast
 from trysquare.analysis.looks import (
     MOST_LOOKS,
     Question,
@@ -285,3 +286,9 @@ def test_a_baseline_that_never_succeeds_still_leaves_room_on_both_sides():
     assert isinstance(bounds, Bounds)
     assert bounds.low < -0.1
     assert bounds.high > 0.4
+
+
+def test_a_few_lucky_runs_at_a_low_rate_seldom_pass_against_a_large_baseline():
+    before = np.full((6000, 3), 0.08)
+    question = Question(margin=Margin(0.05), against_baseline=True)
+    assert forecast(StoppingRule.declare(2, 3), question, before, before - 0.05, baseline=60).power < 0.05

@@ -34,6 +34,8 @@ _HALVINGS = 40
 _MOST_TERMS = 10_000
 _DEVIATIONS_BEYOND = 2
 """Chosen by simulation: with one, ten tasks of very unequal sizes passed at the margin 9% of the time."""
+_CORRECTION_WITH_A_BASELINE = 0.25
+"""In runs. Unequal sides skew a gap: with none, a few runs at a low rate passed at the margin 7% of the time."""
 
 
 @dataclass(frozen=True)
@@ -194,6 +196,16 @@ class ScoreTest:
     def gap(self) -> Floats:
         return np.asarray((self.after - self.before).mean(axis=-1))
 
+    @cached_property
+    def one_run(self) -> float:
+        """How far one run of the smaller side moves the gap."""
+        return float(np.mean(1 / np.minimum(self.runs_before, self.runs_after))) / int(self.before.shape[-1])
+
+    def distance(self, true_gap: float, correction: float = 0.0) -> Floats:
+        """How far the gap lies from `true_gap`, less a continuity correction of at least that many runs."""
+        runs = max(correction, _CORRECTION_WITH_A_BASELINE if self.against_baseline else 0.0)
+        return np.asarray(np.maximum(np.abs(self.gap - true_gap) - runs * self.one_run, 0))
+
     def variance(self, true_gap: float) -> Floats:
         """With a baseline nearly all the noise is the cell's, so it matters which tasks bear the gap.
 
@@ -214,7 +226,7 @@ class ScoreTest:
         observed = float(self.gap)
 
         def is_possible(gap: float) -> bool:
-            return bool((observed - gap) ** 2 <= confidence.z**2 * self.variance(gap))
+            return bool(self.distance(gap) ** 2 <= confidence.z**2 * self.variance(gap))
 
         return Bounds(_farthest(is_possible, observed, -1), _farthest(is_possible, observed, 1))
 

@@ -44,6 +44,7 @@ _STEPS_A_DEVIATION = 20
 _FARTHEST_DEVIATIONS = 8
 _ROUNDING = 1e-9
 _LEAST_P = 1e-15
+_LEAST_ERROR = 1e-150
 
 Scores = Sequence[Sequence[float | None]]
 """For each task, the score of each repetition in order. It is None where the run does not count."""
@@ -104,7 +105,8 @@ def _level_of(z: float) -> float:
     """The level of a critical value. Its error is rounded down to three figures, so that it can be printed."""
     alpha = 2 * _NORMAL.cdf(-z)
     decimals = 2 - math.floor(math.log10(alpha))
-    return round(1 - math.floor(alpha * 10**decimals) / 10**decimals, decimals)
+    unit = 10.0**-decimals
+    return round(1 - math.floor(alpha / unit) * unit, decimals)
 
 
 # How a claim stands at a look, and the stop that follows. Each array holds one matrix, or many simulated ones.
@@ -169,26 +171,23 @@ def z_of_score(test: ScoreTest, true_gap: float) -> Floats:
     """How many standard errors the gap in a rate lies above `true_gap`.
 
     A rate moves in steps of one run, and both tails count against zero, where no error is left to spare for that.
-    So that test has a continuity correction, without which equal cells showed a gap up to 8% of the time.
+    So that test has its own continuity correction, without which equal cells showed a gap up to 8% of the time.
     """
-    gap = test.gap
-    if not true_gap:
-        one_run = np.mean(1 / np.minimum(test.runs_before, test.runs_after)) / test.before.shape[-1]
-        correction = one_run * (_CORRECTION_WITH_A_BASELINE if test.against_baseline else _CORRECTION)
-        gap = np.sign(gap) * np.maximum(np.abs(gap) - correction, 0)
-    return _ratio(gap, true_gap, np.sqrt(test.variance(true_gap)))
+    against_zero = _CORRECTION_WITH_A_BASELINE if test.against_baseline else _CORRECTION
+    distance = test.distance(true_gap, 0.0 if true_gap else against_zero)
+    side = np.sign(_offset(test.gap, true_gap))
+    return np.asarray(side * distance / np.maximum(np.sqrt(test.variance(true_gap)), _LEAST_ERROR))
 
 
 def z_of_interval(gap: Floats, low: Floats, high: Floats, confidence: Confidence, true_gap: float) -> Floats:
     """The same for any other interval, whose ends are taken to lie at the critical value."""
     reach = np.where(true_gap < gap, gap - low, high - gap)
-    return _ratio(gap, true_gap, reach / confidence.z)
+    return np.asarray(_offset(gap, true_gap) / np.maximum(reach / confidence.z, _LEAST_ERROR))
 
 
-def _ratio(gap: Floats, true_gap: float, error: Floats) -> Floats:
+def _offset(gap: Floats, true_gap: float) -> Floats:
     """A gap that differs from the true one by rounding alone is not away from it, even if it has no error."""
-    distance = np.where(np.abs(gap - true_gap) > _ROUNDING * abs(true_gap), gap - true_gap, 0.0)
-    return np.asarray(distance / np.maximum(error, 1e-150))
+    return np.where(np.abs(gap - true_gap) > _ROUNDING * abs(true_gap), gap - true_gap, 0.0)
 
 
 def stops_at(
