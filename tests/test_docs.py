@@ -165,13 +165,17 @@ def test_the_readme_links_every_page_and_the_workflow_runs_its_test_command():
     assert f"run: {command}\n" in (ROOT / ".github/workflows/tests.yml").read_text()
 
 
-def test_every_command_line_parses(shop):
+def test_every_command_line_parses(shop, home):
     lines = [line for block in BLOCKS for line in block.commands]
     lines += [each.help.partition("Example:")[2] for each in main.commands.values()]
     typed = [shlex.split(re.split(r" [>|#] ", part)[0]) for line in lines for part in line.split("&&")]
     ours = [words[1:] for words in typed if words and Path(words[0]).name == "trysquare"]
     assert len(ours) > len(main.commands)
     for name, *words in ours:
+        words = [os.path.expanduser(word) for word in words]
+        for word in words:
+            if Path(word).is_relative_to(home):
+                Path(word).mkdir(parents=True, exist_ok=True)
         main.commands[name].make_context(name, words)
 
     known = {name.removeprefix("task_") for name in tasks()} | {"run", "list", "info", "clean"}
