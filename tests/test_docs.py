@@ -167,7 +167,8 @@ def test_the_readme_links_every_page_and_the_workflow_runs_its_test_command():
 
 def test_every_command_line_parses(shop, home):
     lines = [line for block in BLOCKS for line in block.commands]
-    lines += [each.help.partition("Example:")[2] for each in main.commands.values()]
+    for command in main.commands.values():
+        lines += command.help.partition("Example:")[2].splitlines()
     typed = [shlex.split(re.split(r" [>|#] ", part)[0]) for line in lines for part in line.split("&&")]
     ours = [words[1:] for words in typed if words and Path(words[0]).name == "trysquare"]
     assert len(ours) > len(main.commands)
