@@ -162,7 +162,7 @@ def test_the_readme_links_every_page_and_the_workflow_runs_its_test_command():
     written = {page.relative_to(ROOT).as_posix() for page in PAGES[1:]} - {"docs/index.md"}
     assert linked == written
     (command,) = (line for block in blocks("README") for line in block.commands if "pytest" in line)
-    assert f"run: {command}\n" in (ROOT / ".github/workflows/tests.yml").read_text()
+    assert f"run: {command} --slow\n" in (ROOT / ".github/workflows/tests.yml").read_text()
 
 
 def test_every_command_line_parses(shop, home):

@@ -11,7 +11,7 @@ permissions:
 jobs:
   tests:
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
@@ -25,4 +25,4 @@ jobs:
       - run: sudo apt-get update -qq && sudo apt-get install -y -qq bubblewrap
       # Ubuntu otherwise forbids the user namespaces that bubblewrap needs.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - run: python3 -m venv .venv && .venv/bin/pip install -q -e ".[dev]" && .venv/bin/pytest -n 3
+      - run: python3 -m venv .venv && .venv/bin/pip install -q -e ".[dev]" && .venv/bin/pytest -n 3 --slow
