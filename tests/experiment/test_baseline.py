@@ -128,6 +128,12 @@ def test_a_baseline_that_is_reused_is_not_counted_against_the_cap(planner):
     assert planner.plan(planner.measured(base=3, most={"base": 3})).spent_before.cost == 3
 
 
+def test_a_resume_counts_the_baseline_that_its_own_launch_paid_for(planner):
+    together = planner.measured(base=1, rule=1, most={"rule": 1})
+    assert planner.plan(together).spent_before.cost == 5
+    assert planner.plan(together, reset={"rule"}, mode=Mode.OVERWRITE).spent_before.cost == 0
+
+
 def test_a_comparison_must_start_in_time_and_may_end_later(planner):
     assert planner.plan(planner.measured(base=30)).baseline.expires == NOW
     with pytest.raises(Refusal, match="started on 2026-05-31, more than 30 days before 2026-06-30"):
@@ -285,6 +291,50 @@ def test_another_size_copies_the_baseline_and_no_cell(lab):
     assert len(matrix.baseline_rows) == 3
     assert matrix.ledger.carried[0].baseline
     assert "Extended" not in (smaller / "synthesis.md").read_text()
+
+
+def test_raising_both_sizes_as_the_plan_advises_pays_only_for_the_rest_of_the_baseline(lab):
+    with_a_baseline(lab)
+    lab.scenario["protocol"] |= {"repetitions": 1, "reference_repetitions": 2}
+    lab.run("--only", "base")
+    lab.scenario["protocol"] |= {"repetitions": 3, "reference_repetitions": 3}
+    assert baseline_of(lab).state == "partial"
+    assert "CARRIED: 2 runs of the baseline" in lab.run("--only", "base")
+    assert lab.paid == 3
+    assert baseline_of(lab).state == "standing"
+
+
+def test_a_rehearsals_baseline_neither_starts_nor_voids_the_real_one(lab):
+    with_a_baseline(lab)
+    lab.run("--only", "base", "--repetitions", 1)
+    lab.write({"prompt.md": "Do it well.\n"})
+    assert baseline_of(lab).state == "missing"
+
+
+def test_an_extension_keeps_the_whole_baseline(lab):
+    with_a_baseline(lab)
+    lab.scenario["protocol"]["repetitions"] = 1
+    lab.run()
+    lab.run("--extend", "--repetitions", 2)
+    assert lab.paid == 5
+    assert len(Matrix.open(lab.matrix).baseline_rows) == 3
+
+
+def test_a_baseline_alone_is_a_pilot(lab):
+    with_a_baseline(lab)
+    lab.scenario["protocol"]["stop_early"] = True
+    lab.scenario["verdict"]["at_least"] = 0.5
+    lab.run("--only", "base")
+    power = ("power", "--from", lab.matrix)
+    assert "at a rate of 100%" in lab.cli(*power, "--margin", 0.2)
+    assert "is likely (80%) to pass" in lab.cli(*power)
+    assert "the effect asked for: -50 pts" in lab.cli(*power, "--effect", -0.5)
+    assert "base: with ruled at 3/3" in lab.cli(*power, "--at-least", 0.5)
+    assert "base: with ruled at 3/3" in lab.cli(*power, "--scenario", lab.path)
+    assert "for 2 cells" in lab.cli(*power, "--price", 1, "--budget", 8)
+    lab.scenario["protocol"] |= {"reference_repetitions": 5, "max_tokens": 331, "concurrency": 1}
+    lab.run("--only", "base", "--resume", status=1)
+    assert "is incomplete" in lab.cli(*power, status=1)
 
 
 def test_a_copy_of_the_baseline_that_was_cut_short_goes_on_for_free(lab, monkeypatch):

@@ -132,9 +132,8 @@ def power(
       trysquare power --baseline 0.3 --effect 0.5 --repetitions 10
       trysquare power --price 0.60 --budget 100 --tasks 20
     """
-    from trysquare.analysis.build import build_report
     from trysquare.archive.matrix import Matrix
-    from trysquare.experiment.advice import Query, answer
+    from trysquare.experiment.advice import Query, answer, pilot_of
     from trysquare.experiment.resolve import resolve
     from trysquare.scenario.load import load_scenario
 
@@ -169,7 +168,7 @@ def power(
         over=over,
         price=price,
         budget=budget,
-        pilot=build_report(Matrix.open(pilot)) if pilot else None,
+        pilot=pilot_of(Matrix.open(pilot)) if pilot else None,
         scenario=declared,
     )
     for line in answer(query):

@@ -8,12 +8,20 @@ from functools import cache, partial
 from trysquare import limits
 from trysquare.analysis import power
 from trysquare.analysis.bounds import Margin
-from trysquare.analysis.build import report_of
+from trysquare.analysis.build import build_report, report_of
 from trysquare.analysis.gaps import Measure, samples, success_of
 from trysquare.analysis.marks import MarkClaim
 from trysquare.analysis.power import Chance, Size
 from trysquare.analysis.report import Report
-from trysquare.analysis.verdict import FEWEST_RUNS_A_TASK, Over, mean_over_tasks, run_count, runs_by_task
+from trysquare.analysis.verdict import (
+    CONFIDENCE,
+    FEWEST_RUNS_A_TASK,
+    Over,
+    mean_over_tasks,
+    run_count,
+    runs_by_task,
+)
+from trysquare.archive.matrix import Matrix
 from trysquare.errors import Refusal
 from trysquare.experiment import sizing
 from trysquare.experiment.sizing import Case
@@ -61,6 +69,21 @@ class Query:
     def is_open(self) -> bool:
         """Whether it names nothing to decide, and so asks what can be decided."""
         return not (self.asked_margin or self.mark or self.scenario_marks) and self.effect is None
+
+
+def pilot_of(matrix: Matrix) -> Report:
+    """The report of a complete matrix, or of one that holds a whole baseline and no other result."""
+    if matrix.design and _holds_only_a_baseline(matrix):
+        return report_of(matrix.loaded_for_report(), matrix.design, CONFIDENCE)
+    return build_report(matrix)
+
+
+def _holds_only_a_baseline(matrix: Matrix) -> bool:
+    ledger = matrix.ledger
+    if ledger.baseline is None:
+        return False
+    planned = {run for run, entry in ledger.runs.items() if entry.cell == ledger.baseline.cell}
+    return planned == {row.id for row in matrix.valid}
 
 
 def answer(query: Query) -> Iterator[str]:
@@ -167,7 +190,11 @@ def _asks_the_smallest(query: Query) -> bool:
     if not query.is_open or pilot is None:
         return query.is_open
     is_judged_alone = bool(pilot.marks) and not pilot.comparisons
-    return bool(query.budget) and pilot.criterion.unit == "rate" and not is_judged_alone
+    return (
+        bool(query.budget or _is_a_baseline_alone(pilot))
+        and pilot.criterion.unit == "rate"
+        and not is_judged_alone
+    )
 
 
 # What a sum of money can decide.
@@ -283,12 +310,13 @@ def _gaps_of_pilot(report: Report, effect: float | None, size: Size) -> Iterator
     measure = report.criterion
     reference = _values(report, report.reference)
     baseline = mean_over_tasks(reference, measure.statistic)
-    if baseline is None or not (report.gaps or effect):
+    if baseline is None or not (effect or (report.gaps and not _is_a_baseline_alone(report))):
         raise Refusal(
             "This pilot has no gap to size for. It needs a reference with runs, and a cell or --effect."
         )
+    measured = [report.cell(report.reference)] if _is_a_baseline_alone(report) else report.cells
     # One run of a task shows nothing of how its runs vary, so drawing from it would promise a certain verdict.
-    repetitions = min(cell.valid for cell in report.cells) / len(report.matrix.tasks)
+    repetitions = min(cell.valid for cell in measured) / len(report.matrix.tasks)
     shows_spread = size.over == "tasks" or repetitions >= FEWEST_RUNS_A_TASK
     by_formula = measure.unit == "rate" and (len(reference) == 1 or effect is not None or not shows_spread)
     most = limits.REPETITIONS if by_formula else sizing.MOST_SIMULATED
@@ -357,7 +385,10 @@ def _with_marks(report: Report, marks: dict[str, float]) -> Report:
 def _marks_of_pilot(report: Report, size: Size) -> Iterator[str]:
     """Says how likely each cell is to meet each mark, if it behaves as it did in a pilot."""
     for claim in report.marks:
-        if claim.cell == report.reference and report.comparisons:
+        if _is_a_baseline_alone(report):  # A harmless change would do as the baseline did.
+            if claim.cell != report.reference:
+                continue
+        elif claim.cell == report.reference and report.comparisons:
             continue
         if claim.level is None:
             yield f"{claim.cell}: no run was judged on {claim.metric}, so there is no rate to size for."
@@ -386,6 +417,10 @@ def _chance_as_in(report: Report, claim: MarkClaim) -> Chance:
 
 
 # What a pilot shows.
+
+
+def _is_a_baseline_alone(report: Report) -> bool:
+    return report.baseline is not None and not report.baseline.compared
 
 
 def _values(report: Report, cell: str) -> list[list[float]]:

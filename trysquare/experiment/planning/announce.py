@@ -194,7 +194,10 @@ def _departures(plan: Plan) -> Iterator[str]:
         )
     if past.source and plan.runs.to_carry:
         carried = count(len(plan.runs.to_carry), "run")
-        yield f"CARRIED: {carried} from {past.source.name}; the synthesis will say so"
+        if all(row.baseline for row in plan.runs.to_carry.values()):
+            yield f"CARRIED: {carried} of the baseline, from {past.source.name}"
+        else:
+            yield f"CARRIED: {carried} from {past.source.name}; the synthesis will say so"
     if past.replaced:
         cells = dict.fromkeys(row.cell for row in past.replaced)
         results = count(len(past.replaced), "result")

@@ -54,6 +54,8 @@ class Baseline:
     """The cells or arms of the launch's own matrix that must be measured again, if it is void."""
     changed_judges: tuple[str, ...] = ()
     """The judges that must score it again before a comparison, which needs no new run of the agent."""
+    unscored: int = 0
+    """How many of its results still lack a score, as when a judge failed on them."""
 
 
 def judge_baseline(
@@ -105,6 +107,7 @@ def judge_baseline(
         runs_to_pay=len(planned) if reasons else to_pay,
         to_replace=tuple(dict.fromkeys(to_replace)),
         changed_judges=_changed_judges(scenario, results.values()),
+        unscored=sum(row.state != "valid" for row in results.values()),
     )
 
 

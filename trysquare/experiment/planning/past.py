@@ -110,12 +110,18 @@ class Past:
     def spent_towards(
         self, to_finish: Iterable[Entry], to_carry: Mapping[str, Row], baseline: BaselineRecord | None
     ) -> Usage:
-        """What the runs that stay have cost. A baseline, or the cells, count only for a launch that adds to them."""
+        """What the runs that stay have cost. A baseline, or the cells, count only for a launch that adds to them.
+
+        Where one launch paid for both, they go on sharing the cap, or its resume could spend the cap again.
+        """
         staying = {row.id: row for row in self.rows if row.arm not in self.reset}
+        rows = {**staying, **to_carry}.values()
         sides = {baseline is not None and entry.cell == baseline.cell for entry in to_finish}
+        launches_of_baseline = {row.launched for row in rows if row.baseline}
+        shares_the_cap = any(row.launched in launches_of_baseline for row in rows if not row.baseline)
         spent = Usage()
-        for row in {**staying, **to_carry}.values():
-            if baseline is None or row.baseline in sides:
+        for row in rows:
+            if baseline is None or shares_the_cap or row.baseline in sides:
                 spent += row.spent
         return spent
 
@@ -155,7 +161,8 @@ def _with_a_baseline_from_elsewhere(scenario: Scenario, request: LaunchRequest, 
     if not lenders:
         if any(row.is_result and row.cell == scenario.reference for row in past.rows):
             return past
-        lenders = [other for other in others if _has_a_whole_baseline(other, size)]
+        whole = [other for other in others if _has_a_whole_baseline(other, size)]
+        lenders = whole or _with_most_of_a_baseline(others)
     if lenders and not _renews_the_baseline(scenario, request, past.matrix):
         lender = max(lenders, key=_last_baseline_launch)
         lender.refuse_flaws()
@@ -174,6 +181,20 @@ def _has_a_whole_baseline(matrix: Matrix, size: int) -> bool:
         if entry.cell == record.cell and entry.arm not in matrix.ledger.stale and run not in measured:
             return False
     return True
+
+
+def _with_most_of_a_baseline(matrices: Iterable[Matrix]) -> list[Matrix]:
+    """The matrix that saves the most runs, if any does. A rehearsal's few would only age the baseline, or void it."""
+    begun = []
+    for matrix in matrices:
+        record = matrix.ledger.baseline
+        if (
+            record
+            and matrix.baseline_rows
+            and record.repetitions != matrix.ledger.overrides.get("repetitions")
+        ):
+            begun.append(matrix)
+    return sorted(begun, key=lambda matrix: len(matrix.baseline_rows))[-1:]
 
 
 def _renews_the_baseline(scenario: Scenario, request: LaunchRequest, matrix: Matrix | None) -> bool:
@@ -287,9 +308,11 @@ def baseline_record(scenario: Scenario, request: LaunchRequest, past: Past) -> B
     size = request.baseline_size(scenario)
     if size is None:
         return None
-    planned = past.matrix.ledger.baseline if past.matrix else None
-    if planned and request.repetitions:  # A printed command may spell the size only to name the matrix.
-        size = max(size, min(planned.repetitions, scenario.protocol.reference_repetitions or size))
+    # The size may be spelt only to name the matrix, as in a printed command, or to extend a smaller one.
+    for matrix in (past.matrix, None if past.borrows_baseline else past.source):
+        planned = matrix.ledger.baseline if matrix else None
+        if planned and request.repetitions:
+            size = max(size, min(planned.repetitions, scenario.protocol.reference_repetitions or size))
     for row in past.rows:
         if row.baseline and row.arm not in past.reset:
             size = max(size, row.repetition + 1)
