@@ -461,6 +461,38 @@ def test_a_baseline_serves_a_harmless_and_a_harmful_branch_until_the_model_chang
     assert [comment["issue"] for comment in github.api.comments] == [1, 2]
 
 
+def test_each_push_that_is_measured_against_a_baseline_is_counted_as_another_chance(pinned, github):
+    github.dispatch()
+    assert "overwritten" not in github.pull_request("kind").summary
+    push(pinned, "kind", {"AGENTS.md": HARMLESS["AGENTS.md"] + "\n"})
+    again = github.pull_request("kind")
+    assert (again.status, paid_for(again, "main")) == (0, 0), again.log
+    assert "overwritten 1 time. Each new measurement is another chance" in again.summary
+
+
+def test_a_new_comparison_does_not_reuse_a_reference_that_would_void_its_looks(shop, github):
+    shop.commit("Look", {SCENARIO: edited(SCENARIO, protocol={"stop_early": True})})
+    shop.branch("kind", ("Be kind", HARMLESS))
+    github.pull_request("kind")
+    shop.commit("Accept more", {SCENARIO: edited(SCENARIO, verdict={"margin": 0.6})})
+    push(shop, "kind", HARMFUL)
+    run = github.pull_request("kind")
+    assert run.status == 3, run.log
+    assert "not controlled" not in run.summary
+
+
+def test_a_pull_request_says_how_to_renew_a_baseline_that_another_model_answered(pinned, github):
+    github.dispatch()
+    pinned.commit("Look once", {SCENARIO: edited(SCENARIO, protocol={"repetitions": 1})})
+    answers = {"main": "m-2026-01", "pr": "m-2026-06"}
+    with mock.patch(
+        "trysquare.analysis.baseline._models_that_answered", lambda _, cell: {0: {answers[cell]}}
+    ):
+        run = github.pull_request("kind")
+    assert run.status == 1, run.log
+    assert "start this workflow on main with **renew** ticked" in run.summary
+
+
 def test_a_baseline_is_paid_for_once(pinned, github):
     """Not again for a second request, a lost cache, a failing API, another size or a change that was undone."""
     first = Path(SCENARIO).read_text()
@@ -578,6 +610,25 @@ def test_a_changed_judge_scores_the_baseline_again_and_no_run_is_paid_for(pinned
     pinned.commit("Ask for more", {SCENARIO: tomli_w.dumps(scenario)})
     assert "The baseline was not scored by the judge" in github.pull_request("kind").summary
     assert len(github.api.dispatched) == 1
+    judged = github.dispatch()
+    assert (judged.status, measured(judged)) == (0, 0), judged.log
+    assert "nothing was spent" in github.dispatch().summary
+
+
+def test_a_baseline_whose_judge_failed_is_judged_again_before_any_pull_request_pays(
+    pinned, github, provider, acme
+):
+    scenario = tomllib.loads(edited(SCENARIO, protocol={"reference_repetitions": 1}))
+    judge = {"mode": "judge", "metrics": ["clear"], "provider": "acme", "model": "m-1", "rubric": "Clear?"}
+    scenario["validation"].append(judge)
+    pinned.commit("Add a judge", {SCENARIO: tomli_w.dumps(scenario)})
+    provider.reply = in_turn({"say": "I would rather not."})
+    assert github.dispatch().status == 1
+
+    provider.reply = in_turn({"tool": "verdict", "arguments": {"clear": True}})
+    waiting = github.pull_request("kind")
+    assert (waiting.status, measured(waiting)) == (1, 0), waiting.log
+    assert "The baseline has 1 run with no score" in waiting.summary
     judged = github.dispatch()
     assert (judged.status, measured(judged)) == (0, 0), judged.log
     assert "nothing was spent" in github.dispatch().summary

@@ -1,12 +1,16 @@
 """The report on rules, in the synthesis, the terminal and `verdicts.json`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from tests.analysis.rule_matrices import EVERY_FINDING, WITH_FILE, followed, rule_report
+from tests.render.stopped import always, never, stopped_matrix
+from trysquare.analysis.build import build_report
 from trysquare.analysis.explanation import task_outcomes
-from trysquare.render import data, headline, synthesis, tables
+from trysquare.archive.matrix import Matrix
+from trysquare.render import data, headline, rules, synthesis, tables
 
 HEADLINE = (
     "Of 8 rules checked, the file changes 2 (1 followed more, 1 less); 2 are followed without the file; "
@@ -70,6 +74,13 @@ def test_a_margin_keeps_the_criterions_own_verdict_and_the_report_says_so(tmp_pa
     report = rule_report(tmp_path, EVERY_FINDING, margin=0.1, better="higher")
     assert report.comparisons[0].gap.estimate.established
     assert "The margin singles out borderline." in screen(report)
+
+
+def test_a_look_keeps_the_criterions_own_verdict_and_the_report_says_so(tmp_path):
+    path = stopped_matrix(tmp_path, {"base": never, "rule": always})
+    stopped = build_report(Matrix.read(path))
+    report = replace(rule_report(tmp_path / "rules", EVERY_FINDING), stops=stopped.stops)
+    assert "The looks single out borderline." in " ".join(rules.notes(report, report.rules))
 
 
 def test_a_task_is_not_said_to_tell_nothing_because_the_first_rule_never_varies(tmp_path):

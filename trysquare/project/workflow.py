@@ -104,6 +104,9 @@ class Workflow:
             )
         shown_as = path.relative_to(self.artifact)
         markdown = known_secrets().mask_message(as_markdown(decided, shown_as))
+        if any(objection.kind == "baseline" for objection in decided.objections):
+            branch = escape_for_github(self.job.default_branch)
+            markdown += f"\n\nFor a new baseline, start this workflow on {branch} with **renew** ticked."
         self._write("outcome", markdown)
         (self.artifact / "gate.md").write_text(f"{markdown}\n", "utf-8")
         show(decided, shown_as, "text")
@@ -223,7 +226,10 @@ class Workflow:
             choices += [(committed, Mode.RESUME), (own, Mode.OVERWRITE), (committed, Mode.OVERWRITE)]
         for folder, mode in choices:
             with suppress(Refusal):  # A plan refuses results that are no longer those of the scenario.
-                if self._plan(scenario, folder, mode).past.matrix:
+                plan = self._plan(scenario, folder, mode)
+                # A cell that starts afresh is not worth the loss of its looks, to save runs of the reference.
+                has_begun = any(row.cell == self.cell for row in plan.past.standing)
+                if plan.past.matrix and (has_begun or not plan.uncontrolled):
                     self._start_from(scenario, folder)
                     return self._request(scenario, mode)
         note("No earlier runs can be reused, so both cells are measured.")
@@ -236,10 +242,12 @@ class Workflow:
         folder, baseline = _best_baseline(scenario, trusted)
         # A comparison outlives the baseline that it started on, until another takes that one's place.
         if _rests_on(scenario, self.runs, [folder] if _is_ready(baseline) else trusted):
-            with suppress(Refusal):
-                used = self._plan(scenario, self.runs, Mode.RESUME).baseline
-                if used and _is_ready(used):
-                    return self._request(scenario, Mode.RESUME)
+            # An overwrite is counted in the report, where a fresh copy would hide that there was an earlier try.
+            for mode in (Mode.RESUME, Mode.OVERWRITE) if _is_ready(baseline) else (Mode.RESUME,):
+                with suppress(Refusal):
+                    used = self._plan(scenario, self.runs, mode).baseline
+                    if used and _is_ready(used):
+                        return self._request(scenario, mode)
         if not _is_ready(baseline):
             self._write("needs-baseline", "yes")
             raise Refusal(_why_not_ready(baseline))
@@ -293,7 +301,7 @@ class Workflow:
             renewed_by.write_text(self.job.run)
 
         kept = _baseline(scenario, self.runs)
-        if kept.matrix and kept.changed_judges:
+        if kept.matrix and (kept.changed_judges or kept.unscored):
             rescore(scenario, kept.matrix, None, scripts=Scripts.OUTDATED, judges=True)
         launch(scenario, self._request(scenario, Mode.RESUME))
         measured = _baseline(scenario, self.runs)
@@ -372,7 +380,7 @@ def _baseline(scenario: Scenario, folder: Path) -> Baseline:
 
 
 def _is_ready(baseline: Baseline) -> bool:
-    return baseline.state == "standing" and not baseline.changed_judges
+    return baseline.state == "standing" and not (baseline.changed_judges or baseline.unscored)
 
 
 def _can_be_used(baseline: Baseline) -> bool:
@@ -412,6 +420,8 @@ def _why_not_ready(baseline: Baseline) -> str:
         return f"The baseline lacks {baseline.runs_to_pay} of its {count(baseline.runs, 'run')}."
     if baseline.changed_judges:
         return f"The baseline was not scored by the {' and '.join(baseline.changed_judges)} as it is now."
+    if baseline.unscored:
+        return f"The baseline has {count(baseline.unscored, 'run')} with no score."
     return f"There is no baseline yet. It takes {count(baseline.runs, 'run')}."
 
 

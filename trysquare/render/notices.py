@@ -77,7 +77,10 @@ def matrix_notices(matrix: Matrix) -> Iterator[Notice]:
     by_source = {carry.source: carry.relaunches for carry in ledger.carried}
     relaunches = ledger.relaunches + sum(by_source.values())
     if relaunches:
-        yield Notice("relaunched", f"Results were overwritten {count(relaunches, 'time')}.")
+        text = f"Results were overwritten {count(relaunches, 'time')}."
+        if ledger.stop_rule or ledger.baseline:
+            text += " Each new measurement is another chance for luck, which no level here allows for."
+        yield Notice("relaunched", text)
     if ledger.stale:
         yield Notice(
             "stale", f"Kept, though the scenario no longer declares them: {', '.join(ledger.stale)}."

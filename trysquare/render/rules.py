@@ -137,4 +137,9 @@ def notes(report: Report, found: RuleReport) -> list[str]:
             f"The margin singles out {report.criterion.name}. Its gap and the gate judge it alone, with no "
             "adjustment over the rules, so they may establish what its row does not."
         )
+    elif report.stops and found.has_check(report.criterion.metric):
+        lines.append(
+            f"The looks single out {report.criterion.name}. They judge its gap alone, by another test and with "
+            "no adjustment over the rules, so they may not agree with its row."
+        )
     return lines
