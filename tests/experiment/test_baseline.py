@@ -331,7 +331,9 @@ def test_a_baseline_alone_is_a_pilot(lab):
     assert "the effect asked for: -50 pts" in lab.cli(*power, "--effect", -0.5)
     assert "base: with ruled at 3/3" in lab.cli(*power, "--at-least", 0.5)
     assert "base: with ruled at 3/3" in lab.cli(*power, "--scenario", lab.path)
-    assert "for 2 cells" in lab.cli(*power, "--price", 1, "--budget", 8)
+    assert "`repetitions = 8` and `reference_repetitions = 16`" in lab.cli(
+        *power, "--price", 1, "--budget", 8
+    )
     lab.scenario["protocol"] |= {"reference_repetitions": 5, "max_tokens": 331, "concurrency": 1}
     lab.run("--only", "base", "--resume", status=1)
     assert "is incomplete" in lab.cli(*power, status=1)

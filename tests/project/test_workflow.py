@@ -632,3 +632,27 @@ def test_a_baseline_whose_judge_failed_is_judged_again_before_any_pull_request_p
     judged = github.dispatch()
     assert (judged.status, measured(judged)) == (0, 0), judged.log
     assert "nothing was spent" in github.dispatch().summary
+
+
+def test_a_pull_requests_own_runs_are_judged_again_where_the_judge_failed_or_changed(
+    shop, github, provider, acme
+):
+    scenario = tomllib.loads(edited(SCENARIO, protocol={"repetitions": 1}))
+    judge = {"mode": "judge", "metrics": ["clear"], "provider": "acme", "model": "m-1", "rubric": "Clear?"}
+    scenario["validation"].append(judge)
+    shop.commit("Add a judge", {SCENARIO: tomli_w.dumps(scenario)})
+    shop.branch("kind", ("Be kind", HARMLESS))
+    provider.reply = in_turn({"say": "I would rather not."})
+    failed = github.pull_request("kind")
+    assert failed.status == 1, failed.log
+
+    provider.reply = in_turn({"tool": "verdict", "arguments": {"clear": True}})
+    again = github.run_again(failed)
+    assert (again.status, measured(again)) == (4, 0), again.log
+
+    judge["rubric"] = "Very clear?"
+    shop.commit("Ask for more", {SCENARIO: tomli_w.dumps(scenario)})
+    push(shop, "kind", HARMFUL)
+    changed = github.pull_request("kind")
+    assert (changed.status, paid_for(changed, "main")) == (4, 0), changed.log
+    assert "1 run scored again" in changed.log

@@ -229,7 +229,10 @@ def _within_a_budget(query: Query, budget: float, asked: Size) -> Iterator[str]:
             continue
         size = replace(design, repetitions=repetitions)
         if design.baseline:
-            size = replace(size, baseline=asked.baseline) if asked.baseline else size.with_a_baseline()
+            size = size.with_a_baseline()
+            # A scenario's baseline is a choice. A small pilot's would only bound what the budget can decide.
+            if asked.baseline and (query.scenario or asked.baseline >= repetitions):
+                size = replace(size, baseline=asked.baseline)
         for line in _at_a_size(query, size):
             yield f"  {line}"
         if size.baseline:

@@ -28,6 +28,7 @@ from trysquare.project.github import Job, PullRequest
 from trysquare.render.gate import as_markdown, show
 from trysquare.render.synthesis import escape_for_github
 from trysquare.scenario.load import Scenario, load_scenario
+from trysquare.scoring.answer import is_outdated
 from trysquare.text import count, printable, slug
 from trysquare.workspace.git import operator_git
 from trysquare.workspace.repository import Repository
@@ -93,6 +94,7 @@ class Workflow:
             else:
                 request = self._reuse_what_fits(scenario)
             self._write("launched", "yes")
+            self._judge_again(scenario, request.mode)
             launch(scenario, request)
             path = layout.matrix_path(self.runs, scenario)
             decided = gate(
@@ -257,6 +259,23 @@ class Workflow:
         except Refusal:  # A committed baseline may come with the cell of another branch.
             return self._request(scenario, Mode.OVERWRITE)
         return self._request(scenario, Mode.RESUME)
+
+    def _judge_again(self, scenario: Scenario, mode: Mode) -> None:
+        """Pays a judge that failed on the runs that stay, or has changed since. Nobody can type that command here."""
+        if not scenario.judges:
+            return
+        plan = self._plan(scenario, self.runs, mode)
+        outdated = []
+        for run, row in plan.past.recorded.items():
+            if any(is_outdated(row, judge, plan.tasks) for judge in scenario.judges):
+                outdated.append(run)
+        if outdated:
+            try:
+                rescore(scenario, plan.path, outdated, scripts=Scripts.OUTDATED, judges=True)
+            except (
+                Refusal
+            ) as refusal:  # It may be about runs that the launch replaces. Any other is met again.
+                caution(str(refusal))
 
     def _request(self, scenario: Scenario, mode: Mode) -> LaunchRequest:
         overwrite = (self.cell,) if mode is Mode.OVERWRITE else ()
