@@ -164,7 +164,7 @@ def test_a_commands_help_has_an_example_that_parses(name):
 
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("trysquare re", ["rebuild", "render", "replay"]), ("trysquare init --d", ["--demo"])],
+    [("trysquare re", ["rebuild", "render", "replay"]), ("trysquare init --d", ["--demo", "--describe"])],
 )
 def test_bash_completes(typed, offered):
     script = f"""
