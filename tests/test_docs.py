@@ -118,6 +118,7 @@ def examples(shop):
     return shop
 
 
+@pytest.mark.slow
 def test_the_manual_builds_with_no_warning(tmp_path):
     argv = [sys.executable, "-m", "sphinx", "-q", "-n", DOCS, tmp_path]
     done = subprocess.run(argv, capture_output=True, text=True)

@@ -134,7 +134,6 @@ def test_a_background_task_that_wakes_the_agent_gives_it_no_new_turns(agent, lab
     assert paid_as_billed(lab, provider)
 
 
-@pytest.mark.smoke
 def test_the_cap_is_stated_and_another_is_refused_before_anything_is_spent(lab):
     lab.one_cell()
     capped(lab, 2)

@@ -61,6 +61,7 @@ def test_four_runs_bound_no_median():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("world", WORLDS)
 @pytest.mark.parametrize("size", [Size(2, 10), Size(10, 10, "tasks")])
 def test_a_cell_at_the_margin_seldom_passes(world, size):

@@ -138,6 +138,7 @@ def test_on_one_task_a_rate_at_its_mark_passes_at_most_one_time_in_forty(mark):
     assert 0.01 < max(chances) <= 0.025
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("over", ["runs", "tasks"])
 @pytest.mark.parametrize("kind", ["alike", "unlike", "all or nothing", "unevenly judged"])
 def test_on_ten_tasks_a_rate_at_its_mark_seldom_passes_or_fails(over, kind):

@@ -27,6 +27,7 @@ def test_the_power_of_several_tasks_is_how_often_the_verdict_establishes_the_gap
     assert power.of_rates(0.3, 0.4, power.Size(repetitions, tasks, over)) == pytest.approx(seen, abs=0.08)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [Size(160), Size(10, 30), Size(10, 100, "tasks")])
 def test_the_stated_chance_is_how_often_a_harmless_change_passes(size):
     seen = share_passed("rate of 50%", size, at_margin=False, trials=150)
@@ -72,6 +73,7 @@ def test_runs_that_validity_removes_shrink_the_size(share, left):
     assert Size(10, 3).after_losses(share) == Size(left, 3)
 
 
+@pytest.mark.slow
 def test_a_gap_to_a_baseline_is_sized_for_the_score_interval_that_judges_it():
     rates = np.random.default_rng(1).binomial(1, [[[0.9]], [[0.6]]], (2, 300, 40)).astype(float)
     established = 0

@@ -73,10 +73,12 @@ def test_resampling_tasks_doubts_an_effect_that_few_tasks_carry():
     assert not gap(reference, cell, "mean", DEFAULT, over="tasks").established
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("over", "tasks"), [("runs", 3), ("runs", 10), ("tasks", 10)])
 def test_several_task_rules_keep_false_verdicts_under_seven_percent_at_two_runs(over, tasks):
     assert 0.005 < false_rate("mean", over, tasks, 2, trials=1500) < 0.07
 
 
+@pytest.mark.slow
 def test_adjusted_p_values_keep_false_tables_rare_with_few_runs_of_several_tasks():
     assert false_tables("runs", 3, 3, trials=150) < 0.07

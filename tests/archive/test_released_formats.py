@@ -40,6 +40,7 @@ def test_it_opens_whole_and_costs_nothing_to_resume_or_score_again(matrix):
     assert load(matrix) == results
 
 
+@pytest.mark.slow
 def test_its_results_are_carried_into_a_larger_matrix(matrix):
     assert "2 runs to perform, of 6" in command("run", "s.toml", "-o", ".", "--repetitions", 3, "--extend")
 
@@ -59,6 +60,7 @@ def test_a_half_measured_matrix_resumes_and_extends_without_paying_again(tmp_pat
     command("parity", larger, "--smoke", "--scenario", "s.toml")
 
 
+@pytest.mark.slow
 def test_a_half_measured_matrix_in_a_closed_sandbox_resumes_without_paying_again(tmp_path, monkeypatch):
     """Its budget ended it after two runs. Its config has no `toolchain`, and its task no `path`."""
     program("bwrap")

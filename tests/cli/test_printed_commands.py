@@ -165,7 +165,6 @@ def follow(request, awkward):
 
 
 @types("analysis/status.py:_incomplete")
-@pytest.mark.smoke
 def test_an_unfinished_matrix_is_resumed(awkward, follow):
     follow(awkward.run("--only", "base"), "trysquare run")
     assert awkward.synthesis
@@ -471,6 +470,7 @@ def test_an_empty_suite_is_mined_and_then_measured(tmp_path, monkeypatch, provid
     assert provider.requests
 
 
+@pytest.mark.slow
 @types("tasks/__init__.py:_gate", "site/publish.py:_publish_command", "site/publish.py:publish")
 @types("workspace/branch.py:around")
 def test_doits_commands_work_from_the_folder_that_doit_was_started_in(tmp_path, monkeypatch):

@@ -126,6 +126,7 @@ def waiting(lab):
     return {path.parent.name for path in paths if json.loads(path.read_bytes())["state"] != "empty"}
 
 
+@pytest.mark.slow
 def test_no_fault_loses_or_repeats_a_finished_run(tmp_path, request):
     draws, left, seen = random.Random(20260729), request.config.getoption("--launches"), Counter()
     deck = []

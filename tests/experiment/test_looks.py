@@ -163,6 +163,7 @@ DESIGNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", DESIGNS)
 def test_any_order_with_kills_and_resumes_finds_the_same_stops_and_figures(tmp_path, design):
     seed = list(DESIGNS).index(design)

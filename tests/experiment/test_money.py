@@ -36,7 +36,6 @@ def test_the_plan_says_when_a_baseline_that_is_one_setting_away_would_repay_itse
     assert "expected:" not in plan
 
 
-@pytest.mark.smoke
 def test_a_cap_that_falls_short_is_said_at_the_first_price_and_then_before_spending(gate):
     gate.scenario["protocol"] |= {"repetitions": 2, "max_cost": 1.5}
     launch = gate.run(status=1).output

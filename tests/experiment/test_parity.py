@@ -94,6 +94,7 @@ def earlier(shared, tmp_path, monkeypatch):
     return folder / "experiments/bar_v1_bar_bar-1_n2"
 
 
+@pytest.mark.usefixtures("pinned_pi")
 def test_a_format_0_archive_resumes_renders_rescores_and_passes_parity(earlier):
     before = snapshot(earlier)
     trysquare("parity", earlier, "--smoke", "--scenario", "s.toml")

@@ -189,7 +189,6 @@ def test_doit_refuses_an_edited_prompt_says_what_to_type_and_still_builds_the_si
     assert "Traceback" not in done and lab.paid == 2 and (lab.root / "site/_build/html/index.html").exists()
 
 
-@pytest.mark.smoke
 def test_doit_asks_before_paying_again_for_a_smaller_matrix(lab):
     assert "Did you mean repetitions=6?" in lab.doit("run", "repetition=6", status=1)
     assert "2 runs to perform" in lab.doit("plan", "colour=red") and lab.paid == 0

@@ -69,7 +69,6 @@ def test_power_from_a_pilot_gives_the_size_and_its_cost(tmp_path):
     )
 
 
-@pytest.mark.smoke
 def test_the_plan_and_power_agree_with_a_verdict_over_tasks_at_one_repetition(lab):
     lab.scenario["tasks"] = {f"t{number}": {"prompt": f"Do {number}."} for number in range(12)}
     lab.scenario["verdict"]["over"] = "tasks"
@@ -174,6 +173,7 @@ def test_a_budget_that_buys_no_repetition_says_what_one_takes():
     assert "`repetitions = 1`" in baseline  # 0.3 / 0.1 is just under 3 in floating point.
 
 
+@pytest.mark.slow
 def test_a_budget_for_a_pass_mark_pays_for_one_cell_and_no_baseline():
     fixed, looks = designs_of(trysquare("power", "--price", 1, "--budget", 20, "--at-least", 0.8))
     assert "`repetitions = 20` on 1 task (20 runs, $20.00)" in fixed

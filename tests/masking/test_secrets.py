@@ -86,6 +86,7 @@ NAMES = st.sampled_from(["API_TOKEN", "TOKEN_URL", "SERVICE_URL", "AUTH_PROVIDER
 TEXTS = st.lists(VALUES, max_size=3).map("\n".join)
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(environment=st.dictionaries(NAMES, VALUES, min_size=2), rule=TEXTS, written=TEXTS, repository=TEXTS)
 @example(environment={"API_TOKEN": KEY}, rule=KEY, written=KEY, repository="")

@@ -61,6 +61,7 @@ def test_in_a_repository_it_measures_the_current_commit(tmp_path, registries):
     assert all(row["metrics"]["in_scope"] == ("STRAY.md" not in row["metrics"]["changed"]) for row in rows)
 
 
+@pytest.mark.slow
 def test_outside_a_repository_it_measures_an_example(tmp_path):
     assert "No git repository" in trysquare("init", tmp_path)
     assert all(row["metrics"]["tests"] for row in measured(tmp_path))
@@ -102,6 +103,7 @@ def test_it_overwrites_nothing(tmp_path, flags):
     assert snapshot(tmp_path) == written
 
 
+@pytest.mark.slow
 def test_the_pages_workflow_uploads_the_site_and_measures_nothing(tmp_path):
     trysquare("init", tmp_path)
     workflow = (tmp_path / PAGES).read_text("utf-8")
@@ -134,6 +136,7 @@ def test_the_version_is_printed():
     assert trysquare("--version").output == f"trysquare, version {__version__}\n"
 
 
+@pytest.mark.slow
 def test_the_demo_tells_the_section_that_matters_from_the_one_that_does_not(tmp_path):
     trysquare("init", "--demo", tmp_path)
 

@@ -321,7 +321,6 @@ def test_a_project_from_history_rehearses_its_gate_in_the_closed_sandbox(tmp_pat
 # Drafts and the comment
 
 
-@pytest.mark.smoke
 def test_a_draft_gets_the_preview_for_free_and_its_one_comment_follows_a_label(shop, github):
     shop.branch("kind", ("Be kind", HARMLESS))
     draft = github.pull_request("kind", draft=True, labels=["bug"])

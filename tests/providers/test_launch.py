@@ -43,7 +43,6 @@ def seen(lab):
     return lab.row()["metrics"]["seen"]
 
 
-@pytest.mark.smoke
 def test_a_second_server_is_unreachable_until_it_is_allowed(closed, other):
     page = f"{other.url}/<b>answer</b>"
     closed.agent(f"for way in directly by-proxy; do python fetch.py $way '{page}'; done > seen")

@@ -25,6 +25,7 @@ def test_the_plan_and_the_report_warn_of_a_service_that_runs_share(sandboxed):
     assert warning in sandboxed.synthesis
 
 
+@pytest.mark.slow
 def test_a_program_starts_though_other_threads_start_processes_as_it_is_written(tmp_path):
     program = Blob(b"#!/bin/sh\nexit 0\n" + b"#" * 4_000_000, executable=True)
     done = threading.Event()

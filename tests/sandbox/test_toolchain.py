@@ -184,6 +184,7 @@ def test_the_trees_programs_come_first_and_trysquares_own_are_absent(sandboxed, 
     assert str(Path(sys.prefix, "bin")) not in printed[1].split(":")
 
 
+@pytest.mark.slow
 def test_the_tests_and_the_setup_run_on_the_same_node(tmp_path, home):
     program("bwrap")
     write(home, {"node/bin/node": printing("v26.1.0")})

@@ -72,16 +72,26 @@ def test_its_settings_are_checked_like_any_other(lab, length, table, refusal):
     ("table", "digest"),
     [
         ({"mode": "script", "command": "score.py"}, "8b035f5dfde7c146.56702bab"),
-        ({"mode": "script", "command": "helped.py"}, "cffc4874948fa534.56702bab"),
         ({"mode": "tests", "timeout": 5}, "1a91d857.b7f343d070bfc0ca"),
         ({"mode": "judge", "provider": "p", "model": "m", "rubric": "Be fair."}, "919a4d6b249a310a"),
         ({"mode": "form", "pieces": ["diff"]}, "0b0bed024ad14dc6"),
     ],
 )
 def test_digests_are_those_that_released_archives_store(tmp_path, table, digest):
-    write(tmp_path, {"score.py": "print(1)\n", "helped.py": "import trysquare.assay\n"})
+    write(tmp_path, {"score.py": "print(1)\n"})
     (validator,) = load_validators([ValidationTable(metrics=["solved"], **table)], Materials(tmp_path))
     assert validator.digest(Task(None)) == digest
+
+
+def test_only_its_revision_puts_a_script_that_uses_assay_out_of_date(tmp_path, monkeypatch):
+    released = "cffc4874948fa534.56702bab"
+    write(tmp_path, {"helped.py": "import trysquare.assay\n"})
+    table = ValidationTable(mode="script", command="helped.py", metrics=["solved"])
+    (validator,) = load_validators([table], Materials(tmp_path))
+    assert validator.digest(Task(None)) != released
+
+    monkeypatch.setattr("trysquare.scenario.scorers.SCORING_REVISION", [2])
+    assert validator.digest(Task(None)) == released
 
 
 def test_a_second_tests_validator_is_refused(tmp_path):

@@ -31,6 +31,7 @@ def written_at(out):
     return {path.relative_to(out).as_posix(): path.stat().st_mtime_ns for path in out.rglob("*.html")}
 
 
+@pytest.mark.slow
 def test_rebuilding_touches_only_what_changed_and_gives_the_bytes_of_a_cold_build(tmp_path, archive):
     kept, changed, deleted = (
         make_matrix(archive, name, repetitions=1, session=pi_session)
@@ -96,7 +97,6 @@ def test_a_session_removed_by_a_launch_during_the_build_is_no_failure(tmp_path, 
     assert list(broken_links(site.out)) == []
 
 
-@pytest.mark.smoke
 def test_the_site_builds_while_a_measure_holds_the_matrix(lab):
     lab.agent(f"if grep -qs RULE AGENTS.md; then until [ -e '{lab.root}/go' ]; do sleep 0.05; done; fi")
     with lab.start() as launch:
@@ -110,6 +110,7 @@ def test_the_site_builds_while_a_measure_holds_the_matrix(lab):
     assert launch.returncode == 0
 
 
+@pytest.mark.usefixtures("pinned_pi")
 def test_without_pi_the_site_links_the_session_and_says_why_until_pi_is_back(tmp_path, archive, monkeypatch):
     matrix = make_matrix(archive, cells=("base", "rule"), repetitions=1, session=pi_session)
     with_page, without = (next(matrix.glob(f"runs/{cell}/*")) for cell in ("base", "rule"))
@@ -162,6 +163,7 @@ def test_an_archive_or_an_output_inside_the_source_is_not_parsed(source):
     assert site.output.startswith("site: ") and not (site.out / "experiments").exists()
 
 
+@pytest.mark.slow
 def test_plain_sphinx_build_works_and_fails_on_a_gap_that_does_not_exist(tmp_path, archive, source):
     make_matrix(archive)
     with (source / "index.md").open("a") as page:

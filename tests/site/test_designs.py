@@ -102,5 +102,6 @@ def test_many_cells_where_nothing_stands_out_are_folded_into_one_line(page, open
     expect(page.locator(".explanation:visible")).to_have_count(10)
 
 
+@pytest.mark.slow
 def test_no_link_is_broken(site):
     assert list(broken_links(site.out)) == []

@@ -114,6 +114,7 @@ EDITS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2])
 def test_after_any_edits_an_incremental_build_equals_a_clean_one(tmp_path, seed):
     project = Project(tmp_path, seed)
@@ -139,6 +140,7 @@ def test_a_deleted_page_takes_its_files_along_and_a_title_follows_its_gap_into_e
     assert list(broken_links(project.out)) == []
 
 
+@pytest.mark.slow
 def test_plain_sphinx_build_drops_static_and_extra_files_that_are_gone(tmp_path):
     project = Project(tmp_path)
     write(project.source, {"static/old.css": PRIVATE, "extra/data": PRIVATE})

@@ -24,6 +24,7 @@ def site(tmp_path_factory):
     return build(archive, root / "www/team/results")
 
 
+@pytest.mark.slow
 def test_the_matrix_page_says_where_it_stopped_and_no_page_gives_a_fixed_level(site):
     text = site.text("early")
     assert "pr stopped at look 5 of 12, after 5 repetitions" in text

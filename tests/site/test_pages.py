@@ -92,6 +92,7 @@ def test_a_huge_diff_is_cut_on_the_page_and_linked_whole(site):
     assert patch.read_bytes() == next(site.archive.glob("large_*/runs/*/*/diff.patch")).read_bytes()
 
 
+@pytest.mark.usefixtures("pinned_pi")
 def test_session_pages_share_their_script_and_style(site):
     pages = [path for name in ("main", "oddpi") for path in site.folder(name).glob("session-*.html")]
     assert len(pages) == 13 and max(path.stat().st_size for path in pages) < 10_000

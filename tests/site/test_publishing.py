@@ -223,6 +223,7 @@ def matrices(project):
     return {name.split("/")[1].partition("_")[0] for name in on_the_site(project) if "_v1_" in name}
 
 
+@pytest.mark.slow
 def test_a_clone_that_is_behind_is_refused_until_it_pulls(project, team):
     ana, ben = team
     ana.measure("first")
@@ -260,6 +261,7 @@ def score_again(matrix):
     edit(matrix / "measures.json", lambda rows: rows[0].update(scored_by={"script": "mended"}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "go_further", [add_a_cell, add_a_cell_and_stop, add_a_form, measure_again, score_again]
 )
@@ -315,6 +317,7 @@ def test_a_site_that_the_release_published_is_taken_over_by_a_clone_that_has_its
     assert "stray.csv" not in on_the_site(project)
 
 
+@pytest.mark.slow
 def test_a_matrix_that_is_deleted_on_purpose_leaves_the_site(project, team):
     ana, ben = team
     shared = ana.measure("shared")

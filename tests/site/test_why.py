@@ -149,6 +149,7 @@ def test_no_link_is_broken(site):
     assert list(broken_links(site.out)) == []
 
 
+@pytest.mark.slow
 def test_a_real_run_shows_the_required_tests_that_it_failed_and_is_dated(tmp_path):
     lab = SolvedLab(tmp_path)
     lab.agents({"base": "touch notes.md", "fixes": FIX})

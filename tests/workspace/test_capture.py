@@ -227,6 +227,7 @@ def survey(root):
     }
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(before=TREES, after=TREES)
 def test_any_tree_survives_capture_and_rebuild_byte_for_byte(before, after):

@@ -37,6 +37,7 @@ def set_up_by(lab):
     return make
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["none", "bwrap"])
 def test_an_editable_install_and_its_scripts_use_the_runs_own_code(tmp_path, backend):
     lab = shell_lab(tmp_path, after={"tests/new.txt": "adds .venv/bin/adds\n"})
@@ -105,6 +106,7 @@ def counting_set_ups(tmp_path, tasks):
     return lab
 
 
+@pytest.mark.slow
 def test_a_launch_that_checks_its_tasks_first_sets_each_up_once(tmp_path):
     tasks = ETALONS_AT_ONCE + 1
     lab = counting_set_ups(tmp_path, tasks)

@@ -125,6 +125,7 @@ def make_up_runs(scenario, archive, commit, dice):
     return path
 
 
+@pytest.mark.slow
 def test_the_site_agrees_with_the_gates_status_and_its_markdown(tmp_path):
     dice, archive = random.Random(24), tmp_path / "experiments"
     commit = make_repository(tmp_path / "repo", {"app.py": "a = 1\n"})
@@ -161,6 +162,7 @@ def test_the_site_agrees_with_the_gates_status_and_its_markdown(tmp_path):
     assert {drawn.edit for drawn in matrices.values()} == {*EDITS, None}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cost", "shown"), [("price", "$7"), ("turns", "7"), ("in", "7"), ("duration", "7 s")]
 )
