@@ -227,3 +227,8 @@ def responses(reply, number, usage):
 
 
 PROTOCOLS = {"completions": completions, "messages": messages, "responses": responses}
+
+
+def clarity_judge(rubric="Is it clear?"):
+    """The table of a judge that this provider answers for."""
+    return {"mode": "judge", "metrics": ["clear"], "provider": "acme", "model": "m-1", "rubric": rubric}

@@ -19,7 +19,7 @@ import trysquare as package
 from tests.experiment.test_baseline import age
 from tests.histories import fix, make_minable
 from tests.lab import SCORE, Done, Lab, git, make_repository, trysquare, write
-from tests.provider import in_turn
+from tests.provider import clarity_judge, in_turn
 from tests.site.archives import pi_session
 from tests.site.pages import build
 from trysquare.agents.pages import InstalledAgents
@@ -300,13 +300,7 @@ def test_the_plan_leads_to_the_sizing_of_an_experiment(awkward):
 
 @types("experiment/conclude.py:conclude")
 def test_a_judge_that_changed_is_asked_again(awkward, provider, acme):
-    judge = {
-        "mode": "judge",
-        "metrics": ["clear"],
-        "provider": "acme",
-        "model": "m-1",
-        "rubric": "Is it clear?",
-    }
+    judge = clarity_judge()
     awkward.scenario["validation"].append(judge)
     awkward.scenario["verdict"] |= {"better": "higher", "margin": 0.2}
     provider.reply = in_turn({"tool": "verdict", "arguments": {"clear": True}})
@@ -358,13 +352,7 @@ def test_a_cells_runs_are_taken_out_of_the_baselines_place(awkward):
 
 @types("experiment/planning/baseline.py:refuse_changed_judges")
 def test_a_baseline_is_judged_again_before_a_cell_is_paid_for(awkward, provider, acme):
-    judge = {
-        "mode": "judge",
-        "metrics": ["clear"],
-        "provider": "acme",
-        "model": "m-1",
-        "rubric": "Is it clear?",
-    }
+    judge = clarity_judge()
     awkward.scenario["validation"].append(judge)
     awkward.scenario["protocol"]["reference_repetitions"] = 1
     provider.reply = in_turn({"tool": "verdict", "arguments": {"clear": True}})

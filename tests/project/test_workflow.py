@@ -19,7 +19,7 @@ from tests.actions import BOT, KEY, TOKEN, GitHub, actionlint
 from tests.conftest import program
 from tests.histories import PYTEST, History, fix
 from tests.lab import REPORT, git, snapshot, trysquare
-from tests.provider import in_turn
+from tests.provider import clarity_judge, in_turn
 from trysquare.errors import Refusal
 from trysquare.project.init import SCENARIO, WORKFLOW
 
@@ -594,13 +594,7 @@ def test_no_baseline_is_paid_for_from_a_draft_another_branch_or_a_scenario_with_
 def test_a_changed_judge_scores_the_baseline_again_and_no_run_is_paid_for(pinned, github, provider, acme):
     provider.reply = in_turn({"tool": "verdict", "arguments": {"clear": True}})
     scenario = tomllib.loads(edited(SCENARIO, protocol={"reference_repetitions": 1}))
-    judge = {
-        "mode": "judge",
-        "metrics": ["clear"],
-        "provider": "acme",
-        "model": "m-1",
-        "rubric": "Is it clear?",
-    }
+    judge = clarity_judge()
     scenario["validation"].append(judge)
     pinned.commit("Add a judge", {SCENARIO: tomli_w.dumps(scenario)})
     assert measured(github.dispatch()) == 1
@@ -618,7 +612,7 @@ def test_a_baseline_whose_judge_failed_is_judged_again_before_any_pull_request_p
     pinned, github, provider, acme
 ):
     scenario = tomllib.loads(edited(SCENARIO, protocol={"reference_repetitions": 1}))
-    judge = {"mode": "judge", "metrics": ["clear"], "provider": "acme", "model": "m-1", "rubric": "Clear?"}
+    judge = clarity_judge("Clear?")
     scenario["validation"].append(judge)
     pinned.commit("Add a judge", {SCENARIO: tomli_w.dumps(scenario)})
     provider.reply = in_turn({"say": "I would rather not."})
@@ -637,7 +631,7 @@ def test_a_pull_requests_own_runs_are_judged_again_where_the_judge_failed_or_cha
     shop, github, provider, acme
 ):
     scenario = tomllib.loads(edited(SCENARIO, protocol={"repetitions": 1}))
-    judge = {"mode": "judge", "metrics": ["clear"], "provider": "acme", "model": "m-1", "rubric": "Clear?"}
+    judge = clarity_judge("Clear?")
     scenario["validation"].append(judge)
     shop.commit("Add a judge", {SCENARIO: tomli_w.dumps(scenario)})
     shop.branch("kind", ("Be kind", HARMLESS))

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.lab import SCORE, snapshot, write
-from tests.provider import in_turn, text_of
+from tests.provider import clarity_judge, in_turn, text_of
 
 
 def verdict(**arguments):
@@ -14,13 +14,7 @@ def verdict(**arguments):
 
 @pytest.fixture
 def judged(lab, provider, acme):
-    judge = {
-        "mode": "judge",
-        "metrics": ["clear"],
-        "provider": "acme",
-        "model": "m-1",
-        "rubric": "Is it CLEAR?",
-    }
+    judge = clarity_judge("Is it CLEAR?")
     lab.scenario["validation"].append(judge)
     lab.scenario["variants"] = {"base": {}, "secret-cell": {"context": "rule.md"}}
     provider.reply = verdict(clear=True, reasons={"clear": "plain enough"})

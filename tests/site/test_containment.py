@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.lab import SCORE, snapshot, wait_until, write
-from tests.provider import in_turn
+from tests.provider import clarity_judge, in_turn
 from tests.site.archives import edit, make_matrix, pi_session
 from tests.site.pages import broken_links, build
 from trysquare.agents.pages import embedded_session
@@ -99,7 +99,7 @@ def files_naming(folder, site):
 @pytest.fixture
 def judged(lab, provider, acme):
     """The run records a folder of the machine, and not the one where its judge works."""
-    judge = {"mode": "judge", "metrics": ["clear"], "provider": "acme", "model": "m-1", "rubric": "Clear?"}
+    judge = clarity_judge("Clear?")
     lab.scenario["validation"].append(judge)
     lab.one_cell()
     lab.agent('echo "$HOME"')
