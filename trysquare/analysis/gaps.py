@@ -169,8 +169,7 @@ class Sample:
         return samples(self.matrix, rows, measure)
 
     def is_baseline(self, cell: str) -> bool:
-        record = self.matrix.ledger.baseline
-        return record is not None and record.cell == cell
+        return self.matrix.ledger.is_baseline(cell)
 
     def sides(self, baseline: str, cell: str, measure: Measure) -> tuple[ByTask, ByTask]:
         """The values of two cells. A task that the scenario dropped counts only if both were measured on it."""

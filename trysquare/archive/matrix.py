@@ -229,10 +229,13 @@ class Matrix:
         return MeasuredArm(digest, {})
 
     def carry_of(self, rows: list[Row]) -> Carry:
-        """What a larger matrix records when it takes over these results of this one."""
+        """What another matrix records when it takes over these results of this one."""
         conditions = self.ledger.model_dump(include={"repetitions", "concurrency", "timeout", "relaunches"})
         commit = self.measured_arms[rows[0].arm].commit or None
-        return Carry(source=self.name, runs=len(rows), etalon_commit=commit, **conditions)
+        carry = Carry(source=self.name, runs=len(rows), etalon_commit=commit, **conditions)
+        if all(row.baseline for row in rows):  # What befell the other cells does not bear on these.
+            return carry.but(baseline=True, relaunches=0)
+        return carry
 
     def arm_folder(self, cell: str, task: str | None) -> str:
         return formats.arm_folder(self.path, cell, task)

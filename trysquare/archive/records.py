@@ -266,6 +266,9 @@ class Ledger(Record):
     def plan_order(self) -> list[str]:
         return sorted(self.runs, key=lambda run: self.runs[run].repetition)
 
+    def is_baseline(self, cell: str) -> bool:
+        return self.baseline is not None and cell == self.baseline.cell
+
     def repetitions_of(self, cell: str) -> int:
         if self.baseline and cell == self.baseline.cell:
             return self.baseline.repetitions

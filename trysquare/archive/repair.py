@@ -339,11 +339,10 @@ class Repair:
                     if row.id in source.rows and is_row_of(row, source.configuration(row.id)):
                         runs[row.id] = runs[row.id].but(carried=True)
                         carried.append(row)
-                if carried and all(row.baseline for row in carried):
-                    lent = source.carry_of(carried).but(baseline=True, relaunches=0)
-                    return ledger.but(runs=runs, carried=[lent])
                 if carried:
-                    return ledger.but(runs=runs, carried=[*source.ledger.carried, source.carry_of(carried)])
+                    carry = source.carry_of(carried)
+                    earlier = [] if carry.baseline else source.ledger.carried
+                    return ledger.but(runs=runs, carried=[*earlier, carry])
         return ledger
 
     def _report(self, matrix: Matrix) -> None:

@@ -48,8 +48,7 @@ def rule_without_looks(design: Design, ledger: Ledger) -> StopRule:
 
 def binding(rows: Iterable[Row], ledger: Ledger) -> list[Row]:
     """The results after which a rule can no longer be declared. A baseline's serve any later comparison."""
-    baseline = ledger.baseline.cell if ledger.baseline else None
-    return [row for row in rows if row.is_result and row.cell != baseline]
+    return [row for row in rows if row.is_result and not ledger.is_baseline(row.cell)]
 
 
 def what_voids_the_rule(ledger: Ledger, design: Design | None, rows: Iterable[Row]) -> str:

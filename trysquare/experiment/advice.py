@@ -27,7 +27,7 @@ from trysquare.experiment import sizing
 from trysquare.experiment.sizing import Case
 from trysquare.render import figures
 from trysquare.scenario.load import Scenario
-from trysquare.scenario.schema import COSTS
+from trysquare.scenario.schema import COSTS, VerdictTable
 from trysquare.text import count
 from trysquare.usage import Usage, dollars, expected
 
@@ -52,18 +52,19 @@ class Query:
     scenario: Scenario | None = None
 
     @property
-    def asked_margin(self) -> float | None:
-        """The flag's, or the scenario's where no flag asks something else."""
+    def _verdict(self) -> VerdictTable | None:
+        """The scenario's question, where no flag asks something else."""
         if self.margin or self.mark or self.effect is not None or not self.scenario:
-            return self.margin
-        return self.scenario.verdict.margin
+            return None
+        return self.scenario.verdict
+
+    @property
+    def asked_margin(self) -> float | None:
+        return self._verdict.margin if self._verdict else self.margin
 
     @property
     def scenario_marks(self) -> dict[str, float]:
-        """The scenario's pass marks, where no flag asks something else."""
-        if self.margin or self.mark or self.effect is not None or not self.scenario:
-            return {}
-        return self.scenario.verdict.marks
+        return self._verdict.marks if self._verdict else {}
 
     @property
     def is_open(self) -> bool:

@@ -6,6 +6,9 @@ from pathlib import Path
 
 from trysquare.scenario.load import Scenario
 
+UNATTENDED_PASSES = 3
+"""How often doit and the workflow go over the runs that gave no result."""
+
 
 class Mode(Enum):
     """What becomes of the results that exist."""

@@ -22,7 +22,7 @@ from trysquare.experiment.conclude import gate
 from trysquare.experiment.launch import launch
 from trysquare.experiment.planning.baseline import Baseline
 from trysquare.experiment.planning.plan import Plan, baseline_in, make_plan
-from trysquare.experiment.request import LaunchRequest, Mode
+from trysquare.experiment.request import UNATTENDED_PASSES, LaunchRequest, Mode
 from trysquare.experiment.rescore import Scripts, rescore
 from trysquare.project.github import Job, PullRequest
 from trysquare.render.gate import as_markdown, show
@@ -33,7 +33,6 @@ from trysquare.text import count, printable, slug
 from trysquare.workspace.git import operator_git
 from trysquare.workspace.repository import Repository
 
-_PASSES = 3
 _LONGEST_PART = 20_000
 """In characters. A comment has three parts, and GitHub refuses one of more than 65,536."""
 _RENEWED_BY = "renewed-by"
@@ -272,15 +271,14 @@ class Workflow:
         if outdated:
             try:
                 rescore(scenario, plan.path, outdated, scripts=Scripts.OUTDATED, judges=True)
-            except (
-                Refusal
-            ) as refusal:  # It may be about runs that the launch replaces. Any other is met again.
+            except Refusal as refusal:
+                # It may be about runs that the launch replaces. Any other is met again.
                 caution(str(refusal))
 
     def _request(self, scenario: Scenario, mode: Mode) -> LaunchRequest:
         overwrite = (self.cell,) if mode is Mode.OVERWRITE else ()
         only = () if self.job.pull_request else (scenario.reference,)
-        return LaunchRequest(self.runs, mode, overwrite, only, passes=_PASSES)
+        return LaunchRequest(self.runs, mode, overwrite, only, passes=UNATTENDED_PASSES)
 
     def _plan(self, scenario: Scenario, folder: Path, mode: Mode) -> Plan:
         return make_plan(scenario, replace(self._request(scenario, mode), output=folder), may_fetch=False)

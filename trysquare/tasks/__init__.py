@@ -16,7 +16,7 @@ from trysquare import limits
 from trysquare.archive import layout
 from trysquare.command_lines import doit_command, typed_in
 from trysquare.errors import Refusal
-from trysquare.experiment.request import LaunchRequest, Mode, price_of_extending
+from trysquare.experiment.request import UNATTENDED_PASSES, LaunchRequest, Mode, price_of_extending
 from trysquare.render.terminal import say, status_of
 from trysquare.scenario.config import FILE_NAME
 from trysquare.scenario.load import Scenario, load_scenario
@@ -29,7 +29,6 @@ from trysquare.workspace.repository import last_commit
 __all__ = ["tasks"]
 
 Task = dict[str, Any]
-_PASSES = 3
 
 
 def tasks(
@@ -176,7 +175,7 @@ class _Project:
             repetitions=self._size,
             concurrency=command_line.number("concurrency", limits.CONCURRENCY),
             timeout=command_line.number("timeout", limits.TIMEOUT),
-            passes=_PASSES,
+            passes=UNATTENDED_PASSES,
             strict=False,
         )
 

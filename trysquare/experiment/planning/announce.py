@@ -161,18 +161,13 @@ def _rates(plan: Plan) -> Iterator[str]:
 
 def _looks_given_up(plan: Plan) -> Iterator[str]:
     """Says why a matrix that was to stop early will not."""
-    reference, only = plan.scenario.reference, plan.request.only
     if plan.uncontrolled:
         yield (
             f"! the looks of stop_early no longer hold, since {plan.uncontrolled}. It is judged as a fixed design: "
             "every repetition is measured, and its error rate is not controlled."
         )
-        return
-    has_reference = (
-        not only or reference in only or any(row.cell == reference for row in plan.runs.kept.values())
-    )
-    if plan.ledger.stop_rule and plan.runs.to_measure and not has_reference:
-        yield f"! no look can be taken without {reference}, so every repetition is measured."
+    elif plan.ledger.stop_rule and plan.runs.to_measure and not plan.has_reference:
+        yield f"! no look can be taken without {plan.scenario.reference}, so every repetition is measured."
 
 
 def _departures(plan: Plan) -> Iterator[str]:

@@ -90,9 +90,8 @@ def judge_baseline(
     for reason, names in _flaws(scenario, request, past, ledger, arms, held, period):
         reasons.append(reason)
         to_replace += names
-    if (
-        reasons and past.matrix
-    ):  # A launch refuses while any changed arm is left, so one command replaces them all.
+    # A launch refuses while any changed arm is left, so one command replaces them all.
+    if reasons and past.matrix:
         of_the_cells = [row for row in past.standing if row.id not in results]
         for keys in _changed_arms(past.matrix, of_the_cells, arms).values():
             to_replace += keys

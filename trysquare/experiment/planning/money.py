@@ -95,8 +95,7 @@ class Outlook:
     # The design, and what is known of its criterion.
 
     def is_baseline(self, entry: Entry) -> bool:
-        baseline = self.plan.ledger.baseline
-        return baseline is not None and entry.cell == baseline.cell
+        return self.plan.ledger.is_baseline(entry.cell)
 
     @cached_property
     def size(self) -> Size:
@@ -168,9 +167,8 @@ class Outlook:
         """Whether a look may end this launch. None can where `--only` leaves a comparison with one side."""
         plan, reference = self.plan, self.plan.scenario.reference
         launched = set(plan.request.only or plan.scenario.cells)
-        has_reference = reference in launched or any(row.cell == reference for row in plan.runs.kept.values())
         has_a_cell = launched != {reference} or self.size.cells == 1
-        return self.size.stop_early and has_reference and has_a_cell
+        return self.size.stop_early and plan.has_reference and has_a_cell
 
     @property
     def next_look(self) -> float:

@@ -475,9 +475,7 @@ def _carries(past: Past, entries: Mapping[str, Entry], to_carry: list[Row]) -> l
     if not (past.source and to_carry):
         return carries
     carry = past.source.carry_of(to_carry)
-    earlier = carries or past.source.ledger.carried
-    if all(row.baseline for row in to_carry):  # What befell the source's other cells does not bear on these.
-        carry, earlier = carry.but(baseline=True, relaunches=0), carries
+    earlier = carries if carry.baseline else carries or past.source.ledger.carried
     if carries and carries[-1].source == carry.source:  # It finishes or widens the last one.
         more = sum(row.id not in carried_before for row in to_carry)
         return [*carries[:-1], carry.but(runs=carries[-1].runs + more)]

@@ -76,6 +76,12 @@ class Plan:
         to_finish = [self.ledger.runs[run] for run in self.runs.to_finish]
         return self.past.spent_towards(to_finish, self.runs.to_carry, self.ledger.baseline)
 
+    @property
+    def has_reference(self) -> bool:
+        """Whether the reference is launched or has results, which `--only` may leave it without."""
+        reference, only = self.scenario.reference, self.request.only
+        return not only or reference in only or any(row.cell == reference for row in self.runs.kept.values())
+
     @cached_property
     def declared_rule(self) -> str | None:
         """The digest of the scenario's rule for `stop_early`, which each run of this launch will carry."""
