@@ -40,6 +40,7 @@ def pytest_addoption(parser):
         "--reply-mib", type=int, default=128, help="the size of the largest reply through the proxy"
     )
     parser.addoption("--rate-window", type=int, default=4, help="the seconds in a rate limit's minute")
+    parser.addoption("--screenshots", help="a folder for the last screen of each test of the site's views")
     parser.addoption(
         "--slow", action="store_true", help="also run the real agents, the browser and all launches"
     )

@@ -1,4 +1,5 @@
 import functools
+import re
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -11,6 +12,12 @@ from tests.site.pages import AGENT_TEXT, ODD_CELLS, build
 
 PATIENCE = 60_000
 """In milliseconds. Only a failing test or a very busy machine waits that long."""
+VIEWS = {
+    "phone-light": (390, 844, "light"),
+    "phone-dark": (390, 844, "dark"),
+    "desktop-light": (1280, 900, "light"),
+    "desktop-dark": (1280, 900, "dark"),
+}
 
 
 @pytest.fixture(scope="session")
@@ -62,7 +69,7 @@ def page(browser):
     with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
         context.set_default_timeout(PATIENCE)
         expect.set_options(timeout=PATIENCE)
-        context.route(lambda url: not url.startswith(("file:", "data:", "http://127.0.0.1:")), only_local)
+        context.route(re.compile(r"^(?!file:|data:|http://127\.0\.0\.1:)"), only_local)
         page = context.new_page()
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(str(error)))
@@ -70,6 +77,19 @@ def page(browser):
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         yield page
     assert faults == []
+
+
+@pytest.fixture(params=VIEWS)
+def view(request, page):
+    """The page in each of the four views. What the test leaves open must not be wider than the screen."""
+    width, height, scheme = VIEWS[request.param]
+    page.set_viewport_size({"width": width, "height": height})
+    page.emulate_media(color_scheme=scheme)
+    yield page
+    folder = request.config.getoption("--screenshots")
+    if folder:
+        page.screenshot(path=f"{folder}/{request.node.name}.png")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
 @pytest.fixture

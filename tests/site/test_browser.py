@@ -43,13 +43,13 @@ def test_search_finds_a_matrix_by_its_words_and_a_run_by_its_id(page, front, sit
         expect(page.locator("article h1")).to_have_text(title)
 
 
-def test_each_dot_of_a_cost_plot_opens_its_run(page, site):
-    page.goto(site.first("main", "index.html").as_uri())
-    dots = page.locator(".plot.dots").first.locator("a circle")
+def test_each_dot_of_a_cost_plot_opens_its_run(view, site):
+    view.goto(site.first("main", "index.html").as_uri())
+    dots = view.locator(".plot.dots").first.locator("a circle")
     expect(dots).to_have_count(12)
     run = dots.last.text_content().partition(":")[0]
     dots.last.click()
-    expect(page.locator("article h1")).to_have_text(f"Run {run}")
+    expect(view.locator("article h1")).to_have_text(f"Run {run}")
 
 
 def test_the_forest_plot_puts_gaps_where_its_axis_says_and_needs_no_colour(page, site):
