@@ -23,7 +23,7 @@ def test_a_reader_goes_from_the_front_page_to_a_diff_and_a_session(page, front):
     expect(page.locator(".finding")).to_contain_text("Against base, rule raises ruled by 100 pts")
     page.locator("[data-table=scores] tr", has_text="rule").get_by_role("link", name="4/4").first.click()
     expect(page.locator(":target")).to_have_text("rule")
-    page.locator(":target + .scroll a.id").first.click()
+    page.locator("tr:has(:target) a.id").click()
     expect(page.locator(".diff .added").first).to_have_text("+a = 2")
     run = page.url
     page.get_by_role("link", name="Session").first.click()
@@ -73,7 +73,7 @@ def test_tables_sort_by_value_and_filter(page, site):
     for descending in (False, True):
         table.get_by_role("button", name=re.compile(r"^tokens in\b")).click()
         shown = [int(text.replace(" ", "")) for text in table.locator("td:nth-child(6)").all_text_contents()]
-        assert len(set(shown)) == 4 and shown == sorted(shown, reverse=descending)
+        assert len(set(shown)) == 12 and shown == sorted(shown, reverse=descending)
     page.get_by_placeholder("Filter rows").fill("false")
     expect(page.locator("table.runs tbody tr:visible")).to_have_count(8)
 

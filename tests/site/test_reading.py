@@ -89,7 +89,7 @@ def test_a_filter_is_kept_in_the_address_and_outlives_back(page, visit):
         come_back()
         expect(page.get_by_placeholder("Filter rows")).to_have_value("valid")
         expect(page.locator("output")).to_have_text("2 of 24 runs")
-        expect(page.locator(".all-runs h2:visible")).to_have_text(["<b>x</b>"])
+        expect(page.locator(".runs td:nth-child(2):visible")).to_have_text(["<b>x</b>"] * 2)
 
 
 def test_the_list_shows_price_retries_and_attempts(page, visit, site):

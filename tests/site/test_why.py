@@ -73,7 +73,7 @@ def test_each_count_of_the_explanation_opens_exactly_its_runs(page, visit, site,
     expect(line).to_have_text("ran ruff: 12/15 against 1/15")
     line.get_by_role("link", name=count, exact=True).click()
     expect(page.locator("output")).to_have_text(f"{runs} of 30 runs")
-    expect(page.locator(".all-runs h2:visible")).to_have_text([cell])
+    expect(page.locator(".runs td:nth-child(2):visible")).to_have_text([cell] * runs)
     page.locator(".runs a.id:visible").first.click()
     expect(page.locator(".calls")).to_contain_text("ruff check")
 

@@ -4,25 +4,27 @@ document.addEventListener("DOMContentLoaded", () => {
   const collator = new Intl.Collator(undefined, { numeric: true });
   const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
 
-  // A number where the cell has one, its text otherwise, and null where it has no value.
-  const keyOf = (cell) => {
-    const text = cell.dataset.value ?? cell.textContent.trim();
-    return text === "" || text === "-" ? null : isNaN(text) || cell.tagName === "TH" ? text : Number(text);
+  // The numbers of a column that has some, and otherwise its texts. A cell that has none gives null.
+  const keysOf = (cells) => {
+    const texts = cells.map((cell) => cell.dataset.value ?? cell.textContent.trim());
+    const numbers = texts.map((text) => (text === "" || isNaN(text) ? null : Number(text)));
+    const isOfNames = cells.some((cell) => cell.matches("th, .name"));
+    if (!isOfNames && numbers.some((number) => number !== null)) return numbers;
+    return texts.map((text) => (text === "" || text === "-" ? null : text));
   };
 
   const sort = (table, header) => {
     const sign = header.getAttribute("aria-sort") === "ascending" ? -1 : 1;
     for (const other of header.parentNode.cells) other.removeAttribute("aria-sort");
     header.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
-    const entries = [...table.tBodies[0].rows].map((row) => {
-      const cell = row.cells[header.cellIndex];
-      return { row, key: keyOf(cell), unit: cell.dataset.unit ?? "" };
-    });
+    const cells = [...table.tBodies[0].rows].map((row) => row.cells[header.cellIndex]);
+    const keys = keysOf(cells);
+    const entries = cells.map((cell, at) => ({ row: cell.parentNode, key: keys[at], unit: cell.dataset.unit ?? "" }));
     entries.sort(({ key: a, unit: unitOfA }, { key: b, unit: unitOfB }) => {
       if (a === null || b === null) return (a === null) - (b === null);
       // Points and seconds do not compare, so each unit is sorted apart.
       if (unitOfA !== unitOfB) return collator.compare(unitOfA, unitOfB);
-      return sign * (typeof a === "number" && typeof b === "number" ? a - b : collator.compare(a, b));
+      return sign * (typeof a === "number" ? a - b : collator.compare(a, b));
     });
     for (const { row } of entries) table.tBodies[0].append(row);
   };
@@ -32,15 +34,20 @@ document.addEventListener("DOMContentLoaded", () => {
 
   // All that a filter reads of a table's rows. A table of runs names its cell, task and metrics in attributes.
   const entriesOf = (table) => {
-    const { cell = "", task = "" } = table.dataset;
     const metrics = [...table.tHead.rows[0].cells].filter((header) => header.dataset.metric);
     return [...table.tBodies[0].rows].map((row) => {
+      const { cell = "", task = "" } = row.dataset;
       const valueUnder = (header) => row.cells[header.cellIndex].textContent.replace(/[✓✗\s]/g, "");
       const values = new Map(metrics.map((header) => [header.dataset.metric, valueUnder(header)]));
-      const text = [cell, task, ...[...row.cells].map(wordsOf)].join(" ").toLowerCase();
-      return { row, cell, task, values, acts: JSON.parse(row.dataset.acts ?? "[]"), text };
+      const text = [...row.cells].map(wordsOf).join(" ").toLowerCase();
+      const tags = [...row.querySelectorAll(".tag")].map((tag) => tag.textContent);
+      return { row, cell, task, values, acts: JSON.parse(row.dataset.acts ?? "[]"), text, tags };
     });
   };
+
+  // A tag that denies a word does not hold it: "no worse" is not "worse".
+  const holds = (entry, word) =>
+    entry.text.includes(word) && !entry.tags.some((tag) => tag === `no ${word}` || tag === `not ${word}`);
 
   // What is typed, as a test of an entry. A metric's name, then a value, asks for that value of that metric.
   const typed = (query, entries) => {
@@ -49,12 +56,12 @@ document.addEventListener("DOMContentLoaded", () => {
     const isNamed = (entry) => [entry.cell, entry.task].some((name) => name && name.toLowerCase() === wanted);
     if (entries.some(isNamed)) return isNamed;
     const metrics = new Map([...(entries[0]?.values.keys() ?? [])].map((name) => [name.toLowerCase(), name]));
-    const words = wanted.split(/[\s=:]+/).filter(Boolean);
+    const words = wanted.match(/(not? )?[^\s=:]+/g) ?? [];
     const tests = [];
     while (words.length) {
       const word = words.shift();
       if (!metrics.has(word)) {
-        tests.push((entry) => entry.text.includes(word));
+        tests.push((entry) => holds(entry, word));
       } else if (/^(true|false|unjudged|-?[\d.]+)$/.test(words[0])) {
         const value = words.shift();
         tests.push((entry) => entry.values.get(metrics.get(word)) === value);
@@ -77,8 +84,8 @@ document.addEventListener("DOMContentLoaded", () => {
     [...entry.values].filter(([, value]) => isNaN(value)).map(([metric, value]) => `${metric} ${value}`);
 
   // The filter is kept in the address, so that it can be shared and outlives Back.
-  const addFilter = (tables, before, name, noun) => {
-    const entries = tables.flatMap(entriesOf);
+  const addFilter = (table, name, noun) => {
+    const entries = entriesOf(table);
     const label = "Filter rows";
     const box = element("input", { type: "search", name, className: "filter", placeholder: label, ariaLabel: label });
     const filters = [
@@ -96,7 +103,6 @@ document.addEventListener("DOMContentLoaded", () => {
       for (const entry of entries) entry.row.hidden = !tests.every((test) => test(entry));
       const shown = entries.filter((entry) => !entry.row.hidden).length;
       count.value = shown ? `${shown} of ${entries.length} ${noun}s` : `No ${noun} matches.`;
-      for (const group of before.querySelectorAll(".group")) group.hidden = !group.querySelector("tbody tr:not([hidden])");
     };
     const save = () => {
       const address = new URL(location);
@@ -119,7 +125,7 @@ document.addEventListener("DOMContentLoaded", () => {
     bar.append(...filters.map(({ control }) => Object.assign(control, { autocomplete: "off" })), count);
     bar.addEventListener("input", apply);
     bar.addEventListener("input", save);
-    before.before(bar);
+    table.parentNode.before(bar);
     addEventListener("popstate", restore);
     restore();
   };
@@ -131,11 +137,7 @@ document.addEventListener("DOMContentLoaded", () => {
       button.addEventListener("click", () => sort(table, header));
       header.append(button);
     }
-    const isLong = table.tBodies[0].rows.length >= FILTER_FROM;
-    if (isLong && !table.matches(".runs")) addFilter([table], table.parentNode, `filter-${number + 1}`, "row");
-  }
-  // The runs have a table for each cell and task, and one filter for them all.
-  for (const list of document.querySelectorAll(".ts .all-runs")) {
-    addFilter([...list.querySelectorAll("table")], list, "filter", "run");
+    if (table.matches(".runs")) addFilter(table, "filter", "run");
+    else if (table.tBodies[0].rows.length >= FILTER_FROM) addFilter(table, `filter-${number + 1}`, "row");
   }
 });
