@@ -1,5 +1,6 @@
 """Pinned npm packages, and the Node they need, installed into the user's cache on first use."""
 
+import json
 import os
 import re
 import shutil
@@ -86,17 +87,56 @@ def package(name: str, version: str) -> Path:
         runtime = node()
         note(f"Installing {name} {version} with npm into {prefix}.")
         prefix.mkdir()
-        npm(runtime, prefix, ["install", "--prefix", str(prefix), "--ignore-scripts", f"{name}@{version}"])
+        try:
+            npm(
+                runtime, prefix, ["install", "--prefix", str(prefix), "--ignore-scripts", f"{name}@{version}"]
+            )
+        except Refusal:
+            remove(prefix)
+            refuse_unpublished(name, version)
+            raise
 
     return _once(_prefix(name, version), fetch) / "node_modules" / name
 
 
-def npm(runtime: Path, folder: Path, words: Sequence[str]) -> None:
+def latest_version(name: str) -> str:
+    """The version of an npm package that its registry tags as the latest."""
+    return _published(name, "dist-tags.latest")[-1]
+
+
+def refuse_unpublished(name: str, version: str) -> None:
+    """Refuses a version that the registry does not list. If the registry does not answer, it says nothing."""
+    try:
+        versions = _published(name, "versions")
+    except Refusal:
+        return
+    if version not in versions:
+        raise Refusal(
+            f"{name} has no version {version} in npm's registry. "
+            f'Set `version` to one that it has, such as {", ".join(versions[-3:])}, or to "latest".'
+        )
+
+
+def _published(name: str, field: str) -> list[str]:
+    """Asks the registry. It runs in the cache, as installs do, so that a project's .npmrc plays no part."""
+    runtime = node()
+    cache().mkdir(parents=True, exist_ok=True)
+    printed = npm(runtime, cache(), ["view", "--prefix", str(cache()), "--json", name, field])
+    try:
+        found = json.loads(printed)
+    except ValueError:
+        raise Refusal(f"npm's registry does not tell the {field} of {name}.") from None
+    return found if isinstance(found, list) else [found]
+
+
+def npm(runtime: Path, folder: Path, words: Sequence[str]) -> str:
+    """Runs npm, and gives what it printed."""
     env = os.environ | {"PATH": f"{runtime.parent}{os.pathsep}{os.environ.get('PATH', '')}"}
     quiet = ["--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error"]
     done = subprocess.run(["npm", *words, *quiet], cwd=folder, env=env, capture_output=True, errors="replace")
     if done.returncode:
         raise Refusal(f"npm {words[0]} failed in {folder}: {one_line(done.stderr, 600)}")
+    return done.stdout
 
 
 def _prefix(name: str, version: str) -> Path:
@@ -128,6 +168,6 @@ def native_program(name: str, version: str, pattern: str) -> Program:
         if program.is_file() and os.access(program, os.X_OK):
             return Program(version, (str(program),), (str(folder.parent),))
     raise Refusal(
-        f"{name} {version} has no native program for this machine. Choose a later agent.version. If npm "
+        f"{name} {version} has no native program for this machine. Choose a later `version`. If npm "
         f"is set to omit optional dependencies, change that and delete {folder.parents[2]}."
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from trysquare.agents.config_files import ConfigFiles
 from trysquare.agents.transcript import Message, SessionFormat, ToolUse
@@ -153,6 +153,14 @@ class Exporter(Protocol):
 
     def with_session_edited(self, page: bytes, edit: Callable[[bytes], bytes]) -> bytes:
         """The page with that encoded part edited. Any other page is left as it is."""
+
+
+@runtime_checkable
+class HasReleases(Protocol):
+    """An agent for which a scenario may ask for the version "latest"."""
+
+    def latest_version(self) -> str:
+        """The exact version that is the newest today. It may use the network."""
 
 
 class Agent(Protocol):

@@ -225,13 +225,13 @@ class Recovery:
         return max(candidates, key=merit, default=None)
 
     def as_declared(self, key: str, ran: Configuration) -> Arm | None:
-        """The scenario's arm, on the commits that a run was measured on."""
+        """The scenario's arm, on the commits and the latest version that a run was measured on."""
         arm = self._arms.get(key)
         if arm is None:
             return None
         extensions = tuple(Extension.model_validate(each) for each in ran.extensions)
         as_run = arm.with_settings(commit=ran.etalon_commit or "", extensions=extensions)
-        return arm.pinned_like(as_run.settings)
+        return arm.pinned_like(as_run.settings).with_latest(ran.agent_version)
 
     def _was_edited(self, files: RunFiles) -> bool:
         """True if a folder is of one measurement, with a patch that is no other run's."""

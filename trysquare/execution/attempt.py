@@ -203,7 +203,7 @@ def _configuration(context: JobContext, arm: Arm, found: _Findings) -> Configura
         etalon=settings.etalon,
         etalon_commit=settings.commit,
         agent=settings.agent,
-        agent_version=context.agents.programs[settings.agent].version,
+        agent_version=context.agents.program_of(arm).version,
         provider=settings.provider,
         model=settings.model,
         model_id=found.transcript.model,

@@ -36,14 +36,17 @@ class AgentCaller:
     """Starts the agents of one launch, for a run, a judge or a check."""
 
     def __init__(self, workload: Workload, machine: Machine, etalons: Etalons) -> None:
-        self.programs: dict[str, Program] = {}
-        """The agents that were found or installed on this machine, by name."""
+        self.programs: dict[tuple[str, str | None], Program] = {}
+        """The agents that were found or installed on this machine, by name and by a cell's own version."""
         self.failed_servers: dict[str, list[str]] = {}
         """The MCP servers that did not start when they were checked, by arm."""
         self._workload, self._machine, self._etalons = workload, machine, etalons
         self._last_answers: dict[str, LastAnswer] = {}
         self._server: ScriptedServer | None = None
         self._lock = threading.Lock()
+
+    def program_of(self, arm: Arm) -> Program:
+        return self.programs[arm.settings.agent, arm.settings.version]
 
     def call(self, arm: Arm, folder: Path, run: str) -> Call:
         """Prepares a call in a job's folder. `run` names it to the scripted provider."""
@@ -57,7 +60,7 @@ class AgentCaller:
             endpoint = self.scripted().endpoint(arm.files.get(SCRIPT), run)
         return Call(
             arm,
-            self.programs[settings.agent],
+            self.program_of(arm),
             folder,
             extensions,
             endpoint,

@@ -33,7 +33,7 @@ class Executor(Protocol):
 
     @property
     def versions(self) -> dict[str, str]:
-        """The version of each agent that runs there."""
+        """The version that each agent runs at there, in the cells that name none."""
 
     def run(self, job: Job[Result]) -> Result:
         """Refuses, before the job starts, if its etalon's starting points cannot be made."""
@@ -81,7 +81,8 @@ class LocalExecutor:
 
     @property
     def versions(self) -> dict[str, str]:
-        return {name: program.version for name, program in self._context.agents.programs.items()}
+        programs = self._context.agents.programs
+        return {name: program.version for (name, own), program in programs.items() if not own}
 
     def run(self, job: Job[Result]) -> Result:
         etalon = self._workload.etalon_of[job.arm]

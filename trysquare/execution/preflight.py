@@ -7,14 +7,14 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
 from trysquare.agents.config_files import McpServer
-from trysquare.agents.protocol import Invocation
+from trysquare.agents.protocol import Invocation, Program
 from trysquare.agents.registry import AGENTS, known_secrets
 from trysquare.errors import Refusal
 from trysquare.events import note
@@ -82,9 +82,11 @@ def check_agents(workload: Workload, machine: Machine, agents: AgentCaller) -> N
     for name, arm in workload.judges.items():
         callers[f"validation, the {name}"] = arm
 
-    names = {arm.settings.agent for arm in [*workload.measured_arms, *workload.judges.values()]}
-    for name in sorted(names):
-        agents.programs[name] = AGENTS[name].locate(workload.versions.get(name))
+    for arm in sorted(callers.values(), key=lambda arm: arm.settings.agent):
+        agent, own = arm.settings.agent, arm.settings.version
+        if (agent, own) not in agents.programs:
+            with at(f'version, in the cell "{arm.cell}"') if own else nullcontext():
+                agents.programs[agent, own] = _locate(agent, own or workload.versions.get(agent))
 
     checked = set()
     for name, arm in callers.items():
@@ -98,6 +100,16 @@ def check_agents(workload: Workload, machine: Machine, agents: AgentCaller) -> N
             _probe(machine, agents, bare)
             if workload.ping:
                 _ping(machine, agents, bare, min(_PATIENCE, workload.timeout))
+
+
+def _locate(agent: str, version: str | None) -> Program:
+    """Finds or installs an agent. Another version than the one asked for would be measured under its name."""
+    program = AGENTS[agent].locate(version)
+    if version and program.version != version:
+        raise Refusal(
+            f"{agent} {version} is wanted, and this machine has {program.version}. Install that one."
+        )
+    return program
 
 
 def _probe(machine: Machine, agents: AgentCaller, arm: Arm) -> None:

@@ -1,16 +1,20 @@
-"""Turns the names in a scenario into commits: those of etalons, of extensions and of known solutions."""
+"""Turns the names in a scenario into what they stand for: commits, and the "latest" version of an agent."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trysquare import limits
+from trysquare.agents.protocol import HasReleases
+from trysquare.agents.registry import AGENTS
 from trysquare.archive.inputs import solution_of, solution_patch
 from trysquare.archive.matrix import Matrix
+from trysquare.archive.records import ArmRecord
 from trysquare.errors import Refusal
 from trysquare.scenario.arm import Arm, Blob, Extension
 from trysquare.scenario.config import Config
 from trysquare.scenario.load import ResolvedScenario
+from trysquare.scenario.schema import LATEST
 from trysquare.scenario.tables import at
 from trysquare.scenario.task import Solution
 from trysquare.workspace.repository import Repository
@@ -19,18 +23,23 @@ from trysquare.workspace.sources import Sources, Unreachable, is_commit_id
 _AS_A_PATCH = ("-r", "--patch", "--binary", "--full-index", "--no-renames", "--ignore-submodules")
 
 
-def pin(scenario: ResolvedScenario, earlier: Sequence[Matrix], online: bool) -> dict[str, Arm]:
+def pin(
+    scenario: ResolvedScenario, earlier: Sequence[Matrix], online: bool, kept: Iterable[ArmRecord] = ()
+) -> dict[str, Arm]:
     """Returns the scenario's arms by key, with their commits.
 
     The etalon is looked up afresh, so that a moved tag shows. An extension keeps the commit that its matrix recorded.
     Offline, nothing is fetched or written, and what is not at hand is taken as it was recorded.
+    "latest" stays what it was for the arms that are `kept`, and is looked up only if none of them asked for it.
     """
-    pins = _Pins(scenario, earlier, online)
+    pins = _Pins(scenario, earlier, online, kept)
     return {arm.key: pins.pinned(arm) for arm in scenario.arms}
 
 
 class _Pins:
-    def __init__(self, scenario: ResolvedScenario, earlier: Sequence[Matrix], online: bool) -> None:
+    def __init__(
+        self, scenario: ResolvedScenario, earlier: Sequence[Matrix], online: bool, kept: Iterable[ArmRecord]
+    ) -> None:
         self._scenario = scenario
         self._earlier = earlier
         self._online = online
@@ -42,11 +51,30 @@ class _Pins:
                 self._recorded_etalons.add(arm.settings.commit)
                 for extension in arm.settings.extensions:
                     self._extension_commits[extension.repo, extension.tag] = extension.commit
+        self._latest_of_agent: dict[str, str | None] = {}
+        self._latest_of_cell: dict[tuple[str, str], str | None] = {}
+        for record in kept:
+            settings = record.settings
+            if settings.was_latest:
+                self._latest_of_agent.setdefault(settings.agent, settings.version)
+                self._latest_of_cell.setdefault((record.cell, settings.agent), settings.version)
 
     def pinned(self, arm: Arm) -> Arm:
         commit = self._etalon(arm) or self._recorded_etalon(arm)
         extensions = tuple(self._pinned_extension(each) for each in arm.settings.extensions)
-        return arm.with_settings(commit=commit, extensions=extensions)
+        arm = arm.with_settings(commit=commit, extensions=extensions)
+        return arm.with_latest(self._latest(arm)) if arm.settings.version == LATEST else arm
+
+    def _latest(self, arm: Arm) -> str | None:
+        """The cells of one agent share it, lest two that differ in a rule differ in their version too."""
+        name = arm.settings.agent
+        if name not in self._latest_of_agent and self._online:
+            with at(f'{self._scenario.path}: version = "{LATEST}", in the cell "{arm.cell}"'):
+                agent = AGENTS[name]
+                if not isinstance(agent, HasReleases):
+                    raise Refusal(f"{name} cannot tell which version that is. Name an exact one.")
+                self._latest_of_agent[name] = agent.latest_version()
+        return self._latest_of_cell.get((arm.cell, name)) or self._latest_of_agent.get(name)
 
     def _etalon(self, arm: Arm) -> str | None:
         with at(self._scenario.place_of(arm.task, "repo")):

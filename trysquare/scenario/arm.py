@@ -14,7 +14,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from trysquare.globs import matches_any
-from trysquare.scenario.schema import Thinking
+from trysquare.scenario.schema import LATEST, Thinking
 
 PROMPT = "prompt.md"
 CONTEXT = "context.md"
@@ -182,6 +182,10 @@ class Settings(_Value):
     etalon: str
     commit: str = ""
     agent: str = "pi"
+    version: str | None = Field(default=None, exclude_if=lambda value: not value)
+    """The cell's own. Without one it runs the version that its matrix records for the agent."""
+    was_latest: bool = Field(default=False, exclude_if=lambda value: not value)
+    """Whether `version` is what "latest" stood for when it was looked up."""
     provider: str
     model: str
     alias: str | None = None
@@ -237,13 +241,20 @@ class Arm:
         return replace(self, settings=self.settings.model_copy(update=changes))
 
     def pinned_like(self, recorded: Settings) -> "Arm":
-        """Takes the commits that a matrix recorded for the same names, in place of looking them up again."""
+        """Takes the commits and the version that a matrix recorded for the same names, and looks nothing up."""
         commits = {(each.repo, each.tag): each.commit for each in recorded.extensions}
         extensions = []
         for extension in self.settings.extensions:
             commit = commits.get((extension.repo, extension.tag))
             extensions.append(extension.model_copy(update={"commit": commit}))
-        return self.with_settings(commit=recorded.commit, extensions=tuple(extensions))
+        arm = self.with_settings(commit=recorded.commit, extensions=tuple(extensions))
+        return arm.with_latest(recorded.version) if recorded.was_latest else arm
+
+    def with_latest(self, version: str | None) -> "Arm":
+        """Puts a version in the place of "latest". An arm that asks for another stays as it is."""
+        if version and self.settings.version == LATEST:
+            return self.with_settings(version=version, was_latest=True)
+        return self
 
     @cached_property
     def parts(self) -> dict[str, str]:
@@ -259,6 +270,8 @@ class Arm:
             "history": "" if settings.history else "false",
             "extensions": ", ".join(extension.identity for extension in settings.extensions),
         }
+        if settings.version:
+            parts["version"] = settings.version
         if settings.path:
             parts["path"] = ":".join(settings.path)
         if settings.max_turns:

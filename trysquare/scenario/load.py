@@ -17,6 +17,7 @@ from trysquare.scenario.load_arms import check_arms, load_arm, load_brick, task_
 from trysquare.scenario.materials import Materials
 from trysquare.scenario.schema import (
     COSTS,
+    LATEST,
     AblationTable,
     AgentFilesTable,
     AgentTable,
@@ -214,7 +215,7 @@ def load_scenario(
             # With no shared value the name says so: it must not change when a task is added.
             repo=file.task.repo or "tasks",
             etalon=file.task.etalon or "tasks",
-            agent=file.agent,
+            agent=_shared_agent(file),
             agent_names=_agent_names(file, cells),
             protocol=file.protocol,
             verdict=file.verdict,
@@ -301,6 +302,11 @@ def _task_tables(file: ScenarioFile) -> dict[TaskName, TaskTable]:
         own = {key: getattr(table, key) for key in table.model_fields_set}
         tables[name] = file.task.model_copy(update=own)
     return tables
+
+
+def _shared_agent(file: ScenarioFile) -> AgentTable:
+    """Leaves out a version of "latest", which the arms hold."""
+    return file.agent.model_copy(update={"version": None}) if file.agent.version == LATEST else file.agent
 
 
 def _agent_names(file: ScenarioFile, cells: Sequence[Cell]) -> dict[str, str]:

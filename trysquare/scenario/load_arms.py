@@ -35,6 +35,7 @@ from trysquare.scenario.cells import Cell
 from trysquare.scenario.materials import Materials
 from trysquare.scenario.schema import (
     COMMAND_AGENT,
+    LATEST,
     AgentFilesTable,
     BrickTable,
     ScenarioFile,
@@ -268,6 +269,7 @@ def load_arm(
         repo=table.repo,
         etalon=table.etalon,
         agent=agent,
+        version=_own_version(file, cell, agent),
         provider=provider,
         model=model,
         alias=file.agent.aliases.get(model),
@@ -282,6 +284,17 @@ def load_arm(
         subagents=subagents,
     )
     return Arm(cell.name, task, settings, files)
+
+
+def _own_version(file: ScenarioFile, cell: Cell, agent: str) -> str | None:
+    """An exact `[agent] version` is the matrix's, and is in no digest. "latest" is handed to each cell."""
+    version = cell.delta.version
+    if not version and agent == file.agent.name and file.agent.version == LATEST:
+        version = LATEST
+    if version and agent == COMMAND_AGENT:
+        key = cell.origins.get("version", "agent.version")
+        raise Refusal(f"{key}: a command has no version to install. Give the cell another `command` instead.")
+    return version
 
 
 def _declared_source(value: str | AgentFilesTable | bool) -> AgentFiles:

@@ -1,6 +1,7 @@
 """A scenario file as it is written. The manual's reference and the editors' JSON Schema come from here."""
 
 import posixpath
+import re
 from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
@@ -20,6 +21,8 @@ AgentName = Annotated[str, GetPydanticSchema(lambda *_: core_schema.str_schema(m
 DEFAULT_AGENT = "pi"
 COMMAND_AGENT = "command"
 """The agent that runs the file which the key `command` names."""
+LATEST = "latest"
+"""The `version` that a matrix looks up at its first launch, and then keeps."""
 Piece = Literal["prompt", "response", "diff", "calls"]
 Over = Literal["runs", "tasks"]
 Better = Literal["higher", "lower"]
@@ -53,7 +56,14 @@ def _mark(value: float) -> float:
     return value
 
 
+def _version(value: str) -> str:
+    if value != LATEST and not re.fullmatch(r"\d+\.\d+\.\d+[\w.+-]*", value):
+        raise ValueError(f'expected an exact version such as "1.10.0", or "{LATEST}"')
+    return value
+
+
 Name = Annotated[str, AfterValidator(_name)]
+Version = Annotated[str, AfterValidator(_version)]
 Mark = Annotated[float, AfterValidator(_mark)]
 TreeFolder = Annotated[Name, AfterValidator(_tree_folder)]
 Glob = Annotated[Name, AfterValidator(_glob)]
@@ -173,8 +183,8 @@ class AgentTable(TomlTable):
     )
     thinking: Thinking = Field(description="The thinking level.")
     name: AgentName = Field(DEFAULT_AGENT, description="Which agent runs.")
-    version: Annotated[str, Field(pattern=r"^\d+\.\d+\.\d+[\w.+-]*$")] | None = _optional(
-        "Pins that agent to an exact version, installed on first use."
+    version: Version | None = _optional(
+        'Pins that agent to an exact version, installed on first use. `"latest"` is looked up at the first launch.'
     )
     command: Name | None = _optional("The executable of the `command` agent.")
     script: Name | None = _optional("The file of steps that the `scripted` provider plays.")
@@ -318,6 +328,7 @@ class Delta(TomlTable):
     provider: Name | None = _optional("Replaces `[agent] provider`.")
     model: Name | None = _optional("Replaces `[agent] model`.")
     agent: AgentName | None = _optional("Replaces `[agent] name`.")
+    version: Version | None = _optional("Replaces `[agent] version`, for the cell's own agent.")
     command: Name | None = _optional("Replaces `[agent] command`.")
     harness: list[Name] = Field(
         [],

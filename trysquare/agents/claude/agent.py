@@ -15,7 +15,7 @@ from typing import Any
 from trysquare.agents.claude import login
 from trysquare.agents.claude.session import BUDGETS, FORMAT, HEADER
 from trysquare.agents.config_files import ConfigFiles, McpServer, servers_in, settings_in
-from trysquare.agents.install import native_program
+from trysquare.agents.install import latest_version, native_program
 from trysquare.agents.logins import hand_back
 from trysquare.agents.protocol import Call, Exporter, Invocation, Program, Start, Wording
 from trysquare.agents.rehearsal import rehearse
@@ -170,6 +170,9 @@ class ClaudeCode:
         for name, blob in arm.under(SKILLS).items():
             files[f".claude/{SKILLS}{name}"] = blob
         return files
+
+    def latest_version(self) -> str:
+        return latest_version(PACKAGE)
 
     def locate(self, version: str | None) -> Program:
         return native_program(PACKAGE, version or self.default_version, "claude")

@@ -17,7 +17,7 @@ from trysquare.agents.codex import login
 from trysquare.agents.codex.login import renew_if_due
 from trysquare.agents.codex.session import CAP_REACHED, FORMAT
 from trysquare.agents.config_files import ConfigFiles, all_but_the_first, servers_in, settings_in, texts_at
-from trysquare.agents.install import native_program
+from trysquare.agents.install import latest_version, native_program
 from trysquare.agents.logins import files_named, hand_back, lend_login
 from trysquare.agents.protocol import Call, Exporter, Invocation, Program, Start, Wording
 from trysquare.agents.rehearsal import rehearse
@@ -129,6 +129,9 @@ class Codex:
         for name, blob in arm.under(SKILLS).items():
             files[f".agents/{SKILLS}{name}"] = blob
         return files
+
+    def latest_version(self) -> str:
+        return latest_version(PACKAGE)
 
     def locate(self, version: str | None) -> Program:
         return native_program(PACKAGE, version or self.default_version, "vendor/*/*/codex")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trysquare.agents.config_files import ConfigFiles, all_but_the_first, servers_in, settings_in, texts_at
+from trysquare.agents.install import latest_version
 from trysquare.agents.logins import hand_back
 from trysquare.agents.pi import login, program
 from trysquare.agents.pi.program import PiExporter, bundled
@@ -93,6 +94,9 @@ class Pi:
             if name.startswith((SKILLS, SUBAGENTS)):
                 files[f".pi/{name}"] = blob
         return files
+
+    def latest_version(self) -> str:
+        return latest_version(program.PACKAGE)
 
     def locate(self, version: str | None) -> Program:
         return program.locate(version)
