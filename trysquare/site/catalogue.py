@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -38,6 +38,8 @@ class BuildRecord(BaseModel):
     stamp: str
     summary: MatrixSummary
     frame: str = ""
+    newer: str = ""
+    """The matrix that its pages lead to, which no stamp of its own files can tell."""
     problems: list[str] = []
     blocks: list[str] = []
     """The shared files that its session pages link."""
@@ -81,30 +83,38 @@ class CatalogueEntry:
                 self.mark_damaged(error)
         return self.view
 
+    def load(self) -> None:
+        """Reads the matrix and sums it up."""
+        try:
+            with self.commands_typed_in_project():
+                self.view = MatrixView.open(self.path, self.check)
+                summary = summarise(self.view, self.around.commits)
+            self.built = self.built.model_copy(update={"summary": summary})
+        except Exception as error:  # noqa: BLE001 (one matrix's fault costs only its own pages)
+            self.mark_damaged(error)
+
     def read(self) -> list[Page]:
-        """Reads the matrix, and makes the pages about it as a whole."""
-        if self.pages is None:
+        """Makes the pages about the matrix as a whole."""
+        if self.pages is None and self.view is None:
+            self.load()
+        if self.pages is None and self.view:
             try:
                 with self.commands_typed_in_project():
-                    view = MatrixView.open(self.path, self.check)
-                    summary = summarise(view, self.around.commits)
-                    self.pages, self.view = list(matrix_pages(view, summary, self.around)), view
-                self.built = self.built.model_copy(update={"summary": summary})
+                    self.pages = list(matrix_pages(self.view, self.summary, self.around))
             except Exception as error:  # noqa: BLE001 (one matrix's fault costs only its own pages)
-                return self.mark_damaged(error)
-        return self.pages
+                self.mark_damaged(error)
+        return self.pages or []
 
     def commands_typed_in_project(self) -> AbstractContextManager[None]:
         """A page's commands are typed in the project's folder, wherever the site was built from."""
         return typed_in(project_folder(self.path))
 
-    def mark_damaged(self, error: Exception) -> list[Page]:
+    def mark_damaged(self, error: Exception) -> None:
         why = without_paths(error, self.path)
         self.built = BuildRecord(
             stamp=self.built.stamp, summary=MatrixSummary(title=self.name, state="damaged", finding=why)
         )
         self.view, self.pages = None, [damaged_page(self.name, why)]
-        return self.pages
 
     def remember(self) -> None:
         self.cache.mkdir(parents=True, exist_ok=True)
@@ -134,6 +144,13 @@ def read_catalogue(archive: Path, cache: Path) -> list[CatalogueEntry]:
                 siblings[other.name] = folders[other]
         around = Surroundings(siblings, f"{HISTORIES}/{site_folder(scenario)}.html", commits[measures[path]])
         entries.append(_entry(path, scenario, around, cache, code))
+    # Which matrix is the newest is known only once all are summed up, so their pages come after.
+    for newest, *earlier in by_scenario(entries).values():
+        for entry in earlier:
+            entry.around = replace(entry.around, newer=newest.folder)
+    for entry in entries:
+        if entry.view:
+            entry.read()
     return entries
 
 
@@ -159,7 +176,7 @@ def _entry(path: Path, scenario: str, around: Surroundings, cache: Path, code: s
     if fault:
         entry.mark_damaged(fault)
     elif not known:
-        entry.read()
+        entry.load()
     return entry
 
 

@@ -41,6 +41,8 @@ class Surroundings:
     """Its scenario's page, which exists if there are siblings."""
     commits: list[Commit]
     """Those that changed its measures."""
+    newer: str = ""
+    """The folder of its scenario's newest matrix, if that is another."""
 
 
 def matrix_pages(view: MatrixView, summary: MatrixSummary, around: Surroundings) -> Iterator[Page]:
@@ -75,7 +77,7 @@ def matrix_pages(view: MatrixView, summary: MatrixSummary, around: Surroundings)
             changes=_changes_by_cell(view, reference),
             prompts=reference_prompts(view.matrix, reference),
             references=references,
-            facts=figures.facts(view.matrix),
+            facts=_facts(view, summary),
             data=offered,
         )
         yield Page(name, view.title, body, menu(view, name))
@@ -92,10 +94,15 @@ def _progress_page(view: MatrixView, summary: MatrixSummary, around: Surrounding
         around=around,
         changes=_changes_by_cell(view, design.reference) if design and not view.blind else {},
         prompts=view.prompts,
-        facts=figures.facts(view.matrix),
+        facts=_facts(view, summary),
         data=_offered_files(view),
     )
     return Page("index.html", view.title, body, menu(view))
+
+
+def _facts(view: MatrixView, summary: MatrixSummary) -> dict[str, str]:
+    facts = figures.facts(view.matrix)
+    return facts | {"dates": summary.dated_cells} if summary.cell_days else facts
 
 
 def damaged_page(name: str, why: str) -> Page:

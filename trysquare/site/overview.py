@@ -4,7 +4,7 @@ The front page, the histories and the search need only the summaries, which are 
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -59,6 +59,11 @@ class MatrixSummary(BaseModel):
     model: str = ""
     size: str = ""
     measured_at: str = ""
+    """What matrices are put in order by. A cell that is added later does not move it."""
+    days: str = ""
+    """The day or the span of days of all its runs, as it is printed."""
+    cell_days: dict[str, str] = {}
+    """The same for each cell, if they differ."""
     simulated: bool = False
     reference: str = ""
     warnings: int = 0
@@ -85,6 +90,14 @@ class MatrixSummary(BaseModel):
     """Whether the finding is of an effect."""
     has_rules: bool = False
 
+    @property
+    def dated_cells(self) -> str:
+        """Each date with its cells: `2026-09-01: base, rule; 2026-11-05: skill`."""
+        cells: dict[str, list[str]] = {}
+        for cell, days in self.cell_days.items():
+            cells.setdefault(days, []).append(cell)
+        return "; ".join(f"{days}: {', '.join(cells[days])}" for days in sorted(cells))
+
 
 def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
     """`commits` are those that changed the matrix's measures, the newest first."""
@@ -101,13 +114,17 @@ def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
     words = [matrix.ledger.scenario, model, finding, matrix.hypothesis, *matrix.cells, *tasks]
     if matrix.design:
         words += [*matrix.design.metrics, *matrix.design.cells.values()]
+    starts = _starts(matrix)
+    first_commit = commits[-1].date if commits else ""
     summary = MatrixSummary(
         title=view.title,
         state=view.state,
         finding=finding,
         model=model,
         size=" \N{MULTIPLICATION SIGN} ".join(figures.dimensions(matrix)),
-        measured_at=_measured_at(matrix, commits),
+        measured_at=_measured_at(matrix, starts) or first_commit,
+        days=_days(starts.values()) or first_commit,
+        cell_days=_cell_days(matrix, starts),
         simulated=matrix.is_simulated,
         warnings=len(view.warnings),
         setup=setup_of(matrix),
@@ -164,34 +181,60 @@ def _summarise_gap(gap: Gap) -> GapSummary:
     )
 
 
-def _measured_at(matrix: Matrix, commits: Sequence[Commit]) -> str:
-    """When the last attempt started, or else the day the measures were first committed, in ISO form; or empty.
-
-    The files' own dates do not survive a clone, so they are not used.
-    """
-    starts = list(_recorded_starts(matrix)) or list(_starts_in_sessions(matrix))
-    if starts:
-        return max(starts)
-    return commits[-1].date if commits else ""
+def _measured_at(matrix: Matrix, starts: Mapping[str, str]) -> str:
+    """When the first cell to be measured began its last run. Runs that are reused from earlier do not date it."""
+    own = {}
+    for run, start in starts.items():
+        if not (matrix.ledger.runs[run].carried or matrix.rows[run].baseline):
+            own[run] = start
+    return min(map(max, _by_cell(matrix, own or starts).values()), default="")
 
 
-def _recorded_starts(matrix: Matrix) -> Iterator[str]:
+def _cell_days(matrix: Matrix, starts: Mapping[str, str]) -> dict[str, str]:
+    days = {cell: _days(own) for cell, own in _by_cell(matrix, starts).items()}
+    return days if len(set(days.values())) > 1 else {}
+
+
+def _by_cell(matrix: Matrix, starts: Mapping[str, str]) -> dict[str, list[str]]:
+    by_cell: dict[str, list[str]] = {}
+    for run, start in starts.items():
+        by_cell.setdefault(matrix.rows[run].cell, []).append(start)
+    return by_cell
+
+
+def _days(starts: Collection[str]) -> str:
+    first, last = min(starts, default="")[:10], max(starts, default="")[:10]
+    return first if first == last else f"{first} to {last}"
+
+
+def _starts(matrix: Matrix) -> dict[str, str]:
+    """When each run's last attempt started, in ISO form. The files' own dates do not survive a clone."""
+    starts = {}
+    for run in matrix.rows:
+        start = _recorded_start(matrix, run) or _start_in_sessions(matrix, run)
+        if start:
+            starts[run] = start
+    return starts
+
+
+def _recorded_start(matrix: Matrix, run: str) -> str:
     """A launch names each attempt by its start, and that record stays if the sessions are kept out of git."""
-    for run in matrix.rows:
-        with suppress(Refusal):  # The run's own page tells of the damage.
-            for attempt in matrix.configuration(run).tries:
-                start = _TIME_IN_A_NAME.match(attempt.session)
-                if start:
-                    yield start.expand(r"\1T\2:\3:\4")
-
-
-def _starts_in_sessions(matrix: Matrix) -> Iterator[str]:
-    for run in matrix.rows:
-        for session in filter(is_archived, layout.sessions_in(matrix.run_path(run))):
-            with session.open("rb") as file:
-                start = _TIME_IN_A_SESSION.search(file.read(_SESSION_HEAD))
+    with suppress(Refusal):  # The run's own page tells of the damage.
+        for attempt in reversed(matrix.configuration(run).tries):
+            start = _TIME_IN_A_NAME.match(attempt.session)
             if start:
-                yield start[1].decode()
+                return "{}T{}:{}:{}".format(*start.groups())
+    return ""
+
+
+def _start_in_sessions(matrix: Matrix, run: str) -> str:
+    latest = ""
+    for session in filter(is_archived, layout.sessions_in(matrix.run_path(run))):
+        with session.open("rb") as file:
+            start = _TIME_IN_A_SESSION.search(file.read(_SESSION_HEAD))
+        if start:
+            latest = max(latest, start[1].decode())
+    return latest
 
 
 class SummarisedMatrix(NamedTuple):
@@ -211,11 +254,12 @@ class HistoryEntry:
     since: int | None
     changes: list[SetupChange]
 
-    @property
-    def label(self) -> str:
+    def label(self, cell: str = "") -> str:
+        """With the dates of that cell, or else of the whole matrix."""
         summary = self.matrix.summary
+        days = summary.cell_days.get(cell, summary.days)
         simulated = " (simulated)" if summary.simulated else ""
-        return f"{self.number}. {summary.measured_at[:10] or 'no date'}, {summary.model}{simulated}"
+        return f"{self.number}. {days or 'no date'}, {summary.model}{simulated}"
 
 
 def history_page(scenario: str, name: str, oldest_first: Sequence[SummarisedMatrix]) -> Page:
@@ -232,7 +276,7 @@ def history_page(scenario: str, name: str, oldest_first: Sequence[SummarisedMatr
             since, earlier_setup = number, setup
     menu = {"History": name}
     for entry in reversed(entries):
-        menu[entry.label] = f"../{entry.matrix.folder}/index.html"
+        menu[entry.label()] = f"../{entry.matrix.folder}/index.html"
     body = render("history.html", scenario=scenario, entries=entries, plotted=_history_plots(entries))
     return Page(name, f"History of {scenario}", body, menu, menu_caption="This scenario")
 
@@ -249,7 +293,7 @@ def _history_plots(entries: Sequence[HistoryEntry]) -> list[Markup]:
         if not plotted:  # A reference that stands alone is plotted as any cell is.
             plotted, reference = summary.levels, None
         for cell, level in plotted.items():
-            line = plots.DatedLevel(entry.label, level, summary.reference, reference)
+            line = plots.DatedLevel(entry.label(cell), level, summary.reference, reference)
             by_criterion.setdefault(summary.measure, {}).setdefault(cell, []).append(line)
     drawn: list[Markup] = []
     for measure, cells in by_criterion.items():

@@ -125,7 +125,9 @@ def _write_histories(entries: Sequence[CatalogueEntry], folder: Path, frame: Fra
 
 def _is_current(entry: CatalogueEntry, folder: Path, frame: Frame, exports: Exports) -> bool:
     built = entry.built
-    if built.frame != frame.digest or not is_whole(folder) or not exports.holds(built.blocks):
+    if built.frame != frame.digest or built.newer != entry.around.newer:
+        return False
+    if not is_whole(folder) or not exports.holds(built.blocks):
         return False
     awaited = built.awaits or {}
     return not any(exports.installed.find(agent, version or None) for agent, version in awaited.items())
@@ -175,7 +177,9 @@ def _write_pages(entry: CatalogueEntry, output: Output, frame: Frame, exports: E
         output.mask = Mask.over(entry.view.matrix)
     for page in pages:
         output.write(page.name, frame.around(page))
-    built = entry.built = BuildRecord(stamp=entry.built.stamp, summary=entry.summary, frame=frame.digest)
+    built = entry.built = BuildRecord(
+        stamp=entry.built.stamp, summary=entry.summary, frame=frame.digest, newer=entry.around.newer
+    )
     if entry.view is None:
         built.problems.append(entry.summary.finding)
     else:
