@@ -1,4 +1,7 @@
-"""Pinned npm packages, and the Node they need, installed into the user's cache on first use."""
+"""Pinned npm packages, and the Node they need, installed into the user's cache on first use.
+
+A `platform` is that of a container image, by conda's name for it. Without one, a program is for this machine.
+"""
 
 import json
 import os
@@ -7,6 +10,7 @@ import shutil
 import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 from platformdirs import user_cache_path
@@ -18,7 +22,12 @@ from trysquare.process.scratch import remove
 from trysquare.text import one_line
 
 OLDEST_NODE = (22, 19)
+OLDEST_GLIBC = "2.28"
 _FETCHED_NODE = "24"
+_FETCHED_PYTHON = "3.13"
+_NPM_CPUS = {"linux-64": "x64", "linux-aarch64": "arm64"}
+# No script needs these, and ncurses has files whose names differ only by case, which a Mac's disk cannot hold.
+_INTERACTIVE = ("ncurses", "readline", "tk")
 
 
 def cache() -> Path:
@@ -50,29 +59,60 @@ def node_at_hand() -> Path | None:
     return Path(subprocess.check_output(["node", "-p", "process.execPath"], text=True).strip())
 
 
-def node() -> Path:
+def node(platform: str | None = None) -> Path:
     """A Node that is recent enough, installed if need be."""
+    if platform:
+        return _for_an_image("nodejs", _FETCHED_NODE, platform) / "bin/node"
     return node_at_hand() or _once(cache() / f"node-{_FETCHED_NODE}", _install_node) / "bin/node"
 
 
+def python(platform: str) -> Path:
+    """The Python that stands in for trysquare's own in the images of a platform."""
+    return _for_an_image("python", _FETCHED_PYTHON, platform) / f"bin/python{_FETCHED_PYTHON}"
+
+
 def _install_node(prefix: Path) -> None:
-    import asyncio
-
-    import rattler
-
-    async def solve_and_install() -> None:
-        machine = rattler.VirtualPackage.detect()
-        found = await rattler.solve(["conda-forge"], [f"nodejs {_FETCHED_NODE}.*"], virtual_packages=machine)
-        await rattler.install(found, prefix, show_progress=False)
-
     oldest = ".".join(map(str, OLDEST_NODE))
     note(
         f"Installing Node {_FETCHED_NODE} from conda-forge into {prefix}: no Node {oldest} or later is here."
     )
     try:
-        asyncio.run(solve_and_install())
+        _from_conda_forge(f"nodejs {_FETCHED_NODE}.*", prefix)
     except Exception as error:  # noqa: BLE001 (rattler's errors share no narrower base)
         raise Refusal(f"cannot install Node: {error}. Put Node {oldest} or later on PATH.") from None
+
+
+def _for_an_image(name: str, version: str, platform: str) -> Path:
+    def fetch(prefix: Path) -> None:
+        note(f"Installing {name} {version} for containers from conda-forge into {prefix}.")
+        try:
+            _from_conda_forge(f"{name} {version}.*", prefix, platform)
+        except Exception as error:  # noqa: BLE001
+            raise Refusal(f"cannot install {name} for {platform}: {error}. It needs conda-forge.") from None
+
+    return _once(_prefix(name, version, platform), fetch)
+
+
+def _from_conda_forge(spec: str, prefix: Path, platform: Any = None) -> None:
+    import asyncio
+
+    import rattler
+
+    async def for_this_machine() -> None:
+        found = await rattler.solve(["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(found, prefix, show_progress=False)
+
+    async def for_the_platform() -> None:
+        system = []
+        for name, version in (("__unix", "0"), ("__linux", "4.18"), ("__glibc", OLDEST_GLIBC)):
+            parts = rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+            system.append(rattler.GenericVirtualPackage(*parts))
+        platforms = [platform, "noarch"]
+        found = await rattler.solve(["conda-forge"], [spec], platforms=platforms, virtual_packages=system)
+        needed = [record for record in found if record.name.normalized not in _INTERACTIVE]
+        await rattler.install(needed, prefix, show_progress=False)
+
+    asyncio.run(for_the_platform() if platform else for_this_machine())
 
 
 def package_at_hand(name: str, version: str) -> Path | None:
@@ -80,23 +120,24 @@ def package_at_hand(name: str, version: str) -> Path | None:
     return prefix / "node_modules" / name if _is_installed(prefix) else None
 
 
-def package(name: str, version: str) -> Path:
+def package(name: str, version: str, platform: str | None = None) -> Path:
     """The folder of an npm package at an exact version."""
 
     def fetch(prefix: Path) -> None:
         runtime = node()
         note(f"Installing {name} {version} with npm into {prefix}.")
         prefix.mkdir()
+        words = ["install", "--prefix", str(prefix), "--ignore-scripts", f"{name}@{version}"]
+        if platform:
+            words += ["--os=linux", f"--cpu={_NPM_CPUS[platform]}", "--libc=glibc"]
         try:
-            npm(
-                runtime, prefix, ["install", "--prefix", str(prefix), "--ignore-scripts", f"{name}@{version}"]
-            )
+            npm(runtime, prefix, words)
         except Refusal:
             remove(prefix)
             refuse_unpublished(name, version)
             raise
 
-    return _once(_prefix(name, version), fetch) / "node_modules" / name
+    return _once(_prefix(name, version, platform), fetch) / "node_modules" / name
 
 
 def latest_version(name: str) -> str:
@@ -139,8 +180,8 @@ def npm(runtime: Path, folder: Path, words: Sequence[str]) -> str:
     return done.stdout
 
 
-def _prefix(name: str, version: str) -> Path:
-    return cache() / f"{name.rpartition('/')[2]}-{version}"
+def _prefix(name: str, version: str, platform: str | None = None) -> Path:
+    return cache() / (platform or "") / f"{name.rpartition('/')[2]}-{version}"
 
 
 def _is_installed(prefix: Path) -> bool:
@@ -158,16 +199,16 @@ def _once(prefix: Path, install: Callable[[Path], None]) -> Path:
     return prefix
 
 
-def native_program(name: str, version: str, pattern: str) -> Program:
+def native_program(name: str, version: str, pattern: str, platform: str | None = None) -> Program:
     """Installs an agent that npm delivers as one native program. Such an agent is never taken from PATH.
 
     `pattern` finds the program in the package for this platform, which npm puts beside the named one.
     """
-    folder = package(name, version).resolve()
+    folder = package(name, version, platform).resolve()
     for program in sorted(folder.parent.glob(f"{folder.name}-*/{pattern}")):
         if program.is_file() and os.access(program, os.X_OK):
             return Program(version, (str(program),), (str(folder.parent),))
     raise Refusal(
-        f"{name} {version} has no native program for this machine. Choose a later `version`. If npm "
-        f"is set to omit optional dependencies, change that and delete {folder.parents[2]}."
+        f"{name} {version} has no native program for {platform or 'this machine'}. Choose a later `version`. "
+        f"If npm is set to omit optional dependencies, change that and delete {folder.parents[2]}."
     )
