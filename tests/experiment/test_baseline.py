@@ -246,7 +246,7 @@ def test_a_baseline_is_paid_for_once_whatever_compares_with_it(lab):
     assert baseline_of(lab).state == "standing"
     baseline = snapshot(lab.matrix / "runs/base")
 
-    assert "baseline: base is reused, with its 3 runs" in lab.run()
+    assert "is reused, with its 3 runs" in lab.run()
     assert lab.paid == 5
     lab.commit({"AGENTS.md": "Nothing\n"}, tag=None)
     lab.run("--overwrite")
@@ -382,21 +382,43 @@ def test_another_model_voids_the_baseline_and_leaves_its_runs(lab):
     assert snapshot(old / "runs") == runs
 
 
-def test_a_reference_that_moves_is_refused_with_the_line_to_write(lab):
+def test_a_branch_is_pinned_where_its_baseline_was_measured_until_that_is_replaced(lab):
+    with_a_baseline(lab)
+    lab.scenario["variants"]["base"]["agent_files"]["ref"] = "main"
+    lab.scenario["variants"]["pr"]["agent_files"]["ref"] = "HEAD"
+    first = git(lab.repo, "rev-parse", "main")
+    lab.run("--only", "base")
+
+    second = lab.commit({"AGENTS.md": "Nothing\n"}, tag=None)
+    assert baseline_of(lab).state == "standing"
+    assert f"baseline: base, pinned at {first[:8]}, is reused" in lab.run()
+    assert lab.paid == 5
+    assert "3/3" in lab.synthesis
+    assert "0/2" in lab.synthesis
+    assert f"the agent files of commit {first[:12]}" in lab.cli("gate", lab.matrix, status=4)
+    assert f"pinned at {first[:8]}, is reused" in lab.run("--repetitions", "3", "--dry-run")
+
+    lab.run("--only", "base", "--overwrite", "base")
+    assert lab.paid == 8
+    lab.commit({"AGENTS.md": "RULE, again\n"}, tag=None)
+    assert f"pinned at {second[:8]}, is reused" in lab.run("--overwrite", "pr", "--dry-run")
+
+
+def test_a_tag_that_is_moved_voids_its_baseline(lab):
+    pinned = with_a_baseline(lab)
+    git(lab.repo, "tag", "good", pinned)
+    lab.scenario["variants"]["base"]["agent_files"]["ref"] = "good"
+    lab.run("--only", "base")
+    git(lab.repo, "tag", "--force", "good", "main")
+    assert baseline_of(lab).state == "void"
+
+
+def test_a_work_tree_is_refused_as_a_baseline_with_the_line_to_write(lab):
     with_a_baseline(lab)
     head = git(lab.repo, "rev-parse", "main")
-    source = lab.scenario["variants"]["base"]["agent_files"]
-    line = f'agent_files = {{ ref = "{head}", also = ["AGENTS.md"] }}'
     lab.scenario["variants"]["pr"]["description"] = "The same files"
-    for moving in ("main", "HEAD", "refs/heads/main"):
-        source["ref"] = moving
-        assert line in lab.run("--dry-run", status=1)
-    git(lab.repo, "tag", "-a", "-m", "The baseline", "pinned")
-    for fixed in ("pinned", head[:10]):
-        source["ref"] = fixed
-        lab.run("--dry-run")
     lab.scenario["variants"]["base"]["agent_files"] = {"folder": str(lab.repo), "also": ["AGENTS.md"]}
-    assert line in lab.run("--dry-run", status=1)
+    assert f'agent_files = {{ ref = "{head}", also = ["AGENTS.md"] }}' in lab.run("--dry-run", status=1)
 
 
 def test_the_gate_gives_both_dates_and_refuses_an_old_baseline(lab):

@@ -120,14 +120,13 @@ def test_the_generated_gate_stops_early_and_its_caps_pay_for_all_its_runs(tmp_pa
     assert protocol["max_tokens"] >= runs * 1_000_000
 
 
-def test_the_generated_gate_has_a_baseline_once_its_two_lines_are_in_force(tmp_path):
-    History(tmp_path)
+def test_the_generated_gate_has_a_baseline_once_one_line_is_uncommented(tmp_path):
+    History(tmp_path).git("update-ref", "refs/remotes/origin/main", "HEAD")
     trysquare("init", tmp_path)
     text = (tmp_path / SCENARIO).read_text()
-    text = text.replace('agent_files = { ref = "origin/main", optional = true }\n# ', "")
     (tmp_path / SCENARIO).write_text(text.replace("# reference_repetitions", "reference_repetitions"))
     plan = trysquare("run", tmp_path / SCENARIO, "-o", tmp_path / "out", "--only", "main", "--dry-run")
-    assert "baseline: main has no result yet" in plan
+    assert re.search(r"baseline: main, pinned at \w{8}, has no result yet", plan.output)
 
 
 def test_a_harmful_branch_fails_whatever_it_makes_of_the_scenario_and_still_reports(shop, github):
@@ -417,9 +416,8 @@ BASELINE = 8
 @pytest.fixture
 def pinned(shop):
     """The shop with a baseline and looks, and a harmless branch."""
-    main = {"agent_files": {"ref": shop.git("rev-parse", "HEAD")}}
     protocol = {"reference_repetitions": BASELINE, "stop_early": True, "repetitions": 7, "concurrency": 2}
-    shop.commit("Pin a baseline", {SCENARIO: edited(SCENARIO, variants={"main": main}, protocol=protocol)})
+    shop.commit("Pin a baseline", {SCENARIO: edited(SCENARIO, protocol=protocol)})
     shop.branch("kind", ("Be kind", HARMLESS))
     return shop
 
@@ -440,13 +438,15 @@ def test_a_baseline_serves_a_harmless_and_a_harmful_branch_until_the_model_chang
     assert (harmless.status, paid_for(harmless, "main")) == (0, 0), harmless.log
     assert (harmless.artifact / "site/index.html").is_file()
 
+    pinned.commit("A merge moves the branch, and not the baseline", {"AGENTS.md": "Be brief.\nBe calm.\n"})
     pinned.branch("harm", ("Tidy", HARMFUL))
     harmful = github.pull_request("harm")
     assert (harmful.status, paid_for(harmful, "main")) == (3, 0), harmful.log
     assert 0 < paid_for(harmful, "pr") < 7
     assert github.api.dispatched == []
 
-    pinned.commit("Change the model", {SCENARIO: edited(SCENARIO, agent={"model": "newer"})})
+    newer = edited(SCENARIO, agent={"model": "newer"})
+    pinned.commit("Change the model", {SCENARIO: newer, "AGENTS.md": "Be brief.\n"})
     void = github.pull_request("kind")
     assert (void.status, measured(void)) == (1, 0), void.log
     assert "The baseline is void: its model was rehearsal and is newer" in github.api.comments[0]["body"]

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -204,6 +205,11 @@ class Matrix:
             if path.exists():
                 arms[key] = read_record(path, ArmRecord)
         return arms
+
+    def arms_of(self, rows: Iterable[Row]) -> list[ArmRecord]:
+        """The arms that these rows were measured with, as far as `inputs/` holds them."""
+        keys = {row.arm for row in rows}
+        return [record for key, record in self.arms.items() if key in keys] if keys else []
 
     @cached_property
     def measured_arms(self) -> dict[str, MeasuredArm]:

@@ -33,14 +33,20 @@ class NotFetched(Unreachable):
 
 
 def resolve(
-    scenario: Scenario, *, online: bool, matrices: Sequence[Path] = (), reset: Collection[str] = ()
+    scenario: Scenario,
+    *,
+    online: bool,
+    matrices: Sequence[Path] = (),
+    reset: Collection[str] = (),
+    baseline: Sequence[ArmRecord] = (),
 ) -> ResolvedScenario:
     """Resolves a scenario against its sources as they are now.
 
     Where a source is gone, `matrices` give the files that they were measured with, except to the arms being `reset`.
+    A reference that names a branch stays at the commit where the arms of its `baseline` were measured.
     """
     scenario = _as_declared(scenario)
-    reader = _SourceReader(scenario, online, matrices)
+    reader = _SourceReader(scenario, online, matrices, baseline)
     arms = []
     missing_sources: dict[str, Refusal] = {}
     without_files = set()
@@ -150,9 +156,16 @@ def _archived_or_current(arm: Arm, matrix: Path, reader: "_SourceReader") -> Arm
 class _SourceReader:
     """Reads each source of agent files once, whatever the number of cells and tasks."""
 
-    def __init__(self, scenario: Scenario, online: bool, matrices: Sequence[Path] = ()) -> None:
+    def __init__(
+        self,
+        scenario: Scenario,
+        online: bool,
+        matrices: Sequence[Path] = (),
+        baseline: Sequence[ArmRecord] = (),
+    ) -> None:
         self._scenario = scenario
         self._online = online
+        self._baseline = baseline if scenario.protocol.reference_repetitions else ()
         self._sources = Sources(scenario.config.workdir)
         self._solutions = Solutions(scenario.config, matrices)
         self._set_ups: dict[object, SetUp] = {}
@@ -163,9 +176,10 @@ class _SourceReader:
         source = settings.agent_files
         if source is None:
             return arm
-        key = (settings.repo, settings.agent, source.ref, source.folder, source.also, source.optional)
+        pinned = self._commit_of_the_baseline(arm, source.ref)
+        key = (settings.repo, settings.agent, source.ref, source.folder, source.also, source.optional, pinned)
         if key not in self._set_ups:
-            self._set_ups[key] = self._read(source, settings.repo, settings.agent)
+            self._set_ups[key] = self._read(source, settings.repo, settings.agent, pinned)
         set_up = self._set_ups[key]
 
         task = self._scenario.tasks[arm.task]
@@ -178,9 +192,29 @@ class _SourceReader:
             files[AGENT_FILES + name] = blob
         return replace(arm.with_settings(agent_files=set_up.source), files=files)
 
-    def _read(self, source: AgentFiles, repo: str, agent: str) -> SetUp:
+    def _commit_of_the_baseline(self, arm: Arm, ref: str | None) -> str | None:
+        """Returns the commit that this ref was at when the baseline was measured, if the arm is the baseline's."""
+        if ref is None or arm.cell != self._scenario.reference:
+            return None
+        for record in self._baseline:
+            measured = record.settings.agent_files
+            if measured and measured.ref == ref and record.settings.repo == arm.settings.repo:
+                return measured.commit
+        return None
+
+    def _is_a_tag(self, source: Source, ref: str) -> bool:
+        try:
+            self._sources.etalon(source, ref.removeprefix("refs/tags/"), fetch=self._online)
+        except Refusal:
+            return False
+        return True
+
+    def _read(self, source: AgentFiles, repo: str, agent: str, pinned: str | None) -> SetUp:
         if source.ref:
-            place, commit = self._commit(self._scenario.config.source("repos", repo), source.ref)
+            repository = self._scenario.config.source("repos", repo)
+            # A tag is moved on purpose, so that voids a baseline. A branch moves with every merge.
+            ref = pinned if pinned and not self._is_a_tag(repository, source.ref) else source.ref
+            place, commit = self._commit(repository, ref)
             tree = tree_of_commit(place, commit)
             source = source.but(commit=commit)
         elif source.folder:

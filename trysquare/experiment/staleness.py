@@ -69,7 +69,8 @@ def find_scenario(matrix: Matrix, given: Scenario | Origin) -> Scenario | None:
 def _check_against(matrix: Matrix, declared: Scenario) -> ScenarioCheck:
     """It fetches from a repository that is a URL, since only the remote knows where a branch is now."""
     try:
-        scenario = resolve(declared, online=True, matrices=[matrix.path])
+        baseline = matrix.arms_of(matrix.baseline_rows)
+        scenario = resolve(declared, online=True, matrices=[matrix.path], baseline=baseline)
         without_source = [arm for arm in scenario.arms if arm.key in scenario.missing_sources]
         for arm in without_source:
             if _may_have_moved_remotely(scenario, arm):

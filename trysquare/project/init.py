@@ -225,7 +225,6 @@ def _gate_values(root: Path, project: Path, proposal: Proposal) -> dict[str, str
     values = {
         "BRANCH": branch,
         "BASE": f"origin/{branch}",
-        "PINNED": repository.commit(_ORIGIN + branch) or repository.commit(branch) or "COMMIT",
         "EXPERIMENTS": experiments,
         "NOT_EXPERIMENTS": f"!{experiments}/**",
         "ROOT": os.path.relpath(root, (project / SCENARIO).parent),

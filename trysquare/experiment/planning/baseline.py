@@ -21,7 +21,6 @@ from trysquare.scenario.task import CheckedTasks
 from trysquare.scoring.answer import is_outdated
 from trysquare.text import count, first_few
 from trysquare.workspace.repository import Repository
-from trysquare.workspace.sources import Sources, is_commit_id
 
 _SANDBOX_FIELDS = {
     "isolation": "isolation.backend",
@@ -285,57 +284,35 @@ def refuse_undeclared_baseline(scenario: Scenario, request: LaunchRequest, past:
         )
 
 
-def refuse_moving_reference(scenario: ResolvedScenario) -> None:
-    """Refuses a baseline whose agent files come from a branch or a work tree, since each merge would void it."""
-    checked = set()
+def refuse_work_tree_as_baseline(scenario: Scenario) -> None:
+    """A work tree has edits that no commit holds, so there is nothing to pin its baseline to."""
     for arm in scenario.arms:
         source = arm.settings.agent_files
-        if arm.cell != scenario.reference or source is None:
+        if arm.cell != scenario.reference or not (source and source.folder):
             continue
-        place = (arm.settings.repo, source.ref, source.folder)
-        if place in checked:
+        folder = scenario.path_of(source.folder)
+        if not (folder / ".git").exists():  # A plain folder is as fixed as any file of the scenario.
             continue
-        checked.add(place)
-        commit = _commit_to_pin(scenario, arm)
-        if commit is None:
-            continue
-        keys = [f'ref = "{commit}"']
+        keys = [f'ref = "{Repository(folder).commit("HEAD") or "COMMIT"}"']
         if source.also:
             keys.append(f"also = {json.dumps(source.also)}")
         if source.optional:
             keys.append("optional = true")
-        moving = f'"{source.ref}"' if source.ref else f'the work tree "{source.folder}"'
         raise Refusal(
-            f"{scenario.path}: protocol.reference_repetitions: the baseline takes its agent files from {moving}, "
-            f'which moves, so each merge would void it. Pin the cell "{arm.cell}" to a tag or a commit:\n'
-            f"  agent_files = {{ {', '.join(keys)} }}"
+            f"{scenario.path}: protocol.reference_repetitions: the baseline takes its agent files from the work "
+            f'tree "{source.folder}", so each edit would void it. Give the cell "{arm.cell}" a branch, a tag or '
+            f"a commit:\n  agent_files = {{ {', '.join(keys)} }}"
         )
 
 
-def _commit_to_pin(scenario: ResolvedScenario, arm: Arm) -> str | None:
-    """The commit that an arm's source is at, if that source moves. One that is not at hand is left to the launch."""
-    source = arm.settings.agent_files
-    assert source
-    if source.folder:
-        folder = scenario.path_of(source.folder)
-        if not (folder / ".git").exists():  # A plain folder is as fixed as any file of the scenario.
-            return None
-        return Repository(folder).commit("HEAD") or "COMMIT"
-    if not (source.ref and source.commit) or arm.key in scenario.missing_sources:
-        return None
-    if is_commit_id(source.ref) or (len(source.ref) >= 7 and source.commit.startswith(source.ref)):
-        return None
-    repository = scenario.config.source("repos", arm.settings.repo)
-    try:
-        Sources(scenario.config.workdir).etalon(repository, source.ref.removeprefix("refs/tags/"), fetch=True)
-    except Refusal:  # Like an etalon, it must be a tag.
-        return source.commit
-    return None
-
-
-def baseline_line(scenario: Scenario, baseline: Baseline) -> str:
-    """Says in the plan how the baseline stands."""
+def baseline_line(scenario: ResolvedScenario, baseline: Baseline) -> str:
+    """Says in the plan how the baseline stands, and which commit it is pinned to."""
     start = f"baseline: {scenario.reference}"
+    for arm in scenario.arms:
+        source = arm.settings.agent_files
+        if arm.cell == scenario.reference and source and source.commit:
+            start += f", pinned at {source.commit[:8]},"
+            break
     if baseline.state == "void" and baseline.matrix:
         reasons = "; ".join(baseline.reasons)
         return f"{start} is measured again, since the one in {baseline.matrix.name} is void: {reasons}"

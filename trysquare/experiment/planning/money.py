@@ -308,7 +308,7 @@ def repaying_lines(outlook: Outlook) -> Iterator[str]:
     elif scenario.verdict.margin and scenario.verdict.criterion != "duration":
         pinned = size.with_a_baseline()
         yield (
-            f"reuse: with `reference_repetitions = {pinned.baseline}` and a reference that is pinned to a commit, "
+            f"reuse: with `reference_repetitions = {pinned.baseline}`, "
             f"{sizing.repaying(pinned, outlook.stops)}. It lasts {days}"
         )
 

@@ -17,12 +17,13 @@ from trysquare.experiment.planning.baseline import (
     Baseline,
     judge_baseline,
     refuse_changed_judges,
-    refuse_moving_reference,
     refuse_outlived_cells,
     refuse_undeclared_baseline,
     refuse_void_baseline,
+    refuse_work_tree_as_baseline,
 )
-from trysquare.experiment.planning.past import Past, next_ledger, planned_runs, read_past
+from trysquare.experiment.planning.ledger import next_ledger, planned_runs
+from trysquare.experiment.planning.past import Past, read_past
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.experiment.resolve import resolve
 from trysquare.experiment.task_checks import complete_checks, recall_checks
@@ -277,14 +278,16 @@ def _refuse_mistakes(scenario: Scenario) -> None:
 def _resolve(declared: Scenario, request: LaunchRequest, past: Past, online: bool) -> ResolvedScenario:
     """Resolves the scenario, and makes the refusals that need all of its cells."""
     matrices = [matrix.path for matrix in past.continued]
-    scenario = resolve(declared, online=online, matrices=matrices, reset=past.reset)
+    scenario = resolve(
+        declared, online=online, matrices=matrices, reset=past.reset, baseline=past.baseline_arms
+    )
     if scenario.cells_from_archive:
         cells = ", ".join(scenario.cells_from_archive)
         note(f"note: the source of {cells} is not at hand, so the archived agent files are used")
     guards.refuse_twins(scenario, request.only or scenario.cells)
     baseline_size = request.baseline_size(scenario)
     if baseline_size:
-        refuse_moving_reference(scenario)
+        refuse_work_tree_as_baseline(scenario)
         cell_arms = len(scenario.arms) - len(scenario.tasks)
         refuse_too_many_runs(cell_arms * request.size(scenario) + len(scenario.tasks) * baseline_size, 1)
     else:
