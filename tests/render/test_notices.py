@@ -71,3 +71,21 @@ def test_only_the_cells_where_several_models_answered_are_named(tmp_path):
 )
 def test_a_prompt_tells_the_cell_only_if_it_varies_within_a_task(pieces, prompts, varying):
     assert varying_pieces(pieces, prompts) == varying
+
+
+@pytest.mark.parametrize(
+    "launches",
+    [
+        {"base": "AA", "new": "AB"},
+        {"base": "AB", "new": "BC"},
+        {"base": "A", "new": "AAAA"},
+    ],
+    ids=["resumed", "resumed twice", "against a cell that has fewer runs"],
+)
+def test_runs_that_took_turns_are_interleaved(tmp_path, launches):
+    rows = []
+    for run in two_cells(size=4):
+        own = launches[run["cell"]]
+        if run["repetition"] < len(own):
+            rows.append(run | {"launched": f"2026-01-01T0{'ABC'.index(own[run['repetition']])}:00:00"})
+    assert "interleaving" not in notices_of(tmp_path, rows)

@@ -121,7 +121,8 @@ def _uncontrolled(report: Report) -> Iterator[Notice]:
 def _not_interleaved(report: Report) -> Iterator[Notice]:
     """Names the cells that ran in other launches than the reference, for at least half of their runs.
 
-    A resumed launch parts only a few runs from the reference's run of the same task and repetition.
+    A run is parted if the reference's run of the same task and repetition is of another launch. Each resume
+    parts the few that were under way, which in a small matrix may be half.
     """
     if report.baseline:  # Its dates stand beside the decision.
         text = (
@@ -136,8 +137,13 @@ def _not_interleaved(report: Report) -> Iterator[Notice]:
     reference = launches[report.reference]
     apart = []
     for cell, own in launches.items():
-        parted = len(own.items() - reference.items())
-        if own and parted * 2 >= len(own):
+        shared = own.keys() & reference.keys()
+        parted = sum(own[place] != reference[place] for place in shared)
+        own_launches, of_reference = set(own.values()), set(reference.values())
+        by_resumes = 0
+        if own_launches & of_reference:
+            by_resumes = (len(own_launches | of_reference) - 1) * (report.matrix.ledger.concurrency or 1)
+        if parted > by_resumes and parted * 2 >= len(shared):
             apart.append(f"{cell} {_dates(own.values())}")
     if apart:
         yield Notice(
