@@ -26,6 +26,7 @@ from trysquare.analysis.marks import MarkClaim, with_holm
 from trysquare.analysis.report import (
     CellReport,
     Contrast,
+    Pairing,
     Removal,
     Report,
     Score,
@@ -34,6 +35,7 @@ from trysquare.analysis.report import (
     valid_by_cell,
 )
 from trysquare.analysis.rules import RuleReport, rule_report
+from trysquare.analysis.setups import counterparts
 from trysquare.analysis.status import withheld
 from trysquare.analysis.stops import find_stops, with_its_stops
 from trysquare.analysis.triggers import triggers_of
@@ -110,9 +112,15 @@ def report_of(matrix: Matrix, design: Design, confidence: Confidence) -> Report:
     comparisons = []
     for gap in gaps:
         if gap.measure == criterion:
-            sides = sample.sides(design.reference, gap.cell, criterion)
-            against_baseline = sample.is_baseline(design.reference) or sample.is_baseline(gap.cell)
-            comparisons.append(Comparison(gap, margin, sides, design.over, against_baseline))
+            comparisons.append(_comparison(sample, design.reference, gap, margin))
+    contrasts, ablation = _contrasts(sample, criterion), _ablation(sample, measures, gaps)
+
+    tabled = {(design.reference, gap.cell, gap.measure): gap for gap in gaps}
+    for removal in ablation:
+        for gap in removal.gaps:
+            tabled.setdefault((removal.cut.cell, gap.cell, gap.measure), gap)
+    for contrast in contrasts:
+        tabled.setdefault((contrast.baseline, contrast.gap.cell, criterion), contrast.gap)
     return Report(
         matrix=matrix,
         design=design,
@@ -125,8 +133,9 @@ def report_of(matrix: Matrix, design: Design, confidence: Confidence) -> Report:
         margin=margin,
         comparisons=tuple(comparisons),
         marks=marks,
-        contrasts=_contrasts(sample, criterion),
-        ablation=_ablation(sample, measures, gaps),
+        pairings=_pairings(sample, measures, comparisons, tabled),
+        contrasts=contrasts,
+        ablation=ablation,
         rules=rules,
         triggers=triggers_of(sample),
         baseline=BaselineReport.of(matrix),
@@ -280,7 +289,7 @@ def _cell_report(
         scores=scores,
         costs=costs,
         price_of_success=_price_of_success(valid, counted, design),
-        by_task=_by_task(sample, cell, criterion),
+        by_task=_by_task(sample, design.reference, cell, criterion),
         confidence=resampling.confidence,
     )
 
@@ -309,21 +318,50 @@ def _price_of_success(valid: Sequence[Row], counted: Sequence[Row], design: Desi
     return math.fsum(prices) / successes
 
 
-def _by_task(sample: Sample, cell: str, criterion: Measure) -> dict[str, TaskFigure]:
+def _by_task(sample: Sample, against: str, cell: str, criterion: Measure) -> dict[str, TaskFigure]:
     judged: dict[str | None, list[str]] = {}
     for row in sample.counted[cell]:
         if criterion.of(row) is not None:
             judged.setdefault(row.task, []).append(row.id)
-    in_reference = sample.values(sample.design.reference, criterion, beside=cell)
+    in_other = sample.values(against, criterion, beside=cell)
     in_cell = sample.values(cell, criterion)
     figures = {}
     for index, task in enumerate(sample.matrix.tasks):
         if task is not None:
-            before = mean_over_tasks([in_reference[index]], criterion.statistic)
+            before = mean_over_tasks([in_other[index]], criterion.statistic)
             after = mean_over_tasks([in_cell[index]], criterion.statistic)
             gap = None if before is None or after is None else after - before
             figures[task] = TaskFigure(tuple(judged.get(task, ())), after, gap)
     return figures
+
+
+def _comparison(sample: Sample, against: str, gap: Gap, margin: Margin | None) -> Comparison:
+    sides = sample.sides(against, gap.cell, gap.measure)
+    against_baseline = sample.is_baseline(against) or sample.is_baseline(gap.cell)
+    return Comparison(gap, margin, sides, sample.design.over, against_baseline)
+
+
+def _pairings(
+    sample: Sample,
+    measures: Sequence[Measure],
+    to_reference: Sequence[Comparison],
+    tabled: dict[tuple[str, str, Measure], Gap],
+) -> dict[str, Pairing]:
+    """Pairs each cell with its counterpart. A gap that some table has is taken from it, so that it has one p."""
+    criterion = measures[-1]
+    counterpart_of = counterparts(sample.matrix, sample.design)
+    pairings = {}
+    for comparison in to_reference:
+        cell = comparison.cell
+        against = counterpart_of[cell]
+        gaps = {}
+        for measure in measures:
+            gaps[measure] = tabled.get((against, cell, measure)) or sample.gap(against, cell, measure)
+        own = comparison
+        if against != sample.design.reference:
+            own = _comparison(sample, against, gaps[criterion], margin=None)
+        pairings[cell] = Pairing(against, own, gaps, _by_task(sample, against, cell, criterion))
+    return pairings
 
 
 def _contrasts(sample: Sample, criterion: Measure) -> tuple[Contrast, ...]:

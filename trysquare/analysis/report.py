@@ -111,6 +111,16 @@ class Contrast:
 
 
 @dataclass(frozen=True)
+class Pairing:
+    """A cell beside the one that it is drawn against, from which it differs in one thing if any cell does."""
+
+    against: str
+    comparison: Comparison
+    gaps: dict[Measure, Gap]
+    by_task: dict[str, TaskFigure]
+
+
+@dataclass(frozen=True)
 class Removal:
     """What removing one section of a file did."""
 
@@ -173,6 +183,8 @@ class Report:
     """One for each cell but the reference."""
     marks: tuple[MarkClaim, ...]
     """One for each pass mark in each cell. The gate judges the reference's only where it is the only cell."""
+    pairings: dict[str, Pairing]
+    """One for each cell but the reference. Plots and headlines use these, and the gate uses `comparisons`."""
     contrasts: tuple[Contrast, ...]
     ablation: tuple[Removal, ...]
     rules: RuleReport | None = None

@@ -52,8 +52,9 @@ def matrix_command(
     matrix: Path,
     *flags: str | Path,
     scenario: Scenario | None = None,
+    size: int | None = None,
 ) -> str:
-    """Spells `trysquare VERB` with all that leads it to this matrix: scenario, folder, config and size."""
+    """Spells `trysquare VERB` with all that leads it to this matrix, or to the same experiment at another `size`."""
     matrix = matrix.resolve()
     if verb == "rebuild":  # It finds a scenario that is in a usual place.
         recorded = recorded_origin(matrix)
@@ -63,7 +64,7 @@ def matrix_command(
     if verb == "replay":
         return command_line("trysquare", verb, *flags, matrix, *origin.flags)
     target = [origin.scenario or "SCENARIO", "-o", matrix.parent, *origin.config_flag]
-    size = layout.size_of(matrix)
+    size = size or layout.size_of(matrix)
     # A form keeps its command for days, in which the scenario's own size may change.
     goes_without_saying = verb != "form" and scenario and size == scenario.protocol.repetitions
     if size and not goes_without_saying:

@@ -102,17 +102,20 @@ def stylesheet(name: str = "plots") -> Markup:
 
 
 def forest(report: Report, measure: Measure) -> Markup:
-    """Each cell's gap to the reference, with its interval and the zero line.
+    """Each cell's gap to its counterpart, with its interval and the zero line.
 
     With a margin, the criterion also shows the margin's line, and the gaps still possible that are held to it.
     """
-    gaps = report.gaps_on(measure)
+    gaps = [pairing.gaps[measure] for pairing in report.pairings.values()]
     margin = report.margin if measure == report.criterion else None
     ends: list[float] = []
     for gap in gaps:
         if gap.estimate:
             ends += [gap.estimate.value, gap.estimate.low or 0, gap.estimate.high or 0]
     caption = Markup("<b>{}</b> gap to {}").format(_name(measure), printable(report.reference))
+    others = _other_counterparts(report)
+    if others:
+        caption += " or to the cell named, from which it differs in one thing"
     if measure.unit == "rate":
         caption += ", in points"
 
@@ -120,23 +123,34 @@ def forest(report: Report, measure: Measure) -> Markup:
     if margin:
         ends.append(margin.worst_gap)
         for comparison in report.comparisons:
-            if isinstance(comparison.bounds, Bounds):
+            if isinstance(comparison.bounds, Bounds) and comparison.cell not in others:
                 possible[comparison.cell] = comparison.bounds
                 ends += [comparison.bounds.low, comparison.bounds.high]
         side = "right" if margin.better == "higher" else "left"
         caption += (
-            f". The dashed upright line is the margin, {figures.bound(margin.worst_gap, measure.unit)}. A cell is "
+            f". The dashed upright line is the margin of {figures.size(margin.amount, measure.unit)}. A cell is "
             f"no worse if its shaded band, the gaps still possible, lies wholly to the {side} of it."
         )
         for sentence in late_margin(report):
             caption += f" {printable(sentence)}"
 
     axis = _Axis.around(ends)
-    lines = [_gap_line(gap, axis, margin, possible.get(gap.cell)) for gap in gaps]
-    return _figure(report.matrix.cells, "forest", caption, [*lines, axis.labels(measure, signed=True)])
+    lines, names = [], list(report.matrix.cells)
+    for gap in gaps:
+        if gap.cell in others:  # The margin is about the reference alone.
+            names.append(f"{gap.cell}, against {others[gap.cell]}")
+            lines.append(_gap_line(names[-1], gap, axis, None, None))
+        else:
+            lines.append(_gap_line(gap.cell, gap, axis, margin, possible.get(gap.cell)))
+    return _figure(names, "forest", caption, [*lines, axis.labels(measure, signed=True)])
 
 
-def _gap_line(gap: Gap, axis: _Axis, margin: Margin | None, possible: Bounds | None) -> Markup:
+def _other_counterparts(report: Report) -> dict[str, str]:
+    """The cells that are not drawn against the reference, each with its counterpart."""
+    return {cell: each.against for cell, each in report.pairings.items() if each.against != report.reference}
+
+
+def _gap_line(name: str, gap: Gap, axis: _Axis, margin: Margin | None, possible: Bounds | None) -> Markup:
     marks = axis.grid()
     if possible:
         marks += axis.stretch("band", possible.low, possible.high)
@@ -151,7 +165,7 @@ def _gap_line(gap: Gap, axis: _Axis, margin: Margin | None, possible: Bounds | N
         marks += f'<circle cx="{axis.at(estimate.value)}" cy="50%" r="5.5"/>'
         value = f"{figures.number(estimate.value, unit, signed=True)} {figures.mark(gap)}"
     state = figures.state(gap)
-    return _line(state, gap.cell, f'<svg role="img" aria-label="{state}">{marks}</svg>', value, detail)
+    return _line(state, name, f'<svg role="img" aria-label="{state}">{marks}</svg>', value, detail)
 
 
 def looks(report: Report) -> list[Markup]:
@@ -181,8 +195,8 @@ def _looks_at_the_gap(report: Report, stop: CellStop) -> Markup:
         return _looks_figure(stop, caption, sightings, measure, None, signed=True)
     good, bad = ("right", "left") if margin.better == "higher" else ("left", "right")
     caption += (
-        f" It is no worse once its band, the gaps still possible, lies wholly to the {good} of the dashed margin, "
-        f"{figures.bound(margin.worst_gap, measure.unit)}. Failing that, a band wholly {bad} of zero is worse."
+        f" It is no worse once its band, the gaps still possible, lies wholly to the {good} of the dashed margin of "
+        f"{figures.size(margin.amount, measure.unit)}. Failing that, a band wholly {bad} of zero is worse."
     )
     return _looks_figure(stop, caption, sightings, measure, margin.worst_gap, signed=True)
 
@@ -281,13 +295,19 @@ def heat_map(
     link: Callable[[str, str], str] | None = None,
     task_link: Callable[[str], str] | None = None,
 ) -> Markup:
-    """The criterion by task and cell, shaded by its gap to the reference. An arrow says what the shade does."""
+    """The criterion by task and cell, shaded by its gap to the counterpart. An arrow says what the shade does."""
     unit = report.criterion.unit
     head, widest = Markup(), 0.0
+    others = _other_counterparts(report)
+    by_task = {}
     for cell in report.cells:
+        pairing = report.pairings.get(cell.name)
+        by_task[cell.name] = pairing.by_task if pairing else cell.by_task
         mark = Markup(" <small>reference</small>" if cell.name == report.reference else "")
+        if cell.name in others:
+            mark = Markup(' <small class="against">against {}</small>').format(printable(others[cell.name]))
         head += Markup("<th>{}{}</th>").format(printable(cell.name), mark)
-        for figure in cell.by_task.values():
+        for figure in by_task[cell.name].values():
             widest = max(widest, abs(figure.gap or 0))
     if unit == "rate":
         widest = 1
@@ -303,12 +323,13 @@ def heat_map(
         mark = Markup(" <small>tells nothing</small>" if outcome.tells_nothing else "")
         row = Markup('<th scope="row">{}{}</th>').format(name, mark)
         for cell in report.cells:
-            row += _tile(cell.by_task[task], unit, widest, link(cell.name, task) if link else None)
+            row += _tile(by_task[cell.name][task], unit, widest, link(cell.name, task) if link else None)
         rows.append(Markup("<tr>{}</tr>").format(row))
 
     kind = "heat"
     caption = Markup("<b>{}</b>").format(_name(report.criterion))
-    caption += " by task and cell; ▲ is above the reference and ▼ below it"
+    above = "the reference, or the cell that a column names," if others else "the reference"
+    caption += f" by task and cell; ▲ is above {above} and ▼ below it"
     better = report.design.better
     if better:
         caption += f", and {better} is better"
