@@ -94,7 +94,11 @@ class AttemptJob:
         arm, start = context.workload.arms[self.arm], context.etalons.starts[self.arm]
         settings, agent = arm.settings, AGENTS[arm.settings.agent]
         name = self.run_id if self.number == 1 else f"{self.run_id}-{self.number}"
-        with context.machine.job_scratch() as folder, start.tree(folder / "repo") as tree:
+        with (
+            context.machine.job_scratch() as folder,
+            start.tree(folder / "repo") as tree,
+            context.services.turn(arm),  # Before the agent gets its login, which could expire in the wait.
+        ):
             found.no_context = lacks_own_context(settings, tree.path)
             call = context.agents.call(arm, folder, name)
             emit(AgentStarted(self.run_id, LastAction(context, call)))

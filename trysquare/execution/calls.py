@@ -20,6 +20,7 @@ from trysquare.execution.clock import AgentClock, LastAnswer, ProviderWatch
 from trysquare.execution.etalons import Etalons
 from trysquare.execution.machine import Machine, installed_releases
 from trysquare.execution.outcome import FinishedCall
+from trysquare.execution.services import Services, Step
 from trysquare.execution.workload import Workload, copy_extension, extension_folder
 from trysquare.process.scratch import private_temporary
 from trysquare.process.supervisor import Finished
@@ -35,12 +36,13 @@ if TYPE_CHECKING:
 class AgentCaller:
     """Starts the agents of one launch, for a run, a judge or a check."""
 
-    def __init__(self, workload: Workload, machine: Machine, etalons: Etalons) -> None:
+    def __init__(self, workload: Workload, machine: Machine, etalons: Etalons, services: Services) -> None:
         self.programs: dict[tuple[str, str | None], Program] = {}
         """The agents that were found or installed on this machine, by name and by a cell's own version."""
         self.failed_servers: dict[str, list[str]] = {}
         """The MCP servers that did not start when they were checked, by arm."""
         self._workload, self._machine, self._etalons = workload, machine, etalons
+        self._services = services
         self._last_answers: dict[str, LastAnswer] = {}
         self._server: ScriptedServer | None = None
         self._lock = threading.Lock()
@@ -118,8 +120,9 @@ class AgentCaller:
         with private_temporary(self._machine.scratch) as temporary:
             env = self._environment(call, invocation, temporary, egress)
             mounts = self._mounts(call, invocation, temporary)
-            finished = sandbox.run(invocation.argv, env, call.tree, mounts, spawn, egress)
-            call.scratch.chmod(0o700)  # The agent may have locked it.
+            with self._services.around(call.arm, Step(sandbox, env, call.tree, mounts, egress)) as step:
+                finished = step.run(invocation.argv, spawn)
+                call.scratch.chmod(0o700)  # The agent may have locked it.
         return finished
 
     def _sandbox_for(self, arm: Arm) -> Sandbox:

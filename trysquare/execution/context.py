@@ -12,6 +12,7 @@ from trysquare.archive.files import encode
 from trysquare.execution.calls import AgentCaller
 from trysquare.execution.etalons import CheckOut, Etalons
 from trysquare.execution.machine import Machine
+from trysquare.execution.services import Services
 from trysquare.execution.workload import Workload
 from trysquare.masking import MASK, Secrets
 from trysquare.masking.places import CACHE, PROJECT, WORKDIR, Places, accounts_in, without_accounts
@@ -37,7 +38,8 @@ class JobContext:
         self.workload, self.worker = workload, worker
         self.machine = Machine(workload, scratch, supervisor)
         self.etalons = Etalons(workload, self.machine, check_out, spares)
-        self.agents = AgentCaller(workload, self.machine, self.etalons)
+        self.services = Services(self.machine, workload.timeout)
+        self.agents = AgentCaller(workload, self.machine, self.etalons, self.services)
 
     @cached_property
     def places(self) -> Places:

@@ -75,7 +75,7 @@ class LocalExecutor:
 
     def __init__(self, context: JobContext) -> None:
         self._context, self._workload = context, context.workload
-        self._servers = preflight.ServerCheck(context)
+        self._services, self._servers = preflight.ServicesCheck(context), preflight.ServerCheck(context)
         self._prepared = OnDemand(self._prepare)
         self._servers_checked = OnDemand(self._check_servers)
 
@@ -105,17 +105,19 @@ class LocalExecutor:
             self._servers_checked.get(etalon)
 
     def check_later_servers(self) -> None:
-        """Checks the MCP servers that must start on later etalons, so that no launch is refused halfway."""
+        """Checks the services and MCP servers that must start on later etalons, so no launch is refused halfway."""
         workload = self._workload
         must_start = workload.measured.intersection(workload.varied_servers)
         for etalon, arms in workload.etalons.items():
-            if etalon not in workload.first_batch and any(arm.key in must_start for arm in arms):
+            is_due = any(arm.key in must_start or self._services.is_untried(arm) for arm in arms)
+            if is_due and etalon not in workload.first_batch:
                 self._prepared.get(etalon)
                 self._servers_checked.get(etalon)
                 self.release(etalon)
 
     def _check_servers(self, etalon: str) -> None:
         for arm in self._workload.etalons[etalon]:
+            self._services.check(arm)
             self._servers.check(arm)
 
     def _prepare(self, etalon: str) -> None:

@@ -23,14 +23,16 @@ from trysquare.execution.calls import AgentCaller, read_call
 from trysquare.execution.context import JobContext
 from trysquare.execution.machine import Machine
 from trysquare.execution.outcome import mismatch, other_model, outcome_of
+from trysquare.execution.services import ServicesFailed
 from trysquare.execution.workload import Workload
 from trysquare.sandbox.protocol import Mounts, Sandbox
-from trysquare.scenario.arm import PROMPT, SKILLS, Arm, Blob
+from trysquare.scenario.arm import PROMPT, SERVICES, SKILLS, Arm, Blob
 from trysquare.scenario.checks import Check
 from trysquare.scenario.materials import split_command
 from trysquare.scenario.tables import at
 from trysquare.scenario.task import Task
-from trysquare.text import one_line
+from trysquare.text import first_few, one_line
+from trysquare.workspace.overlay import lines_changed
 
 _PATIENCE = 120
 _TINY_PROMPT = Blob(b"Reply with the word ok, and use no tool.")
@@ -95,6 +97,7 @@ def check_agents(workload: Workload, machine: Machine, agents: AgentCaller) -> N
             continue
         checked.add(settings)
         files = {path: blob for path, blob in arm.files.items() if not path.startswith(SKILLS)}
+        files.pop(SERVICES, None)
         bare = replace(arm, files=files | {PROMPT: _TINY_PROMPT})
         with at(name):
             _probe(machine, agents, bare)
@@ -246,6 +249,53 @@ def fix_for_hidden(program: Path, workload: Workload) -> str:
             f'{bind}, with whatever it starts, or simply set toolchain = "path" in the config\'s [isolation].'
         )
     return f"{bind} in the config."
+
+
+class ServicesCheck:
+    """Starts each task's services once, as they start before an agent."""
+
+    def __init__(self, context: JobContext) -> None:
+        self._context = context
+        self._tried: dict[str, set[str]] = {}
+        """The set-up trees that each script has worked in, by its digest."""
+
+    def is_untried(self, arm: Arm) -> bool:
+        """True if the agent will run beside a script that has not been tried on any starting point."""
+        script = arm.files.get(SERVICES)
+        return bool(
+            script and arm.key in self._context.workload.measured and script.digest not in self._tried
+        )
+
+    def check(self, arm: Arm) -> None:
+        """Refuses if they fail, or change a file of the repository: every patch would hold that change."""
+        context = self._context
+        if SERVICES not in arm.files or arm.key not in context.workload.measured:
+            return
+        start, digest = context.etalons.starts[arm.key], arm.files[SERVICES].digest
+        if start.recipe.base in self._tried.get(digest, ()):
+            return
+        with context.machine.job_scratch() as folder, start.tree(folder / "repo") as tree:
+            try:
+                context.agents.run(
+                    context.agents.call(arm, folder, SERVICES), Invocation(["true"], b""), _PATIENCE
+                )
+            except ServicesFailed as failure:
+                raise Refusal(f'in "{arm.key}", {failure}\n{self._advice()}') from None
+            patch = start.capture(tree, context.etalons.secrets(arm.key))[0].patch
+            if patch:
+                raise Refusal(
+                    f'in "{arm.key}", `services` changes {first_few(list(lines_changed(patch, tree.path)))}, '
+                    "which would count as the agent's work. Do that in `setup`, or keep the data in $TMPDIR."
+                )
+        left = sorted(name for name in context.services.left[arm.key] if "__pycache__" not in name)
+        if left and digest not in self._tried:
+            note(f"`services` makes {first_few(left)} in the tree. No patch holds what is written there.")
+        self._tried.setdefault(digest, set()).add(start.recipe.base)
+
+    def _advice(self) -> str:
+        if self._context.machine.sandbox.hides_the_machine:
+            return "Mend the script. It runs in the sandbox, and sees only the agent's programs and network."
+        return "Mend the script, and see that nothing else on this machine holds its ports."
 
 
 class ServerCheck:

@@ -17,7 +17,7 @@ from trysquare.execution.dispatch import Dispatcher
 from trysquare.execution.etalons import SetupFailed
 from trysquare.experiment.pins import Solutions, UnusableSolution
 from trysquare.experiment.workload import as_measured, dispatcher_for, make_workload
-from trysquare.scenario.arm import GIVEN, SETUP, Arm, digest_of
+from trysquare.scenario.arm import GIVEN, SERVICES, SETUP, Arm, digest_of
 from trysquare.scenario.load import ResolvedScenario, Scenario
 from trysquare.scenario.schema import COMMAND_AGENT
 from trysquare.scenario.tables import at
@@ -199,7 +199,8 @@ def _arm_to_check_on(arms: Sequence[Arm], reference: str) -> Arm:
     arm = by_cell.get(reference, arms[0])
     files = {}
     for name, blob in arm.files.items():
-        if name == SETUP or (name.startswith(GIVEN) and all(each.files.get(name) == blob for each in arms)):
+        is_given_to_all = name.startswith(GIVEN) and all(each.files.get(name) == blob for each in arms)
+        if name in (SETUP, SERVICES) or is_given_to_all:
             files[name] = blob
     history = any(each.settings.history for each in arms)
     return replace(arm, files=files).with_settings(

@@ -14,7 +14,7 @@ from trysquare.archive.files import write
 from trysquare.errors import Refusal, suggest
 from trysquare.mining.candidates import Candidate
 from trysquare.mining.prompts import Prompt
-from trysquare.scenario.arm import SETUP, digest_of
+from trysquare.scenario.arm import SERVICES, SETUP, digest_of
 from trysquare.scenario.config import Source
 from trysquare.scenario.load import Scenario, load_scenario, read_suite, suite_path
 from trysquare.scenario.schema import ScenarioFile, SuiteFile, TaskTable, TextTable
@@ -112,6 +112,7 @@ def _resolve(sources: Sources, source: Source, ref: str) -> str:
 
 def _settings_digest(file: ScenarioFile, scenario: Scenario, source: Source) -> str:
     setups = {arm.files[SETUP].digest for arm in scenario.arms if arm.has_setup}
+    setups |= {arm.files[SERVICES].digest for arm in scenario.arms if SERVICES in arm.files}
     timeouts: list[int | None] = [scenario.timeout]
     if scenario.tests_validator:
         timeouts.append(scenario.tests_validator.timeout)

@@ -18,8 +18,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 
-Command = tuple[list[bytes], dict[bytes, bytes], bytes, list[bytes], float, int]
-"""Its words, environment and folder, the files of its three streams, its timeout, and its output's ceiling."""
+Command = tuple[list[bytes], dict[bytes, bytes], bytes, list[bytes], float, int, float]
+"""Its words, environment and folder, the files of its three streams, its timeout, its output's ceiling, and the
+seconds that what it leaves running has between SIGTERM and SIGKILL."""
 
 Report = tuple[int | None, bool, float]
 """Its exit status, or None if a limit ended it; whether it printed too much; and its duration."""
@@ -60,7 +61,7 @@ class Keeper:
 
     def _run(self, command: Command) -> Report | str:
         """Returns a report, or a text that says why the command could not start."""
-        _, _, _, streams, timeout, ceiling = command
+        _, _, _, streams, timeout, ceiling, grace = command
         started = time.monotonic()
         try:
             self._child = child = _spawn(command)
@@ -75,6 +76,8 @@ class Keeper:
         duration, status = time.monotonic() - started, os.waitstatus_to_exitcode(ended[1])
         watchdog.dismissed.set()
         self._child = None
+        if grace:
+            _ask_orphans_to_end(grace)
         _kill(-child)
         _end_orphans()
         flooded = watchdog.sees_a_flood()
@@ -105,7 +108,7 @@ class _Watchdog(threading.Thread):
 
 
 def _spawn(command: Command) -> int:
-    argv, env, folder, streams, _, _ = command
+    argv, env, folder, streams, *_ = command
     modes = (os.O_RDONLY, os.O_WRONLY, os.O_WRONLY)
     opens = [(os.POSIX_SPAWN_OPEN, number, path, modes[number], 0) for number, path in enumerate(streams)]
     os.environb[b"PATH"] = env.get(b"PATH", os.defpath.encode())  # Where `posix_spawnp` looks.
@@ -119,21 +122,40 @@ def _spawn(command: Command) -> int:
         os.chdir("/")
 
 
+def _ask_orphans_to_end(grace: float) -> None:
+    asked: set[int] = set()
+    deadline = time.monotonic() + grace
+    with suppress(ChildProcessError):
+        while time.monotonic() < deadline:
+            if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                for pid in _children() - asked:
+                    asked.add(pid)
+                    _kill(pid, signal.SIGTERM)
+                time.sleep(_TICK / 5)
+
+
 def _end_orphans() -> None:
     """Kills children until none is left, since each one that dies hands its own children over."""
     with suppress(ChildProcessError):
         while True:
             if os.waitpid(-1, os.WNOHANG)[0] == 0:
-                for name in filter(str.isdigit, os.listdir("/proc")):
-                    with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
-                        if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                            _kill(int(name))
+                for pid in _children():
+                    _kill(pid)
                 os.wait()
 
 
-def _kill(pid: int) -> None:
+def _children() -> set[int]:
+    children = set()
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
+            if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                children.add(int(name))
+    return children
+
+
+def _kill(pid: int, number: int = signal.SIGKILL) -> None:
     with suppress(OSError):
-        os.kill(pid, signal.SIGKILL)
+        os.kill(pid, number)
 
 
 if __name__ == "__main__":

@@ -131,8 +131,12 @@ class Supervisor:
         stdin: bytes = b"",
         ceiling: int = limits.STREAM,
         extension: Callable[[], float | None] = lambda: 0,
+        grace: float = 0,
     ) -> Finished:
-        """`extension` is asked while the command runs: by how much its deadline has moved, or None to end it."""
+        """`extension` is asked while the command runs: by how much its deadline has moved, or None to end it.
+
+        With a `grace`, what it leaves running is asked to end, and killed only after so many seconds.
+        """
         self.pause()
         logs.mkdir(parents=True, exist_ok=True)
         source, out, err = logs / "stdin", logs / "stdout", logs / "stderr"
@@ -145,7 +149,7 @@ class Supervisor:
         keeper, report = self._free_keeper(), None
         started = time.monotonic()
         try:
-            keeper.send((words, variables, bytes(cwd), streams, timeout, ceiling))
+            keeper.send((words, variables, bytes(cwd), streams, timeout, ceiling, grace))
             granted: float | None = 0
             while (report := keeper.report()) is None:
                 self.pause()

@@ -39,7 +39,7 @@ _RUNS_A_CELL = 20
 _USD_A_RUN = 0.5
 _WITH_NO_DRAFT = "changed_something"
 _PROMPT = "rules/first.md"
-_SET_UP_KEYS = {"setup", "setup_once", "path", "artefacts"}
+_SET_UP_KEYS = {"setup", "setup_once", "services", "path", "artefacts"}
 _YOUR_TASKS = f"""
 # Write a task that gives your rules a chance to apply.
 # Several are better: add a table for each, and lower `repetitions`.

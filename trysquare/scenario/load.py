@@ -275,9 +275,10 @@ def _with_full_paths(place: str, table: TaskTable, materials: Materials) -> Task
     if table.prompt is not None:
         with at(f"{place}.prompt"):
             changes["prompt"] = TextTable(text=materials.text(table.prompt).data.decode())
-    if table.setup:
-        with at(f"{place}.setup"):
-            changes["setup"] = str(materials.path(table.setup))
+    for key, program in (("setup", table.setup), ("services", table.services)):
+        if program:
+            with at(f"{place}.{key}"):
+                changes[key] = str(materials.path(program))
     if table.solution and materials.names_a_patch(table.solution):
         with at(f"{place}.solution"):
             changes["solution"] = str(materials.path(table.solution))

@@ -20,6 +20,7 @@ from trysquare.scenario.arm import (
     PROMPT,
     SCRIPT,
     SCRIPTED,
+    SERVICES,
     SETUP,
     SKILLS,
     SUBAGENTS,
@@ -236,6 +237,9 @@ def load_arm(
     if setup:
         with at(cell.origins.get("setup") or task_key(file, task, "setup")):
             files[SETUP] = materials.program(setup)
+    if table.services:
+        with at(task_key(file, task, "services")):
+            files[SERVICES] = materials.program(table.services)
     with at(cell.origins.get("command", "agent.command")):
         if agent == COMMAND_AGENT:
             command = delta.command or file.agent.command

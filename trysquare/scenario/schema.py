@@ -140,6 +140,9 @@ class TaskTable(TomlTable):
         "An executable that prepares each run's copy of the repository, before the agent starts."
     )
     setup_once: bool = Field(False, description="Copy the result of `setup` instead of running it each time.")
+    services: Name | None = _optional(
+        "An executable that starts servers, such as a database, for the agent and again for each run of the tests."
+    )
     history: bool = Field(True, description="`false` leaves the agent one commit, made after `setup`.")
     agent_files: AgentFilesSource | None = _optional(
         "Where the files that configure the agent come from. `false` leaves it none."

@@ -18,10 +18,12 @@ from trysquare.assay.commands import NOTE_SIZE, is_full
 from trysquare.errors import Refusal
 from trysquare.execution.context import JobContext
 from trysquare.execution.etalons import Etalons
+from trysquare.execution.services import Step
 from trysquare.process.scratch import private_temporary
 from trysquare.process.supervisor import tail
-from trysquare.sandbox.protocol import Egress
-from trysquare.scenario.arm import SKILLS, Arm, Blob
+from trysquare.sandbox import relay
+from trysquare.sandbox.protocol import Egress, Mounts, Wrapper
+from trysquare.scenario.arm import SERVICES, SKILLS, Arm, Blob
 from trysquare.scenario.schema import ValidationTable
 from trysquare.scenario.scorers import ScriptScorer, ScriptSource
 from trysquare.scenario.validators import Validator
@@ -50,6 +52,7 @@ def _run(context: JobContext, submission: Submission, validator: Validator, egre
         context.machine.job_scratch() as folder,
         private_temporary(context.machine.scratch) as temporary,
         laid_out(context, submission, validator, folder, egress=egress) as handed,
+        _beside_its_servers(context, submission, handed, temporary, egress),
     ):
         done = context.machine.run_validator(
             [*argv, str(folder / "context.json")], folder, temporary, timeout
@@ -75,6 +78,28 @@ def _run(context: JobContext, submission: Submission, validator: Validator, egre
         kept = _without_scratch_paths(_context_json(archived), places)
     stem = f"{layout.VALIDATION}/{validator.name}"
     return replace(answer, files={f"{stem}/context.json": kept, f"{stem}.stderr": stderr or None})
+
+
+@contextmanager
+def _beside_its_servers(
+    context: JobContext,
+    submission: Submission,
+    handed: dict[str, Any],
+    temporary: Path,
+    egress: Egress | None,
+) -> Iterator[None]:
+    """Starts the task's services, and has the validator run the agent's code in their sandbox."""
+    arm, machine, tree = context.workload.arms[submission.arm], context.machine, Path(handed["repo"])
+    if SERVICES not in arm.files:
+        yield
+        return
+    env = machine.tool_environment(tree, context.workload.tasks[arm.task].path, temporary, egress)
+    env["TMPDIR"] = str(temporary)
+    step = Step(machine.sandbox, env, tree, Mounts(temporary, writable=[str(tree)]), egress)
+    with context.services.around(arm, step) as served:
+        wrapper = Wrapper(prefix=served.relay(relay.OVERLAP), share=[], start=[], variables=[], env={})
+        (tree.parent / "context.json").write_bytes(_context_json(handed | {"sandbox": wrapper}))
+        yield
 
 
 @contextmanager

@@ -26,6 +26,7 @@ from trysquare.assay.junit import TestOutcome, TestResult, with_outcome
 from trysquare.assay.metric import MachineFault
 from trysquare.errors import Refusal
 from trysquare.execution.context import JobContext
+from trysquare.execution.services import ServicesFailed, Step
 from trysquare.process.scratch import job_scratch, private_temporary
 from trysquare.process.supervisor import tail
 from trysquare.sandbox.protocol import Egress, Mounts
@@ -225,7 +226,6 @@ class TestBed:
     tree: Path
     timeout: int
     ids: TestIds = TestIds()
-    egress: Egress | None = None
 
     def run(self) -> TestRun:
         return self._confined(TestBed._prepare_and_test)
@@ -235,15 +235,15 @@ class TestBed:
         network = self.context.machine.sandbox.network
         offline = _OFFLINE if network.is_closed and not network.allow else ()
 
-        def install(bed: TestBed, folder: Path, temporary: Path) -> TestRun:
-            printed = bed._run([*offline, *setup.install(folder / "setup")], temporary, called="setup")
+        def install(bed: TestBed, step: Step, folder: Path, temporary: Path) -> TestRun:
+            printed = bed._run([*offline, *setup.install(folder / "setup")], step, temporary, called="setup")
             problem = f"`setup` exited with {printed.status}" if printed.status else ""
             return TestRun(output=printed.output, problem=problem)
 
         return replace(self, timeout=self.context.workload.timeout)._confined(install)
 
-    def _confined(self, work: Callable[["TestBed", Path, Path], TestRun]) -> TestRun:
-        """Lends `work` a way out and two folders. A failure of the proxy is raised: it says nothing of the code."""
+    def _confined(self, work: Callable[["TestBed", Step, Path, Path], TestRun]) -> TestRun:
+        """Lends `work` a step and two folders. A failure of the proxy or of `services` says nothing of the code."""
         with (
             self.context.machine.network.lease() as lease,
             private_temporary(self.context.machine.scratch) as temporary,
@@ -251,7 +251,9 @@ class TestBed:
             _watching_the_disks(self.tree, temporary) as was_full,
         ):
             try:
-                test_run = work(replace(self, egress=lease.egress), folder, temporary)
+                test_run = work(self, self._step(temporary, lease.egress), folder, temporary)
+            except ServicesFailed as failure:
+                raise MachineFault(self._without_scratch_paths(str(failure), temporary)) from None
             except _CutShort as cut:
                 test_run = cut.test_run
         if lease.traffic.failure:
@@ -260,15 +262,23 @@ class TestBed:
             test_run = TestRun(problem="the disk was full while the tests ran", was_spoilt=True)
         return replace(test_run, refused=lease.traffic.refused)
 
-    def _prepare_and_test(self, folder: Path, temporary: Path) -> TestRun:
+    def _step(self, temporary: Path, egress: Egress | None) -> Step:
+        machine, box = self.context.machine, self.tree.parent
+        env = machine.tool_environment(self.tree, self.task.path, box, egress)
+        env["TMPDIR"] = str(temporary)
+        env["PYTEST_ADDOPTS"] = f"{env.get('PYTEST_ADDOPTS', '')} {_KEEP_COLLECTING}".strip()
+        return Step(machine.sandbox, env, self.tree, Mounts(box, writable=[str(temporary)]), egress)
+
+    def _prepare_and_test(self, step: Step, folder: Path, temporary: Path) -> TestRun:
         task = self.task
-        execute = partial(self._run, temporary=temporary)
         try:
-            tests = run_tests(execute, self.tree, task.prepare, task.test_command, task.report, folder)
+            with self.context.services.around(self.context.workload.arms[self.arm], step) as served:
+                execute = partial(self._run, step=served, temporary=temporary)
+                tests = run_tests(execute, self.tree, task.prepare, task.test_command, task.report, folder)
         except PrepareFailed as failure:
-            step = one_line(shlex.join(failure.step), 200)
+            command = one_line(shlex.join(failure.step), 200)
             return TestRun(
-                output=failure.printed.output, problem=f"`{step}` exited with {failure.printed.status}"
+                output=failure.printed.output, problem=f"`{command}` exited with {failure.printed.status}"
             )
         if tests.report_problem:
             problem = f"the tests exited with {tests.status}, and {tests.report_problem}"
@@ -285,19 +295,15 @@ class TestBed:
             results, self.ids, tests.output, exited_with_0=tests.status == 0, corroborated=corroborated
         )
 
-    def _run(self, words: Sequence[str], temporary: Path, called: str = "") -> Printed:
+    def _run(self, words: Sequence[str], step: Step, temporary: Path, called: str = "") -> Printed:
         program = f"`{called or words[0]}`"
-        machine, box = self.context.machine, self.tree.parent
-        env = machine.tool_environment(self.tree, self.task.path, box, self.egress)
-        env["TMPDIR"] = str(temporary)
-        env["PYTEST_ADDOPTS"] = f"{env.get('PYTEST_ADDOPTS', '')} {_KEEP_COLLECTING}".strip()
-        mounts = Mounts(box, writable=[str(temporary)])
+        machine = self.context.machine
         with machine.job_scratch() as logs:
             spawn = partial(
                 machine.supervisor.run, logs=logs, timeout=self.timeout, ceiling=limits.TEST_OUTPUT
             )
             try:
-                done = machine.sandbox.run(words, env, self.tree, mounts, spawn, self.egress)
+                done = step.run(words, spawn)
             except Refusal as refusal:
                 raise _CutShort(TestRun(problem=str(refusal))) from None
             self.context.etalons.secrets(self.arm).mask_logs(done.stdout, done.stderr)

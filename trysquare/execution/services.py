@@ -1,0 +1,165 @@
+"""A task's `services`: servers that start before a step, live in its sandbox, and end with it."""
+
+import os
+import socket
+import sys
+import threading
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from trysquare import limits
+from trysquare.agents.registry import known_secrets
+from trysquare.errors import Refusal
+from trysquare.execution.machine import Machine
+from trysquare.process.scratch import remove
+from trysquare.process.supervisor import Finished
+from trysquare.sandbox import relay
+from trysquare.sandbox.protocol import Egress, Mounts, Sandbox, Spawn
+from trysquare.scenario.arm import SERVICES, Arm, Blob
+
+_LONGEST_START = 300
+_GRACE = 2.0
+"""The seconds that unconfined servers have to end. Killed outright, they would leak the machine's shared memory."""
+_NO_DEADLINE = 1e9
+_POLL_SECONDS = 0.05
+
+
+class ServicesFailed(Refusal):
+    """The servers did not get ready, which says nothing of the agent's work."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """Where the commands of one step run: an agent's, or those of one run of the tests."""
+
+    sandbox: Sandbox
+    env: Mapping[str, str]
+    tree: Path
+    mounts: Mounts
+    egress: Egress | None = None
+    channel: Path | None = None
+    """The way into the one sandbox that holds its servers. Without any, each command has a sandbox of its own."""
+
+    def run(self, argv: Sequence[str], spawn: Spawn[Finished]) -> Finished:
+        if self.channel:
+            return spawn([*self.relay(relay.WAIT), *argv], env={}, cwd=self.tree)
+        return self.sandbox.run(argv, self.env, self.tree, self.mounts, spawn, self.egress)
+
+    def relay(self, mode: str) -> list[str]:
+        """Returns the words that run a command beside the servers."""
+        return [sys.executable, "-I", "-S", relay.__file__, str(self.channel), mode]
+
+
+class Services:
+    """Starts the services of one launch's steps."""
+
+    def __init__(self, machine: Machine, timeout: float) -> None:
+        self.left: dict[str, set[str]] = {}
+        """The paths that the script last added to a tree, by arm."""
+        self._machine, self._timeout = machine, min(timeout, _LONGEST_START)
+        self._lock = FileLock(machine.workdir / "turns" / f"{socket.gethostname()}.services")
+
+    @contextmanager
+    def turn(self, arm: Arm) -> Iterator[None]:
+        """Waits until no other step has servers on this machine's ports. A thread that has the turn may ask again."""
+        if SERVICES not in arm.files or self._machine.sandbox.network.is_closed:
+            yield
+            return
+        while not self._take_the_lock():
+            self._machine.supervisor.pause(_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    @contextmanager
+    def around(self, arm: Arm, step: Step) -> Iterator[Step]:
+        """Lends the step with the arm's servers ready. Then it ends them, and takes their files out of the tree."""
+        if SERVICES not in arm.files:
+            yield step
+            return
+        with self.turn(arm), self._machine.job_scratch() as channel:
+            served = replace(step, channel=channel)
+            at_first = _paths_in(step.tree)
+            with self._holding_open(step, channel) as listener:
+                self._start(arm.files[SERVICES], served, channel, listener)
+                left = self.left[arm.key] = _paths_in(step.tree, at_first) - at_first
+                yield served
+                at_last = _paths_in(step.tree, at_first)
+            # A server may also save its data as it ends.
+            for name in _paths_in(step.tree, at_first):
+                if name in left or name not in at_last:
+                    remove(step.tree / name)
+
+    def _take_the_lock(self) -> bool:
+        with suppress(Timeout):
+            self._lock.acquire(blocking=False)
+            return True
+        return False
+
+    @contextmanager
+    def _holding_open(self, step: Step, channel: Path) -> Iterator[Future[Finished]]:
+        """Keeps one sandbox open for orders. Its keeper ends all that it holds, even if the launcher is killed."""
+        shared, closing = channel / relay.SHARED, threading.Event()
+        shared.mkdir()
+        spawn = partial(
+            self._machine.supervisor.run,
+            logs=channel / "listener",
+            timeout=_NO_DEADLINE,
+            extension=lambda: None if closing.is_set() else 0,
+            grace=0 if step.sandbox.hides_the_machine else _GRACE,
+        )
+        step = replace(step, mounts=replace(step.mounts, writable=[*step.mounts.writable, str(shared)]))
+        with ThreadPoolExecutor(1) as thread:
+            listener = thread.submit(step.run, ["sh", "-c", relay.LISTENER, "sh", str(shared)], spawn)
+            listener.add_done_callback(lambda _: (channel / relay.CLOSED).touch())
+            try:
+                yield listener
+            finally:
+                closing.set()
+
+    def _start(self, script: Blob, step: Step, channel: Path, listener: Future[Finished]) -> None:
+        spawn = partial(
+            self._machine.supervisor.run,
+            logs=channel / "script",
+            timeout=self._timeout,
+            ceiling=limits.TEST_OUTPUT,
+        )
+        done = step.run(script.install(channel / relay.SHARED / SERVICES), spawn)
+        if done.status == 0:
+            return
+        if listener.done():
+            done = listener.result()
+            problem = "lost its sandbox"
+        elif done.flooded:
+            problem = "printed too much"
+        elif done.timed_out:
+            problem = (
+                f"was not ready in {self._timeout:g} s. It must start its servers in the background, "
+                "and return once they answer"
+            )
+        else:
+            problem = f"exited with {done.status}"
+        known_secrets().mask_logs(done.stdout, done.stderr)
+        said = done.complaint().replace(f"{channel / relay.SHARED}/", "")
+        raise ServicesFailed(f"`services` {problem}. It printed: {said or 'nothing'}")
+
+
+def _paths_in(tree: Path, known: Collection[str] | None = None) -> set[str]:
+    """Lists a tree in which servers may be writing. It follows no link, and enters only `known` folders, if given."""
+    paths = set()
+    folders = [] if tree.is_symlink() else [""]
+    for folder in folders:  # The list grows as it is read.
+        with suppress(OSError), os.scandir(tree / folder) as entries:
+            for entry in entries:
+                path = folder + entry.name
+                paths.add(path)
+                if entry.is_dir(follow_symlinks=False) and (known is None or path in known):
+                    folders.append(f"{path}/")
+    return paths
