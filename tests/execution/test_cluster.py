@@ -83,6 +83,18 @@ def test_workers_check_a_task_and_score_by_its_tests(dask, lab):
     assert (lab.root / "testers").read_text().split() == ["one"] * (3 + 1 + 3)
 
 
+def test_a_worker_starts_the_services_of_each_step(dask, lab):
+    solved = shell_lab(lab.root / "solved")
+    solved.config["cluster"] = lab.config["cluster"]
+    solved.write({"db.sh": f"#!/bin/sh\necho $WORKER >> {lab.root}/starts; sleep 60 &\n"})
+    solved.task["services"] = "db.sh"
+    dask.worker("one")
+    solved.run()
+    assert solved.row()["metrics"]["solved"] is True
+    # Three for the task's check, then the trial, the agent and the scoring.
+    assert (lab.root / "starts").read_text().split() == ["one"] * 6
+
+
 def test_a_worker_judges_checks_and_runs_their_commands(dask, lab):
     checks = {
         "ruled": {"changed": "ruled.txt"},
