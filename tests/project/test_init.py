@@ -137,12 +137,16 @@ def test_the_version_is_printed():
 
 
 @pytest.mark.slow
-def test_the_demo_tells_the_section_that_matters_from_the_one_that_does_not(tmp_path):
+def test_the_demo_reports_on_rules_and_stops_early_with_the_section_that_matters(tmp_path):
     trysquare("init", "--demo", tmp_path)
 
-    doit(tmp_path, "run")
+    printed = doit(tmp_path, "run")
 
-    (matrix,) = (tmp_path / "experiments").glob("trim_*_n5")
+    for finding in ("the file changes this", "followed without the file", "not followed", "no check"):
+        assert finding in printed
+    assert "A look stops without Testing after 3 repetitions of 10." in printed
+    assert "A look stops without Style after 7 repetitions of 10." in printed
+    (matrix,) = (tmp_path / "experiments").glob("trim_*_n10")
     trysquare("gate", matrix, "--cell", "without Style", "--allow", "simulated")
     trysquare("gate", matrix, "--cell", "without Testing", "--allow", "simulated", status=3)
     assert "unittest" in trysquare("explain", matrix)
@@ -150,7 +154,9 @@ def test_the_demo_tells_the_section_that_matters_from_the_one_that_does_not(tmp_
         assert "without Testing lowers solved" in page.read_text("utf-8")
     before = snapshot(tmp_path / "experiments"), snapshot(tmp_path / "site")
     assert doit(tmp_path, "run").splitlines() == [
+        "-- measure:rules",
         "-- measure:trim",
+        "-- rescore:rules",
         "-- rescore:trim",
         "-- site",
     ]

@@ -90,7 +90,8 @@ def write_demo(folder: Path) -> None:
     # A wheel carries the demo among the templates. A checkout has it where it is measured.
     home = _TEMPLATES / "demo" if (_TEMPLATES / "demo").is_dir() else _PACKAGE.parent / _SCENARIOS
     files = _common_files() | _read(home / _DEMO, f"{_SCENARIOS}/{_DEMO}/")
-    files[f"{_SCENARIOS}/{_DEMO}.toml"] = (home / f"{_DEMO}.toml").read_text("utf-8")
+    for scenario in ("rules.toml", f"{_DEMO}.toml"):
+        files[f"{_SCENARIOS}/{scenario}"] = (home / scenario).read_text("utf-8")
     _write(folder, files, {"REPOSITORY": f'invoices = {{ folder = "{_SCENARIOS}/{_DEMO}/repo" }}'})
     _invite_to_rehearse(folder)
 
