@@ -7,6 +7,7 @@ from typing import Any
 from trysquare.agents.claude import session as claude
 from trysquare.agents.codex import session as codex
 from trysquare.agents.command import session as command
+from trysquare.agents.entry_points import plugins
 from trysquare.agents.pi import session as pi
 from trysquare.agents.transcript import SessionFormat, ToolUse, Transcript, records
 from trysquare.errors import Refusal
@@ -60,6 +61,10 @@ def _format_of(path: Path, first: dict[str, Any]) -> SessionFormat:
     kind = first.get("type")
     if not isinstance(kind, str) or kind in pi.RECORD_TYPES:
         return pi.FORMAT
+    for plugin in plugins().values():
+        session_format = getattr(plugin, "session_format", None)
+        if isinstance(session_format, SessionFormat) and session_format.header == kind:
+            return session_format
     raise UnknownFormat(
         f'{path.name} cannot be read here: no agent on this machine writes sessions that start with "{kind}"'
     )

@@ -69,7 +69,7 @@ class Command:
         for name, blob in arm.under(SKILLS).items():
             blob.write(call.scratch / SKILLS / name)
         (call.scratch / "settings.json").write_text(json.dumps(settings))
-        argv = arm.files[COMMAND].install(call.scratch / COMMAND)
+        argv = call.program.argv or arm.files[COMMAND].install(call.scratch / COMMAND)
         argv = [*argv, str(call.scratch / "settings.json")]
         return Invocation(argv, arm.files[PROMPT].data, env, routes=routes, proxy_waits=True)
 
