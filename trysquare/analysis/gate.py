@@ -230,7 +230,7 @@ def _margin_mistakes(design: Design) -> Iterator[Objection]:
 
 
 def _mixed_versions(report: Report) -> Iterator[Objection]:
-    for agent, versions in report.matrix.agent_versions.items():
+    for agent, versions in report.matrix.shared_versions.items():
         if len(versions) > 1:
             yield Objection(
                 "versions",

@@ -119,7 +119,7 @@ def withheld(matrix: Matrix) -> str | None:
     """Why no synthesis is published and what to do about it, or None if one may be."""
     if not matrix.complete:
         return _incomplete(matrix)
-    mixed = mixed_sandboxes(matrix) or misplaced_runs(matrix)
+    mixed = mixed_sandboxes(matrix) or _cell_of_two_versions(matrix) or misplaced_runs(matrix)
     if mixed:
         return mixed
     if matrix.design is None:
@@ -161,6 +161,23 @@ def mixed_sandboxes(matrix: Matrix) -> str | None:
     lines.append(
         f"No synthesis is published. With {kept} in the config, `{overwrite}` measures the others again."
     )
+    return "\n".join(lines)
+
+
+def _cell_of_two_versions(matrix: Matrix) -> str | None:
+    """Names the cells whose runs are of several versions of their agent, which only a merge brings about."""
+    by_cell: dict[str, set[str]] = {}
+    for run, ran in matrix.configurations.items():
+        if ran.agent_version:
+            by_cell.setdefault(matrix.rows[run].cell, set()).add(ran.agent_version)
+    mixed = {cell: sorted(versions) for cell, versions in by_cell.items() if len(versions) > 1}
+    if not mixed:
+        return None
+    lines = ["A cell's runs were measured with different versions of its agent."]
+    for cell, versions in mixed.items():
+        lines.append(f'  "{cell}": {" and ".join(versions)}')
+    overwrite = matrix_command("run", matrix.path, *timeout_flag(matrix.ledger), *overwrite_flags(mixed))
+    lines.append(f"No synthesis is published. `{overwrite}` measures those cells again.")
     return "\n".join(lines)
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -25,7 +25,8 @@ from trysquare.archive.records import (
 )
 from trysquare.errors import Refusal
 from trysquare.masking.secrets import adds_a_mask
-from trysquare.scenario.arm import AGENT_FILES, SCRIPTED, Arm, Blob, arm_key
+from trysquare.scenario.arm import AGENT_FILES, SCRIPTED, Arm, Blob, Settings, arm_key
+from trysquare.scenario.schema import LATEST
 from trysquare.text import count, read_text, slug
 
 _FOR_PLANNING = ("name", "layout", "held", "measured_arms")
@@ -333,12 +334,23 @@ class Matrix:
             first.setdefault(row.cell, self.configurations[row.id])
         return first
 
+    def version_of(self, settings: Settings) -> str | None:
+        """The version of its agent that an arm runs: its cell's own, or else the matrix's."""
+        return settings.version or self.ledger.agents.get(settings.agent)
+
     @cached_property
-    def agent_versions(self) -> dict[str, list[str]]:
-        """For each agent, the versions that its results were measured with. Only a merge brings several."""
+    def versions(self) -> dict[str, list[str]]:
+        """For each agent, the version that the matrix records, and those that cells name."""
+        declared = [arm.settings for key, arm in self.arms.items() if key not in self.ledger.stale]
+        return versions_in(self.ledger.agents, declared)
+
+    @cached_property
+    def shared_versions(self) -> dict[str, list[str]]:
+        """For each agent, the versions of the results whose cells name none. Only a merge brings several."""
         versions: dict[str, set[str]] = {}
-        for ran in self.configurations.values():
-            if ran.agent_version:
+        for run, ran in self.configurations.items():
+            arm = self.arms.get(self.rows[run].arm)
+            if ran.agent_version and not (arm and arm.settings.version):
                 versions.setdefault(ran.agent, set()).add(ran.agent_version)
         return {agent: sorted(found) for agent, found in versions.items()}
 
@@ -473,3 +485,12 @@ def _refuse(matrix: Path, flaws: dict[str, str]) -> None:
         (run, flaw), *others = flaws.items()
         more = f"; and {count(len(others), 'other run')}" if others else ""
         raise damaged(matrix, f"the run {run}: {flaw}{more}")
+
+
+def versions_in(shared: Mapping[str, str], arms: Iterable[Settings]) -> dict[str, list[str]]:
+    """For each agent, its shared version if it has one, then the exact versions that these arms name."""
+    versions = {agent: [version] for agent, version in shared.items()}
+    for settings in arms:
+        if settings.version and settings.version not in (LATEST, *versions.get(settings.agent, ())):
+            versions.setdefault(settings.agent, []).append(settings.version)
+    return versions

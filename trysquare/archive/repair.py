@@ -290,7 +290,7 @@ class Repair:
         ran = [self._ran[row.id] for row in self._results] or list(self._ran.values())
         sandbox = _sandbox_to_keep(ran, self._scenario.config.isolation) or draft
         versions = {}
-        for configuration in self._ran.values():
+        for configuration in self._on_the_shared_version():
             if configuration.agent_version is not None:
                 versions[configuration.agent] = configuration.agent_version
         ledger = draft.but(
@@ -308,6 +308,15 @@ class Repair:
         )
         ledger = formats.in_its_format(ledger.but(stop_rule=self._stop_rule(ledger)))
         return ledger if ledgers else self._with_carries(ledger)
+
+    def _on_the_shared_version(self) -> list[Configuration]:
+        """What the runs ran, but for those whose cell names its own version of the agent."""
+        own = {arm.key: arm.settings.version for arm in self._scenario.arms}
+        for key, row in {row.arm: row for row in self._rows.values()}.items():
+            record = self._arm_record(row.cell, row.task)
+            if record:
+                own[key] = record.settings.version
+        return [ran for run, ran in self._ran.items() if not own.get(self._rows[run].arm)]
 
     def _stop_rule(self, ledger: Ledger) -> StopRule | None:
         """Of the rules on record, the one that most runs were measured under.
@@ -351,8 +360,9 @@ class Repair:
         for finding, ids in self._notes.items():
             # Ids alone, and in their own order: a form may be waiting for a blind scorer.
             note(f"  {first_few(sorted(ids))}: {finding}")
+        shared = self._on_the_shared_version()
         for agent in matrix.ledger.agents:
-            versions = {ran.agent_version for ran in self._ran.values() if ran.agent == agent} - {None}
+            versions = {ran.agent_version for ran in shared if ran.agent == agent} - {None}
             if len(versions) > 1:
                 caution(f"Its runs were measured with {len(versions)} versions of {agent}. See --overwrite.")
         note(f"What it held before is set aside in {self._aside}")

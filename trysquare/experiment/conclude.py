@@ -192,8 +192,9 @@ def _write_session_pages(store: Store) -> None:
     sessions: list[Path] = []
     for run in matrix.rows:
         sessions += matrix.sessions(run)
+    versions = {agent: own[-1] for agent, own in matrix.versions.items()}
     written = 0
-    for session, page in export_sessions(sessions, matrix.ledger.agents):
+    for session, page in export_sessions(sessions, versions):
         store.write({session.with_suffix(".html").relative_to(matrix.path).as_posix(): page})
         written += 1
     note(f"{count(written, 'session page')} written, of {count(len(sessions), 'session')}.")

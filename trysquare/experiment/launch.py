@@ -11,7 +11,7 @@ from trysquare.archive import inputs, layout
 from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_flag
 from trysquare.archive.files import locked, read_folder
 from trysquare.archive.inputs import keep_prompt_labels, keep_solutions
-from trysquare.archive.matrix import Matrix
+from trysquare.archive.matrix import Matrix, versions_in
 from trysquare.archive.store import Spool, Store
 from trysquare.errors import Refusal
 from trysquare.events import note
@@ -20,6 +20,7 @@ from trysquare.execution.preflight import PrepareJob
 from trysquare.execution.workload import Workload
 from trysquare.experiment.conclude import conclude, record_stops
 from trysquare.experiment.planning.announce import announce
+from trysquare.experiment.planning.guards import refuse_same_version
 from trysquare.experiment.planning.plan import Plan, make_plan, with_its_checks
 from trysquare.experiment.planning.programs import with_servers
 from trysquare.experiment.request import LaunchRequest, Mode
@@ -28,6 +29,7 @@ from trysquare.experiment.runner import Runner
 from trysquare.experiment.schedule import Budget, Schedule, ScheduleWithLooks
 from trysquare.experiment.watch import broadcasting
 from trysquare.experiment.workload import as_measured, dispatcher_for, make_workload
+from trysquare.render.figures import agents_in_words
 from trysquare.scenario.arm import SCRIPTED
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.tables import at
@@ -52,6 +54,7 @@ def _carry_out(plan: Plan, spares: SpareSetUps) -> bool:
         _finish(plan, _schedule(plan, store, {}), store)
         return True
     with dispatcher_for(plan.scenario.declared, _workload(plan), spares) as dispatcher:
+        _refuse_same_version(plan, dispatcher.executor.versions)
         store = _begin(plan, dispatcher.executor.versions, dispatcher.workload.varied_servers)
         store.keep_to_finish()  # A launch that is killed writes nothing at its end.
         _score_outdated_results(plan, store, dispatcher)
@@ -80,8 +83,19 @@ def validate(scenario: Scenario, request: LaunchRequest, ping: bool) -> None:
         with dispatcher_for(scenario, workload, spares) as dispatcher, at(scenario.path):
             executor = dispatcher.executor
             dispatcher.work(arms, lambda key: executor.run(PrepareJob(key)), at_once=1)
-            agents = ", ".join(f"{name} {version}".strip() for name, version in executor.versions.items())
+    _refuse_same_version(plan, executor.versions)
+    agents = agents_in_words(versions_in(executor.versions, [arm.settings for arm in plan.arms.values()]))
     note(f"{scenario.path} is valid ({agents}).")
+
+
+def _refuse_same_version(plan: Plan, found: Mapping[str, str]) -> None:
+    """It waits for the agents to be found, since a cell that pins no version may run the one on PATH."""
+    versions = {**plan.ledger.agents, **found}
+    agent = plan.scenario.agent
+    if agent.version:
+        versions[agent.name] = agent.version
+    launched = {arm.cell for arm in plan.arms_to_measure}
+    refuse_same_version(plan.scenario, plan.arms.values(), versions, launched)
 
 
 @contextmanager

@@ -4,11 +4,12 @@ import difflib
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 from uuid import uuid4
 
+from trysquare.agents.command.agent import Command
 from trysquare.agents.registry import AGENTS, refuse_unknown_agents
 from trysquare.analysis.setups import set_up_warnings
 from trysquare.errors import Refusal, suggest
@@ -21,7 +22,6 @@ from trysquare.providers.scripted.server import BYTES_PER_TOKEN
 from trysquare.render.figures import number
 from trysquare.scenario.arm import (
     AGENT_FILES,
-    COMMAND,
     CONTEXT,
     GIVEN,
     PROMPT,
@@ -49,6 +49,8 @@ class FirstRequest:
     skills: dict[str, str]
     tools: dict[str, str]
     """These two give what the model is told of each, by its name."""
+    version: str = field(default="", compare=False)
+    """That of the agent which sent it."""
 
     @property
     def size(self) -> int:
@@ -88,7 +90,7 @@ class FirstRequestJob:
         for name, description in request.descriptions.items():
             schema = json.dumps(request.tools[name], ensure_ascii=False)
             tools[name] = clean(f"{description}\n{schema}")
-        return FirstRequest(*agent.wording.split(clean(request.instructions)), tools)
+        return FirstRequest(*agent.wording.split(clean(request.instructions)), tools, call.program.version)
 
     def lost(self, worker: str) -> FirstRequest:
         raise Refusal(f'the worker {worker} was lost while it previewed "{self.arm}".')
@@ -114,7 +116,7 @@ def describe(arm: Arm, other: Arm, requests: Mapping[str, FirstRequest], whole: 
     """
     before, after = requests.get(other.cell), requests.get(arm.cell)
     yield f"{arm.cell} (the reference)" if arm is other else f"{arm.cell}, against {other.cell}"
-    settings = _settings(other, arm)
+    settings = _settings(other, arm, before, after)
     if settings:
         yield _row("settings", settings)
     files = _changes(_files(other), _files(arm), whole)
@@ -157,11 +159,13 @@ def _size(request: FirstRequest) -> str:
     return f"about {number(_tokens(request), 'count')} tokens"
 
 
-def _settings(before: Arm, after: Arm) -> str:
+def _settings(before: Arm, after: Arm, old: FirstRequest | None, new: FirstRequest | None) -> str:
     changes = []
     for name in _SETTINGS:
         if before.parts[name] != after.parts[name]:
             changes.append(f"{name} {after.parts[name]}, not {before.parts[name]}")
+    if old and new and old.version != new.version and before.settings.agent == after.settings.agent:
+        changes.append(f"version {new.version}, not {old.version}")
     return ", ".join(changes)
 
 
@@ -239,7 +243,7 @@ def _first_requests(scenario: Scenario, declared: Iterable[Arm]) -> dict[str, Fi
     arms = []
     for arm in declared:
         # Nothing makes a command of the user's heed the endpoint that it is given, rather than call its provider.
-        if COMMAND in arm.files and arm.settings.provider != SCRIPTED:
+        if isinstance(AGENTS[arm.settings.agent], Command) and arm.settings.provider != SCRIPTED:
             continue
         scripted = arm.with_settings(provider=SCRIPTED, alias=None)
         arms.append(replace(scripted, files={**arm.files, SCRIPT: Blob(b"")}))

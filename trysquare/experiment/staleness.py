@@ -142,7 +142,8 @@ class _Changes:
         measured = self._matrix
         unmeasured: dict[str, list[str]] = {}
         changed: dict[tuple[str, str], list[str]] = {}
-        for key, arm in pin(self._scenario, [measured], online=False).items():
+        arms = pin(self._scenario, [measured], online=False, kept=measured.arms.values())
+        for key, arm in arms.items():
             if key not in measured.measured_arms or key in measured.ledger.stale:
                 unmeasured.setdefault(arm.cell, []).append(key)
                 continue
@@ -183,8 +184,11 @@ class _Changes:
         agent = self._scenario.agent
         measured = self._matrix.ledger.agents.get(agent.name, agent.version)
         if agent.version and measured != agent.version:
-            has_baseline = self._matrix.ledger.baseline is not None
-            flags = overwrite_flags(self._matrix.cells) if has_baseline else ["--overwrite"]
+            own = {arm.cell for arm in self._matrix.arms.values() if arm.settings.version}
+            cells = [cell for cell in self._matrix.cells if cell not in own]
+            if not cells:  # It was the judge's version.
+                return
+            flags = overwrite_flags(cells) if own or self._matrix.ledger.baseline else ["--overwrite"]
             fix = f"`{self._command('run', *flags)}` measures {agent.version}."
             yield _stale(f"agent.version was {measured} and is {agent.version}", fix)
 

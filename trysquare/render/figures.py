@@ -1,7 +1,7 @@
 """Figures as a reader sees them, with what they speak of and where they come from."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from trysquare.analysis.bounds import Bounds, NoBounds
 from trysquare.analysis.comparison import ExactFigure
@@ -179,6 +179,11 @@ def turn_caps(matrix: Matrix) -> list[int]:
     return sorted({arm.settings.max_turns for arm in matrix.arms.values() if arm.settings.max_turns})
 
 
+def agents_in_words(versions: Mapping[str, Sequence[str]]) -> str:
+    """Names each agent with its versions, as in "pi 1.9.1 and 1.10.0, codex 0.177.3"."""
+    return ", ".join(f"{agent} {' and '.join(own)}".strip() for agent, own in versions.items())
+
+
 def facts(matrix: Matrix) -> dict[str, str]:
     """Where the figures come from, by label. What the archive does not record is left out."""
     ledger, design = matrix.ledger, matrix.design
@@ -192,7 +197,7 @@ def facts(matrix: Matrix) -> dict[str, str]:
         model += f", answered by {', '.join(sorted(answered))}"
 
     facts = {"matrix": matrix.name, "size": " x ".join(dimensions(matrix)), "etalon": etalon, "model": model}
-    facts["agent"] = ", ".join(f"{name} {version}".strip() for name, version in ledger.agents.items())
+    facts["agent"] = agents_in_words(matrix.versions)
     if ledger.timeout:
         facts["load"] = f"concurrency {ledger.concurrency}, timeout {ledger.timeout} s"
     facts["cap"] = ", ".join(f"at most {count(cap, 'turn')} a run" for cap in turn_caps(matrix))

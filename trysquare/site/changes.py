@@ -34,7 +34,7 @@ def changes(matrix: Matrix, cell: str, reference: str) -> list[CellChange]:
         before = arm_key(section.cell if section else reference, task)
         if before not in matrix.arms:
             continue
-        change = _change(matrix.arm(before), matrix.arm(after))
+        change = _change(*_with_versions(matrix, matrix.arm(before), matrix.arm(after)))
         change = by_diff.setdefault(change.diff, change)
         if task:
             change.tasks.append(task)
@@ -60,6 +60,14 @@ def reference_prompts(matrix: Matrix, reference: str) -> dict[str, list[str]]:
     return prompts
 
 
+def _with_versions(matrix: Matrix, before: Arm, after: Arm) -> tuple[Arm, Arm]:
+    """Where one side names a version, the other is given the one that it ran."""
+    if not (before.settings.version or after.settings.version):
+        return before, after
+    old, new = matrix.version_of(before.settings), matrix.version_of(after.settings)
+    return before.with_settings(version=old), after.with_settings(version=new)
+
+
 def _change(before: Arm, after: Arm) -> CellChange:
     old_settings, new_settings = _settings(before), _settings(after)
     keys = [key for key in old_settings | new_settings if old_settings.get(key) != new_settings.get(key)]
@@ -77,7 +85,7 @@ def _change(before: Arm, after: Arm) -> CellChange:
 
 
 def _settings(arm: Arm) -> dict[str, object]:
-    shown = arm.settings.model_dump(exclude={"agent_files", "without"})
+    shown = arm.settings.model_dump(exclude={"agent_files", "without", "was_latest"})
     source, section = arm.settings.agent_files, arm.settings.without
     if source:
         declared = source.model_dump(

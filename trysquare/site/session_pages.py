@@ -206,7 +206,7 @@ class Sessions:
 
     def _export(self, agent: str, wanted: dict[Path, Path]) -> Iterator[tuple[str, Path, bytes]]:
         """`wanted` gives each session's place in the cache."""
-        ran = self.view.matrix.ledger.agents.get(agent)
+        ran = self.view.matrix.versions.get(agent, [""])[-1] or None
         program = self.exports.installed.find(agent, ran)
         if program is None:
             self.awaited[agent] = ran or ""

@@ -25,6 +25,7 @@ from trysquare.render.notices import varying_pieces
 from trysquare.scenario.arm import AGENT_FILES, GIVEN, PROMPT, SCRIPTED, AgentFiles, Arm
 from trysquare.scenario.hosts import shared_state_warning
 from trysquare.scenario.load import ResolvedScenario
+from trysquare.scenario.schema import LATEST
 from trysquare.scenario.test_paths import DEFAULT_PROTECTED, HIDDEN, JUNIT, runs_only_hidden_tests
 from trysquare.text import count, first_few
 from trysquare.workspace.sources import Sources
@@ -53,6 +54,7 @@ def announce(plan: Plan) -> Iterator[str]:
         yield "note: agent.image is accepted, and no backend uses it"
     yield from _departures(plan)
     yield from _looks_given_up(plan)
+    yield from _own_versions(plan)
     yield from _another_agents_version(plan)
     yield from _payers(plan)
     yield from _unread_context(plan)
@@ -367,6 +369,22 @@ def _ablation(plan: Plan) -> Iterator[str]:
     if scenario.ablation and cells:
         yield f"ablation: {count(len(cells), 'cell')}, each without one section of {scenario.ablation.file}"
         yield ablation_line(money.Outlook.of(plan).size, len(cells))
+
+
+def _own_versions(plan: Plan) -> Iterator[str]:
+    """Says which version each cell that names one will run."""
+    cells: dict[str, list[str]] = {}
+    for cell, settings in {arm.cell: arm.settings for arm in plan.arms.values()}.items():
+        if not settings.version:
+            continue
+        program = f"{settings.agent} {settings.version}"
+        if settings.version == LATEST:
+            program = f"the latest {settings.agent}, which the first launch looks up,"
+        elif settings.was_latest:
+            program += ", the latest at the first launch,"
+        cells.setdefault(program, []).append(cell)
+    for program, names in cells.items():
+        yield f"version: {program} in {first_few(names)}"
 
 
 def _another_agents_version(plan: Plan) -> Iterator[str]:

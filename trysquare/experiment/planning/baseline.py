@@ -165,7 +165,12 @@ def _flaws(
         for change, keys in _changed_arms(matrix, rows, arms).items():
             is_whole = matrix is not past.matrix or len(keys) == len(scenario.tasks)
             yield f"in {first_few(keys)}, {change}", [reference] if is_whole else keys
-        for change in _changed_conditions(scenario, request, ledger, matrix.ledger):
+        agent, on_shared = scenario.agent, _without_own_version(every_cell, arms)
+        version = matrix.ledger.agents.get(agent.name)
+        if agent.version and version not in (None, agent.version) and reference in on_shared:
+            change = f"agent.version was {version} and is {agent.version}"
+            yield change, on_shared if matrix is past.matrix else [reference]
+        for change in _changed_conditions(request, ledger, matrix.ledger):
             yield change, every_cell if matrix is past.matrix else [reference]
 
     days = scenario.protocol.baseline_days
@@ -173,6 +178,11 @@ def _flaws(
         if period and start > period.start and are_too_far_apart(period.start, start, days):
             age = f"more than {count(days, 'day')} before {start.date()}"
             yield f"it was started on {period.days[0]}, {age} (protocol.baseline_days)", [reference]
+
+
+def _without_own_version(cells: Sequence[str], arms: Mapping[str, Arm]) -> list[str]:
+    with_their_own = {arm.cell for arm in arms.values() if arm.settings.version}
+    return [cell for cell in cells if cell not in with_their_own]
 
 
 def _changed_arms(matrix: Matrix, rows: Sequence[Row], arms: Mapping[str, Arm]) -> dict[str, list[str]]:
@@ -185,13 +195,7 @@ def _changed_arms(matrix: Matrix, rows: Sequence[Row], arms: Mapping[str, Arm]) 
     return changed
 
 
-def _changed_conditions(
-    scenario: Scenario, request: LaunchRequest, now: Ledger, then: Ledger
-) -> Iterator[str]:
-    agent = scenario.agent
-    version = then.agents.get(agent.name)
-    if agent.version and version not in (None, agent.version):
-        yield f"agent.version was {version} and is {agent.version}"
+def _changed_conditions(request: LaunchRequest, now: Ledger, then: Ledger) -> Iterator[str]:
     if not request.timeout and then.timeout not in (None, now.timeout):
         yield f"the timeout was {then.timeout} s and is {now.timeout} s"
     for field, key in _SANDBOX_FIELDS.items():

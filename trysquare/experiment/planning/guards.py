@@ -8,6 +8,7 @@ from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Ledger, Row
 from trysquare.errors import Refusal
+from trysquare.events import note
 from trysquare.experiment.request import LaunchRequest
 from trysquare.experiment.schedule import Budget
 from trysquare.scenario.arm import AGENT_FILES, PROMPT, SCRIPTED, Arm
@@ -113,10 +114,11 @@ def _refuse_another_version(scenario: Scenario, ledger: Ledger, matrix: Matrix) 
     if agent.version:
         wanted[agent.name] = agent.version
     for name, version in matrix.ledger.agents.items():
-        if wanted[name] != version:
+        if name in ledger.agents and wanted[name] != version:
             raise Refusal(
-                f"{matrix.name} was measured with {name} {version}, not {wanted[name]}. One matrix never mixes "
-                "two versions: restore agent.version, or measure again with --overwrite."
+                f"{matrix.name} was measured with {name} {version}, not {wanted[name]}. A cell never mixes "
+                "two versions: restore agent.version, or measure again with --overwrite. To compare the two, "
+                "add a cell with its own `version`."
             )
 
 
@@ -158,6 +160,37 @@ def refuse_twins(scenario: ResolvedScenario, launched: Container[str]) -> None:
                 f'{scenario.path}: the cells "{twin}" and "{cell}" have the same agent files, and nothing else '
                 f'differs. Change one, or give "{cell}" a description if it is a deliberate A/A control.'
             )
+
+
+def refuse_same_version(
+    scenario: Scenario, arms: Iterable[Arm], versions: Mapping[str, str], launched: Container[str]
+) -> None:
+    """Refuses two cells that differ only in how they name one version, as when "latest" is the reference's.
+
+    `versions` are those of the cells that name none. A cell with a description only gets a warning.
+    """
+    declared = {arm.key: arm.settings.version for arm in scenario.arms}
+    contents: dict[str, list[object]] = {}
+    last_arms = {}
+    for arm in arms:
+        version = arm.settings.version or versions.get(arm.settings.agent)
+        last_arms[arm.cell] = as_run = arm.with_settings(version=version)
+        contents.setdefault(arm.cell, []).append(as_run.identity)
+    seen: dict[str, Arm] = {}
+    for cell, arm in last_arms.items():
+        twin = seen.setdefault(repr(contents[cell]), arm)
+        if declared[twin.key] == declared[arm.key] or not (cell in launched or twin.cell in launched):
+            continue
+        same = (
+            f'the cells "{twin.cell}" and "{cell}" both run {arm.settings.agent} {arm.settings.version}, '
+            "and nothing else differs"
+        )
+        if not scenario.cells[cell]:
+            raise Refusal(
+                f"{scenario.path}: {same}, so nothing was spent. Give one another `version`, or give "
+                f'"{cell}" a description if it is a deliberate A/A control.'
+            )
+        note(f"! {same}")
 
 
 def refuse_needing_calls(scenario: Scenario, arm: Arm) -> None:

@@ -96,10 +96,8 @@ def next_ledger(
         if old and old.cells.get(key):
             digests[key] = old.cells[key]
 
-    versions: dict[str, str] = {}
     servers_checked: set[str] = set()
     for matrix in past.continued:
-        versions |= matrix.ledger.agents
         servers_checked.update(matrix.ledger.servers_checked)
 
     earlier_overrides = old.overrides if old and past.standing else {}
@@ -118,7 +116,7 @@ def next_ledger(
         timeout=timeout,
         layout=_layout(scenario, request, past),
         overrides=earlier_overrides | request.overrides,
-        agents=versions,
+        agents=past.kept_versions(to_carry),
         isolation=isolation.backend,
         private_home=isolation.home == "private" and isolation.backend == "none",
         toolchain=isolation.toolchain,

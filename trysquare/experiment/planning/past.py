@@ -103,6 +103,36 @@ class Past:
                 rows[row.id] = row
         return rows
 
+    def kept_arms(self, to_carry: Mapping[str, Row]) -> list[ArmRecord]:
+        """What was recorded of the arms that this launch goes on with, or whose results it carries."""
+        records = []
+        if self.matrix and self.standing:
+            records += [record for key, record in self.matrix.arms.items() if key not in self.reset]
+        if self.source:
+            records += self.source.arms_of(to_carry.values())
+        return records
+
+    def kept_versions(self, to_carry: Mapping[str, Row]) -> dict[str, str]:
+        """The versions that cells which name none must go on with.
+
+        An agent is free to change if its results that stand are all of cells with their own version.
+        """
+        versions: dict[str, str] = {}
+        for matrix in self.continued:
+            own, shared = set[str](), set[str]()
+            for row in self.standing if matrix is self.matrix else to_carry.values():
+                arm = matrix.arms.get(row.arm)
+                if arm is None:
+                    shared.update(matrix.ledger.agents)
+                elif arm.settings.version:
+                    own.add(arm.settings.agent)
+                else:
+                    shared.add(arm.settings.agent)
+            for agent, version in matrix.ledger.agents.items():
+                if agent in shared or agent not in own:
+                    versions[agent] = version
+        return versions
+
     def bound_by(self, ledger: Ledger, to_carry: Mapping[str, Row]) -> list[Matrix]:
         """The matrices that give a launch results, after which no rule for `stop_early` can be declared."""
         matrices = []

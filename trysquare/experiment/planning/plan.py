@@ -143,11 +143,12 @@ def make_plan(scenario: Scenario, request: LaunchRequest, may_fetch: bool) -> Pl
     scenario = _resolve(scenario, request, past, may_fetch)
     runs = choose_runs(scenario, request, past)
     online = may_fetch and bool(runs.to_measure)
+    kept = past.kept_arms(runs.to_carry)
     try:
-        arms = pin(scenario, past.continued, online)
+        arms = pin(scenario, past.continued, online, kept)
     except Refusal:
         if online:  # What is wrong whatever the remote says is told first, since the user can mend it now.
-            offline = pin(scenario, past.continued, online=False)
+            offline = pin(scenario, past.continued, online=False, kept=kept)
             decide(scenario, request, past, offline, CheckedTasks(scenario.tasks), runs)
         raise
     tasks = recall_checks(scenario, arms.values(), past.check_archives)
@@ -162,7 +163,7 @@ def baseline_in(scenario: Scenario, output: Path, may_fetch: bool = True) -> Bas
     past = read_past(scenario, request)
     resolved = _resolve(scenario, request, past, may_fetch)
     runs = choose_runs(resolved, request, past)
-    arms = pin(resolved, past.continued, may_fetch)
+    arms = pin(resolved, past.continued, may_fetch, past.kept_arms(runs.to_carry))
     ledger = next_ledger(resolved, request, past, arms, runs.entries, runs.to_carry)
     return judge_baseline(resolved, request, past, ledger, arms, runs.to_carry)
 
