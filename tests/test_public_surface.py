@@ -51,11 +51,11 @@ FLAGS = {
     "site": "--out --source",
     "schema": "",
 }
-DELTA = "prompt context system thinking provider model agent command harness setup setup_once history use description"
+DELTA = "prompt follow_up context system thinking provider model agent command harness setup setup_once history use description"
 KEYS = {
     schema.ScenarioFile: "scenario task tasks agent protocol validation verdict axes values presets variants harness",
     schema.ScenarioTable: "name title hypothesis",
-    schema.TaskTable: "repo etalon prompt test_command prepare artefacts setup setup_once history data files expectations "
+    schema.TaskTable: "repo etalon prompt follow_up test_command prepare artefacts setup setup_once history data files expectations "
     "checks",
     checks.Check: "ran never_ran ok after_last_edit read never_read changed never_changed changed_only added "
     "never_added in_ used_skill never_used_skill used_tool never_used_tool said never_said passes when rule",

@@ -393,3 +393,43 @@ def test_a_file_that_was_moved_adds_only_its_new_lines(tmp_path):
     assert judge_check(check("added = 'old'"), evidence).value is False
     assert judge_check(check("added = 'new'"), evidence).place == Place(path="new.py", line=4)
     assert judge_check(check("added = 'gone'"), evidence).value is True
+
+
+FOLLOW_UP = Message("user", "Go on.")
+
+
+@pytest.mark.parametrize(
+    ("text", "value", "call"),
+    [
+        ('ran = "pnpm"', False, None),
+        ('never_ran = "npm"', False, 3),
+        ('never_read = "a.md"', True, None),
+        ('said = "Hello"', False, None),
+        ('said = "Bye"', True, None),
+    ],
+)
+def test_after_the_last_prompt_only_its_turn_counts_and_calls_keep_their_numbers(text, value, call):
+    first = ["pnpm i", read("a.md"), Message("assistant", "Hello")]
+    activity = session(*first, FOLLOW_UP, "npm i", Message("assistant", "Bye"), prompt_starts=[0, 3])
+    finding = judge_check(check(f"{text}; after_last_prompt = true"), Evidence(activity))
+    assert finding.value is value
+    assert (finding.place and finding.place.call) == call
+
+
+@pytest.mark.parametrize(
+    ("activity", "value"),
+    [
+        (session("ls"), True),
+        (session("ls", prompt_starts=[0], unsent=1), None),
+        (session("ls", FOLLOW_UP, prompt_starts=[0, 1]), None),
+    ],
+)
+def test_no_rule_held_after_a_last_prompt_that_was_never_answered(activity, value):
+    assert (
+        judge_check(check('never_ran = "npm"; after_last_prompt = true'), Evidence(activity)).value is value
+    )
+
+
+def test_after_the_last_prompt_cannot_narrow_the_patch():
+    with pytest.raises(Refusal, match="`never_added` judges the tree as the whole run left it"):
+        check('never_added = "print"; after_last_prompt = true')

@@ -14,7 +14,11 @@ CHAT = {
 }
 MESSAGES = {
     "system": "RULE",
-    "messages": [*CONVERSATION, {"role": "user", "content": "out"}],
+    "messages": [
+        CONVERSATION[0],
+        {"role": "assistant", "content": [{"type": "text", "text": "Doing."}, {"type": "tool_use"}]},
+        {"role": "user", "content": "out"},
+    ],
     "tools": [TOOL | {"input_schema": SCHEMA}],
 }
 RESPONSES = {
@@ -35,6 +39,20 @@ RESPONSES = {
 def test_every_protocol_gives_the_same_request(read, body):
     expected = ModelRequest("m", "RULE\nDo it.", {"shell": "Runs."}, 1, {"shell": SCHEMA})
     assert read({"model": "m"} | body) == expected
+
+
+@pytest.mark.parametrize(
+    ("read", "body", "key"),
+    [
+        (server.read_chat_request, CHAT, "messages"),
+        (server.read_messages_request, MESSAGES, "messages"),
+        (server.read_responses_request, RESPONSES, "input"),
+    ],
+)
+def test_a_follow_up_is_in_the_request_and_the_answer_before_it_took_a_step(read, body, key):
+    more = [{"role": "assistant", "content": "Done."}, {"role": "user", "content": "Go on."}]
+    request = read({"model": "m"} | body | {key: [*body[key], *more]})
+    assert (request.instructions, request.replies) == ("RULE\nDo it.\nGo on.", 2)
 
 
 @pytest.mark.parametrize(

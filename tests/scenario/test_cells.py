@@ -64,3 +64,29 @@ def test_a_prompt_is_a_file_or_inline_text(draft, value, text):
     draft.write({"my prompt.md": "spaced"})
     draft.scenario["task"]["prompt"] = value
     assert draft.load().arms[0].files["prompt.md"].data.decode() == text
+
+
+def test_a_cells_follow_ups_replace_the_tasks_and_their_order_is_part_of_its_identity(draft):
+    scenario = draft.load(
+        """
+        task.follow_up = ["rule.md", { text = "/compact" }]
+        variants.rule = { context = "DROP", follow_up = [{ text = "/compact" }, "rule.md"] }
+        variants.none.follow_up = []
+        """
+    )
+    follow_ups = [[prompt.data for prompt in arm.prompts[1:]] for arm in scenario.arms]
+    assert follow_ups == [[b"RULE\n", b"/compact"], [b"/compact", b"RULE\n"], []]
+    assert len({arm.digest for arm in scenario.arms}) == 3
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        ('task.follow_up = ["Go on.", " "]', "task.follow_up[2]: is empty"),
+        ('variants.rule.follow_up = ["next.md"]', "variants.rule.follow_up[1]: "),
+        ('task.follow_up = "Go on."', "task.follow_up: expected a list"),
+        ('task.follow_up = ["Again: {{task}}"]', "only a cell's `prompt` takes {{task}}"),
+    ],
+)
+def test_a_follow_up_that_cannot_be_sent_is_refused_by_its_key(draft, changes, said):
+    assert said in draft.refusal(changes)

@@ -44,7 +44,7 @@ def assemble(
             threads.append(_timed_lines(other, b'{"type":"side","record":%b}\n'))
     path = call.scratch / "session.jsonl"
     path.unlink(missing_ok=True)
-    with path.open("wb") as file:
+    with path.open("xb") as file:
         for record in first:
             file.write(json_line(record))
         for _, line in heapq.merge(*threads, key=lambda timed: timed[0]):
@@ -60,6 +60,18 @@ def _timed_lines(path: Path, template: bytes) -> Iterator[tuple[str, bytes]]:
     for line, record in lines(path):
         time = max(time, str(record.get("timestamp", "")))
         yield time, template % line.rstrip()
+
+
+def write_anew(path: Path, data: bytes) -> None:
+    """Writes a file of a call's scratch folder, and follows no link that the agent has put in its place."""
+    path.unlink(missing_ok=True)
+    with path.open("xb") as file:
+        file.write(data)
+
+
+def end_of_turn(turn: int) -> dict[str, object]:
+    """The line that is added to what an agent printed for a prompt, if the arm has a later one."""
+    return {"type": "trysquare-end-of-turn", "turn": turn}
 
 
 def json_line(record: object) -> bytes:

@@ -204,6 +204,12 @@ class Transcript:
     model: str | None = None
     models: list[str] = field(default_factory=list)
     thinking: str | None = None
+    side_turns: int = 0
+    """Those of `usage.turns` that were subagents', and that `max_turns` does not count."""
+    prompt_starts: list[int] = field(default_factory=list)
+    """The index in `events` at which each prompt starts. It is empty for a run that has no follow-ups."""
+    unsent: int = 0
+    """The number of follow-ups that were never sent, because the run ended early."""
 
     def bill(self, request: Request) -> None:
         self.usage += request.usage

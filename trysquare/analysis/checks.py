@@ -4,7 +4,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from itertools import product
@@ -96,6 +96,19 @@ def judge_check(check: Check, evidence: Evidence) -> Finding:
 
 
 def _judge_all(conditions: Conditions, evidence: Evidence) -> Finding:
+    """Judges conditions on the whole session, or on what follows its last prompt."""
+    if not (conditions.after_last_prompt and evidence.activity):
+        return _judge_together(conditions, evidence)
+    if evidence.edits:
+        return Finding(None, "an everyday log does not mark its last prompt")
+    last_turn = evidence.activity.after_last_prompt
+    if not last_turn:
+        return Finding(None, "the run ended before its last prompt was answered")
+    finding = _judge_together(conditions, replace(evidence, activity=last_turn))
+    return replace(finding, reason=f"after the last prompt, {finding.reason}")
+
+
+def _judge_together(conditions: Conditions, evidence: Evidence) -> Finding:
     """One false condition decides, even if another cannot be judged."""
     findings = []
     for name in conditions.stated:

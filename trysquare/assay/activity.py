@@ -7,6 +7,7 @@ started nothing, and a file that could not be read was not read. What may or may
 import os
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -53,6 +54,7 @@ class Touched(NamedTuple):
     sure: bool
 
 
+_NO_CALL, _NO_MESSAGE = ToolUse("", {}, writes=(), started=False), Message("raw", "")
 _COMPLAINT = re.compile(
     rf"\n(?:/[\w/]+/)?(\w{{0,2}}sh|\(eval\)|{'|'.join(map(re.escape, sorted(RELIABLE)))}):([^\n]*)"
 )
@@ -98,6 +100,24 @@ class Activity:
     def events(self) -> list[int]:
         """The index of each call among the transcript's events."""
         return [index for index, event in enumerate(self.transcript.events) if isinstance(event, ToolUse)]
+
+    @cached_property
+    def after_last_prompt(self) -> "Activity | None":
+        """The same session with all before its last prompt blanked, so that calls keep their numbers.
+
+        It is None if the run ended before the model had answered that prompt.
+        """
+        if not self.transcript.prompt_starts:
+            return self
+        start = self.transcript.prompt_starts[-1]
+        earlier, last = self.transcript.events[:start], self.transcript.events[start:]
+        is_answered = any(isinstance(event, ToolUse) or event.role == "assistant" for event in last)
+        if self.transcript.unsent or not is_answered:
+            return None
+        blanks = [_NO_CALL if isinstance(event, ToolUse) else _NO_MESSAGE for event in earlier]
+        # A report's skills are those of all the turns.
+        transcript = replace(self.transcript, events=[*blanks, *last], reported_skills=None)
+        return Activity(transcript, self.is_whole, self.deleted)
 
     @cached_property
     def gap(self) -> str | None:

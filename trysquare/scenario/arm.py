@@ -23,6 +23,7 @@ SETUP = "setup"
 SERVICES = "services"
 COMMAND = "command"
 SCRIPT = "script.toml"
+FOLLOW_UPS = "follow_up/"
 SKILLS = "skills/"
 SUBAGENTS = "agents/"
 GIVEN = "files/"
@@ -35,6 +36,11 @@ OWN_PYTHON = b"# Run by trysquare's own Python.\n"
 
 def digest_of(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def follow_up_file(number: int) -> str:
+    """The name, among an arm's files, of a follow-up. They are counted from 1."""
+    return f"{FOLLOW_UPS}{number}.md"
 
 
 def arm_key(cell: str, task: str | None) -> str:
@@ -212,6 +218,20 @@ class Arm:
     @property
     def key(self) -> str:
         return arm_key(self.cell, self.task)
+
+    @property
+    def prompts(self) -> list[Blob]:
+        """The prompt, and then its follow-ups."""
+        numbers = range(1, len(self.under(FOLLOW_UPS)) + 1)
+        return [self.files[PROMPT], *(self.files[follow_up_file(number)] for number in numbers)]
+
+    @property
+    def all_prompts(self) -> bytes:
+        """Those as one text, for whoever scores or reads a run."""
+        text, *follow_ups = (prompt.data for prompt in self.prompts)
+        for number, follow_up in enumerate(follow_ups, 1):
+            text = b"%b\n\n--- Follow-up %d ---\n\n%b" % (text.rstrip(), number, follow_up)
+        return text
 
     @property
     def loads_context(self) -> bool:

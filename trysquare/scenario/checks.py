@@ -130,6 +130,9 @@ class Conditions(TomlTable):
     said: Regexes | None = Field(None, description="One of its messages matches this regular expression.")
     never_said: Regexes | None = Field(None, description="None does.")
     passes: _Text | None = Field(None, description="This command succeeds in the tree that the run left.")
+    after_last_prompt: _Flag | None = Field(
+        None, description="Only what the agent did and said after the last `follow_up` counts."
+    )
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
@@ -138,6 +141,12 @@ class Conditions(TomlTable):
                 raise ValueError(f'`{modifier}` says more about `ran`. Add one, such as ran = "pytest"')
         if self.in_ is not None and self.added is None and self.never_added is None:
             raise ValueError("`in` names the files for `added` or `never_added`. Add one of those")
+        on_the_tree = [name for name in self.stated if name in (*ON_PATCH, "passes")]
+        if self.after_last_prompt and on_the_tree:
+            raise ValueError(
+                f"`{on_the_tree[0]}` judges the tree as the whole run left it, so `after_last_prompt` cannot "
+                "narrow it. Remove `after_last_prompt`, or put the two in separate checks"
+            )
         if not self.stated:
             raise ValueError('expected at least one condition, such as ran = "pytest"')
         return self

@@ -31,6 +31,7 @@ from trysquare.scenario.arm import (
     Extension,
     Settings,
     Subagent,
+    follow_up_file,
 )
 from trysquare.scenario.cells import Cell
 from trysquare.scenario.materials import Materials
@@ -227,6 +228,7 @@ def load_arm(
     model = delta.model or file.agent.model
 
     files = {PROMPT: _prompt(file, cell, task, table, materials)}
+    files |= _follow_ups(file, cell, task, table, materials)
     if delta.context is not None and not isinstance(delta.context, bool):
         with at(cell.origins["context"]):
             files[CONTEXT] = materials.text(delta.context)
@@ -340,6 +342,23 @@ def _prompt(file: ScenarioFile, cell: Cell, task: str | None, table: TaskTable, 
         problem = "empty" if prompt else "missing"
         raise Refusal(f'{key}: is {problem}, so the cell "{cell.name}" has no prompt.')
     return prompt
+
+
+def _follow_ups(
+    file: ScenarioFile, cell: Cell, task: str | None, table: TaskTable, materials: Materials
+) -> dict[str, Blob]:
+    key = cell.origins.get("follow_up") or task_key(file, task, "follow_up")
+    texts = table.follow_up if cell.delta.follow_up is None else cell.delta.follow_up
+    files = {}
+    for number, text in enumerate(texts, 1):
+        with at(f"{key}[{number}]"):
+            follow_up = materials.text(text)
+            if not follow_up.data.strip():
+                raise Refusal("is empty. Write what the user says next, or remove it.")
+            if _TASK_MARK in follow_up.data:
+                raise Refusal("only a cell's `prompt` takes {{task}}. Write the text itself.")
+        files[follow_up_file(number)] = follow_up
+    return files
 
 
 def check_arms(cells: Sequence[Cell], arms: Sequence[Arm], tasks: dict[str | None, TaskTable]) -> None:

@@ -124,6 +124,9 @@ class TaskTable(TomlTable):
     repo: Name | None = _optional("A name from the config's `[repos]`. Every task needs one.")
     etalon: Name | None = _optional("The starting commit: a tag or a full commit id. Every task needs one.")
     prompt: Text | None = _optional("What the agent is asked: a file or inline text.")
+    follow_up: list[Text] = Field(
+        [], description="More prompts, each sent in the same session once the agent has finished the last."
+    )
     test_command: Words | None = _optional(
         "Runs the tests. `{junit}` becomes the path for its JUnit report, and `{hidden}` the hidden test files."
     )
@@ -323,6 +326,7 @@ class VerdictTable(TomlTable):
 
 class Delta(TomlTable):
     prompt: Text | None = _optional("Replaces the task's prompt, or wraps it where it holds `{{task}}`.")
+    follow_up: list[Text] | None = _optional("Replaces the task's `follow_up`. `[]` leaves it none.")
     context: Context | None = _optional(
         "The agent's instructions file, such as `AGENTS.md`. `true` loads the repository's own."
     )

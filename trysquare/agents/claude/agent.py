@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -225,6 +225,13 @@ class ClaudeCode:
             argv += ["--system-prompt-file", str(call.scratch / SYSTEM)]
         invocation = _invocation(call, argv, arm.files[PROMPT].data)
         return replace(invocation, sign_in=partial(read_sign, call))
+
+    def resume(self, call: Call, first: Sequence[str], turns_left: int | None) -> list[str]:
+        argv = list(first)
+        argv[argv.index("--session-id")] = "--resume"
+        if turns_left:
+            argv[argv.index("--max-turns") + 1] = str(turns_left)
+        return argv
 
     def session(self, call: Call, finished: Finished) -> Path | None:
         """Joins its own file with those of its subagents and of any session that it started."""

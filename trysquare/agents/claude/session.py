@@ -30,7 +30,7 @@ _IN_A_MESSAGE = ("input_tokens", "output_tokens", "cache_read_input_tokens", "ca
 _IN_A_TOTAL = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
 _BOOKKEEPING = {
     *(HEADER, "attachment", "queue-operation", "last-prompt", "call-started", "tools-used", "atis-latch"),
-    *("api-request-route", "api-request-shape", "api-request-blob", "file-history-snapshot"),
+    *("api-request-route", "api-request-shape", "api-request-blob", "file-history-snapshot", "mode"),
 }
 _WRITERS = {
     "Write": "file_path",
@@ -100,6 +100,7 @@ class _Reply:
     model: str
     tokens: _Tokens
     cached_for_an_hour: int
+    side: bool
 
 
 def read(records: Iterable[dict[str, Any]]) -> Transcript:
@@ -123,6 +124,8 @@ class ClaudeReader:
         self.replies: dict[object, _Reply] = {}
         self.has_own_total = False
         self.totals: dict[object, dict[str, Any]] = {}
+        self.in_total: int | None = None
+        """How many of the replies its total covers, if a follow-up made it ask for more since it wrote that."""
         self.retries = 0
         self.unanswered = False
         self.speaking: object = None
@@ -146,11 +149,15 @@ class ClaudeReader:
             if not side and record.get("querySource") == "sdk":
                 transcript.thinking = transcript.thinking or _level(record["params"])
                 self.unanswered = True
+                if self.has_own_total:
+                    self.has_own_total, self.in_total = False, len(self.replies)
         elif kind == "attachment":
             self._attachment(record["attachment"], side)
         elif kind == "cost-state":
-            self.totals[record.get("sessionId")] = record
-            self.has_own_total |= not side
+            # A session that is resumed goes on from its earlier total, and then keeps that total's start.
+            self.totals[record.get("sessionId"), record.get("startTime")] = record
+            if not side:
+                self.has_own_total, self.in_total = True, None
         elif kind not in _BOOKKEEPING:
             transcript.events.append(raw(record))
 
@@ -166,9 +173,13 @@ class ClaudeReader:
         for total in self.totals.values():
             for model in total["modelUsage"].values():
                 billed = _combine(add, billed, _tokens(model, _IN_A_TOTAL))
+        if self.in_total is not None:
+            for reply in list(self.replies.values())[self.in_total :]:
+                billed = _combine(add, billed, reply.tokens)
 
         transcript = self.transcript
         turns = sum(any(reply.tokens) for reply in self.replies.values())
+        transcript.side_turns = sum(reply.side and any(reply.tokens) for reply in self.replies.values())
         tokens = Usage(*_combine(max, counted, billed))
         transcript.usage = replace(tokens, turns=turns, retries=self.retries, cost=self._cost())
         if transcript.usage.cost:
@@ -184,7 +195,8 @@ class ClaudeReader:
 
         transcript.fault = transcript.fault or self.side_fault
         # A reply with no content has no record. If it was not billed either, the provider gave nothing.
-        if not transcript.fault and self.unanswered and self.totals and billed.output <= counted.output:
+        has_exited = self.totals and self.in_total is None
+        if not transcript.fault and self.unanswered and has_exited and billed.output <= counted.output:
             transcript.fault = Fault(Cause.OUTAGE, "an empty reply")
         return transcript
 
@@ -239,7 +251,7 @@ class ClaudeReader:
     def _account_for_reply(self, record: dict[str, Any], side: bool) -> None:
         transcript, message = self.transcript, record["message"]
         reply_id = (record.get("requestRef"), message["id"])
-        self._count(reply_id, message)
+        self._count(reply_id, message, side)
         self.side_fault = None
         if side:
             return
@@ -251,7 +263,7 @@ class ClaudeReader:
             transcript.response = f"{transcript.response}\n{text}" if reply_id == self.speaking else text
             self.speaking = reply_id
 
-    def _count(self, reply_id: object, message: dict[str, Any]) -> None:
+    def _count(self, reply_id: object, message: dict[str, Any], side: bool) -> None:
         """A reply has a record for each of its blocks, and each repeats its usage as known so far."""
         usage = message.get("usage") or {}
         tokens = _tokens(usage, _IN_A_MESSAGE)
@@ -260,7 +272,7 @@ class ClaudeReader:
             return
         lifetimes = usage.get("cache_creation") or {}
         for_an_hour = min(int(amount(lifetimes.get("ephemeral_1h_input_tokens"))), tokens.cache_write)
-        self.replies[reply_id] = _Reply(str(message.get("model") or ""), tokens, for_an_hour)
+        self.replies[reply_id] = _Reply(str(message.get("model") or ""), tokens, for_an_hour, side)
 
     def _given(self, record: dict[str, Any], side: bool) -> None:
         """Takes what the model was given: the results of its tools, and the user's words."""

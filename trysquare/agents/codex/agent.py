@@ -4,7 +4,7 @@ import json
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -195,6 +195,11 @@ class Codex:
         folder, invocation = lend_login(call, access.login, invocation)
         (home / "auth.json").symlink_to(folder / access.login.name)
         return invocation
+
+    def resume(self, call: Call, first: Sequence[str], turns_left: int | None) -> list[str]:
+        """The hook that caps its turns keeps its count from one start to the next."""
+        thread, _ = _printed_records(call.logs / "stdout")
+        return [*first[:-1], "resume", thread, "-"]
 
     def session(self, call: Call, finished: Finished) -> Path | None:
         """Joins its own file with those of its subagents, then adds what it only printed."""

@@ -231,7 +231,9 @@ class CodexReader:
         usage = Usage(fresh, written, cache_read, cache_write, turns=int(given + written > 0))
         model = str(payload.get("model") or "")
         self.transcript.bill(Request(usage, model=model))
-        if not side:
+        if side:
+            self.transcript.side_turns += usage.turns
+        else:
             self.last_reply_is_empty = not (given or written or self.spoke)
             self.spoke = False
             if model:

@@ -1,7 +1,7 @@
 """Starting pi so that only the cell decides what it is given."""
 
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -135,6 +135,10 @@ class Pi:
 
     def invoke(self, call: Call) -> Invocation:
         return self._invocation(call, "-p", "--mode", "json", "--session-dir", str(call.scratch / "session"))
+
+    def resume(self, call: Call, first: Sequence[str], turns_left: int | None) -> list[str]:
+        """The extension that caps its turns counts those of the session itself."""
+        return [*first, "--session", str(min(call.scratch.glob(_SESSIONS)))]
 
     def invoke_judge(self, call: Call, schemas: Mapping[str, object], verdict: Path) -> Invocation:
         """A call whose only tool writes its arguments, one for each metric, to the file `verdict`."""

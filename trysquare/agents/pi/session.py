@@ -81,6 +81,7 @@ class PiReader:
             if not self.events_only:
                 for request in _nested_requests(message):
                     transcript.bill(request)
+                    transcript.side_turns += request.usage.turns
             _read_result(message, transcript, self.uses)
 
 

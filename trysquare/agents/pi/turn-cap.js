@@ -3,8 +3,15 @@ export default function (pi) {
   let turns = 0;
 
   // A request that failed is sent again, and is no turn.
+  const isTurn = (message) => message?.role === "assistant" && !["error", "aborted"].includes(message.stopReason);
+
+  // A follow-up starts pi again, on a session that has had turns already.
+  pi.on("session_start", (_, context) => {
+    turns = Math.max(turns, context.sessionManager.getEntries().filter(({ message }) => isTurn(message)).length);
+  });
+
   pi.on("turn_end", ({ message }) => {
-    if (message.stopReason !== "error" && message.stopReason !== "aborted") turns += 1;
+    if (isTurn(message)) turns += 1;
   });
 
   // Compaction comes before the next turn starts, and nobody would read the summary that it pays for.

@@ -17,7 +17,9 @@ class Step(TomlTable):
     bash: str | None = Field(None, description="Run this command through the agent's shell tool.")
     tool: str | None = Field(None, description="Call this tool.")
     arguments: dict[str, Any] = Field({}, description="The arguments of `tool`.")
-    say: str | None = Field(None, description="Answer with this text. Alone, it ends the run.")
+    say: str | None = Field(
+        None, description="Answer with this text. Alone, it ends the run, or brings the next follow-up."
+    )
     fail: Annotated[int, Field(ge=400, le=599)] | None = Field(
         None, description="Answer with this HTTP error."
     )
@@ -39,7 +41,7 @@ class ModelRequest:
 
     model: str
     instructions: str
-    """What the model was given before its first reply, the prompt included and the tools left out."""
+    """What the model was given before its first reply, the tools left out, and any follow-ups."""
     descriptions: dict[str, str]
     """The description of each tool, by name."""
     replies: int

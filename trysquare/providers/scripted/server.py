@@ -65,11 +65,13 @@ def _event(kind: str, **fields: object) -> str:
 
 def read_messages_request(body: dict[str, Any]) -> ModelRequest:
     """Reads a request of Anthropic's Messages protocol."""
-    given, replies = [text_of(body.get("system"))], 0
+    given, replies, is_working = [text_of(body.get("system"))], 0, False
     for message in body["messages"]:
         if message["role"] == "assistant":
             replies += 1
-        elif not replies:
+            blocks = [] if isinstance(message["content"], str) else message["content"]
+            is_working = any(block["type"] == "tool_use" for block in blocks)
+        elif not is_working:
             given.append(text_of(message["content"]))
     return _model_request(body, given, body.get("tools", []), "input_schema", replies)
 
@@ -100,10 +102,17 @@ def read_responses_request(body: dict[str, Any]) -> ModelRequest:
     """Reads a request of OpenAI's Responses protocol."""
     items = body["input"]
     given = [body.get("instructions") or ""]
+    replies, is_working, has_spoken = 0, False, False
     for item in items:
-        if item.get("role") in (None, "assistant"):
-            break
-        given.append(text_of(item.get("content")))
+        if item.get("type") == "function_call":
+            replies += item["name"] != _WAIT
+            is_working, has_spoken = True, False
+        elif item.get("role") == "assistant":
+            is_working, has_spoken = False, True
+        elif item.get("role") and not is_working:
+            replies += has_spoken  # Words that no call followed were a reply of their own.
+            has_spoken = False
+            given.append(text_of(item.get("content")))
 
     # Tools are also offered in the middle of the input, and may be grouped in a namespace.
     tools = []
@@ -111,8 +120,7 @@ def read_responses_request(body: dict[str, Any]) -> ModelRequest:
         for group in holder.get("tools", []):
             tools += [tool for tool in group.get("tools", [group]) if "name" in tool]
 
-    calls = [item["name"] for item in items if item.get("type") == "function_call"]
-    request = _model_request(body, given, tools, "parameters", len(calls) - calls.count(_WAIT))
+    request = _model_request(body, given, tools, "parameters", replies)
     return replace(request, wait=_waiting_step(items))
 
 
