@@ -14,6 +14,8 @@ NAMES = {
     "trysquare": "load Refusal Results Verdict __version__",
     "trysquare:Results": "name runs verdicts marks warnings withheld",
     "trysquare:Verdict": "cell reference measure gap low high established p adjusted_p reason",
+    "trysquare.agents.plugin": "PluginAgent Program Refusal",
+    "trysquare.agents.plugin:PluginAgent": "locate secrets",
     "trysquare.assay": "Assay CannotJudge Metric ProbeTimeout ToolCall validator",
     "trysquare.assay:Assay": "fake repo etalon prompt response declared files_at_etalon touched artefacts given "
     "task data skills skills_expanded tests probe sources_at_etalon tool_calls first_write",
@@ -24,6 +26,8 @@ NAMES = {
     "trysquare.tasks": "tasks",
 }
 PARAMETERS = {
+    "trysquare.agents.plugin:PluginAgent.locate": "self version",
+    "trysquare.agents.plugin:Program": "version argv folders",
     "trysquare:load": "path reference",
     "trysquare.assay:Assay": "context",
     "trysquare.assay:Assay.tests": "self timeout",
@@ -51,7 +55,7 @@ FLAGS = {
     "site": "--out --source",
     "schema": "",
 }
-DELTA = "prompt follow_up context system thinking provider model agent command harness setup setup_once history use description"
+DELTA = "prompt follow_up context system thinking provider model agent version command harness setup setup_once history use description"
 KEYS = {
     schema.ScenarioFile: "scenario task tasks agent protocol validation verdict axes values presets variants harness",
     schema.ScenarioTable: "name title hypothesis",
