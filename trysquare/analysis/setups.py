@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from trysquare.agents.registry import AGENTS
@@ -70,6 +70,8 @@ class MatrixSetup:
     cells: list[str]
     tasks: list[str]
     arms: dict[str, ArmSetup]
+    decided_by: dict[str, str] = field(default_factory=dict)
+    """The settings that turn its figures into a decision. One that is not set is empty."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,22 @@ def setup_of(matrix: Matrix) -> MatrixSetup:
                 settings[part] = value
         arms[key] = ArmSetup(arm.cell, arm.task, settings, files)
     tasks = [task for task in matrix.tasks if task]
-    return MatrixSetup(_conditions(matrix), _scoring(matrix), matrix.cells, tasks, arms)
+    return MatrixSetup(
+        _conditions(matrix), _scoring(matrix), matrix.cells, tasks, arms, _decided_by(matrix.design)
+    )
+
+
+def _decided_by(design: Design | None) -> dict[str, str]:
+    if design is None:
+        return {}
+    marks = [f"{metric} {mark}" for metric, mark in sorted(design.at_least.items())]
+    return {
+        "margin": str(design.margin or ""),
+        "better": design.better or "",
+        "pass marks": ", ".join(marks),
+        "verdict over": design.over,
+        "stop early": "true" if design.stop_early else "",
+    }
 
 
 def _conditions(matrix: Matrix) -> dict[str, str]:
@@ -141,8 +158,9 @@ def _scoring(matrix: Matrix) -> dict[str, str]:
 def changes_between(before: MatrixSetup, after: MatrixSetup) -> list[SetupChange]:
     """What changed from one matrix to the next. What only one of them recorded is not known to have changed."""
     of_conditions = []
-    for name, old in before.conditions.items():
-        new = after.conditions.get(name, old)
+    now = after.conditions | after.decided_by
+    for name, old in (before.conditions | before.decided_by).items():
+        new = now.get(name, old)
         if new != old:
             of_conditions.append(SetupChange(name, old, new))
     changes = list(of_conditions)
