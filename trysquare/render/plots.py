@@ -300,7 +300,9 @@ def heat_map(
     head, widest = Markup(), 0.0
     others = _other_counterparts(report)
     by_task = {}
-    for cell in report.cells:
+    # The reference comes first, where it stays in view while the others scroll.
+    cells = sorted(report.cells, key=lambda cell: cell.name != report.reference)
+    for cell in cells:
         pairing = report.pairings.get(cell.name)
         by_task[cell.name] = pairing.by_task if pairing else cell.by_task
         mark = Markup(" <small>reference</small>" if cell.name == report.reference else "")
@@ -322,7 +324,7 @@ def heat_map(
             name = Markup('<a href="{}">{}</a>').format(task_link(task), name)
         mark = Markup(" <small>tells nothing</small>" if outcome.tells_nothing else "")
         row = Markup('<th scope="row">{}{}</th>').format(name, mark)
-        for cell in report.cells:
+        for cell in cells:
             row += _tile(by_task[cell.name][task], unit, widest, link(cell.name, task) if link else None)
         rows.append(Markup("<tr>{}</tr>").format(row))
 
