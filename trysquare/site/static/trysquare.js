@@ -1,6 +1,16 @@
+document.addEventListener("DOMContentLoaded", () => {
+  // Sphinx marks the words that were searched for, and throws on those in a drawing's tooltip.
+  for (const text of document.querySelectorAll("svg :is(title, text)")) text.classList.add("nohighlight");
+  // On a phone, Furo's menu would stay open over the section that it led to.
+  for (const link of document.querySelectorAll(".ts-menu a")) {
+    link.addEventListener("click", () => (document.getElementById("__navigation").checked = false));
+  }
+});
+
 // Sorting and filtering for the tables, which read the same without it.
 document.addEventListener("DOMContentLoaded", () => {
   const FILTER_FROM = 8;
+  const CELL_PADDING = 6;
   const collator = new Intl.Collator(undefined, { numeric: true });
   const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
 
@@ -130,6 +140,26 @@ document.addEventListener("DOMContentLoaded", () => {
     restore();
   };
 
+  // A column that is partly scrolled out of view is blurred, or "$0.03" would read as "$0.0".
+  const blurCutColumns = (table) => {
+    const [pinned, ...headers] = table.tHead.rows[0].cells;
+    const start = pinned.getBoundingClientRect().right;
+    const end = table.parentNode.getBoundingClientRect().right;
+    const boxes = headers.map((header) => header.getBoundingClientRect());
+    for (const [at, { left, right, width }] of boxes.entries()) {
+      const crosses = (edge) => left + CELL_PADDING < edge && edge < right - CELL_PADDING;
+      const isCut = width < end - start && (crosses(start) || crosses(end));
+      if (isCut === headers[at].classList.contains("cut")) continue;
+      for (const row of table.rows) row.cells[at + 1].classList.toggle("cut", isCut);
+    }
+  };
+
+  for (const table of document.querySelectorAll(".ts .scroll > table.figures")) {
+    const resizing = new ResizeObserver(() => blurCutColumns(table));
+    resizing.observe(table);
+    resizing.observe(table.parentNode);
+    table.parentNode.addEventListener("scroll", () => blurCutColumns(table));
+  }
   for (const [number, table] of document.querySelectorAll(".ts table.data").entries()) {
     for (const header of table.tHead.rows[0].cells) {
       const button = element("button", { type: "button", title: "Sort" });
