@@ -12,6 +12,7 @@ import pytest
 
 from tests.conftest import program
 from tests.lab import REPORT, running_under, wait_until
+from tests.provider import KEY
 from tests.solved_lab import FIX, shell_lab
 
 MANUAL = Path(__file__).parents[2] / "docs/how-to/scenarios.md"
@@ -112,7 +113,10 @@ def test_what_the_servers_write_in_the_tree_is_not_the_agents_work(lab):
 @pytest.mark.parametrize(
     ("script", "said"),
     [
-        ("echo 'no such cluster' > /dev/stderr; exit 3", "exited with 3. It printed: no such cluster"),
+        (
+            "echo 'no such cluster' > /dev/stderr; exit 3",
+            "exited with 3. Mend it, or free the ports that it needs. It printed: no such cluster",
+        ),
         ("echo listening; sleep 60", "was not ready in 2 s. It must start its servers in the background"),
         ("echo 'a = 3' > app.py", "changes app.py, which would count as the agent's work"),
     ],
@@ -124,6 +128,23 @@ def test_services_that_do_not_work_are_refused_before_anything_is_spent(lab, scr
     assert f"`services` {said}" in done
     assert lab.paid == 0
     assert running_under(lab.workdir) == []
+
+
+@pytest.mark.parametrize(("isolation", "minutes"), [(CLOSED, 1), ({"backend": "none"}, 2)])
+def test_the_plan_counts_the_time_of_runs_that_go_one_at_a_time(lab, isolation, minutes):
+    confine(lab, isolation)
+    serve(lab, "true")
+    done = lab.run("--dry-run")
+    assert f"time: at most {minutes} min" in done
+    assert ("go one at a time" in done) is (minutes == 2)
+
+
+def test_a_key_that_the_script_prints_is_masked(lab, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    serve(lab, "echo refused $OPENAI_API_KEY; exit 1")
+    done = lab.run(status=1)
+    assert "It printed: refused" in done
+    assert KEY not in done
 
 
 def test_a_later_tasks_own_script_is_tried_before_anything_is_spent(lab):

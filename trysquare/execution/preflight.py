@@ -280,7 +280,7 @@ class ServicesCheck:
                     context.agents.call(arm, folder, SERVICES), Invocation(["true"], b""), _PATIENCE
                 )
             except ServicesFailed as failure:
-                raise Refusal(f'in "{arm.key}", {failure}\n{self._advice()}') from None
+                raise Refusal(f'in "{arm.key}", {failure}') from None
             patch = start.capture(tree, context.etalons.secrets(arm.key))[0].patch
             if patch:
                 raise Refusal(
@@ -291,11 +291,6 @@ class ServicesCheck:
         if left and digest not in self._tried:
             note(f"`services` makes {first_few(left)} in the tree. No patch holds what is written there.")
         self._tried.setdefault(digest, set()).add(start.recipe.base)
-
-    def _advice(self) -> str:
-        if self._context.machine.sandbox.hides_the_machine:
-            return "Mend the script. It runs in the sandbox, and sees only the agent's programs and network."
-        return "Mend the script, and see that nothing else on this machine holds its ports."
 
 
 class ServerCheck:

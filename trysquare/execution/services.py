@@ -138,14 +138,16 @@ class Services:
             done = listener.result()
             problem = "lost its sandbox"
         elif done.flooded:
-            problem = "printed too much"
+            problem = "printed too much. Have its servers log to a file"
         elif done.timed_out:
             problem = (
                 f"was not ready in {self._timeout:g} s. It must start its servers in the background, "
                 "and return once they answer"
             )
+        elif step.sandbox.hides_the_machine:
+            problem = f"exited with {done.status}. Mend it, or have [isolation] let in what it needs"
         else:
-            problem = f"exited with {done.status}"
+            problem = f"exited with {done.status}. Mend it, or free the ports that it needs"
         known_secrets().mask_logs(done.stdout, done.stderr)
         said = done.complaint().replace(f"{channel / relay.SHARED}/", "")
         raise ServicesFailed(f"`services` {problem}. It printed: {said or 'nothing'}")

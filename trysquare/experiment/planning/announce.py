@@ -22,7 +22,7 @@ from trysquare.experiment.planning.programs import ArmFiles, program_warnings
 from trysquare.experiment.sizing import ablation_line, mark_lines, smallest_gap_line
 from trysquare.globs import matches_any
 from trysquare.render.notices import varying_pieces
-from trysquare.scenario.arm import AGENT_FILES, GIVEN, PROMPT, SCRIPTED, AgentFiles, Arm
+from trysquare.scenario.arm import AGENT_FILES, GIVEN, PROMPT, SCRIPTED, SERVICES, AgentFiles, Arm
 from trysquare.scenario.hosts import shared_state_warning
 from trysquare.scenario.load import ResolvedScenario
 from trysquare.scenario.schema import LATEST
@@ -67,6 +67,13 @@ def announce(plan: Plan) -> Iterator[str]:
 # The size of the work, and its price.
 
 
+def _runs_in_turn(plan: Plan) -> int:
+    """Counts the runs whose servers would have the machine's own ports."""
+    if plan.scenario.config.isolation.network == "provider":
+        return 0
+    return sum(SERVICES in plan.arms[run.arm].files for run in plan.runs.to_measure)
+
+
 def _work(plan: Plan) -> Iterator[str]:
     scenario, ledger = plan.scenario, plan.ledger
     runs = len(plan.runs.to_measure)
@@ -77,7 +84,10 @@ def _work(plan: Plan) -> Iterator[str]:
         yield baseline_line(scenario, plan.baseline)
     yield f"{count(runs, 'run')} to perform, of {len(plan.runs.asked)}; {ledger.concurrency} at once"
     if runs:
-        seconds = math.ceil(runs / (ledger.concurrency or 1)) * (ledger.timeout or 0)
+        in_turn = _runs_in_turn(plan)
+        if in_turn:
+            yield "services: with no closed sandbox, the steps that have them go one at a time"
+        seconds = (in_turn + math.ceil((runs - in_turn) / (ledger.concurrency or 1))) * (ledger.timeout or 0)
         worst = seconds * scenario.attempts
         yield f"time: at most {_span(seconds)} of agent time, or {_span(worst)} if every attempt is used"
         outlook = money.Outlook.of(plan)
