@@ -53,5 +53,6 @@ def broken_links(out):
             target = (path.parent / unquote(url.path)).resolve() if url.path else path
             if url.scheme:
                 continue
-            if not target.is_file() or (url.fragment and f'id="{url.fragment}"' not in pages[target]):
+            anchor = "" if "=" in url.fragment else url.fragment  # A count's fragment names its runs.
+            if not target.is_file() or (anchor and f'id="{anchor}"' not in pages[target]):
                 yield f"{path.relative_to(out)}: {link}"

@@ -27,12 +27,21 @@ _TRIGGER_TOTALS = {
 
 @dataclass(frozen=True)
 class TableEntry:
-    """One place in a table. `runs` are the ids behind it, and `value` is what it sorts by."""
+    """One place in a table. `value` is what it sorts by.
+
+    `runs` are the ids of the runs that it counts, and `about` says what they are. For `3/4`, `among` are the four.
+    """
 
     text: str
     value: float | None = None
     runs: tuple[str, ...] = ()
     established: bool = False
+    among: tuple[str, ...] = ()
+    about: str = ""
+
+    @classmethod
+    def of(cls, score: Score, about: str) -> "TableEntry":
+        return cls(score.fraction, score.rate, score.true, among=score.judged, about=about)
 
 
 @dataclass(frozen=True)
@@ -98,8 +107,8 @@ def rule_table(report: Report, found: RuleReport) -> Table:
         rows.append(
             [
                 TableEntry(one_line(rule.text)),
-                _followed_entry(rule.with_file),
-                _followed_entry(rule.without_file),
+                rule_entries(report, rule.with_file)[0],
+                rule_entries(report, rule.without_file)[0],
                 TableEntry(findings, established=bool(rule.established)),
                 TableEntry(rules.unjudged(rule) or "0"),
                 TableEntry(rule.check),
@@ -114,21 +123,27 @@ def rule_table(report: Report, found: RuleReport) -> Table:
     return Table("rules", "Rules", columns, rows, rules.notes(report, found))
 
 
-def _followed_entry(side: RuleSide) -> TableEntry:
-    return TableEntry(f"{side.followed}/{side.judged}", side.followed / side.judged if side.judged else None)
+def rule_entries(report: Report, side: RuleSide) -> tuple[TableEntry, TableEntry]:
+    """The runs of one cell that followed a rule, and those that could not be judged on it."""
+    cell, check = side.claim.cell, side.claim.metric
+    unjudged = tuple(row.id for row in report.cell(cell).counted if row.metrics.get(check) is None)
+    left_out = TableEntry(f"{len(unjudged)} unjudged", runs=unjudged, about=f"{cell}, {check} is unjudged")
+    return _true_in(report, cell, check), left_out
+
+
+def _true_in(report: Report, cell: str, metric: str) -> TableEntry:
+    return TableEntry.of(Score.of(metric, report.cell(cell).counted), f"{cell}, {metric} is true")
 
 
 def section_table(report: Report, found: RuleReport) -> Table:
     """For each section of an ablation, a row for each rule that its removal changes."""
-    whole = report.cell(found.with_cell).counted
     nothing = TableEntry("-")
     rows = []
     for section in found.sections:
         name = TableEntry(section.cell.removeprefix("without "))
         changed = rules.changed_by(report, section)
         for check in changed:
-            before, after = Score.of(check, whole), Score.of(check, report.cell(section.cell).counted)
-            counts = [TableEntry(score.fraction, score.rate, score.judged) for score in (before, after)]
+            counts = [_true_in(report, cell, check) for cell in (found.with_cell, section.cell)]
             rows.append([name, TableEntry(check, established=True), *counts])
         if not changed:
             rows.append([name, TableEntry("none established"), nothing, nothing])
@@ -146,8 +161,7 @@ def rule_counts_table(report: Report) -> Table:
     for check, text in report.design.rules.items():
         row = [TableEntry(one_line(text)), TableEntry(check)]
         for cell in report.cells:
-            score = Score.of(check, cell.counted)
-            row.append(TableEntry(score.fraction, score.rate, score.judged))
+            row.append(_true_in(report, cell.name, check))
         rows.append(row)
     for text in rules.unchecked_rules(report):
         rows.append(
@@ -168,12 +182,13 @@ def trigger_table(triggers: Sequence[Trigger]) -> Table:
             mistaken.append((trigger, place, len(trigger.wrong) / len(trigger.judged)))
     mistaken.sort(key=lambda each: (not each[0].should_trigger, -each[2]))
     rows = []
-    for trigger, place, share in mistaken:
+    for trigger, place, _ in mistaken:
+        mistake = "missed" if trigger.should_trigger else "false trigger"
         rows.append(
             [
                 TableEntry(one_line(trigger.query, _LONGEST_QUERY)),
-                TableEntry("missed" if trigger.should_trigger else "false trigger"),
-                TableEntry(f"{len(trigger.wrong)}/{len(trigger.judged)}", share, trigger.wrong),
+                TableEntry(mistake),
+                TableEntry.of(Score(trigger.wrong, trigger.judged), f"{place}, {mistake}"),
                 TableEntry(place),
                 TableEntry(trigger.task or "-"),
             ]
@@ -376,8 +391,7 @@ def table_of_scores(scores: Scores, metrics: Sequence[str], notes: Sequence[str]
     for cell, by_metric in scores.items():
         row = [TableEntry(cell)]
         for metric in metrics:
-            score = by_metric[metric]
-            row.append(TableEntry(score.fraction, score.rate, score.judged))
+            row.append(TableEntry.of(by_metric[metric], f"{cell}, {metric} is true"))
         rows.append(row)
     meaning = "Runs where the metric was true, of those that could be judged on it."
     return Table("scores", "Scores", ["cell", *metrics], rows, [meaning, *notes])
@@ -396,7 +410,8 @@ def cost_table(report: Report) -> Table:
     rows = []
     for cell in report.cells:
         runs = tuple(row.id for row in cell.counted)
-        row = [TableEntry(cell.name), TableEntry(str(len(runs)), len(runs), runs)]
+        size = TableEntry(str(len(runs)), len(runs), runs, about=f"{cell.name}, counted in the verdict")
+        row = [TableEntry(cell.name), size]
         for measure in report.costs:
             cost = cell.costs[measure.name]
             row.append(TableEntry(figures.level(cost, measure.unit), cost.value if cost else None))
@@ -502,8 +517,11 @@ def _task_entry(report: Report, cell: CellReport, task: str) -> TableEntry:
     figure, unit = cell.by_task[task], report.criterion.unit
     if figure.value is None:
         return TableEntry("-")
-    runs = len(figure.runs)
-    text = f"{round(figure.value * runs)}/{runs}" if unit == "rate" else figures.number(figure.value, unit)
+    about = f"{cell.name}, on {task}"
+    entry = TableEntry(figures.number(figure.value, unit), figure.value, figure.runs, about=about)
+    if unit == "rate" and report.criterion.metric:
+        score = Score.of(report.criterion.metric, [report.matrix.rows[run] for run in figure.runs])
+        entry = TableEntry.of(score, f"{about}, {report.criterion.metric} is true")
     if cell.name != report.reference and figure.gap is not None:
-        text += f" ({figures.number(figure.gap, unit, signed=True)})"
-    return TableEntry(text, figure.value, figure.runs)
+        return replace(entry, text=f"{entry.text} ({figures.number(figure.gap, unit, signed=True)})")
+    return entry

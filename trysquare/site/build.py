@@ -219,7 +219,8 @@ def _add_own_files(stage: Path) -> None:
         + (_STATIC / "trysquare.css").read_bytes()
     )
     (stage / "_static/trysquare.css").write_bytes(style)
-    (stage / "_static/trysquare.js").write_bytes((_STATIC / "trysquare.js").read_bytes())
+    script = (_STATIC / "runs.js").read_bytes() + (_STATIC / "trysquare.js").read_bytes()
+    (stage / "_static/trysquare.js").write_bytes(script)
     (stage / ".nojekyll").touch()  # Otherwise GitHub Pages drops the folders whose names start with _.
 
 

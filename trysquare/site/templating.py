@@ -16,8 +16,9 @@ from trysquare.analysis.gaps import Gap
 from trysquare.analysis.gate import decide
 from trysquare.analysis.rules import RuleFinding
 from trysquare.render import figures, headline, plots, rules, why
+from trysquare.render.tables import rule_entries
 from trysquare.scenario.arm import digest_of
-from trysquare.site import excerpts
+from trysquare.site import counts, excerpts
 from trysquare.site.view import STATES
 from trysquare.text import count, one_line, printable
 
@@ -153,8 +154,10 @@ _TEMPLATES.globals |= {
     "headline": headline,
     "plots": plots,
     "rules": rules,
+    "rule_entries": rule_entries,
     "why": why,
     "count": count,
+    "counted": counts.counted,
     "decide": decide,
     "run_link": lambda base: lambda run: base + run_page(run),
     "STATES": STATES,

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 
 from trysquare.analysis.behaviour import Behaviour, read_behaviours
 from trysquare.analysis.build import build_report
-from trysquare.analysis.explanation import Difference, TaskOutcome, task_outcomes
+from trysquare.analysis.explanation import TaskOutcome, task_outcomes
 from trysquare.analysis.gaps import COMPARABLE, MetricKind, Unit, kind_of
 from trysquare.analysis.report import Notice, Report, ScenarioCheck, scores_by_cell
 from trysquare.analysis.status import withheld
@@ -25,8 +25,9 @@ from trysquare.archive.sizes import size_awaiting_its_runs, size_with_an_unrecor
 from trysquare.errors import Refusal
 from trysquare.masking.places import PROJECT, Places
 from trysquare.render.notices import matrix_notices, notices
-from trysquare.render.tables import Table, TableEntry, table_of_scores
+from trysquare.render.tables import Table, table_of_scores
 from trysquare.site.changes import reference_prompts
+from trysquare.site.counts import address_of
 from trysquare.site.excerpts import is_archived
 from trysquare.text import one_line, printable, slug
 from trysquare.usage import ESTIMATED
@@ -319,31 +320,15 @@ class MatrixView:
     def runs_on(self, task: str | None) -> str:
         return self.runs_page if task is None else f"{self.runs_page}?{_query(task=task)}"
 
-    def runs_that_did(self, cell: str, difference: Difference) -> str:
-        query = _query(validity="counted", cell=cell, act=difference.act.label, task=difference.task or None)
-        return f"{self.runs_page}?{query}"
-
     def arm_link(self, base: str) -> Callable[[str, str], str]:
-        return lambda cell, task: base + self.counted_runs(cell, task)
+        """Gives the address of the runs behind a cell's figure on a task."""
 
-    def runs_behind(self, table: Table, entry: TableEntry) -> str:
-        """Where the runs behind a figure are listed."""
-        row = self.matrix.rows[entry.runs[0]]
-        if table.name == "scores" and not self._only_the_stop_leaves_runs_out:
-            return f"{self.runs_page}#{self.anchor(row.cell)}"
-        return self.counted_runs(row.cell, row.task if table.name in ("tasks", "triggers") else None)
+        def link(cell: str, task: str) -> str:
+            assert self.report
+            runs = self.report.cell(cell).by_task[task].runs
+            return address_of(runs, f"{cell}, on {task}", page=base + self.runs_page)
 
-    @cached_property
-    def _only_the_stop_leaves_runs_out(self) -> bool:
-        """Whether the scores leave out some runs, and rest on just those that count."""
-        return bool(self.report and self.report.beyond) and len(self.counted) == len(self.matrix.valid)
-
-    def counted_runs(self, cell: str, task: str | None = None) -> str:
-        """Where validity or a stop leaves runs out, the list is filtered down to those that a figure rests on."""
-        page = self.runs_page
-        if len(self.counted) != len(self.rows):
-            page += "?" + _query(validity="counted", cell=cell, task=task)
-        return f"{page}#{self.anchor(cell, task)}"
+        return link
 
     @cached_property
     def _cell_numbers(self) -> dict[str, int]:

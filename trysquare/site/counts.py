@@ -1,0 +1,45 @@
+"""Counts of runs, each as a link to exactly the runs that it counts.
+
+The link names its runs, so no filter has to agree with the figure, and an address that was shared stays true when the
+matrix grows. They are in the fragment, which has no limit of length, and `static/runs.js` reads them there.
+"""
+
+from collections.abc import Iterable
+from urllib.parse import urlencode
+
+from markupsafe import Markup
+
+from trysquare.archive.records import Row
+from trysquare.text import printable
+
+Runs = Iterable[Row | str]
+"""Rows, or their ids."""
+
+
+def address_of(runs: Runs, about: str, among: Runs = (), page: str = "runs.html") -> str:
+    """Where `runs` are listed under the caption `about`. The list also offers the others that they are `among`."""
+    own = _ids(runs)
+    is_own = set(own).__contains__
+    others = [run for run in _ids(among) if not is_own(run)]
+    if not (own or others):
+        return ""
+    fields = {"about": printable(about), "runs": ",".join(own)}
+    if others:
+        fields["others"] = ",".join(others)
+    return f"{page}#{urlencode(fields, safe=',')}"
+
+
+def counted(text: object, runs: Runs, about: str, among: Runs = (), page: str = "runs.html") -> Markup:
+    """A count such as `12 runs` as a link. For `3/4`, `runs` are the three and `among` the four.
+
+    A count of nothing stays text.
+    """
+    shown = text if isinstance(text, Markup) else printable(str(text))
+    address = address_of(runs, about, among, page)
+    if not address:
+        return Markup("{}").format(shown)
+    return Markup('<a class="count" href="{}">{}</a>').format(address, shown)
+
+
+def _ids(runs: Runs) -> list[str]:
+    return [run if isinstance(run, str) else run.id for run in runs]
