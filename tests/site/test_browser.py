@@ -22,15 +22,15 @@ def test_a_reader_goes_from_the_front_page_to_a_diff_and_a_session(page, front):
     page.locator(".card.established", has_text="Does main matter?").get_by_role("link").first.click()
     expect(page.locator(".finding")).to_contain_text("Against base, rule raises ruled by 100 pts")
     page.locator("[data-table=scores] tr", has_text="rule").get_by_role("link", name="4/4").first.click()
-    expect(page.locator(":target")).to_have_text("rule")
-    page.locator("tr:has(:target) a.id").click()
+    expect(page.locator("#counted")).to_have_text("rule, ruled is true: 4 runs.")
+    page.locator(".runs a.id").first.click()
     expect(page.locator(".diff .added").first).to_have_text("+a = 2")
     run = page.url
     page.get_by_role("link", name="Session").first.click()
     expect(page.locator("#messages")).to_contain_text("echo Done.")
     expect(page.locator("#content > nav")).to_contain_text("simulated")
     page.get_by_role("link", name="← Run").click()
-    expect(page).to_have_url(run)
+    expect(page).to_have_url(run.partition("#")[0])
 
 
 def test_search_finds_a_matrix_by_its_words_and_a_run_by_its_id(page, front, site):
@@ -96,7 +96,7 @@ def test_cell_names_stay_text_and_tables_stay_whole(page, site):
     expect(page.locator("[data-table=scores] tbody td")).to_have_count(2 * len(ODD_CELLS))
     expect(page.locator(".plot.forest").first.locator(".name")).to_have_text(list(ODD_CELLS[1:]))
     page.locator("[data-table=scores] tr", has_text="../up").get_by_role("link").first.click()
-    expect(page.locator(":target")).to_have_text("../up")
+    expect(page.locator("#counted")).to_contain_text("../up, ruled is true")
 
 
 def test_agent_text_stays_text_on_run_and_session_pages(page, site):

@@ -42,6 +42,6 @@ def test_on_a_phone_every_count_and_finding_is_on_the_screen(page, rules_site):
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto(rules_site.first("rules", "index.html").as_uri())
     boxes = [each.bounding_box() for each in page.locator(".rules tbody :is(th, a, .tag)").all()]
-    assert len(boxes) == 34
+    assert len(boxes) == 36
     assert max(box["x"] + box["width"] for box in boxes) <= 390
     assert page.locator("#rules + .filters").count() == 1

@@ -72,16 +72,18 @@ def test_each_count_of_the_explanation_opens_exactly_its_runs(page, visit, site,
     line = page.locator(".differences li", has_text="ran ruff")
     expect(line).to_have_text("ran ruff: 12/15 against 1/15")
     line.get_by_role("link", name=count, exact=True).click()
-    expect(page.locator("output")).to_have_text(f"{runs} of 30 runs")
-    expect(page.locator(".runs td:nth-child(2):visible")).to_have_text([cell] * runs)
+    expect(page.locator("#counted")).to_have_text(f"{cell}, ran ruff: {runs} of 15 runs.")
+    expect(page.locator(".runs a.id:visible")).to_have_count(runs)
     page.locator(".runs a.id:visible").first.click()
     expect(page.locator(".calls")).to_contain_text("ruff check")
 
 
 def test_a_file_name_that_an_agent_chose_stays_text_and_still_filters(page, visit, site):
     open_matrix(visit, site, "why")
-    page.locator(".differences li", has_text=f"read {ODD_FILE}").get_by_role("link").click()
-    expect(page.get_by_label("Filter by act")).to_have_value(f"read {ODD_FILE}")
+    page.locator(".differences li", has_text=f"read {ODD_FILE}").get_by_role("link").first.click()
+    expect(page.locator("#counted")).to_have_text(f"rule, read {ODD_FILE}: 15 runs.")
+    page.get_by_role("link", name="Every run of the matrix").click()
+    page.get_by_label("Filter by act").select_option(f"read {ODD_FILE}")
     expect(page.locator("output")).to_have_text("15 of 30 runs")
 
 

@@ -18,9 +18,6 @@ document.addEventListener("DOMContentLoaded", () => {
     for (const link of links) {
       if (!missing.delete(link.textContent)) link.closest("tr").remove();
     }
-    for (const part of list.querySelectorAll(".group, .scroll")) {
-      if (!part.querySelector("tbody tr")) part.remove();
-    }
 
     const size = others.length ? `${runs.length} of ${inWords(parts.all)}` : inWords(runs);
     const caption = element("p", { id: "counted" });
@@ -35,7 +32,7 @@ document.addEventListener("DOMContentLoaded", () => {
       }
     }
     choices.append(element("a", { href: "#runs", textContent: "Every run of the matrix" }));
-    list.before(caption, choices);
+    list.parentNode.before(caption, choices);
     caption.scrollIntoView({ block: "center" });
   };
 
@@ -76,6 +73,6 @@ document.addEventListener("DOMContentLoaded", () => {
     nav.append(...step("prev", "← Previous", steps[place - 1]), back, ...step("next", "Next →", steps[place + 1]));
   };
 
-  document.querySelectorAll(".ts .all-runs").forEach(setUpList);
+  document.querySelectorAll(".ts table.runs").forEach(setUpList);
   document.querySelectorAll(".ts .steps[data-run]").forEach(setUpSteps);
 });
