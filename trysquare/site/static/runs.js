@@ -39,9 +39,9 @@ document.addEventListener("DOMContentLoaded", () => {
   const setUpList = (list) => {
     const linksNow = () => [...list.querySelectorAll("tbody a.id")];
     const opened = location.hash;
-    const isCounted = fieldsHere().has("runs");
+    const isCounted = fieldsHere().has("about");
     if (isCounted) keepCounted(list, linksNow(), fieldsHere());
-    addEventListener("hashchange", () => (isCounted || fieldsHere().has("runs")) && location.reload());
+    addEventListener("hashchange", () => (isCounted || fieldsHere().has("about")) && location.reload());
 
     // A run's link takes the list along as the reader has filtered and sorted it, however it is then opened.
     const takeListAlong = ({ target }) => {
