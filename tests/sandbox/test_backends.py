@@ -58,11 +58,6 @@ def test_an_unknown_backend_is_refused_with_those_that_are_registered(strict, tm
         read_table(config, IsolationTable)
 
 
-def test_docker_is_accepted_once_a_backend_has_that_name(monkeypatch):
-    monkeypatch.setitem(SANDBOX_BACKENDS, "docker", "tests.sandbox.strict:Strict")
-    assert sandbox_for(IsolationTable(backend="docker")).name == "strict"
-
-
 @pytest.mark.parametrize("backend", ["none", "bwrap"])
 def test_a_backend_runs_a_command_with_exactly_the_variables_that_it_is_handed(backend, tmp_path):
     def spawn(argv, env, cwd):

@@ -59,7 +59,6 @@ def test_a_folder_with_a_dollar_in_its_name_is_still_found(draft):
 
 
 DOCKER = {
-    "backend": ("docker", 'backend = "bwrap"'),
     "cpus": (2, "concurrency"),
     "memory": ("4g", "concurrency"),
     "models": ("models.json", "PI_CODING_AGENT_DIR"),

@@ -93,7 +93,7 @@ def _for_an_image(name: str, version: str, platform: str) -> Path:
     return _once(_prefix(name, version, platform), fetch)
 
 
-def _from_conda_forge(spec: str, prefix: Path, platform: Any = None) -> None:
+def _from_conda_forge(spec: str, prefix: Path, platform: str | None = None) -> None:
     import asyncio
 
     import rattler
@@ -107,7 +107,7 @@ def _from_conda_forge(spec: str, prefix: Path, platform: Any = None) -> None:
         for name, version in (("__unix", "0"), ("__linux", "4.18"), ("__glibc", OLDEST_GLIBC)):
             parts = rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
             system.append(rattler.GenericVirtualPackage(*parts))
-        platforms = [platform, "noarch"]
+        platforms: list[Any] = [platform, "noarch"]
         found = await rattler.solve(["conda-forge"], [spec], platforms=platforms, virtual_packages=system)
         needed = [record for record in found if record.name.normalized not in _INTERACTIVE]
         await rattler.install(needed, prefix, show_progress=False)

@@ -1,6 +1,7 @@
 """What the harness needs from an agent, and what it hands to one."""
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -62,6 +63,13 @@ class Program:
     folders: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
     """What its launcher adds to the operator's variables."""
+    on_this_machine: "Program | None" = None
+    """For a program that was installed for an image, the same one for this machine."""
+
+    @property
+    def here(self) -> "Program":
+        """The program to start outside the sandbox, as when a login is renewed."""
+        return self.on_this_machine or self
 
 
 @dataclass(frozen=True)
@@ -80,6 +88,8 @@ class Call:
     confinement: Confinement = Confinement.NONE
     provider: ProviderTable | None = None
     """What the config says of the arm's provider."""
+    python: str = sys.executable
+    """trysquare's own Python, as the call can start it."""
 
     @property
     def is_closed(self) -> bool:
@@ -161,6 +171,14 @@ class HasReleases(Protocol):
 
     def latest_version(self) -> str:
         """The exact version that is the newest today. It may use the network."""
+
+
+@runtime_checkable
+class RunsInImages(Protocol):
+    """An agent that can run in a container."""
+
+    def locate_for(self, platform: str, version: str) -> Program:
+        """The agent for `linux-64` or `linux-aarch64`, installed if need be. Its `folders` are mounted."""
 
 
 class Agent(Protocol):

@@ -21,12 +21,12 @@ class TurnCap:
         self._folder = scratch / "turn-cap"
         self._tally, self._mark = self._folder / "turns", self._folder / "reached"
 
-    def install(self) -> str:
+    def install(self, python: str) -> str:
         """Copies this file into the call's folder, and gives the shell command that runs it."""
         self._folder.mkdir(exist_ok=True)
         script = shutil.copy(__file__, self._folder)
         # With `exec`, the hook's parent is the agent and not a shell.
-        return shlex.join(["exec", sys.executable, "-I", "-S", str(script), str(self._cap)])
+        return shlex.join(["exec", python, "-I", "-S", str(script), str(self._cap)])
 
     @property
     def turns(self) -> int:

@@ -417,6 +417,9 @@ def _change(arm: Arm, part: str, before: str) -> str:
     if part in arm.files:
         origin = arm.files[part].origin or f"its inline {part}"
         return f"{origin} {how}"
+    image = arm.settings.image
+    if part == "image" and image and before:
+        return f'its image "{image.name}" was {before} and is {image.short_id or "another"}'
     if part in arm.parts:
         return f"its {part} was {before or 'unset'} and is {arm.parts[part] or 'unset'}"
     return f"its {part} is gone"

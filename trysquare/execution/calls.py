@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from trysquare import limits
-from trysquare.agents.protocol import Call, Confinement, Invocation, Program
+from trysquare.agents.protocol import Call, Confinement, Invocation, Program, RunsInImages
 from trysquare.agents.registry import AGENTS
 from trysquare.agents.sessions import read_session
 from trysquare.agents.transcript import Transcript
@@ -27,6 +27,7 @@ from trysquare.process.supervisor import Finished
 from trysquare.sandbox.protocol import Egress, Mounts, Sandbox
 from trysquare.scenario.arm import SCRIPT, SCRIPTED, Arm
 from trysquare.scenario.hosts import Host
+from trysquare.scenario.schema import COMMAND_AGENT
 from trysquare.workspace.git import job_environment, without_git_variables
 
 if TYPE_CHECKING:
@@ -48,7 +49,14 @@ class AgentCaller:
         self._lock = threading.Lock()
 
     def program_of(self, arm: Arm) -> Program:
-        return self.programs[arm.settings.agent, arm.settings.version]
+        """Returns the agent that an arm starts. For an image, the same version is installed for its platform."""
+        name, guest = arm.settings.agent, self._machine.guest_for(arm)
+        program, agent = self.programs[name, arm.settings.version], AGENTS[name]
+        if not guest or name == COMMAND_AGENT:
+            return program
+        if not isinstance(agent, RunsInImages):
+            raise Refusal(f"{name} cannot be installed for an image. Choose another isolation.backend.")
+        return replace(agent.locate_for(guest.platform, program.version), on_this_machine=program)
 
     def call(self, arm: Arm, folder: Path, run: str) -> Call:
         """Prepares a call in a job's folder. `run` names it to the scripted provider."""
@@ -69,6 +77,7 @@ class AgentCaller:
             self._workload.timeout,
             _confinement(sandbox),
             sandbox.network.providers.get(settings.provider),
+            self._machine.python_for(arm),
         )
 
     def run(
@@ -79,9 +88,8 @@ class AgentCaller:
         on_rate_limit: Callable[[], None] = lambda: None,
     ) -> FinishedCall:
         """Runs an agent to its end, confined. Neither `timeout` nor its duration counts waits for its provider."""
-        scripted = invocation.endpoint or call.endpoint
-        servers = [Host.parse(urlsplit(scripted).netloc)] if scripted else []
-        journal = call.journal if invocation.proxy_waits and not scripted else None
+        servers = _scripted_servers(call, invocation)
+        journal = call.journal if invocation.proxy_waits and not servers else None
         last_answer = self._last_answers.setdefault(call.arm.settings.model, LastAnswer())
         clock = AgentClock(timeout, last_answer, time.monotonic())
         with (
@@ -127,7 +135,7 @@ class AgentCaller:
 
     def _sandbox_for(self, arm: Arm) -> Sandbox:
         """Hides the installed releases of the project, since a later one would give a task's solution away."""
-        sandbox = self._machine.sandbox
+        sandbox = self._machine.sandbox_for(arm)
         task, start = self._workload.tasks.get(arm.task), self._etalons.starts.get(arm.key)
         if start and (self._workload.toolchain or (task and task.solution)):
             for folder in installed_releases(start, self._machine.toolchain):
@@ -156,7 +164,15 @@ class AgentCaller:
         for extension in call.arm.settings.extensions:
             folder = extension_folder(extension, self._machine.scratch)
             readable += [str(folder), str((folder / "node_modules").resolve())]
-        return Mounts(call.scratch, readable, writable=[str(temporary), *invocation.writable])
+        ports = _scripted_servers(call, invocation)
+        if invocation.gateway:
+            ports.append(Host("127.0.0.1", invocation.gateway.port))
+        return Mounts(call.scratch, readable, [str(temporary), *invocation.writable], ports)
+
+
+def _scripted_servers(call: Call, invocation: Invocation) -> list[Host]:
+    endpoint = invocation.endpoint or call.endpoint
+    return [Host.parse(urlsplit(endpoint).netloc)] if endpoint else []
 
 
 def read_call(call: Call, finished: Finished) -> tuple[bytes, Transcript]:

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from trysquare.agents.registry import AGENTS, known_secrets
@@ -57,14 +58,18 @@ class Etalons:
         self._check_out(etalon, checkout)
         copies = TreePool(checkout, folder / "copies")
         self._prepared[etalon] = _Etalon(folder, copies)
-        points = StartingPoints(folder / "starts", self._run_setup, self._spares, self._workload.only_checks)
+        by_image: dict[str, StartingPoints] = {}
         secrets = known_secrets()
         for arm in self._workload.etalons[etalon]:
             recipe = _recipe(arm, checkout)
+            run_setup = partial(self._run_setup, arm)
             if self._workload.needs_trees(arm):
-                self.starts[arm.key] = points.get(recipe, secrets)
+                points = StartingPoints(
+                    folder / "starts", run_setup, self._spares, self._workload.only_checks
+                )
+                self.starts[arm.key] = by_image.setdefault(recipe.image, points).get(recipe, secrets)
             else:  # It is only asked for its skills and its secrets, so no `setup` runs.
-                self.starts[arm.key] = StartingPoint(recipe, copies, folder, self._run_setup, secrets)
+                self.starts[arm.key] = StartingPoint(recipe, copies, folder, run_setup, secrets)
 
     def release(self, etalon: str) -> None:
         for arm in self._workload.etalons[etalon]:
@@ -85,10 +90,10 @@ class Etalons:
         start = self.starts.get(arm)
         return known_secrets() - start.public if start else known_secrets()
 
-    def _run_setup(self, program: Blob, tree: Path) -> None:
+    def _run_setup(self, arm: Arm, program: Blob, tree: Path) -> None:
         with self._machine.job_scratch() as folder:
-            argv = program.install(folder / "setup")
-            done = self._machine.run_setup(argv, tree, folder, self._workload.timeout)
+            argv = program.install(folder / "setup", self._machine.python_for(arm))
+            done = self._machine.run_setup(arm, argv, tree, folder, self._workload.timeout)
             if done.status == 0:
                 self._pass_on_cautions(done.stderr)
                 return
@@ -122,4 +127,5 @@ def _recipe(arm: Arm, checkout: Path) -> Recipe:
         given=arm.under(GIVEN),
         skills=arm.under(SKILLS),
         tag=settings.etalon,
+        image=settings.image.id if settings.image else "",
     )

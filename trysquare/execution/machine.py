@@ -4,6 +4,8 @@ import json
 import os
 import re
 import site
+import sys
+import threading
 import tomllib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -12,14 +14,17 @@ from functools import cache, partial
 from pathlib import Path
 
 from trysquare import limits
+from trysquare.agents import install
 from trysquare.errors import Refusal
 from trysquare.execution.workload import Workload
 from trysquare.process.scratch import job_scratch, private_temporary
 from trysquare.process.supervisor import Finished, Supervisor
 from trysquare.providers.proxy.client import Proxy
 from trysquare.providers.proxy.policy import ADDRESS, PORT, Gateway, Policy, Route, Traffic, Uplink
-from trysquare.sandbox.protocol import Egress, Mounts, Network
+from trysquare.sandbox.container import Container, Engine, Guest
+from trysquare.sandbox.protocol import Egress, Mounts, Network, Sandbox
 from trysquare.sandbox.toolchain import Toolchain, find_toolchain
+from trysquare.scenario.arm import Arm
 from trysquare.scenario.hosts import Host
 from trysquare.workspace.git import GitError, job_environment, without_git_variables
 from trysquare.workspace.repository import Repository
@@ -47,13 +52,42 @@ class Machine:
         self.sandbox = workload.sandbox.hiding(self.workdir).showing(self.toolchain)
         self.network = SandboxNetwork(self.sandbox.network, scratch)
         self._validator_sandbox = workload.validator_sandbox
+        self._arms = workload.arms
+        self._containers: dict[str, Container] = {}
+        self._lock = threading.Lock()
+
+    def sandbox_for(self, arm: Arm) -> Sandbox:
+        """Returns the sandbox that runs an arm's commands. A judge has no image, and borrows the first arm's."""
+        if not isinstance(self.sandbox, Container):
+            return self.sandbox
+        image = (arm if arm.cell else next(iter(self._arms.values()))).settings.image
+        if not image:
+            raise Refusal(f'the runs of "{arm.key}" were measured in no image. Restore isolation.backend.')
+        with self._lock:
+            if image.id not in self._containers:
+                platform = Engine(self.sandbox.name).platform_of(image)
+                python = install.python(platform).resolve()
+                with self.job_scratch() as folder:
+                    container = self.sandbox.in_image(image, platform, python, install.cache(), folder)
+                self._containers[image.id] = container
+            return self._containers[image.id]
+
+    def guest_for(self, arm: Arm) -> Guest | None:
+        """Returns the image in which an arm's commands run, if they do not run on this machine's own system."""
+        sandbox = self.sandbox_for(arm)
+        return sandbox.guest if isinstance(sandbox, Container) else None
+
+    def python_for(self, arm: Arm) -> str:
+        """Returns trysquare's own Python, as an arm's commands can start it."""
+        guest = self.guest_for(arm)
+        return str(guest.python) if guest else sys.executable
 
     def job_scratch(self) -> AbstractContextManager[Path]:
         return job_scratch(self.scratch)
 
-    def run_setup(self, argv: Sequence[str], tree: Path, folder: Path, timeout: float) -> Finished:
+    def run_setup(self, arm: Arm, argv: Sequence[str], tree: Path, folder: Path, timeout: float) -> Finished:
         """Runs `setup` for a starting point. `folder` holds the script, and gets its logs."""
-        sandbox = self.sandbox.for_setup()
+        sandbox = self.sandbox_for(arm).for_setup()
         env = sandbox.inherit(without_git_variables(), tree.parent) | job_environment(tree.parent)
         spawn = partial(self.supervisor.run, logs=folder, timeout=timeout)
         return sandbox.run(argv, env, tree, Mounts(tree.parent, writable=[str(folder)]), spawn)

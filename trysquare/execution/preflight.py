@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import asdict, dataclass, replace
@@ -28,6 +27,7 @@ from trysquare.execution.workload import Workload
 from trysquare.sandbox.protocol import Mounts, Sandbox
 from trysquare.scenario.arm import PROMPT, SERVICES, SKILLS, Arm, Blob
 from trysquare.scenario.checks import Check
+from trysquare.scenario.config import ENGINES
 from trysquare.scenario.materials import split_command
 from trysquare.scenario.tables import at
 from trysquare.scenario.task import Task
@@ -43,6 +43,7 @@ _ABSOLUTE_PATH = re.compile(r"(?<![^\s'\";&(])/[^\s'\";&|)]+")
 _SERVER_GRACE = 30
 _SERVER_CHANCES = 2
 """A server's first start may be slow only because a cache is cold."""
+_quietly = partial(subprocess.run, input=b"", capture_output=True)
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,9 @@ class PrepareJob:
 def check_sandbox(workload: Workload, machine: Machine) -> None:
     """Refuses a sandbox that cannot work, or a context file that an unconfined agent would find."""
     machine.sandbox.check()
+    for arm in workload.arms.values():
+        if workload.needs_trees(arm):
+            machine.sandbox_for(arm)  # An image is tried when it is first asked for.
     if machine.sandbox.hides_the_machine:
         return
     for agent in {arm.settings.agent for arm in workload.measured_arms if arm.loads_context}:
@@ -80,7 +84,8 @@ def check_agents(workload: Workload, machine: Machine, agents: AgentCaller) -> N
     """Finds or installs each agent, and refuses a provider, model or level that it would not honour."""
     callers = {}
     for arm in workload.measured_arms:
-        callers[f'agent, in the cell "{arm.cell}"'] = arm
+        image = f' and the image "{arm.settings.image.name}"' if arm.settings.image else ""
+        callers[f'agent, in the cell "{arm.cell}"{image}'] = arm
     for name, arm in workload.judges.items():
         callers[f"validation, the {name}"] = arm
 
@@ -184,7 +189,19 @@ def _refuse_if_hidden(
         if path or ("/" in command[0] and not os.path.isabs(command[0])):  # `setup` may have made it.
             tree = stack.enter_context(start.furnished(scratch / "repo")).path
         env = machine.tool_environment(tree, path, scratch)
-        hidden = _first_hidden(command, machine.sandbox, env, tree, Mounts(scratch, readable=[str(tree)]))
+        mounts, guest = Mounts(scratch, readable=[str(tree)]), machine.guest_for(arm)
+        if guest:
+            # A program of the tree is left alone, since `prepare` or the agent may make it.
+            if "/" in command[0] or (path and context.workload.tasks[arm.task].prepare):
+                return
+            lookup = ["sh", "-c", 'command -v "$0" || exit 1', command[0]]
+            if machine.sandbox_for(arm).run(lookup, env, tree, mounts, _quietly).returncode == 1:
+                raise Refusal(
+                    f'{key} needs {command[0]}, which the image "{guest.image.name}" lacks, so no run could pass '
+                    f"{to_pass}. Add it to the image, or have `setup` install it in a folder of `path`."
+                )
+            return
+        hidden = _first_hidden(command, machine.sandbox, env, tree, mounts)
     if hidden:
         raise Refusal(
             f"{key} needs {hidden}, which the sandbox does not show, so no run could pass {to_pass}. "
@@ -196,10 +213,9 @@ def _first_hidden(
     command: Sequence[str], sandbox: Sandbox, env: dict[str, str], tree: Path, mounts: Mounts
 ) -> Path | None:
     """Returns the first program of a command that is on this machine and not in the sandbox."""
-    spawn = partial(subprocess.run, input=b"", capture_output=True)
 
     def succeeds(*argv: str) -> bool:
-        return sandbox.run(argv, env, tree, mounts, spawn).returncode == 0
+        return sandbox.run(argv, env, tree, mounts, _quietly).returncode == 0
 
     def is_hidden(path: Path) -> bool:
         return path.is_file() and not succeeds("test", "-e", str(path))
@@ -337,9 +353,8 @@ class ServerCheck:
     def _greet(self, arm: Arm, servers: Sequence[McpServer]) -> dict[str, str]:
         source = Path(handshake.__file__).read_text("utf-8")
         described = [asdict(server) for server in servers]
-        invocation = Invocation(
-            [os.path.realpath(sys.executable), "-I", "-S", "-c", source], json.dumps(described).encode()
-        )
+        python = os.path.realpath(self._machine.python_for(arm))
+        invocation = Invocation([python, "-I", "-S", "-c", source], json.dumps(described).encode())
         timeout = max(server.timeout for server in servers) + _SERVER_GRACE
         with self._machine.job_scratch() as folder, self._etalons.starts[arm.key].tree(folder / "repo"):
             finished = self._agents.run(self._agents.call(arm, folder, "servers"), invocation, timeout)
@@ -356,7 +371,9 @@ class ServerCheck:
         sandbox = self._machine.sandbox
         fixes = ["install it with `setup`"]
         if sandbox.hides_the_machine:
-            if not self._workload.toolchain:
+            if sandbox.name in ENGINES:
+                fixes.append("add it to the image")
+            elif not self._workload.toolchain:
                 fixes.append('set isolation.toolchain = "path" if it is on your PATH')
             fixes.append("name its folder in isolation.bind and its variables in isolation.env")
         if sandbox.network.is_closed:

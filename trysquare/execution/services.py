@@ -21,7 +21,7 @@ from trysquare.process.scratch import remove
 from trysquare.process.supervisor import Finished
 from trysquare.sandbox import relay
 from trysquare.sandbox.protocol import Egress, Mounts, Sandbox, Spawn
-from trysquare.scenario.arm import SERVICES, Arm, Blob
+from trysquare.scenario.arm import SERVICES, Arm
 
 _LONGEST_START = 300
 _GRACE = 2.0
@@ -88,7 +88,7 @@ class Services:
             served = replace(step, channel=channel)
             at_first = _paths_in(step.tree)
             with self._holding_open(step, channel) as listener:
-                self._start(arm.files[SERVICES], served, channel, listener)
+                self._start(arm, served, channel, listener)
                 left = self.left[arm.key] = _paths_in(step.tree, at_first) - at_first
                 yield served
                 at_last = _paths_in(step.tree, at_first)
@@ -124,14 +124,15 @@ class Services:
             finally:
                 closing.set()
 
-    def _start(self, script: Blob, step: Step, channel: Path, listener: Future[Finished]) -> None:
+    def _start(self, arm: Arm, step: Step, channel: Path, listener: Future[Finished]) -> None:
         spawn = partial(
             self._machine.supervisor.run,
             logs=channel / "script",
             timeout=self._timeout,
             ceiling=limits.TEST_OUTPUT,
         )
-        done = step.run(script.install(channel / relay.SHARED / SERVICES), spawn)
+        argv = arm.files[SERVICES].install(channel / relay.SHARED / SERVICES, self._machine.python_for(arm))
+        done = step.run(argv, spawn)
         if done.status == 0:
             return
         if listener.done():

@@ -1,4 +1,4 @@
-"""Turns the names in a scenario into what they stand for: commits, and the "latest" version of an agent."""
+"""Turns the names in a scenario into what they stand for: commits, images, and the "latest" version of an agent."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -11,9 +11,10 @@ from trysquare.archive.inputs import solution_of, solution_patch
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import ArmRecord
 from trysquare.errors import Refusal
-from trysquare.scenario.arm import Arm, Blob, Extension
+from trysquare.sandbox.container import Engine
+from trysquare.scenario.arm import Arm, Blob, Extension, Image
 from trysquare.scenario.config import Config
-from trysquare.scenario.load import ResolvedScenario
+from trysquare.scenario.load import ResolvedScenario, Scenario
 from trysquare.scenario.schema import LATEST
 from trysquare.scenario.tables import at
 from trysquare.scenario.task import Solution
@@ -33,7 +34,48 @@ def pin(
     "latest" stays what it was for the arms that are `kept`, and is looked up only if none of them asked for it.
     """
     pins = _Pins(scenario, earlier, online, kept)
-    return {arm.key: pins.pinned(arm) for arm in scenario.arms}
+    return {arm.key: pins.pinned(arm) for arm in with_image_ids(scenario, scenario.arms, earlier, online)}
+
+
+def with_image_ids(
+    scenario: Scenario, arms: Iterable[Arm], earlier: Sequence[Matrix] = (), online: bool = True
+) -> list[Arm]:
+    """Returns the arms with the ids of their images. Under a backend that runs no image they have none."""
+    engine = scenario.config.isolation.engine
+    if not engine:
+        return list(arms)
+    recorded = {}
+    for matrix in earlier:
+        for record in matrix.arms.values():
+            if record.settings.image:
+                recorded[record.settings.image.with_id("")] = record.settings.image.id
+    ids: dict[Image, str] = {}
+    pinned = []
+    for arm in arms:
+        image = arm.settings.image
+        with at(scenario.path):
+            if image and image not in ids:
+                ids[image] = _image_id(scenario, Engine(engine), image, recorded.get(image, ""), online)
+            if online and not image:
+                raise Refusal(
+                    f'agent.image: is missing, and isolation.backend is "{engine}". Name an image that has your '
+                    'tools, as in image = "node:24", or write image = { dockerfile = "path" }.'
+                )
+        pinned.append(arm.with_settings(image=image.with_id(ids[image])) if image else arm)
+    return pinned
+
+
+def _image_id(scenario: Scenario, engine: Engine, image: Image, recorded: str, online: bool) -> str:
+    """A name is looked up afresh, so that a moved one shows. A matrix keeps what its Dockerfile once built.
+
+    Two builds of one Dockerfile seldom give one id, and its context may hold the very results.
+    """
+    if not image.dockerfile:
+        return engine.pull(image.name) if online else engine.id_of(image.name) or recorded
+    if not online or (recorded and engine.id_of(recorded)):
+        return recorded
+    dockerfile = scenario.path_of(image.name).resolve()
+    return engine.build(dockerfile, scenario.path_of(image.context) if image.context else dockerfile.parent)
 
 
 class _Pins:

@@ -15,7 +15,7 @@ from trysquare.errors import Refusal
 from trysquare.events import StepDone, emit, note, progress
 from trysquare.execution.dispatch import Dispatcher
 from trysquare.execution.etalons import SetupFailed
-from trysquare.experiment.pins import Solutions, UnusableSolution
+from trysquare.experiment.pins import Solutions, UnusableSolution, with_image_ids
 from trysquare.experiment.workload import as_measured, dispatcher_for, make_workload
 from trysquare.scenario.arm import GIVEN, SERVICES, SETUP, Arm, digest_of
 from trysquare.scenario.load import ResolvedScenario, Scenario
@@ -148,6 +148,8 @@ class _TasksToCheck:
         solution = task.solution and task.solution.digest
         isolation = self.scenario.config.isolation
         sandbox = [isolation.backend, isolation.network, sorted(set(isolation.allow))]
+        if arm.settings.image:
+            sandbox.append(arm.settings.image.id)
         tools = [task.path, isolation.toolchain]
         return digest_of([TESTS_REVISION, start, tests, solution, sandbox, tools])
 
@@ -281,7 +283,7 @@ def open_checker(scenario: Scenario, output: Path) -> Iterator[Checker]:
     """Opens a checker for the scenario's tasks that have a solution. `output` is the folder of the matrices."""
     sources = Sources(scenario.config.workdir)
     arms = []
-    for arm in scenario.arms:
+    for arm in with_image_ids(scenario, scenario.arms):
         source = scenario.config.source("repos", arm.settings.repo)
         name = arm.settings.etalon
         commit = name if is_commit_id(name) else sources.etalon(source, name, fetch=True)

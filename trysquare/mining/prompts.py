@@ -18,6 +18,7 @@ from trysquare.archive import layout
 from trysquare.errors import Refusal
 from trysquare.events import caution, note
 from trysquare.execution.attempt import AttemptJob
+from trysquare.experiment.pins import with_image_ids
 from trysquare.experiment.workload import dispatcher_for, make_workload
 from trysquare.mining.candidates import Candidate
 from trysquare.mining.needs import needs_of
@@ -369,7 +370,8 @@ def ask_the_writer(
     for task, question in questions.items():
         arm = _arm(writer, task, question)
         arms[arm.key] = arm
-    workload = make_workload(scenario, scenario.path, arms.values(), [], measured=arms)
+    pinned = with_image_ids(scenario, arms.values())
+    workload = make_workload(scenario, scenario.path, pinned, [], measured=arms)
 
     def ask(key: str) -> None:
         task = arms[key].task or noun
@@ -390,7 +392,9 @@ def ask_the_writer(
 
 def _arm(writer: Arm, task: TaskName, question: Question) -> Arm:
     """The writer's agent and model alone: no cell's context may shape what all cells share."""
-    model = writer.settings.model_dump(include={"repo", "agent", "provider", "model", "alias", "thinking"})
+    model = writer.settings.model_dump(
+        include={"repo", "agent", "provider", "model", "alias", "thinking", "image"}
+    )
     settings = Settings(**model, etalon=question.commit, commit=question.commit)
     files = {name: blob for name, blob in writer.files.items() if name in (COMMAND, SCRIPT)}
     files[PROMPT] = Blob(question.text.encode())

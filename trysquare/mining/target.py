@@ -12,6 +12,7 @@ from trysquare import __version__
 from trysquare.agents.registry import refuse_unknown_agents
 from trysquare.archive.files import write
 from trysquare.errors import Refusal, suggest
+from trysquare.experiment.pins import with_image_ids
 from trysquare.mining.candidates import Candidate
 from trysquare.mining.prompts import Prompt
 from trysquare.scenario.arm import SERVICES, SETUP, digest_of
@@ -113,6 +114,9 @@ def _resolve(sources: Sources, source: Source, ref: str) -> str:
 def _settings_digest(file: ScenarioFile, scenario: Scenario, source: Source) -> str:
     setups = {arm.files[SETUP].digest for arm in scenario.arms if arm.has_setup}
     setups |= {arm.files[SERVICES].digest for arm in scenario.arms if SERVICES in arm.files}
+    for arm in with_image_ids(scenario, scenario.arms):
+        if arm.settings.image:
+            setups.add(arm.settings.image.id)
     timeouts: list[int | None] = [scenario.timeout]
     if scenario.tests_validator:
         timeouts.append(scenario.tests_validator.timeout)

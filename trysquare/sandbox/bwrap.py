@@ -25,7 +25,7 @@ _ETC = (
     "ssl/certs ssl/openssl.cnf"
 )
 _VARIABLES = ("PATH", "LANG", "LANGUAGE", "LC_*", "TERM", "TZ", *AUTHORITIES)
-_PROXIES = ("*_PROXY", "*_proxy")
+PROXIES = ("*_PROXY", "*_proxy")
 _PYTHON = (os.path.realpath(sys.executable), "-I", "-S")
 _BRIDGE, _SOCKET = "/run/trysquare/bridge.py", "/run/trysquare/proxy"
 # The null device cannot be opened where bwrap binds it, and Yarn 1 stops at an `npmrc` that it cannot read.
@@ -71,9 +71,7 @@ class Bubblewrap:
                 'isolation.backend is "bwrap", and bwrap is not installed. Install the bubblewrap package, '
                 'or choose backend = "none".'
             )
-        for path in self.readable:
-            if not os.path.exists(path):
-                raise Refusal(f"isolation.bind: {path} does not exist. Correct it or remove it.")
+        refuse_missing_binds(self.readable)
         command = [*_PYTHON, "-c", ""] if self.network.is_closed else ["true"]
         done = subprocess.run([*self._prefix(), *command], capture_output=True, text=True, errors="replace")
         if done.returncode:
@@ -107,7 +105,7 @@ class Bubblewrap:
     def _allowed(self, env: Mapping[str, str], needed: Sequence[str] = ()) -> dict[str, str]:
         patterns = [*_VARIABLES, *self.variables, *needed]
         if not self.network.is_closed:
-            patterns += _PROXIES
+            patterns += PROXIES
         allowed = {}
         for name, value in env.items():
             if any(fnmatchcase(name, pattern) for pattern in patterns):
@@ -122,7 +120,8 @@ class Bubblewrap:
 
         mounts = {path: ["--ro-bind-try", path, path] for path in shown}
         mounts |= self._home_links()
-        mounts |= _covers(hidden, shown)
+        for place, covered in seen_through(hidden, shown).items():
+            mounts[place] = ["--tmpfs", place] if covered.is_dir() else ["--ro-bind", str(_EMPTY_FILE), place]
         for path in writable:
             mounts[path] = ["--bind", path, path]
 
@@ -175,20 +174,24 @@ def _system_paths() -> set[str]:
     return paths
 
 
-def _covers(hidden: Iterable[str], shown: Iterable[str]) -> dict[str, list[str]]:
-    """Returns the mount that covers each place where a hidden path would be seen, even through a link."""
+def refuse_missing_binds(paths: Iterable[str]) -> None:
+    for path in paths:
+        if not os.path.exists(path):
+            raise Refusal(f"isolation.bind: {path} does not exist. Correct it or remove it.")
+
+
+def seen_through(hidden: Iterable[str], shown: Iterable[str]) -> dict[str, Path]:
+    """Returns each place in a sandbox where a hidden path would be seen, even through a link, with that path."""
     real_place = {name: Path(name).resolve() for name in shown}
-    covers = {}
+    places = {}
     for hidden_name in hidden:
         if not os.path.exists(hidden_name):
             continue
         path = Path(hidden_name)
-        cover = ["--tmpfs"] if path.is_dir() else ["--ro-bind", str(_EMPTY_FILE)]
         for name, real in real_place.items():
             if path.is_relative_to(real):
-                seen_at = str(name / path.relative_to(real))
-                covers[seen_at] = [*cover, seen_at]
-    return covers
+                places[str(name / path.relative_to(real))] = path
+    return places
 
 
 def _start(egress: Egress | None) -> list[str]:

@@ -52,6 +52,8 @@ class Mounts:
     """The command's own folder, where it may write."""
     readable: Sequence[str] = ()
     writable: Sequence[str] = ()
+    ports: Sequence[Host] = ()
+    """The harness's own servers on this machine's loopback, for a command that has no `Egress` to reach them by."""
 
 
 class Spawn(Protocol[Result]):

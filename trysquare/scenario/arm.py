@@ -77,10 +77,10 @@ class Blob:
             path.write_bytes(self.data)
         path.chmod(0o755 if self.executable else 0o644)
 
-    def install(self, path: Path) -> list[str]:
-        """Writes a program, and gives the words that run it."""
+    def install(self, path: Path, python: str = sys.executable) -> list[str]:
+        """Writes a program, and gives the words that run it. `python` is trysquare's own, where it will run."""
         self.write(path)
-        return [sys.executable, "-B", str(path)] if self.data.startswith(OWN_PYTHON) else [str(path)]
+        return [python, "-B", str(path)] if self.data.startswith(OWN_PYTHON) else [str(path)]
 
 
 def _write_program(path: Path, data: bytes) -> None:
@@ -118,6 +118,25 @@ class Extension(_Value):
         if self.nested:
             identity += " nested"
         return identity
+
+
+class Image(_Value):
+    """The container image in which an arm runs."""
+
+    name: str
+    """Its name in a registry, or its Dockerfile's path from the scenario."""
+    dockerfile: str | None = None
+    """The digest of that Dockerfile."""
+    context: str | None = None
+    id: str = ""
+    """It is filled when the arm is pinned."""
+
+    @property
+    def short_id(self) -> str:
+        return self.id[:12]
+
+    def with_id(self, image_id: str) -> Self:
+        return self.model_copy(update={"id": image_id})
 
 
 class Subagent(_Value):
@@ -205,6 +224,8 @@ class Settings(_Value):
     extensions: tuple[Extension, ...] = ()
     subagents: dict[str, Subagent] = Field(default_factory=dict)
     agent_files: AgentFiles | None = Field(default=None, exclude_if=lambda value: not value)
+    image: Image | None = Field(default=None, exclude_if=lambda value: not value)
+    """Only under a backend that runs one."""
     without: Cut | None = Field(default=None, exclude_if=lambda value: not value)
 
 
@@ -262,13 +283,15 @@ class Arm:
         return replace(self, settings=self.settings.model_copy(update=changes))
 
     def pinned_like(self, recorded: Settings) -> "Arm":
-        """Takes the commits and the version that a matrix recorded for the same names, and looks nothing up."""
+        """Takes the commits, version and image that a matrix recorded for the same names, and looks nothing up."""
         commits = {(each.repo, each.tag): each.commit for each in recorded.extensions}
         extensions = []
         for extension in self.settings.extensions:
             commit = commits.get((extension.repo, extension.tag))
             extensions.append(extension.model_copy(update={"commit": commit}))
         arm = self.with_settings(commit=recorded.commit, extensions=tuple(extensions))
+        if recorded.image and recorded.image.with_id("") == self.settings.image:
+            arm = arm.with_settings(image=recorded.image)
         return arm.with_latest(recorded.version) if recorded.was_latest else arm
 
     def with_latest(self, version: str | None) -> "Arm":
@@ -293,6 +316,8 @@ class Arm:
         }
         if settings.version:
             parts["version"] = settings.version
+        if settings.image:
+            parts["image"] = settings.image.short_id or settings.image.name
         if settings.path:
             parts["path"] = ":".join(settings.path)
         if settings.max_turns:

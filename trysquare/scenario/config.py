@@ -90,9 +90,8 @@ _NEVER_INHERITED = {"provider", "model", "thinking", "etalon", "repetitions"}
 _URL = re.compile(r"[a-z][a-z+]*://|[^/:]+:")
 _VARIABLE = re.compile(r"\$([A-Za-z_]\w*)|\$\{([^}]*)\}")
 _NO_LIMITS = "no backend limits this. Remove it, and lower defaults.concurrency to spare the machine."
-# What takes the place of each key of the earlier trysquare's Docker backend.
+# What takes the place of each key that only the earlier trysquare's Docker backend had.
 _INSTEAD_OF_DOCKER = {
-    "backend": 'write backend = "bwrap", and toolchain = "path".',
     "cpus": _NO_LIMITS,
     "memory": _NO_LIMITS,
     "models": "remove it. Runs get pi's own models.json, from ~/.pi/agent or PI_CODING_AGENT_DIR.",
@@ -149,8 +148,12 @@ class ProviderTable(_MachineTable):
 SANDBOX_BACKENDS = {
     "none": "trysquare.sandbox.none:NoSandbox",
     "bwrap": "trysquare.sandbox.bwrap:Bubblewrap",
+    "docker": "trysquare.sandbox.container:Container",
+    "podman": "trysquare.sandbox.container:Container",
 }
 """Where each `Sandbox` class is, by the name that configs use. To add a backend, add an entry."""
+ENGINES = ("docker", "podman")
+"""The backends that run an image."""
 
 
 def _known_backend(name: object) -> object:
@@ -169,7 +172,7 @@ class IsolationTable(_MachineTable):
     toolchain: Literal["path"] | None = Field(
         None,
         description="`path` gives runs the programs on your `PATH`, less trysquare's own and the project's. "
-        "Without it, a sandbox shows only the system's.",
+        "Without it, a sandbox shows only the system's. A container has its image's, whatever this says.",
     )
     env: list[Name] = Field([], description="Names of more variables to let into the sandbox.")
     bind: list[Name] = Field([], description="More paths that the sandbox may read.")
@@ -184,10 +187,16 @@ class IsolationTable(_MachineTable):
         {}, description="For a `command` agent, where each provider is, by its name in the scenario."
     )
 
+    @property
+    def engine(self) -> str | None:
+        return self.backend if self.backend in ENGINES else None
+
     @model_validator(mode="after")
     def _only_a_sandbox_closes(self) -> Self:
         if self.network == "provider" and self.backend == "none":
-            raise ValueError('network = "provider" needs a sandbox. Add backend = "bwrap"')
+            raise ValueError(
+                'network = "provider" needs a sandbox. Add backend = "bwrap", "docker" or "podman"'
+            )
         if self.allow and self.network == "open":
             raise ValueError(
                 '`allow` limits nothing on an open network. Add network = "provider", or remove it'
@@ -196,18 +205,16 @@ class IsolationTable(_MachineTable):
 
     @model_validator(mode="before")
     @classmethod
-    def _no_docker(cls, data: object) -> object:
+    def _no_earlier_keys(cls, data: object) -> object:
         if not isinstance(data, dict):
             return data
         keys, advice = [], ""
         for key, instead in _INSTEAD_OF_DOCKER.items():
-            if key in data and (
-                key != "backend" or (data[key] == "docker" and "docker" not in SANDBOX_BACKENDS)
-            ):
+            if key in data:
                 keys.append(key)
                 advice += f"\n  {key}: {instead}"
         if keys:
-            context = {"key": keys[0], "fix": f"there is no Docker backend here.{advice}"}
+            context = {"key": keys[0], "fix": f"this is a key of the earlier tool's Docker backend.{advice}"}
             raise PydanticCustomError("unknown_key", "{fix}", context)
         return data
 
@@ -292,13 +299,14 @@ def load_config(scenario: Path, given: Path | None = None) -> Config:
         workdir = _locate(file.defaults.workdir, root) if file.defaults.workdir else default_workdir()
     with at(f"{path}: isolation.bind"):
         bind = [str(_locate(each, root)) for each in file.isolation.bind]
+    toolchain = None if file.isolation.engine else file.isolation.toolchain
     return Config(
         path=path,
         repos=sources("repos", file.repos),
         harness=sources("harness", file.harness),
         workdir=workdir,
         defaults=file.defaults,
-        isolation=file.isolation.model_copy(update={"bind": bind}),
+        isolation=file.isolation.model_copy(update={"bind": bind, "toolchain": toolchain}),
         scheduler=file.cluster.scheduler,
         prices=file.prices,
         unusable=unusable,

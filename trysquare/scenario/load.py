@@ -13,7 +13,7 @@ from trysquare.scenario.arm import COMMAND, Arm
 from trysquare.scenario.cells import Cell, expand, reference_name, refuse_shared_folders
 from trysquare.scenario.checks import Check
 from trysquare.scenario.config import Config, load_config
-from trysquare.scenario.load_arms import check_arms, load_arm, load_brick, task_key
+from trysquare.scenario.load_arms import check_arms, load_arm, load_brick, task_key, with_its_image
 from trysquare.scenario.materials import Materials
 from trysquare.scenario.schema import (
     COSTS,
@@ -195,6 +195,8 @@ def load_scenario(
         if tasks is None:
             _check_size(file, len(cells) * len(tables))
         arms = _load_arms(file, cells, tables, materials)
+        if machine.isolation.engine:
+            arms = [with_its_image(file, arm, tables[arm.task], materials) for arm in arms]
         descriptions = {cell.name: cell.delta.description for cell in cells}
         if file.ablation and file.ablation.cell not in descriptions:
             fix = suggest(file.ablation.cell, descriptions)

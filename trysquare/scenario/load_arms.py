@@ -29,6 +29,7 @@ from trysquare.scenario.arm import (
     Arm,
     Blob,
     Extension,
+    Image,
     Settings,
     Subagent,
     follow_up_file,
@@ -301,6 +302,25 @@ def _own_version(file: ScenarioFile, cell: Cell, agent: str) -> str | None:
         key = cell.origins.get("version", "agent.version")
         raise Refusal(f"{key}: a command has no version to install. Give the cell another `command` instead.")
     return version
+
+
+def with_its_image(file: ScenarioFile, arm: Arm, table: TaskTable, materials: Materials) -> Arm:
+    """Notes an arm's image. Its id is looked up when the arm is pinned."""
+    source = table.image or file.agent.image
+    if not source:
+        return arm
+    with at(task_key(file, arm.task, "image") if table.image else "agent.image"):
+        if isinstance(source, str):
+            if not re.fullmatch(r"\w[\w.:/@-]*", source) or source.endswith("Dockerfile"):
+                raise Refusal(
+                    'expected a name such as "node:24". To build one, write { dockerfile = "path" }.'
+                )
+            return arm.with_settings(image=Image(name=source))
+        dockerfile = materials.text_file(materials.path(source.dockerfile))
+        if source.context and not materials.path(source.context).is_dir():
+            raise Refusal(f'context: "{source.context}" is not a folder.')
+        image = Image(name=source.dockerfile, dockerfile=dockerfile.digest, context=source.context)
+        return arm.with_settings(image=image)
 
 
 def _declared_source(value: str | AgentFilesTable | bool) -> AgentFiles:

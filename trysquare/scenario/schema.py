@@ -106,6 +106,17 @@ AgentFilesSource = Annotated[
 ]
 
 
+class ImageTable(TomlTable):
+    dockerfile: Name = Field(description="A Dockerfile, relative to the scenario. A matrix builds it once.")
+    context: Name | None = _optional("The folder that the build may copy from. By default, the Dockerfile's.")
+
+
+ImageSource = Annotated[
+    Annotated[str, Tag("<str>")] | Annotated[ImageTable, Tag("<dict>")],
+    by_shape("an image's name or { dockerfile = ... }"),
+]
+
+
 class AblationTable(TomlTable):
     cell: Name = Field(description="The cell that has the whole file.")
     file: Name = Field(description="A Markdown file of that cell, by its path in the repository.")
@@ -142,6 +153,7 @@ class TaskTable(TomlTable):
     setup: Name | None = _optional(
         "An executable that prepares each run's copy of the repository, before the agent starts."
     )
+    image: ImageSource | None = _optional("Replaces `[agent] image`.")
     setup_once: bool = Field(False, description="Copy the result of `setup` instead of running it each time.")
     services: Name | None = _optional(
         "An executable that starts servers, such as a database, for the agent and again for each run of the tests."
@@ -197,7 +209,9 @@ class AgentTable(TomlTable):
     aliases: dict[Name, Name] = Field(
         {}, description="For a provider that answers under another name: maps your `model` to that name."
     )
-    image: str | None = _optional("Accepted for older scenarios. No backend uses it.")
+    image: ImageSource | None = _optional(
+        "Where `setup`, the agent and the tests run, under the backend `docker` or `podman`. Others ignore it."
+    )
 
 
 class ProtocolTable(TomlTable):

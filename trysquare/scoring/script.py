@@ -95,7 +95,7 @@ def _beside_its_servers(
         return
     env = machine.tool_environment(tree, context.workload.tasks[arm.task].path, temporary, egress)
     env["TMPDIR"] = str(temporary)
-    step = Step(machine.sandbox, env, tree, Mounts(temporary, writable=[str(tree)]), egress)
+    step = Step(machine.sandbox_for(arm), env, tree, Mounts(temporary, writable=[str(tree)]), egress)
     with context.services.around(arm, step) as served:
         wrapper = Wrapper(prefix=served.relay(relay.OVERLAP), share=[], start=[], variables=[], env={})
         (tree.parent / "context.json").write_bytes(_context_json(handed | {"sandbox": wrapper}))
@@ -154,7 +154,7 @@ def laid_out(
         if task.report:
             handed["report"] = task.report
         handed |= about_the_solution
-        if wrapper := context.machine.sandbox.wrapper(egress):
+        if wrapper := context.machine.sandbox_for(arm).wrapper(egress):
             handed["sandbox"] = wrapper
         if context.workload.toolchain or task.path:
             tools = context.machine.toolchain.environment({"PATH": os.environ.get("PATH", os.defpath)})

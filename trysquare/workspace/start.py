@@ -104,6 +104,8 @@ class Recipe:
     """Those of the injected files that are the cell's skills, by their paths among skills."""
     tag: str = ""
     """The name that the commit was checked out by, which the tree's git may show."""
+    image: str = ""
+    """The id of the image in which `setup` runs, if any."""
 
     @property
     def sets_up_each_tree(self) -> bool:
@@ -113,7 +115,7 @@ class Recipe:
     def base(self) -> str:
         """Recipes with the same base have the same tree before anything is given or injected."""
         setup = self.setup and self.setup.digest
-        return digest_of([self.commit, self.tag, setup, self.setup_once, self.history])
+        return digest_of([self.commit, self.tag, setup, self.setup_once, self.history, self.image])
 
     @property
     def key(self) -> str:

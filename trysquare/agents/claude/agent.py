@@ -177,6 +177,9 @@ class ClaudeCode:
     def locate(self, version: str | None) -> Program:
         return native_program(PACKAGE, version or self.default_version, "claude")
 
+    def locate_for(self, platform: str, version: str) -> Program:
+        return native_program(PACKAGE, version, "claude", platform)
+
     def probe(self, call: Call, start: Start) -> str | None:
         """Claude Code silently changes a thinking level that the model does not have."""
         ran, thinking = rehearse(self, call, start), call.arm.settings.thinking
@@ -204,7 +207,10 @@ class ClaudeCode:
             # Search runs at the provider. A fetch runs here, after asking the provider about its host.
             settings |= {"permissions": {"deny": ["WebSearch"]}, "skipWebFetchPreflight": True}
         if arm.settings.max_turns:
-            hook = {"type": "command", "command": TurnCap(call.scratch, arm.settings.max_turns).install()}
+            hook = {
+                "type": "command",
+                "command": TurnCap(call.scratch, arm.settings.max_turns).install(call.python),
+            }
             settings["hooks"] = {event: [{"hooks": [hook]}] for event in _AROUND_A_TURN}
         (call.scratch / "settings.json").write_text(json.dumps(settings))
         argv = [

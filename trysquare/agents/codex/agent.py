@@ -136,6 +136,9 @@ class Codex:
     def locate(self, version: str | None) -> Program:
         return native_program(PACKAGE, version or self.default_version, "vendor/*/*/codex")
 
+    def locate_for(self, platform: str, version: str) -> Program:
+        return native_program(PACKAGE, version, "vendor/*/*/codex", platform)
+
     def probe(self, call: Call, start: Start) -> None:
         """Codex sends any thinking level as typed, but its catalogue tells those of the models it knows."""
         rehearse(self, call, start)
@@ -256,7 +259,9 @@ def _command(call: Call) -> list[str]:
 
 def _cap_flags(call: Call) -> list[str]:
     """Installs the hook that caps the turns, and gives the flags that add it to the repository's own hooks."""
-    command = json.dumps(TurnCap(call.scratch, call.arm.settings.max_turns).install(), ensure_ascii=False)
+    command = json.dumps(
+        TurnCap(call.scratch, call.arm.settings.max_turns).install(call.python), ensure_ascii=False
+    )
     hooks = f'[{{ hooks = [{{ type = "command", command = {command} }}] }}]'
     return ["-c", "features.hooks=true", "-c", f"hooks.PreModelRequest={hooks}"]
 

@@ -224,7 +224,7 @@ def _app_server(call: Call, access: CodexAccess, login: Path) -> Iterator["subpr
         Path(home, "auth.json").symlink_to(login)
         Path(home, "config.toml").write_text(tomli_w.dumps(access.config), "utf-8")
         server = subprocess.Popen(
-            [*call.program.argv, "app-server", *_QUIET],
+            [*call.program.here.argv, "app-server", *_QUIET],
             cwd=home,
             env=os.environ | access.env | {"CODEX_HOME": home},
             stdin=subprocess.PIPE,

@@ -101,6 +101,9 @@ class Pi:
     def locate(self, version: str | None) -> Program:
         return program.locate(version)
 
+    def locate_for(self, platform: str, version: str) -> Program:
+        return program.locate_for(platform, version)
+
     def probe(self, call: Call, start: Start) -> str:
         """Asks pi what it resolved. It would lower the thinking level and send an unknown name as typed."""
         settings = call.arm.settings

@@ -387,7 +387,7 @@ def _resolve(call: Call) -> dict[str, Any]:
         (folder / "auth.json").write_text(json.dumps(in_use(call, read("auth.json"))))
         extension = bundled(folder, "resolve", {"wanted": list(models_in_use(call).items())})
         argv = [
-            *call.program.argv,
+            *call.program.here.argv,
             "--mode",
             "rpc",
             "--no-session",
@@ -401,7 +401,7 @@ def _resolve(call: Call) -> dict[str, Any]:
         if settings.provider == "llama.cpp":
             argv += ["-e", "builtin:llama.cpp"]
         argv += ["--provider", settings.provider, "--model", settings.model]
-        env = os.environ | dict(call.program.env) | environment(folder)
+        env = os.environ | dict(call.program.here.env) | environment(folder)
         try:
             done = subprocess.run(
                 argv, cwd=folder, env=env, input=b"", capture_output=True, timeout=KEY_TIMEOUT

@@ -89,6 +89,10 @@ def locate(version: str | None) -> Program:
     return _cached(version, install.package(PACKAGE, version), install.node())
 
 
+def locate_for(platform: str, version: str) -> Program:
+    return _cached(version, install.package(PACKAGE, version, platform), install.node(platform))
+
+
 def at_hand(version: str | None) -> Program | None:
     """The pi on PATH if it will do, or else the cache's. It installs nothing."""
     found = on_path()

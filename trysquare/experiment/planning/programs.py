@@ -266,8 +266,8 @@ done
 
 
 def program_warnings(plan: Plan) -> Iterator[str]:
-    """Warns of each program that runs lack or have otherwise. A cluster's workers have programs of their own."""
-    if plan.scenario.config.scheduler or not plan.runs.to_measure:
+    """Warns of each program that runs lack or have otherwise. Workers and images have programs of their own."""
+    if plan.scenario.config.scheduler or plan.scenario.config.isolation.engine or not plan.runs.to_measure:
         return
     workload = make_workload(plan.scenario, plan.path, plan.arms.values(), [])
     named = _named(plan)

@@ -1,7 +1,8 @@
 """The proxy's process. For each sandbox the launcher hands it two sockets, on its standard input.
 
 One is a line to the launcher, which sends the policy, and hangs up to get the traffic. The other is the
-entrance, where a starting sandbox hands over the ports that it has opened on its own loopback.
+entrance, where a starting sandbox hands over the ports that it has opened on its own loopback. A container's
+ports are out of reach, so its tunnel hands over each connection instead, with the address that it was made to.
 """
 
 import asyncio
@@ -69,16 +70,27 @@ class SandboxServer:
 
     async def _take_ports(self, sandbox: socket.socket, web_server: web.Server) -> None:
         with sandbox:
-            for listener in await _receive_sockets(sandbox):
-                self._spawn(self._listen(listener, web_server))
+            message, sockets = await _receive_sockets(sandbox, longest=100)
+            for each in sockets:
+                if message == b"+":
+                    self._spawn(self._listen(each, web_server))
+                else:
+                    address, port = message.decode().split()
+                    await self._take(each, Host(address, int(port)), web_server)
 
     async def _listen(self, listener: socket.socket, web_server: web.Server) -> None:
         with listener:
             host = Host(*listener.getsockname()[:2])
-            while host.port == self._policy.port:
-                await asyncio.get_running_loop().connect_accepted_socket(web_server, await _accept(listener))
-            while self._policy.allows(host):
-                self._spawn(self._join_to_this_machine(await _accept(listener), host))
+            while host.port == self._policy.port or self._policy.allows(host):
+                await self._take(await _accept(listener), host, web_server)
+
+    async def _take(self, connection: socket.socket, host: Host, web_server: web.Server) -> None:
+        if host.port == self._policy.port:
+            await asyncio.get_running_loop().connect_accepted_socket(web_server, connection)
+        elif self._policy.allows(host):
+            self._spawn(self._join_to_this_machine(connection, host))
+        else:
+            connection.close()
 
     async def _join_to_this_machine(self, client: socket.socket, host: Host) -> None:
         with client, self._log.tolerating_network_errors():
@@ -90,21 +102,21 @@ async def _accept(listener: socket.socket) -> socket.socket:
     return connection
 
 
-async def _receive_sockets(sender: socket.socket) -> list[socket.socket]:
-    """Empty if the sender has hung up."""
+async def _receive_sockets(sender: socket.socket, longest: int) -> tuple[bytes, list[socket.socket]]:
+    """Returns a message and the sockets that came with it. There are none if the sender has hung up."""
     loop, readable = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(sender, readable.set)
     try:
         await readable.wait()
     finally:
         loop.remove_reader(sender)
-    _, descriptors, flags, _ = socket.recv_fds(sender, 1, _MOST_SOCKETS)
+    message, descriptors, flags, _ = socket.recv_fds(sender, longest, _MOST_SOCKETS)
     received = [socket.socket(fileno=descriptor) for descriptor in descriptors]
     if flags & socket.MSG_CTRUNC:
         raise OSError("too many open files")
     for each in received:
         each.setblocking(False)
-    return received
+    return message, received
 
 
 async def _serve_a_sandbox(line: socket.socket, entrance: socket.socket) -> None:
@@ -119,7 +131,7 @@ async def _serve_a_sandbox(line: socket.socket, entrance: socket.socket) -> None
 
 async def _main() -> None:
     launcher, running = socket.socket(fileno=0), set[asyncio.Task[None]]()
-    while sockets := await _receive_sockets(launcher):
+    while sockets := (await _receive_sockets(launcher, longest=1))[1]:
         task = asyncio.create_task(_serve_a_sandbox(*sockets))
         running.add(task)
         task.add_done_callback(running.remove)

@@ -234,9 +234,12 @@ class TestBed:
         """The tree holds the agent's work by now, so `setup` is confined like the tests. It has no results."""
         network = self.context.machine.sandbox.network
         offline = _OFFLINE if network.is_closed and not network.allow else ()
+        python = self.context.machine.python_for(self.context.workload.arms[self.arm])
 
         def install(bed: TestBed, step: Step, folder: Path, temporary: Path) -> TestRun:
-            printed = bed._run([*offline, *setup.install(folder / "setup")], step, temporary, called="setup")
+            printed = bed._run(
+                [*offline, *setup.install(folder / "setup", python)], step, temporary, called="setup"
+            )
             problem = f"`setup` exited with {printed.status}" if printed.status else ""
             return TestRun(output=printed.output, problem=problem)
 
@@ -267,7 +270,8 @@ class TestBed:
         env = machine.tool_environment(self.tree, self.task.path, box, egress)
         env["TMPDIR"] = str(temporary)
         env["PYTEST_ADDOPTS"] = f"{env.get('PYTEST_ADDOPTS', '')} {_KEEP_COLLECTING}".strip()
-        return Step(machine.sandbox, env, self.tree, Mounts(box, writable=[str(temporary)]), egress)
+        sandbox = machine.sandbox_for(self.context.workload.arms[self.arm])
+        return Step(sandbox, env, self.tree, Mounts(box, writable=[str(temporary)]), egress)
 
     def _prepare_and_test(self, step: Step, folder: Path, temporary: Path) -> TestRun:
         task = self.task
