@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import trysquare
-from tests.site.archives import make_matrix, put
-from tests.site.pages import build
+from tests.site.archives import make_matrix, put, rows_of
+from tests.site.pages import build, text_of
 
 # MyST itself uses what Sphinx deprecates.
 pytestmark = pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
@@ -31,6 +31,13 @@ MISTAKES = [
     ("```{include} nowhere.mdHERE\n```", "file not found"),
     ("![](nowhere.png) HERE", "nowhere.png"),
     ("[Notes](nothing.md) HERE", "nothing"),
+    ("See\n[it](matrices/gone/index.html). HERE", 'no matrix "gone"'),
+    ("See\n[it](matrices/s/run-00000000.html). HERE", 'no page "run-00000000.html"'),
+    ("See [it](matrices/s#nowhere). HERE", 'no section "#nowhere"'),
+    (":::{matrx} sHERE\n:::", "matrx"),
+    (":::matrix sHERE\n:::", "with its braces"),
+    ("<div>\nIt gains {gap}`s: rule`. HERE\n</div>", "Inside HTML"),
+    ("<details>\n<summary>More</summary>\n```{matrix} sHERE\n```\n</details>", "Inside HTML"),
 ]
 
 
@@ -76,3 +83,34 @@ def test_a_warning_that_leaves_no_hole_or_is_suppressed_does_not_fail(source):
     with (source / "conf.py").open("a") as conf:
         conf.write('suppress_warnings = ["myst.xref_missing"]\n')
     assert "isn't included in any toctree" in built(source, status=0)
+
+
+def test_a_page_links_a_matrix_or_a_run_from_any_folder(source):
+    run = rows_of(next(source.parent.glob("experiments/s_*")))[0]["id"]
+    links = f"[**It**](matrices/s), [one](../matrices/s_v1_acme_m-1_n4/run-{run}.html#diff), [](/matrices/s/runs.html?cell=rule)"
+    put(source / "notes/one.md", f"---\norphan: true\n---\n# One\n\n{links}\n")
+    built(source, status=0)
+    page = re.sub(r"</?span[^>]*>", "", (source.parent / "www/notes/one.html").read_text())
+    folder = "../matrices/s_v1_acme_m-1_n4"
+    assert f'href="{folder}/index.html"><strong>It</strong></a>' in page
+    assert f'href="{folder}/run-{run}.html#diff">one</a>' in page
+    assert f'href="{folder}/runs.html?cell=rule">/matrices/s/runs.html?cell=rule</a>' in page
+
+
+def test_a_colon_fence_works_and_so_does_a_role_that_stands_apart_from_its_html(source):
+    html = "<div>\n\n{gap}`s: rule`\n\n</div>\n\n<!-- {gap}`s: old` -->\n\n<pre>{gap}`MATRIX: CELL`</pre>"
+    put(
+        source / "index.md",
+        f"\ufeff# Results\n\n:::{{matrix}} s\n:show: scores\n:::\n\n{html}\n".replace("\n", "\r\n"),
+    )
+    built(source, status=0)
+    text = text_of(source.parent / "www/index.html")
+    assert "rule 4/4 4/4" in text
+    assert "+100 pts [" in text
+    assert ":::" not in text
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("latin-1", 3), ("utf-16", 1)])
+def test_a_page_in_another_encoding_is_named_with_its_line(source, encoding, line):
+    put(source / "notes.md", "# Notes\n\nC'est soigné.\n".encode(encoding))
+    assert f"notes.md:{line}: This line is not in UTF-8." in built(source, status=1)

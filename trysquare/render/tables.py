@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from trysquare.analysis.bounds import Bounds, NoBounds
 from trysquare.analysis.build import removals
 from trysquare.analysis.comparison import Decision
-from trysquare.analysis.gaps import Gap, success_of
+from trysquare.analysis.gaps import Gap, Unit, success_of
 from trysquare.analysis.gate import Ruling, decide, rule_on
 from trysquare.analysis.looks import Look
 from trysquare.analysis.marks import MarkClaim
@@ -226,7 +226,7 @@ def claim_table(report: Report, rulings: Iterable[Ruling]) -> Table:
         if ruling.comparison:
             levels.append(ruling.comparison.gap.confidence)
             beside = figures.margin_of(ruling.comparison.gap.look)
-            possible = TableEntry(figures.bounds(ruling.comparison.bounds, unit, beside))
+            possible = _possible_gaps(ruling.comparison.bounds, unit, beside)
             estimate = ruling.comparison.gap.estimate
             if estimate:
                 gap = TableEntry(figures.bound(estimate.value, unit), estimate.value)
@@ -300,7 +300,13 @@ def look_table(report: Report, cells: Collection[str]) -> Table:
 def _gap_at(report: Report, look: Look) -> list[TableEntry]:
     unit = report.criterion.unit
     gap = TableEntry("-" if look.gap is None else figures.bound(look.gap, unit), look.gap)
-    return [gap, TableEntry(figures.bounds(look.bounds, unit, figures.margin_of(look)))]
+    return [gap, _possible_gaps(look.bounds, unit, figures.margin_of(look))]
+
+
+def _possible_gaps(bounds: Bounds | NoBounds, unit: Unit, beside: float | None) -> TableEntry:
+    return TableEntry(
+        figures.bounds(bounds, unit, beside), bounds.low if isinstance(bounds, Bounds) else None
+    )
 
 
 def _rates_at(report: Report, cell: str, look: Look) -> list[TableEntry]:
@@ -477,7 +483,9 @@ def task_table(report: Report) -> Table:
 
 
 def _decision_entry(decision: Decision) -> TableEntry:
-    return TableEntry(str(decision), established=decision not in (Decision.UNDECIDED, Decision.REFUSED))
+    """It sorts from the best decision to the worst."""
+    is_decided = decision not in (Decision.UNDECIDED, Decision.REFUSED)
+    return TableEntry(str(decision), list(Decision).index(decision), established=is_decided)
 
 
 def _gap_columns(report: Report) -> list[str]:

@@ -11,16 +11,14 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from docutils import nodes
 from filelock import FileLock, Timeout
-from sphinx import addnodes
 from sphinx.application import ENV_PICKLE_FILENAME, Sphinx
 from sphinx.builders.html import StandaloneHTMLBuilder
 from sphinx.config import Config
 from sphinx.errors import ConfigError, SphinxError
 from sphinx.util import logging
 from sphinx.util.console import strip_colors
-from sphinx.util.docutils import docutils_namespace, new_document, patch_docutils
+from sphinx.util.docutils import docutils_namespace, patch_docutils
 from sphinx.util.typing import ExtensionMetadata
 
 from trysquare.archive.commands import project_folder
@@ -29,6 +27,7 @@ from trysquare.errors import Refusal
 from trysquare.events import Problem, emit, note
 from trysquare.process.scratch import remove
 from trysquare.render import plots
+from trysquare.site import search
 from trysquare.site.catalogue import MATRICES, CatalogueEntry, by_scenario, read_catalogue
 from trysquare.site.markup import (
     CATALOGUES,
@@ -38,12 +37,13 @@ from trysquare.site.markup import (
     Proofread,
     QuoteRole,
     ResultsDirective,
+    ResultsLinks,
+    refuse_other_encodings,
     root_from,
 )
 from trysquare.site.output import LISTING, Needs, cache_of, mirror
-from trysquare.site.templating import FRAME_PAGE, MENU_SLOT, Frame, render, run_page
+from trysquare.site.templating import FRAME_PAGE, MENU_SLOT, Frame, render
 from trysquare.site.writer import write_matrices
-from trysquare.text import printable
 
 _STATIC = Path(__file__).parent / "static"
 _DEFAULT_PROJECT = Path(__file__).with_name("default")
@@ -157,11 +157,15 @@ def register(app: Sphinx) -> ExtensionMetadata:
     app.add_role("gap", QuoteRole(established=True))
     app.add_role("inconclusive", QuoteRole(established=False))
     app.add_transform(Proofread)
+    app.add_transform(ResultsLinks)
     app.add_css_file("trysquare.css")
     app.add_js_file("trysquare.js")
     app.connect("config-inited", _exclude_results)
     app.connect("config-inited", _set_stage)
+    app.connect("config-inited", _allow_colon_fences)
     app.connect("builder-inited", _start)
+    app.connect("env-before-read-docs", refuse_other_encodings)
+    app.connect("html-page-context", _add_search)
     app.connect("html-page-context", _add_navigation, priority=600)  # After the theme has made its own.
     app.connect("html-collect-pages", _write)
     app.connect("build-finished", _finish, priority=900)  # After the theme has written its last file.
@@ -196,6 +200,11 @@ def _exclude_results(app: Sphinx, config: Config) -> None:
         if source in folder.parents:
             inside.append(folder.relative_to(source).as_posix())
     config.exclude_patterns = [*config.exclude_patterns, *inside]
+
+
+def _allow_colon_fences(app: Sphinx, config: Config) -> None:
+    if "myst_parser" in app.extensions:
+        config.myst_enable_extensions = {*config.myst_enable_extensions, "colon_fence"}
 
 
 def _set_stage(app: Sphinx, config: Config) -> None:
@@ -244,10 +253,17 @@ def _add_navigation(
         context["metatags"] = context.get("metatags", "") + '<link rel="icon" href="data:,">'
 
 
+def _add_search(app: Sphinx, pagename: str, *_: object) -> None:
+    if pagename == "search":
+        app.add_js_file(search.SCRIPT, loading_method="defer")  # It must run after Sphinx's own script.
+
+
 def _write(app: Sphinx) -> Iterable[tuple[str, dict[str, Any], str]]:
     assert isinstance(app.builder, StandaloneHTMLBuilder)
     frame = Frame.of(app.builder, _cache(app) / "frame.html")
     write_matrices(CATALOGUES[app.env], _STAGES[app].out / MATRICES, _cache(app), frame)
+    MISTAKES[app.env].check_links(_STAGES[app].out / MATRICES)
+    _write_search(app)
     return ()
 
 
@@ -255,7 +271,6 @@ def _finish(app: Sphinx, error: Exception | None) -> None:
     try:
         if error or not isinstance(app.builder, StandaloneHTMLBuilder):
             return
-        _extend_index(app.builder, CATALOGUES[app.env])
         _STAGES[app].deliver()
     finally:
         _STAGES[app].remove(app)
@@ -265,32 +280,11 @@ def _finish(app: Sphinx, error: Exception | None) -> None:
         app.statuscode = 1
 
 
-def _extend_index(builder: StandaloneHTMLBuilder, entries: Iterable[CatalogueEntry]) -> None:
-    """Puts the matrices and their runs in Sphinx's search.
-
-    It comes after Sphinx has written the index, since that first drops every page that it did not parse.
-    """
-    indexer = builder.indexer
-    if indexer is None:
-        return
-    document = new_document("")
-
-    def add(page: str, title: str, words: str, names: Iterable[str]) -> None:
-        """Search skips numbers and words such as "with", except where they match an index entry."""
-        terms = [("single", printable(name), "", "main", None) for name in names]
-        document.children = [nodes.paragraph("", printable(words)), addnodes.index(entries=terms)]
-        docname = page.removesuffix(".html")
-        indexer.feed(docname, docname, printable(title), document)
-
-    for entry in entries:
-        folder, summary = f"{MATRICES}/{entry.folder}", entry.summary
-        title = f"{summary.title} ({entry.name})"
-        add(f"{folder}/index.html", title, f"{title} {summary.words}", summary.names)
-        for run, arm in summary.runs.items():
-            title = f"Run {run}: {arm} ({entry.name})" if arm else f"Run {run} ({entry.name})"
-            add(f"{folder}/{run_page(run)}", title, run, [run] if run.isdigit() else [])
-    with Path(builder.outdir, builder.searchindex_filename).open("w", encoding="utf-8") as file:
-        indexer.dump(file, builder.indexer_format)
+def _write_search(app: Sphinx) -> None:
+    findables = list(search.own_pages(app.env))
+    for entry in CATALOGUES[app.env]:
+        findables += entry.findable()
+    Path(app.outdir, "_static", search.SCRIPT).write_bytes(search.script(findables))
 
 
 def _needs(app: Sphinx) -> Needs:

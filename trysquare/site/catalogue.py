@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,6 +24,7 @@ from trysquare.scenario.arm import digest_of
 from trysquare.site.matrix_pages import Surroundings, damaged_page, matrix_pages
 from trysquare.site.output import stamp_of
 from trysquare.site.overview import HISTORIES, MatrixSummary, summarise
+from trysquare.site.search import Findable
 from trysquare.site.templating import Page
 from trysquare.site.view import MatrixView, without_paths
 from trysquare.workspace.repository import commits_of
@@ -41,6 +42,7 @@ class BuildRecord(BaseModel):
     newer: str = ""
     """The matrix that its pages lead to, which no stamp of its own files can tell."""
     problems: list[str] = []
+    findable: list[Findable] = []
     blocks: list[str] = []
     """The shared files that its session pages link."""
     awaits: dict[str, str] | None = None
@@ -72,6 +74,11 @@ class CatalogueEntry:
     @property
     def history_page(self) -> str:
         return self.around.history_page
+
+    def findable(self) -> Iterator[Findable]:
+        """Its pages as the search lists them: by their paths on the site, and with the matrix's name."""
+        for page, title, texts in self.built.findable:
+            yield Findable(f"{MATRICES}/{self.folder}/{page}", f"{title} ({self.name})", texts)
 
     def open(self) -> MatrixView | None:
         """Reads the matrix for a page that quotes it, and makes none of its pages. It is None if damaged."""

@@ -7,13 +7,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
+from urllib.parse import unquote
 from weakref import WeakKeyDictionary
 
 from docutils import nodes
 from docutils.parsers.rst import directives
 from docutils.utils import get_source_line
 from markupsafe import Markup
+from sphinx import addnodes
+from sphinx.application import Sphinx
 from sphinx.environment import BuildEnvironment
+from sphinx.errors import SphinxError
 from sphinx.transforms import SphinxTransform
 from sphinx.util.docutils import SphinxDirective, SphinxRole
 from sphinx.util.logging import NAMESPACE, WarningStreamHandler
@@ -24,6 +28,7 @@ from trysquare.errors import Refusal, suggest
 from trysquare.render import figures
 from trysquare.site.catalogue import MATRICES, CatalogueEntry, by_scenario
 from trysquare.site.matrix_pages import page_tables
+from trysquare.site.overview import HISTORIES
 from trysquare.site.templating import render
 from trysquare.site.view import MatrixView
 from trysquare.text import one_line, printable
@@ -43,6 +48,9 @@ _WARNING_TYPE = re.compile(r" \[[\w.]+\]$")
 _UNKNOWN_ROLE = re.compile(r'Unknown interpreted text role "(.+?)"')
 _MISSING_TARGET = re.compile(r"(?:not readable|target not found): '?([^'\s]+)")
 _ALMOST_A_ROLE = re.compile(r"[{:](gap|inconclusive)[}:]\s*$")
+_MARKUP_IN_HTML = re.compile(r"\{[a-z][\w:-]*\}`[^`]+`|(?:```|:::)\{[a-z][\w:-]*\}")
+_LITERAL_HTML = re.compile(r"<!--.*?-->|<(code|pre|script|style)\b.*?</\1>", re.DOTALL)
+_RESULTS_LINK = re.compile(rf"[./]*{MATRICES}/(?P<matrix>[^/?#]+)/?(?P<page>[^/?#]*)(?P<rest>[?#].*)?")
 
 
 class Mistakes(logging.Filter):
@@ -56,6 +64,7 @@ class Mistakes(logging.Filter):
         self._project = project
         self._found: set[tuple[str, int, str]] = set()
         self._sources: dict[tuple[str, int, str], list[str]] = {}
+        self._links: list[tuple[nodes.Element, str, Path, str]] = []
 
     def listen(self) -> None:
         for handler in logging.getLogger(NAMESPACE).handlers:
@@ -88,11 +97,34 @@ class Mistakes(logging.Filter):
             role = _ALMOST_A_ROLE.search(before)
             if role:
                 fix = f"This would show as text. Write {{{role[1]}}}`{code.astext()}`."
-                self._add_at(code, fix, f"{role[0]}`{code.astext()}`")
-        for block in page.findall(nodes.literal_block):
-            name = block.get("language")
-            if name in ("matrix", "results"):
-                self._add_at(block, f"This would show as code. Write {{{name}}}, with its braces.")
+                self.add_at(code, fix, f"{role[0]}`{code.astext()}`")
+        for name in ("matrix", "results"):
+            for block in page.findall(nodes.literal_block):
+                if block.get("language") == name:
+                    self.add_at(block, f"This would show as code. Write {{{name}}}, with its braces.")
+            for fence in page.findall(nodes.container):
+                if fence.get("is_div") and name in fence["classes"]:
+                    self.add_at(fence, f"This would show nothing. Write {{{name}}}, with its braces.")
+        for html in page.findall(nodes.raw):
+            if not html.get("is_generated"):
+                self._inspect_html(html)
+
+    def _inspect_html(self, html: nodes.raw) -> None:
+        for markup in _MARKUP_IN_HTML.findall(_LITERAL_HTML.sub("", html.astext())):
+            fix = f"Inside HTML, {markup} would show as text. Leave a blank line after the tag before it."
+            self.add_at(html, fix, markup)
+
+    def expect(self, link: nodes.Element, written: str, page: Path, anchor: str) -> None:
+        """Notes a link to a page of the results, which are written after the user's own."""
+        self._links.append((link, written, page, anchor))
+
+    def check_links(self, matrices: Path) -> None:
+        for link, written, page, anchor in self._links:
+            path = matrices / page
+            if not path.is_file():
+                self.add_at(link, f'{page.parent} has no page "{page.name}".', written)
+            elif anchor and f'id="{anchor}"' not in path.read_text("utf-8", errors="replace"):
+                self.add_at(link, f'{page} has no section "#{anchor}".', written)
 
     def filter(self, record: logging.LogRecord) -> bool:
         """Lets through what is no mistake in a page."""
@@ -108,7 +140,7 @@ class Mistakes(logging.Filter):
         self.add(file, line, message, _markup_in(message))
         return False
 
-    def _add_at(self, node: nodes.Element, message: str, markup: str = "") -> None:
+    def add_at(self, node: nodes.Element, message: str, markup: str = "") -> None:
         file, line = get_source_line(node)
         self.add(str(file), line or 0, message, markup)
 
@@ -148,7 +180,7 @@ class ResultsDirective(SphinxDirective):
     def run(self) -> list[nodes.Node]:
         scenarios = by_scenario(CATALOGUES[self.env])
         html = render("front.html", scenarios=scenarios, base=f"{root_from(self.env.docname)}{MATRICES}/")
-        return [nodes.raw("", html, format="html")]
+        return [nodes.raw("", html, format="html", is_generated=True)]
 
 
 class MatrixDirective(SphinxDirective):
@@ -163,7 +195,7 @@ class MatrixDirective(SphinxDirective):
 
     def run(self) -> list[nodes.Node]:
         try:
-            return [nodes.raw("", self._html(), format="html")]
+            return [nodes.raw("", self._html(), format="html", is_generated=True)]
         except Refusal as error:
             return [nodes.paragraph("", "", _failed(self, error))]
         except Exception as error:  # noqa: BLE001 (one matrix's fault costs only its own figures)
@@ -239,6 +271,46 @@ class Proofread(SphinxTransform):
         MISTAKES[self.env].inspect(self.document)
 
 
+class ResultsLinks(SphinxTransform):
+    """Lets a page link `matrices/MATRIX/PAGE`, which Sphinx does not know of, and has the build check it."""
+
+    default_priority = 101
+
+    def apply(self, **_: object) -> None:
+        for link in [*self.document.findall(addnodes.pending_xref), *self.document.findall(nodes.reference)]:
+            written = link.get("reftarget") or link.get("refuri", "")
+            target = _RESULTS_LINK.fullmatch(written)
+            if not target or link.get("internal") or written.lstrip("./") in self.env.found_docs:
+                continue
+            try:
+                link.replace_self(self._reference(link, target))
+            except Refusal as error:
+                MISTAKES[self.env].add_at(link, str(error), written)
+                link.replace_self(_in_its_place(error))
+
+    def _reference(self, link: nodes.Element, target: re.Match[str]) -> nodes.reference:
+        name, page, rest = target["matrix"], target["page"] or "index.html", target["rest"] or ""
+        folder = name if name == HISTORIES else _entry_named(self.env, name).folder
+        MISTAKES[self.env].expect(link, target[0], Path(folder, unquote(page)), rest.partition("#")[2])
+        url = f"{root_from(self.env.docname)}{MATRICES}/{folder}/{page}{rest}"
+        words = link.children if link.astext() else [nodes.Text(target[0])]
+        reference = nodes.reference("", "", *words, refuri=url, internal=True)
+        reference.source, reference.line = link.source, link.line
+        return reference
+
+
+def refuse_other_encodings(app: Sphinx, env: BuildEnvironment, docnames: list[str]) -> None:
+    """Sphinx would stop at such a page with a traceback that names no file."""
+    for docname in docnames:
+        path = env.doc2path(docname)
+        try:
+            path.read_bytes().decode(app.config.source_encoding)
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            place = f"{os.path.relpath(path, app.srcdir)}:{line}"
+            raise SphinxError(f"{place}: This line is not in UTF-8. Save the page as UTF-8.") from None
+
+
 def _quoted(gap: Gap) -> str:
     estimate, unit = gap.estimate, gap.measure.unit
     value, interval = "inconclusive", ""
@@ -249,17 +321,23 @@ def _quoted(gap: Gap) -> str:
     return f"{value} {interval}".strip() + ESTIMATED * gap.measure.estimated
 
 
+def _entry_named(env: BuildEnvironment, name: str) -> CatalogueEntry:
+    """A matrix by its folder's name, in the archive or on the site, or by its scenario's if that has only one."""
+    entries = CATALOGUES[env]
+    found = [entry for entry in entries if name in (entry.name, entry.folder)]
+    found = found or [entry for entry in entries if entry.scenario == name]
+    if not found:
+        raise Refusal(f'There is no matrix "{name}". {suggest(name, [entry.name for entry in entries])}')
+    if len(found) > 1:
+        raise Refusal(
+            f'"{name}" has several matrices. Name one of: {", ".join(each.name for each in found)}.'
+        )
+    return found[0]
+
+
 def _open(env: BuildEnvironment, name: str) -> tuple[MatrixView, Report, str]:
-    """A matrix by its folder's name, or by its scenario's if that has only one; and the URL of its folder."""
-    entries = {entry.name: entry for entry in CATALOGUES[env]}
-    if name not in entries:
-        of_scenario = [entry.name for entry in entries.values() if entry.scenario == name]
-        if not of_scenario:
-            raise Refusal(f'There is no matrix "{name}". {suggest(name, entries)}')
-        if len(of_scenario) > 1:
-            raise Refusal(f'"{name}" has several matrices. Name one of: {", ".join(of_scenario)}.')
-        name = of_scenario[0]
-    entry = entries[name]
+    """A matrix that has a verdict, and the URL of its folder."""
+    entry = _entry_named(env, name)
     view = entry.open()
     if view is None or view.report is None:
         raise Refusal(f"{entry.name} has no verdict to quote. {entry.summary.finding}")
@@ -270,4 +348,8 @@ def _failed(source: SphinxDirective | SphinxRole, error: Refusal, markup: str = 
     """The page shows the problem in place of the figure."""
     file, line = source.get_source_info()
     MISTAKES[source.env].add(str(file), line or 0, str(error), markup)
+    return _in_its_place(error)
+
+
+def _in_its_place(error: Refusal) -> nodes.Node:
     return nodes.strong("", printable(f"[{error}]"), classes=["ts-misquoted"])

@@ -70,10 +70,6 @@ class MatrixSummary(BaseModel):
     verdicts: list[GapSummary] = []
     confidence: str = ""
     """The level of the verdicts' intervals, as it is printed, unless they have one of their own."""
-    runs: dict[str, str] = {}
-    """Each run's cell and task, unless the matrix is blind."""
-    names: list[str] = []
-    """The names of the cells and tasks."""
     words: str = ""
     """What the search finds the matrix by."""
     decisions: dict[Decision, list[str]] = {}
@@ -128,11 +124,8 @@ def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
         simulated=matrix.is_simulated,
         warnings=len(view.warnings),
         setup=setup_of(matrix),
-        names=[*matrix.cells, *tasks],
         words=" ".join(words),
     )
-    for row in view.rows:
-        summary.runs[row.id] = "" if view.blind else row.arm
     if report:
         summary.effects = headline.effects(report)
         summary.cautions = list(headline.cautions(report))

@@ -18,7 +18,8 @@ from trysquare.site.excerpts import is_archived
 from trysquare.site.matrix_pages import damaged_page, downloads
 from trysquare.site.output import Output, empty, is_whole, rewriting
 from trysquare.site.overview import HISTORIES, SummarisedMatrix, history_page
-from trysquare.site.run_pages import RunPages, TaskPages, read_run, read_solutions
+from trysquare.site.run_pages import RunPages, RunView, TaskPages, read_run, read_solutions
+from trysquare.site.search import Findable, tasks_and_runs
 from trysquare.site.session_pages import SHARED, Exports, Sessions, judges_sessions
 from trysquare.site.templating import Frame
 from trysquare.site.view import DAMAGE, MatrixView, without_paths
@@ -180,28 +181,33 @@ def _write_pages(entry: CatalogueEntry, output: Output, frame: Frame, exports: E
     built = entry.built = BuildRecord(
         stamp=entry.built.stamp, summary=entry.summary, frame=frame.digest, newer=entry.around.newer
     )
+    title = entry.summary.title
+    built.findable = [Findable("index.html", title, [f"{title} {entry.name} {entry.summary.words}"])]
     if entry.view is None:
         built.problems.append(entry.summary.finding)
     else:
         sessions = Sessions(entry.view, exports, entry.cache / "sessions", output, frame)
-        built.problems = _write_runs(entry.view, sessions, output, frame)
+        runs = {row.id: read_run(entry.view, row) for row in entry.view.rows}
+        _write_runs(entry.view, runs, sessions, output, frame)
+        built.problems = [run.damage for run in runs.values() if run.damage]
+        built.findable += tasks_and_runs(entry.view, runs)
         built.blocks = sorted(sessions.blocks)
         built.awaits = sessions.awaited or None
+    if output.mask:
+        built.findable = [found.masked(output.mask) for found in built.findable]
 
 
-def _write_runs(view: MatrixView, sessions: Sessions, output: Output, frame: Frame) -> list[str]:
-    """Writes the downloads and the pages of sessions, runs and tasks. Returns the damage in the runs' folders."""
+def _write_runs(
+    view: MatrixView, runs: dict[str, RunView], sessions: Sessions, output: Output, frame: Frame
+) -> None:
+    """Writes the downloads and the pages of sessions, runs and tasks."""
     for name, content in downloads(view):
         output.write(name, content)
-    runs, attempts, damage = {}, [], []
-    for row in view.rows:
-        run = runs[row.id] = read_run(view, row)
+    attempts = []
+    for run in runs.values():
         attempts += run.attempts + run.judges
-        if run.damage:
-            damage.append(run.damage)
     sessions.write(attempts)
     solutions = read_solutions(view, output)
     run_pages = RunPages(view, list(runs.values()), sessions.unrendered, solutions, output)
     for page in chain(run_pages, TaskPages(view, runs, solutions, output)):
         output.write(page.name, frame.around(page))
-    return damage
