@@ -169,6 +169,8 @@ class ToolUse:
     """Where its command starts, if that is not the session's `cwd`."""
     hides_calls: bool = False
     """It ran a subagent whose own calls the session does not hold."""
+    is_understood: bool = True
+    """False for an unknown tool of an unknown agent, which may have run any command or read any file."""
     details: object = field(default=None, compare=False, repr=False)
     """What the agent recorded of an edit beside its result, such as a diff."""
 
@@ -193,6 +195,8 @@ class Transcript:
     stale: bool = False
     misreport: str | None = None
     lists_tools: bool = True
+    missing: str = ""
+    """Why the session may lack a part of what the agent said or did."""
     reported_skills: list[str] | None = None
     """Those that it says it used, for an agent whose tool calls cannot show it."""
     failed_servers: list[str] = field(default_factory=list)
@@ -242,8 +246,8 @@ class SessionFormat(NamedTuple):
     read: Callable[[Iterable[dict[str, Any]]], Transcript]
     tool_use: Callable[[str, dict[str, Any]], ToolUse] = ToolUse
     """What a call writes, from its tool's name and its arguments. By default, that is unknown."""
-    lists_tools: bool = True
-    """Whether its sessions can list tool calls. If not, whatever needs them is refused before a launch."""
+    lists_tools: bool | None = True
+    """Whether its sessions list tool calls, or None if only some do. If none does, what needs them is refused."""
 
 
 def records(path: Path) -> Iterator[dict[str, Any]]:

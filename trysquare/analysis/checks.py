@@ -266,9 +266,8 @@ class _Session:
         if doubt:
             return self._at(doubt.moment, None, f"may have loaded the skill {any_of(names)}")
         reason = f"the skill {any_of(names)} was not loaded"
-        return (
-            absent(self.activity, reason) if self.activity.transcript.lists_tools else Finding(False, reason)
-        )
+        is_reported = self.activity.transcript.reported_skills is not None
+        return Finding(False, reason) if is_reported else absent(self.activity, reason)
 
     def used_tool(self, names: list[str]) -> Finding:
         doubt = None
@@ -282,7 +281,10 @@ class _Session:
             return self._at(
                 Moment(doubt), None, "asked for the tool, and the session does not tell whether it ran"
             )
-        return absent(self.activity, f"no call used the tool {any_of(names)}")
+        # An unknown tool has its name like any other, but it may be a shell.
+        asks_for_a_shell = _is_tool(ToolUse("bash", {}), names)
+        gap = self.activity.gap if asks_for_a_shell else self.activity.unlisted_calls
+        return Finding(None, gap) if gap else Finding(False, f"no call used the tool {any_of(names)}")
 
     def said(self, regexes: list[str]) -> Finding:
         for index, event in enumerate(self.activity.transcript.events):
@@ -294,6 +296,8 @@ class _Session:
                         return Finding(True, f"it said {self.quote(line)}", Place(event=index))
         if not self.activity.is_whole:
             return Finding(None, "the session is cut short")
+        if self.activity.transcript.missing:
+            return Finding(None, self.activity.transcript.missing)
         return Finding(False, f"no message matches {any_of(regexes)}")
 
     def _at(self, moment: Moment, value: bool | None, what: str) -> Finding:

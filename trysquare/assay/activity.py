@@ -121,7 +121,19 @@ class Activity:
 
     @cached_property
     def gap(self) -> str | None:
+        """Why the run may have started commands or touched files that the session does not show."""
+        if self.unlisted_calls:
+            return self.unlisted_calls
+        for call, use in enumerate(self.uses, 1):
+            if not use.is_understood and use.started is not False:
+                return f'the tool of call {call} is unknown. Say what it does in the call\'s "extra"'
+        return None
+
+    @cached_property
+    def unlisted_calls(self) -> str | None:
         """Why the run may have made calls that the session does not show."""
+        if self.transcript.missing:
+            return self.transcript.missing
         if not self.transcript.lists_tools:
             return "this agent does not list its tool calls"
         if not self.is_whole:
@@ -255,10 +267,10 @@ class Activity:
 
     def skills(self) -> list[Touched] | None:
         """The skills whose instructions reached the model, in order. None if the session cannot tell."""
+        reported = self.transcript.reported_skills
+        skills = [Touched(Moment(0), name, sure=True) for name in reported or ()]
         if not self.transcript.lists_tools:
-            names = self.transcript.reported_skills
-            return None if names is None else [Touched(Moment(0), name, sure=True) for name in names]
-        skills = []
+            return None if reported is None else skills
         call = 0
         for event in self.transcript.events:
             if isinstance(event, Message):

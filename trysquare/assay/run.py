@@ -227,8 +227,8 @@ class Assay:
 
         def read() -> list[ToolCall]:
             session = self._session()
-            if not session.lists_tools:
-                raise CannotJudge("this agent does not report its tool calls")
+            if session.missing or not session.lists_tools:
+                raise CannotJudge(session.missing or "this agent does not report its tool calls")
             calls = []
             for use in session.tool_uses:
                 call = ToolCall(use.name, use.arguments, use.failed)

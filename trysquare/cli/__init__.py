@@ -49,6 +49,7 @@ for _command in (
     audit.power,
     project.ci,
     project.site,
+    project.export,
     project.schema,
 ):
     _command.epilog = definitions(_command)

@@ -1,4 +1,4 @@
-"""The commands for a project as a whole: `init`, `doit`, `ci`, `site` and `schema`."""
+"""The commands for a project as a whole: `init`, `doit`, `ci`, `site`, `export` and `schema`."""
 
 import json
 import sys
@@ -176,6 +176,31 @@ def site(directory: Path, out: Path, source: Path | None) -> None:
     from trysquare.site.build import build_site
 
     build_site(directory, out, source)
+
+
+@click.command()
+@click.argument("matrix", type=options.FOLDER)
+@click.option(
+    "--format",
+    type=click.Choice(["atif"]),
+    default="atif",
+    expose_value=False,
+    help="`atif` is the Agent Trajectory Interchange Format.",
+)
+@click.option("--out", metavar="DIR", type=options.FOLDER, required=True, help="Where the files go.")
+def export(matrix: Path, out: Path) -> None:
+    """Write each run's session as a trajectory, for other tools.
+
+    Each result gives `<run id>.json`, with its messages, its tool calls and its total of tokens. Keys, accounts and
+    the machine's paths are masked. It costs no token.
+
+    \b
+    Example:
+      trysquare export experiments/rule_v1_openai_gpt-5_n10 --format atif --out trajectories
+    """
+    from trysquare.site.export import export_trajectories
+
+    export_trajectories(matrix, out)
 
 
 @click.command()

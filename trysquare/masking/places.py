@@ -29,6 +29,8 @@ class Places:
     """A machine's folders. `names` gives, for each path, the name that pages show in its place."""
 
     names: dict[str, str]
+    prefix: str = "$"
+    """What a name starts with where it hides a path."""
 
     @classmethod
     def here(cls, others: Mapping[Path, str]) -> "Places":
@@ -76,7 +78,7 @@ class Places:
 
     def _name(self, path: str) -> bytes:
         """An archive may come from anyone, and the name goes into HTML and JSON as it is."""
-        return re.sub(r"[^$A-Z]", "", self.names[path]).encode()
+        return re.sub(r"[^$A-Z]", "", self.names[path]).replace("$", self.prefix).encode()
 
     def _cut_short(self, start: re.Match[bytes]) -> bytes:
         """Returns the name of the first path that starts so, or else the text as it is."""
