@@ -352,6 +352,8 @@ class Configuration(Record):
     """The folders of the machine that the run's files name, each with what pages show in its place."""
     no_context: bool = _sparse(False)
     """Whether `context = true` found nothing to load."""
+    session_gap: str = _sparse("")
+    """Why its session may lack a part of what the agent did, such as a trajectory that could not be read."""
     tries: list[AttemptRecord] = []
 
 
