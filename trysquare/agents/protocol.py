@@ -90,6 +90,14 @@ class Call:
     """What the config says of the arm's provider."""
     python: str = sys.executable
     """trysquare's own Python, as the call can start it."""
+    turn: int = 1
+    """Which of the arm's prompts it is at, counted from 1."""
+    session_so_far: bytes = field(default=b"", repr=False)
+    """For a follow-up, the session as the turn before left it."""
+
+    @property
+    def prompt(self) -> bytes:
+        return self.arm.prompts[self.turn - 1].data
 
     @property
     def is_closed(self) -> bool:
@@ -179,6 +187,18 @@ class RunsInImages(Protocol):
 
     def locate_for(self, platform: str, version: str) -> Program:
         """The agent for `linux-64` or `linux-aarch64`, installed if need be. Its `folders` are mounted."""
+
+
+@runtime_checkable
+class Resumable(Protocol):
+    """An agent that takes follow-ups."""
+
+    def resume(self, call: Call, first: Sequence[str], turns_left: int | None) -> Sequence[str]:
+        """The words that start it again on the call's session, with the next prompt on standard input.
+
+        `first` are the words of its first start, whose variables and sandbox it keeps.
+        `turns_left` is what remains of `max_turns`.
+        """
 
 
 class Agent(Protocol):

@@ -12,6 +12,7 @@ from trysquare.agents.transcript import Message, SessionFormat, ToolUse, Transcr
 from trysquare.errors import Refusal
 from trysquare.process.supervisor import tail
 
+END_OF_TURN = "trysquare-end-of-turn"
 _TAIL_BYTES = 256 * 1024
 
 
@@ -71,7 +72,7 @@ def write_anew(path: Path, data: bytes) -> None:
 
 def end_of_turn(turn: int) -> dict[str, object]:
     """The line that is added to what an agent printed for a prompt, if the arm has a later one."""
-    return {"type": "trysquare-end-of-turn", "turn": turn}
+    return {"type": END_OF_TURN, "turn": turn}
 
 
 def json_line(record: object) -> bytes:

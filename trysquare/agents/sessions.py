@@ -1,6 +1,9 @@
 """Reads any agent's archived session. Validators load this, so it needs the standard library only."""
 
-from itertools import chain
+import json
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,8 @@ from trysquare.errors import Refusal
 
 # A validator does not load the registry, and must find the built-in formats here all the same.
 _FORMATS = {"pi": pi.FORMAT, "claude-code": claude.FORMAT, "codex": codex.FORMAT, "command": command.FORMAT}
+_MARK = "trysquare-prompt"
+"""The type of the records that the harness puts where each prompt starts. No agent's reader is shown them."""
 
 
 class UnknownFormat(Refusal):
@@ -29,14 +34,55 @@ def add_format(agent: str, session_format: SessionFormat) -> None:
 
 
 def read_session(path: Path) -> Transcript:
-    found = records(path)
+    marks: list[tuple[int, dict[str, Any]]] = []
     try:
-        first = next(found, None)
-        if first is None:
-            return Transcript()
-        return _format_of(path, first).read(chain([first], found))
+        transcript = _read(path, _own_records(path, marks))
+        for position, mark in marks:
+            # A reader only ever adds events, so those before a prompt are what it makes of the records before it.
+            before = islice(_own_records(path, []), position if transcript.prompt_starts else 0)
+            transcript.prompt_starts.append(len(_read(path, before).events))
+            transcript.unsent = mark["of"] - mark["number"]
+        return transcript
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
         raise Refusal(f"{path.name} is damaged: a record has an unexpected shape ({error!r})") from None
+
+
+def _read(path: Path, found: Iterator[dict[str, Any]]) -> Transcript:
+    first = next(found, None)
+    return Transcript() if first is None else _format_of(path, first).read(chain([first], found))
+
+
+def _own_records(path: Path, marks: list[tuple[int, dict[str, Any]]]) -> Iterator[dict[str, Any]]:
+    """Yields the agent's records. Each mark goes to `marks`, with the number of those that came before it."""
+    position = 0
+    for record in records(path):
+        if record.get("type") == _MARK:
+            marks.append((position, record))
+        else:
+            position += 1
+            yield record
+
+
+def with_prompts_marked(session: bytes, earlier: Sequence[bytes], prompts: int) -> bytes:
+    """Marks where each prompt starts: after the header, and then where the session departs from an `earlier` state."""
+    *lines, last = session.split(b"\n")  # The last is empty, unless it was cut.
+    starts = [1]
+    for state in earlier:
+        shared = 0
+        for line, then in zip(lines, state.split(b"\n"), strict=False):
+            if line != then:
+                break
+            shared += 1
+        starts.append(max(shared, starts[-1]))
+    for number in range(len(starts), 0, -1):
+        mark = {"type": _MARK, "number": number, "of": prompts}
+        lines.insert(starts[number - 1], json.dumps(mark).encode())
+    return b"\n".join([*lines, last])
+
+
+def without_prompt_marks(session: bytes) -> bytes:
+    """The session as its agent wrote it."""
+    return re.sub(rb'(?m)^\{"type": "%b".*\n' % _MARK.encode(), b"", session)
 
 
 def author_of(session: Path) -> str | None:

@@ -21,14 +21,14 @@ from trysquare.archive.records import AttemptRecord, Configuration
 from trysquare.assay.bash import SimpleCommand
 from trysquare.assay.shell import simple_commands
 from trysquare.events import AgentStarted, RateLimited, emit
-from trysquare.execution.calls import read_call
 from trysquare.execution.clock import ProviderDelay
 from trysquare.execution.context import JobContext, Redaction, shows_a_mask
-from trysquare.execution.outcome import Course, Outcome, broken_by, full_disk, mismatch, outcome_of
+from trysquare.execution.conversation import Conversation
+from trysquare.execution.outcome import Course, Outcome, broken_by, full_disk, mismatch
 from trysquare.execution.pricing import estimate
 from trysquare.masking import Secrets, fingerprint
 from trysquare.process.supervisor import Finished, tail
-from trysquare.scenario.arm import PROMPT, SKILLS, Arm, Settings
+from trysquare.scenario.arm import SKILLS, Arm, Settings
 from trysquare.text import one_line, printable
 
 _KEPT_STDERR = limits.MIB
@@ -92,7 +92,7 @@ class AttemptJob:
 
     def _run_agent(self, context: JobContext, found: "_Findings") -> Outcome:
         arm, start = context.workload.arms[self.arm], context.etalons.starts[self.arm]
-        settings, agent = arm.settings, AGENTS[arm.settings.agent]
+        settings = arm.settings
         name = self.run_id if self.number == 1 else f"{self.run_id}-{self.number}"
         with (
             context.machine.job_scratch() as folder,
@@ -102,8 +102,12 @@ class AttemptJob:
             found.no_context = lacks_own_context(settings, tree.path)
             call = context.agents.call(arm, folder, name)
             emit(AgentStarted(self.run_id, LastAction(context, call)))
+            conversation = Conversation(call, lambda: context.etalons.secrets(self.arm))
             finished = context.agents.run(
-                call, agent.invoke(call), context.workload.timeout, lambda: emit(RateLimited(self.run_id))
+                call,
+                conversation.invocation,
+                context.workload.timeout,
+                lambda: emit(RateLimited(self.run_id)),
             )
             found.secrets |= finished.secrets  # A login may have been renewed meanwhile.
             found.delay = finished.delay
@@ -112,14 +116,14 @@ class AttemptJob:
             # This is asked before the job's folder is cleared, which frees some room.
             found.disk_was_full = _is_full(context.machine.scratch)
             found.stderr = _stderr(call, finished, found.secrets)
-            found.session, found.transcript = read_call(call, finished)
+            found.session, found.transcript = conversation.read(finished)
             # The agent may have renewed its own copy of a login, which finding its session hands back.
             found.secrets |= context.etalons.secrets(self.arm)
 
             wrong = mismatch(found.transcript, settings.model, settings.alias, settings.thinking)
             if wrong:
                 return Outcome(Course.STOP, "harness_error", wrong)
-            outcome = outcome_of(finished, found.transcript)
+            outcome = conversation.outcome(finished, found.transcript)
             if outcome.course is Course.RESULT:
                 start.skills.take_back(call.scratch / SKILLS, tree.path)
                 captured, found.ignored = start.capture(tree, found.secrets)
@@ -187,7 +191,7 @@ def _result(context: JobContext, arm: Arm, found: _Findings, outcome: Outcome) -
 def _files(arm: Arm, found: _Findings, outcome: Outcome) -> dict[str, bytes]:
     files = {
         f"{layout.SESSIONS}/{found.session_name}": found.session,
-        layout.PROMPT: arm.files[PROMPT].data,
+        layout.PROMPT: arm.all_prompts,
         layout.RESPONSE: encode(found.transcript.response),
     }
     if found.patch is not None and outcome.course is Course.RESULT:

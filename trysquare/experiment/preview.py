@@ -23,6 +23,7 @@ from trysquare.render.figures import number
 from trysquare.scenario.arm import (
     AGENT_FILES,
     CONTEXT,
+    FOLLOW_UPS,
     GIVEN,
     PROMPT,
     SCRIPT,
@@ -173,7 +174,7 @@ def _files(arm: Arm) -> dict[str, str]:
     """Gives the digest of each file that the agent is given, by the name that the user knows."""
     digests = {}
     for name, blob in arm.files.items():
-        if name.startswith((AGENT_FILES, GIVEN, SKILLS, SUBAGENTS, CONTEXT, SYSTEM, PROMPT)):
+        if name.startswith((AGENT_FILES, GIVEN, SKILLS, SUBAGENTS, CONTEXT, SYSTEM, PROMPT, FOLLOW_UPS)):
             digests[name.removeprefix(AGENT_FILES).removeprefix(GIVEN)] = blob.digest
     return digests
 

@@ -1,7 +1,7 @@
 """What a reader must know before quoting a matrix."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from trysquare.analysis.report import Notice, Report
 from trysquare.analysis.setups import set_up_warnings
@@ -9,7 +9,7 @@ from trysquare.analysis.status import LATE_RUNS
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
 from trysquare.render import figures
-from trysquare.scenario.arm import PROMPT
+from trysquare.scenario.arm import FOLLOW_UPS, PROMPT, digest_of
 from trysquare.scenario.hosts import shared_state_warning
 from trysquare.text import count, first_few
 from trysquare.usage import Usage, spend
@@ -35,9 +35,14 @@ def varying_pieces(pieces: Sequence[str], prompts: Iterable[tuple[str | None, st
     return []
 
 
+def prompts_digest(parts: Mapping[str, str]) -> str:
+    """One digest for the prompt and the follow-ups among an arm's parts, which a scorer is shown together."""
+    return digest_of({name: part for name, part in parts.items() if name.startswith((PROMPT, FOLLOW_UPS))})
+
+
 def prompt_varies(matrix: Matrix) -> bool:
     """Whether some task's prompt differs between cells, and so tells a run's cell."""
-    prompts = [(arm.task, arm.parts.get(PROMPT, "")) for arm in matrix.arms.values()]
+    prompts = [(arm.task, prompts_digest(arm.parts)) for arm in matrix.arms.values()]
     return bool(varying_pieces(["prompt"], prompts))
 
 

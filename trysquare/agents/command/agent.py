@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from trysquare import limits
 from trysquare.agents.command.session import FORMAT
 from trysquare.agents.config_files import ConfigFiles
 from trysquare.agents.protocol import Call, Exporter, Invocation, Program, Start, Wording
-from trysquare.agents.session_files import json_line, last_lines
+from trysquare.agents.session_files import END_OF_TURN, end_of_turn, json_line, last_lines, write_anew
 from trysquare.agents.transcript import Message
 from trysquare.errors import Refusal
 from trysquare.process.supervisor import Finished, tail
@@ -55,31 +55,32 @@ class Command:
         _provider(call)
 
     def invoke(self, call: Call) -> Invocation:
-        arm, context = call.arm, call.tree / "AGENTS.md"
+        arm = call.arm
         endpoint, env, routes = _provider(call)
-        settings = arm.settings.model_dump(include={"provider", "model", "thinking"}) | {
-            "context": str(context) if arm.loads_context and context.is_file() else None,
-            "system": arm.files[SYSTEM].data.decode() if SYSTEM in arm.files else None,
-            "skills": str(call.scratch / SKILLS) if arm.under(SKILLS) else None,
-            "endpoint": endpoint,
-        }
-        if arm.settings.max_turns:
-            settings["max_turns"] = arm.settings.max_turns
         # In the tree, the cell's skills lie among the repository's own.
         for name, blob in arm.under(SKILLS).items():
             blob.write(call.scratch / SKILLS / name)
-        (call.scratch / "settings.json").write_text(json.dumps(settings))
+        _write_settings(call, endpoint, arm.settings.max_turns)
         argv = call.program.argv or arm.files[COMMAND].install(call.scratch / COMMAND)
         argv = [*argv, str(call.scratch / "settings.json")]
         return Invocation(argv, arm.files[PROMPT].data, env, routes=routes, proxy_waits=True)
 
+    def resume(self, call: Call, first: Sequence[str], turns_left: int | None) -> list[str]:
+        """Only its settings change. It keeps the conversation itself, beside them."""
+        endpoint, _, _ = _provider(call)
+        _write_settings(call, endpoint, turns_left)
+        return list(first)
+
     def session(self, call: Call, finished: Finished) -> Path:
-        """Makes up a session from the prompt, the end of what the command printed, and its report."""
+        """Makes up a session from the prompt, the end of what the command printed, and its report.
+
+        Those of a follow-up are added to the session of the turns before it.
+        """
         printed = tail(finished.stdout, limits.LINE).rstrip()
         if b"\n" not in printed and finished.stdout.stat().st_size > limits.LINE:
             raise Refusal(limits.exceeded("the last line of the agent's output", limits.LINE))
-        before, report, after = _split_at_report(printed)
-        records: list[object] = [{"type": "command", "prompt": call.arm.files[PROMPT].data.decode()}]
+        before, report, after = _split_at_report(_of_this_turn(call, printed))
+        records: list[object] = [{"type": "command", "prompt": call.prompt.decode()}]
         if output := (before + after)[-_KEPT_OUTPUT:]:
             records.append({"type": "output", "text": output.decode(errors="replace")})
         if report is not None:
@@ -91,14 +92,16 @@ class Command:
                 reported["earlier_models"] = models
             records.append(reported)
         path = call.scratch / "session.jsonl"
-        path.unlink(missing_ok=True)
-        path.write_bytes(b"".join(json_line(record) for record in records))
+        write_anew(path, call.session_so_far + b"".join(json_line(record) for record in records))
         return path
 
     def last_event(self, call: Call) -> Message | None:
         """It has no session until it ends, so this is the last line that it printed, on either stream."""
         printed = last_lines(call, "logs/std[oe]*")
-        return Message("raw", printed[-1].decode(errors="replace")) if printed else None
+        for line in reversed(printed):
+            if line.strip() and END_OF_TURN.encode() not in line:
+                return Message("raw", line.decode(errors="replace"))
+        return None
 
     def credentials(self, provider: str) -> list[str]:
         return []
@@ -108,6 +111,26 @@ class Command:
 
     def accounts(self) -> Iterable[str]:
         return ()
+
+
+def _write_settings(call: Call, endpoint: str | None, max_turns: int | None) -> None:
+    arm, context = call.arm, call.tree / "AGENTS.md"
+    settings = arm.settings.model_dump(include={"provider", "model", "thinking"}) | {
+        "context": str(context) if arm.loads_context and context.is_file() else None,
+        "system": arm.files[SYSTEM].data.decode() if SYSTEM in arm.files else None,
+        "skills": str(call.scratch / SKILLS) if arm.under(SKILLS) else None,
+        "endpoint": endpoint,
+        "turn": call.turn,
+    }
+    if max_turns:
+        settings["max_turns"] = max_turns
+    write_anew(call.scratch / "settings.json", json.dumps(settings).encode())
+
+
+def _of_this_turn(call: Call, printed: bytes) -> bytes:
+    """The part of what it printed that lies between the end of the turn before and the end of this one."""
+    previous, own = (json_line(end_of_turn(turn)) for turn in (call.turn - 1, call.turn))
+    return (printed + b"\n").rpartition(previous)[2].partition(own)[0].rstrip()
 
 
 def _provider(call: Call) -> tuple[str | None, dict[str, str], list[Route]]:

@@ -37,7 +37,7 @@ def _read_report(record: dict[str, Any], transcript: Transcript) -> None:
     # Any other value tells nothing, and is no reason to lose a paid run.
     skills = report.get("skills")
     if isinstance(skills, list) and all(isinstance(name, str) for name in skills):
-        transcript.reported_skills = list(dict.fromkeys(skills))
+        transcript.reported_skills = list(dict.fromkeys([*(transcript.reported_skills or ()), *skills]))
     for model in [*record.get("earlier_models", ()), report.get("model")]:
         if model:
             transcript.answered_by(str(model))

@@ -14,6 +14,7 @@ from typing import Any
 
 from trysquare.agents import install
 from trysquare.agents.protocol import Program
+from trysquare.agents.sessions import without_prompt_marks
 
 _MARK = b"trysquare: "
 _BOOKKEEPING = ("NODE_OPTIONS", "PWD", "OLDPWD", "SHLVL", "_")
@@ -189,7 +190,7 @@ def _export(program: Program, pages: Mapping[Path, Path], theme: str) -> list[Pa
         pairs = []
         for number, session in enumerate(pages):
             copy = os.path.join(folder, f"{number}.jsonl")
-            shutil.copyfile(session, copy)
+            Path(copy).write_bytes(without_prompt_marks(session.read_bytes()))
             pairs.append((copy, f"{copy}.html"))
         # One process for all is hundreds of times faster, but its entry is not public: the command backs it.
         if module := _export_module(program):

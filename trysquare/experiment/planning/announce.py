@@ -21,8 +21,8 @@ from trysquare.experiment.planning.plan import Plan
 from trysquare.experiment.planning.programs import ArmFiles, program_warnings
 from trysquare.experiment.sizing import ablation_line, mark_lines, smallest_gap_line
 from trysquare.globs import matches_any
-from trysquare.render.notices import varying_pieces
-from trysquare.scenario.arm import AGENT_FILES, GIVEN, PROMPT, SCRIPTED, SERVICES, AgentFiles, Arm
+from trysquare.render.notices import prompts_digest, varying_pieces
+from trysquare.scenario.arm import AGENT_FILES, GIVEN, SCRIPTED, SERVICES, AgentFiles, Arm
 from trysquare.scenario.hosts import shared_state_warning
 from trysquare.scenario.load import ResolvedScenario
 from trysquare.scenario.schema import LATEST
@@ -71,7 +71,7 @@ def _runs_in_turn(plan: Plan) -> int:
     """Counts the runs whose servers would have the machine's own ports."""
     if plan.scenario.config.isolation.network == "provider":
         return 0
-    return sum(SERVICES in plan.arms[run.arm].files for run in plan.runs.to_measure)
+    return sum(SERVICES in plan.arms[plan.ledger.runs[run].arm].files for run in plan.runs.to_measure)
 
 
 def _work(plan: Plan) -> Iterator[str]:
@@ -217,7 +217,7 @@ def _departures(plan: Plan) -> Iterator[str]:
 def _blindness(plan: Plan) -> Iterator[str]:
     """Says of each judge and form whether it could tell a run's cell."""
     scenario = plan.scenario
-    prompts = [(arm.task, arm.files[PROMPT].digest) for arm in scenario.arms]
+    prompts = [(arm.task, prompts_digest(arm.parts)) for arm in scenario.arms]
     to_finish = [plan.ledger.runs[run] for run in plan.runs.to_finish]
     kept = plan.runs.kept.values()
     for validator in scenario.validators:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Container, Iterable, Mapping
 
+from trysquare.agents.protocol import Resumable
 from trysquare.agents.registry import AGENTS
 from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_flag
 from trysquare.archive.matrix import Matrix
@@ -209,6 +210,13 @@ def refuse_needing_calls(scenario: Scenario, arm: Arm) -> None:
     for judge in scenario.judges:
         if "calls" in judge.pieces:
             raise Refusal(f'{lack}, so the {judge.name} cannot be given "calls". Remove it from `pieces`.')
+
+
+def refuse_follow_ups(arm: Arm) -> None:
+    """Refuses follow-ups for an agent that cannot go on with a session."""
+    agent = arm.settings.agent
+    if len(arm.prompts) > 1 and not isinstance(AGENTS[agent], Resumable):
+        raise Refusal(f'the agent "{agent}" cannot continue a session. Set follow_up = [] in this cell.')
 
 
 def refuse_placeholders(to_measure: Iterable[Arm]) -> None:

@@ -270,6 +270,7 @@ def _refuse_mistakes(scenario: Scenario) -> None:
         with at(f'{scenario.path}: the cell "{arm.cell}"'):
             AGENTS[arm.settings.agent].check_arm(arm)
             guards.refuse_needing_calls(scenario, arm)
+            guards.refuse_follow_ups(arm)
     for script in {arm.files.get(SCRIPT) for arm in scenario.arms if arm.settings.provider == SCRIPTED}:
         from trysquare.providers.scripted.script import load_script
 
