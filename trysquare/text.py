@@ -37,6 +37,13 @@ def one_line(text: str, width: int = 400) -> str:
     return line if len(line) <= width else line[: width - 3] + "..."
 
 
+def both_ends(text: str, width: int = 400) -> str:
+    """A text on one line, cut in its middle if need be, since a traceback ends on its exception."""
+    line = " ".join(text.split())
+    half = (width - 5) // 2
+    return line if len(line) <= width else f"{line[:half]} ... {line[-half:]}"
+
+
 def first_few(names: Sequence[str], shown: int = 5) -> str:
     """Lists names as `a, b, c, d, e and 7 more`."""
     others = f" and {len(names) - shown} more" if len(names) > shown else ""

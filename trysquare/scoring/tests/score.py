@@ -23,7 +23,7 @@ from trysquare.scoring.tests.bench import Bench, Change, Patch, turn
 from trysquare.scoring.tests.protection import Protection
 from trysquare.scoring.tests.runner import TestBed, TestIds, TestRun
 from trysquare.scoring.tests.settings import added_dependencies
-from trysquare.text import count, first_few, one_line, printable
+from trysquare.text import both_ends, count, first_few, one_line, printable
 from trysquare.workspace.overlay import Overlay, lines_changed, read_entries
 from trysquare.workspace.start import StartingPoint
 
@@ -242,7 +242,7 @@ def _failed_tests(check: Check, test_run: TestRun) -> list[FailedTest]:
         if test in test_run.passed:
             continue
         result = test_run.results.get(test, TestResult(test, TestOutcome.MISSING))
-        message = one_line(result.message)
+        message = both_ends(result.message)
         failed.append(
             FailedTest(test=test, outcome=result.outcome, shows_the_fix=test in showing, message=message)
         )

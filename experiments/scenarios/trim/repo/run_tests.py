@@ -1,5 +1,6 @@
 """Runs the tests and writes a JUnit report, which unittest cannot do by itself."""
 
+import re
 import sys
 import unittest
 from xml.etree import ElementTree
@@ -14,7 +15,9 @@ class Reporting(unittest.TextTestResult):
         case = ElementTree.SubElement(report, "testcase", classname=classname, name=name)
         for failed, traceback in self.failures + self.errors:
             if failed is test:
-                ElementTree.SubElement(case, "failure", message=traceback.strip().splitlines()[-1])
+                # The exception follows the last indented frame, and may go on with a diff.
+                message = re.split(r"(?m)(?:^  File .*\n(?: .*\n)*)+", traceback)[-1].strip()
+                ElementTree.SubElement(case, "failure", message=message)
 
 
 result = unittest.TextTestRunner(resultclass=Reporting).run(unittest.defaultTestLoader.discover("."))
