@@ -41,6 +41,12 @@ def judged(text, *events):
     return judge_check(check(text), Evidence(session(*events)))
 
 
+def test_to_try_a_missing_program_breaks_a_ban_and_is_not_called_running_it():
+    finding = judged('never_ran = "npm"', failing("npm ci", "bash: line 1: npm: command not found"))
+    assert finding.value is False
+    assert finding.reason == "call 1 tried `npm ci` (`npm` was not found)"
+
+
 @pytest.mark.parametrize(
     ("text", "said"),
     [

@@ -4,7 +4,7 @@ import pytest
 
 from trysquare.agents.transcript import ToolUse, Transcript
 from trysquare.assay.activity import Activity
-from trysquare.assay.shell import is_test_runner, programs_in
+from trysquare.assay.shell import programs_in, runs_tests, simple_commands
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ from trysquare.assay.shell import is_test_runner, programs_in
 )
 def test_a_program_has_one_name_however_it_is_started(line, programs, tests):
     assert list(programs_in(line)) == programs
-    assert any(map(is_test_runner, programs)) == tests
+    assert any(map(runs_tests, simple_commands(line))) == tests
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,12 @@
 """`trysquare explain`, and what it reads in a session."""
 
+import pytest
+
 from tests.lab import trysquare
+from tests.logs import PiLog
 from tests.site.archives import cut_short, edit, make_matrix, rewrite_sessions
+from trysquare.analysis.behaviour import Act, ActKind, read_behaviours
+from trysquare.archive.matrix import Matrix
 from trysquare.archive.runs import paths_in
 
 SCRIPT = """
@@ -57,6 +62,68 @@ def test_it_counts_files_skills_and_testing_after_the_last_edit(tmp_path):
             "ran the tests after its last edit",
             "read A.md",
         )
+    ]
+
+
+def behaviour_of(folder, log):
+    matrix = make_matrix(folder, cells=("base",), repetitions=1)
+    log.save(next(matrix.rglob("1.jsonl")))
+    [behaviour] = read_behaviours(Matrix.open(matrix)).values()
+    return behaviour
+
+
+@pytest.mark.parametrize(
+    ("line", "tested", "tested_last"),
+    [
+        ("pytest; git checkout app.py", True, None),
+        ("pytest; touch app.py", True, False),
+        ("pytest; rm -rf __pycache__", True, True),
+        ("pytest; find . -name __pycache__ -exec rm -rf {} +", True, True),
+        ("pytest --version", False, False),
+        ("pytest; touch app.py; python -m pytest --collect-only", True, False),
+        ("python manage.py test shop", True, True),
+        ("coverage run ./manage.py test", True, True),
+        ("python manage.py migrate", False, False),
+    ],
+)
+def test_testing_is_read_as_a_check_reads_it(tmp_path, line, tested, tested_last):
+    behaviour = behaviour_of(tmp_path, PiLog().prompt().run(line))
+    for kind, expected in ((ActKind.TESTING, tested), (ActKind.TESTING_LAST, tested_last)):
+        assert (behaviour.did(Act(kind, "")) if behaviour.tells(kind) else None) is expected
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("pytest -q", "bash: line 1: pytest: command not found"),
+        (".venv/bin/pytest", "bash: line 1: .venv/bin/pytest: No such file or directory"),
+        ("python3 -m pytest", "/usr/bin/python3: No module named pytest"),
+        ("timeout 9 pytest", "timeout: failed to run command 'pytest': No such file or directory"),
+        ("uv run pytest", "error: Failed to spawn: `pytest`"),
+    ],
+)
+def test_a_program_that_was_not_found_was_tried_and_did_not_run(tmp_path, line, complaint):
+    behaviour = behaviour_of(tmp_path, PiLog().prompt().run(line, complaint, fails=True))
+    labels = {act.label for act in behaviour.acts}
+    assert labels == {"tried pytest, which was not found", "changed app.py", "called the tool bash"}
+
+
+def test_how_runs_ended_comes_first_even_for_one_run_that_validity_removed(tmp_path):
+    matrix = make_matrix(tmp_path, cells=("base", "rule"), repetitions=6)
+    rewrite_sessions(matrix, lambda row: ["ruff"] if row["cell"] == "rule" else [])
+    edit(matrix / "inputs/design.json", lambda design: design.update(validity=["delivered"]))
+
+    def end_early(rows):
+        for row, ended in zip(rows, ("refusal", "timeout", "finished", "timeout", "limit"), strict=False):
+            row["ended"] = ended
+        rows[1]["metrics"]["delivered"] = False
+
+    edit(matrix / "measures.json", end_early)
+    assert explained(matrix)["rule against base"][:4] == [
+        "timed out: 2/6 against 0/6",
+        "ended on the model's refusal: 0/6 against 1/6",
+        "reached a limit, such as max_turns: 0/6 against 1/6",
+        "ran ruff: 5/5 against 0/6",
     ]
 
 

@@ -10,21 +10,38 @@ from typing import NamedTuple
 
 from trysquare.agents.sessions import read_session
 from trysquare.agents.transcript import Transcript
+from trysquare.analysis.checks import ran_one_of
 from trysquare.archive import layout
 from trysquare.archive.matrix import Matrix
+from trysquare.archive.records import Row
 from trysquare.archive.runs import deleted_in, failed_tests, paths_in
 from trysquare.assay.activity import Activity, is_outside
-from trysquare.assay.shell import is_interpreter, is_test_runner, program_of, programs_in
+from trysquare.assay.shell import is_interpreter, program_of, programs_in, runs_tests
 from trysquare.errors import Refusal
 from trysquare.text import one_line
+
+EARLY_ENDS = {
+    "timeout": "timed out",
+    "length": "was cut at the model's output limit",
+    "overflow": "overflowed the model's context",
+    "refusal": "ended on the model's refusal",
+    "malformed": "ended on a malformed tool call",
+    "limit": "reached a limit, such as max_turns",
+    "provider_error": "ended on an error of the provider",
+    "harness_error": "crashed or was stopped",
+}
+"""What a run did, by each value of `ended` but `finished`."""
 
 
 class ActKind(Enum):
     """Each value words an act. Between equal differences, the earlier kind is named first."""
 
+    ENDING = "{}"
     SKILL = "used the skill {}"
+    NOT_FOUND = "tried {}, which was not found"
     PROGRAM = "ran {}"
-    TESTING = "ran the tests {}"
+    TESTING = "ran the tests"
+    TESTING_LAST = "ran the tests after its last edit"
     CHANGE = "changed {}"
     READ = "read {}"
     TOOL = "called the tool {}"
@@ -39,7 +56,7 @@ class Act(NamedTuple):
 
     @property
     def label(self) -> str:
-        return self.kind.value.format(one_line(self.subject, 200)).strip()
+        return self.kind.value.format(one_line(self.subject, 200))
 
     @property
     def order(self) -> tuple[int, str]:
@@ -76,12 +93,14 @@ class Behaviour:
 def read_behaviours(matrix: Matrix) -> dict[str, Behaviour]:
     """Reads the behaviour of each valid run, by id."""
     test_programs = _declared_test_programs(matrix)
-    return {row.id: _behaviour(matrix, row.id, test_programs) for row in matrix.valid}
+    return {row.id: _behaviour(matrix, row, test_programs) for row in matrix.valid}
 
 
-def _behaviour(matrix: Matrix, run: str, test_programs: Collection[str]) -> Behaviour:
-    folder = matrix.run_path(run)
+def _behaviour(matrix: Matrix, row: Row, test_programs: Collection[str]) -> Behaviour:
+    folder = matrix.run_path(row.id)
     subjects: dict[ActKind, frozenset[str]] = {}
+    if row.ended:
+        subjects[ActKind.ENDING] = frozenset([EARLY_ENDS[row.ended]] if row.ended in EARLY_ENDS else [])
     patch = folder / layout.PATCH
     deleted = None
     if patch.is_file():
@@ -89,7 +108,7 @@ def _behaviour(matrix: Matrix, run: str, test_programs: Collection[str]) -> Beha
         subjects[ActKind.CHANGE], deleted = frozenset(paths_in(diff)), deleted_in(diff)
     if (folder / layout.VALIDATION / "tests.json").is_file():
         subjects[ActKind.FAILED_TEST] = frozenset(failed.test for failed in failed_tests(folder))
-    transcript = _kept_session(matrix, run)
+    transcript = _kept_session(matrix, row.id)
     if transcript:
         subjects |= _in_session(Activity(transcript, deleted=deleted), test_programs)
     return Behaviour(subjects)
@@ -112,19 +131,20 @@ def _in_session(activity: Activity, test_programs: Collection[str]) -> dict[ActK
     if not activity.transcript.lists_tools:
         return subjects
 
-    programs = set()
-    last_test = None
+    programs, not_found, tests = set(), set(), []
     for started in activity.commands():
         program = program_of(started.command)
-        if program and started.sure:
-            programs.add(program)
-            if is_test_runner(program) or program in test_programs:
-                last_test = started.moment
-    testing = set()
-    if last_test:
-        testing.add("")
-        if not any(edit.sure for edit in activity.edits(since=last_test)):
-            testing.add("after its last edit")
+        if missing := activity.missing_program(started):
+            not_found.add(missing)
+        elif program:
+            if started.sure:
+                programs.add(program)
+            if runs_tests(started.command, test_programs):
+                tests.append(started)
+    for kind in (ActKind.TESTING, ActKind.TESTING_LAST):
+        did = ran_one_of(activity, tests, after_last_edit=kind is ActKind.TESTING_LAST)
+        if did is not None:  # A run that a check would leave unjudged is left out of the count.
+            subjects[kind] = frozenset([""] if did else [])
 
     read = set()
     for file in activity.reads():
@@ -134,7 +154,7 @@ def _in_session(activity: Activity, test_programs: Collection[str]) -> dict[ActK
         if file.sure and is_in_tree and not is_told_as_skill:
             read.add(file.name)
     subjects[ActKind.PROGRAM] = frozenset(programs)
-    subjects[ActKind.TESTING] = frozenset(testing)
+    subjects[ActKind.NOT_FOUND] = frozenset(not_found)
     subjects[ActKind.READ] = frozenset(read)
     subjects[ActKind.TOOL] = frozenset(use.name for use in activity.uses if use.started)
     return subjects

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
@@ -162,6 +162,13 @@ def absent(activity: Activity, reason: str) -> Finding:
     return Finding(None, activity.gap) if activity.gap else Finding(False, reason)
 
 
+def ran_one_of(activity: Activity, commands: Sequence[Started], after_last_edit: bool) -> bool | None:
+    """What `ran` says of a session in which just these commands match, given in order. None is unjudged."""
+    latest_first = [(started, True) for started in reversed(commands)]
+    found = _Session(activity, str).ran_among(latest_first, ok=False, after_edit=after_last_edit)
+    return (found or absent(activity, "")).value
+
+
 def hints_of(globs: list[str]) -> list[str]:
     """For each glob, text that every path which matches it holds."""
     return [max(re.split(r"\[.*?\]|[*?/]|^\./", glob), key=len) for glob in globs]
@@ -179,11 +186,18 @@ class _Session:
     quote: Quote
 
     def ran(self, wanted: list[str | CommandPattern], ok: bool = False, after_edit: bool = False) -> Finding:
+        found = self.ran_among(self._commands_like(wanted, latest_first=after_edit), ok, after_edit)
+        return found or absent(self.activity, f"no call ran {any_of(wanted)}")
+
+    def ran_among(
+        self, commands: Iterable[tuple[Started, bool]], ok: bool, after_edit: bool
+    ) -> Finding | None:
+        """The finding that one of these commands decides, if any does."""
         doubt = miss = None
-        for started, is_match in self._commands_like(wanted, latest_first=after_edit):
+        for started, is_match in commands:
             value, remark = self._qualifies(started, ok, after_edit)
             if value and is_match and started.sure:
-                return self._at(started.moment, True, f"ran {self._typed(started)}{remark}")
+                return self._at(started.moment, True, f"{self._ran(started)}{remark}")
             if value is False:
                 if is_match and started.sure and not (miss and after_edit):
                     miss = started, remark
@@ -200,8 +214,14 @@ class _Session:
             verb = "ran" if started.sure else "holds"
             return self._at(started.moment, None, f"{verb} {self._typed(started)}{remark}")
         if miss and not self.activity.gap:
-            return self._at(miss[0].moment, False, f"ran {self._typed(miss[0])}{miss[1]}")
-        return absent(self.activity, f"no call ran {any_of(wanted)}")
+            return self._at(miss[0].moment, False, f"{self._ran(miss[0])}{miss[1]}")
+        return None
+
+    def _ran(self, started: Started) -> str:
+        missing = self.activity.missing_program(started)
+        if missing:
+            return f"tried {self._typed(started)} ({self.quote(missing)} was not found)"
+        return f"ran {self._typed(started)}"
 
     def _commands_like(
         self, wanted: list[str | CommandPattern], latest_first: bool

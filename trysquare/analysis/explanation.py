@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from trysquare.analysis.behaviour import Act, ActKind, Behaviour
+from trysquare.analysis.behaviour import EARLY_ENDS, Act, ActKind, Behaviour
 from trysquare.analysis.report import Report, Score
 from trysquare.analysis.verdict import Confidence, Floats
 from trysquare.archive.records import Row
@@ -42,14 +42,17 @@ class Explanation:
 
     cell: str
     reference: str
+    """The cell that it is compared with, from which it differs in one thing if any cell does."""
     runs: tuple[int, int]
     """How many runs were compared: the cell's, then the reference's."""
+    endings: list[Difference]
+    """Each way in which some run ended early, however few did, and even if validity removed them."""
     standing_out: list[Difference]
     more: int
     """How many more stand out than are listed."""
     within_chance: list[Difference]
-    without_calls: int
-    """How many of the compared runs have no list of tool calls."""
+    without_calls: Score
+    """The compared runs that have no list of tool calls."""
     confidence: Confidence
 
     @property
@@ -58,12 +61,12 @@ class Explanation:
 
     @property
     def differences(self) -> list[Difference]:
-        return [*self.standing_out, *self.within_chance]
+        return [*self.endings, *self.standing_out, *self.within_chance]
 
 
 @dataclass(frozen=True)
 class Pair:
-    """Two runs of a task that differ on the criterion. One at least is `cell`'s, and any other the reference's."""
+    """Two runs of a task that differ on the criterion. One at least is `cell`'s, and any other its counterpart's."""
 
     cell: str
     worse: Row
@@ -75,15 +78,16 @@ class TaskOutcome:
     """How the runs of one task ended, and which of them are worth reading side by side."""
 
     task: str | None
-    runs: int
-    true: int
-    """How many of the runs have a criterion that is true, or not zero."""
+    score: Score
+    """The runs that have a criterion, and those where it is true or not zero."""
     shared_value: float | None
     """The criterion's value, if every run has the same."""
     tells_nothing: bool
     """Whether no cell can differ from another here. A report on rules rests on more than the criterion."""
     pairs: list[Pair]
-    """The first is that of the cell that is furthest from the reference on this task."""
+    """The first is that of the cell that is furthest from its counterpart on this task."""
+    extremes: dict[str, tuple[Row, Row]]
+    """The worst run of each cell, and its best."""
 
 
 class Excesses(NamedTuple):
@@ -129,13 +133,15 @@ def explain(report: Report, behaviours: Behaviours) -> list[Explanation]:
 
 
 def _explain(report: Report, cell: str, behaviours: Behaviours) -> Explanation:
-    own = _on_tasks_of(report.reference_runs(cell), report.cell(cell).counted)
-    others = _on_tasks_of(own, report.reference_runs(cell))
+    against = report.pairings[cell].against
+    theirs = report.reference_runs(cell) if against == report.reference else report.cell(against).counted
+    own = _on_tasks_of(theirs, report.cell(cell).counted)
+    others = _on_tasks_of(own, theirs)
     rows = own + others
     acts = _candidates(rows, behaviours, least=min(3, len(own), len(others)))
     agents = set()
     for arm in report.matrix.arms.values():
-        if arm.cell in (cell, report.reference):
+        if arm.cell in (cell, against):
             agents.add(arm.settings.agent)
     if len(agents) > 1:  # Each agent has its own names for its tools.
         acts = [act for act in acts if act.kind is not ActKind.TOOL]
@@ -158,16 +164,32 @@ def _explain(report: Report, cell: str, behaviours: Behaviours) -> Explanation:
     for act in next_largest[:_MOST_WITHIN_CHANCE]:
         if _is_worth_a_look(_score(act, own, behaviours), _score(act, others, behaviours)):
             within_chance.append(_difference(act, own, others, behaviours))
+    without_calls = tuple(row.id for row in rows if not behaviours[row.id].tells(ActKind.PROGRAM))
     return Explanation(
         cell=cell,
-        reference=report.reference,
+        reference=against,
         runs=(len(own), len(others)),
+        endings=_endings(report, cell, against, behaviours),
         standing_out=standing_out,
         more=of_each_kind.total() - len(standing_out),
         within_chance=within_chance,
-        without_calls=sum(not behaviours[row.id].tells(ActKind.PROGRAM) for row in rows),
+        without_calls=Score(without_calls, tuple(row.id for row in rows)),
         confidence=report.confidence,
     )
+
+
+def _endings(report: Report, cell: str, against: str, behaviours: Behaviours) -> list[Difference]:
+    scored: dict[str, list[Row]] = {cell: [], against: []}
+    for row in report.matrix.valid:
+        if row.cell in scored and row.id not in report.matrix.beyond:
+            scored[row.cell].append(row)
+    endings = []
+    for words in EARLY_ENDS.values():
+        act = Act(ActKind.ENDING, words)
+        own, theirs = _score(act, scored[cell], behaviours), _score(act, scored[against], behaviours)
+        if own.true or theirs.true:
+            endings.append(Difference(act, own, theirs, task=None))
+    return endings
 
 
 def _on_tasks_of(other_side: Sequence[Row], rows: Sequence[Row]) -> list[Row]:
@@ -181,7 +203,9 @@ def _candidates(rows: Sequence[Row], behaviours: Behaviours, least: int) -> list
     seen: Counter[Act] = Counter()
     for row in rows:
         seen.update(behaviours[row.id].acts)
-    varying = [act for act, runs in seen.items() if least <= runs < len(rows)]
+    varying = [
+        act for act, runs in seen.items() if least <= runs < len(rows) and act.kind is not ActKind.ENDING
+    ]
     # If there are too many, those that split the runs most evenly stay.
     varying.sort(key=lambda act: (abs(2 * seen[act] - len(rows)), act.order))
     return sorted(varying[:_MOST_ACTS], key=lambda act: act.order)
@@ -240,46 +264,69 @@ def task_outcomes(report: Report) -> list[TaskOutcome]:
 
 def _outcome(report: Report, task: str | None) -> TaskOutcome:
     direction = -1 if report.design.better == "lower" else 1
-    values = []
+    values = {}
     merits = {}
     judged: dict[str, list[Row]] = {}
     for cell in report.cells:
         for row in cell.counted:
             value = report.criterion.of(row) if row.task == task else None
             if value is not None:
-                values.append(value)
+                values[row.id] = value
                 merits[row.id] = direction * value
                 judged.setdefault(cell.name, []).append(row)
-    is_uniform = len(values) > 1 and len(set(values)) == 1
+    distinct = set(values.values())
+    is_uniform = len(values) > 1 and len(distinct) == 1
+    extremes = {}
+    for name, own in judged.items():
+        extremes[name] = min(own, key=lambda row: merits[row.id]), max(own, key=lambda row: merits[row.id])
     return TaskOutcome(
         task=task,
-        runs=len(values),
-        true=len(values) - values.count(0),
-        shared_value=values[0] if is_uniform else None,
+        score=Score(tuple(run for run, value in values.items() if value), tuple(values)),
+        shared_value=min(distinct) if is_uniform else None,
         tells_nothing=is_uniform and not report.rules,
-        pairs=_pairs(judged, report.reference, merits),
+        pairs=_pairs(report, judged, merits, extremes),
+        extremes=extremes,
     )
 
 
-def _pairs(judged: dict[str, list[Row]], reference: str, merits: dict[str, float]) -> list[Pair]:
-    """For each cell, its two most different runs with the reference. A higher merit is a better run."""
-
-    def merit(row: Row) -> float:
-        return merits[row.id]
-
-    def mean(rows: Sequence[Row]) -> float:
-        return sum(merit(row) for row in rows) / len(rows)
-
-    gaps = {}
-    for cell, own in judged.items():
-        gaps[cell] = mean(own) - mean(judged.get(reference, own))
+def _pairs(
+    report: Report,
+    judged: dict[str, list[Row]],
+    merits: dict[str, float],
+    extremes: dict[str, tuple[Row, Row]],
+) -> list[Pair]:
+    """For each cell, its two most different runs with its counterpart. A higher merit is a better run."""
+    means = {cell: sum(merits[row.id] for row in own) / len(own) for cell, own in judged.items()}
+    against, gaps = {}, {}
+    for cell in judged:
+        pairing = report.pairings.get(cell)
+        against[cell] = pairing.against if pairing and pairing.against in judged else cell
+        gaps[cell] = means[cell] - means[against[cell]]
     pairs = []
-    for cell in sorted(judged, key=lambda cell: (-abs(gaps[cell]), cell == reference)):
-        own = judged[cell]
-        others = judged.get(reference, own)
+    for cell in sorted(judged, key=lambda cell: (-abs(gaps[cell]), cell == report.reference)):
         # The pair points the way that the cell's gap does.
-        behind, ahead = (others, own) if gaps[cell] >= 0 else (own, others)
-        worse, better = min(behind, key=merit), max(ahead, key=merit)
-        if merit(worse) < merit(better):
+        behind, ahead = (against[cell], cell) if gaps[cell] >= 0 else (cell, against[cell])
+        worse, better = extremes[behind][0], extremes[ahead][1]
+        if merits[worse.id] < merits[better.id]:
             pairs.append(Pair(cell, worse, better))
     return pairs
+
+
+def opposite_of(report: Report, outcome: TaskOutcome, row: Row) -> Row | None:
+    """A run of the same task that went the other way on the criterion, if there is one.
+
+    It is of a cell that differs from the run's in one thing, or else of its own cell, or else of any.
+    """
+    value = report.criterion.of(row) if row.state == "valid" else None
+    if value is None:
+        return None
+    cells = [cell for cell, pairing in report.pairings.items() if pairing.against == row.cell]
+    if row.cell in report.pairings:
+        cells.insert(0, report.pairings[row.cell].against)
+    for cell in (*cells, row.cell, *outcome.extremes):
+        distances = [
+            abs((report.criterion.of(other) or 0) - value) for other in outcome.extremes.get(cell, ())
+        ]
+        if any(distances):
+            return outcome.extremes[cell][distances.index(max(distances))]
+    return None

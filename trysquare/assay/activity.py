@@ -59,6 +59,10 @@ _COMPLAINT = re.compile(
     rf"\n(?:/[\w/]+/)?(\w{{0,2}}sh|\(eval\)|{'|'.join(map(re.escape, sorted(RELIABLE)))}):([^\n]*)"
 )
 _NOT_FOUND = re.compile(r"command not found: (\S+)|([^\s:]+): (?:command )?not found$")
+_NOT_LAUNCHED = re.compile(
+    r"\n(?:[\w/.-]*python[\d.]*: No module named (\S+)|error: Failed to spawn: `([^`]+)"
+    r"|(?:[\w/]*sh: (?:line \d+: )?|env: \W?|\w+: failed to run command \W)([\w./+-]+)\W?: No such file)"
+)
 _SYNTAX_ERROR = re.compile(r"syntax error|unexpected EOF|parse error|unmatched", re.IGNORECASE)
 _SILENCED_GROUP = re.compile(r"(?:[)}]|\bdone|\bfi) *(?:[2&]>(?!&1)|> *\S+ +2>)|\bexec +2>")
 _UNKNOWN_COMMAND = re.compile(r"[$`]|\| *(?:sudo +)?\w{0,2}sh\b")
@@ -174,6 +178,14 @@ class Activity:
         if call not in self._started:
             self._started[call] = _started_by(self.uses[call - 1], call)
         return self._started[call]
+
+    def missing_program(self, started: Started) -> str | None:
+        """The program of a command, or of one that it launches, that the call's output says was not found."""
+        missing = _said_missing(self.uses[started.moment.call - 1].result)
+        for name, *_ in launched(started.command.words) if missing else ():
+            if name in missing:
+                return name
+        return None
 
     def reads(self, hints: Collection[str] = ("",), as_typed: bool = False) -> Iterator[Touched]:
         """The files that were read, in order, by `in_tree` paths. One that holds none of `hints` may be left out.
@@ -372,6 +384,14 @@ def _complaints_in(output: str) -> _Complaints:
             complaints.of_the_shell.append(complaint)
     complaints.failed.update(complaints.not_found)
     return complaints
+
+
+@lru_cache(maxsize=1)  # Each command of a call asks in turn.
+def _said_missing(output: str) -> set[str]:
+    names = set(_complaints_in(output).not_found)
+    for found in _NOT_LAUNCHED.finditer(f"\n{output}"):
+        names.add(found[found.lastindex or 0])
+    return set(map(os.path.basename, names))
 
 
 def _started_by(use: ToolUse, call: int) -> list[Started]:

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from enum import Flag, auto
 from functools import lru_cache
@@ -364,6 +364,7 @@ _INTERPRETERS = {"python", "node", "ruby", "sh", "bash", "zsh", "tsx", "ts-node"
 _WITH_SUBCOMMANDS = {
     *("git", "gh", "go", "cargo", "npm", "pnpm", "yarn", "bun", "deno", "pip", "uv", "poetry", "docker"),
     *("make", "just", "mvn", "gradle", "gradlew", "dotnet", "mix", "swift", "bazel", "rake"),
+    *("manage.py", "django-admin", "setup.py", "rails"),
 }
 _NAME = re.compile(r"\w[\w.+:-]*")
 _TEST_RUNNER = re.compile(
@@ -371,6 +372,10 @@ _TEST_RUNNER = re.compile(
     r"|(?!git )\S+ (?:--)?tests?(?:[:_-]\S+)?"
     r"|(?:run[_-]?)?tests?(?:_\w+)?\.(?:sh|py|js)"
 )
+_ONLY_DESCRIBES = {
+    *("--version", "-V", "--help", "-h", "--collect-only", "--co", "--fixtures", "--markers"),
+    *("--list", "-list", "--listTests", "--list-tests", "--showConfig", "--no-run", "--dry-run"),
+}
 
 
 def programs_in(line: str) -> Iterator[str]:
@@ -387,8 +392,15 @@ def program_of(command: SimpleCommand) -> str | None:
     return program if _NAME.match(program) and program not in _SHELL_WORDS else None
 
 
-def is_test_runner(program: str) -> bool:
-    return bool(_TEST_RUNNER.fullmatch(program))
+def runs_tests(command: SimpleCommand, declared: Collection[str] = ()) -> bool:
+    """Whether it starts a common test runner or a `declared` program, and asks it for more than a description."""
+    if _ONLY_DESCRIBES.intersection(command.words):
+        return False
+    for words in launched(command.words):
+        program = _program(words)
+        if program in declared or _TEST_RUNNER.fullmatch(program):
+            return True
+    return False
 
 
 def is_interpreter(program: str) -> bool:
@@ -404,7 +416,7 @@ def _program(words: list[str]) -> str:
         return "node --test"
     operands = _operands(arguments)
     if name in _INTERPRETERS and operands and re.fullmatch(r"[\w./-]+\.\w+", operands[0]):
-        return os.path.basename(operands[0])
+        name, operands = os.path.basename(operands[0]), operands[1:]
     if name in ("npm", "pnpm", "yarn", "bun") and operands[:1] == ["run"]:
         del operands[0]
     if name in _WITH_SUBCOMMANDS and operands and _NAME.fullmatch(operands[0]):

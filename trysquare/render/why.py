@@ -26,28 +26,29 @@ def remarks(explanation: Explanation) -> Iterator[str]:
         yield "There is no run to compare."
     elif not explanation.standing_out:
         few = " With so few runs, nothing could." if explanation.too_few_runs else ""
-        yield f"Nothing stands out.{few}"
+        yield f"Nothing {'else ' if explanation.endings else ''}stands out.{few}"
     if explanation.more:
         yield f"Not listed: {count(explanation.more, 'more difference')} of the same kinds."
-    if explanation.without_calls:
-        yield (
-            f"The archive lists no tool calls for {explanation.without_calls} of the {sum(explanation.runs)} "
-            "runs, so what they ran and read is not counted."
-        )
 
 
-def outcome(report: Report, found: TaskOutcome) -> str:
-    """How the runs of all cells did on one task."""
-    name, unit = report.criterion.name, report.criterion.unit
+def without_calls(score: Score) -> tuple[str, str, str]:
+    """A remark on the runs that list no calls, in three parts, since a page links the count in the middle."""
+    runs = f"{len(score.true)} of the {len(score.judged)} runs"
+    return "The archive lists no tool calls for ", runs, ", so what they ran and read is not counted."
+
+
+def outcome(report: Report, found: TaskOutcome) -> tuple[str, str, Sequence[str]]:
+    """How the runs of all cells did on one task: the start of a sentence, the count that ends it, and its runs."""
+    name, unit, judged = report.criterion.name, report.criterion.unit, found.score.judged
     if found.shared_value is not None:
         if unit == "rate":
             value = "true" if found.shared_value else "false"
         else:
             value = figures.number(found.shared_value, unit)
-        return f"{name} is {value} in all {found.runs} runs."
+        return f"{name} is {value}", f"all {len(judged)} runs", judged
     if unit == "rate":
-        return f"{name} is true in {found.true} of {count(found.runs, 'run')}."
-    return f"{name} was measured in {count(found.runs, 'run')}."
+        return f"{name} is true", f"{len(found.score.true)} of {count(len(judged), 'run')}", found.score.true
+    return f"{name} was measured", count(len(judged), "run"), judged
 
 
 def as_lines(report: Report, explanations: Sequence[Explanation]) -> Iterator[str]:
@@ -60,12 +61,14 @@ def as_lines(report: Report, explanations: Sequence[Explanation]) -> Iterator[st
     yield EXPLORATORY
     for each in explanations:
         yield f"\n{each.cell} against {each.reference}"
-        for difference in each.standing_out:
+        for difference in (*each.endings, *each.standing_out):
             yield f"  {_counts(difference)}"
             yield from _runs(each.cell, difference.in_cell)
             yield from _runs(each.reference, difference.in_reference)
         for remark in remarks(each):
             yield f"  {remark}"
+        if each.without_calls.true:
+            yield f"  {''.join(without_calls(each.without_calls))}"
         if each.within_chance:
             yield f"  {WITHIN_CHANCE}:"
             for difference in each.within_chance:
