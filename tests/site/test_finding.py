@@ -1,5 +1,6 @@
 """Search, tables, histories and what a phone shows of them, in real Chromium."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -7,8 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 import trysquare
-from tests.site.archives import edit, make_matrix, put, rows_of, score, started_on
+from tests.site.archives import edit, make_matrix, pi_session, put, rows_of, score, started_on
 from tests.site.pages import build, text_of
+from trysquare.agents.pages import embedded_session
 from trysquare.archive import layout
 
 TWO = ("base", "rule")
@@ -84,7 +86,7 @@ def test_search_finds_a_run_a_task_a_failed_test_and_a_word_inside_japanese(page
     run, matrix = f"Run {site.run}: up @ parse", "規則は検索を速くするか"
     expected = {
         f"run {site.run}": [run],
-        "1042": [matrix, "Task 1042"],
+        "1042": ["Task 1042", matrix],
         "cached invoices": ["Task 1042"],
         LONG_TEST: [run],
         "half_cent": [run],
@@ -191,3 +193,12 @@ def test_a_failed_tests_name_the_menus_section_and_the_heat_maps_baseline_can_be
     view.locator(".heat .tiles").evaluate("tiles => tiles.scrollLeft = tiles.scrollWidth")
     for column in (view.locator(".heat th", has_text="reference"), view.locator(".heat td").last):
         expect(column).to_be_in_viewport(ratio=0.95)
+
+
+@pytest.mark.usefixtures("pinned_pi")
+def test_each_session_has_its_own_page_when_processes_share_the_exports(tmp_path, monkeypatch):
+    monkeypatch.setattr("trysquare.agents.pi.program._WORTH_SHARING", 1)
+    matrix = make_matrix(tmp_path / "experiments", repetitions=1, session=pi_session)
+    pages = sorted(build(matrix.parent, tmp_path / "www").folder("s").glob("session-*.html"))
+    shown = [json.loads(embedded_session(page.read_bytes()))["header"]["id"] for page in pages]
+    assert shown == sorted(row["id"] for row in rows_of(matrix))

@@ -8,7 +8,7 @@ from trysquare.agents.protocol import Exporter, Program
 from trysquare.agents.registry import AGENTS
 from trysquare.agents.sessions import author_of
 
-_BATCH_SIZE = 250
+_BATCH_SIZE = 500
 
 
 def exporters() -> dict[str, Exporter]:

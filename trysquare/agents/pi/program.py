@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -131,6 +132,8 @@ def bundled(folder: Path, name: str, settings: object) -> str:
 
 
 _SESSION = re.compile(rb'<script id="session-data"[^>]*>([^<]*)')
+_WORTH_SHARING = 200
+"""Starting a process costs as much as exporting 80 sessions."""
 _LEGIBLE_THEME = "dark"
 """pi's default theme follows the terminal, and with none it is dim grey and purple on black."""
 # pi's script folds its blocks with inline handlers, so those are allowed. Nothing may leave the page.
@@ -195,7 +198,7 @@ def _export(program: Program, pages: Mapping[Path, Path], theme: str) -> list[Pa
         # One process for all is hundreds of times faster, but its entry is not public: the command backs it.
         if module := _export_module(program):
             batch = [program.argv[0], str(Path(__file__).with_name("export.cjs")), str(module), theme]
-            subprocess.run(batch, input=json.dumps(pairs).encode(), env=env, cwd=folder, capture_output=True)
+            _in_shares(batch, pairs, env, folder)
         failed = []
         for session, (copy, page) in zip(pages, pairs, strict=True):
             if not os.path.exists(page):
@@ -207,6 +210,17 @@ def _export(program: Program, pages: Mapping[Path, Path], theme: str) -> list[Pa
             else:
                 failed.append(session)
         return failed
+
+
+def _in_shares(argv: list[str], pairs: list[tuple[str, str]], env: dict[str, str], folder: str) -> None:
+    """Exporting is nearly half of a site's build, so two processes share a large batch."""
+
+    def export(share: list[tuple[str, str]]) -> None:
+        subprocess.run(argv, input=json.dumps(share).encode(), env=env, cwd=folder, capture_output=True)
+
+    shares = [pairs[::2], pairs[1::2]] if len(pairs) > _WORTH_SHARING else [pairs]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(export, shares))
 
 
 def _export_module(program: Program) -> Path | None:
