@@ -212,3 +212,17 @@ def test_the_agents_time_starts_once_its_servers_are_ready_and_ends_at_the_timeo
     lab.run()
     assert lab.row()["ended"] == "timeout"
     assert lab.row()["metrics"]["touched"] == ["in_time", "prompt"]
+
+
+def test_the_servers_stay_up_through_a_follow_up(lab):
+    confine(lab, CLOSED)
+    serve(lab, 'sleep 60 & echo $! >> "$TMPDIR/pid"')
+    lab.one_cell()
+    lab.scenario["task"]["follow_up"] = ["Once more."]
+    lab.agent('kill -0 $(cat "$TMPDIR/pid") && cat "$TMPDIR/pid" >> pids')
+    lab.validator(
+        'return {"ruled": True, "delivered": True, "pids": (run.repo / "pids").read_text().split()}'
+    )
+    lab.run()
+    first, second = lab.row()["metrics"]["pids"]
+    assert first == second

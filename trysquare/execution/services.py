@@ -28,6 +28,7 @@ _GRACE = 2.0
 """The seconds that unconfined servers have to end. Killed outright, they would leak the machine's shared memory."""
 _NO_DEADLINE = 1e9
 _POLL_SECONDS = 0.05
+_OUT_OF_REACH = (FileNotFoundError, NotADirectoryError, PermissionError)
 
 
 class ServicesFailed(Refusal):
@@ -91,7 +92,7 @@ class Services:
                 self._start(arm, served, channel, listener)
                 left = self.left[arm.key] = _paths_in(step.tree, at_first) - at_first
                 yield served
-                at_last = _paths_in(step.tree, at_first)
+                at_last = at_first | _paths_in(step.tree, at_first)
             # A server may also save its data as it ends.
             for name in _paths_in(step.tree, at_first):
                 if name in left or name not in at_last:
@@ -159,7 +160,7 @@ def _paths_in(tree: Path, known: Collection[str] | None = None) -> set[str]:
     paths = set()
     folders = [] if tree.is_symlink() else [""]
     for folder in folders:  # The list grows as it is read.
-        with suppress(OSError), os.scandir(tree / folder) as entries:
+        with suppress(*_OUT_OF_REACH), os.scandir(tree / folder) as entries:
             for entry in entries:
                 path = folder + entry.name
                 paths.add(path)

@@ -21,8 +21,12 @@ CLOSED = "closed"
 LISTENER = """\
 trap : HUP INT TERM
 while :; do
-  for file in "$1"/*.order; do
-    if [ -f "$file" ]; then order=$(cat "$file"); rm "$file"; eval "$order"; else sleep 0.05; fi
+  for trysquare_order in "$1"/*.order; do
+    if [ -f "$trysquare_order" ]; then
+      eval "$(command -p cat "$trysquare_order"; command -p rm "$trysquare_order")"
+    else
+      command -p sleep 0.05 2>/dev/null || command -p sleep 1
+    fi
   done
 done"""
 WAIT, OVERLAP = "wait", "overlap"
