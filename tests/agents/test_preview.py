@@ -4,6 +4,8 @@ import pytest
 
 from tests.agents.bench import BUILT_IN, among, skill
 from tests.lab import git
+from trysquare.experiment.preview import FirstRequest, describe
+from trysquare.scenario.arm import Arm, Settings
 
 
 def three_cells(lab, agent):
@@ -82,3 +84,17 @@ def test_a_command_is_started_only_if_it_is_declared_scripted(agent, lab, provid
 def test_an_unknown_task_is_refused(lab):
     lab.scenario["tasks"] = {"first": {}}
     assert 'Did you mean "first"?' in lab.cli("preview", lab.path, "--task", "frist", status=1)
+
+
+def test_it_shows_where_two_versions_word_a_long_line_and_a_tool_otherwise():
+    settings = Settings(repo="r", etalon="v1", provider="p", model="m", thinking="off")
+    old, new = Arm("old", None, settings, {}), Arm("new", None, settings, {})
+    requests = {
+        "old": FirstRequest("Mind this. " * 30 + "Use tabs.", {}, {"bash": "Runs.\nWaits."}, "1.0.0"),
+        "new": FirstRequest("Mind this. " * 30 + "Use spaces.", {}, {"bash": "Runs.\nHurries."}, "2.0.0"),
+    }
+    brief = list(describe(new, old, requests, whole=False))
+    assert brief[1].endswith("version 2.0.0, not 1.0.0")
+    assert brief[-2].endswith("Use tabs.")
+    assert brief[-1].endswith("Use spaces.")
+    assert "    bash: + Hurries." in describe(new, old, requests, whole=True)

@@ -185,6 +185,20 @@ def test_an_agent_that_gives_another_version_is_refused(lab, acme_agent):
     assert 'in the cell "new": acme 2.0.0 is wanted, and this machine has 1.0.0' in lab.run(status=1)
 
 
+def test_a_plugin_with_nothing_to_start_is_refused(lab, acme_agent):
+    acme_agent.locate = lambda version: Program(version or "1.0.0")
+    assert "a Program with no `argv`" in lab.run(status=1)
+
+
+def test_a_cell_that_is_pinned_to_its_latest_leaves_the_next_one_free(lab, acme_agent):
+    lab.run()
+    acme_agent.latest = "3.0.0"
+    lab.scenario["variants"] |= {"new": {"version": "2.0.0"}, "next": {"version": "latest"}}
+    lab.run("--resume")
+    assert ran(lab) == {"base": {"1.0.0"}, "new": {"2.0.0"}, "next": {"3.0.0"}}
+    assert lab.paid == 3
+
+
 @pytest.mark.parametrize(
     ("cell", "message"),
     [

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from trysquare.agents.command.agent import Command
-from trysquare.agents.protocol import Program
+from trysquare.agents.protocol import Call, Program, Start
 from trysquare.errors import Refusal
 
 __all__ = ["PluginAgent", "Program", "Refusal"]
@@ -19,3 +19,10 @@ class PluginAgent(Command, ABC):
     @abstractmethod
     def locate(self, version: str | None) -> Program:
         """The program at that version, or at any for None. It raises a `Refusal` if there is none."""
+
+    def probe(self, call: Call, start: Start) -> None:
+        if not call.program.argv:
+            raise Refusal(
+                "the plug-in's `locate` gives a Program with no `argv`, so there is nothing to start."
+            )
+        super().probe(call, start)

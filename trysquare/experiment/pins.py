@@ -95,9 +95,10 @@ class _Pins:
                     self._extension_commits[extension.repo, extension.tag] = extension.commit
         self._latest_of_agent: dict[str, str | None] = {}
         self._latest_of_cell: dict[tuple[str, str], str | None] = {}
+        on_latest = {arm.cell for arm in scenario.arms if arm.settings.version == LATEST}
         for record in kept:
             settings = record.settings
-            if settings.was_latest:
+            if settings.was_latest and record.cell in on_latest:
                 self._latest_of_agent.setdefault(settings.agent, settings.version)
                 self._latest_of_cell.setdefault((record.cell, settings.agent), settings.version)
 

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from os.path import commonprefix
 from pathlib import Path
 from typing import ClassVar
 from uuid import uuid4
@@ -79,6 +80,9 @@ class FirstRequestJob:
         secrets = context.etalons.secrets(self.arm)
 
         def clean(text: str) -> str:
+            for installed in call.program.folders:  # Each version is installed in a folder of its own.
+                if Path(installed).name == "node_modules":
+                    text = text.replace(installed, "$AGENT")
             return secrets.mask_text(_without_folder(text, folder))
 
         # A request with no tool may come first, for a title or a summary.
@@ -129,7 +133,7 @@ def describe(arm: Arm, other: Arm, requests: Mapping[str, FirstRequest], whole: 
         )
     elif arm is other or before is None:
         yield _row("size", _size(after))
-        yield _row("instructions", count(len(_lines(after)), "line"))
+        yield _row("instructions", count(len(_lines(after.instructions)), "line"))
         yield _row("skills", _few(list(after.skills), whole) or "none")
         yield _row("tools", _few(list(after.tools), whole) or "none")
     elif after == before:
@@ -139,8 +143,8 @@ def describe(arm: Arm, other: Arm, requests: Mapping[str, FirstRequest], whole: 
     else:
         change = number(_tokens(after) - _tokens(before), "count", signed=True)
         yield _row("size", f"{_size(after)} ({change})")
-        yield _row("skills", _changes(before.skills, after.skills, whole) or "the same")
-        yield _row("tools", _changes(before.tools, after.tools, whole) or "the same")
+        yield from _offered("skills", before.skills, after.skills, whole)
+        yield from _offered("tools", before.tools, after.tools, whole)
         yield from _instructions(before, after, whole)
 
 
@@ -190,13 +194,38 @@ def _changes(before: Mapping[str, str], after: Mapping[str, str], whole: bool) -
     return "; ".join(parts)
 
 
-def _lines(request: FirstRequest) -> list[str]:
-    return [line.rstrip() for line in request.instructions.splitlines() if line.strip()]
+def _offered(label: str, before: Mapping[str, str], after: Mapping[str, str], whole: bool) -> Iterator[str]:
+    """Names the skills or tools that differ. `whole` adds how the description of each has changed."""
+    yield _row(label, _changes(before, after, whole) or "the same")
+    if whole:
+        for name in after:
+            for line in _changed_lines(before.get(name, after[name]), after[name]):
+                yield f"    {name}: {line[0]} {line[1:]}"
+
+
+def _lines(text: str) -> list[str]:
+    return [line.rstrip() for line in text.splitlines() if line.strip()]
+
+
+def _changed_lines(before: str, after: str) -> list[str]:
+    """The lines that were removed or added, each after its sign."""
+    diff = list(difflib.unified_diff(_lines(before), _lines(after), n=0))
+    return [line for line in diff[2:] if not line.startswith("@@")]  # The first two lines name files.
+
+
+def _where_it_differs(line: str, changed: Iterable[str]) -> str:
+    """Shortens a changed line. If a line of the other side starts the same way, it shows where they part."""
+    text, shared = line[1:], 0
+    for other in changed:
+        if other[0] != line[0]:
+            shared = max(shared, len(commonprefix([text, other[1:]])))  # noqa: RUF071 (these are no paths)
+    if len(text) > _WIDTH and shared > _WIDTH // 2:
+        text = f"...{text[shared - _WIDTH // 4 :]}"
+    return one_line(text, _WIDTH)
 
 
 def _instructions(before: FirstRequest, after: FirstRequest, whole: bool) -> Iterator[str]:
-    diff = list(difflib.unified_diff(_lines(before), _lines(after), n=0))
-    changed = [line for line in diff[2:] if not line.startswith("@@")]  # The first two lines name files.
+    changed = _changed_lines(before.instructions, after.instructions)
     if not changed:
         yield _row("instructions", "the same")
         return
@@ -205,7 +234,7 @@ def _instructions(before: FirstRequest, after: FirstRequest, whole: bool) -> Ite
     shown = changed if whole else changed[:_LINES_SHOWN]
     for line in shown:
         sign, text = line[0], line[1:]
-        yield f"    {sign} {text if whole else one_line(text, _WIDTH)}"
+        yield f"    {sign} {text if whole else _where_it_differs(line, changed)}"
     if len(shown) < len(changed):
         yield f"    and {count(len(changed) - len(shown), 'more line')}, which --full shows"
 
