@@ -164,7 +164,16 @@ def follow(request, awkward):
     return follow
 
 
-@types("analysis/status.py:_incomplete")
+@types("render/settling.py:advice")
+def test_an_open_question_is_measured_further(awkward, follow):
+    awkward.scenario["verdict"] |= {"criterion": "delivered", "better": "higher", "margin": 0.9}
+    follow(awkward.run(), "trysquare run")
+    larger = max(awkward.output.glob("*_n*"))
+    assert (larger / "synthesis.md").exists()
+    assert awkward.paid == len(json.loads((larger / "measures.json").read_text())) > 2
+
+
+@types("analysis/status.py:how_to_complete")
 def test_an_unfinished_matrix_is_resumed(awkward, follow):
     follow(awkward.run("--only", "base"), "trysquare run")
     assert awkward.synthesis

@@ -53,16 +53,19 @@ def test_the_cost_counts_the_runs_that_have_no_price(tmp_path):
     rows = rows_of({"base": runs(2, 2), "new": runs(2, 2)})
     rows[0]["usage"]["cost"] = 1.5
     decided = decide(report_of(tmp_path, rows, **MARGIN))
-    assert "with no price for 3 of them. They are in results" in gate.as_text(decided, FOLDER)
+    assert "$1.50, with no price for 3 of them." in gate.as_text(decided, FOLDER)
     assert json.loads(gate.as_json(decided, FOLDER))["spent"]["cost"] == 1.5
 
 
-def test_cells_refused_for_one_reason_share_a_sentence_and_only_the_terminal_has_the_detail(tmp_path):
+def test_cells_refused_for_one_reason_give_it_once_and_only_the_terminal_has_the_detail(tmp_path):
     report = report_of(tmp_path, rows_of(dict.fromkeys(["base", "a", "b"], runs(2, 2))), **MARGIN)
     stale = Objection("stale", "It is stale.", "Measure it.", detail="in /home/ana")
     decided = decide(replace(report, scenario_check=ScenarioCheck(("base", "a", "b"), (stale,))))
-    with pytest.raises(Refusal, match=r"refuses to decide on a, b\. It is stale\. Measure it\.") as refusal:
+    with pytest.raises(
+        Refusal, match=r'(?s)cannot decide on "a".*cannot decide on "b".*Measure it\.'
+    ) as refusal:
         gate.show(decided, FOLDER, "text")
+    assert str(refusal.value).count("It is stale.") == 1
     assert "in /home/ana" in str(refusal.value)
     assert "/home/ana" not in gate.as_markdown(decided, FOLDER)
     assert "/home/ana" not in gate.as_json(decided, FOLDER)

@@ -10,7 +10,7 @@ from tests.render.reports import report_of, runs
 from trysquare.analysis import power
 from trysquare.analysis.verdict import holm
 from trysquare.render import data, headline, plots, tables
-from trysquare.render.synthesis import last_screen, published_files
+from trysquare.render.synthesis import published_files
 
 
 def test_runs_that_all_agree_rule_nothing_out(tmp_path):
@@ -74,25 +74,15 @@ def test_an_uneven_loss_of_runs_is_said_beside_the_finding(tmp_path, loss, warni
 
 
 @pytest.mark.smoke
-def test_the_last_screen_has_the_criterion_first_and_ends_with_the_finding_that_every_page_has(lab):
+def test_the_last_screen_has_the_criterion_first_and_ends_with_the_answer(lab):
     lines = lab.run().output.splitlines()
     assert any(re.match(r"\| cell +\| ruled +\| in ", line) for line in lines)
     assert any("* established" in line and "o inconclusive" in line for line in lines)
-    finding = lines[-1]
-    assert finding == lab.json("verdicts.json")["finding"]
+    assert lines[-5] == 'Cannot tell yet: the runs show no clear difference between "rule" and "base".'
+    assert [line.split()[0] for line in lines[-4:]] == ["Result:", "Range:", "Cost:", "Next:"]
+    finding = lab.json("verdicts.json")["finding"]
     assert finding in lab.synthesis
-    lab.cli("site", lab.output, "--out", "public")
-    for page in (lab.matrix / "synthesis.html", lab.root / f"public/matrices/{lab.matrix.name}/index.html"):
-        assert finding in html.unescape(page.read_text())
-
-
-def test_with_a_margin_the_last_screen_ends_with_the_decisions_alone(tmp_path):
-    rows = rows_of({"base": runs(40, 40), "same": runs(40, 40), "down": runs(10, 40)})
-    report = report_of(tmp_path, rows, better="higher", margin=0.1)
-    blocks = last_screen(report, tmp_path).split("\n\n")
-    assert headline.finding(report) in blocks
-    assert blocks[-1].splitlines() == headline.decision_lines(report)
-    assert not any("same is inconclusive" in block for block in blocks)
+    assert finding in html.unescape((lab.matrix / "synthesis.html").read_text())
 
 
 def test_a_grid_gives_the_effect_of_each_axis_at_each_setting_of_the_other(tmp_path):

@@ -129,7 +129,7 @@ def test_looks_at_a_number_show_that_the_first_have_no_interval(tmp_path):
     report = report_of(tmp_path, HARMLESS, **design)
     (plot,) = plots.looks(report)
     assert "no interval yet" in plot
-    assert "wholly to the left of the dashed margin, +400." in plot
+    assert "wholly to the left of the dashed margin of 400." in plot
     first, *_, last = tables.look_table(report, ["pr"]).rows
     assert first[-1].text == "-"
     assert last[-1].text == figures.bounds(report.comparisons[0].bounds, "count")
@@ -137,7 +137,7 @@ def test_looks_at_a_number_show_that_the_first_have_no_interval(tmp_path):
 
 def test_runs_beyond_the_stop_are_in_the_spend_and_in_no_score(harmless):
     text = gate.as_text(decide(harmless), FOLDER)
-    assert re.search(r"The 43 runs, with the 3 beyond the stop, took .*\$21\.50", text)
+    assert re.search(r"The 43 runs took .*\$21\.50", text)
     scores = tables.score_table(harmless)
     assert [row[1].text for row in scores.rows] == ["20/20", "20/20"]
     assert "This leaves out 3 runs beyond the stop." in scores.notes
@@ -182,7 +182,7 @@ def test_a_baseline_has_both_dates_in_every_format_and_its_price_apart(tmp_path)
         assert dates in text, name
         assert "of the 48 planned runs" in text, name
     assert re.search(
-        r"The baseline's 48, measured once, took .*\$24\.00", gate.as_text(decide(report), FOLDER)
+        r"The baseline's 48 runs, measured once, took .*\$24\.00", gate.as_text(decide(report), FOLDER)
     )
     record = json.loads(gate.as_json(decide(report), FOLDER))["baseline"]
     assert record["measured"] == ["2026-03-01", "2026-03-01"]

@@ -208,6 +208,12 @@ class Report:
         return self.design.reference
 
     @property
+    def is_gated(self) -> bool:
+        """Whether the gate decides on this report. Read against another reference, it is a plain comparison."""
+        declared = self.matrix.design or self.design
+        return self.design.has_a_gate and self.reference == declared.reference
+
+    @property
     def criterion(self) -> Measure:
         return self.measures[-1]
 

@@ -118,7 +118,7 @@ def seconds_left(live: Live, rows: list[Row], now: float) -> float | None:
 def withheld(matrix: Matrix) -> str | None:
     """Why no synthesis is published and what to do about it, or None if one may be."""
     if not matrix.complete:
-        return _incomplete(matrix)
+        return f"{why_incomplete(matrix)} No synthesis is published. Next, {how_to_complete(matrix)}."
     mixed = mixed_sandboxes(matrix) or _cell_of_two_versions(matrix) or misplaced_runs(matrix)
     if mixed:
         return mixed
@@ -235,13 +235,9 @@ def _score_again(matrix: Matrix, cost: Cost) -> str:
     return matrix_command("replay", matrix.path, "--rejudge" if cost is Cost.TOKENS else "--rescore")
 
 
-def _incomplete(matrix: Matrix) -> str:
+def how_to_complete(matrix: Matrix) -> str:
+    """A clause for each command that an incomplete matrix needs."""
     states = matrix.states
-    found = []
-    for state, words in _UNFINISHED.items():
-        if states[state]:
-            found.append(f"{states[state]} {words}")
-
     fixes = []
     if states["missing"] or states["empty"]:
         resume = matrix_command("run", matrix.path, *timeout_flag(matrix.ledger), "--resume")
@@ -253,8 +249,17 @@ def _incomplete(matrix: Matrix) -> str:
         fixes.append(f"{mend}`{_score_again(matrix, Cost.FREE)}` scores again for free")
     if judges:
         fixes.append(f"`{_score_again(matrix, Cost.TOKENS)}` pays for the judge alone")
+    return "; ".join(fixes)
 
-    cause = matrix.why_stopped.rstrip(".")
+
+def why_incomplete(matrix: Matrix, cause: str | None = None) -> str:
+    """Why measuring stopped, and what is missing. A `cause` takes the place of the recorded one."""
+    found = []
+    for state, words in _UNFINISHED.items():
+        if matrix.states[state]:
+            found.append(f"{matrix.states[state]} {words}")
+
+    cause = (cause or matrix.why_stopped).rstrip(".")
     stopped = f"Measuring stopped early: {cause}.\n" if cause else ""
     if matrix.uncontrolled:
         stopped += (
@@ -263,10 +268,7 @@ def _incomplete(matrix: Matrix) -> str:
         )
         if can_be_restored(matrix.ledger, matrix.rows.values()):
             stopped += "Undoing that change restores them, until another run is measured.\n"
-    return (
-        f"{stopped}This matrix is incomplete: {', '.join(found)}. "
-        f"No synthesis is published. Next, {'; '.join(fixes)}."
-    )
+    return f"{stopped}This matrix is incomplete: {', '.join(found)}."
 
 
 def _unfinished_validators(matrix: Matrix) -> tuple[set[str], set[str]]:

@@ -1,19 +1,19 @@
 """One launch of a matrix, from its plan to its synthesis."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from signal import Signals
 
 from trysquare.agents.registry import known_secrets
 from trysquare.analysis.baseline import BaselineReport
-from trysquare.analysis.status import withheld
 from trysquare.archive import inputs, layout
 from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_flag
 from trysquare.archive.files import locked, read_folder
 from trysquare.archive.inputs import keep_prompt_labels, keep_solutions
 from trysquare.archive.matrix import Matrix, versions_in
 from trysquare.archive.store import Spool, Store
-from trysquare.errors import Refusal
+from trysquare.errors import Refusal, Stopped
 from trysquare.events import note
 from trysquare.execution.dispatch import Dispatcher
 from trysquare.execution.preflight import PrepareJob
@@ -29,6 +29,7 @@ from trysquare.experiment.runner import Runner
 from trysquare.experiment.schedule import Budget, Schedule, ScheduleWithLooks
 from trysquare.experiment.watch import broadcasting
 from trysquare.experiment.workload import as_measured, dispatcher_for, make_workload
+from trysquare.render import answer
 from trysquare.render.figures import agents_in_words
 from trysquare.scenario.arm import SCRIPTED
 from trysquare.scenario.load import Scenario
@@ -56,15 +57,28 @@ def _carry_out(plan: Plan, spares: SpareSetUps) -> bool:
     with dispatcher_for(plan.scenario.declared, _workload(plan), spares) as dispatcher:
         _refuse_same_version(plan, dispatcher.executor.versions)
         store = _begin(plan, dispatcher.executor.versions, dispatcher.workload.varied_servers)
-        store.keep_to_finish()  # A launch that is killed writes nothing at its end.
-        _score_outdated_results(plan, store, dispatcher)
-        matrix = store.matrix
-        if plan.to_score and not matrix.uncontrolled and plan.runs.spared - matrix.beyond:
-            return False
-        schedule = _schedule(plan, store, dispatcher.workload.etalon_of)
-        Runner(plan, schedule, store, dispatcher).run()
+        with _recording_an_interruption(store):
+            _score_outdated_results(plan, store, dispatcher)
+            matrix = store.matrix
+            if plan.to_score and not matrix.uncontrolled and plan.runs.spared - matrix.beyond:
+                return False
+            schedule = _schedule(plan, store, dispatcher.workload.etalon_of)
+            Runner(plan, schedule, store, dispatcher).run()
     _finish(plan, schedule, store)
     return True
+
+
+@contextmanager
+def _recording_an_interruption(store: Store) -> Iterator[None]:
+    """Leaves the cause in the matrix, for a reader who did not see the terminal."""
+    store.keep_to_finish()  # A launch that is killed writes nothing at its end.
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        by = Signals(stop.signal if isinstance(stop, Stopped) else Signals.SIGINT)
+        with suppress(OSError):
+            store.keep_to_finish(f"it was interrupted by {'Ctrl-C' if by is Signals.SIGINT else by.name}")
+        raise
 
 
 def show_plan(scenario: Scenario, request: LaunchRequest) -> None:
@@ -206,11 +220,11 @@ def _finish(plan: Plan, schedule: Schedule, store: Store) -> None:
     matrix.refuse_flaws()
     store.keep_to_finish(schedule.why_cut_short or "")
     if schedule.still_needed(plan.runs.asked, matrix.rows):
-        raise Refusal(withheld(matrix))
+        raise Refusal(answer.as_text(answer.of_unfinished(matrix)))
     if plan.baseline and plan.request.only == (plan.scenario.reference,):
         note(_after_the_baseline(plan, matrix))
     else:
-        note(withheld(matrix) or "")
+        note(answer.as_text(answer.of_unfinished(matrix)))
 
 
 def _after_the_baseline(plan: Plan, matrix: Matrix) -> str:

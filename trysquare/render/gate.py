@@ -1,8 +1,8 @@
 """The gate's decision: for a terminal, a pull request, or a program."""
 
 import json
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,12 @@ from typing import Any
 from trysquare.analysis.comparison import Decision
 from trysquare.analysis.gate import Gate, Ruling
 from trysquare.analysis.report import Notice, Report
-from trysquare.archive.records import Row
 from trysquare.errors import Refusal
-from trysquare.render import data, figures, headline, synthesis, tables
+from trysquare.render import answer, data, figures, headline, synthesis, tables
 from trysquare.render.notices import notices
 from trysquare.render.tables import Table
 from trysquare.render.terminal import say
-from trysquare.text import count
-from trysquare.usage import Usage, expected, priced_runs, spend
+from trysquare.text import printable
 
 _TASKS_NAMED = 10
 _ICONS = {
@@ -31,34 +29,55 @@ _ICONS = {
 
 
 def as_text(gate: Gate, folder: Path) -> str:
-    paragraphs = ["\n".join(headline.all_levels(gate))]
+    """A terminal is read from its end, so the details come first."""
+    paragraphs = []
     for table in _tables(gate):
         paragraphs.append("\n".join([synthesis.layout(table, str), *table.notes]))
-    details = [*_worse_tasks(gate), *_cost_of_settling(gate), _cost_and_folder(gate, folder)]
+    details = [*_conclusions(gate), *_worse_tasks(gate), f"The runs are in {folder}"]
     for text in _warnings(gate):
         details.append(f"! {text}")
-    conclusion = [*headline.not_measured(gate), *_conclusions(gate), f"gate: {_outcome(gate)}"]
-    paragraphs += ["\n".join(details), "\n".join(conclusion)]
-    return "\n\n".join(filter(None, paragraphs))
+    paragraphs += ["\n".join(details), _last_lines(gate)]
+    return "\n\n".join(paragraphs)
 
 
-def as_markdown(gate: Gate, folder: Path) -> str:
+def _last_lines(gate: Gate) -> str:
+    return f"{answer.as_text(answer.of_gate(gate))}\ngate: {_outcome(gate)}"
+
+
+def as_markdown(gate: Gate, folder: Path, by_a_push: bool = False) -> str:
+    """`by_a_push` is for a pull request's own job, where the next measurement starts with a push."""
     spell = synthesis.escape_for_github
-    lines = [*headline.all_levels(gate), *headline.not_measured(gate), *_conclusions(gate)]
+    said = answer.of_gate(gate, by_a_push)
+    lines = []
+    for line in said.lines:
+        text = answer.plain(line.sentence)
+        is_a_step = line.label == "Next" and not any(isinstance(each, answer.Name) for each in line.sentence)
+        lines.append(f"- {line.label}: {_with_code(text) if is_a_step else spell(text)}")
     blocks = [
-        f"### {_ICONS[gate.decision]} {_outcome(gate).capitalize()}: {spell(gate.report.title)}",
-        synthesis.bullets(lines, spell),
+        f"### {_ICONS[gate.decision]} {_outcome(gate).capitalize()}: {spell(said.question)}",
+        f"#### {spell(said.headline)}",
+        "\n".join(lines),
     ]
+    for text in _warnings(gate):
+        blocks.append(f"> :warning: {spell(text)}")
+    blocks += map(spell, _worse_tasks(gate))
+    blocks += ["<details><summary>The statistics</summary>", synthesis.bullets(_conclusions(gate), spell)]
     for table in _tables(gate):
         blocks += [synthesis.layout(table, spell), *map(spell, table.notes)]
     looks = tables.look_table(gate.report, [ruling.cell for ruling in gate.rulings])
     if looks.rows:
-        blocks += ["<details><summary>How the interval narrowed, look by look</summary>"]
-        blocks += [synthesis.layout(looks, spell), *map(spell, looks.notes), "</details>"]
-    blocks += map(spell, [*_worse_tasks(gate), *_cost_of_settling(gate)])
-    for text in _warnings(gate):
-        blocks.append(f"> :warning: {spell(text)}")
-    return "\n\n".join([*blocks, spell(_cost_and_folder(gate, folder))])
+        blocks += ["How the interval narrowed, look by look:", synthesis.layout(looks, spell)]
+        blocks += map(spell, looks.notes)
+    return "\n\n".join(filter(None, [*blocks, "</details>", spell(f"The runs are in {folder}")]))
+
+
+def _with_code(text: str) -> str:
+    """Escapes a sentence for GitHub, and leaves its commands and settings as code that can be copied."""
+    spelled: list[str] = []
+    for piece in re.split(r"(?:^| )(`[^`]+`[.,;:]?)(?= |$)", " ".join(text.split())):
+        is_code = len(spelled) % 2
+        spelled.append(printable(piece) if is_code else synthesis.escape_for_github(piece))
+    return " ".join(filter(None, spelled))
 
 
 def as_json(gate: Gate, folder: Path) -> str:
@@ -67,7 +86,7 @@ def as_json(gate: Gate, folder: Path) -> str:
     refusals = []
     for objection in gate.objections:
         refusals.append({"kind": objection.kind, "text": headline.reasons([objection])})
-    spent, unpriced_runs = _spending(report.matrix.rows.values())
+    spent, unpriced_runs = answer.spending(report.matrix.rows.values())
     record = {
         "decision": gate.decision,
         "status": gate.status,
@@ -119,8 +138,7 @@ def show(gate: Gate, folder: Path, output_format: str) -> None:
         for objection in gate.objections:
             if objection.detail and objection.detail not in details:
                 details.append(objection.detail)
-        lines = [*headline.all_levels(gate), *headline.not_measured(gate), *_conclusions(gate), *details]
-        raise Refusal("\n".join([*lines, f"gate: {_outcome(gate)}"]))
+        raise Refusal("\n".join([*details, _last_lines(gate)]))
 
 
 def _outcome(gate: Gate) -> str:
@@ -141,12 +159,8 @@ def _outcome(gate: Gate) -> str:
 
 
 def _conclusions(gate: Gate) -> list[str]:
-    return [
-        *headline.ruling_sentences(gate),
-        *headline.stop_lines(gate.report, gate),
-        *headline.late_settings(gate.report),
-        *headline.cautions(gate.report),
-    ]
+    """The decision on every cell, in the terms of statistics."""
+    return [*headline.ruling_sentences(gate), *headline.stop_lines(gate.report, gate)]
 
 
 def _tables(gate: Gate) -> list[Table]:
@@ -155,7 +169,7 @@ def _tables(gate: Gate) -> list[Table]:
     found = []
     # Each table's other note, on a setting that came late, is a conclusion.
     if report.margin:
-        claims = tables.claim_table(report, gate.rulings)
+        claims = tables.gate_table(report, gate.rulings)
         found.append(replace(claims, notes=[f"{claims.notes[0]} {figures.reach(report)}"]))
     if report.marks:
         marks = tables.mark_table(report, gate.rulings)
@@ -163,7 +177,7 @@ def _tables(gate: Gate) -> list[Table]:
     costs = tables.cost_table(report)
     shown = {ruling.cell for ruling in gate.rulings} | {report.reference}
     rows = [row for row in costs.rows if row[0].text in shown]
-    return [*found, replace(costs, rows=rows)]
+    return [*found, synthesis.with_units(replace(costs, rows=rows))]
 
 
 def _worse_tasks(gate: Gate) -> Iterator[str]:
@@ -178,82 +192,6 @@ def _worse_tasks(gate: Gate) -> Iterator[str]:
             named[_TASKS_NAMED:] = [f"and {len(named) - _TASKS_NAMED} more"]
         tasks = f"{', '.join(named)}. One task carries no verdict." if named else "none."
         yield f"Tasks that got worse in the cell {ruling.cell}: {tasks}"
-
-
-def _cost_of_settling(gate: Gate) -> Iterator[str]:
-    """Turns the runs or tasks that would settle every undecided claim into a setting and a price."""
-    report, matrix = gate.report, gate.report.matrix
-    growth = _growth_to_settle(gate)
-    if not growth:
-        return
-    repetitions, tasks = matrix.ledger.repetitions, len(matrix.tasks)
-    rows = [row for row in matrix.valid if not row.baseline]
-    if report.design.over == "tasks":
-        rows, more = matrix.valid, math.ceil(round(growth * tasks, 6))
-        setting, runs = f"{tasks + more} tasks", more * len(rows) // tasks
-    else:
-        more = math.ceil(round(growth * repetitions, 6))
-        setting, runs = f"repetitions = {repetitions + more}, with --extend", more * len(rows) // repetitions
-    cost = priced_runs(runs, expected([row.spent for row in rows], runs))
-    yield f"Settling it takes about {setting}: another {cost}."
-
-
-def _growth_to_settle(gate: Gate) -> float:
-    """By what share the matrix must grow. It is 0 where there is no telling, and after looks, which more runs void."""
-    report = gate.report
-    if gate.decision is not Decision.UNDECIDED or report.stops:
-        return 0
-    tasks = len(report.matrix.tasks) if report.design.over == "tasks" else 0
-    needs: list[tuple[int | None, int]] = []
-    """For each undecided claim, how many more it takes, and how many it has."""
-    for ruling in gate.rulings:
-        comparison = ruling.comparison
-        if comparison and comparison.decision is Decision.UNDECIDED:
-            settlement = comparison.settlement
-            needs.append((settlement.more if settlement else None, tasks or min(comparison.gap.runs)))
-        for claim in ruling.marks:
-            if claim.decision is Decision.UNDECIDED:
-                needs.append((claim.more_to_settle, tasks or (claim.level.runs if claim.level else 0)))
-    growth = 0.0
-    for more, so_far in needs:
-        if not (more and so_far):
-            return 0
-        growth = max(growth, more / so_far)
-    return growth
-
-
-def _spending(rows: Iterable[Row]) -> tuple[Usage, int]:
-    """What these runs took, and how many of them have no price."""
-    spent, unpriced = Usage(), 0
-    for row in rows:
-        spent += row.spent
-        if not row.usage.cost:
-            unpriced += 1
-    return spent, unpriced
-
-
-def _cost_and_folder(gate: Gate, folder: Path) -> str:
-    """A baseline is paid for once, so its runs are counted apart from the comparison's."""
-    matrix = gate.report.matrix
-    own = [row for row in matrix.rows.values() if not row.baseline]
-    runs = count(len(own), "run")
-    beyond = [row for row in own if row.id in matrix.beyond]
-    if beyond:
-        runs += f", with the {len(beyond)} beyond the stop,"
-    cost = f"The {runs} took {_took(own)}."
-    if matrix.baseline_rows:
-        cost += (
-            f" The baseline's {len(matrix.baseline_rows)}, measured once, took {_took(matrix.baseline_rows)}."
-        )
-    return f"{cost} They are in {folder}"
-
-
-def _took(rows: Sequence[Row]) -> str:
-    spent, unpriced = _spending(rows)
-    took = spend(spent)
-    if unpriced:
-        took += ", with no price" if unpriced == len(rows) else f", with no price for {unpriced} of them"
-    return took
 
 
 def _notices(gate: Gate) -> list[Notice]:

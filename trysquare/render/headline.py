@@ -54,17 +54,6 @@ def _finding_on_the_marks(report: Report) -> list[str]:
     return [marks.summary(ruling.marks) for ruling in rulings if ruling.decision is not Decision.REFUSED]
 
 
-def effects(report: Report) -> list[str]:
-    """The finding as a list, of each established gap on the criterion. One on rules cannot be put so."""
-    return [] if report.rules else _effects(report)
-
-
-def has_an_effect(report: Report) -> bool:
-    """Whether the finding establishes that some cell differs from another."""
-    changes_a_rule = report.rules is not None and any(rule.is_changed for rule in report.rules.rules)
-    return changes_a_rule or bool(_effects(report))
-
-
 def _effects(report: Report) -> list[str]:
     return [f"{each.cell} {_established(each)}" for each in report.beside_the_rules if each.gap.established]
 

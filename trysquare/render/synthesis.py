@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from trysquare.analysis.report import Report
 from trysquare.analysis.rules import RuleReport
 from trysquare.archive.files import encode, to_json
-from trysquare.render import data, figures, headline, plots, rules, tables
+from trysquare.render import answer, data, figures, headline, plots, rules, tables
 from trysquare.render.notices import notices
 from trysquare.render.tables import Table, TableEntry
 from trysquare.text import count, one_line, printable, slug
@@ -21,6 +21,7 @@ from trysquare.text import count, one_line, printable, slug
 _MARKUP = re.compile(r"[\\`|<>~{}]|&(?=#?\w+;)|\*(?=\S)|(?<=\S)\*|(?<!\w)_|_(?![^\W_])|(?<=\])[(:]")
 # What GitHub would turn into a mention, a link or an emoji, whatever is escaped in it.
 _ACTIVE_ON_GITHUB = r"(?:@\w|#\d|(?i:gh-)\d|://|(?i:www)\.|:[\w+-]+:)[\w/-]*"
+_WITH_UNIT = {"in": "tokens in", "cached": "cached tokens", "out": "tokens out", "duration": "duration (s)"}
 _RULE_WIDTH = 44
 _UNCHECKED_SHOWN = 5
 _QUERY_WIDTH = 60
@@ -132,14 +133,7 @@ def last_screen(report: Report, synthesis: Path) -> str:
         table += ["", *stop_lines]
     warnings = [f"! {notice.text}" for notice in notices(report)]
     warnings.append(f"synthesis: {synthesis}")
-    finding, decisions = headline.finding(report), headline.decision_lines(report)
-    if decisions:
-        # The decision on a margin gives each cell's gap, so that no question is left to list.
-        questions = [] if report.margin else headline.open_questions(report)
-        lines = ["", *table, "", *questions, finding, "", *warnings, "", *decisions]
-    else:
-        lines = ["", *table, "", *warnings, "", *headline.open_questions(report), finding]
-    return "\n".join(lines)
+    return "\n".join(["", *table, "", *warnings, "", answer.as_text(answer.of_report(report))])
 
 
 def _rules_on_a_screen(report: Report, found: RuleReport) -> list[str]:
@@ -191,6 +185,11 @@ def escape_for_github(text: str) -> str:
 
     pattern = rf"(?P<active>(?:{_ACTIVE_ON_GITHUB})+)|{_MARKUP.pattern}|\$|^\["
     return re.sub(pattern, inert, printable(" ".join(text.split())))
+
+
+def with_units(table: Table) -> Table:
+    """The same table, with each cost's unit in its heading."""
+    return replace(table, columns=[_WITH_UNIT.get(column, column) for column in table.columns])
 
 
 def layout(table: Table, spell: Callable[[str], str] = escape) -> str:

@@ -1,5 +1,6 @@
 """The report's tables as plain text, for any format to lay out."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -239,6 +240,15 @@ def claim_table(report: Report, rulings: Iterable[Ruling]) -> Table:
     )
     columns = ["cell", "decision", "gap", "still possible", "margin"]
     return Table("claims", "No worse", columns, rows, [note, *late_margin(report)])
+
+
+def gate_table(report: Report, rulings: Iterable[Ruling]) -> Table:
+    """The claims as they stand below an answer, which gives the margin with no sign. The archive's table has one."""
+    assert report.margin
+    table = claim_table(report, rulings)
+    margin = TableEntry(figures.size(report.margin.amount, report.criterion.unit), report.margin.amount)
+    note = re.sub(r"(above|below) the margin\.$", "less of a loss than the margin.", table.notes[0])
+    return replace(table, rows=[[*row[:-1], margin] for row in table.rows], notes=[note])
 
 
 def mark_table(report: Report, rulings: Iterable[Ruling]) -> Table:

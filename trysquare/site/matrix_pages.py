@@ -10,8 +10,9 @@ from trysquare.analysis.gate import decide
 from trysquare.analysis.report import Report
 from trysquare.archive import layout
 from trysquare.archive.files import encode, to_json
-from trysquare.render import data, figures, synthesis
-from trysquare.render.tables import Table, claim_table, criterion_first, tables
+from trysquare.render import answer, data, figures, synthesis
+from trysquare.render.notices import notices
+from trysquare.render.tables import Table, criterion_first, gate_table, tables
 from trysquare.site.changes import CellChange, changes, reference_prompts
 from trysquare.site.excerpts import is_archived
 from trysquare.site.overview import MatrixSummary
@@ -28,7 +29,6 @@ _DOWNLOADS = {
     layout.MEASURES: "the rows, with reasons",
     layout.LEDGER: "how it was measured, and each run's state",
 }
-_WITH_UNIT = {"in": "tokens in", "cached": "cached tokens", "out": "tokens out", "duration": "duration (s)"}
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,8 @@ def matrix_pages(view: MatrixView, summary: MatrixSummary, around: Surroundings)
             summary=summary,
             around=around,
             report=report,
+            answer=view.answer if report is view.report else answer.of_report(report),
+            notices=view.notices if report is view.report else notices(report),
             explanations=explanations,
             tables=page_tables(report),
             changes=_changes_by_cell(view, reference),
@@ -131,17 +133,16 @@ def page_tables(report: Report) -> dict[str, Table]:
         if table.name in ("scores", "gaps", "intervals"):
             table = criterion_first(report, table)
         if table.name in ("costs", "gaps", "intervals"):
-            columns = [_WITH_UNIT.get(column, column) for column in table.columns]
-            table = replace(table, columns=columns)
+            table = synthesis.with_units(table)
         if table.name == "claims":
-            table = replace(claim_table(report, decide(report).rulings), title=_claims_title(report))
+            table = replace(gate_table(report, decide(report).rulings), title=_claims_title(report))
         by_name[table.name] = table
     return by_name
 
 
 def _claims_title(report: Report | None) -> str:
-    """Beside pass marks, the margin's table is only a part of what the gate decides."""
-    return "Margin" if report and report.marks else "Gate"
+    """The margin's table is not the gate's decision beside pass marks, nor against another reference."""
+    return "Margin" if report and (report.marks or not report.is_gated) else "Gate"
 
 
 def menu(view: MatrixView, page: str = "index.html") -> dict[str, str]:
@@ -150,6 +151,9 @@ def menu(view: MatrixView, page: str = "index.html") -> dict[str, str]:
     sections = [
         ("Failures", "failures", not report and view.failures),
         ("Rules", "rules", report and (report.rules or report.design.rules)),
+        ("What changed", "cells", not view.blind),
+        ("What was asked", "prompt", view.prompts),
+        ("Scores", "scores", view.scored),
         ("Rules by section", "sections", report and report.rules and report.rules.sections),
         (_claims_title(report), "claims", report and report.margin and report.gaps),
         ("Pass marks", "marks", report and report.marks),
@@ -157,9 +161,6 @@ def menu(view: MatrixView, page: str = "index.html") -> dict[str, str]:
         ("Triggers", "triggers", report and report.triggers),
         ("Ablation", "ablation", report and report.ablation),
         ("One axis at a time", "contrasts", report and report.contrasts),
-        ("What was asked", "prompt", view.prompts),
-        ("What changed", "cells", not view.blind),
-        ("Scores", "scores", view.scored),
         ("Gaps", "gaps", report and report.gaps),
         ("By task", "tasks", report and report.tasks),
         ("Why", "why", report and report.gaps),
@@ -167,7 +168,7 @@ def menu(view: MatrixView, page: str = "index.html") -> dict[str, str]:
         ("Costs", "costs", report),
         ("Provenance", "provenance", True),
     ]
-    links = {"Finding" if report else "State": page}
+    links = {"Answer" if report else "State": page}
     for label, anchor, is_shown in sections:
         if is_shown:
             links[label] = f"{page}#{anchor}"

@@ -13,14 +13,15 @@ from markupsafe import Markup
 from pydantic import BaseModel
 
 from trysquare.analysis.comparison import Decision
-from trysquare.analysis.gaps import Gap, Measure
+from trysquare.analysis.gaps import Measure
 from trysquare.analysis.gate import decide
-from trysquare.analysis.report import Report
+from trysquare.analysis.report import Pairing, Report
 from trysquare.analysis.setups import CellFigure, MatrixSetup, SetupChange, changes_between, levels, setup_of
 from trysquare.archive import layout
 from trysquare.archive.matrix import Matrix
 from trysquare.errors import Refusal
 from trysquare.render import figures, headline, marks, plots
+from trysquare.render.answer import Answer
 from trysquare.site.excerpts import is_archived
 from trysquare.site.templating import Page, has_no_width, render
 from trysquare.site.view import MatrixView
@@ -36,6 +37,7 @@ class GapSummary(BaseModel):
     """A gap on the criterion, as it is printed."""
 
     cell: str
+    against: str
     value: float | None
     unit: str
     gap: str
@@ -53,9 +55,10 @@ class MatrixSummary(BaseModel):
     title: str
     state: str
     finding: str
-    effects: list[str] = []
-    cautions: list[str] = []
-    """With `effects`, the finding in parts, for one too long to read as a sentence."""
+    """The answer's headline, or why there is none."""
+    answer: Answer | None = None
+    runs_page: str = ""
+    """Where the answer's counts lead. It is empty if the matrix is blind."""
     model: str = ""
     size: str = ""
     measured_at: str = ""
@@ -82,8 +85,6 @@ class MatrixSummary(BaseModel):
     measure: Measure | None = None
     levels: dict[str, CellFigure] = {}
     setup: MatrixSetup | None = None
-    established: bool = False
-    """Whether the finding is of an effect."""
     has_rules: bool = False
 
     @property
@@ -98,13 +99,7 @@ class MatrixSummary(BaseModel):
 def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
     """`commits` are those that changed the matrix's measures, the newest first."""
     matrix, report = view.matrix, view.report
-    if not matrix.complete:
-        most = "at most " if matrix.ledger.stop_rule and not matrix.uncontrolled else ""
-        finding = f"No verdict yet: {matrix.states['valid']} of {most}{matrix.states.total()} runs are valid."
-    elif report:
-        finding = headline.finding(report)
-    else:
-        finding = view.reason
+    finding = view.answer.headline if view.answer else view.reason
     model = figures.models(matrix)
     tasks = [task for task in matrix.tasks if task]
     words = [matrix.ledger.scenario, model, finding, matrix.hypothesis, *matrix.cells, *tasks]
@@ -116,6 +111,8 @@ def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
         title=view.title,
         state=view.state,
         finding=finding,
+        answer=view.answer,
+        runs_page="" if view.blind else view.runs_page,
         model=model,
         size=" \N{MULTIPLICATION SIGN} ".join(figures.dimensions(matrix)),
         measured_at=_measured_at(matrix, starts) or first_commit,
@@ -127,11 +124,8 @@ def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
         words=" ".join(words),
     )
     if report:
-        summary.effects = headline.effects(report)
-        summary.cautions = list(headline.cautions(report))
         summary.reference = report.reference
-        summary.verdicts = [_summarise_gap(each.gap) for each in report.beside_the_rules]
-        summary.established = headline.has_an_effect(report)
+        summary.verdicts = [_summarise_gap(report.pairings[each.cell]) for each in report.beside_the_rules]
         summary.has_rules = report.rules is not None
         summary.confidence = report.confidence.percent
         summary.has_looks = bool(report.stops)
@@ -154,7 +148,8 @@ def _decisions(report: Report) -> dict[Decision, list[str]]:
     return cells or {gate.decision: []}
 
 
-def _summarise_gap(gap: Gap) -> GapSummary:
+def _summarise_gap(pairing: Pairing) -> GapSummary:
+    gap = pairing.comparison.gap
     unit = gap.measure.unit
     value, shown, interval = None, "-", ""
     if gap.estimate:
@@ -163,6 +158,7 @@ def _summarise_gap(gap: Gap) -> GapSummary:
         interval = figures.interval_of(gap)
     return GapSummary(
         cell=gap.cell,
+        against=pairing.against,
         value=value,
         unit=unit if unit == "rate" else gap.measure.name,
         gap=shown,

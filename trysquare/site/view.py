@@ -24,6 +24,7 @@ from trysquare.archive.records import PromptLabel, Row
 from trysquare.archive.sizes import size_awaiting_its_runs, size_with_an_unrecorded_form
 from trysquare.errors import Refusal
 from trysquare.masking.places import PROJECT, Places
+from trysquare.render.answer import Answer, of_report, of_unfinished
 from trysquare.render.notices import matrix_notices, notices
 from trysquare.render.tables import Table, table_of_scores
 from trysquare.site.changes import reference_prompts
@@ -238,11 +239,14 @@ class MatrixView:
             failures.setdefault((STATES[row.state], one_line(cause)), []).append(row)
         return failures
 
-    @property
-    def next_steps(self) -> str:
-        """The `reason`, whose cause of a stop may quote a run's error, and so a cell. Its commands stay whole."""
-        stopped = self.matrix.why_stopped.rstrip(".")
-        return self.reason.replace(stopped, self._without_names(stopped), 1) if self.blind else self.reason
+    @cached_property
+    def answer(self) -> Answer | None:
+        """None if all is measured and there is still no verdict. The cause of a stop may quote a cell's name."""
+        if self.matrix.complete:
+            return of_report(self.report) if self.report else None
+        return of_unfinished(
+            self.matrix, self._without_names(self.matrix.why_stopped) if self.blind else None
+        )
 
     @cached_property
     def sessions(self) -> dict[str, list[Path]]:

@@ -110,17 +110,20 @@ def test_the_price_of_some_runs_does_not_pass_for_that_of_all(tmp_path):
 @pytest.mark.parametrize(
     ("tasks", "over", "said"),
     [
-        (1, "runs", "repetitions = 36, with --extend: another 52 runs, $26.00."),
-        (2, "runs", "repetitions = 18, with --extend: another 32 runs, $16.00."),
-        (10, "tasks", "38 tasks: another 560 runs, $280.00."),
+        (1, "runs", ("set `repetitions = 36`", "another 52 runs, $26.00.")),
+        (2, "runs", ("set `repetitions = 18`", "another 32 runs, $16.00.")),
+        (10, "tasks", ("add 28 tasks", "another 560 runs, $280.00.")),
     ],
 )
 def test_what_would_settle_it_is_given_as_a_setting_and_a_price(tmp_path, tasks, over, said):
     rows = on_tasks({f"t{number}": (runs(10, 10), runs(10, 10)) for number in range(tasks)})
     rows = [each | {"usage": each["usage"] | {"cost": 0.5}} for each in rows]
     matrix = of_rows(tmp_path, rows, over=over)
-    assert f"Settling it takes about {said}" in trysquare("gate", matrix, status=4)
-    assert "Settling it takes about" in trysquare("gate", matrix, "--format", "markdown", status=4)
+    setting, price = said
+    for output_format in ("text", "markdown"):
+        printed = trysquare("gate", matrix, "--format", output_format, status=4).output.replace("\\", "")
+        assert f"To settle it, {setting} and run `trysquare run " in printed
+        assert price in printed
 
 
 def test_the_runs_that_it_asks_for_do_settle_it(tmp_path):
@@ -183,7 +186,7 @@ def test_the_markdown_holds_what_a_reviewer_needs(tmp_path):
     text = trysquare("gate", matrix, "--format", "markdown", status=3).output
     shown = " ".join(text.replace("\\", "").split())
     assert "| new | worse | -41.7 pts | [-" in shown
-    assert "| -10 pts |" in shown
+    assert "| 10 pts |" in shown
     assert "Tasks that got worse in the cell new: broken (-100 pts), dented (-25 pts)." in shown
     assert "| one success (estimated) |" in shown
     assert "| $0.429 |" in shown
@@ -234,7 +237,7 @@ def test_a_mistaken_margin_is_refused_before_anything_is_paid(lab, verdict, mess
 
 def test_a_margin_from_the_first_launch_is_not_called_late(gated):
     screen = gated.run().output
-    assert screen.splitlines()[-1].startswith("rule is no worse than base on ruled by the margin of 10 pts")
+    assert 'OK to merge: "rule" is better than "base".' in screen
     before = snapshot(gated.root)
     said = gated.cli("gate", gated.matrix)
     assert snapshot(gated.root) == before

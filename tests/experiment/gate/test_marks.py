@@ -55,7 +55,7 @@ def test_the_only_cell_is_judged_in_every_format(tmp_path, true, of, status, dec
     report = build_report(matrix)
     for name, content in synthesis.published_files(report).items():
         assert name == "runs.csv" or said in content.decode()
-    assert said in synthesis.last_screen(report, matrix.path).splitlines()[-1]
+    assert f'"ok" in {true}/{of} runs' in synthesis.last_screen(report, matrix.path)
     claim = load(matrix.path).marks["only"]["ok"]
     assert (claim["true"], claim["n"], claim["decision"]) == (true, of, decision)
 
@@ -207,7 +207,9 @@ def test_a_setting_that_came_after_the_results_is_said(tmp_path, in_force, said)
 
 def test_settling_a_mark_pays_for_the_runs_that_are_not_judged_too(tmp_path):
     matrix = measured(tmp_path, rows_of({"only": [True, None] * 10}))
-    assert "repetitions = 34, with --extend: another 14 runs" in trysquare("gate", matrix.path, status=4)
+    assert "--repetitions 34 --extend`. That takes about another 14 runs" in trysquare(
+        "gate", matrix.path, status=4
+    )
 
 
 def test_power_at_a_supposed_rate():
@@ -254,7 +256,7 @@ def test_a_launch_records_its_mark_and_an_edit_is_stale_until_it_is_rendered(lab
     lab.scenario["verdict"] |= {"criterion": "delivered", "at_least": 0.8}
     said = lab.run("--repetitions", 2)
     assert "! no result of this size can meet the pass mark of 80%" in said
-    assert "It is undecided whether base meets the pass mark of 80% on delivered" in said
+    assert 'cannot tell whether "base" meets the pass mark on "delivered"' in said
     assert "after results existed" not in lab.cli("gate", lab.matrix, status=4)
 
     lab.scenario["verdict"]["at_least"] = 0.1

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -154,9 +155,10 @@ def test_the_site_agrees_with_the_gates_status_and_its_markdown(tmp_path):
             assert decision == "refused", drawn
         elif drawn.criterion != "ok":  # Only a rate can lack room to worsen.
             assert decision != "refused", drawn
+        assert explained.startswith("OK to merge") == (markdown.status == 0), drawn
         for line in markdown.stdout.replace("\\", "").splitlines():
-            if line.startswith((f"- {drawn.criterion}: ", "- Not measured", "- Left out")):
-                assert line.removeprefix("- ") in explained, drawn
+            if line.startswith(("#### ", "- Result: ", "- Range: ", "- Also: ", "- Cost: ", "- Note: ")):
+                assert re.sub(r"^#### |^- \w+: ", "", line) in explained, drawn
         decisions[decision] += 1
     assert min(decisions[each] for each in STATUS) >= 2
     assert {drawn.edit for drawn in matrices.values()} == {*EDITS, None}

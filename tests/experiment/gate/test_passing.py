@@ -30,7 +30,7 @@ def with_one_repetition(tmp_path, base, new):
 def test_with_no_interval_a_gap_past_the_margin_is_not_excused(tmp_path, design):
     said = trysquare("gate", design(tmp_path, runs(12, 12), runs(0, 12)), *ALLOW, status=4)
     assert "there is no interval, and the gap seen is past the margin" in said
-    assert said.output.startswith("ok: 12/12 (100%) in base, 0/12 (0%) in new.\n")
+    assert '0/12 runs (0%) with "new", against 12/12 runs (100%) with "base".' in said
 
 
 @pytest.mark.parametrize(("true", "status"), [(10, 0), (9, 0), (8, 4)])
@@ -61,12 +61,13 @@ def test_a_task_that_one_side_has_no_run_of_is_named(tmp_path):
 
 def test_a_reference_with_no_room_to_worsen_is_refused_with_both_rates_first(tmp_path):
     matrix = measured(tmp_path, {"base": runs(5, 100), "new": runs(0, 100)}, margin=0.15)
-    rates = "ok: 5/100 (5%) in base, 0/100 (0%) in new."
+    rates = '"ok" in 0/100 runs (0%) with "new", against 5/100 runs (5%) with "base".'
     text = gate(matrix, "text", *ALLOW)
     assert text.status == 1
-    assert text.stderr.startswith(rates)
+    assert text.stderr.splitlines()[2] == f"  Result: {rates}"
     assert "has 5 pts of room to worsen on ok, less than the margin of 15 pts" in text.stderr
-    assert gate(matrix, "markdown").stdout.startswith(f"### ⛔ Refused: s\n\n- {rates}")
+    heading, _, _, _, first_line, *_ = gate(matrix, "markdown").stdout.splitlines()
+    assert (heading, first_line) == ("### ⛔ Refused: s", f"- Result: {rates}")
     claim = as_json(matrix)["cells"]["new"]
     assert (claim["reference_value"], claim["value"], claim["decision"]) == (0.05, 0, "refused")
     assert not load(matrix).claims[0].established
@@ -118,7 +119,7 @@ def test_a_better_cell_does_not_lend_its_room_to_another(tmp_path):
 def test_the_room_is_that_of_tasks_which_weigh_the_same(tmp_path):
     rows = on_tasks({"easy": (runs(10, 50), runs(10, 50)), "hard": (runs(0, 5), runs(0, 5))})
     said = trysquare("gate", of_rows(tmp_path, rows, margin=0.15), status=1)
-    assert "10/55 (10% as a mean over tasks) in base" in said
+    assert '10/55 runs (10% as a mean over tasks) with "base"' in said
 
 
 def test_a_rehearsal_needs_no_room(tmp_path):

@@ -40,11 +40,13 @@ def words_of(markup):
 
 
 def decision_on_the_page(site, matrix):
-    """The decision in the page's heading, and the words of the list that explains it."""
+    """The decision in the page's heading, and the words of the answer and of the list that explains it."""
     page = (site / "matrices" / matrix.name / "index.html").read_text("utf-8")
     heading = re.search(r">gate: ([a-z ]+)<", page)[1]
+    answer = re.search(r'<div class="answer .*?</dl>', page, re.DOTALL)[0]
     explained = re.search(r'<ul class="decisions" id="decision".*?</ul>', page, re.DOTALL)[0]
-    return heading, words_of(explained)
+    quoted = re.sub(r"</?a\b[^>]*>", "", re.sub(r'<b class="name">|</b>', '"', answer))
+    return heading, words_of(re.sub(r"</?code>", "`", quoted) + explained)
 
 
 def everywhere(matrix, status):
