@@ -158,7 +158,7 @@ def test_a_program_that_the_sandbox_hides_is_refused_before_any_run(lab):
 @pytest.mark.smoke
 def test_what_cannot_be_checked_is_refused_or_told_before_any_run(lab):
     check(lab, tested={"changed": "*.py", "when": {"ran": "pytest"}})
-    assert 'does not report its tool calls, which `ran` needs in the check "tested"' in lab.run(status=None)
+    assert 'tool calls are needed by the check "tested"' in lab.run("--dry-run")
 
     lab.write({"tidy/SKILL.md": "---\nname: neat\ndescription: Helps.\n---\n"})
     lab.scenario["harness"] = {"skills": {"paths": ["tidy"]}}
@@ -172,7 +172,7 @@ def test_what_cannot_be_checked_is_refused_or_told_before_any_run(lab):
 
     judge = {"mode": "judge", "metrics": ["m"], "provider": "p", "model": "m", "rubric": "Be fair."}
     lab.scenario["validation"].append(judge | {"pieces": ["calls"]})
-    assert 'the judge cannot be given "calls"' in lab.run(status=None)
+    assert "tool calls are needed by the judge" in lab.run("--dry-run")
     assert lab.paid == 0
 
 

@@ -94,6 +94,8 @@ class Call:
     """Which of the arm's prompts it is at, counted from 1."""
     session_so_far: bytes = field(default=b"", repr=False)
     """For a follow-up, the session as the turn before left it."""
+    temporary: Path | None = None
+    """Its `TMPDIR`, if that is to last until its session has been read."""
 
     @property
     def prompt(self) -> bytes:

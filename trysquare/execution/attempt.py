@@ -5,7 +5,7 @@ import re
 import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import ClassVar
@@ -27,6 +27,7 @@ from trysquare.execution.conversation import Conversation
 from trysquare.execution.outcome import Course, Outcome, broken_by, full_disk, mismatch
 from trysquare.execution.pricing import estimate
 from trysquare.masking import Secrets, fingerprint
+from trysquare.process.scratch import private_temporary
 from trysquare.process.supervisor import Finished, tail
 from trysquare.scenario.arm import SKILLS, Arm, Settings
 from trysquare.text import one_line, printable
@@ -97,10 +98,11 @@ class AttemptJob:
         with (
             context.machine.job_scratch() as folder,
             start.tree(folder / "repo") as tree,
+            private_temporary(context.machine.scratch) as temporary,
             context.services.turn(arm),  # Before the agent gets its login, which could expire in the wait.
         ):
             found.no_context = lacks_own_context(settings, tree.path)
-            call = context.agents.call(arm, folder, name)
+            call = replace(context.agents.call(arm, folder, name), temporary=temporary)
             emit(AgentStarted(self.run_id, LastAction(context, call)))
             conversation = Conversation(call, lambda: context.etalons.secrets(self.arm))
             finished = context.agents.run(
@@ -229,6 +231,7 @@ def _configuration(context: JobContext, arm: Arm, found: _Findings) -> Configura
         missing_commands=_first_names(commands_not_found(found.transcript, found.stderr), found.secrets),
         failed_servers=_first_names(failed_servers, found.secrets),
         no_context=found.no_context,
+        session_gap=one_line(found.secrets.mask_text(found.transcript.missing)),
         not_secret=sorted(map(fingerprint, start.public.values)),
     )
 

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -125,7 +125,8 @@ class AgentCaller:
             stdin=invocation.stdin,
             extension=watch.extension,
         )
-        with private_temporary(self._machine.scratch) as temporary:
+        lent = nullcontext(call.temporary) if call.temporary else private_temporary(self._machine.scratch)
+        with lent as temporary:
             env = self._environment(call, invocation, temporary, egress)
             mounts = self._mounts(call, invocation, temporary)
             with self._services.around(call.arm, Step(sandbox, env, call.tree, mounts, egress)) as step:

@@ -24,6 +24,7 @@ from trysquare.events import (
     RunStarted,
     Stage,
     StepDone,
+    caution,
     emit,
     listening,
     note,
@@ -123,6 +124,7 @@ class Runner:
         self._dispatcher = dispatcher
         self._spool = Spool(plan.scenario.config.workdir, store.path)
         self._matrix = store.matrix
+        self._has_told_of_a_gap = False
         self._launched = datetime.now(UTC).isoformat(timespec="milliseconds")
         self._margin = design_of(plan.scenario).declared_margin
         self._marks = plan.scenario.verdict.marks
@@ -217,11 +219,19 @@ class Runner:
             attempt = self._attempt_past_rate_limits(job)
             if attempt is None:
                 break
+            self._tell_of_a_gap(attempt)
             row, fresh = self._with_attempt(run, row, files, attempt)
             files |= fresh
             with self._spool.catching(row, files, scored=False):
                 self._store.hold(row, fresh)
         return row, files
+
+    def _tell_of_a_gap(self, attempt: AttemptResult) -> None:
+        """Tells of the first at once, since the other runs may be paid for with the same mistake."""
+        gap = attempt.configuration.session_gap if attempt.configuration else ""
+        if gap and attempt.record.ended == "finished" and not self._has_told_of_a_gap:
+            self._has_told_of_a_gap = True
+            caution(f"A run is kept, and checks on its session may be unjudged: {gap}.")
 
     def _attempt_past_rate_limits(self, job: AttemptJob) -> AttemptResult | None:
         """An agent that gives up on a rate limit before it has cost anything is started again, as the same attempt."""

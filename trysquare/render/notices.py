@@ -53,6 +53,7 @@ def notices(report: Report) -> list[Notice]:
         *_uncontrolled(report),
         *_not_interleaved(report),
         *_about_attempts(report.matrix.valid, is_capped=bool(figures.turn_caps(report.matrix))),
+        *_about_sessions(report.matrix),
         *_about_scores(report.matrix.valid),
         *_about_comparisons(report),
         *_about_prices(report.matrix.valid),
@@ -213,6 +214,16 @@ def _about_attempts(rows: Sequence[Row], is_capped: bool) -> Iterator[Notice]:
     if again:
         yield Notice(
             "attempts", f"Runs that produced nothing at first and were tried again: {_by_cell(again)}."
+        )
+
+
+def _about_sessions(matrix: Matrix) -> Iterator[Notice]:
+    rows = [row for row in matrix.valid if matrix.configurations[row.id].session_gap]
+    if rows:
+        yield Notice(
+            "session-gap",
+            f"Runs whose session may lack calls, so that their absence is not judged: {_by_cell(rows)}. "
+            f"In the first, {matrix.configurations[rows[0].id].session_gap}.",
         )
 
 

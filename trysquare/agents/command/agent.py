@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from trysquare import limits
+from trysquare.agents.command.atif import Json, NotAtif, from_atif, up_to_turn
 from trysquare.agents.command.session import FORMAT
 from trysquare.agents.config_files import ConfigFiles
 from trysquare.agents.protocol import Call, Exporter, Invocation, Program, Start, Wording
@@ -17,6 +18,7 @@ from trysquare.errors import Refusal
 from trysquare.process.supervisor import Finished, tail
 from trysquare.providers.proxy.policy import Route, Uplink
 from trysquare.scenario.arm import COMMAND, CONTEXT, PROMPT, SKILLS, SYSTEM, Arm, Blob
+from trysquare.text import one_line
 
 _KEPT_OUTPUT = limits.MIB
 
@@ -72,7 +74,7 @@ class Command:
         return list(first)
 
     def session(self, call: Call, finished: Finished) -> Path:
-        """Makes up a session from the prompt, the end of what the command printed, and its report.
+        """Makes up a session from the prompt, the end of what the command printed, its trajectory and its report.
 
         Those of a follow-up are added to the session of the turns before it.
         """
@@ -81,16 +83,18 @@ class Command:
             raise Refusal(limits.exceeded("the last line of the agent's output", limits.LINE))
         before, report, after = _split_at_report(_of_this_turn(call, printed))
         records: list[object] = [{"type": "command", "prompt": call.prompt.decode()}]
-        if output := (before + after)[-_KEPT_OUTPUT:]:
-            records.append({"type": "output", "text": output.decode(errors="replace")})
+        records += _output(before)
         if report is not None:
-            reported = {"type": "report", "report": report}
+            if report.get("trajectory") is not None:
+                records.append(_trajectory(call, report["trajectory"], finished.timed_out))
+            reported: Json = {"type": "report", "report": report}
             # One that was stopped, or that crashed, had no say in its last line.
             if after and finished.status == 0 and not finished.timed_out:
                 reported["stale"] = True
             if models := _models_reported(before):
                 reported["earlier_models"] = models
             records.append(reported)
+        records += _output(after.removeprefix(b"\n"))
         path = call.scratch / "session.jsonl"
         write_anew(path, call.session_so_far + b"".join(json_line(record) for record in records))
         return path
@@ -133,6 +137,66 @@ def _of_this_turn(call: Call, printed: bytes) -> bytes:
     return (printed + b"\n").rpartition(previous)[2].partition(own)[0].rstrip()
 
 
+def _output(printed: bytes) -> list[Json]:
+    """The record of the end of what was printed, from the start of a line, or none if nothing was."""
+    if len(printed) <= _KEPT_OUTPUT:
+        return [{"type": "output", "text": printed.decode(errors="replace")}] if printed else []
+    end = printed[-_KEPT_OUTPUT:]
+    kept = end.partition(b"\n")[2] or end
+    return [{"type": "output", "text": kept.decode(errors="replace"), "cut": True}]
+
+
+def _trajectory(call: Call, named: object, timed_out: bool) -> Json:
+    """The record of the trajectory that a report names, or of why it cannot be used. The run is a result either way."""
+    try:
+        record: Json = {"type": "trajectory", "cwd": str(call.tree), "atif": _take_trajectory(call, named)}
+        # A session that is over its limits would cost the run.
+        if len(json_line(record)) > min(
+            limits.LINE - limits.MIB, limits.SESSION // 2 - len(call.session_so_far)
+        ):
+            raise Refusal("is too large for the archive. Shorten the results of its calls")
+    except (Refusal, OSError) as error:
+        name = one_line(os.path.basename(str(named)), 80)
+        problem = f"cannot be read: {error.strerror}" if isinstance(error, OSError) else error
+        return {"type": "trajectory", "problem": f'the trajectory "{name}" of its report {problem}'}
+    if timed_out:
+        record["problem"] = "it was stopped, so its trajectory may lack its last calls"
+    return record
+
+
+def _take_trajectory(call: Call, named: object) -> Json:
+    """Reads a trajectory. One that was written in the tree is moved out of it, since it is no part of the work."""
+    if not isinstance(named, str) or not named.isprintable():
+        raise Refusal("is not a path. Write it to a file, and report the path of that")
+    moved = call.scratch / f"trajectory-{call.turn}.json"
+    path = Path(os.path.realpath(call.tree / named))
+    if not path.exists() and moved.exists():  # A turn's session can be made twice.
+        path = moved.resolve()
+    # Elsewhere, other runs could write the same file, or a sandbox may hide it from the agent.
+    if not any(path.is_relative_to(folder.resolve()) for folder in (call.scratch, call.temporary) if folder):
+        raise Refusal("is outside the run's folder. Write it beside the file of settings, or in $TMPDIR")
+    if not path.is_file():
+        raise Refusal("is not a file. Write it before the report")
+    if path.stat().st_size > limits.SESSION:
+        raise Refusal(limits.exceeded("is a file that", limits.SESSION))
+
+    try:
+        trajectory: Json = json.loads(path.read_bytes())
+        from_atif(trajectory)
+        if len(call.arm.prompts) > 1:
+            trajectory = up_to_turn(trajectory, call.turn)
+    except NotAtif as error:
+        raise Refusal(f"is not ATIF: {error}") from None
+    except (ValueError, RecursionError):
+        raise Refusal("is not ATIF: it is not JSON, or it is cut short") from None
+    is_new = path.stat().st_ctime_ns > (call.scratch / "settings.json").stat().st_ctime_ns
+    if is_new and path.is_relative_to(call.tree.resolve()):
+        path.replace(moved)
+    for step in trajectory["steps"]:
+        step.pop("metrics", None)  # They may list every token, and usage comes from the report.
+    return trajectory
+
+
 def _provider(call: Call) -> tuple[str | None, dict[str, str], list[Route]]:
     """The base URL to call, the variables that the config names for it, and the route in a closed sandbox."""
     if call.endpoint:
@@ -165,7 +229,7 @@ def _models_reported(printed: bytes) -> list[str]:
     return sorted(models)
 
 
-def _split_at_report(printed: bytes) -> tuple[bytes, object, bytes]:
+def _split_at_report(printed: bytes) -> tuple[bytes, Json | None, bytes]:
     """Gives what comes before the report, the report, and what comes after it.
 
     The report is the latest line that tells usage, or the last line if it tells an error.

@@ -42,6 +42,7 @@ _STEP_KEYS = {
     *("step_id", "timestamp", "source", "model_name", "reasoning_effort", "message", "reasoning_content"),
     *("tool_calls", "observation", "metrics", "is_copied_context", "llm_call_count", "extra"),
 }
+_IN_WORDS = {str: "a string", int: "a number", list: "a list", dict: "an object", bool: "true or false"}
 _ROLES = {"user": "user", "agent": "assistant", "system": "raw"}
 
 # Tools by their names, in lower case and with letters only.
@@ -71,11 +72,13 @@ def to_atif(transcript: Transcript, agent: Json) -> Json:
     """Makes a trajectory, without metrics. A session does not tell which calls came together, so a step has one."""
     steps: list[Json] = []
     previous = ""
-    for event in transcript.events:
+    for index, event in enumerate(transcript.events):
         kind = "call" if isinstance(event, ToolUse) else event.role
         if (previous, kind) not in (("thinking", "assistant"), ("thinking", "call"), ("assistant", "call")):
             source = {"user": "user", "raw": "system"}.get(kind, "agent")
             steps.append({"step_id": len(steps) + 1, "source": source, "message": ""})
+        if index in transcript.prompt_starts:
+            steps[-1]["extra"] = {OURS: {"turn": transcript.prompt_starts.index(index) + 1}}
         if isinstance(event, ToolUse):
             steps[-1] |= _exported_call(event, f"call-{len(steps)}")
         else:
@@ -94,8 +97,19 @@ def _exported_call(use: ToolUse, call_id: str) -> Json:
     return step
 
 
-def from_atif(trajectory: object, skipped: int = 0) -> Transcript:
-    """Reads what was said and done after the first `skipped` steps, or raises `NotAtif`. It reads no usage."""
+def up_to_turn(trajectory: Json, turn: int) -> Json:
+    """An export of several user turns, as it stood at the end of one. Any other trajectory stays whole."""
+    for index, step in enumerate(trajectory["steps"]):
+        if index and _facts(step, {"turn": (int,)}).get("turn", 0) > turn:
+            return trajectory | {"steps": trajectory["steps"][:index]}
+    return trajectory
+
+
+def from_atif(trajectory: object, earlier: Json | None = None) -> Transcript:
+    """Reads what was said and done, or raises `NotAtif`. It reads no usage.
+
+    Steps that repeat an `earlier` trajectory of the same run are left out.
+    """
     if not isinstance(trajectory, dict):
         raise NotAtif("it is not a JSON object")
     if not str(trajectory.get("schema_version")).startswith("ATIF-v1."):
@@ -108,10 +122,11 @@ def from_atif(trajectory: object, skipped: int = 0) -> Transcript:
     for subagent in _objects(trajectory, "subagent_trajectories"):
         subagents[_field(subagent, "trajectory_id", str)] = subagent
 
-    transcript = Transcript()
+    transcript, repeated = Transcript(), _repeated_steps(steps, earlier)
     for number, step in enumerate(steps, 1):
+        is_new = number > repeated and not (earlier and step.get("is_copied_context"))
         try:
-            _read_step(step, subagents, transcript if number > skipped else Transcript())
+            _read_step(step, subagents, transcript if is_new else Transcript())
         except NotAtif as error:
             raise NotAtif(f"in step {number}, {error}") from None
     for subagent in subagents.values():
@@ -119,9 +134,22 @@ def from_atif(trajectory: object, skipped: int = 0) -> Transcript:
         transcript.missing = "its trajectory does not tell when a subagent worked"
     if trajectory.get("continued_trajectory_ref"):
         transcript.missing = "its trajectory goes on in another file, which is not read"
-    if not any(step["source"] == "agent" for step in steps[skipped:]):
+    if not any(step["source"] == "agent" for step in steps[repeated:]):
         transcript.missing = "its trajectory has no new step of the agent"
-    return replace(transcript, **_facts(trajectory, _OF_A_SESSION))
+    facts = _facts(trajectory, _OF_A_SESSION)
+    facts["missing"] = facts.get("missing") or transcript.missing
+    return replace(transcript, **facts)
+
+
+def _repeated_steps(steps: list[Json], earlier: Json | None) -> int:
+    """The number of an earlier trajectory's steps, if these start with them all, and otherwise zero."""
+    if not earlier or len(steps) < len(earlier["steps"]):
+        return 0
+    for step, before in zip(steps, earlier["steps"], strict=False):
+        for key in ("source", "message", "tool_calls"):
+            if step.get(key) != before.get(key):
+                return 0
+    return len(earlier["steps"])
 
 
 def _read_step(step: Json, subagents: dict[str, Json], transcript: Transcript) -> None:
@@ -169,7 +197,7 @@ def _read_subagents(results: list[Json], subagents: dict[str, Json], transcript:
             if subagent is None:
                 transcript.missing = 'a subagent is not among the "subagent_trajectories" of its trajectory'
                 continue
-            own = from_atif(subagent)
+            own = from_atif(subagent, earlier={"steps": []})  # It may hold copies of its parent's steps.
             transcript.events += own.tool_uses
             transcript.missing = transcript.missing or own.missing
 
@@ -247,8 +275,7 @@ def _facts(holder: Json, kinds: dict[str, tuple[type, ...]]) -> Json:
 def _field(holder: Json, key: str, *kinds: type) -> Any:
     value = holder.get(key)
     if not isinstance(value, kinds):
-        wanted = {str: "a string", list: "a list", dict: "an object", bool: "true or false"}[kinds[0]]
-        raise NotAtif(f'"{key}" must be {wanted}')
+        raise NotAtif(f'"{key}" must be {_IN_WORDS[kinds[0]]}')
     return value
 
 

@@ -23,6 +23,7 @@ from trysquare.experiment.sizing import ablation_line, mark_lines, smallest_gap_
 from trysquare.globs import matches_any
 from trysquare.render.notices import prompts_digest, varying_pieces
 from trysquare.scenario.arm import AGENT_FILES, GIVEN, SCRIPTED, SERVICES, AgentFiles, Arm
+from trysquare.scenario.checks import ON_CALLS
 from trysquare.scenario.hosts import shared_state_warning
 from trysquare.scenario.load import ResolvedScenario
 from trysquare.scenario.schema import LATEST
@@ -41,6 +42,7 @@ def announce(plan: Plan) -> Iterator[str]:
     yield from _work(plan)
     yield from _blindness(plan)
     yield from _tests(plan)
+    yield from _checked_calls(plan)
     yield from _checked_skills(plan)
     shared_state = shared_state_warning(plan.ledger.allow)
     if shared_state:
@@ -285,6 +287,22 @@ def _tasks_have(names: list[str], total: int) -> str:
     return f"{first_few(names)} {verb}"
 
 
+def _checked_calls(plan: Plan) -> Iterator[str]:
+    """Only its report tells whether a command gives its tool calls, so what needs them cannot be refused."""
+    needs: list[str] = []
+    for arm in plan.arms.values():
+        if plan.runs.to_measure and AGENTS[arm.settings.agent].session_format.lists_tools is None:
+            for name, check in plan.scenario.checks_on(arm.task).items():
+                if set(check.asks) & set(ON_CALLS):
+                    needs.append(f'the check "{name}"')
+            needs += [f"the {judge.name}" for judge in plan.scenario.judges if "calls" in judge.pieces]
+    if needs:
+        yield (
+            f"! tool calls are needed by {first_few(list(dict.fromkeys(needs)))}. A command gives them only if its "
+            'report has "trajectory". Try one run first: without one, runs are paid for and cannot be scored on that'
+        )
+
+
 def _checked_skills(plan: Plan) -> Iterator[str]:
     """Warns of a check on a skill that no run could use, or be seen to use.
 
@@ -299,7 +317,8 @@ def _checked_skills(plan: Plan) -> Iterator[str]:
         return
     for agent in dict.fromkeys(arm.settings.agent for arm in plan.arms.values()):
         if not AGENTS[agent].session_format.lists_tools:
-            yield f'! a check on a skill leaves a run of the agent "{agent}" unjudged, unless its report has "skills"'
+            remedy = 'unless its report has "skills" or "trajectory"'
+            yield f'! a check on a skill leaves a run of the agent "{agent}" unjudged, {remedy}'
     if scenario.without_agent_files:
         return
 

@@ -197,7 +197,7 @@ def refuse_same_version(
 def refuse_needing_calls(scenario: Scenario, arm: Arm) -> None:
     """Refuses a check or a judge that needs the tool calls of an agent that lists none."""
     agent = arm.settings.agent
-    if AGENTS[agent].session_format.lists_tools:
+    if AGENTS[agent].session_format.lists_tools is not False:
         return
     lack = f'the agent "{agent}" does not report its tool calls'
     for name, check in scenario.checks_on(arm.task).items():
