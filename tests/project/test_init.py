@@ -150,8 +150,10 @@ def test_the_demo_reports_on_rules_and_stops_early_with_the_section_that_matters
     trysquare("gate", matrix, "--cell", "without Style", "--allow", "simulated")
     trysquare("gate", matrix, "--cell", "without Testing", "--allow", "simulated", status=3)
     assert "unittest" in trysquare("explain", matrix)
-    for page in (matrix / "synthesis.md", tmp_path / "site/_build/html/index.html"):
-        assert "without Testing lowers solved" in page.read_text("utf-8")
+    assert "without Testing lowers solved" in (matrix / "synthesis.md").read_text("utf-8")
+    assert "without Testing</b> is worse than" in (tmp_path / "site/_build/html/index.html").read_text(
+        "utf-8"
+    )
     before = snapshot(tmp_path / "experiments"), snapshot(tmp_path / "site")
     assert doit(tmp_path, "run").splitlines() == [
         "-- measure:rules",

@@ -151,8 +151,8 @@ def test_an_open_question_gives_the_setting_the_command_and_the_price(tmp_path, 
 
 
 def test_a_pull_request_is_told_to_push_and_pays_for_the_whole_size(tmp_path):
-    step = said(answer.of_gate(decide(two(tmp_path, 17, 16, 20, **MARGIN)), by_a_push=True))["Next"]
-    size = int(re.search(r"`repetitions = (\d+)` and push\.", step)[1])
+    step = said(answer.of_gate(decide(two(tmp_path, 17, 16, 20, **MARGIN)), in_a_workflow=True))["Next"]
+    size = int(re.search(r"`repetitions = (\d+)` on the default branch, .* and push again\.", step)[1])
     assert step.endswith(f"another {2 * size} runs, ${size:.2f}.")
 
 

@@ -104,7 +104,7 @@ class Workflow:
                 allow_simulated="simulated" in self.allow,
             )
         shown_as = path.relative_to(self.artifact)
-        markdown = known_secrets().mask_message(as_markdown(decided, shown_as, by_a_push=True))
+        markdown = known_secrets().mask_message(as_markdown(decided, shown_as, in_a_workflow=True))
         if any(objection.kind == "baseline" for objection in decided.objections):
             branch = escape_for_github(self.job.default_branch)
             markdown += f"\n\nFor a new baseline, start this workflow on {branch} with **renew** ticked."

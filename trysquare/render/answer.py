@@ -151,8 +151,8 @@ def of_report(report: Report) -> Answer:
     return _answer(report, findings, notes=[])
 
 
-def of_gate(gate: Gate, by_a_push: bool = False) -> Answer:
-    """What the gate answers. `by_a_push` words the next step for a pull request."""
+def of_gate(gate: Gate, in_a_workflow: bool = False) -> Answer:
+    """What the gate answers. `in_a_workflow` words the next step for a pull request."""
     report = gate.report
     findings: list[_Finding] = []
     for decision, rulings in gate.by_decision.items():
@@ -169,7 +169,7 @@ def of_gate(gate: Gate, by_a_push: bool = False) -> Answer:
     for ruling in gate.rulings:
         if gate.allows_undecided and ruling.more_than_doubt:
             notes.append(f"Allowing undecided does not pass {ruling.cell}: {ruling.more_than_doubt}.")
-    return _answer(report, findings, notes, by_a_push)
+    return _answer(report, findings, notes, in_a_workflow)
 
 
 def of_unfinished(matrix: Matrix, cause: str | None = None) -> Answer:
@@ -199,7 +199,7 @@ def of_unfinished(matrix: Matrix, cause: str | None = None) -> Answer:
 
 
 def _answer(
-    report: Report, findings: Sequence[_Finding], notes: list[str], by_a_push: bool = False
+    report: Report, findings: Sequence[_Finding], notes: list[str], in_a_workflow: bool = False
 ) -> Answer:
     lead, *others = findings
     lines = [Line("Result", lead.result), Line("Range", lead.possible), Line("Why", [lead.why])]
@@ -215,7 +215,7 @@ def _answer(
         verdict, tone = "Rehearsal only", "open"
         step = ["A script played the model, which tells nothing of a real one. Measure with a real model."]
     elif lead.unsettled is not None:
-        advice = settling.advice(report, lead.unsettled, by_a_push)
+        advice = settling.advice(report, lead.unsettled, in_a_workflow)
         step = _say("{} {}", step, advice) if step else [advice]
     lines.append(Line("Next", step))
     for note in [*notes, *headline.cautions(report)]:

@@ -44,10 +44,10 @@ def _last_lines(gate: Gate) -> str:
     return f"{answer.as_text(answer.of_gate(gate))}\ngate: {_outcome(gate)}"
 
 
-def as_markdown(gate: Gate, folder: Path, by_a_push: bool = False) -> str:
-    """`by_a_push` is for a pull request's own job, where the next measurement starts with a push."""
+def as_markdown(gate: Gate, folder: Path, in_a_workflow: bool = False) -> str:
+    """`in_a_workflow` is for a pull request's own job, where nobody types a command."""
     spell = synthesis.escape_for_github
-    said = answer.of_gate(gate, by_a_push)
+    said = answer.of_gate(gate, in_a_workflow)
     lines = []
     for line in said.lines:
         text = answer.plain(line.sentence)

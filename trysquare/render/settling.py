@@ -20,10 +20,10 @@ _FEWEST_WORTH_A_TRY = 20
 _GAP_TO_LOOK_FOR = 0.3
 
 
-def advice(report: Report, claims: Sequence[Comparison | MarkClaim], by_a_push: bool = False) -> str:
+def advice(report: Report, claims: Sequence[Comparison | MarkClaim], in_a_workflow: bool = False) -> str:
     """Says how to settle these claims, or how to learn more if there is no telling what that takes.
 
-    `by_a_push` is for a pull request, where nobody types a command, and another size is measured afresh.
+    `in_a_workflow` is for a pull request's job, which takes the base's scenario and measures another size afresh.
     """
     matrix, ledger = report.matrix, report.matrix.ledger
     over_tasks = report.design.over == "tasks"
@@ -39,7 +39,7 @@ def advice(report: Report, claims: Sequence[Comparison | MarkClaim], by_a_push: 
         return "It is too close to call: no matrix may be large enough to settle it. Decide on other grounds."
 
     has_looks = bool(ledger.stop_rule) and not matrix.uncontrolled  # More runs would void them.
-    is_afresh = has_looks or by_a_push
+    is_afresh = has_looks or in_a_workflow
     runs = in_all if is_afresh else in_all - first_repetition * ledger.repetitions
     if over_tasks:
         setting = f"add {count(size - so_far, 'task')}"
@@ -49,8 +49,9 @@ def advice(report: Report, claims: Sequence[Comparison | MarkClaim], by_a_push: 
     else:
         setting = f"set `repetitions = {size}`"
         flags = [] if has_looks else ["--extend"]
-    start = "push"
-    if not by_a_push:
+    if in_a_workflow:
+        setting, start = f"{setting} on the default branch, with a `max_cost` to match,", "push again"
+    else:
         larger = None if over_tasks else size
         start = f"run `{matrix_command('run', matrix.path, *timeout_flag(ledger), *flags, size=larger)}`"
     price = priced_runs(runs, expected([row.spent for row in matrix.valid], runs))

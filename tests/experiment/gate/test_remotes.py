@@ -84,7 +84,7 @@ def test_the_site_and_render_give_up_on_a_url_that_never_answers(gated, remote, 
     remote.hangs_up = False
     monkeypatch.setattr(sources, "UNATTENDED_SECONDS", 1)
     assert built_decision(gated) == "undecided"
-    assert "It is undecided whether rule is no worse" in gated.render()
+    assert 'the runs cannot tell whether "rule" is worse' in gated.render()
 
 
 def test_a_workdir_that_cannot_be_written_does_not_damage_the_page(gated):
