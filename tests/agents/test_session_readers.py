@@ -59,3 +59,24 @@ def test_a_commands_report_gives_its_models_skills_and_ending():
     assert transcript.models == ["early", "late"]
     assert transcript.reported_skills == ["a", "b"]
     assert transcript.fault.cause is Cause.OWN_LIMIT
+
+
+def test_claudes_total_goes_on_over_a_follow_up_unless_it_starts_anew():
+    first = [
+        ASKING,
+        claude_reply("a", "One.", output_tokens=5),
+        claude_total(outputTokens=5) | {"startTime": 1},
+    ]
+    second = [ASKING, claude_reply("b", "Two.", output_tokens=7)]
+    resumed = claude.read([*first, *second, claude_total(outputTokens=12) | {"startTime": 1}])
+    assert resumed.usage == Usage(output=12, turns=2, cost=0.5)
+    anew = claude.read([*first, *second, claude_total(outputTokens=7) | {"startTime": 2}])
+    assert anew.usage == Usage(output=12, turns=2, cost=1.0)
+
+
+def test_an_earlier_total_neither_prices_nor_ends_a_follow_up_that_was_killed():
+    compacted = [ASKING, claude_reply("a", "One.", output_tokens=5), claude_total(outputTokens=105)]
+    killed = claude.read([*compacted, ASKING, claude_reply("b", "Two.", output_tokens=7)])
+    assert killed.usage == Usage(output=112, turns=2)
+    plain = [ASKING, claude_reply("a", "One.", output_tokens=5), claude_total(outputTokens=5)]
+    assert claude.read([*plain, ASKING]).fault is None
