@@ -4,6 +4,7 @@ import json
 
 from tests.agents.bench import BUILT_IN, among, skill
 from tests.agents.test_skills_used import load
+from tests.agents.trajectories import assert_exports_whole, assert_same_checks_when_handed_back
 from tests.provider import in_turn
 from trysquare.scenario.checks import CONDITIONS, Check
 
@@ -149,3 +150,6 @@ def test_the_same_checks_give_the_same_values(agent, lab, provider, pinned_pi):
     }
     assert "git log" in row["reasons"]["ran_in_subagent"]
     assert "print(2)" in row["reasons"]["did_add"]
+
+    assert_exports_whole(lab)
+    assert_same_checks_when_handed_back(lab)

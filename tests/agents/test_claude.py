@@ -6,6 +6,7 @@ import os
 import pytest
 
 from tests.agents.bench import among, transcript
+from tests.agents.trajectories import assert_exports_whole
 from tests.lab import write
 from tests.provider import KEY, in_turn
 from trysquare.agents.registry import known_secrets
@@ -76,6 +77,7 @@ def test_compaction_is_counted(agent, lab, provider):
     usage = lab.row()["usage"]
     assert (usage["input"], usage["output"]) == (provider.billed["input"], provider.billed["output"])
     assert usage["turns"] < provider.billed["turns"]
+    assert_exports_whole(lab)
 
 
 @pytest.mark.parametrize("backend", ["none", "bwrap"])

@@ -7,6 +7,7 @@ import os
 import pytest
 
 from tests.agents.bench import among, transcript
+from tests.agents.trajectories import assert_exports_whole
 from tests.lab import snapshot, write
 from tests.provider import KEY, in_turn
 
@@ -85,6 +86,7 @@ def test_compaction_is_counted(agent, lab, provider):
     lab.run()
     assert {name: lab.row()["usage"][name] for name in provider.billed} == dict(provider.billed)
     assert provider.billed["turns"] == 3
+    assert_exports_whole(lab)
 
 
 @pytest.mark.parametrize("backend", ["none", "bwrap"])

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.agents.trajectories import assert_exports_whole
 from tests.lab import snapshot, write
 from tests.provider import KEY, bash, in_turn, text_of
 from trysquare.agents import install
@@ -184,6 +185,7 @@ def test_what_compaction_spends_is_counted(pi, provider):
     pi.run()
     assert b'"type":"compaction"' in next(pi.run_folder().glob("session/*")).read_bytes()
     assert pi.row()["usage"]["input"] == 127_000 + 1000 * (len(provider.requests) - 1)
+    assert_exports_whole(pi)
 
 
 @pytest.mark.parametrize(
