@@ -53,6 +53,7 @@ FLAGS = {
     "power": "--baseline --effect --repetitions --from --at-least --price --budget --scenario --config",
     "ci": "--experiments --scenario --cell --label --allow --reuse-reference --no-reuse-reference",
     "site": "--out --source",
+    "export": "--format --out",
     "schema": "",
 }
 DELTA = "prompt follow_up context system thinking provider model agent version command harness setup setup_once history use description"
