@@ -263,7 +263,6 @@ def _write(app: Sphinx) -> Iterable[tuple[str, dict[str, Any], str]]:
     frame = Frame.of(app.builder, _cache(app) / "frame.html")
     write_matrices(CATALOGUES[app.env], _STAGES[app].out / MATRICES, _cache(app), frame)
     MISTAKES[app.env].check_links(_STAGES[app].out / MATRICES)
-    _write_search(app)
     return ()
 
 
@@ -271,6 +270,7 @@ def _finish(app: Sphinx, error: Exception | None) -> None:
     try:
         if error or not isinstance(app.builder, StandaloneHTMLBuilder):
             return
+        _write_search(app)
         _STAGES[app].deliver()
     finally:
         _STAGES[app].remove(app)
@@ -281,6 +281,7 @@ def _finish(app: Sphinx, error: Exception | None) -> None:
 
 
 def _write_search(app: Sphinx) -> None:
+    """Comes after the search page, which would link it by a checksum that Sphinx keeps from build to build."""
     findables = list(search.own_pages(app.env))
     for entry in CATALOGUES[app.env]:
         findables += entry.findable()
