@@ -58,7 +58,7 @@ def test_a_grid_has_its_table_once_and_whole_on_a_phone(page, open_matrix):
 def test_the_menu_leads_to_the_tables_that_only_some_designs_have(page, open_matrix):
     open_matrix("trim")
     labels = page.locator(".ts-menu a").all_text_contents()
-    assert labels[1:4] == ["Finding", "Gate", "Ablation"]
+    assert labels[1:7] == ["Answer", "What changed", "What was asked", "Scores", "Gate", "Ablation"]
     expect(page.locator("[data-table=ablation] tbody th")).to_have_text(["Testing", "Style"])
 
 
@@ -71,9 +71,8 @@ def test_the_gates_table_does_not_mark_worse_as_it_marks_no_worse(page, open_mat
 def test_the_front_page_says_which_cells_the_gate_passed_and_leads_to_why(page, visit):
     visit("index.html")
     card = page.locator(".card", has_text="Does trim matter?")
-    expect(card.locator(".decisions > *")).to_have_text(
-        ["gate: worse without Testing", "gate: no worse without Style"]
-    )
+    expect(card.locator(".headline")).to_have_text("Do not merge: without Testing is worse than today.")
+    expect(card.locator(".also-line")).to_contain_text("without Style is no worse than today")
     card.get_by_role("link", name="Why").click()
     expect(page.locator("#why")).to_be_in_viewport()
 
@@ -89,9 +88,10 @@ def test_the_gate_on_many_cells_starts_with_the_worst_and_folds_those_that_pass(
     open_matrix("wide")
     expect(page.locator("#decision li").first).to_contain_text(f"{LONG[4]} is worse than")
     expect(page.locator("#decision summary")).to_have_text("gate: no worse 9 cells")
-    expect(page.get_by_text(f"{LONG[1]} is no worse than")).to_be_hidden()
+    passed = page.locator("#decision").get_by_text(f"{LONG[1]} is no worse than")
+    expect(passed).to_be_hidden()
     page.locator("#decision summary").click()
-    expect(page.get_by_text(f"{LONG[1]} is no worse than")).to_be_visible()
+    expect(passed).to_be_visible()
 
 
 def test_many_cells_where_nothing_stands_out_are_folded_into_one_line(page, open_matrix):

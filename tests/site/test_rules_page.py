@@ -34,8 +34,9 @@ def test_the_rules_lead_the_page_and_nothing_speaks_of_the_criterion_alone(rules
 def test_the_front_page_speaks_of_the_rules(rules_site):
     front = rules_site.out / "index.html"
     assert "Of 8 rules checked, the file changes 2" in text_of(front)
+    assert "The file backfires" in text_of(front)
     assert "borderline" not in text_of(front)
-    assert 'class="card established"' in front.read_text()
+    assert 'class="card bad"' in front.read_text()
 
 
 def test_on_a_phone_every_count_and_finding_is_on_the_screen(page, rules_site):

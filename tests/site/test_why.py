@@ -116,7 +116,7 @@ def test_the_gates_decision_is_on_the_first_screen_and_its_margin_on_the_plot(pa
     expect(page.locator(".card", has_text="Does why matter?")).to_contain_text("gate: undecided")
     open_matrix(visit, site, "why")
     expect(page.locator("#decision")).to_contain_text("undecided whether rule is no worse than base")
-    expect(page.locator("#decision")).to_be_in_viewport()
+    expect(page.locator(".headline", has_text="Do not merge yet")).to_be_in_viewport()
     expect(page.locator(".forest .margin")).to_have_count(1)
     expect(page.locator("[data-table=claims] tbody td").first).to_have_text("undecided")
 
