@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,22 @@ def printable(text: str) -> str:
 def one_line(text: str, width: int = 400) -> str:
     line = " ".join(text.split())
     return line if len(line) <= width else line[: width - 3] + "..."
+
+
+class Counting(str):
+    """A sentence that knows the ids of the runs behind each of its counts, so that a page can link them."""
+
+    runs: Mapping[str, Sequence[str]]
+    about: str
+    """What those runs are. By default, that is the sentence up to its first colon or full stop."""
+
+    def __new__(
+        cls, text: str, runs: Mapping[str, Sequence[str]] | None = None, about: str = ""
+    ) -> "Counting":
+        sentence = super().__new__(cls, text)
+        sentence.runs = runs or {}
+        sentence.about = about or text.partition(": ")[0].partition(". ")[0].removesuffix(".")
+        return sentence
 
 
 def both_ends(text: str, width: int = 400) -> str:

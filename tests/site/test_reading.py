@@ -154,7 +154,7 @@ def test_a_run_and_its_sessions_say_at_the_top_how_they_ended(page, visit, site)
 def test_a_claude_code_session_shows_its_cells_context(page, visit):
     visit("runs.html?cell=rule")
     page.locator(".runs a.aside:visible").first.click()
-    expect(page.locator(".message.context pre")).to_have_text("Follow rule.")
+    expect(page.locator(".context pre")).to_have_text("Follow rule.")
     expect(page.locator("#ending")).to_have_count(0)
 
 

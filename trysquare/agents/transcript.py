@@ -146,6 +146,11 @@ class Message:
 
     role: str
     text: str
+    aside: str = field(default="", compare=False)
+    """What it is, if the agent's program added it, such as `ENVIRONMENT`. A page folds it under these words."""
+
+
+ENVIRONMENT, COMPACTION, NOTIFICATION = "environment", "compaction", "notification"
 
 
 @dataclass
@@ -171,6 +176,7 @@ class ToolUse:
     """It ran a subagent whose own calls the session does not hold."""
     is_understood: bool = True
     """False for an unknown tool of an unknown agent, which may have run any command or read any file."""
+    by_subagent: bool = field(default=False, compare=False)
     details: object = field(default=None, compare=False, repr=False)
     """What the agent recorded of an edit beside its result, such as a diff."""
 
@@ -208,6 +214,8 @@ class Transcript:
     model: str | None = None
     models: list[str] = field(default_factory=list)
     thinking: str | None = None
+    compactions: dict[int, str] = field(default_factory=dict)
+    """The summaries that are no events, each by the index of the event that follows it."""
     side_turns: int = 0
     """Those of `usage.turns` that were subagents', and that `max_turns` does not count."""
     prompt_starts: list[int] = field(default_factory=list)

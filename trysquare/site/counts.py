@@ -4,13 +4,14 @@ The link names its runs, so no filter has to agree with the figure, and an addre
 matrix grows. They are in the fragment, which has no limit of length, and `static/runs.js` reads them there.
 """
 
+import re
 from collections.abc import Iterable
 from urllib.parse import urlencode
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from trysquare.archive.records import Row
-from trysquare.text import printable
+from trysquare.text import Counting, printable
 
 Runs = Iterable[Row | str]
 """Rows, or their ids."""
@@ -39,6 +40,19 @@ def counted(text: object, runs: Runs, about: str, among: Runs = (), page: str = 
     if not address:
         return Markup("{}").format(shown)
     return Markup('<a class="count" href="{}">{}</a>').format(address, shown)
+
+
+def with_counts(sentence: str, page: str = "runs.html") -> Markup:
+    """A sentence with a link for each of its counts, if it is one that knows their runs, and `page` lists them."""
+    if not (page and isinstance(sentence, Counting) and sentence.runs):
+        return escape(printable(str(sentence)))
+    any_count = "|".join(map(re.escape, sorted(sentence.runs, key=len, reverse=True)))
+    linked = Markup()
+    for place, part in enumerate(re.split(rf"(?<!\w)({any_count})", sentence)):
+        linked += (
+            counted(part, sentence.runs[part], sentence.about, page=page) if place % 2 else printable(part)
+        )
+    return linked
 
 
 def _ids(runs: Runs) -> list[str]:

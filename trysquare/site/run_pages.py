@@ -1,14 +1,16 @@
-"""The pages that show runs: one for each run, and one for each pair of runs on a task."""
+"""The pages that show runs: each run alone, each beside one that went the other way, and each task's pairs."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from trysquare.agents.transcript import Message, Transcript
-from trysquare.analysis.behaviour import Act
-from trysquare.analysis.explanation import Pair, TaskOutcome
+from trysquare.analysis.behaviour import EARLY_ENDS
+from trysquare.analysis.explanation import Pair, TaskOutcome, opposite_of
+from trysquare.analysis.report import Score
 from trysquare.archive import formats, layout
 from trysquare.archive.files import read_json
 from trysquare.archive.inputs import solution_path
@@ -121,9 +123,26 @@ def read_solutions(view: MatrixView, output: Output) -> dict[str | None, ShownDi
     return solutions
 
 
+class Side(NamedTuple):
+    """One of two runs that are shown side by side."""
+
+    row: Row
+    work: str
+    """Its diff and its tool calls, in HTML."""
+
+    @classmethod
+    def of(cls, row: Row, diff: ShownDiff | None, transcript: Transcript | None) -> "Side":
+        return cls(row, render("side.html", row=row, diff=diff, transcript=transcript))
+
+    @classmethod
+    def read(cls, view: MatrixView, run: RunView, output: Output) -> "Side":
+        diff = shown_diff(view.matrix.run_path(run.row.id) / layout.PATCH, output, f"{run.row.id}.patch")
+        return cls.of(run.row, diff, run.last_transcript()[0])
+
+
 @dataclass(frozen=True)
 class RunPages:
-    """A page for each run. `unrendered` says why, for each session that has no page of its agent's."""
+    """The pages of each run. `unrendered` says why, for each session that has no page of its agent's."""
 
     view: MatrixView
     runs: Sequence[RunView]
@@ -133,12 +152,22 @@ class RunPages:
 
     def __iter__(self) -> Iterator[Page]:
         shown = _shown_pieces(self.view)
+        by_id = {run.row.id: run for run in self.runs}
+        # The runs of an arm come together, and share their few opposites.
+        side_of = lru_cache(maxsize=4)(lambda run: Side.read(self.view, by_id[run], self.output))
         for index, run in enumerate(self.runs):
             previous = self.runs[index - 1].row if index > 0 else None
             following = self.runs[index + 1].row if index + 1 < len(self.runs) else None
-            yield self._page(run, shown, previous, following)
+            opposite = None
+            if self.view.report:
+                opposite = opposite_of(self.view.report, self.view.outcomes[run.row.task], run.row)
+            yield from self._pages(
+                run, shown, (previous, following), side_of(opposite.id) if opposite else None
+            )
 
-    def _page(self, run: RunView, shown: list[str], previous: Row | None, following: Row | None) -> Page:
+    def _pages(
+        self, run: RunView, shown: list[str], neighbours: tuple[Row | None, Row | None], opposite: Side | None
+    ) -> Iterator[Page]:
         view, row = self.view, run.row
         folder = view.matrix.run_path(view.id_of(row))
         transcript, unreadable = run.last_transcript()
@@ -162,10 +191,35 @@ class RunPages:
             unrendered=self.unrendered,
             answers={} if view.blind else self._answers(row, folder),
             configuration=_settings(run.configuration),
-            previous=previous,
-            next=following,
+            errors=self._errors(run, folder),
+            opposite=opposite,
+            previous=neighbours[0],
+            next=neighbours[1],
         )
-        return Page(run_page(row.id), f"Run {row.id}", body, menu(view))
+        yield Page(run_page(row.id), f"Run {row.id}", body, self.menu)
+        if opposite:
+            title = f"Run {row.id} beside run {opposite.row.id}"
+            body = render(
+                "beside.html", view=view, title=title, sides=[Side.of(row, diff, transcript), opposite]
+            )
+            yield Page(f"beside-{row.id}.html", title, body, self.menu)
+
+    @cached_property
+    def menu(self) -> dict[str, str]:
+        return menu(self.view)
+
+    def _errors(self, run: RunView, folder: Path) -> dict[int, Excerpt]:
+        """What each attempt printed on its standard error, which is kept for those that ended early."""
+        errors = {}
+        for attempt in run.attempts:
+            if attempt.record and attempt.record.ended == "finished":
+                continue
+            found = excerpt(
+                folder / layout.stderr_of(attempt.session.name), self.output, f"{attempt.stem}.txt"
+            )
+            if found:
+                errors[attempt.number] = found
+        return errors
 
     def _texts(
         self, row: Row, folder: Path, shown: list[str], transcript: Transcript | None
@@ -217,16 +271,6 @@ def _settings(configuration: Configuration | None) -> dict[str, object]:
 
 
 @dataclass(frozen=True)
-class Side:
-    """One run of a pair. `alone` is what it did and the other did not."""
-
-    row: Row
-    alone: list[Act]
-    diff: ShownDiff | None
-    transcript: Transcript | None
-
-
-@dataclass(frozen=True)
 class TaskPages:
     """The pages of each task: two of its runs side by side, and its solution."""
 
@@ -253,11 +297,12 @@ class TaskPages:
         name, sides = view.task_page(task), []
         if pair:
             name = pages[pair.cell]
-            sides = [self._side(pair.worse, pair.better), self._side(pair.better, pair.worse)]
+            sides = [Side.read(view, self.runs[row.id], self.output) for row in (pair.worse, pair.better)]
         body = render(
             "task.html",
             view=view,
             outcome=outcome,
+            endings=_early_ends(view, task),
             prompt=prompt,
             pair=pair,
             pages=pages,
@@ -267,12 +312,16 @@ class TaskPages:
         title = "Two runs side by side" if task is None else f"Task {task}"
         return Page(name, title, body, menu(view))
 
-    def _side(self, row: Row, other: Row) -> Side:
-        behaviours = self.view.behaviours
-        transcript, _ = self.runs[row.id].last_transcript()
-        return Side(
-            row=row,
-            alone=behaviours[row.id].without(behaviours[other.id]),
-            diff=shown_diff(self.view.matrix.run_path(row.id) / layout.PATCH, self.output, f"{row.id}.patch"),
-            transcript=transcript,
-        )
+
+def _early_ends(view: MatrixView, task: str | None) -> dict[tuple[str, str], Score]:
+    """The scored runs of a task that ended early, by their cell and the words for that end."""
+    ends = {}
+    for cell, by_task in view.groups.items():
+        rows = [
+            row for row in by_task.get(task, ()) if row.state == "valid" and row.id not in view.matrix.beyond
+        ]
+        for ended, words in EARLY_ENDS.items():
+            runs = tuple(row.id for row in rows if row.ended == ended)
+            if runs:
+                ends[cell, words] = Score(runs, tuple(row.id for row in rows))
+    return ends

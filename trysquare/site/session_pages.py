@@ -4,15 +4,17 @@ import hashlib
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 from markupsafe import escape
 
 from trysquare.agents import pages
 from trysquare.agents.sessions import read_session
-from trysquare.agents.transcript import Transcript
+from trysquare.agents.transcript import COMPACTION, ENVIRONMENT, Message, ToolUse, Transcript
+from trysquare.analysis.behaviour import EARLY_ENDS
 from trysquare.archive import layout
 from trysquare.archive.commands import matrix_command
 from trysquare.archive.files import encode, write
@@ -25,7 +27,7 @@ from trysquare.site.matrix_pages import menu
 from trysquare.site.output import Output
 from trysquare.site.templating import Frame, Page, render
 from trysquare.site.view import MatrixView
-from trysquare.text import count, one_line, slug
+from trysquare.text import both_ends, count, slug
 from trysquare.usage import Usage
 
 SHARED = "_shared"
@@ -37,12 +39,7 @@ _NOT_INSTALLED = (
 )
 _OPENING = re.compile(rb"<(script|style)>")
 _LINKED = re.compile(rb'="\.\./%s/(\w+\.(?:js|css))"' % SHARED.encode())
-_ENDINGS = {
-    "timeout": "timed out",
-    "length": "was cut at the model's output limit",
-    "provider_error": "ended on an error of the provider",
-    "harness_error": "crashed or was stopped",
-}
+_MOST_EVENTS = 2000
 
 
 @dataclass(frozen=True)
@@ -64,6 +61,16 @@ class AttemptView:
         return f"session-{self.run.id}-{self.number}"
 
     @property
+    def neighbours(self) -> dict[str, str]:
+        """The pages of the attempts before and after it, by their links' words."""
+        pages = {}
+        if not self.judge and self.number > 1:
+            pages["← Previous attempt"] = f"{replace(self, number=self.number - 1).stem}.html"
+        if not self.judge and self.number < self.total:
+            pages["Next attempt →"] = f"{replace(self, number=self.number + 1).stem}.html"
+        return pages
+
+    @property
     def label(self) -> str:
         return f"judge {self.judge}" if self.judge else f"attempt {self.number}"
 
@@ -76,7 +83,7 @@ class AttemptView:
         """What a reader must know before reading it."""
         if self.judge:
             failure = self.run.failures.get(self.judge)
-            return [f"This judge gave no verdict: {one_line(failure)}"] if failure else []
+            return [f"This judge gave no verdict: {both_ends(failure, 1000)}"] if failure else []
         record, ended = self.record, []
         if record:
             ended = _ending("This session", record.ended, record.duration, record.detail)
@@ -98,17 +105,17 @@ def _ending(subject: str, ended: str | None, seconds: float, detail: str = "") -
     """A sentence on an early end. There is none for an agent that finished, or if the archive does not say."""
     if ended is None or ended == "finished":
         return []
-    how = _ENDINGS.get(ended, f"ended early ({ended.replace('_', ' ')})")
-    said = f"{subject} {how} after {figures.number(seconds, 'seconds')} s"
-    return [f"{said}: {one_line(detail)}" if detail else f"{said}."]
+    said = f"{subject} {EARLY_ENDS[ended]} after {figures.number(seconds, 'seconds')} s"
+    return [f"{said}: {both_ends(detail, 1000)}" if detail else f"{said}."]
 
 
 def _retries(row: Row) -> list[str]:
     if row.attempts < 2:
         return []
-    said = f"This run took {count(row.attempts, 'attempt')}, and only the last is scored."
+    outcome = "only the last is scored" if row.state == "valid" else "none is scored"
+    said = f"This run took {count(row.attempts, 'attempt')}, and {outcome}."
     if row.discarded_usage:
-        said += f" Before it, {_spending(row.discarded_usage)} were spent, which its figures leave out."
+        said += f" Before the last, {_spending(row.discarded_usage)} were spent, which its figures leave out."
     return [said]
 
 
@@ -234,7 +241,8 @@ class Sessions:
             view=self.view,
             attempt=attempt,
             transcript=transcript,
-            given={} if attempt.judge else self._given(attempt),
+            lines=lines_of(transcript or Transcript(), {} if attempt.judge else self._given(attempt)),
+            most=_MOST_EVENTS,
             why=unreadable or self.unrendered.get(attempt.session, ""),
         )
         return Page(f"{attempt.stem}.html", attempt.title, body, menu(self.view))
@@ -244,6 +252,43 @@ class Sessions:
         if key not in self._instructions:
             self._instructions[key] = _instructions(matrix.arm(key)) if key in matrix.arms else {}
         return self._instructions[key]
+
+
+class Line(NamedTuple):
+    """An event as a session's page shows it."""
+
+    event: Message | ToolUse
+    call: int = 0
+    """A call's number, as the reasons of checks give it."""
+    heading: str = ""
+    """The part of the session that it starts, which the top of the page links to."""
+
+
+def lines_of(transcript: Transcript, given: dict[str, str]) -> list[Line]:
+    """The session in order, except that what the agent was told beside a prompt comes after that prompt."""
+    prompts = len(transcript.prompt_starts) + transcript.unsent
+    headings = {start: f"Prompt {n} of {prompts}" for n, start in enumerate(transcript.prompt_starts, 1)}
+    waiting = [Line(Message("context", text, label)) for label, text in given.items()]
+    lines, heading, calls = [], "", 0
+    for index, event in enumerate(transcript.events):
+        if index in transcript.compactions:
+            lines.append(
+                Line(Message("raw", transcript.compactions[index], COMPACTION), heading="Compaction")
+            )
+        heading = headings.get(index, heading)
+        if isinstance(event, ToolUse):
+            calls += 1
+            lines.append(Line(event, calls, heading))
+        elif event.aside == ENVIRONMENT:
+            waiting.append(Line(event))
+            continue
+        else:
+            lines.append(Line(event, heading=heading or ("Compaction" if event.aside == COMPACTION else "")))
+        lines += waiting
+        waiting, heading = [], ""
+    if summary := transcript.compactions.get(len(transcript.events)):
+        lines.append(Line(Message("raw", summary, COMPACTION), heading="Compaction"))
+    return lines + waiting
 
 
 def _instructions(arm: Arm) -> dict[str, str]:

@@ -136,6 +136,19 @@ def _call_summary(use: ToolUse) -> str:
     return ""
 
 
+def call_mark(use: ToolUse) -> str:
+    """How a call ended, unless it ended well."""
+    if use.started is False:
+        return "not run"
+    if use.started is None and not use.result:
+        return "no result"
+    if use.shell and not use.has_status:
+        if use.failed or use.result.startswith("aborted"):
+            return "interrupted"
+        return "unfinished" if use.started else ""
+    return "failed" if use.failed else ""
+
+
 def _call_arguments(use: ToolUse) -> str:
     return "\n".join(f"{name}: {_plain(value)}" for name, value in use.arguments.items())
 
@@ -160,12 +173,14 @@ _TEMPLATES.globals |= {
     "counted": counts.counted,
     "decide": decide,
     "run_link": lambda base: lambda run: base + run_page(run),
+    "count_link": lambda base: lambda sentence: counts.with_counts(sentence, f"{base}runs.html"),
     "STATES": STATES,
     "DECISION_TONES": _DECISION_TONES,
     "RULE_TONES": _RULE_TONES,
 }
 _TEMPLATES.filters |= {
     "markdown": _markdown,
+    "with_counts": counts.with_counts,
     "sentence": _sentence,
     "breakable": _breakable,
     "plain": _plain,
@@ -175,6 +190,7 @@ _TEMPLATES.filters |= {
     "diff": excerpts.coloured,
     "run_page": run_page,
     "call_summary": _call_summary,
+    "call_mark": call_mark,
     "call_arguments": _call_arguments,
 }
 _TEMPLATES.tests["of_no_width"] = has_no_width

@@ -8,6 +8,8 @@ from operator import add
 from typing import Any, NamedTuple
 
 from trysquare.agents.transcript import (
+    COMPACTION,
+    NOTIFICATION,
     Cause,
     Fault,
     Message,
@@ -238,7 +240,7 @@ class ClaudeReader:
             kind = block["type"]
             if kind == "tool_use":
                 use = self.uses[block["id"]] = tool_use(str(block["name"]), dict(block.get("input") or {}))
-                use.started, use.folder = None, str(record.get("cwd") or "")
+                use.started, use.folder, use.by_subagent = None, str(record.get("cwd") or ""), side
                 transcript.events.append(use)
             elif kind not in ("text", "thinking"):
                 transcript.events.append(raw(block))
@@ -286,7 +288,14 @@ class ClaudeReader:
         if skill := _SKILL.match(text):
             text = f'<skill name="{skill[1]}">\n{text}\n</skill>'
         if text:
-            self.transcript.events.append(Message("user", text))
+            self.transcript.events.append(Message("user", text, _aside(record, text)))
+
+
+def _aside(record: dict[str, Any], text: str) -> str:
+    """What a message in the user's name is, if Claude Code wrote it."""
+    if record.get("isCompactSummary"):
+        return COMPACTION
+    return NOTIFICATION if text.startswith(("<system-reminder>", "<task-notification>")) else ""
 
 
 def _settle(use: ToolUse, record: dict[str, Any]) -> None:

@@ -9,6 +9,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from trysquare.agents.transcript import (
+    COMPACTION,
+    ENVIRONMENT,
+    NOTIFICATION,
     Cause,
     Fault,
     Message,
@@ -111,6 +114,13 @@ def _read_output(use: ToolUse, output: str) -> None:
         use.started, use.failed = False, True
 
 
+def _aside(text: str) -> str:
+    """What a message in the user's name is, if Codex wrote it."""
+    if text.startswith(("<environment_context>", "<user_instructions>", "# AGENTS.md instructions")):
+        return ENVIRONMENT
+    return NOTIFICATION if text.startswith(("<subagent_notification>", "<turn_aborted>")) else ""
+
+
 def _nested_use(item: dict[str, Any]) -> ToolUse | None:
     """A call made from inside a script, which the session tells only by its effect."""
     if item["type"] == "CommandExecution":
@@ -168,7 +178,7 @@ class CodexReader:
             if use := self.uses.get(payload["call_id"]):
                 _read_output(use, text_of(payload["output"]))
         elif kind == "item_completed":
-            self._effect(payload["item"])
+            self._effect(payload["item"], side)
         elif not side and not self._tell(kind, payload) and kind not in _BOOKKEEPING:
             self.transcript.events.append(raw(record))
 
@@ -184,11 +194,14 @@ class CodexReader:
             transcript.events.append(Message("assistant", text_of(payload["content"])))
         elif kind == "message" and payload["role"] == "user":
             text = _SKILL.sub(r'<skill name="\1">', text_of(payload["content"]))
-            transcript.events.append(Message("user", text))
+            transcript.events.append(Message("user", text, _aside(text)))
             if not transcript.cwd and (cwd := _CWD.match(text)):  # Its first format had none in the header.
                 transcript.cwd = cwd[1]
         elif kind == "reasoning" and (summary := text_of(payload.get("summary"))):
             transcript.events.append(Message("thinking", summary))
+        elif kind == "compacted":
+            summary = str(payload.get("message") or "Codex did not record the summary as text.")
+            transcript.events.append(Message("raw", summary, COMPACTION))
         elif kind == "task_complete":
             self._end(payload.get("error") or {})
         elif kind == "failing":
@@ -250,15 +263,16 @@ class CodexReader:
         use = self.uses[payload["call_id"]] = tool_use(str(payload["name"]), arguments)
         # A patch that does not apply leaves no effect, and only an effect or a success tells that it did.
         use.failed = use.name == "apply_patch"
-        use.started, use.has_status = None, False
+        use.started, use.has_status, use.by_subagent = None, False, side
         self.transcript.events.append(use)
 
-    def _effect(self, item: dict[str, Any]) -> None:
+    def _effect(self, item: dict[str, Any], side: bool) -> None:
         use = self.uses.get(item.get("id", ""))
         if use is None:
             use = _nested_use(item)
             if use is None:
                 return
+            use.by_subagent = side
             self.uses[item["id"]] = use
             self.transcript.events.append(use)
         use.failed = item.get("status") in ("failed", "declined")

@@ -69,6 +69,8 @@ class PiReader:
         elif kind == "custom" and record.get("customType") == CAP_REACHED:
             self.is_capped = True
         elif kind != "message":  # Compaction and cache warming report what they spent apart from messages.
+            if kind == "compaction":
+                transcript.compactions[len(transcript.events)] = str(record.get("summary", ""))
             transcript.bill(Request(_usage(record.get("usage"))))
         elif message["role"] == "user":
             transcript.events.append(Message("user", text_of(message["content"])))
@@ -157,6 +159,7 @@ def _read_subagent(subagent: dict[str, Any], parent: ToolUse, transcript: Transc
             for block in message.get("content") or ():
                 if block.get("type") == "toolCall":
                     _read_call(block, transcript, uses)
+                    uses[block.get("id", "")].by_subagent = True
 
 
 def _cause_of_stop(message: dict[str, Any]) -> Cause | None:

@@ -1,4 +1,4 @@
-// The runs that a count names in its link (see counts.py), and stepping through the runs of a list.
+// The runs that a count names in its link (see counts.py), stepping through a list's runs, and "Expand all".
 // It comes before trysquare.js, whose filters then see only those runs.
 document.addEventListener("DOMContentLoaded", () => {
   const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
@@ -73,6 +73,18 @@ document.addEventListener("DOMContentLoaded", () => {
     nav.append(...step("prev", "← Previous", steps[place - 1]), back, ...step("next", "Next →", steps[place + 1]));
   };
 
+  const addExpandAll = (place) => {
+    const folds = document.querySelectorAll(place.dataset.expands);
+    const button = element("button", { type: "button", textContent: "Expand all" });
+    button.addEventListener("click", () => {
+      const open = button.textContent === "Expand all";
+      for (const fold of folds) fold.open = open;
+      button.textContent = open ? "Collapse all" : "Expand all";
+    });
+    if (folds.length) place.prepend(button);
+  };
+
+  document.querySelectorAll(".ts [data-expands]").forEach(addExpandAll);
   document.querySelectorAll(".ts table.runs").forEach(setUpList);
   document.querySelectorAll(".ts .steps[data-run]").forEach(setUpSteps);
 });
