@@ -11,7 +11,7 @@ from trysquare.archive.records import Row
 from trysquare.render import figures
 from trysquare.scenario.arm import FOLLOW_UPS, PROMPT, digest_of
 from trysquare.scenario.hosts import shared_state_warning
-from trysquare.text import count, first_few
+from trysquare.text import Counting, count, first_few
 from trysquare.usage import Usage, spend
 
 _EARLY_ENDS = {
@@ -103,9 +103,9 @@ def matrix_notices(matrix: Matrix) -> Iterator[Notice]:
                 yield Notice("blindness", text)
     if any(row.answered_late for row in matrix.rows.values()):
         yield Notice("blindness", f"The form is only partially blind: {LATE_RUNS}.")
-    masked = sum(row.masked for row in matrix.rows.values())
+    masked = [row for row in matrix.rows.values() if row.masked]
     if masked:
-        yield Notice("masked", f"Secrets were masked in {count(masked, 'run')}.")
+        yield _on_runs(masked, "masked", f"Secrets were masked in {count(len(masked), 'run')}.")
     shared_state = shared_state_warning(ledger.allow)
     if shared_state:
         yield Notice("shared-state", shared_state)
@@ -184,7 +184,8 @@ def _about_attempts(rows: Sequence[Row], is_capped: bool) -> Iterator[Notice]:
             again.append(row)
 
     if retried:
-        yield Notice(
+        yield _on_runs(
+            retried,
             "retries",
             f"Provider retries: {retries} in {count(len(retried), 'run')} "
             f"({_by_cell(retried)}). A retry sends the whole context again. Unless the provider refused the first "
@@ -203,7 +204,7 @@ def _about_attempts(rows: Sequence[Row], is_capped: bool) -> Iterator[Notice]:
     for ended, what in early_ends.items():
         cut = [row for row in rows if row.ended == ended]
         if cut:
-            yield Notice(ended, f"{what}, and scored as they stood: {_by_cell(cut)}.")
+            yield _on_runs(cut, ended, f"{what}, and scored as they stood: {_by_cell(cut)}.")
     if discarded:
         yield Notice(
             "discarded",
@@ -212,15 +213,16 @@ def _about_attempts(rows: Sequence[Row], is_capped: bool) -> Iterator[Notice]:
             "If a cell's set-up caused those failures, its figures show only the attempts that survived.",
         )
     if again:
-        yield Notice(
-            "attempts", f"Runs that produced nothing at first and were tried again: {_by_cell(again)}."
+        yield _on_runs(
+            again, "attempts", f"Runs that produced nothing at first and were tried again: {_by_cell(again)}."
         )
 
 
 def _about_sessions(matrix: Matrix) -> Iterator[Notice]:
     rows = [row for row in matrix.valid if matrix.configurations[row.id].session_gap]
     if rows:
-        yield Notice(
+        yield _on_runs(
+            rows,
             "session-gap",
             f"Runs whose session may lack calls, so that their absence is not judged: {_by_cell(rows)}. "
             f"In the first, {matrix.configurations[rows[0].id].session_gap}.",
@@ -241,20 +243,23 @@ def _about_scores(rows: Sequence[Row]) -> Iterator[Notice]:
             packages.update(row.missing_packages)
 
     if partly_seen:
-        yield Notice(
+        yield _on_runs(
+            partly_seen,
             "left-out",
             "Runs with changes that no validator saw, to ignored files that the setup made or at paths past "
             f"the limits: {_by_cell(partly_seen)}. Each row's left_out names them.",
         )
     if passed_late:
-        yield Notice(
+        yield _on_runs(
+            passed_late,
             "later-try",
             f"Runs whose tests passed only on a later try: {_by_cell(passed_late)}. They count as passing. "
             "Either the tests are unsteady, or those fixes are.",
         )
     if lacking:
         names = first_few(sorted(packages))
-        yield Notice(
+        yield _on_runs(
+            lacking,
             "packages",
             f"Runs that failed their tests, and add a package that could not be installed ({names}): "
             f"{_by_cell(lacking)}. They may be correct. If the sandbox is closed, add your package index to "
@@ -314,13 +319,25 @@ def _about_prices(rows: Sequence[Row]) -> Iterator[Notice]:
         elif row.usage.cost:
             reported.append(row)
     if 0 < len(unpriced) < len(rows):
-        yield Notice("price", f"The price leaves out the runs that reported none: {_by_cell(unpriced)}.")
+        yield _on_runs(
+            unpriced, "price", f"The price leaves out the runs that reported none: {_by_cell(unpriced)}."
+        )
     if estimated and reported:
-        yield Notice(
+        yield _on_runs(
+            estimated,
             "estimated",
             f"Some prices are the agent's own, and these are estimated from tokens: {_by_cell(estimated)}. "
             "The two may rest on different rates.",
         )
+
+
+def _on_runs(rows: Sequence[Row], kind: str, text: str) -> Notice:
+    """A notice that counts these runs, by cell or all together."""
+    runs = {count(len(rows), "run"): [row.id for row in rows]}
+    for cell in dict.fromkeys(row.cell for row in rows):
+        own = [row for row in rows if row.cell == cell]
+        runs[_by_cell(own)] = [row.id for row in own]
+    return Notice(kind, Counting(text, runs))
 
 
 def _by_cell(rows: Iterable[Row]) -> str:

@@ -20,7 +20,7 @@ from trysquare.render import figures, stops
 from trysquare.render.headline import late_margin
 from trysquare.render.marks import ends as ends_of_a_rate
 from trysquare.render.marks import percent
-from trysquare.text import count, printable
+from trysquare.text import Counting, count, printable
 from trysquare.usage import ESTIMATED
 
 _NAMES = {
@@ -252,8 +252,10 @@ def _looks_figure(
     return _figure(names, "looks", caption, [*lines, axis.labels(measure, signed)])
 
 
-def dots(report: Report, measure: Measure, link: Callable[[str], str]) -> Markup:
-    """Every valid run of each cell, over the cell's median and its interval."""
+def dots(
+    report: Report, measure: Measure, link: Callable[[str], str], link_count: Callable[[str], str] = str
+) -> Markup:
+    """Every valid run of each cell, over the cell's median and its interval. `link_count` is given a `Counting`."""
     runs: dict[str, dict[str, float]] = {cell.name: {} for cell in report.cells}
     values = []
     for row in report.matrix.valid:
@@ -262,13 +264,22 @@ def dots(report: Report, measure: Measure, link: Callable[[str], str]) -> Markup
             runs[row.cell][row.id] = value
             values.append(value)
     axis = _Axis.around(values)
-    lines = [_dots_line(cell, measure, runs[cell.name], axis, link) for cell in report.cells]
+    lines = []
+    for cell in report.cells:
+        size = count(len(cell.counted), "run")
+        about = Counting(size, {size: [row.id for row in cell.counted]}, cell.name)
+        lines.append(_dots_line(cell, measure, runs[cell.name], axis, link, link_count(about)))
     caption = Markup("<b>{}</b> by run").format(_name(measure))
     return _figure(report.matrix.cells, "dots", caption, [*lines, axis.labels(measure, signed=False)])
 
 
 def _dots_line(
-    cell: CellReport, measure: Measure, runs: dict[str, float], axis: _Axis, link: Callable[[str], str]
+    cell: CellReport,
+    measure: Measure,
+    runs: dict[str, float],
+    axis: _Axis,
+    link: Callable[[str], str],
+    size: str,
 ) -> Markup:
     marks, median = [axis.grid()], ""
     level = cell.costs.get(measure.name)
@@ -287,7 +298,7 @@ def _dots_line(
         kind = Markup("" if run in counted else ' class="removed"')
         shown = figures.number(value, measure.unit)
         marks.append(dot.format(link(run), kind, axis.at(value), height, radius, run, shown))
-    return _line("runs", cell.name, f"<svg>{''.join(marks)}</svg>", median, count(len(counted), "run"))
+    return _line("runs", cell.name, f"<svg>{''.join(marks)}</svg>", median, size)
 
 
 def heat_map(

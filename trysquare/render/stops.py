@@ -9,7 +9,7 @@ from trysquare.analysis.looks import Look, Stop
 from trysquare.analysis.report import Report
 from trysquare.analysis.stops import CellStop
 from trysquare.render import figures
-from trysquare.text import count, first_few
+from trysquare.text import Counting, count, first_few
 
 _LOOKS_SHOWN = 12
 
@@ -92,7 +92,8 @@ def _savings(report: Report) -> str:
     )
     if not report.beyond:
         return saved
-    return f"{saved} The verdict leaves out {count(len(report.beyond), 'run')} beyond the stop."
+    beyond = f"{count(len(report.beyond), 'run')} beyond the stop"
+    return Counting(f"{saved} The verdict leaves out {beyond}.", {beyond: report.beyond}, "Beyond the stop")
 
 
 def overstatement(report: Report) -> Iterator[str]:

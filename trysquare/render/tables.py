@@ -16,7 +16,7 @@ from trysquare.analysis.rules import RuleReport, RuleSide
 from trysquare.analysis.triggers import Trigger
 from trysquare.render import figures, marks, rules, stops
 from trysquare.render.headline import late_margin
-from trysquare.text import count, one_line
+from trysquare.text import Counting, count, one_line
 from trysquare.usage import ESTIMATED
 
 _LONGEST_QUERY = 1000
@@ -201,19 +201,20 @@ def trigger_table(triggers: Sequence[Trigger]) -> Table:
 
 
 def _trigger_totals(place: str, triggers: Sequence[Trigger]) -> str:
-    clauses = []
+    clauses: dict[str, list[str]] = {}
     for should_trigger, words in _TRIGGER_TOTALS.items():
-        wrong = judged = 0
+        wrong: list[str] = []
+        judged = 0
         for trigger in triggers:
             if trigger.should_trigger is should_trigger:
-                wrong += len(trigger.wrong)
+                wrong += trigger.wrong
                 judged += len(trigger.judged)
         if judged:
-            clauses.append(words.format(wrong, count(judged, "run")))
-    unjudged = sum(len(trigger.unjudged) for trigger in triggers)
+            clauses[words.format(len(wrong), count(judged, "run"))] = wrong
+    unjudged = [run for trigger in triggers for run in trigger.unjudged]
     if unjudged:
-        clauses.append(f"{count(unjudged, 'run')} could not be judged")
-    return f"In {place}: {'; '.join(clauses)}."
+        clauses[f"{count(len(unjudged), 'run')} could not be judged"] = unjudged
+    return Counting(f"In {place}: {'; '.join(clauses)}.", clauses)
 
 
 def claim_table(report: Report, rulings: Iterable[Ruling]) -> Table:
@@ -390,9 +391,12 @@ def score_table(report: Report) -> Table:
 
 def _runs_at_the_stops(report: Report) -> list[str]:
     """Why a table's counts are not all the runs that were measured, or not those behind some cell's gap."""
-    notes = []
+    notes: list[str] = []
     if report.beyond:
-        notes.append(f"This leaves out {count(len(report.beyond), 'run')} beyond the stop.")
+        beyond = count(len(report.beyond), "run")
+        notes.append(
+            Counting(f"This leaves out {beyond} beyond the stop.", {beyond: report.beyond}, "Beyond the stop")
+        )
     if not report.baseline and len({stop.look.number for stop in report.stops.values()}) > 1:
         notes.append(
             f"{report.reference} ran until the last cell stopped. A cell's gaps take only the repetitions of "
@@ -434,7 +438,13 @@ def cost_table(report: Report) -> Table:
         rows.append(row)
         if cell.removed:
             left = count(len(runs), "run") if runs else "no run"
-            notes.append(f"Validity leaves {left} in {cell.name}: {removals(cell.removed)}.")
+            notes.append(
+                Counting(
+                    f"Validity leaves {left} in {cell.name}: {removals(cell.removed)}.",
+                    {left: runs},
+                    cell.name,
+                )
+            )
 
     if report.price and report.criterion.unit == "rate":
         columns.append(f"one success{ESTIMATED}" if report.price.estimated else "one success")

@@ -1,7 +1,6 @@
 """What the site may show of a matrix, and where it shows it."""
 
 import re
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -30,7 +29,7 @@ from trysquare.render.tables import Table, table_of_scores
 from trysquare.site.changes import reference_prompts
 from trysquare.site.counts import address_of
 from trysquare.site.excerpts import is_archived
-from trysquare.text import one_line, printable, slug
+from trysquare.text import both_ends, one_line, printable, slug
 from trysquare.usage import ESTIMATED
 
 STATES = {
@@ -216,14 +215,18 @@ class MatrixView:
         return table_of_scores(scores_by_cell(self.rows, self.matrix.cells, rates), rates)
 
     @cached_property
-    def progress(self) -> dict[str, Counter[str]]:
-        """How many runs of each declared cell are in each state, of those that no stop has spared."""
+    def progress(self) -> dict[str, dict[str, list[str]]]:
+        """The runs of each declared cell in each state, of those that no stop has spared. Blind, they are one group."""
         matrix = self.matrix
-        states: dict[str, Counter[str]] = {}
+        states: dict[str, dict[str, list[str]]] = {}
         for run, entry in matrix.ledger.runs.items():
             if entry.arm not in matrix.ledger.stale and run not in matrix.beyond:
                 state = matrix.rows[run].state if run in matrix.rows else "missing"
-                states.setdefault(entry.cell, Counter())[state] += 1
+                group, name = ("all cells", matrix.label(run)) if self.blind else (entry.cell, run)
+                states.setdefault(group, {}).setdefault(state, []).append(name)
+        for by_state in states.values():
+            for runs in by_state.values():
+                runs.sort()  # The ledger's order would tell a blind run's cell.
         return states
 
     @cached_property
@@ -236,7 +239,7 @@ class MatrixView:
             cause = row.detail or "; ".join(row.failures.values()) or "no cause was recorded"
             if self.blind:
                 cause = self._without_names(cause)
-            failures.setdefault((STATES[row.state], one_line(cause)), []).append(row)
+            failures.setdefault((STATES[row.state], both_ends(cause, 1000)), []).append(row)
         return failures
 
     @cached_property

@@ -1,0 +1,172 @@
+"""Every count on a varied site is a link to exactly its runs, which the reader can step through."""
+
+import html
+import re
+from urllib.parse import parse_qs
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.analysis.rule_matrices import EVERY_FINDING, rule_matrix
+from tests.render.stopped import MARGIN, always, stopped_matrix
+from tests.site.archives import cut_short, edit, make_matrix, rewrite_sessions, rows_of
+from tests.site.pages import broken_links, build, text_of
+from trysquare.site.counts import counted, with_counts
+from trysquare.text import Counting
+
+LINK = re.compile(r'<a class="count" href="([^"#]*)#([^"]*)">(.*?)</a>')
+FOLLOW = """async fragments => {
+  const listed = [];
+  for (const fragment of fragments) {
+    const frame = Object.assign(document.createElement("iframe"), { src: `${location.pathname}#${fragment}` });
+    await new Promise((loaded) => document.body.append(Object.assign(frame, { onload: loaded })));
+    const shown = frame.contentDocument.querySelectorAll("table.runs tbody tr:not([hidden]) a.id");
+    listed.push([...shown].map((link) => link.textContent));
+    frame.remove();
+  }
+  return listed;
+}"""
+
+
+def make_mixed(archive):
+    """Some runs are unjudged, some time out, some fail validity, and some list no calls."""
+    matrix = make_matrix(archive, "mixed", ("base", "rule"), 4, tasks=("parse", "a & b"))
+    rewrite_sessions(matrix, lambda row: ["ruff"] * (row["cell"] == "rule") if row["repetition"] else None)
+    edit(matrix / "inputs/design.json", lambda design: design.update(validity=["delivered"]))
+
+    def vary(rows):
+        for row in rows:
+            row["metrics"]["ruled"] = (row["cell"] == "rule") != (row["repetition"] == 3)
+        rows[0]["ended"] = rows[4]["ended"] = "timeout"
+        rows[1]["metrics"]["delivered"] = False
+        rows[2]["unjudged"] = {"ruled": "cannot tell"}
+        del rows[2]["metrics"]["ruled"]
+
+    edit(matrix / "measures.json", vary)
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    root = tmp_path_factory.mktemp("counts")
+    archive = root / "experiments"
+    make_mixed(archive)
+    cut_short(make_matrix(archive, "partial", ("base", "rule"), 2))
+    cut_short(make_matrix(archive, "blind", ("base", "rule"), 2, form=["good"]))
+    rule_matrix(archive / "rules_v1_acme_m-1_n20", dict(list(EVERY_FINDING.items())[:2]))
+    stopped_matrix(archive, {"main": always, "pr": always}, "early", overrun=3, **MARGIN)
+    return build(archive, root / "www/team/results")
+
+
+def counts_of(site):
+    """For each list of runs, the fragments that lead to it, each with the words of its links."""
+    lists = {}
+    for path in site.out.rglob("*.html"):
+        for target, fragment, words in LINK.findall(path.read_text("utf-8")):
+            fragments = lists.setdefault((path.parent / target).resolve(), {})
+            fragments.setdefault(html.unescape(fragment), set()).add(words)
+    return lists
+
+
+def test_every_count_lists_that_many_runs(page, site, served):
+    """A count such as 0/4 has no run of its own to show, and opens on the four."""
+    followed = 0
+    for path, fragments in counts_of(site).items():
+        page.goto(served + path.relative_to(site.out).as_posix())
+        by_runs = {fragment.partition("&")[2]: fragment for fragment in fragments}  # Less the caption.
+        listed = dict(zip(by_runs, page.evaluate(FOLLOW, list(by_runs.values())), strict=True))
+        for fragment, links in fragments.items():
+            runs = listed[fragment.partition("&")[2]]
+            others = parse_qs(fragment).get("others", [""])[0]
+            for words in links:
+                first, *rest = map(int, re.findall(r"\d+", words.partition(" (")[0]))
+                assert len(runs) == (first or rest[0]), (path, words)
+                if first and re.match(r"\d+(/| of )", words):
+                    assert first + len(re.findall(r"\w+", others)) == rest[0], (path, words)
+                followed += 1
+    assert followed > 50
+
+
+def test_the_runs_of_a_count_are_those_that_its_caption_names(site):
+    rows = rows_of(next(site.archive.glob("mixed_*")))
+    listed = {}
+    for fragment in counts_of(site)[site.first("mixed", "runs.html")]:
+        fields = parse_qs(fragment)
+        listed[fields["about"][0]] = set(fields.get("runs", [""])[0].split(","))
+    ruled = [row for row in rows if row["cell"] == "rule" and row["metrics"].get("ruled")]
+    assert listed["rule, ruled is true"] == {row["id"] for row in ruled}
+    on_parse = {row["id"] for row in ruled if row["task"] == "parse" and row["metrics"]["delivered"]}
+    assert listed["rule, on parse, ruled is true"] == on_parse
+    assert listed["base, timed out"] == {rows[0]["id"], rows[4]["id"]}
+
+
+def test_no_count_of_runs_is_left_as_text(site, tmp_path):
+    for path in (*site.out.glob("matrices/*/index.html"), *site.out.glob("matrices/*/task-*.html")):
+        unlinked = re.sub(r"<a\b.*?</a>|<svg.*?</svg>", " ", path.read_text("utf-8"), flags=re.DOTALL)
+        (tmp_path / "page.html").write_text(unlinked, "utf-8")
+        counts = re.findall(
+            r".{0,30}\b(?:\d+/[1-9]\d*|[1-9]\d* runs?|\d+ in (?:base|rule))\b",
+            text_of(tmp_path / "page.html"),
+        )
+        assert counts == [], path
+
+
+def test_a_blind_matrix_counts_by_label_and_no_link_is_broken(site):
+    page = site.first("blind", "index.html").read_text("utf-8")
+    assert LINK.search(page)
+    assert [row for row in rows_of(next(site.archive.glob("blind_*"))) if row["id"] in page] == []
+    assert list(broken_links(site.out)) == []
+
+
+def test_a_count_in_a_sentence_is_linked_whole_and_the_rest_stays_text():
+    sentence = Counting("<Cut>: 11 in a, 1 in a b, 1 in a.", {"1 in a": ["x"], "1 in a b": ["y"]})
+    assert re.sub(r"<a.*?runs=(\w)\">(.*?)</a>", r"[\1 \2]", with_counts(sentence)) == (
+        "&lt;Cut&gt;: 11 in a, [y 1 in a b], [x 1 in a]."
+    )
+    assert counted("0/0", [], "nothing") == "0/0"
+
+
+def steps_to_the_end(view):
+    """The runs that Next leads through."""
+    seen = [view.locator("h1 .id").text_content()]
+    while view.get_by_role("link", name="Next →").count():
+        view.get_by_role("link", name="Next →").click()
+        expect(view.locator("h1 .id")).not_to_have_text(seen[-1])
+        view.wait_for_load_state()
+        seen.append(view.locator("h1 .id").text_content())
+    return seen
+
+
+def test_a_reader_steps_through_the_runs_of_a_count_and_comes_back(view, site):
+    view.goto(site.first("mixed", "index.html").as_uri())
+    view.locator("[data-table=scores] tr", has_text="6/8").get_by_role("link", name="6/8").click()
+    expect(view.locator("#counted")).to_have_text("rule, ruled is true: 6 of 8 runs.")
+    expect(view.locator("#counted")).to_be_in_viewport()
+    view.get_by_role("link", name="The other 2").click()
+    runs = view.locator(".runs a.id")
+    expect(runs).to_have_count(2)
+    listed = runs.all_text_contents()
+    runs.first.click()
+    view.get_by_role("link", name="Diff", exact=True).click()
+    view.reload()
+    assert steps_to_the_end(view) == listed
+    view.get_by_role("link", name="2 of 2").click()
+    expect(runs).to_have_text(listed)
+
+
+def test_next_keeps_to_a_list_as_it_was_filtered_and_sorted(page, site):
+    page.goto(site.first("mixed", "runs.html").as_uri() + "?task=parse&cell=base#runs")
+    page.get_by_role("button", name=re.compile(r"^tokens in\b")).click()
+    runs = page.locator(".runs a.id:visible")
+    listed = runs.all_text_contents()
+    runs.first.click()
+    page.wait_for_load_state()
+    assert len(listed) == 4
+    assert steps_to_the_end(page) == listed
+    page.get_by_role("link", name="4 of 4").click()
+    expect(runs).to_have_count(4)
+
+
+def test_an_old_address_says_which_of_its_runs_are_gone(page, site):
+    run = rows_of(next(site.archive.glob("mixed_*")))[0]["id"]
+    page.goto(site.first("mixed", "runs.html").as_uri() + f"#about=<b>Old&runs={run},gone")
+    expect(page.locator("#counted")).to_have_text("<b>Old: 2 runs. The matrix no longer has 1 of them.")
