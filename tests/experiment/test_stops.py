@@ -37,9 +37,11 @@ def test_a_stop_keeps_what_finished_and_leaves_no_row_and_no_process(lab, sent):
         "missing",
         "missing",
     ]
+    cause = {signal.SIGINT: "it was interrupted by Ctrl-C", signal.SIGKILL: ""}
+    assert Matrix.open(lab.matrix).why_stopped == cause.get(sent, f"it was interrupted by {sent.name}")
     finished = lab.rows
     (lab.root / "go").touch()
-    lab.run("--resume")
+    assert "Not interleaved" not in lab.run("--resume")
     assert lab.rows[:2] == finished and lab.paid == 5 and not list((lab.workdir / "launches").iterdir())
 
 

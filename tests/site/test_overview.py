@@ -121,7 +121,7 @@ def test_several_effects_are_listed_and_many_cells_say_in_a_line_what_they_chang
     edit(matrix / "inputs/cells/d/arm.json", lambda record: record["settings"].update(model="m-2"))
     built = build(matrix.parent, tmp_path / "www")
     for page in (built.out / "index.html", built.first("s", "index.html")):
-        assert len(re.findall(r"<li>\w raises ruled by 100 pts", page.read_text("utf-8"))) == 4
+        assert len(re.findall(r"is higher with <b [^>]*>\w</b>", page.read_text("utf-8"))) == 4
     assert "Differs in: model, AGENTS.md" in built.text("s")
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from trysquare.agents.pages import export_sessions
 from trysquare.agents.registry import known_secrets
-from trysquare.analysis.build import build_report
+from trysquare.analysis.build import Withheld, build_report
 from trysquare.analysis.gate import Gate, decide
 from trysquare.analysis.status import LATE_RUNS, runs_given_away, withheld
-from trysquare.analysis.stops import stored_stops
+from trysquare.analysis.stops import stored_stops, with_its_stops
 from trysquare.archive import inputs, layout
 from trysquare.archive.commands import Origin, matrix_command
 from trysquare.archive.files import locked
@@ -20,6 +20,7 @@ from trysquare.errors import Refusal, suggest
 from trysquare.events import caution, note
 from trysquare.experiment.resolve import resolve_archived
 from trysquare.experiment.staleness import check_scenario, find_scenario
+from trysquare.render import answer
 from trysquare.render.headline import reasons
 from trysquare.render.synthesis import last_screen, published_files, synthesis_name
 from trysquare.scenario.load import ResolvedScenario, Scenario
@@ -210,6 +211,9 @@ def gate(
 ) -> Gate:
     """Decides on these cells, or on every declared one. It measures nothing, and writes nothing in the project."""
     matrix = Matrix.open(path)
+    so_far = with_its_stops(matrix)
+    if not so_far.complete:
+        raise Withheld(answer.as_text(answer.of_unfinished(so_far)))
     report = build_report(matrix)
     check = check_scenario(matrix, scenario)
     if not report.design.has_a_gate:

@@ -138,7 +138,7 @@ def show(gate: Gate, folder: Path, output_format: str) -> None:
         for objection in gate.objections:
             if objection.detail and objection.detail not in details:
                 details.append(objection.detail)
-        raise Refusal("\n".join([*details, _last_lines(gate)]))
+        raise Refusal("\n".join([*headline.stop_lines(gate.report, gate), *details, _last_lines(gate)]))
 
 
 def _outcome(gate: Gate) -> str:

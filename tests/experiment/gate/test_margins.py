@@ -151,7 +151,7 @@ def test_a_cost_can_be_the_criterion(lab, cost, margin, status):
     lab.scenario["verdict"] |= {"criterion": cost, "better": "lower", "margin": margin}
     lab.scenario["protocol"]["repetitions"] = 5
     assert f"depends on how {cost} varies" in lab.run()
-    assert cost in lab.cli("gate", lab.matrix, status=status).output.splitlines()[-2]
+    assert f'Result: "{cost}" is typically ' in lab.cli("gate", lab.matrix, status=status)
     assert [verdict.measure for verdict in load(lab.matrix).verdicts].count(cost) == 1
 
 
