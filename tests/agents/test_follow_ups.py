@@ -2,14 +2,19 @@
 
 import json
 import os
+import re
 
 import pytest
 
 from tests.agents.bench import BUILT_IN, among, transcript
 from tests.agents.test_closed import close
 from tests.agents.test_max_turns import capped, paid_as_billed
+from tests.execution.test_services import SANDBOXES, confine, serve
 from tests.lab import REPORT, running_under, snapshot
 from tests.provider import KEY
+from tests.site.pages import build, text_of
+from trysquare.agents.command.agent import Command
+from trysquare.agents.registry import AGENTS
 from trysquare.agents.transcript import Message, ToolUse
 
 DONE = {"say": "Done."}
@@ -163,6 +168,40 @@ def test_a_command_is_told_the_turns_that_are_left_and_is_not_started_with_none(
     lab.run()
     assert '+"max_turns": 2\n+"max_turns": 1\n' in (lab.run_folder() / "diff.patch").read_text()
     assert (lab.row()["ended"], lab.paid) == ("limit", 2)
+
+
+@SANDBOXES
+def test_a_tasks_services_start_once_and_stay_up_through_the_turns(lab, isolation):
+    confine(lab, isolation)
+    serve(lab, 'sleep 60 & echo $! >> "$TMPDIR/pids"')
+    lab.agent(TURN + 'kill -0 "$(cat "$TMPDIR/pids")" && touch "up-$turn"')
+    lab.one_cell(follow_up=["SECOND", "THIRD"])
+    lab.run()
+    assert lab.row()["metrics"]["touched"] == ["up-1", "up-2", "up-3"]
+    assert running_under(lab.workdir) == []
+
+
+def test_follow_ups_show_as_a_cells_difference_and_on_its_runs_page(lab, tmp_path):
+    lab.scenario["variants"] = {"base": {}, "more": {"follow_up": ["Then <b>SECOND</b>", "THIRD"]}}
+    lab.scenario["validation"].append({"mode": "form", "metrics": ["nice"]})
+    assert "only partially blind" in lab.run("--dry-run")
+    lab.scenario["validation"].pop()
+    assert "added follow_up/1.md, follow_up/2.md" in lab.cli("preview", lab.path)
+    lab.run()
+    site = build(lab.output, tmp_path / "site")
+    assert "follow_up/2.md" in text_of(next(site.out.glob("**/*_n1/index.html")))
+    page = text_of(next(site.out.rglob(f"run-{lab.row('more')['id']}.html")))
+    assert re.search(r"Do it\..*Then <b>SECOND</b>.*THIRD", page)
+
+
+def test_an_agent_that_cannot_resume_is_refused_for_free(lab, monkeypatch):
+    class Forgetful(Command):
+        resume = None
+
+    monkeypatch.setitem(AGENTS.registered, "command", Forgetful())
+    lab.one_cell(follow_up=["SECOND"])
+    assert 'the agent "command" cannot continue a session' in lab.run(status=1)
+    assert lab.paid == 0
 
 
 def test_a_key_in_a_follow_up_reaches_the_agent_and_no_file(lab):

@@ -60,6 +60,11 @@ def team(tmp_path):
     (tmp_path / "logs/history.jsonl").write_text('{"display": "hello", "sessionId": "1"}\n')
 
 
+def test_the_last_prompt_of_an_everyday_log_is_not_guessed(value):
+    log = PiLog().prompt().run("npm i").say().prompt().run("pnpm i").say()
+    assert value(log, never_ran="npm", after_last_prompt=True) is None
+
+
 def test_it_prints_the_counts_and_where_each_miss_is(command, team):
     result = command("logs")
     lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
