@@ -79,6 +79,7 @@ def test_a_plugin_is_measured_in_a_closed_sandbox_and_published_where_it_is_not_
 
 def test_a_worker_finds_a_plugin_by_itself_and_one_that_lacks_it_is_refused(lab, installed, dask):  # noqa: F811
     lab.scenario["agent"] = ACME
+    lab.scenario["variants"]["rule"]["version"] = "3.1.0"
     dask.worker("bare")
     refused = with_packages(lab, installed, status=1)
     assert 'the worker bare is refused: there is no agent "acme" on this machine' in refused
@@ -104,25 +105,27 @@ def test_a_validator_reads_the_sessions_of_a_plugin_with_a_format_of_its_own(lab
     assert lab.row()["metrics"]["delivered"] is True
 
 
-@pytest.mark.parametrize(
-    ("code", "message"),
-    [
-        (
-            "import not_installed",
-            "(theirs:Agent) cannot be loaded: ModuleNotFoundError: No module named 'not_installed'. "
-            "Mend or reinstall the package theirs.",
-        ),
-        ("raise SystemExit('no licence')", "SystemExit: no licence"),
-        (AN_AGENT + "pass", "locate"),
-        ("Agent = 3", "is no agent"),
-    ],
-)
-def test_a_plugin_that_fails_is_refused_with_its_error(lab, code, message):
+def test_a_plugin_that_fails_to_import_is_refused_with_its_error(lab):
     lab.scenario["agent"] = ACME
-    refused = with_packages(lab, offer(lab, "acme = theirs:Agent", code), status=1)
-    assert 's.toml: agent.name: the plug-in "acme"' in refused
-    assert message in refused
+    refused = with_packages(lab, offer(lab, "acme = theirs:Agent", "import absent"), status=1)
+    assert 's.toml: agent.name: the plug-in "acme" (theirs:Agent) cannot be loaded' in refused
+    assert "No module named 'absent'. Mend or reinstall the package theirs." in refused
     assert not list(lab.output.glob("*_n*"))
+
+
+def test_each_unusable_plugin_is_refused_for_its_own_reason(lab):
+    whole = AN_AGENT + "def locate(self, version): return Program('1.0.0')"
+    offer(lab, "exits = exits:Agent", "raise SystemExit('no licence')", package="exits")
+    offer(lab, "partial = partial:Agent", AN_AGENT + "pass", package="partial")
+    offer(lab, "number = number:Agent", "Agent = 3", package="number")
+    offer(lab, "twice = one:Agent", whole, package="one")
+    env = os.environ | {"PYTHONPATH": f"{offer(lab, 'twice = two:Agent', whole, package='two')}:{PROJECT}"}
+    code = "import json; from trysquare.agents.registry import AGENTS; list(AGENTS); print(json.dumps(AGENTS.broken))"
+    reasons = json.loads(subprocess.check_output([sys.executable, "-c", code], env=env))
+    assert "SystemExit: no licence" in reasons["exits"]
+    assert "locate" in reasons["partial"]
+    assert "is no agent" in reasons["number"]
+    assert 'the packages one and two each offer an agent "twice"' in reasons["twice"]
 
 
 @pytest.mark.smoke
@@ -132,11 +135,3 @@ def test_plugins_that_fail_or_take_a_built_in_name_trouble_nobody_else(lab):
     with_packages(lab, packages)
     assert lab.row("rule")["metrics"]["ruled"] is True
     assert "$defs" in json.loads(with_packages(lab, packages, "schema").output)
-
-
-def test_two_packages_with_one_name_are_refused(lab):
-    code = AN_AGENT + "def locate(self, version): return Program('1.0.0')"
-    offer(lab, "acme = one:Agent", code, package="one")
-    lab.scenario["agent"] = ACME
-    refused = with_packages(lab, offer(lab, "acme = two:Agent", code, package="two"), status=1)
-    assert 'the packages one and two each offer an agent "acme"' in refused

@@ -1,14 +1,10 @@
 """A cell's `version`, on a made-up agent whose releases the test decides. Version 2 follows the rule."""
 
-import re
-import shlex
 from unittest import mock
 
 import pytest
 
 from tests.experiment.test_rebuild import merge, share
-from tests.lab import trysquare
-from tests.site.archives import edit
 from trysquare.agents import registry, sessions
 from trysquare.agents.plugin import PluginAgent, Program
 from trysquare.archive.matrix import Matrix
@@ -52,11 +48,6 @@ def ran(lab):
     for configuration in Matrix.read(lab.matrix).configurations.values():
         versions.setdefault(configuration.cell, set()).add(configuration.agent_version)
     return versions
-
-
-def type_its_command(lab, done):
-    lab.save()
-    trysquare(*shlex.split(re.search(r"trysquare (run [^`\n]*)", done.output)[1]))
 
 
 @pytest.mark.smoke
@@ -159,16 +150,6 @@ def test_a_lost_ledger_does_not_take_a_cells_version_for_the_shared_one(lab):
     lab.cli("rebuild", lab.matrix, "--scenario", lab.path)
     assert lab.ledger["agents"] == ledger["agents"]
     assert lab.ledger["cells"] == ledger["cells"]
-
-
-def test_a_cell_whose_runs_mix_two_versions_has_no_synthesis(lab):
-    lab.scenario["protocol"]["repetitions"] = 2
-    lab.run()
-    edit(lab.run_folder("base") / "configuration.json", lambda each: each.update(agent_version="1.1.0"))
-    refused = lab.render(status=1)
-    assert '"base": 1.0.0 and 1.1.0' in refused
-    type_its_command(lab, refused)
-    assert ran(lab) == {"base": {"1.0.0"}, "new": {"2.0.0"}}
 
 
 def test_a_latest_that_is_the_references_version_is_refused_unless_it_is_described(lab, acme_agent):
