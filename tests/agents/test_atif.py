@@ -19,8 +19,10 @@ from tests.agents.trajectories import (
 )
 from tests.conftest import program
 from tests.site.pages import build
+from trysquare import limits
 from trysquare.agents.command import session
 from trysquare.agents.command.atif import NotAtif, from_atif, to_atif
+from trysquare.agents.registry import AGENTS
 from trysquare.agents.transcript import Message, ToolUse, Transcript
 from trysquare.analysis.checks import Evidence, judge_check
 from trysquare.assay.activity import Activity
@@ -261,6 +263,28 @@ def test_a_bad_trajectory_keeps_the_run_and_judges_no_absence(lab, script, path,
     assert message in lab.row()["unjudged"]["no_npm"]
     assert message in printed
     assert message in html.unescape(lab.synthesis).replace("\\", "")
+
+
+def test_checks_on_calls_are_refused_for_an_agent_that_never_lists_any(lab, monkeypatch):
+    monkeypatch.setattr(AGENTS["command"], "session_format", session.FORMAT._replace(lists_tools=False))
+    lab.scenario["validation"] = [{"mode": "checks", "checks": CHECKS}]
+    lab.scenario["verdict"]["criterion"] = "tidy"
+    assert 'which `ran` needs in the check "tested"' in lab.run(status=1)
+    assert lab.paid == 0
+
+
+def test_a_file_of_the_repository_that_is_handed_back_stays_in_it(lab):
+    lab.one_cell()
+    lab.commit({"t.json": json.dumps(atif(*FIRST))})
+    measure(lab, "", "t.json")
+    assert lab.row()["metrics"] == dict.fromkeys(CHECKS, True)
+
+
+def test_a_trajectory_that_would_overflow_the_session_does_not_cost_the_run(lab):
+    lab.one_cell()
+    (lab.root / "t.json").write_text(json.dumps(atif(call("bash", "x" * limits.LINE, command="ls"))))
+    assert "is too large for the archive" in measure(lab, f"cp {lab.root}/t.json ..", "../t.json")
+    assert lab.row()["metrics"] == {"tidy": True}
 
 
 def test_at_a_timeout_the_session_is_in_order_and_an_absence_is_unjudged(lab):
