@@ -44,6 +44,9 @@ def pytest_addoption(parser):
     parser.addoption(
         "--slow", action="store_true", help="also run the real agents, the browser and all launches"
     )
+    parser.addoption(
+        "--engines", action="store_true", help="with --slow, also run in the real docker and podman"
+    )
 
 
 def is_slow(test):
@@ -53,6 +56,9 @@ def is_slow(test):
 
 
 def pytest_collection_modifyitems(config, items):
+    if not (config.getoption("--engines") and config.getoption("--slow")):
+        config.hook.pytest_deselected(items=[test for test in items if test.get_closest_marker("engine")])
+        items[:] = [test for test in items if not test.get_closest_marker("engine")]
     if not config.getoption("--slow"):
         config.hook.pytest_deselected(items=[test for test in items if is_slow(test)])
         items[:] = [test for test in items if not is_slow(test)]

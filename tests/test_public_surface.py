@@ -61,7 +61,8 @@ KEYS = {
     schema.ScenarioFile: "scenario task tasks agent protocol validation verdict axes values presets variants harness",
     schema.ScenarioTable: "name title hypothesis",
     schema.TaskTable: "repo etalon prompt follow_up test_command prepare artefacts setup setup_once history data files expectations "
-    "checks",
+    "checks image",
+    schema.ImageTable: "dockerfile context",
     checks.Check: "ran never_ran ok after_last_edit read never_read changed never_changed changed_only added "
     "never_added in_ used_skill never_used_skill used_tool never_used_tool said never_said passes when rule",
     schema.TextTable: "file text",

@@ -1,7 +1,6 @@
 """`trysquare init --from-history`: what it proposes, and what it says to do next."""
 
 import json
-import os
 import subprocess
 import tomllib
 
@@ -156,7 +155,8 @@ def test_the_sandbox_is_closed_where_bwrap_works(tmp_path):
 def test_where_bwrap_fails_it_warns_that_a_solution_can_be_looked_up(tmp_path, home, monkeypatch):
     make_repository(tmp_path, PYTHON)
     (home / "bwrap").symlink_to(program("false"))
-    monkeypatch.setenv("PATH", f"{home}:{os.environ['PATH']}")
+    (home / "git").symlink_to(program("git"))
+    monkeypatch.setenv("PATH", str(home))
     assert "can look a solution up" in trysquare("init", "--from-history")
     isolation = tomllib.loads((tmp_path / "trysquare.toml").read_text())["isolation"]
     assert isolation == {"home": "private", "toolchain": "path"}

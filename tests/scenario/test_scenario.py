@@ -41,7 +41,7 @@ def test_a_dry_run_writes_nothing_and_fetches_nothing(lab):
         "20 runs to perform",
         "at most 10 min",
         "OVERRIDE: repetitions is 10",
-        "no backend uses it",
+        "agent.image is ignored",
         "power:",
     ):
         assert line in plan

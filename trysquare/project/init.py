@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,9 +16,9 @@ from trysquare.agents.registry import AGENTS
 from trysquare.command_lines import command_line
 from trysquare.errors import Refusal
 from trysquare.events import caution, note
-from trysquare.project.proposals import NO_SETUP, Proposal, find_set_up, propose
+from trysquare.project.proposals import NO_SETUP, Proposal, find_set_up, propose, propose_image
 from trysquare.sandbox import sandbox_for
-from trysquare.scenario.config import FILE_NAME, IsolationTable, load_config
+from trysquare.scenario.config import ENGINES, FILE_NAME, IsolationTable, load_config
 from trysquare.scenario.schema import ScenarioFile, json_schema
 from trysquare.text import count
 from trysquare.workspace.repository import Repository, head_of, left_out
@@ -36,14 +37,14 @@ _MARGIN = 0.15
 _ORIGIN = "refs/remotes/origin/"
 _PAGES_WORKFLOW = ".github/workflows/trysquare-pages.yml"
 _SANDBOX_ON_OFFER = """\
-# To keep the agent from reading anything but its own tree (Linux, with bubblewrap installed):
+# To keep the agent from reading anything but its own tree (on a Mac, "docker", with an `image` in [agent]):
 # backend = "bwrap"
 # To let it also reach nothing but its provider, and never hold the key:
 # network = "provider"\
 """
 _CLOSED_SANDBOX = """\
 # The agent reads only its own tree and reaches only its provider, so it cannot look a solution up.
-backend = "bwrap"
+backend = "{backend}"
 network = "provider"
 # allow = ["packages.example.org"]  # More hosts, for the agent and the tests. `setup` has the whole network.
 # bind = ["~/data"]  # More folders to show, read-only.\
@@ -113,8 +114,9 @@ def write_from_history(folder: Path) -> None:
         "PATH": json.dumps(proposal.path),
         "REHEARSED_TESTS": proposal.test_command.replace("{junit}", '"$TMPDIR/report.xml"'),
         "TEST_COMMAND": proposal.test_command,
-        "SANDBOX": _closed_sandbox_if_it_works(),
     }
+    backend = _backend_that_works()
+    values |= {"SANDBOX": _sandbox_keys(backend), "IMAGE": _image_key(backend, root, commit, scenario)}
     files = _common_files() | _read(_TEMPLATES / "history")
     files[f"{_SCENARIOS}/history/setup.sh"] = proposal.script
     if set_up.files:
@@ -178,9 +180,14 @@ class Project:
             )
         files = _read(_TEMPLATES / name) | dict(more)
         values = {"REPOSITORY": _repository_entry(self.root, self.folder), **values}
-        if not (self.folder / FILE_NAME).exists():
+        config = self.folder / FILE_NAME
+        if config.exists():
+            backend = load_config(config, config).isolation.engine
+        else:
             files |= _common_files()
-            values["SANDBOX"] = _closed_sandbox_if_it_works()
+            backend = _backend_that_works()
+            values["SANDBOX"] = _sandbox_keys(backend)
+        values["IMAGE"] = _image_key(backend, self.root, self.commit, self.scenario(name))
         _write(self.folder, files, values)
 
     def invite_to_rehearse(self, name: str) -> None:
@@ -196,15 +203,32 @@ def _invite_to_rehearse(folder: Path) -> None:
     note(f"`{enter}{by_doit}` (or `{enter}{by_trysquare}`) measures on the scripted provider, for free.")
 
 
-def _closed_sandbox_if_it_works() -> str:
-    try:
+def _backend_that_works() -> str | None:
+    """An engine counts once it is installed. It may well be stopped now, and a launch says so."""
+    with suppress(Refusal):
         sandbox_for(IsolationTable(backend="bwrap", network="provider")).check()
-    except Refusal:
-        caution(
-            "bwrap does not work on this machine, so the network stays open, and an agent can look a solution up."
-        )
-        return _SANDBOX_ON_OFFER
-    return _CLOSED_SANDBOX
+        return "bwrap"
+    for engine in ENGINES:
+        if shutil.which(engine):
+            return engine
+    caution(
+        "bwrap does not work on this machine, and neither docker nor podman is installed. "
+        "So the network stays open, and an agent can look a solution up."
+    )
+    return None
+
+
+def _sandbox_keys(backend: str | None) -> str:
+    return _CLOSED_SANDBOX.format(backend=backend) if backend else _SANDBOX_ON_OFFER
+
+
+def _image_key(backend: str | None, root: Path, commit: str, scenario: Path) -> str:
+    """Returns the line for a scenario's `[agent]`, after a line break, if the backend needs an image."""
+    if backend not in ENGINES:
+        return ""
+    image = propose_image(root, commit, scenario.resolve().parent)
+    note(f"Runs go in {backend} containers. Check that this has the tools of your tests: image = {image}")
+    return f"\nimage = {image}  # `setup`, the agent and the tests run in it."
 
 
 def _common_files() -> dict[str, str]:

@@ -1,9 +1,10 @@
-"""Proposes a `setup`, a `test_command` and a first pair of cells for a repository, from its files.
+"""Proposes a `setup`, a `test_command`, an image and a first pair of cells for a repository, from its files.
 
 The set-up scripts choose the package manager themselves, since they run on old commits too.
 """
 
 import json
+import os
 import re
 import shutil
 from contextlib import suppress
@@ -13,10 +14,11 @@ from typing import Any
 
 from trysquare.agents.registry import AGENTS
 from trysquare.errors import Refusal
+from trysquare.events import caution
 from trysquare.experiment.agent_files import select
 from trysquare.scenario.arm import AgentFiles
 from trysquare.scenario.file_tree import FileTree
-from trysquare.scenario.schema import DEFAULT_AGENT
+from trysquare.scenario.schema import DEFAULT_AGENT, IMAGE_NAME
 from trysquare.scenario.test_paths import Role, role_of
 from trysquare.text import first_few
 from trysquare.workspace.repository import Repository, tree_of_commit
@@ -41,6 +43,13 @@ _INSTALL_JEST_JUNIT = """
 # Jest has no JUnit reporter of its own.
 mkdir -p node_modules/.junit
 npm install --no-audit --no-fund --prefix node_modules/.junit jest-junit@16"""
+_IMAGES = {"go.mod": "golang:1", "Cargo.toml": "rust:1"}
+_DEVCONTAINERS = (
+    ".devcontainer/devcontainer.json",
+    ".devcontainer.json",
+    ".devcontainer/*/devcontainer.json",
+)
+_JSON_TEXT = r"""("(?:\\.|[^"\\])*")"""
 
 
 @dataclass(frozen=True)
@@ -89,6 +98,46 @@ def propose(repository: Repository, commit: str) -> Proposal:
     ]
     tests, proposal = max(options, key=lambda option: option[0])
     return proposal if tests and proposal else _unknown(files)
+
+
+def propose_image(root: Path, commit: str, scenarios: Path) -> str:
+    """Returns `image` as TOML: the development container's, or else the usual one for the repository's language."""
+    for pattern in _DEVCONTAINERS:
+        for path in sorted(root.resolve().glob(pattern)):
+            try:
+                return _image_of_devcontainer(path, scenarios)
+            except (OSError, ValueError, TypeError, AttributeError) as error:
+                caution(f"no image was taken from {path}: {error}.")
+    if propose(Repository(root), commit).runner == "pytest":
+        return '"python:3.13"'
+    for manifest, image in _IMAGES.items():
+        if (root / manifest).exists():
+            return f'"{image}"'
+    return '"node:24"'
+
+
+def _image_of_devcontainer(path: Path, scenarios: Path) -> str:
+    """The file is JSON, with comments and trailing commas. Its paths start from its own folder."""
+    text = re.sub(rf"{_JSON_TEXT}|//[^\n]*|/\*.*?\*/", r"\1", path.read_text("utf-8-sig"), flags=re.DOTALL)
+    settings = json.loads(re.sub(rf"{_JSON_TEXT}|,(?=\s*[]}}])", r"\1", text))
+    build = settings.get("build", {})
+    dockerfile = build.get("dockerfile") or settings.get("dockerFile")
+    if dockerfile:
+        places = {"dockerfile": dockerfile, "context": build.get("context") or settings.get("context", ".")}
+        keys = []
+        for key, place in places.items():
+            keys.append(
+                f"{key} = {json.dumps(os.path.relpath(path.parent / place, scenarios), ensure_ascii=False)}"
+            )
+        image = f"{{ {', '.join(keys)} }}"
+    elif re.fullmatch(IMAGE_NAME, settings.get("image", "")):
+        image = f'"{settings["image"]}"'
+    else:
+        raise ValueError("it names no Dockerfile, and no image in full")
+    left_out = [key for key in ("features", "args", "target") if settings.get(key) or build.get(key)]
+    if left_out:
+        caution(f"the image lacks what {path} adds with: {', '.join(left_out)}. Put that in a Dockerfile.")
+    return image
 
 
 def _script(name: str) -> str:

@@ -38,6 +38,7 @@ from trysquare.scenario.cells import Cell
 from trysquare.scenario.materials import Materials
 from trysquare.scenario.schema import (
     COMMAND_AGENT,
+    IMAGE_NAME,
     LATEST,
     AgentFilesTable,
     BrickTable,
@@ -311,7 +312,7 @@ def with_its_image(file: ScenarioFile, arm: Arm, table: TaskTable, materials: Ma
         return arm
     with at(task_key(file, arm.task, "image") if table.image else "agent.image"):
         if isinstance(source, str):
-            if not re.fullmatch(r"\w[\w.:/@-]*", source) or source.endswith("Dockerfile"):
+            if not re.fullmatch(IMAGE_NAME, source) or source.endswith("Dockerfile"):
                 raise Refusal(
                     'expected a name such as "node:24". To build one, write { dockerfile = "path" }.'
                 )

@@ -23,6 +23,7 @@ COMMAND_AGENT = "command"
 """The agent that runs the file which the key `command` names."""
 LATEST = "latest"
 """The `version` that a matrix looks up at its first launch, and then keeps."""
+IMAGE_NAME = r"\w[\w.:/@-]*"
 Piece = Literal["prompt", "response", "diff", "calls"]
 Over = Literal["runs", "tasks"]
 Better = Literal["higher", "lower"]

@@ -63,7 +63,7 @@ class Command:
         for name, blob in arm.under(SKILLS).items():
             blob.write(call.scratch / SKILLS / name)
         _write_settings(call, endpoint, arm.settings.max_turns)
-        argv = call.program.argv or arm.files[COMMAND].install(call.scratch / COMMAND)
+        argv = call.program.argv or arm.files[COMMAND].install(call.scratch / COMMAND, call.python)
         argv = [*argv, str(call.scratch / "settings.json")]
         return Invocation(argv, arm.files[PROMPT].data, env, routes=routes, proxy_waits=True)
 

@@ -52,8 +52,8 @@ def announce(plan: Plan) -> Iterator[str]:
     arms_at_hand = [arm for arm in scenario.arms if arm.key not in scenario.without_agent_files]
     for warning in set_up_warnings(arms_at_hand, scenario.reference):
         yield f"! {warning}"
-    if scenario.agent.image:
-        yield "note: agent.image is accepted, and no backend uses it"
+    if scenario.agent.image and not scenario.config.isolation.engine:
+        yield 'note: agent.image is ignored, since isolation.backend is neither "docker" nor "podman"'
     yield from _departures(plan)
     yield from _looks_given_up(plan)
     yield from _own_versions(plan)
