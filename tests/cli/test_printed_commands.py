@@ -440,11 +440,10 @@ def test_runs_from_another_sandbox_are_measured_again(awkward, follow):
 
 @types("analysis/status.py:_cell_of_two_versions")
 def test_a_cell_whose_runs_mix_two_versions_is_measured_again(awkward, follow):
-    awkward.scenario["protocol"]["repetitions"] = 2
-    awkward.run()
+    awkward.run("--repetitions", 2)
     for number, path in enumerate(awkward.run_folder("rule").parent.glob("*/configuration.json")):
         path.write_text(json.dumps(json.loads(path.read_text()) | {"agent_version": f"1.{number}.0"}))
-    refused = awkward.render(status=1)
+    refused = awkward.render("--repetitions", 2, status=1)
     assert '"rule": 1.0.0 and 1.1.0' in refused
     follow(refused, "trysquare run")
     assert awkward.paid == 4 + 2
