@@ -37,18 +37,25 @@ def one_line(text: str, width: int = 400) -> str:
     return line if len(line) <= width else line[: width - 3] + "..."
 
 
-class Counting(str):
-    """A sentence that knows the ids of the runs behind each of its counts, so that a page can link them."""
+RunsByCount = Mapping[str, Sequence[str]]
 
-    runs: Mapping[str, Sequence[str]]
+
+class Counting(str):
+    """A sentence that knows the ids of the runs behind each of its counts, so that a page can link them.
+
+    `runs` and `among` are by the count's words: for `3/4`, the three and the four. `about` says what the runs are,
+    which by default is the sentence up to its first colon or full stop.
+    """
+
+    runs: RunsByCount
+    among: RunsByCount
     about: str
-    """What those runs are. By default, that is the sentence up to its first colon or full stop."""
 
     def __new__(
-        cls, text: str, runs: Mapping[str, Sequence[str]] | None = None, about: str = ""
+        cls, text: str, runs: RunsByCount | None = None, about: str = "", among: RunsByCount | None = None
     ) -> "Counting":
         sentence = super().__new__(cls, text)
-        sentence.runs = runs or {}
+        sentence.runs, sentence.among = runs or {}, among or {}
         sentence.about = about or text.partition(": ")[0].partition(". ")[0].removesuffix(".")
         return sentence
 

@@ -14,7 +14,9 @@ from tests.site.pages import broken_links, build, text_of
 from trysquare.site.counts import counted, with_counts
 from trysquare.text import Counting
 
+GATED = {"better": "higher", "margin": 0.1, "at_least": {"ruled": 0.9}}
 LINK = re.compile(r'<a class="count" href="([^"#]*)#([^"]*)">(.*?)</a>')
+COUNT = re.compile(r"(?<!another )(?<!of )\b[1-9]\d* runs?\b|\b\d+/[1-9]\d*\b|\b[1-9]\d* in (?:base|rule)")
 FOLLOW = """async fragments => {
   const listed = [];
   for (const fragment of fragments) {
@@ -32,13 +34,14 @@ def make_mixed(archive):
     """Some runs are unjudged, some time out, some fail validity, and some list no calls."""
     matrix = make_matrix(archive, "mixed", ("base", "rule"), 4, tasks=("parse", "a & b"))
     rewrite_sessions(matrix, lambda row: ["ruff"] * (row["cell"] == "rule") if row["repetition"] else None)
-    edit(matrix / "inputs/design.json", lambda design: design.update(validity=["delivered"]))
+    edit(matrix / "inputs/design.json", lambda design: design.update(validity=["delivered"], **GATED))
 
     def vary(rows):
         for row in rows:
             row["metrics"]["ruled"] = (row["cell"] == "rule") != (row["repetition"] == 3)
         rows[0]["ended"] = rows[4]["ended"] = "timeout"
         rows[1]["metrics"]["delivered"] = False
+        rows[3]["missing_commands"] = ["pnpm"]
         rows[2]["unjudged"] = {"ruled": "cannot tell"}
         del rows[2]["metrics"]["ruled"]
 
@@ -78,9 +81,9 @@ def test_every_count_lists_that_many_runs(page, site, served):
             runs = listed[fragment.partition("&")[2]]
             others = parse_qs(fragment).get("others", [""])[0]
             for words in links:
-                first, *rest = map(int, re.findall(r"\d+", words.partition(" (")[0]))
+                first, *rest = map(int, re.findall(r"\d+", words))
                 assert len(runs) == (first or rest[0]), (path, words)
-                if first and re.match(r"\d+(/| of )", words):
+                if first and re.search(r"\d(/| of \d)", words):
                     assert first + len(re.findall(r"\w+", others)) == rest[0], (path, words)
                 followed += 1
     assert followed > 50
@@ -100,14 +103,11 @@ def test_the_runs_of_a_count_are_those_that_its_caption_names(site):
 
 
 def test_no_count_of_runs_is_left_as_text(site, tmp_path):
-    for path in (*site.out.glob("matrices/*/index.html"), *site.out.glob("matrices/*/task-*.html")):
+    """Runs that are still to come have no list, and a blind page must not say which runs a sentence is about."""
+    for path in (*site.out.glob("matrices/[!b]*/index.html"), *site.out.glob("matrices/*/task-*.html")):
         unlinked = re.sub(r"<a\b.*?</a>|<svg.*?</svg>", " ", path.read_text("utf-8"), flags=re.DOTALL)
         (tmp_path / "page.html").write_text(unlinked, "utf-8")
-        counts = re.findall(
-            r".{0,30}\b(?:\d+/[1-9]\d*|[1-9]\d* runs?|\d+ in (?:base|rule))\b",
-            text_of(tmp_path / "page.html"),
-        )
-        assert counts == [], path
+        assert COUNT.findall(text_of(tmp_path / "page.html")) == [], path
 
 
 def test_a_blind_matrix_counts_by_label_and_no_link_is_broken(site):

@@ -241,6 +241,11 @@ class Report:
         """The ids of the results that came after their cell's stop. They are kept, and no figure rests on them."""
         return [row.id for row in self.matrix.results if row.id in self.matrix.beyond]
 
+    def removed_runs(self, cell: str) -> list[str]:
+        """The ids of a cell's valid runs that a validity condition removed."""
+        counted = {row.id for row in self.cell(cell).counted}
+        return [row.id for row in self.matrix.valid if row.cell == cell and row.id not in counted]
+
     def reference_runs(self, cell: str) -> Sequence[Row]:
         """The reference's runs that a cell is compared with: those that count, as of the cell's look."""
         counted = self.cell(self.reference).counted

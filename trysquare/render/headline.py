@@ -11,10 +11,10 @@ from trysquare import limits
 from trysquare.analysis.bounds import Bounds, Margin, NoBounds
 from trysquare.analysis.comparison import Comparison, Decision, ExactFigure
 from trysquare.analysis.gate import Gate, Ruling, decide
-from trysquare.analysis.report import Objection, Report
+from trysquare.analysis.report import Objection, Report, Score
 from trysquare.archive.records import Row
 from trysquare.render import figures, marks, rules, stops
-from trysquare.text import count, first_few
+from trysquare.text import Counting, count, first_few
 
 # The finding
 
@@ -131,49 +131,58 @@ def cautions(report: Report) -> Iterator[str]:
     if report.uncontrolled:
         yield "The error rate is not controlled."
     # What the agent lacked is said even where every cell lacked the same, since that can hide a gap.
-    commands = _runs_that_lacked(matrix.valid, lambda row: row.missing_commands)
-    if commands:
-        yield f"Commands were not found: {commands}."
-    servers = _runs_that_lacked(matrix.valid, lambda row: row.failed_servers)
-    if servers:
-        yield f"MCP servers did not start: {servers}."
+    yield from _runs_that_lacked("Commands were not found", matrix.valid, lambda row: row.missing_commands)
+    yield from _runs_that_lacked("MCP servers did not start", matrix.valid, lambda row: row.failed_servers)
 
     removed, unjudged, discarded = {}, {}, {}
+    removed_runs, unjudged_runs = {}, {}
     for cell in report.cells:
         removed[cell.name] = cell.valid - len(cell.counted)
         unjudged[cell.name] = cell.unjudged
         discarded[cell.name] = cell.discarded
+        removed_runs[f"{removed[cell.name]} in {cell.name}"] = report.removed_runs(cell.name)
+        without_a_value = [row.id for row in cell.counted if report.criterion.of(row) is None]
+        unjudged_runs[f"{cell.unjudged} in {cell.name}"] = without_a_value
     if losses := _uneven(removed, report):
-        yield f"Validity removed runs unevenly ({losses}), so the gaps speak only of the runs that stayed."
+        text = f"Validity removed runs unevenly ({losses}), so the gaps speak only of the runs that stayed."
+        yield Counting(text, removed_runs, "Removed by validity")
     rests_on_the_criterion = report.beside_the_rules or report.margin  # Each rule's row counts its own.
     if rests_on_the_criterion and (losses := _uneven(unjudged, report)):
-        yield f"Runs that could not be judged on {report.criterion.label} were left out unevenly ({losses})."
+        text = f"Runs that could not be judged on {report.criterion.label} were left out unevenly ({losses})."
+        yield Counting(text, unjudged_runs, f"{report.criterion.label} is unjudged")
     if losses := _uneven(discarded, report):
         yield f"Attempts were discarded unevenly after real work ({losses}), and only those that survived count."
 
     if matrix.masked_patches:
         masked = Counter(row.cell for row in matrix.masked_patches)
         cells = [f"{masked[cell]} in {cell}" for cell in matrix.cells if cell in masked]
-        yield f"Masking changed the patch that was scored in {count(masked.total(), 'run')} ({', '.join(cells)})."
+        amount = f"{count(masked.total(), 'run')} ({', '.join(cells)})"
+        runs = {amount: [row.id for row in matrix.masked_patches]}
+        yield Counting(f"Masking changed the patch that was scored in {amount}.", runs)
 
 
-def _runs_that_lacked(rows: Sequence[Row], lacked: Callable[[Row], Sequence[str]]) -> str:
-    """Reads `pnpm, uv in 3 of 4 runs of base; pnpm in 1 of 4 runs of rule`. The commonest name is first."""
+def _runs_that_lacked(
+    what: str, rows: Sequence[Row], lacked: Callable[[Row], Sequence[str]]
+) -> Iterator[str]:
+    """Ends on `pnpm, uv in 3 of 4 runs of base; pnpm in 1 of 4 runs of rule`. The commonest name is first."""
     by_cell: dict[str, list[Row]] = {}
     for row in rows:
         by_cell.setdefault(row.cell, []).append(row)
-    clauses = []
+    clauses, behind, among = [], {}, {}
     for cell, runs in by_cell.items():
         names: Counter[str] = Counter()
-        concerned = 0
+        concerned = []
         for row in runs:
             if lacked(row):
                 names.update(lacked(row))
-                concerned += 1
+                concerned.append(row.id)
         if concerned:
             commonest = [name for name, _ in names.most_common()]
-            clauses.append(f"{first_few(commonest)} in {concerned} of {count(len(runs), 'run')} of {cell}")
-    return "; ".join(clauses)
+            amount = f"{len(concerned)} of {count(len(runs), 'run')} of {cell}"
+            clauses.append(f"{first_few(commonest)} in {amount}")
+            behind[amount], among[amount] = concerned, [row.id for row in runs]
+    if clauses:
+        yield Counting(f"{what}: {'; '.join(clauses)}.", behind, among=among)
 
 
 def _uneven(lost: dict[str, int], report: Report) -> str:
@@ -228,10 +237,17 @@ def all_levels(gate: Gate) -> list[str]:
 def levels(report: Report, comparison: Comparison) -> str:
     """Both sides' figures, such as `solved: 5/100 (5%) in main, 0/100 (0%) in pr.`"""
     before, after = comparison.levels
-    return (
-        f"{report.criterion.label}: {_level(report, before)} in {report.reference}, "
-        f"{_level(report, after)} in {comparison.cell}."
-    )
+    sides = {
+        f"{_level(report, before)} in {report.reference}": report.reference_runs(comparison.cell),
+        f"{_level(report, after)} in {comparison.cell}": report.cell(comparison.cell).counted,
+    }
+    true, judged = {}, {}
+    for (words, rows), level in zip(sides.items(), comparison.levels, strict=True):
+        score = Score.of(report.criterion.metric or "", rows)
+        if level and len(score.judged) == level.runs:  # A task that the scenario dropped may be left out.
+            true[words], judged[words] = score.true, score.judged
+    label = report.criterion.label
+    return Counting(f"{label}: {', '.join(sides)}.", true, f"{label} is true", judged)
 
 
 def _level(report: Report, level: ExactFigure | None) -> str:
@@ -360,13 +376,16 @@ def late_margin(report: Report) -> list[str]:
     del earlier[report.design.declared_margin]
     if not (report.design.has_a_gate and earlier):
         return []
-    clauses = []
+    clauses = {}
     for margin, runs in earlier.items():
         had = "no margin"
         if margin:
             had = f"{margin.amount:g} on {margin.criterion}, {margin.better} being better"
-        clauses.append(f"{count(runs, 'run')} had {had}")
+        clauses[f"{count(runs, 'run')} had {had}"] = [
+            row.id for row in report.matrix.valid if row.margin == margin
+        ]
     verb = "changed" if any(earlier) else "set"
     if report.margin is None:
         verb = "removed"
-    return [f"The margin was {verb} after results existed: when they were measured, {'; '.join(clauses)}."]
+    text = f"The margin was {verb} after results existed: when they were measured, {'; '.join(clauses)}."
+    return [Counting(text, clauses)]

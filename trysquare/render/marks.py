@@ -1,16 +1,15 @@
 """How a cell stands against its pass marks, in the sentences that every format shares."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
 from trysquare.analysis.bounds import Bounds
 from trysquare.analysis.comparison import Decision
 from trysquare.analysis.marks import MarkClaim
-from trysquare.analysis.report import Report
+from trysquare.analysis.report import Report, Score
 from trysquare.render import figures
-from trysquare.text import count, first_few
+from trysquare.text import Counting, count, first_few
 
 _TASKS_NAMED = 10
 _STANDINGS = {
@@ -44,13 +43,24 @@ def sentence(report: Report, claim: MarkClaim) -> str:
         standing = f"{claim.cell} is below {mark}"
     else:
         standing = f"It is undecided whether {claim.cell} meets {mark}"
-    parts = [f"{standing}: {_evidence(claim)}.", _runs_left_out(report, claim)]
+    parts = [f"{standing}: {_evidence(claim)}."]
+    left_out = _runs_left_out(report, claim)
+    if left_out:
+        parts.append(f"That leaves out {' and '.join(left_out)}.")
     if claim.decision is Decision.UNDECIDED and isinstance(claim.bounds, Bounds):
         parts.append(_what_would_settle(claim))
-    missed = [f"{task} ({true}/{judged})" for task, (true, judged) in claim.missed_tasks.items()]
-    if missed:
-        parts.append(f"Tasks that missed it: {first_few(missed, _TASKS_NAMED)}.")
-    return " ".join(filter(None, parts))
+    counted = report.cell(claim.cell).counted
+    scores = {}
+    for task in claim.missed_tasks:
+        score = Score.of(claim.metric, [row for row in counted if row.task == task])
+        scores[f"{task} ({score.fraction})"] = score
+    if scores:
+        parts.append(f"Tasks that missed it: {first_few(list(scores), _TASKS_NAMED)}.")
+    if claim.level:
+        scores[figures.rate(claim.level)] = Score.of(claim.metric, counted)
+    true = {words: score.true for words, score in scores.items()}
+    judged = {words: score.judged for words, score in scores.items()}
+    return Counting(" ".join(parts), true | left_out, f"{claim.cell}, on {claim.metric}", judged)
 
 
 def ends(claim: MarkClaim, bounds: Bounds) -> tuple[str, str]:
@@ -75,16 +85,17 @@ def _evidence(claim: MarkClaim) -> str:
     return f"{seen}, and any rate from {low} to {high} is still possible"
 
 
-def _runs_left_out(report: Report, claim: MarkClaim) -> str:
-    cell = report.cell(claim.cell)
-    unjudged = len(cell.counted) - (claim.level.runs if claim.level else 0)
-    removed = cell.valid - len(cell.counted)
-    left_out = []
+def _runs_left_out(report: Report, claim: MarkClaim) -> dict[str, tuple[str, ...]]:
+    """The runs that a rate leaves out, by the words for them."""
+    counted = report.cell(claim.cell).counted
+    unjudged = tuple(row.id for row in counted if not isinstance(row.metrics.get(claim.metric), bool))
+    removed = tuple(report.removed_runs(claim.cell))
+    left_out = {}
     if unjudged:
-        left_out.append(count(unjudged, "unjudged run"))
+        left_out[count(len(unjudged), "unjudged run")] = unjudged
     if removed:
-        left_out.append(f"{count(removed, 'run')} that validity removed")
-    return f"That leaves out {' and '.join(left_out)}." if left_out else ""
+        left_out[f"{count(len(removed), 'run')} that validity removed"] = removed
+    return left_out
 
 
 def _what_would_settle(claim: MarkClaim) -> str:
@@ -112,7 +123,7 @@ def late_marks(report: Report) -> list[str]:
     now = report.design.at_least
     if not report.design.has_a_gate:
         return []
-    earlier: Counter[str] = Counter()
+    earlier: dict[str, list[str]] = {}
     verb = "set"
     for row in report.matrix.valid:
         differences = []
@@ -123,8 +134,9 @@ def late_marks(report: Report) -> list[str]:
                 differences.append(f"{row.at_least[metric]:g} on {metric}")
                 verb = "changed"
         if differences:
-            earlier[", ".join(differences)] += 1
+            earlier.setdefault(", ".join(differences), []).append(row.id)
     if not earlier:
         return []
-    clauses = [f"{count(runs, 'run')} had {had}" for had, runs in earlier.items()]
-    return [f"A pass mark was {verb} after results existed: when they were measured, {'; '.join(clauses)}."]
+    clauses = {f"{count(len(runs), 'run')} had {had}": runs for had, runs in earlier.items()}
+    text = f"A pass mark was {verb} after results existed: when they were measured, {'; '.join(clauses)}."
+    return [Counting(text, clauses)]

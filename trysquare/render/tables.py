@@ -259,7 +259,8 @@ def mark_table(report: Report, rulings: Iterable[Ruling]) -> Table:
             levels.append(claim.confidence)
             seen = TableEntry("-")
             if claim.level:
-                seen = TableEntry(figures.rate(claim.level), float(claim.level.value))
+                seen = _true_in(report, claim.cell, claim.metric)
+                seen = replace(seen, text=figures.rate(claim.level), value=float(claim.level.value))
             possible = _possible_rates(claim, claim.bounds)
             decision = _decision_entry(ruling.on_the_mark(claim))
             mark = TableEntry(marks.percent(claim.mark), claim.mark)

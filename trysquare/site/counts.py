@@ -49,9 +49,10 @@ def with_counts(sentence: str, page: str = "runs.html") -> Markup:
     any_count = "|".join(map(re.escape, sorted(sentence.runs, key=len, reverse=True)))
     linked = Markup()
     for place, part in enumerate(re.split(rf"(?<!\w)({any_count})", sentence)):
-        linked += (
-            counted(part, sentence.runs[part], sentence.about, page=page) if place % 2 else printable(part)
-        )
+        if place % 2:
+            linked += counted(part, sentence.runs[part], sentence.about, sentence.among.get(part, ()), page)
+        else:
+            linked += printable(part)
     return linked
 
 

@@ -106,9 +106,9 @@ def _markdown(text: str) -> Markup:
     return Markup(re.sub(r"<(/?)h[1-6]>", r"<\1h4>", _MARKDOWN.render(printable(text))))
 
 
-def _sentence(text: str) -> Markup:
-    """One of the product's messages, with its commands set as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(text)))))
+def _sentence(text: str, runs_page: str = "") -> Markup:
+    """One of the product's messages, with its commands set as code, and its counts leading to `runs_page`."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(counts.with_counts(text, runs_page))))
 
 
 def _breakable(name: str) -> Markup:
