@@ -48,7 +48,7 @@ def test_an_edited_cell_is_refused_everywhere_until_it_is_measured_again(gated):
     for text in said:
         assert 'The matrix is stale: in "rule", rule.md changed.' in text
     assert str(gated.root) not in said[-1]
-    assert "The gate refuses to decide on rule" in gated.render()
+    assert 'the gate cannot decide on "rule"' in gated.render()
     trysquare(*shlex.split(re.search(r"`trysquare (run .*?)`", said[0])[1]))
     everywhere(gated.matrix, status=0)
 
@@ -61,7 +61,7 @@ def test_a_dropped_cell_has_no_part_in_the_decision_and_is_named(gated):
     gated.save()
     for text in everywhere(gated.matrix, status=0):
         assert "since the scenario no longer declares them: harm." in text
-    assert "harm is worse" not in gated.render()
+    assert '"harm" is worse' not in gated.render()
     assert gated.json("verdicts.json")["gate"]["decision"] == "no worse"
 
 
