@@ -192,6 +192,8 @@ def test_follow_ups_show_as_a_cells_difference_and_on_its_runs_page(lab, tmp_pat
     assert "follow_up/2.md" in text_of(next(site.out.glob("**/*_n1/index.html")))
     page = text_of(next(site.out.rglob(f"run-{lab.row('more')['id']}.html")))
     assert re.search(r"Do it\..*Then <b>SECOND</b>.*THIRD", page)
+    session = text_of(next(site.out.rglob(f"session-{lab.row('more')['id']}-1.html")))
+    assert re.search(r"Prompt 1 of 3.*Do it.*Prompt 2 of 3.*SECOND.*Prompt 3 of 3.*THIRD", session)
 
 
 def test_an_agent_that_cannot_resume_is_refused_for_free(lab, monkeypatch):
