@@ -4,6 +4,7 @@ import dataclasses
 import html
 import json
 import os
+import re
 import tomllib
 
 import pytest
@@ -237,12 +238,15 @@ def test_a_trajectory_in_the_closed_sandboxs_temporary_folder_is_read_and_shown(
     lab.one_cell()
     lab.config["isolation"] = {"backend": "bwrap", "network": "provider"}
     lab.scenario["agent"]["provider"] = "scripted"
-    measure(lab, 'echo "$atif" > $TMPDIR/t.json', "'$TMPDIR'/t.json")
+    measure(lab, 'seq 1000001 1009000; echo "$atif" > $TMPDIR/t.json', "'$TMPDIR'/t.json")
     assert lab.row()["metrics"]["tested"] is True
     build(lab.output, lab.root / "site")
     pages = [html.unescape(page.read_text()) for page in (lab.root / "site").rglob("session-*.html")]
     assert len(pages) == 1
     assert "pytest" in pages[0]
+    assert re.findall(r"\b100\d{4}\b(?=\n|</pre>)", pages[0]) == [
+        str(line) for line in range(1000001, 1009001)
+    ]
 
 
 @pytest.mark.parametrize(
