@@ -48,7 +48,7 @@ def test_rebuilding_touches_only_what_changed_and_gives_the_bytes_of_a_cold_buil
         f"matrices/{changed.name}",
     }
     assert {path.name for path in (out / "matrices").iterdir()} == {"_shared", kept.name, changed.name}
-    elsewhere = shutil.copytree(archive, tmp_path / "clone/results")
+    elsewhere = shutil.copytree(archive, tmp_path / "clone" / archive.name)  # An answer's command names it.
     assert snapshot(build(elsewhere, tmp_path / "clone/public").out) == snapshot(out)
 
 

@@ -4,6 +4,7 @@ The site, the terminal and a pull request's comment all show this one value. Whe
 read off the `Gate`, so that it cannot differ from the exit status.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -240,9 +241,12 @@ def _with_the_decision(lead: _Finding, gate: Gate) -> _Finding:
     lead = replace(lead, verdict=verdict, tone=tone, unsettled=None)
     worst = gate.by_decision.get(gate.decision, [])
     if gate.decision is Decision.REFUSED:
-        why = " ".join(dict.fromkeys(objection.text for objection in gate.objections))
-        fixes = " ".join(dict.fromkeys(objection.fix for objection in gate.objections if objection.fix))
-        return replace(lead, why=why, step=[fixes or "Mend that, and ask the gate again."])
+        texts, fixes = [], []
+        for objection in gate.objections:
+            texts.append(objection.text)
+            fixes.append(objection.fix)
+        fix = " ".join(dict.fromkeys(filter(None, fixes))) or "Mend that, and ask the gate again."
+        return replace(lead, why=" ".join(dict.fromkeys(texts)), step=[fix])
     tells_nothing = any(ruling.comparison and ruling.comparison.never_succeeds for ruling in worst)
     check: Sentence = ["No run of either succeeded. Check the tasks and their scoring."]
     if gate.decision is Decision.UNDECIDED:
@@ -277,11 +281,13 @@ def _findings_of(report: Report, ruling: Ruling, decision: Decision) -> list[_Fi
             seen = _of_a_mark(report, ruling.marks[0])
         return [replace(seen, statement=_say("the gate cannot decide on {}", cell), possible=[])]
 
-    decided = [(claim.decision, _of_a_mark(report, claim)) for claim in ruling.marks]
-    if comparison:
-        decided.insert(0, (ruling.on_the_margin, _of_the_margin(report, comparison)))
-    decided.sort(key=lambda each: -list(Decision).index(each[0]))
-    findings = [finding for _, finding in decided]
+    findings = []
+    for worst in reversed(Decision):
+        if comparison and ruling.on_the_margin is worst:
+            findings.append(_of_the_margin(report, comparison))
+        for claim in ruling.marks:
+            if claim.decision is worst:
+                findings.append(_of_a_mark(report, claim))
     if comparison and _counterpart(report, ruling.cell) != report.reference:
         findings.insert(1, _of_a_pairing(report, ruling.cell))
     return findings
@@ -340,8 +346,11 @@ def _findings_without_a_gate(report: Report) -> list[_Finding]:
 
     findings = [_of_a_pairing(report, each.cell) for each in sorted(report.beside_the_rules, key=rank)]
     if report.rules and report.rules.rules:
-        harms = [finding for finding in findings if finding.tone == "bad"]
-        rest = [finding for finding in findings if finding.tone != "bad"]
+        harms: list[_Finding] = []
+        rest: list[_Finding] = []
+        for finding in findings:
+            side = harms if finding.tone == "bad" else rest
+            side.append(finding)
         whole = _Finding([rules.headline(report, report.rules).removesuffix(".")])
         return [*harms, _of_the_rules(report, report.rules), whole, *rest]
     if findings:
@@ -381,12 +390,14 @@ def _of_a_pairing(report: Report, name: str) -> _Finding:
 
 def _of_the_rules(report: Report, found: RuleReport) -> _Finding:
     """The verdict on the file, with the rates of the first rule that bears it out."""
-    having: dict[RuleFinding, list[Rule]] = {kind: [] for kind in RuleFinding}
+    having: dict[RuleFinding, list[Rule]] = defaultdict(list)
     for rule in found.rules:
         for kind in rule.findings:
             having[kind].append(rule)
-    kind = next((kind for kind in _OF_THE_RULES if having[kind]), RuleFinding.NEVER_JUDGED)
-    if kind not in _OF_THE_RULES:
+    for kind in _OF_THE_RULES:
+        if having[kind]:
+            break
+    else:
         return _Finding(
             ["no run could be judged on a rule"], step=["Add a task that puts the rules to the test."]
         )
@@ -448,8 +459,8 @@ def _as_seen(report: Report, comparison: Comparison, against: str) -> _Finding:
         others = _judged(report, report.reference_runs(cell))
     tasks = {row.task for row in own} & {row.task for row in others} or declared_tasks(report.matrix)
     level_of_other, level = comparison.levels
-    figure = _figure(report, level, [row for row in own if row.task in tasks], cell)
-    of_other = _figure(report, level_of_other, [row for row in others if row.task in tasks], against)
+    figure = _figure(report, level, _on(tasks, own), cell)
+    of_other = _figure(report, level_of_other, _on(tasks, others), against)
     result = _say(
         "{} {} with {}, against {} with {}.", _criterion(report), figure, Name(cell), of_other, Name(against)
     )
@@ -461,6 +472,10 @@ def _as_seen(report: Report, comparison: Comparison, against: str) -> _Finding:
         possible=_still_possible(report, comparison),
         in_short=_say("{}, against {}", figure, of_other),
     )
+
+
+def _on(tasks: set[str | None], rows: Iterable[Row]) -> list[Row]:
+    return [row for row in rows if row.task in tasks]
 
 
 def _judged(report: Report, rows: Iterable[Row]) -> list[Row]:

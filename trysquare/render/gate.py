@@ -159,8 +159,12 @@ def _outcome(gate: Gate) -> str:
 
 
 def _conclusions(gate: Gate) -> list[str]:
-    """The decision on every cell, in the terms of statistics."""
-    return [*headline.ruling_sentences(gate), *headline.stop_lines(gate.report, gate)]
+    """The decision on each cell, in the terms of statistics. The answer has all there is to say of a refusal."""
+    sentences = []
+    for ruling in gate.rulings:
+        if ruling.decision is not Decision.REFUSED:
+            sentences += headline.sentences_on(gate.report, ruling)
+    return [*sentences, *headline.stop_lines(gate.report, gate)]
 
 
 def _tables(gate: Gate) -> list[Table]:

@@ -49,6 +49,8 @@ def matrix_pages(view: MatrixView, summary: MatrixSummary, around: Surroundings)
     """A page against each reference and the list of runs, or one page of progress if there is no verdict."""
     if view.report is None:
         yield _progress_page(view, summary, around)
+        # A count on the front page, written while the matrix had a verdict, may still lead here.
+        yield Page("runs.html", f"Runs of {view.matrix.name}", render("runs.html", view=view), menu(view))
         return
     references = {view.report.reference: "index.html"}
     for cell in view.matrix.other_references:
