@@ -103,9 +103,12 @@ def test_the_runs_of_a_count_are_those_that_its_caption_names(site):
 
 
 def test_no_count_of_runs_is_left_as_text(site, tmp_path):
-    """Runs that are still to come have no list, and a blind page must not say which runs a sentence is about."""
+    """Runs that are still to come have no list, and a blind page must not say which runs a sentence is about.
+
+    A plot's caption is the synthesis's too, and only repeats a note that has its link.
+    """
     for path in (*site.out.glob("matrices/[!b]*/index.html"), *site.out.glob("matrices/*/task-*.html")):
-        unlinked = re.sub(r"<a\b.*?</a>|<svg.*?</svg>", " ", path.read_text("utf-8"), flags=re.DOTALL)
+        unlinked = re.sub(r"<(a|svg|figcaption)\b.*?</\1>", " ", path.read_text("utf-8"), flags=re.DOTALL)
         (tmp_path / "page.html").write_text(unlinked, "utf-8")
         assert COUNT.findall(text_of(tmp_path / "page.html")) == [], path
 

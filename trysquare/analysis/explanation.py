@@ -181,7 +181,7 @@ def _explain(report: Report, cell: str, behaviours: Behaviours) -> Explanation:
 def _endings(report: Report, cell: str, against: str, behaviours: Behaviours) -> list[Difference]:
     scored: dict[str, list[Row]] = {cell: [], against: []}
     for row in report.matrix.valid:
-        if row.cell in scored and row.id not in report.matrix.beyond:
+        if row.cell in scored:
             scored[row.cell].append(row)
     endings = []
     for words in EARLY_ENDS.values():

@@ -398,8 +398,10 @@ class Matrix:
 
     def sessions(self, run: str) -> list[Path]:
         """The session of each attempt. The last is the kept attempt's."""
+        found = list(layout.sessions_in(self.run_path(run)))
+        if len(found) < 2:
+            return found
         order = {attempt.session: number for number, attempt in enumerate(self.configuration(run).tries)}
-        found = layout.sessions_in(self.run_path(run))
         return sorted(found, key=lambda path: (order.get(path.name, -1), path.name))
 
     def texts(self, run: str) -> tuple[bytes, bytes]:

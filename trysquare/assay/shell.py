@@ -326,6 +326,8 @@ def _file_command(command: SimpleCommand) -> tuple[str, list[str]]:
 
 
 def _read_operands(name: str, words: list[str]) -> list[str]:
+    if name != "sed" and name not in _VIEWERS:
+        return []
     files = [word for word in words if not re.fullmatch(r"[-+].*|\d+[a-zA-Z]?", word)]
     if name == "sed" and not _edits_in_place(words):
         scripts = words_after(words, "-e", "-ne") or files[:1]
@@ -412,6 +414,8 @@ def _program(words: list[str]) -> str:
     name = unversioned(name)
     if name == "python" and "-m" in arguments[:-1]:
         return _program(arguments[arguments.index("-m") + 1 :])
+    if name not in _INTERPRETERS and name not in _WITH_SUBCOMMANDS:
+        return name
     if name == "node" and "--test" in arguments:
         return "node --test"
     operands = _operands(arguments)

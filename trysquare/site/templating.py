@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -76,10 +77,11 @@ class Frame:
         return digest_of(self.parts)
 
     def around(self, page: Page) -> str:
+        is_in_menu = page.name in {link.partition("#")[0] for link in page.menu.values()}
         slots = {
             "title": escape(printable(page.title)),
             "body": page.body,
-            "menu": render("menu.html", caption=page.menu_caption, links=page.menu, current=page.name),
+            "menu": _menu(page.menu_caption, tuple(page.menu.items()), page.name if is_in_menu else None),
             "folder": self.folder,
             "page": page.name.removesuffix(".html"),
         }
@@ -90,6 +92,12 @@ class Frame:
 
 def render(template: str, **values: object) -> Markup:
     return Markup(_TEMPLATES.get_template(template).render(values))
+
+
+@lru_cache(maxsize=8)
+def _menu(caption: str, links: tuple[tuple[str, str], ...], current: str | None) -> Markup:
+    """The sidebar. All the pages of a matrix's runs have the same."""
+    return render("menu.html", caption=caption, links=dict(links), current=current)
 
 
 def run_page(run: str) -> str:
