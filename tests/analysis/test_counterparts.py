@@ -6,6 +6,8 @@ import pytest
 
 from tests.analysis.rule_matrices import followed, rule_report
 from tests.render.reports import on_tasks, report_of
+from trysquare.analysis.behaviour import read_behaviours
+from trysquare.analysis.explanation import explain, opposite_of, task_outcomes
 from trysquare.render import plots
 
 RULE = {"context.md": "abc"}
@@ -70,3 +72,13 @@ def test_cells_that_are_written_out_are_paired_by_what_reaches_the_agent(tmp_pat
     cells = {"base": {}} | cells
     report = rule_report(tmp_path, {"ok": [followed(2, 4)] * len(cells)}, cells=cells, texts={"ok": ""})
     assert counterparts_in(report) == expected
+
+
+def test_why_and_the_runs_side_by_side_compare_a_cell_with_its_counterpart(tmp_path):
+    report = grid_of(tmp_path, ("model", "rule"))
+    explanations = explain(report, read_behaviours(report.matrix))
+    assert {each.cell: each.reference for each in explanations} == counterparts_in(report)
+    outcome = task_outcomes(report)[0]
+    [pair] = [pair for pair in outcome.pairs if pair.cell == "small / on"]
+    assert (pair.worse.cell, pair.better.cell) == ("small / off", "small / on")
+    assert opposite_of(report, outcome, pair.better).cell == "small / off"

@@ -41,6 +41,7 @@ def build(archive, out, *flags, status=0):
 def text_of(path):
     """What the page's article says, on one line."""
     article = re.search(r"<article.*</article>", path.read_text("utf-8"), re.DOTALL)[0]
+    article = re.sub(r'<a class="count"[^>]*>(.*?)</a>', r"\1", article)  # A count is a word of its sentence.
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", article.replace("<wbr>", ""))).split())
 
 

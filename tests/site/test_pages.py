@@ -69,7 +69,7 @@ def test_several_tasks_get_a_heat_map_and_a_table(site):
 def test_an_incomplete_matrix_shows_progress_and_causes_but_no_scores(site):
     text = site.text("partial")
     assert "base 2 0 0 0 0 rule 1 0 0 1 0 same 1 0 0 0 1" in text
-    assert re.search(r"1 run : produced nothing\. 429: slow down", text)
+    assert re.search(r"1 run: produced nothing\. 429: slow down", text)
     assert not re.search(r"\d/\d|true|false|established|pts", text)
     assert {path.suffix for path in site.folder("partial").glob("*.*")} == {".html", ".jsonl", ".patch", ""}
 

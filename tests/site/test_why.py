@@ -106,8 +106,8 @@ def test_where_a_cell_harms_its_run_is_the_failing_one(site):
 
 
 def test_a_task_that_every_run_solved_is_marked_as_telling_nothing(site):
-    assert "easy tells nothing ruled is true in all 10 runs ." in site.text("why")
-    assert "parse ruled is true in 5 of 10 runs ." in site.text("why")
+    assert "easy tells nothing ruled is true in all 10 runs." in site.text("why")
+    assert "parse ruled is true in 5 of 10 runs." in site.text("why")
     assert "it tells nothing about them" in site.text("why", "task-3.html")
 
 

@@ -390,16 +390,26 @@ def programs_in(line: str) -> Iterator[str]:
 
 def program_of(command: SimpleCommand) -> str | None:
     """`uv run python -m pytest -q` is `pytest`, `git diff app.py` is `git diff`, `sh ci/lint.sh` is `lint.sh`."""
-    program = _program([command.name, *command.arguments])
+    return _name_of((command.name, *command.arguments))
+
+
+@lru_cache(maxsize=4096)  # The runs of a task type the same commands again and again.
+def _name_of(words: tuple[str, ...]) -> str | None:
+    program = _program(list(words))
     return program if _NAME.match(program) and program not in _SHELL_WORDS else None
 
 
 def runs_tests(command: SimpleCommand, declared: Collection[str] = ()) -> bool:
     """Whether it starts a common test runner or a `declared` program, and asks it for more than a description."""
-    if _ONLY_DESCRIBES.intersection(command.words):
+    return _runs_tests(tuple(command.words), frozenset(declared))
+
+
+@lru_cache(maxsize=4096)
+def _runs_tests(words: tuple[str, ...], declared: frozenset[str]) -> bool:
+    if _ONLY_DESCRIBES.intersection(words):
         return False
-    for words in launched(command.words):
-        program = _program(words)
+    for each in launched(list(words)):
+        program = _program(each)
         if program in declared or _TEST_RUNNER.fullmatch(program):
             return True
     return False
