@@ -36,6 +36,7 @@ def as_json(matrix, *flags):
 
 
 def words_of(markup):
+    markup = re.sub(r'<a class="count"[^>]*>(.*?)</a>', r"\1", markup)  # A count is a word of its sentence.
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
 
 
