@@ -7,7 +7,7 @@ import inspect
 import json
 import pkgutil
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -62,10 +62,16 @@ def keys(model: str) -> str:
 
 
 def commands() -> str:
+    """Each command's summary and the names of its options. Their meanings are left to `--help`."""
     root = click.Context(main, info_name="trysquare")
-    return "\n\n".join(
-        part for name, each in main.commands.items() for part in _command(click.Context(each, root, name))
-    )
+    rows = []
+    for name, command in main.commands.items():
+        _, *arguments = command.collect_usage_pieces(click.Context(command, root, name))
+        options = [each for each in command.params if isinstance(each, click.Option) and not each.hidden]
+        flags = ", ".join(f"`{max(option.opts, key=len)}`" for option in options)
+        summary = inspect.cleandoc(command.help or "").partition("\n\n")[0]
+        rows.append([f"`{' '.join([name, *arguments])}`", " ".join(summary.split()), flags])
+    return _table(["Command", "Does", "Options"], rows)
 
 
 def doit_tasks() -> str:
@@ -105,18 +111,6 @@ def _type(schema: dict[str, Any]) -> str:
         return " or ".join(_type(each) for each in choices if each.get("type") != "null")
     kind: str = schema.get("type", "object")
     return _TYPES.get(kind, kind)
-
-
-def _command(context: click.Context) -> Iterator[str]:
-    command = context.command
-    summary, _, example = inspect.cleandoc(command.help or "").partition("\b\nExample:")
-    yield f"### {context.info_name}"
-    yield f"`{' '.join([context.command_path, *command.collect_usage_pieces(context)])}`"
-    yield summary.strip()
-    options = (each.get_help_record(context) for each in command.params if isinstance(each, click.Option))
-    if rows := [[f"`{flags}`", meaning] for flags, meaning in filter(None, options)]:
-        yield _table(["Option", "Meaning"], rows)
-    yield f"```sh\n{example.strip()}\n```"
 
 
 def _parameters(function: Callable[..., object]) -> str:
