@@ -197,3 +197,15 @@ def test_doit_asks_before_paying_again_for_a_smaller_matrix(lab):
     assert "extend=yes" in refusal and "extend=no" in refusal
     lab.doit("measure", "repetitions=2", "extend=yes")
     assert lab.paid == 4
+
+
+def test_a_size_meant_for_a_new_scenario_does_not_pay_again_for_a_measured_one(lab):
+    lab.scenario["protocol"]["repetitions"] = 2
+    lab.scenario["verdict"]["at_least"] = 0.5
+    lab.doit("measure")
+    lab.write({"new.toml": lab.path.read_text()})
+    assert "`doit measure:new`" in lab.doit("gate:new", status=1)
+    assert "measure:NAME" in lab.doit("measure", "repetitions=1", status=1)
+    assert lab.paid == 4 + 2
+    lab.doit("measure:s", "repetitions=1", "extend=no")
+    assert lab.paid == 4 + 2 + 2

@@ -298,21 +298,26 @@ def _write(folder: Path, files: dict[str, str], values: dict[str, str]) -> None:
     if len(kept) == len(files):
         raise Refusal(f"{folder.resolve()} already has every file of a project, and none was overwritten.")
     written = sorted(files.keys() - kept)
-    for name in written:
-        text = re.sub(r"@([A-Z_]+)@", lambda found: values.get(found[1], found[0]), files[name])
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(text.encode())
+    differing = []
+    for name, template in files.items():
+        path = folder / name
+        content = re.sub(r"@([A-Z_]+)@", lambda found: values.get(found[1], found[0]), template).encode()
+        if name in written:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        elif not _holds(path, content):  # An earlier `init` may have written the very same file.
+            differing.append(name)
     note("\n  ".join([f"Wrote {count(len(written), 'file')} in {folder.resolve()}:", *written]))
     if _PAGES_WORKFLOW in written:
         note(
             f"{_PAGES_WORKFLOW} puts the results on GitHub Pages, and only when you start it by hand. "
             "Pages are public, even for a private repository."
         )
-    for name in kept:
+    for name in differing:
         note(f"kept as it is: {name}")
-    if "trysquare.toml" in kept:
+    if "trysquare.toml" in kept and not _holds(folder / "trysquare.toml", values["REPOSITORY"].encode()):
         note(f"Its [repos] table needs: {values['REPOSITORY']}")
-    if ".gitignore" in kept:
+    if ".gitignore" in kept and not _holds(folder / ".gitignore", b".doit.db*"):
         note("Add .doit.db* to .gitignore.")
     ignored = sorted(files.keys() & set(left_out(folder)))
     if ignored:
@@ -321,6 +326,13 @@ def _write(folder: Path, files: dict[str, str], values: dict[str, str]) -> None:
             f"git ignores {', '.join(ignored)}. "
             f"In {folder.resolve()}, `{find_the_rule}` names the rule. Remove it."
         )
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    try:
+        return content in path.read_bytes()
+    except OSError:
+        return False
 
 
 def _read(folder: Path, prefix: str = "") -> dict[str, str]:

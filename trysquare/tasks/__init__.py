@@ -18,6 +18,7 @@ from trysquare.command_lines import doit_command, typed_in
 from trysquare.errors import Refusal
 from trysquare.experiment.request import UNATTENDED_PASSES, LaunchRequest, Mode, price_of_extending
 from trysquare.render.terminal import say, status_of
+from trysquare.scenario.arm import SCRIPTED
 from trysquare.scenario.config import FILE_NAME
 from trysquare.scenario.load import Scenario, load_scenario
 from trysquare.scenario.scorers import SCORING_REVISION
@@ -169,6 +170,8 @@ class _Project:
                 f"{smaller[-1]} holds runs of this experiment. Add extend=yes to reuse them and pay for the rest, "
                 f"or extend=no to measure every run afresh.{price_of_extending(scenario)}"
             )
+        if not exists and extend is None:
+            self._refuse_a_size_meant_for_another(scenario)
         return LaunchRequest(
             self._output,
             mode=Mode.EXTEND if smaller and extend else Mode.RESUME,
@@ -178,6 +181,17 @@ class _Project:
             passes=UNATTENDED_PASSES,
             strict=False,
         )
+
+    def _refuse_a_size_meant_for_another(self, scenario: Scenario) -> None:
+        """`repetitions=1`, typed to rehearse a new scenario, would pay again for those that are measured."""
+        measured = list(layout.matrices_of(self._output, scenario).values())
+        is_paid = any(arm.settings.provider != SCRIPTED for arm in scenario.arms)
+        if self._size and len(self._scenarios) > 1 and measured and is_paid:
+            raise Refusal(
+                f"{measured[-1]} already holds more runs of this experiment, and repetitions={self._size} applies "
+                "to every scenario. To measure another scenario alone, name its task: measure:NAME. "
+                "To pay for a smaller matrix of this one, add extend=no."
+            )
 
     def _pins(self, scenario: Scenario) -> object:
         return [self._size, staleness.etalons_now(scenario)]
@@ -235,7 +249,9 @@ class _Project:
             sizes = " or ".join(f"repetitions={size}" for size in layout.matrices_of(self._output, scenario))
             instead = f" To decide on what is measured, add {sizes}." if sizes else ""
             variables = [f"repetitions={self._size}"] if self._size else []
-            measure = doit_command("run", *variables)
+            # `doit run` would measure the other scenarios too, and they may cost money.
+            task = "run" if len(self._scenarios) == 1 else f"measure:{scenario.name.replace('=', '-')}"
+            measure = doit_command(task, *variables)
             raise Refusal(
                 f"{matrix} has not been measured, and the gate never measures. `{measure}` does.{instead}"
             )
