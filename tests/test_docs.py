@@ -21,6 +21,7 @@ from markdown_it import MarkdownIt
 
 from docs.generate import up_to_date
 from tests.lab import git, make_repository, trysquare, write
+from tests.logs import ClaudeLog
 from trysquare import Claim, Results, Verdict
 from trysquare.archive.records import Ledger, Row
 from trysquare.cli import main
@@ -140,9 +141,12 @@ def test_the_reference_tables_are_those_of_the_code():
     assert stale == [], "Run `doit docs`."
 
 
-def test_the_starting_commit_is_said_on_each_page_that_says_etalon():
-    prose = {page.name: " ".join(page.read_text("utf-8").lower().split()) for page in PAGES}
-    assert [name for name, text in prose.items() if "etalon" in text and "starting commit" not in text] == []
+def test_each_page_that_uses_a_word_of_our_own_links_to_the_glossary():
+    prose = {
+        page.name: page.read_text("utf-8") for page in PAGES if page.stem not in ("glossary", "architecture")
+    }
+    using = [name for name, text in prose.items() if re.search(r"\b(cells?|matrix|etalon)\b", text)]
+    assert [name for name in using if "glossary.md" not in prose[name]] == []
 
 
 @pytest.mark.parametrize("words", [[], *([name] for name in main.commands)], ids=" ".join)
@@ -216,7 +220,7 @@ def test_a_change_to_the_scenario_or_the_config_loads(examples, block):
 
 
 def test_the_validators_the_judge_and_the_form_score_a_scripted_run(examples):
-    for block in blocks("validators", "judges-and-forms"):
+    for block in blocks("validators"):
         if block.edited:
             block.merge()
     extra = (
@@ -268,32 +272,40 @@ def follow(block):
 
 
 @pytest.mark.usefixtures("pinned_pi")
-def test_the_tutorial_leads_from_a_history_to_a_decision_and_a_published_site(tmp_path, home, monkeypatch):
+def test_the_tutorial_leads_from_logs_to_a_decision_and_a_published_site(tmp_path, home, monkeypatch):
     write(home, {".gitconfig": "[user]\nname = T\nemail = t@example.invalid\n"})
+    for number, command in enumerate(["pytest", "pytest -q", "ls"]):
+        log = ClaudeLog().prompt().write("tax.py", "RATE = 5\n").run(command).say()
+        log.save(home / f".claude/projects/-home-you-shop/{number}.jsonl")
     repository = tmp_path / "shop"
-    make_repository(
-        repository, {"AGENTS.md": "Be brief.\n", "tests/test_shop.py": "def test_it(): pass\n"}, tag=None
-    )
+    rules = "- Run `pytest` before you finish.\n- Never run `git push`.\n"
+    make_repository(repository, {"AGENTS.md": rules, "tests/test_shop.py": "def test_it(): pass\n"}, tag=None)
     for name in ("tax", "rebate"):
         test = f"from {name} import RATE\ndef test_rate(): assert RATE == 5\n"
         make_repository(repository, {f"{name}.py": "RATE = 5\n", f"tests/test_{name}.py": test}, tag=None)
     monkeypatch.chdir(repository)
-    scenario, printed = Path("experiments/scenarios/history.toml"), ""
+    printed = ""
     for block in blocks("tutorial"):
-        if block.edited:  # It names a paid provider, so it is only loaded.
-            rehearsal = scenario.read_bytes()
-            block.merge()
-            assert load_scenario(scenario).agent.provider != "scripted"
-            scenario.write_bytes(rehearsal)
-            continue
         printed += follow(block)
-        if "trysquare init --from-history" in block.commands:  # The proposed set-up would download pytest.
-            write(scenario.with_suffix(""), {"setup.sh": "#!/bin/sh\n"})
+        if (
+            block.edited
+        ):  # It names a paid provider. No key is set, so a later step that measured it would fail.
+            scenario = Path(block.edited)
+            scenario.write_text(re.sub(r"(?m)^script = .*\n", "", scenario.read_text()))
+            assert load_scenario(scenario).agent.provider != "scripted"
+        for name in re.findall(r"\$ trysquare init --from-(\w+)", block.text):
+            scenario = Path(f"experiments/scenarios/{name}.toml")
+            write(scenario.with_suffix(""), {"setup.sh": "#!/bin/sh\n"})  # The proposed one downloads pytest.
             scenario.write_text(scenario.read_text().replace(".venv/bin/python", sys.executable))
 
-    assert "4 runs to perform" in printed
+    assert "kept as it is" not in printed
+    assert "Its [repos] table needs" not in printed
+    assert "Add .doit.db*" not in printed
+    assert "Of 2 rules checked" in printed
+    assert printed.count("4 runs to perform") == 2
     assert "undecided" in printed
     assert "no run of either succeeded. In a rehearsal, that is expected." in printed
+    assert list(repository.glob("experiments/*anthropic*")) == []
     assert "history_tasks_scripted_rehearsal_n1" in git(repository, "show", "gh-pages:index.html")
     assert git(repository, "status", "--short") == "?? .github/"
 
