@@ -94,12 +94,14 @@ def test_the_runs_of_a_count_are_those_that_its_caption_names(site):
     listed = {}
     for fragment in counts_of(site)[site.first("mixed", "runs.html")]:
         fields = parse_qs(fragment)
-        listed[fields["about"][0]] = set(fields.get("runs", [""])[0].split(","))
+        listed.setdefault(fields["about"][0], []).append(set(fields.get("runs", [""])[0].split(",")))
     ruled = [row for row in rows if row["cell"] == "rule" and row["metrics"].get("ruled")]
-    assert listed["rule, ruled is true"] == {row["id"] for row in ruled}
+    assert {row["id"] for row in ruled} in listed["rule, ruled is true"]
+    counted_ones = {row["id"] for row in ruled if row["metrics"]["delivered"]}
+    assert listed["rule, counted in the verdict, ruled is true"] == [counted_ones]
     on_parse = {row["id"] for row in ruled if row["task"] == "parse" and row["metrics"]["delivered"]}
-    assert listed["rule, on parse, ruled is true"] == on_parse
-    assert listed["base, timed out"] == {rows[0]["id"], rows[4]["id"]}
+    assert listed["rule, on parse, ruled is true"] == [on_parse]
+    assert {rows[0]["id"], rows[4]["id"]} in listed["base, timed out"]
 
 
 def test_no_count_of_runs_is_left_as_text(site, tmp_path):

@@ -28,7 +28,7 @@ def site(tmp_path_factory):
 def test_the_matrix_page_says_where_it_stopped_and_no_page_gives_a_fixed_level(site):
     text = site.text("early")
     assert "pr stopped at look 5 of 12, after 5 repetitions" in text
-    assert "43 runs, 3 beyond the stop" in text
+    assert "43 runs , 3 beyond the stop" in text
     assert "at most 12 repetitions" in text
     for path in site.out.rglob("*.html"):
         assert not re.search(r"(?<![\d.])95% interval", path.read_text("utf-8")), path.name

@@ -133,7 +133,8 @@ def rule_entries(report: Report, side: RuleSide) -> tuple[TableEntry, TableEntry
 
 
 def _true_in(report: Report, cell: str, metric: str) -> TableEntry:
-    return TableEntry.of(Score.of(metric, report.cell(cell).counted), f"{cell}, {metric} is true")
+    score = Score.of(metric, report.cell(cell).counted)
+    return TableEntry.of(score, f"{cell}, counted in the verdict, {metric} is true")
 
 
 def section_table(report: Report, found: RuleReport) -> Table:
