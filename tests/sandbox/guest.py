@@ -95,11 +95,15 @@ def pack_the_project(archive):
 
 def boot(root, disk, share):
     """Returns once the guest has run the file `job` of the shared folder. The disk is left as it was."""
+    # One old processor is the quickest to emulate.
     run(
-        *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "4G"),
+        *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem", "-m", "4G"),
         *("-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"),
         *("-kernel", root / "vmlinuz", "-initrd", root / "initrd.img"),
-        *("-append", "root=/dev/vda rw console=ttyS0 init=/start quiet panic=-1 mitigations=off"),
+        *(
+            "-append",
+            "root=/dev/vda rw console=ttyS0 init=/start quiet panic=-1 mitigations=off init_on_alloc=0",
+        ),
         *("-drive", f"file={disk},format=raw,if=virtio,snapshot=on"),
         *("-virtfs", f"local,path={share},mount_tag=share,security_model=none"),
         stdin=subprocess.DEVNULL,

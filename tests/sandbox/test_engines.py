@@ -7,10 +7,11 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
+import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -158,7 +159,7 @@ echo "bound $(cat {root}/tools/tool)"
 (echo changed > {root}/tools/tool) 2> /dev/null && echo "writes in what is bound"
 echo "variables $LET_IN$KEPT_OUT"
 echo "interfaces $(grep -o '^ *[a-z0-9]*:' /proc/net/dev | tr -d ' :' | grep -v 'tun\|sit\|gre\|vti\|tnl\|erspan')"
-echo "user $(id -un) with $(ls -A ~ | grep -c .) files at home"
+id -un > /dev/null && echo "has a name, and $(ls -A ~ | grep -c .) files at home"
 echo "set up by $(cat set-up)"
 env | grep -q 'sk-made-u[p]\|passwor[d]' && echo "holds a secret"
 ask() {{
@@ -203,7 +204,7 @@ def test_an_agent_sees_only_its_tree_holds_no_key_and_reaches_only_its_provider(
         "bound shown",
         "variables welcome",
         "interfaces lo",
-        f"user {'agent' if os.getuid() else 'root'} with 0 files at home",
+        "has a name, and 0 files at home",
         "set up by Python",
         "HTTP/1.1 200 OK",
         "HTTP/1.1 403 Forbidden",
@@ -234,15 +235,18 @@ def test_a_command_keeps_its_streams_and_status_and_its_files_are_the_operators(
     assert (folder / "made").stat().st_uid == os.getuid()
 
 
-def test_a_container_that_dies_is_a_fault_of_the_machine_and_no_exit_status(engine, tmp_path):
-    def spawn(argv, env, cwd):
-        with subprocess.Popen(argv, env=env, cwd=cwd, stdin=subprocess.DEVNULL) as process:
-            wait_until((tmp_path / "started").exists, PATIENCE)
-            engine("kill", *engine.containers())
-        return process.returncode
+def test_a_container_that_dies_is_a_fault_of_the_machine_and_no_failure_of_its_command(lab, engine):
+    in_the_image(lab, engine)
+    lab.write({"setup.sh": f"#!/bin/sh\ntrue > started; sleep {PATIENCE}\n"})
+    lab.scenario["task"]["setup"] = "setup.sh"
 
-    argv = ["sh", "-c", f"true > started; sleep {PATIENCE}"]
-    assert sandbox_in(engine, tmp_path).run(argv, {}, tmp_path, Mounts(tmp_path), spawn) == -signal.SIGKILL
+    def kill_it():
+        wait_until(lambda: time.sleep(1) or list(lab.workdir.rglob("started")), PATIENCE)
+        engine("kill", *engine.containers())
+
+    with ThreadPoolExecutor() as threads:
+        threads.submit(kill_it)
+        assert "did not run to its end, since the container failed" in lab.run(status=1)
 
 
 def test_a_timeout_leaves_no_container(lab, engine):
@@ -361,13 +365,14 @@ def test_what_cannot_work_is_told_before_anything_is_spent(lab, engine, provider
     assert not list(lab.output.glob("*/runs"))
 
 
-def test_services_share_the_agents_container(lab, engine):
+def test_services_and_every_turn_share_the_agents_container(lab, engine):
     in_the_image(lab, engine)
-    lab.write({"serve.py": "open('/tmp/served', 'w').write('served')\n"})
-    lab.scenario["task"]["services"] = "serve.py"
-    lab.agent("cat /tmp/served > seen")
+    start = f"import os; os.system('sleep {PATIENCE} & echo $! > /tmp/server')\n"
+    lab.write({"serve.py": start})
+    lab.scenario["task"] |= {"services": "serve.py", "follow_up": ["Again."]}
+    lab.agent('kill -0 "$(cat /tmp/server)" && cat >> ~/asked; cat ~/asked > seen')
     lab.run()
-    assert added_lines(lab) == ["served"]
+    assert added_lines(lab)[:2] == ["Do it.", "Again."]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The etalons that are checked out on this machine, and each arm's starting point."""
 
 import re
+import signal
 import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -98,6 +99,9 @@ class Etalons:
                 self._pass_on_cautions(done.stderr)
                 return
             known_secrets().mask_logs(done.stdout, done.stderr)
+            if done.status == -signal.SIGKILL and self._machine.guest_for(arm):
+                # The engine failed, which says nothing of this commit. Mining would drop it for good.
+                raise Refusal(f"`setup` did not run to its end, since {one_line(done.complaint())}")
             how = f"exited with {done.status}" if done.status else f"was ended after {done.duration:.0f} s"
             raise SetupFailed(f"the setup {program.origin or 'script'} {how}: {one_line(done.complaint())}")
 
