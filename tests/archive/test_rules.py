@@ -87,9 +87,9 @@ def test_only_the_ledger_of_format_0_is_converted():
 
 
 def test_a_later_format_is_refused(tmp_path):
-    formats.refuse_later_format(tmp_path, {"format": 3})
-    with pytest.raises(Refusal, match="format 4, from a later trysquare"):
-        formats.refuse_later_format(tmp_path, {"format": 4})
+    formats.refuse_later_format(tmp_path, {"format": 4})
+    with pytest.raises(Refusal, match="format 5, from a later trysquare"):
+        formats.refuse_later_format(tmp_path, {"format": 5})
 
 
 @pytest.mark.parametrize(("ours", "cell"), [(b'{"cell": "ours"}', "ours"), (b"{", "theirs")])

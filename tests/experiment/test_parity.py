@@ -135,5 +135,5 @@ def test_a_format_0_archive_can_be_extended(earlier, provider, acme, home):
 
 def test_an_archive_from_a_later_release_is_refused_by_name(lab):
     lab.run()
-    tamper(lab.matrix / "state.json", '"format": 2', '"format": 4')
-    assert "format 4, from a later trysquare" in lab.render(status=1)
+    tamper(lab.matrix / "state.json", '"format": 2', '"format": 5')
+    assert "format 5, from a later trysquare" in lab.render(status=1)

@@ -2,11 +2,12 @@
 
 Format 0, which the earlier trysquare wrote, has no `inputs/`. Its rows have no `ended` and no digest, so
 `Row.has_run_record` is false. Format 1 has no `row.json`, and spells some cells' folders differently.
-Format 3 is format 2 with looks or a baseline, and only such a matrix is written in it.
+Format 3 is format 2 with looks or a baseline. Format 4 has an arm with a version of its own, follow-ups, services or an
+image. Only such matrices are written in those two.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,10 @@ from trysquare.archive import layout
 from trysquare.archive.files import read_json, read_record
 from trysquare.archive.records import FORMAT, LATEST_FORMAT, ArmRecord, Ledger, Row
 from trysquare.errors import Refusal
+from trysquare.scenario.arm import SERVICES, follow_up_file
 from trysquare.text import slug, slug_without_marks
+
+_PARTS_OF_FORMAT_4 = {"version", "image", SERVICES, follow_up_file(1)}
 
 
 def refuse_later_format(matrix: Path, stored_ledger: object) -> None:
@@ -42,9 +46,14 @@ def format_of(run_folders: list[Path]) -> int:
     return FORMAT
 
 
-def in_its_format(ledger: Ledger) -> Ledger:
-    """The ledger with a format that keeps an earlier release from reading what it does not know."""
-    return ledger.but(format=LATEST_FORMAT) if ledger.stop_rule or ledger.baseline else ledger
+def in_its_format(ledger: Ledger, arms: Iterable[Mapping[str, str]]) -> Ledger:
+    """The ledger with a format that keeps an earlier release from reading what it does not know.
+
+    `arms` has the parts of each arm that the matrix holds.
+    """
+    if any(parts.keys() & _PARTS_OF_FORMAT_4 for parts in arms):
+        return ledger.but(format=4)
+    return ledger.but(format=max(ledger.format, 3)) if ledger.stop_rule or ledger.baseline else ledger
 
 
 def newer_format(one: Ledger, other: Ledger) -> int:

@@ -15,8 +15,8 @@ from trysquare.scenario.validators import Cost
 from trysquare.usage import Usage
 
 FORMAT = 2
-LATEST_FORMAT = 3
-"""That of a matrix with looks or a baseline. A release that knows neither would misjudge it, and must refuse it."""
+LATEST_FORMAT = 4
+"""A matrix has a later format than `FORMAT` only if an earlier release would misread it, and so must refuse it."""
 
 State = Literal["missing", "empty", "unscored", "validator_failed", "valid"]
 RESULTS: tuple[State, ...] = ("unscored", "validator_failed", "valid")

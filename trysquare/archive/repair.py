@@ -27,7 +27,7 @@ from trysquare.archive.runs import is_row_of
 from trysquare.archive.store import Store, new_folder
 from trysquare.errors import Refusal
 from trysquare.events import caution, note
-from trysquare.scenario.arm import digest_of
+from trysquare.scenario.arm import Arm, digest_of
 from trysquare.scenario.config import IsolationTable
 from trysquare.scenario.load import ResolvedScenario
 from trysquare.text import count, first_few
@@ -306,16 +306,23 @@ class Repair:
             cells=cells,
             runs=runs,
         )
-        ledger = formats.in_its_format(ledger.but(stop_rule=self._stop_rule(ledger)))
+        parts = [arm.parts for arm in self._measured_arms().values()]
+        ledger = formats.in_its_format(ledger.but(stop_rule=self._stop_rule(ledger)), parts)
         return ledger if ledgers else self._with_carries(ledger)
+
+    def _measured_arms(self) -> dict[str, Arm | ArmRecord]:
+        """Each arm that has a run: as it was recorded, or else as it is declared."""
+        declared = {arm.key: arm for arm in self._scenario.arms}
+        arms = {}
+        for key, row in {row.arm: row for row in self._rows.values()}.items():
+            arm = self._arm_record(row.cell, row.task) or declared.get(key)
+            if arm:
+                arms[key] = arm
+        return arms
 
     def _on_the_shared_version(self) -> list[Configuration]:
         """What the runs ran, but for those whose cell names its own version of the agent."""
-        own = {arm.key: arm.settings.version for arm in self._scenario.arms}
-        for key, row in {row.arm: row for row in self._rows.values()}.items():
-            record = self._arm_record(row.cell, row.task)
-            if record:
-                own[key] = record.settings.version
+        own = {key: arm.settings.version for key, arm in self._measured_arms().items()}
         return [ran for run, ran in self._ran.items() if not own.get(self._rows[run].arm)]
 
     def _stop_rule(self, ledger: Ledger) -> StopRule | None:

@@ -11,7 +11,7 @@ from trysquare.archive.records import FORMAT, BaselineRecord, Carry, Entry, Layo
 from trysquare.errors import Refusal
 from trysquare.experiment.planning.past import Past
 from trysquare.experiment.request import LaunchRequest
-from trysquare.scenario.arm import Arm
+from trysquare.scenario.arm import Arm, arm_key
 from trysquare.scenario.load import ResolvedScenario, Scenario
 
 
@@ -132,7 +132,11 @@ def next_ledger(
         cells=digests,
         runs=entries,
     )
-    return formats.in_its_format(_with_its_looks(ledger, scenario, past, to_carry))
+    parts = [arm.parts for arm in arms.values()]
+    parts += [
+        record.parts for record in past.kept_arms(to_carry) if arm_key(record.cell, record.task) in stale
+    ]
+    return formats.in_its_format(_with_its_looks(ledger, scenario, past, to_carry), parts)
 
 
 def _with_its_looks(ledger: Ledger, scenario: Scenario, past: Past, to_carry: Mapping[str, Row]) -> Ledger:
