@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,7 @@ from tests.provider import KEY
 from tests.site.pages import build, text_of
 from trysquare.agents.command.agent import Command
 from trysquare.agents.registry import AGENTS
+from trysquare.agents.session_files import open_inside
 from trysquare.agents.transcript import Message, ToolUse
 
 DONE = {"say": "Done."}
@@ -80,6 +82,17 @@ def test_the_cap_on_turns_is_the_whole_runs(agent, lab, provider):
     assert transcript(lab).unsent == 1
 
 
+@among(["codex"])
+def test_a_compaction_takes_no_turn_from_a_follow_up(agent, lab, provider):
+    lab.commit({".codex/config.toml": "model_auto_compact_token_limit = 1000\n"})
+    lab.one_cell(follow_up=["SECOND"])
+    provider.reply = lambda _: {"bash": "ls"} if len(provider.requests) == 1 else DONE
+    capped(lab, 3)
+    lab.run()
+    assert lab.row()["ended"] == "finished"
+    assert transcript(lab).unsent == 0
+
+
 @among(BUILT_IN[:1])
 def test_no_follow_up_is_sent_after_a_providers_failure_though_the_agent_exits_well(agent, lab, provider):
     lab.one_cell(follow_up=["SECOND", "THIRD"])
@@ -118,6 +131,7 @@ def test_a_command_is_started_for_each_prompt_and_its_reports_add_up(lab):
     assert "SECOND" in (lab.run_folder() / "prompt.txt").read_text()
     assert lab.row("short")["metrics"]["touched"] == ["asked-1.txt"]
     assert transcript(lab, "short").prompt_starts == []
+    assert lab.ledger["format"] == 4
     lab.cli("parity", lab.matrix)
 
     lab.write({"third.md": "Another."})
@@ -204,6 +218,25 @@ def test_an_agent_that_cannot_resume_is_refused_for_free(lab, monkeypatch):
     lab.one_cell(follow_up=["SECOND"])
     assert 'the agent "command" cannot continue a session' in lab.run(status=1)
     assert lab.paid == 0
+
+
+def test_a_log_that_has_become_a_link_is_not_followed_between_turns(lab):
+    (lab.root / "private").write_text('NOT-THE-AGENTS\n{"usage": {"input": 1, "output": 1, "turns": 1}}\n')
+    lab.agent(f"ln -sf {lab.root}/private ../logs/stdout")
+    lab.one_cell(follow_up=["SECOND"])
+    lab.scenario["protocol"]["timeout"] = 5
+    lab.run(status=1)
+    assert "not a file of the agent's own" in lab.row()["detail"]
+    assert [name for name, data in snapshot(lab.matrix).items() if b"NOT-THE-AGENTS" in data] == []
+
+
+def test_a_link_that_is_put_in_after_the_look_at_a_path_is_not_followed(tmp_path, monkeypatch):
+    (tmp_path / "private").write_text("text")
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own/sessions").symlink_to(tmp_path)
+    monkeypatch.setattr(Path, "resolve", lambda path: path)  # It was still a folder then.
+    with pytest.raises(OSError):
+        open_inside(tmp_path / "own", tmp_path / "own/sessions/private")
 
 
 def test_a_key_in_a_follow_up_reaches_the_agent_and_no_file(lab):

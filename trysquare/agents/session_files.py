@@ -2,9 +2,11 @@
 
 import heapq
 import json
+import os
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from trysquare import limits
 from trysquare.agents.protocol import Call
@@ -14,6 +16,7 @@ from trysquare.process.supervisor import tail
 
 END_OF_TURN = "trysquare-end-of-turn"
 _TAIL_BYTES = 256 * 1024
+_NOT_ITS_OWN = "the session is not a file of the agent's own"
 
 
 def own_files(call: Call, pattern: str) -> list[Path]:
@@ -25,11 +28,34 @@ def own_files(call: Call, pattern: str) -> list[Path]:
     size = 0
     for path in found:
         if not (path.resolve().is_relative_to(call.scratch.resolve()) and path.is_file()):
-            raise Refusal("the session is not a file of the agent's own")
+            raise Refusal(_NOT_ITS_OWN)
         size += path.stat().st_size
     if size > limits.SESSION:
         raise Refusal(limits.exceeded("the session", limits.SESSION))
     return found
+
+
+def open_inside(folder: Path, path: Path) -> BinaryIO:
+    """Opens a plain file of a folder in which the agent's processes may still be putting links.
+
+    Links are resolved once. Each folder on the way is then opened by itself, so that none is followed later.
+    """
+    folder, path = folder.resolve(), path.resolve()
+    if not path.is_relative_to(folder):
+        raise Refusal(_NOT_ITS_OWN)
+    descriptor = os.open(folder, os.O_RDONLY)
+    for name in path.relative_to(folder).parts:
+        parent = descriptor
+        try:
+            descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+        except (FileNotFoundError, NotADirectoryError):
+            raise Refusal(_NOT_ITS_OWN) from None
+        finally:
+            os.close(parent)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise Refusal(_NOT_ITS_OWN)
+    return open(descriptor, "rb")
 
 
 def assemble(
@@ -39,10 +65,10 @@ def assemble(
 
     The records `first` and `last` go before and after them.
     """
-    threads = [_timed_lines(main, b"%b\n")]
+    threads = [_timed_lines(call, main, b"%b\n")]
     for other in files:
         if other != main:
-            threads.append(_timed_lines(other, b'{"type":"side","record":%b}\n'))
+            threads.append(_timed_lines(call, other, b'{"type":"side","record":%b}\n'))
     path = call.scratch / "session.jsonl"
     path.unlink(missing_ok=True)
     with path.open("xb") as file:
@@ -55,12 +81,13 @@ def assemble(
     return path
 
 
-def _timed_lines(path: Path, template: bytes) -> Iterator[tuple[str, bytes]]:
+def _timed_lines(call: Call, path: Path, template: bytes) -> Iterator[tuple[str, bytes]]:
     """Yields each line in the template, after the latest time so far, so that a merge keeps the file's order."""
     time = ""
-    for line, record in lines(path):
-        time = max(time, str(record.get("timestamp", "")))
-        yield time, template % line.rstrip()
+    with open_inside(call.scratch, path) as file:
+        for line, record in lines(file, path.name):
+            time = max(time, str(record.get("timestamp", "")))
+            yield time, template % line.rstrip()
 
 
 def write_anew(path: Path, data: bytes) -> None:

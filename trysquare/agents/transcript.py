@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from trysquare import limits
 from trysquare.errors import Refusal
@@ -217,7 +217,7 @@ class Transcript:
     compactions: dict[int, str] = field(default_factory=dict)
     """The summaries that are no events, each by the index of the event that follows it."""
     side_turns: int = 0
-    """Those of `usage.turns` that were subagents', and that `max_turns` does not count."""
+    """Those of `usage.turns` that were subagents' or compactions', and that `max_turns` does not count."""
     prompt_starts: list[int] = field(default_factory=list)
     """The index in `events` at which each prompt starts. It is empty for a run that has no follow-ups."""
     unsent: int = 0
@@ -260,24 +260,24 @@ class SessionFormat(NamedTuple):
 
 def records(path: Path) -> Iterator[dict[str, Any]]:
     """Yields the objects of a JSON Lines file, a line in memory at a time. Only the last line may be cut."""
-    for _, record in lines(path):
-        yield record
-
-
-def lines(path: Path) -> Iterator[tuple[bytes, dict[str, Any]]]:
-    """Yields each of those objects, after the bytes that it was read from."""
     with path.open("rb") as file:
-        for number, line in enumerate(iter(lambda: file.readline(limits.LINE + 1), b""), 1):
-            if len(line) > limits.LINE:
-                raise Refusal(limits.exceeded(f"line {number} of {path.name}", limits.LINE))
-            try:
-                record = json.loads(line.decode("utf-8-sig", errors="replace"))
-            except (ValueError, RecursionError):
-                record = None
-            if isinstance(record, dict):
-                yield line, record
-            elif line.strip() and line.endswith(b"\n"):
-                raise Refusal(f"{path.name} is damaged: line {number} is not a JSON object")
+        for _, record in lines(file, path.name):
+            yield record
+
+
+def lines(file: BinaryIO, name: str) -> Iterator[tuple[bytes, dict[str, Any]]]:
+    """Yields each of those objects, after the bytes that it was read from."""
+    for number, line in enumerate(iter(lambda: file.readline(limits.LINE + 1), b""), 1):
+        if len(line) > limits.LINE:
+            raise Refusal(limits.exceeded(f"line {number} of {name}", limits.LINE))
+        try:
+            record = json.loads(line.decode("utf-8-sig", errors="replace"))
+        except (ValueError, RecursionError):
+            record = None
+        if isinstance(record, dict):
+            yield line, record
+        elif line.strip() and line.endswith(b"\n"):
+            raise Refusal(f"{name} is damaged: line {number} is not a JSON object")
 
 
 def raw(record: dict[str, Any]) -> Message:

@@ -1,5 +1,6 @@
 """Calling an agent: its folder, its variables, its sandbox, and the session that it leaves."""
 
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from urllib.parse import urlsplit
 from trysquare import limits
 from trysquare.agents.protocol import Call, Confinement, Invocation, Program, RunsInImages
 from trysquare.agents.registry import AGENTS
+from trysquare.agents.session_files import open_inside
 from trysquare.agents.sessions import read_session
 from trysquare.agents.transcript import Transcript
 from trysquare.errors import Refusal
@@ -182,12 +184,11 @@ def read_call(call: Call, finished: Finished) -> tuple[bytes, Transcript]:
     if path is None:
         return b"", Transcript()
     # A sandboxed agent could otherwise have the harness archive a file that it cannot read itself.
-    if not path.resolve().is_relative_to(call.scratch) or not path.is_file():
-        raise Refusal("the session is not a file of the agent's own")
-    if path.stat().st_size > limits.SESSION:
-        raise Refusal(limits.exceeded("the session", limits.SESSION))
-    transcript = read_session(path)
-    return path.read_bytes(), transcript
+    with open_inside(call.scratch, path) as file:
+        if os.fstat(file.fileno()).st_size > limits.SESSION:
+            raise Refusal(limits.exceeded("the session", limits.SESSION))
+        transcript = read_session(path)
+        return file.read(), transcript
 
 
 def _confinement(sandbox: Sandbox) -> Confinement:

@@ -17,7 +17,7 @@ from typing import Any, cast
 from trysquare.agents.command.agent import Command
 from trysquare.agents.protocol import Call, Invocation, Resumable
 from trysquare.agents.registry import AGENTS
-from trysquare.agents.session_files import end_of_turn, write_anew
+from trysquare.agents.session_files import end_of_turn, open_inside, write_anew
 from trysquare.agents.sessions import with_prompts_marked
 from trysquare.agents.transcript import Transcript
 from trysquare.archive.recovery import transcript_of
@@ -127,7 +127,11 @@ class Conversation:
         """Reads the session between two turns. The log is still open, so it is a copy that is masked."""
         with tempfile.TemporaryDirectory() as folder:
             stdout = Path(folder, "stdout")
-            shutil.copyfile(self._call.logs / "stdout", stdout)
+            with (
+                open_inside(self._call.scratch, self._call.logs / "stdout") as log,
+                stdout.open("wb") as copy,
+            ):
+                shutil.copyfileobj(log, copy)
             self._secrets().mask_logs(stdout)
             return read_call(self._call, Finished(0, False, 0, stdout, self._call.logs / "stderr"))
 

@@ -202,6 +202,7 @@ class CodexReader:
         elif kind == "compacted":
             summary = str(payload.get("message") or "Codex did not record the summary as text.")
             transcript.events.append(Message("raw", summary, COMPACTION))
+            transcript.side_turns += 1
         elif kind == "task_complete":
             self._end(payload.get("error") or {})
         elif kind == "failing":

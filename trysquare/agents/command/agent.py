@@ -12,10 +12,17 @@ from trysquare.agents.command.atif import Json, NotAtif, from_atif, up_to_turn
 from trysquare.agents.command.session import FORMAT
 from trysquare.agents.config_files import ConfigFiles
 from trysquare.agents.protocol import Call, Exporter, Invocation, Program, Start, Wording
-from trysquare.agents.session_files import END_OF_TURN, end_of_turn, json_line, last_lines, write_anew
+from trysquare.agents.session_files import (
+    END_OF_TURN,
+    end_of_turn,
+    json_line,
+    last_lines,
+    open_inside,
+    write_anew,
+)
 from trysquare.agents.transcript import Message
 from trysquare.errors import Refusal
-from trysquare.process.supervisor import Finished, tail
+from trysquare.process.supervisor import Finished
 from trysquare.providers.proxy.policy import Route, Uplink
 from trysquare.scenario.arm import COMMAND, CONTEXT, PROMPT, SKILLS, SYSTEM, Arm, Blob
 from trysquare.text import one_line
@@ -78,8 +85,12 @@ class Command:
 
         Those of a follow-up are added to the session of the turns before it.
         """
-        printed = tail(finished.stdout, limits.LINE).rstrip()
-        if b"\n" not in printed and finished.stdout.stat().st_size > limits.LINE:
+        # Between two turns, it is given a copy that lies elsewhere.
+        folder = call.scratch if finished.stdout.is_relative_to(call.scratch) else finished.stdout.parent
+        with open_inside(folder, finished.stdout) as log:
+            start = log.seek(max(0, log.seek(0, os.SEEK_END) - limits.LINE))
+            printed = log.read(limits.LINE).rstrip()
+        if start and b"\n" not in printed:
             raise Refusal(limits.exceeded("the last line of the agent's output", limits.LINE))
         before, report, after = _split_at_report(_of_this_turn(call, printed))
         records: list[object] = [{"type": "command", "prompt": call.prompt.decode()}]
@@ -173,7 +184,10 @@ def _take_trajectory(call: Call, named: object) -> Json:
     if not path.exists() and moved.exists():  # A turn's session can be made twice.
         path = moved.resolve()
     # Elsewhere, other runs could write the same file, or a sandbox may hide it from the agent.
-    if not any(path.is_relative_to(folder.resolve()) for folder in (call.scratch, call.temporary) if folder):
+    folder = (
+        call.temporary if call.temporary and path.is_relative_to(call.temporary.resolve()) else call.scratch
+    )
+    if not path.is_relative_to(folder.resolve()):
         raise Refusal("is outside the run's folder. Write it beside the file of settings, or in $TMPDIR")
     if not path.is_file():
         raise Refusal("is not a file. Write it before the report")
@@ -181,7 +195,8 @@ def _take_trajectory(call: Call, named: object) -> Json:
         raise Refusal(limits.exceeded("is a file that", limits.SESSION))
 
     try:
-        trajectory: Json = json.loads(path.read_bytes())
+        with open_inside(folder, path) as file:
+            trajectory: Json = json.load(file)
         from_atif(trajectory)
         if len(call.arm.prompts) > 1:
             trajectory = up_to_turn(trajectory, call.turn)
