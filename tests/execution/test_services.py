@@ -1,5 +1,6 @@
 """A task's servers: each step has its own, and they end with it."""
 
+import json
 import os
 import re
 import signal
@@ -10,6 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.agents.test_atif import atif, call
+from tests.agents.trajectories import REPORT as NAMING
 from tests.conftest import program
 from tests.lab import REPORT, running_under, wait_until
 from tests.provider import KEY
@@ -101,13 +104,26 @@ def test_no_server_outlives_a_launcher_that_is_killed(lab, postgres, port, isola
 @pytest.mark.smoke
 def test_what_the_servers_write_in_the_tree_is_not_the_agents_work(lab):
     server = "trap 'echo saved > dump.rdb; exit' TERM; while :; do echo >> data/$$; sleep 0.05; done"
-    serve(lab, f'mkdir data; echo up > server.log; sh -c "{server}" &')
+    serve(lab, f'mkdir data; touch data/ready; echo up > server.log; sh -c "{server}" &')
     lab.one_cell()
     lab.agent("echo later > data/table && echo more >> server.log && echo 'a = 2' > app.py; touch mine")
     done = lab.run()
     assert lab.row()["metrics"]["touched"] == ["app.py", "mine"]
     assert "`services` makes data, server.log in the tree" in done
+    assert lab.ledger["format"] == 4
     assert running_under(lab.workdir) == []
+
+
+def test_work_in_a_folder_that_the_script_left_empty_counts_and_work_among_its_files_is_named(lab):
+    serve(lab, "mkdir -p db/migrations data; touch data/ready")
+    lab.one_cell()
+    work = "echo y > db/migrations/1.sql; echo y > data/seed.sql"
+    trajectory = json.dumps(atif(call("bash", "", command=work)))
+    lab.agent(f"{work}; echo '{trajectory}' > ../t.json", NAMING % "../t.json")
+    lab.run()
+    assert lab.row()["metrics"]["touched"] == ["db/migrations/1.sql"]
+    assert lab.row()["left_out"] == ["data/seed.sql"]
+    assert "Runs with changes that no validator saw" in lab.synthesis
 
 
 @pytest.mark.parametrize(

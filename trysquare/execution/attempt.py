@@ -52,6 +52,7 @@ class AttemptResult:
     configuration: Configuration | None = None
     course: Course = Course.RETRY
     rate_limited: bool = False
+    lists_tools: bool = True
 
     @property
     def is_result(self) -> bool:
@@ -129,7 +130,8 @@ class AttemptJob:
             if outcome.course is Course.RESULT:
                 start.skills.take_back(call.scratch / SKILLS, tree.path)
                 captured, found.ignored = start.capture(tree, found.secrets)
-                found.left_out = sorted(captured.left_out)[:_PATHS_NAMED]
+                lost = context.services.lost_writes(arm, tree.path, found.transcript)
+                found.left_out = sorted(captured.left_out | lost)[:_PATHS_NAMED]
                 found.patch, found.masked = captured.patch, captured.masked
             return outcome
 
@@ -187,7 +189,9 @@ def _result(context: JobContext, arm: Arm, found: _Findings, outcome: Outcome) -
     configuration = _configuration(context, arm, found).but(masked=masked, places=places.names)
     fault = found.transcript.fault
     rate_limited = found.delay.rate_limited or (fault is not None and fault.cause is Cause.RATE_LIMIT)
-    return AttemptResult(record, files, configuration, outcome.course, rate_limited)
+    return AttemptResult(
+        record, files, configuration, outcome.course, rate_limited, found.transcript.lists_tools
+    )
 
 
 def _files(arm: Arm, found: _Findings, outcome: Outcome) -> dict[str, bytes]:

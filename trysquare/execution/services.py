@@ -15,6 +15,8 @@ from filelock import FileLock, Timeout
 
 from trysquare import limits
 from trysquare.agents.registry import known_secrets
+from trysquare.agents.transcript import Transcript
+from trysquare.assay.activity import Activity
 from trysquare.errors import Refusal
 from trysquare.execution.machine import Machine
 from trysquare.process.scratch import remove
@@ -90,6 +92,8 @@ class Services:
             at_first = _paths_in(step.tree)
             with self._holding_open(step, channel) as listener:
                 self._start(arm, served, channel, listener)
+                # Anyone may be meant to fill an empty folder, so what the agent writes there is its work.
+                at_first |= _empty_folders(step.tree, _paths_in(step.tree, at_first) - at_first)
                 left = self.left[arm.key] = _paths_in(step.tree, at_first) - at_first
                 yield served
                 at_last = at_first | _paths_in(step.tree, at_first)
@@ -97,6 +101,19 @@ class Services:
             for name in _paths_in(step.tree, at_first):
                 if name in left or name not in at_last:
                     remove(step.tree / name)
+
+    def lost_writes(self, arm: Arm, tree: Path, transcript: Transcript) -> set[str]:
+        """Returns the paths that the agent wrote among its servers' files, and that were taken out with those."""
+        left = self.left.get(arm.key)
+        if not left:
+            return set()
+        lost, activity = set(), Activity(transcript)
+        for call in range(1, len(activity.uses) + 1):
+            for write in activity.writes_of(call):
+                is_theirs = any(Path(write.name).is_relative_to(name) for name in left)
+                if is_theirs and not os.path.lexists(tree / write.name) and not activity.removes(write):
+                    lost.add(write.name)
+        return lost
 
     def _take_the_lock(self) -> bool:
         with suppress(Timeout):
@@ -153,6 +170,16 @@ class Services:
         known_secrets().mask_logs(done.stdout, done.stderr)
         said = done.complaint().replace(f"{channel / relay.SHARED}/", "")
         raise ServicesFailed(f"`services` {problem}. It printed: {said or 'nothing'}")
+
+
+def _empty_folders(tree: Path, names: Collection[str]) -> set[str]:
+    """Returns those of these paths that are folders with no file below them, and the folders that they hold."""
+    empty = set()
+    for name in names:
+        paths = {name, *(f"{name}/{path}" for path in _paths_in(tree / name))}
+        if all(os.path.isdir(tree / path) and not os.path.islink(tree / path) for path in paths):
+            empty |= paths
+    return empty
 
 
 def _paths_in(tree: Path, known: Collection[str] | None = None) -> set[str]:

@@ -246,8 +246,8 @@ def _about_scores(rows: Sequence[Row]) -> Iterator[Notice]:
         yield _on_runs(
             partly_seen,
             "left-out",
-            "Runs with changes that no validator saw, to ignored files that the setup made or at paths past "
-            f"the limits: {_by_cell(partly_seen)}. Each row's left_out names them.",
+            "Runs with changes that no validator saw, to ignored files that the setup made, among a server's "
+            f"files or at paths past the limits: {_by_cell(partly_seen)}. Each row's left_out names them.",
         )
     if passed_late:
         yield _on_runs(
