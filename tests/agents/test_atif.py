@@ -211,12 +211,12 @@ CHECKS = {
 }
 
 
-def measure(lab, script, path, checks=CHECKS):
+def measure(lab, script, path, checks=CHECKS, status=0):
     """Runs a command that is given a trajectory as `$atif`, and whose report names `path`."""
     lab.agent(f"atif='{json.dumps(atif(*FIRST))}'; echo 'a = 2' > app.py; {script}", REPORT % path)
     lab.scenario["validation"] = [{"mode": "checks", "checks": checks}]
     lab.scenario["verdict"]["criterion"] = "tidy"
-    return lab.run()
+    return lab.run(status=status)
 
 
 @pytest.mark.smoke
@@ -269,11 +269,26 @@ def test_a_bad_trajectory_keeps_the_run_and_judges_no_absence(lab, script, path,
     assert message in html.unescape(lab.synthesis).replace("\\", "")
 
 
+def test_a_launch_stops_at_a_first_result_that_lacks_the_calls_which_a_check_needs(lab):
+    lab.scenario["protocol"] |= {"repetitions": 3, "concurrency": 1}
+    printed = measure(lab, "", "absent.json", status=1)
+    assert 'a run of "base" gave no tool calls, which are needed by the check "tested"' in printed
+    assert [row["state"] for row in lab.rows] == ["valid"]
+    assert lab.paid == 1
+
+
+def test_one_lost_trajectory_does_not_stop_a_cell_that_has_given_others(lab):
+    lab.one_cell()
+    lab.scenario["protocol"] |= {"repetitions": 3, "concurrency": 1}
+    measure(lab, f'[ $(wc -l < {lab.root}/paid) = 2 ] || echo "$atif" > ../t.json', "../t.json")
+    assert [row["metrics"].get("tested") for row in lab.rows] == [True, None, True]
+
+
 def test_checks_on_calls_are_refused_for_an_agent_that_never_lists_any(lab, monkeypatch):
     monkeypatch.setattr(AGENTS["command"], "session_format", session.FORMAT._replace(lists_tools=False))
     lab.scenario["validation"] = [{"mode": "checks", "checks": CHECKS}]
     lab.scenario["verdict"]["criterion"] = "tidy"
-    assert 'which `ran` needs in the check "tested"' in lab.run(status=1)
+    assert 'which are needed by the check "tested"' in lab.run(status=1)
     assert lab.paid == 0
 
 

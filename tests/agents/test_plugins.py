@@ -132,6 +132,6 @@ def test_each_unusable_plugin_is_refused_for_its_own_reason(lab):
 def test_plugins_that_fail_or_take_a_built_in_name_trouble_nobody_else(lab):
     offer(lab, "command = usurper:Agent", AN_AGENT + "def locate(self, version): 1 / 0", package="usurper")
     packages = offer(lab, "acme = theirs:Agent", "print('Welcome'); 1 / 0")
-    with_packages(lab, packages)
+    assert 'the built-in "command" runs, and not the plug-in' in with_packages(lab, packages)
     assert lab.row("rule")["metrics"]["ruled"] is True
     assert "$defs" in json.loads(with_packages(lab, packages, "schema").output)

@@ -1,9 +1,12 @@
 """A cell's `version`, on a made-up agent whose releases the test decides. Version 2 follows the rule."""
 
+import json
 from unittest import mock
 
 import pytest
 
+from tests.agents.test_atif import atif, call
+from tests.agents.trajectories import REPORT as NAMING
 from tests.experiment.test_rebuild import merge, share
 from trysquare.agents import registry, sessions
 from trysquare.agents.plugin import PluginAgent, Program
@@ -150,6 +153,17 @@ def test_a_lost_ledger_does_not_take_a_cells_version_for_the_shared_one(lab):
     lab.cli("rebuild", lab.matrix, "--scenario", lab.path)
     assert lab.ledger["agents"] == ledger["agents"]
     assert lab.ledger["cells"] == ledger["cells"]
+    assert lab.ledger["format"] == ledger["format"] == 4
+
+
+def test_a_matrix_is_closed_to_earlier_releases_for_as_long_as_it_holds_a_cells_version(lab):
+    lab.run()
+    lab.scenario["variants"] = {"base": {}, "rule": {"context": "rule.md"}}
+    lab.run("--resume")
+    assert lab.ledger["stale"] == ["new"]
+    assert lab.ledger["format"] == 4
+    lab.run("--overwrite")
+    assert lab.ledger["format"] == 2
 
 
 def test_a_latest_that_is_the_references_version_is_refused_unless_it_is_described(lab, acme_agent):
@@ -164,6 +178,18 @@ def test_a_latest_that_is_the_references_version_is_refused_unless_it_is_describ
 def test_an_agent_that_gives_another_version_is_refused(lab, acme_agent):
     acme_agent.locate = lambda version: Program("1.0.0", ("true",))
     assert 'in the cell "new": acme 2.0.0 is wanted, and this machine has 1.0.0' in lab.run(status=1)
+
+
+def test_a_plugin_takes_follow_ups_and_gives_a_trajectory_for_each(lab, acme_agent):
+    first, second = (json.dumps(atif(call("bash", "", command=line))) for line in ("pytest", "ls"))
+    script = f"""(grep -q Again && echo '{second}' || echo '{first}') > t.json; {NAMING % "t.json"}"""
+    acme_agent.locate = lambda version: Program("1.0.0", ("sh", "-c", script))
+    lab.one_cell(follow_up=["Again."])
+    checks = {"ruled": {"ran": "pytest"}, "still": {"ran": "pytest", "after_last_prompt": True}}
+    lab.scenario["validation"] = [{"mode": "checks", "checks": checks}]
+    lab.run()
+    assert lab.row()["metrics"] == {"ruled": True, "still": False}
+    assert lab.row()["usage"]["input"] == 200
 
 
 def test_a_plugin_with_nothing_to_start_is_refused(lab, acme_agent):

@@ -93,6 +93,12 @@ register("pi", Pi())
 register("claude-code", ClaudeCode())
 register("codex", Codex())
 register("command", Command())
+_BUILT_IN = frozenset(_agents.registered)
+
+
+def hides_a_plugin(name: str) -> bool:
+    """True for a built-in agent whose name an installed package offers too."""
+    return name in _BUILT_IN and name in plugins()
 
 
 def refuse_unknown_agents(scenario: Scenario) -> None:

@@ -35,6 +35,7 @@ from trysquare.execution.clock import LONGEST_WAIT
 from trysquare.execution.dispatch import Dispatcher
 from trysquare.execution.outcome import Course
 from trysquare.experiment.conclude import record_stops
+from trysquare.experiment.planning.guards import needing_calls
 from trysquare.experiment.planning.money import CapWatch
 from trysquare.experiment.planning.plan import Plan
 from trysquare.experiment.schedule import Schedule
@@ -44,7 +45,7 @@ from trysquare.render.terminal import run_line
 from trysquare.scenario.arm import SCRIPTED
 from trysquare.scoring.answer import Evidence, Submission, scored
 from trysquare.scoring.job import ScoreJob
-from trysquare.text import count
+from trysquare.text import count, first_few
 from trysquare.usage import Usage, spend
 
 _TICK = 0.2
@@ -125,6 +126,7 @@ class Runner:
         self._spool = Spool(plan.scenario.config.workdir, store.path)
         self._matrix = store.matrix
         self._has_told_of_a_gap = False
+        self._cells_with_calls: set[str] = set()
         self._launched = datetime.now(UTC).isoformat(timespec="milliseconds")
         self._margin = design_of(plan.scenario).declared_margin
         self._marks = plan.scenario.verdict.marks
@@ -258,12 +260,30 @@ class Runner:
                 return None
             emit(RunAdvanced(run, Stage.AGENT, job.number))
             attempt = self._dispatcher.executor.run(job)
-            self._schedule.record_attempt(run, attempt.record.usage, attempt.is_result, attempt.fatal)
+            fatal = attempt.fatal or self._lacks_calls(job, attempt)
+            self._schedule.record_attempt(run, attempt.record.usage, attempt.is_result, fatal)
             if attempt.rate_limited:
                 self._pace.slow_down(run)
             elif attempt.is_result:
                 self._pace.speed_up(run)
         return attempt
+
+    def _lacks_calls(self, job: AttemptJob, attempt: AttemptResult) -> str | None:
+        """Says why to stop, if a cell has yet to give the tool calls that its scores need. The result is kept."""
+        arm = self._plan.arms[job.arm]
+        if attempt.is_result and attempt.lists_tools:
+            self._cells_with_calls.add(arm.cell)
+        if attempt.record.ended != "finished" or arm.cell in self._cells_with_calls:
+            return None
+        needs = needing_calls(self._scenario, arm)
+        if not needs:
+            return None
+        gap = attempt.configuration.session_gap if attempt.configuration else ""
+        why = gap or 'its report has no "trajectory"'
+        return (
+            f'a run of "{arm.cell}" gave no tool calls, which are needed by {first_few(needs)}: {why}. '
+            "Mend the agent, or do without what needs them"
+        )
 
     def _back_off(self, run: str, attempts: int, error: str, seconds: float) -> None:
         """Waits that long, or for as long as the provider's error asks."""

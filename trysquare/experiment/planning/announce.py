@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, partial
 
-from trysquare.agents.registry import AGENTS, JUDGE_NAME
+from trysquare.agents.registry import AGENTS, JUDGE_NAME, hides_a_plugin
 from trysquare.analysis.gate import verdict_mistakes
 from trysquare.analysis.setups import set_up_warnings
 from trysquare.analysis.status import LATE_RUNS, runs_given_away
@@ -17,13 +17,13 @@ from trysquare.execution.attempt import wants_own_context
 from trysquare.execution.pricing import declared_names, quote
 from trysquare.experiment.planning import money
 from trysquare.experiment.planning.baseline import baseline_line
+from trysquare.experiment.planning.guards import needing_calls
 from trysquare.experiment.planning.plan import Plan
 from trysquare.experiment.planning.programs import ArmFiles, program_warnings
 from trysquare.experiment.sizing import ablation_line, mark_lines, smallest_gap_line
 from trysquare.globs import matches_any
 from trysquare.render.notices import prompts_digest, varying_pieces
 from trysquare.scenario.arm import AGENT_FILES, GIVEN, SCRIPTED, SERVICES, AgentFiles, Arm
-from trysquare.scenario.checks import ON_CALLS
 from trysquare.scenario.hosts import shared_state_warning
 from trysquare.scenario.load import ResolvedScenario
 from trysquare.scenario.schema import LATEST
@@ -56,6 +56,7 @@ def announce(plan: Plan) -> Iterator[str]:
         yield 'note: agent.image is ignored, since isolation.backend is neither "docker" nor "podman"'
     yield from _departures(plan)
     yield from _looks_given_up(plan)
+    yield from _hidden_plugins(plan)
     yield from _own_versions(plan)
     yield from _another_agents_version(plan)
     yield from _payers(plan)
@@ -292,14 +293,11 @@ def _checked_calls(plan: Plan) -> Iterator[str]:
     needs: list[str] = []
     for arm in plan.arms.values():
         if plan.runs.to_measure and AGENTS[arm.settings.agent].session_format.lists_tools is None:
-            for name, check in plan.scenario.checks_on(arm.task).items():
-                if set(check.asks) & set(ON_CALLS):
-                    needs.append(f'the check "{name}"')
-            needs += [f"the {judge.name}" for judge in plan.scenario.judges if "calls" in judge.pieces]
+            needs += needing_calls(plan.scenario, arm)
     if needs:
         yield (
             f"! tool calls are needed by {first_few(list(dict.fromkeys(needs)))}. A command gives them only if its "
-            'report has "trajectory". Try one run first: without one, runs are paid for and cannot be scored on that'
+            'report has "trajectory". The launch stops if its first result has none'
         )
 
 
@@ -398,6 +396,12 @@ def _ablation(plan: Plan) -> Iterator[str]:
     if scenario.ablation and cells:
         yield f"ablation: {count(len(cells), 'cell')}, each without one section of {scenario.ablation.file}"
         yield ablation_line(money.Outlook.of(plan).size, len(cells))
+
+
+def _hidden_plugins(plan: Plan) -> Iterator[str]:
+    for agent in dict.fromkeys(arm.settings.agent for arm in plan.arms.values()):
+        if hides_a_plugin(agent):
+            yield f'! the built-in "{agent}" runs, and not the plug-in of that name. Rename its entry point to run it'
 
 
 def _own_versions(plan: Plan) -> Iterator[str]:

@@ -16,6 +16,7 @@ from trysquare.scenario.arm import AGENT_FILES, PROMPT, SCRIPTED, Arm
 from trysquare.scenario.checks import ON_CALLS
 from trysquare.scenario.load import ResolvedScenario, Scenario
 from trysquare.scenario.schema import ProtocolTable
+from trysquare.text import first_few
 from trysquare.usage import Usage
 
 PLACEHOLDER = "Replace this line with a task of the kind that you give the agent."
@@ -194,22 +195,26 @@ def refuse_same_version(
         note(f"! {same}")
 
 
-def refuse_needing_calls(scenario: Scenario, arm: Arm) -> None:
-    """Refuses a check or a judge that needs the tool calls of an agent that lists none."""
-    agent = arm.settings.agent
-    if AGENTS[agent].session_format.lists_tools is not False:
-        return
-    lack = f'the agent "{agent}" does not report its tool calls'
+def needing_calls(scenario: Scenario, arm: Arm) -> list[str]:
+    """Names the checks and the judges that need an arm's tool calls."""
+    names = []
     for name, check in scenario.checks_on(arm.task).items():
-        for condition in check.asks:
-            if condition in ON_CALLS:
-                raise Refusal(
-                    f'{lack}, which `{condition}` needs in the check "{name}". '
-                    "Check what it left instead, with `changed`, `added`, `said` or `passes`."
-                )
+        if set(check.asks) & set(ON_CALLS):
+            names.append(f'the check "{name}"')
     for judge in scenario.judges:
         if "calls" in judge.pieces:
-            raise Refusal(f'{lack}, so the {judge.name} cannot be given "calls". Remove it from `pieces`.')
+            names.append(f"the {judge.name}")
+    return names
+
+
+def refuse_needing_calls(scenario: Scenario, arm: Arm) -> None:
+    """Refuses a check or a judge that needs the tool calls of an agent that lists none."""
+    agent, needs = arm.settings.agent, needing_calls(scenario, arm)
+    if needs and AGENTS[agent].session_format.lists_tools is False:
+        raise Refusal(
+            f'the agent "{agent}" does not report its tool calls, which are needed by {first_few(needs)}. '
+            'Check what it left instead, with `changed`, `added`, `said` or `passes`, and give no judge "calls".'
+        )
 
 
 def refuse_follow_ups(arm: Arm) -> None:
