@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from trysquare.analysis import verdict
@@ -37,7 +37,7 @@ from trysquare.analysis.report import (
 from trysquare.analysis.rules import RuleReport, rule_report
 from trysquare.analysis.setups import counterparts
 from trysquare.analysis.status import withheld
-from trysquare.analysis.stops import find_stops, with_its_stops
+from trysquare.analysis.stops import CellStop, find_stops, with_stops
 from trysquare.analysis.triggers import triggers_of
 from trysquare.analysis.verdict import CONFIDENCE, Confidence, mean_over_tasks
 from trysquare.archive.commands import matrix_command
@@ -57,20 +57,26 @@ class Withheld(Refusal):
 
 def build_report(matrix: Matrix, reference: str | None = None, confidence: Confidence = CONFIDENCE) -> Report:
     """Builds the report of a matrix, and refuses one that may not be published."""
-    matrix = with_its_stops(matrix)
+    stops = find_stops(matrix.ledger, matrix.rows)
+    matrix = with_stops(matrix, stops)
     reason = withheld(matrix)
     if reason or matrix.design is None:
         raise Withheld(reason)
     design = matrix.design.but(reference=reference or matrix.design.reference)
     try:
-        return report_of(matrix.loaded_for_report(), design, confidence)
+        return report_of(matrix.loaded_for_report(), design, confidence, stops)
     except Withheld as unsuited:
         render = matrix_command("render", matrix.path)
         raise Withheld(f"{unsuited} Once the scenario is mended, run `{render}`.") from None
 
 
-def report_of(matrix: Matrix, design: Design, confidence: Confidence) -> Report:
-    """Computes the report of a loaded matrix. It opens no file, and does not ask whether the matrix is complete."""
+def report_of(
+    matrix: Matrix, design: Design, confidence: Confidence, stops: Mapping[str, CellStop] | None = None
+) -> Report:
+    """Computes the report of a loaded matrix. It opens no file, and does not ask whether the matrix is complete.
+
+    A caller that has already found the matrix's `stops` gives them, so that the looks are taken once.
+    """
     if design.reference not in matrix.cells:
         raise Refusal(
             f'the reference "{design.reference}" is not a cell. {suggest(design.reference, matrix.cells)}'
@@ -90,7 +96,10 @@ def report_of(matrix: Matrix, design: Design, confidence: Confidence) -> Report:
         )
     margin = _margin(design, criterion)
     uncontrolled = what_voids_the_rule(matrix.ledger, design, matrix.rows.values())
-    stops = {} if uncontrolled else find_stops(matrix.ledger, matrix.rows)
+    if uncontrolled:
+        stops = {}
+    elif stops is None:
+        stops = find_stops(matrix.ledger, matrix.rows)
     looks = {cell: stop.look for cell, stop in stops.items()}
     sample = Sample(matrix, design, counted, confidence, looks=looks, criterion=criterion)
     marks = _marks(sample)
@@ -114,13 +123,7 @@ def report_of(matrix: Matrix, design: Design, confidence: Confidence) -> Report:
         if gap.measure == criterion:
             comparisons.append(_comparison(sample, design.reference, gap, margin))
     contrasts, ablation = _contrasts(sample, criterion), _ablation(sample, measures, gaps)
-
-    tabled = {(design.reference, gap.cell, gap.measure): gap for gap in gaps}
-    for removal in ablation:
-        for gap in removal.gaps:
-            tabled.setdefault((removal.cut.cell, gap.cell, gap.measure), gap)
-    for contrast in contrasts:
-        tabled.setdefault((contrast.baseline, contrast.gap.cell, criterion), contrast.gap)
+    tabled = _tabled_gaps(design.reference, gaps, ablation, contrasts)
     return Report(
         matrix=matrix,
         design=design,
@@ -339,6 +342,19 @@ def _comparison(sample: Sample, against: str, gap: Gap, margin: Margin | None) -
     sides = sample.sides(against, gap.cell, gap.measure)
     against_baseline = sample.is_baseline(against) or sample.is_baseline(gap.cell)
     return Comparison(gap, margin, sides, sample.design.over, against_baseline)
+
+
+def _tabled_gaps(
+    reference: str, to_reference: Sequence[Gap], ablation: Sequence[Removal], contrasts: Sequence[Contrast]
+) -> dict[tuple[str, str, Measure], Gap]:
+    """Every gap that a table shows, by its two cells and its measure. Of two tables that have it, the first counts."""
+    tabled = {(reference, gap.cell, gap.measure): gap for gap in to_reference}
+    for removal in ablation:
+        for gap in removal.gaps:
+            tabled.setdefault((removal.cut.cell, gap.cell, gap.measure), gap)
+    for contrast in contrasts:
+        tabled.setdefault((contrast.baseline, contrast.gap.cell, contrast.gap.measure), contrast.gap)
+    return tabled
 
 
 def _pairings(

@@ -54,8 +54,14 @@ def find_stops(ledger: Ledger, rows: Mapping[str, Row]) -> dict[str, CellStop]:
 
 def stored_stops(ledger: Ledger, rows: Mapping[str, Row]) -> dict[str, StoredStop]:
     """The stops as the ledger keeps them."""
+    return _as_stored(find_stops(ledger, rows), ledger, rows)
+
+
+def _as_stored(
+    found: Mapping[str, CellStop], ledger: Ledger, rows: Mapping[str, Row]
+) -> dict[str, StoredStop]:
     stored = {}
-    for cell, stop in find_stops(ledger, rows).items():
+    for cell, stop in found.items():
         repetitions = stop.look.repetitions
         digest = scores_digest(ledger, rows, cell, repetitions)
         stored[cell] = StoredStop(repetitions=repetitions, scores=digest)
@@ -64,7 +70,12 @@ def stored_stops(ledger: Ledger, rows: Mapping[str, Row]) -> dict[str, StoredSto
 
 def with_its_stops(matrix: Matrix) -> Matrix:
     """The matrix with the stops that its scores give, which a launch that was killed may not have recorded."""
-    stops = stored_stops(matrix.ledger, matrix.rows)
+    return with_stops(matrix, find_stops(matrix.ledger, matrix.rows))
+
+
+def with_stops(matrix: Matrix, found: Mapping[str, CellStop]) -> Matrix:
+    """The matrix with these stops in its ledger. Nothing is written."""
+    stops = _as_stored(found, matrix.ledger, matrix.rows)
     if stops == matrix.ledger.stops:
         return matrix
     current = Matrix(matrix.path, matrix.ledger.but(stops=stops), matrix.rows)
