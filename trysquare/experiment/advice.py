@@ -27,7 +27,7 @@ from trysquare.experiment import sizing
 from trysquare.experiment.sizing import Case
 from trysquare.render import figures
 from trysquare.scenario.load import Scenario
-from trysquare.scenario.schema import COSTS, VerdictTable
+from trysquare.scenario.schema import VerdictTable
 from trysquare.text import count
 from trysquare.usage import Usage, dollars, expected
 
@@ -114,8 +114,7 @@ def _refuse_mismatches(query: Query) -> None:
             f'The pilot\'s criterion is "{query.pilot.design.criterion}", and the scenario\'s is "{criterion}". '
             "Give a pilot that has the same, or leave out --from and give --price."
         )
-    is_a_number = criterion in COSTS or (query.scenario.verdict.margin or 0) >= 1
-    if is_a_number and not (query.pilot or query.mark):
+    if query.scenario.verdict.is_on_a_number and not (query.pilot or query.mark):
         raise Refusal(f"The size that it takes depends on how {criterion} varies. Give a pilot with --from.")
 
 
@@ -144,17 +143,10 @@ def _design(query: Query) -> Size:
 
 
 def _design_of_pilot(report: Report) -> Size:
-    matrix, ledger = report.matrix, report.matrix.ledger
-    return Size(
-        ledger.repetitions,
-        len(matrix.tasks),
-        report.design.over,
-        report.confidence,
-        stop_early=ledger.stop_rule is not None,
-        baseline=ledger.baseline.repetitions if ledger.baseline else 0,
-        cells=len(report.cells),
-        one_run=expected([row.spent for row in matrix.valid]),
-    )
+    matrix = report.matrix
+    one_run = expected([row.spent for row in matrix.valid])
+    size = sizing.size_of(matrix.ledger, len(matrix.tasks), len(report.cells), report.design.over, one_run)
+    return replace(size, confidence=report.confidence)
 
 
 def _at_a_size(query: Query, size: Size) -> Iterator[str]:

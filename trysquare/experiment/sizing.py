@@ -14,13 +14,14 @@ from trysquare.analysis import power
 from trysquare.analysis.bounds import Margin
 from trysquare.analysis.forecast import Forecast
 from trysquare.analysis.power import HARDEST_RATE, LIKELY, TYPICAL_VARIANCE, Chance, Size
-from trysquare.analysis.verdict import ByTask, mean_over_tasks
+from trysquare.analysis.verdict import ByTask, Over, mean_over_tasks
+from trysquare.archive.records import Ledger
 from trysquare.command_lines import command_line
 from trysquare.errors import Refusal
 from trysquare.render import figures
 from trysquare.render.marks import percent
 from trysquare.text import count, first_few
-from trysquare.usage import expected, priced_runs
+from trysquare.usage import Usage, expected, priced_runs
 
 MOST_SIMULATED = 200
 _MOST_FOR_A_RATE = Size(limits.REPETITIONS, tasks=1000)
@@ -84,6 +85,19 @@ def cases_of(reference: ByTask, wants_true: bool = True) -> list[Case]:
 
 
 # A size, and what it costs.
+
+
+def size_of(ledger: Ledger, tasks: int, cells: int, over: Over, one_run: Usage) -> Size:
+    """The size of a matrix, whose ledger gives the repetitions, the looks and the baseline."""
+    return Size(
+        ledger.repetitions,
+        tasks,
+        over,
+        stop_early=ledger.stop_rule is not None,
+        baseline=ledger.baseline.repetitions if ledger.baseline else 0,
+        cells=cells,
+        one_run=one_run,
+    )
 
 
 def words(size: Size) -> str:

@@ -335,6 +335,11 @@ class VerdictTable(TomlTable):
         return [*self.validity, *self.marks]
 
     @property
+    def is_on_a_number(self) -> bool:
+        """Whether the scenario alone shows that the criterion is no rate: it is a cost, or its margin is 1 or more."""
+        return self.criterion in COSTS or (self.margin or 0) >= 1
+
+    @property
     def has_a_gate(self) -> bool:
         return bool(self.margin or self.at_least)
 

@@ -12,6 +12,7 @@ from trysquare.analysis.bounds import Margin
 from trysquare.analysis.build import counted_runs
 from trysquare.analysis.forecast import Forecast
 from trysquare.analysis.gaps import MetricKind, kind_of
+from trysquare.analysis.looks import Question
 from trysquare.analysis.power import LIKELY, Size
 from trysquare.analysis.verdict import FEWEST_RUNS
 from trysquare.archive.records import Entry, Row
@@ -99,22 +100,18 @@ class Outlook:
 
     @cached_property
     def size(self) -> Size:
-        scenario, ledger = self.plan.scenario, self.plan.ledger
-        return Size(
-            ledger.repetitions,
-            len(scenario.tasks),
-            scenario.verdict.over,
-            stop_early=ledger.stop_rule is not None and not self.plan.uncontrolled,
-            baseline=ledger.baseline.repetitions if ledger.baseline else 0,
-            cells=len(scenario.cells),
-            one_run=Usage() if self.is_scripted else expected(list(self.one_run.values())),
+        plan, scenario = self.plan, self.plan.scenario
+        one_run = Usage() if self.is_scripted else expected(list(self.one_run.values()))
+        size = sizing.size_of(
+            plan.ledger, len(scenario.tasks), len(scenario.cells), scenario.verdict.over, one_run
         )
+        return replace(size, stop_early=size.stop_early and not plan.uncontrolled)
 
     @cached_property
     def is_a_rate(self) -> bool:
         """Until a run is scored, the criterion is taken for a rate unless the scenario shows otherwise."""
         verdict = self.plan.scenario.verdict
-        if verdict.criterion in COSTS or (verdict.margin or 0) >= 1:
+        if verdict.is_on_a_number:
             return False
         return kind_of(verdict.criterion, self.results) is MetricKind.BOOLEAN
 
@@ -144,12 +141,12 @@ class Outlook:
     def stops(self, size: Size) -> Forecast | None:
         """Where a harmless cell stops, by the claim that takes the longest. None if it is fixed, or not known."""
         verdict = self.plan.scenario.verdict
-        is_about_the_gap = verdict.margin or not verdict.marks
+        margin = Margin(verdict.margin) if verdict.margin else None
+        is_about_the_gap = Question(margin=margin, marks=verdict.marks).is_about_the_gap
         if not size.stop_early or (is_about_the_gap and not self.is_a_rate):
             return None
         claims = []
         if is_about_the_gap:
-            margin = Margin(verdict.margin) if verdict.margin else None
             claims.append(power.forecast_of(size, self.cases[0].rate, margin=margin))
         if verdict.marks:
             mark = max(verdict.marks.values())
