@@ -16,6 +16,12 @@ from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import ArmRecord, BaselineRecord, Entry, Ledger, Row
 from trysquare.archive.stops import binding
 from trysquare.errors import Refusal, suggest
+from trysquare.experiment.planning.lenders import (
+    abandoned_baseline,
+    last_baseline_launch,
+    possible_lenders,
+    renews_the_baseline,
+)
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.scenario.load import Scenario
 from trysquare.usage import Usage
@@ -196,66 +202,14 @@ def _with_a_baseline_from_elsewhere(scenario: Scenario, request: LaunchRequest, 
     if not lenders:
         if any(row.is_result and row.cell == scenario.reference for row in past.rows):
             return past
-        whole = [other for other in others if _has_a_whole_baseline(other, size)]
-        lenders = whole or _with_most_of_a_baseline(others)
-    if lenders and not _renews_the_baseline(scenario, request, past.matrix):
-        lender = max(lenders, key=_last_baseline_launch)
+        lenders = possible_lenders(others, size)
+    if lenders and not renews_the_baseline(scenario, request, past.matrix):
+        lender = max(lenders, key=last_baseline_launch)
         lender.refuse_flaws()
         return replace(past, source=lender, borrows_baseline=True)
     if any(matrix.baseline_rows for matrix in past.sizes):
         return past
-    return replace(past, abandoned=_abandoned_baseline(scenario, request.output))
-
-
-def _has_a_whole_baseline(matrix: Matrix, size: int) -> bool:
-    record = matrix.ledger.baseline
-    if record is None or record.repetitions < size:
-        return False
-    measured = {row.id for row in matrix.baseline_rows}
-    for run, entry in matrix.ledger.runs.items():
-        if entry.cell == record.cell and entry.arm not in matrix.ledger.stale and run not in measured:
-            return False
-    return True
-
-
-def _with_most_of_a_baseline(matrices: Iterable[Matrix]) -> list[Matrix]:
-    """The matrix that saves the most runs, if any does. A rehearsal's few would only age the baseline, or void it."""
-    begun = []
-    for matrix in matrices:
-        record = matrix.ledger.baseline
-        if (
-            record
-            and matrix.baseline_rows
-            and record.repetitions != matrix.ledger.overrides.get("repetitions")
-        ):
-            begun.append(matrix)
-    return sorted(begun, key=lambda matrix: len(matrix.baseline_rows))[-1:]
-
-
-def _renews_the_baseline(scenario: Scenario, request: LaunchRequest, matrix: Matrix | None) -> bool:
-    """Whether this launch or an earlier one overwrote the baseline, which must then not come back."""
-    keys = {arm.key for arm in scenario.arms if arm.cell == scenario.reference}
-    if matrix and keys & matrix.ledger.reset.keys():
-        return True
-    return request.mode is Mode.OVERWRITE and request.names_the_reference(scenario)
-
-
-def _last_baseline_launch(matrix: Matrix) -> str:
-    return max((row.launched or "" for row in matrix.baseline_rows), default="")
-
-
-def _abandoned_baseline(scenario: Scenario, output: Path) -> Matrix | None:
-    """A simulated one is left out: it cost nothing, and a real model is meant to follow it."""
-    own_sizes = layout.matrices_of(output, scenario).values()
-    found = []
-    for path in layout.matrices_in(output):
-        if path in own_sizes:
-            continue
-        with suppress(Refusal):
-            matrix = Matrix.read(path)
-            if matrix.ledger.scenario == scenario.name and matrix.baseline_rows and not matrix.is_simulated:
-                found.append(matrix)
-    return max(found, key=_last_baseline_launch, default=None)
+    return replace(past, abandoned=abandoned_baseline(scenario, request.output))
 
 
 def _read_sizes(paths: dict[int, Path], own_size: int, mode: Mode) -> dict[int, Matrix]:
