@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.calibration import decisions_at_a_mark
 from trysquare.analysis import power
-from trysquare.analysis.bounds import Bounds, NoBounds, Rate, binomial_tail, bounds_of_rate
+from trysquare.analysis.bounds import Bounds, NoBounds, Rate, binomial_tail
 from trysquare.analysis.comparison import Decision
 from trysquare.analysis.marks import MarkClaim, with_holm
 from trysquare.analysis.power import Size
@@ -40,7 +40,7 @@ def chance_of(counts, of, rate):
 def test_on_one_task_each_bound_leaves_exactly_a_tail_of_the_binomial_law(level, of):
     tail = (1 - level) / 2
     for true in range(of + 1):
-        bounds = bounds_of_rate([runs(true, of)], "runs", Confidence(level))
+        bounds = Rate.of([runs(true, of)], "runs").bounds(Confidence(level))
         as_high = chance_of(range(true, of + 1), of, Fraction(bounds.low))
         as_low = chance_of(range(true + 1), of, Fraction(bounds.high))
         assert float(as_high) == pytest.approx(tail if true else 1, abs=1e-9)
@@ -92,8 +92,8 @@ def test_tasks_weigh_the_same_and_one_with_no_judged_run_is_left_out():
 
 
 def test_tasks_with_as_many_runs_have_the_interval_of_all_their_runs():
-    pooled = bounds_of_rate([runs(27, 30)], "runs", CONFIDENCE)
-    by_task = bounds_of_rate([runs(10, 10), runs(7, 10), runs(10, 10)], "runs", CONFIDENCE)
+    pooled = Rate.of([runs(27, 30)], "runs").bounds(CONFIDENCE)
+    by_task = Rate.of([runs(10, 10), runs(7, 10), runs(10, 10)], "runs").bounds(CONFIDENCE)
     assert by_task.low == pytest.approx(pooled.low)
     assert by_task.high == pytest.approx(pooled.high)
 
@@ -120,7 +120,7 @@ def test_the_decision_agrees_with_the_interval_that_is_shown():
         sizes = dice.choices([1, 2, 5, 40], k=dice.choice([1, 2, 10, 25]))
         rate, over = dice.random(), dice.choice(["runs", "tasks"])
         tasks = [[float(dice.random() < rate) for _ in range(size)] for size in sizes]
-        bounds = bounds_of_rate(tasks, over, CONFIDENCE)
+        bounds = Rate.of(tasks, over).bounds(CONFIDENCE)
         if isinstance(bounds, Bounds):
             for mark in (0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99):
                 expected = MET if bounds.low >= mark else BELOW if bounds.high < mark else UNDECIDED

@@ -280,11 +280,6 @@ def _bounding_rank(runs: int, confidence: Confidence) -> tuple[int, float]:
 # One cell's rate.
 
 
-def bounds_of_rate(cell: ByTask, over: Over, confidence: Confidence) -> Bounds | NoBounds:
-    """Bounds the mean over tasks of a rate, from each task's judged runs. A task with none is left out."""
-    return Rate.of(cell, over).bounds(confidence)
-
-
 @dataclass(frozen=True, eq=False)
 class Rate:
     """The mean over tasks of how often a metric is true, and the exact binomial test of what it may truly be.

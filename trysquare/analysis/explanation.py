@@ -320,13 +320,15 @@ def opposite_of(report: Report, outcome: TaskOutcome, row: Row) -> Row | None:
     value = report.criterion.of(row) if row.state == "valid" else None
     if value is None:
         return None
+
+    def distance(other: Row) -> float:
+        return abs((report.criterion.of(other) or 0) - value)
+
     cells = [cell for cell, pairing in report.pairings.items() if pairing.against == row.cell]
     if row.cell in report.pairings:
         cells.insert(0, report.pairings[row.cell].against)
     for cell in (*cells, row.cell, *outcome.extremes):
-        distances = [
-            abs((report.criterion.of(other) or 0) - value) for other in outcome.extremes.get(cell, ())
-        ]
-        if any(distances):
-            return outcome.extremes[cell][distances.index(max(distances))]
+        furthest = max(outcome.extremes.get(cell, ()), key=distance, default=None)
+        if furthest is not None and distance(furthest):
+            return furthest
     return None

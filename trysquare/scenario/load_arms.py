@@ -229,29 +229,8 @@ def load_arm(
     provider = delta.provider or file.agent.provider
     model = delta.model or file.agent.model
 
-    files = {PROMPT: _prompt(file, cell, task, table, materials)}
-    files |= _follow_ups(file, cell, task, table, materials)
-    if delta.context is not None and not isinstance(delta.context, bool):
-        with at(cell.origins["context"]):
-            files[CONTEXT] = materials.text(delta.context)
-    if delta.system is not None:
-        with at(cell.origins["system"]):
-            files[SYSTEM] = materials.text(delta.system)
-    setup = delta.setup or table.setup
-    if setup:
-        with at(cell.origins.get("setup") or task_key(file, task, "setup")):
-            files[SETUP] = materials.program(setup)
-    if table.services:
-        with at(task_key(file, task, "services")):
-            files[SERVICES] = materials.program(table.services)
-    with at(cell.origins.get("command", "agent.command")):
-        if agent == COMMAND_AGENT:
-            command = delta.command or file.agent.command
-            if not command:
-                raise Refusal(f'is missing, and the cell "{cell.name}" runs the agent "command".')
-            files[COMMAND] = materials.program(command)
-        elif delta.command:
-            raise Refusal('only the agent "command" runs it. Set agent = "command" in the cell.')
+    files = _texts(file, cell, task, table, materials)
+    files |= _programs(file, cell, task, table, agent, materials)
     if file.agent.script and provider == SCRIPTED:
         with at("agent.script"):
             files[SCRIPT] = materials.text_file(materials.path(file.agent.script))
@@ -292,6 +271,46 @@ def load_arm(
         subagents=subagents,
     )
     return Arm(cell.name, task, settings, files)
+
+
+def _texts(
+    file: ScenarioFile, cell: Cell, task: str | None, table: TaskTable, materials: Materials
+) -> dict[str, Blob]:
+    """Reads what an arm's agent is told: its prompts, its context file and its system prompt."""
+    delta = cell.delta
+    files = {PROMPT: _prompt(file, cell, task, table, materials)}
+    files |= _follow_ups(file, cell, task, table, materials)
+    if delta.context is not None and not isinstance(delta.context, bool):
+        with at(cell.origins["context"]):
+            files[CONTEXT] = materials.text(delta.context)
+    if delta.system is not None:
+        with at(cell.origins["system"]):
+            files[SYSTEM] = materials.text(delta.system)
+    return files
+
+
+def _programs(
+    file: ScenarioFile, cell: Cell, task: str | None, table: TaskTable, agent: str, materials: Materials
+) -> dict[str, Blob]:
+    """Reads the executables of an arm: its `setup`, its `services` and its agent's `command`."""
+    delta = cell.delta
+    files = {}
+    setup = delta.setup or table.setup
+    if setup:
+        with at(cell.origins.get("setup") or task_key(file, task, "setup")):
+            files[SETUP] = materials.program(setup)
+    if table.services:
+        with at(task_key(file, task, "services")):
+            files[SERVICES] = materials.program(table.services)
+    with at(cell.origins.get("command", "agent.command")):
+        if agent == COMMAND_AGENT:
+            command = delta.command or file.agent.command
+            if not command:
+                raise Refusal(f'is missing, and the cell "{cell.name}" runs the agent "command".')
+            files[COMMAND] = materials.program(command)
+        elif delta.command:
+            raise Refusal('only the agent "command" runs it. Set agent = "command" in the cell.')
+    return files
 
 
 def _own_version(file: ScenarioFile, cell: Cell, agent: str) -> str | None:
