@@ -64,15 +64,14 @@ def planned_runs(scenario: ResolvedScenario, request: LaunchRequest, past: Past)
     return dict(sorted(runs.items(), key=lambda item: item[1].repetition))
 
 
-def next_ledger(
-    scenario: Scenario,
+def draft_ledger(
+    scenario: ResolvedScenario,
     request: LaunchRequest,
     past: Past,
-    arms: Mapping[str, Arm],
     runs: Mapping[str, Entry],
     to_carry: Mapping[str, Row],
 ) -> Ledger:
-    """Makes the ledger that a launch starts with."""
+    """Makes as much of a launch's ledger as follows from names. That tells which runs its stops spare."""
     old = past.matrix.ledger if past.matrix else None
 
     relaunches = old.relaunches if old else 0
@@ -82,6 +81,7 @@ def next_ledger(
     if relaunches:
         reset |= dict.fromkeys(sorted(past.reset), relaunches)
 
+    declared = {arm.key for arm in scenario.arms}
     entries = {}
     stale = []
     for run, entry in runs.items():
@@ -89,12 +89,8 @@ def next_ledger(
             entries[run] = entry.but(carried=True, state="missing", attempts=0)
         else:
             entries[run] = entry.but(carried=entry.carried and run in past.recorded)
-        if entry.arm not in arms and entry.arm not in stale:
+        if entry.arm not in declared and entry.arm not in stale:
             stale.append(entry.arm)
-    digests = {key: arm.digest for key, arm in arms.items()}
-    for key in stale:
-        if old and old.cells.get(key):
-            digests[key] = old.cells[key]
 
     servers_checked: set[str] = set()
     for matrix in past.continued:
@@ -114,7 +110,6 @@ def next_ledger(
         repetitions=request.size(scenario),
         concurrency=request.concurrency or scenario.concurrency,
         timeout=timeout,
-        layout=_layout(scenario, request, past),
         overrides=earlier_overrides | request.overrides,
         agents=past.kept_versions(to_carry),
         isolation=isolation.backend,
@@ -129,14 +124,32 @@ def next_ledger(
         stale=stale,
         carried=_carries(past, entries, list(to_carry.values())),
         baseline=baseline_record(scenario, request, past),
-        cells=digests,
         runs=entries,
     )
+    return _with_its_looks(ledger, scenario, past, to_carry)
+
+
+def next_ledger(
+    scenario: Scenario,
+    request: LaunchRequest,
+    past: Past,
+    arms: Mapping[str, Arm],
+    draft: Ledger,
+    to_carry: Mapping[str, Row],
+) -> Ledger:
+    """Completes the draft, once the arms are pinned, with their digests, the layout and the format."""
+    digests = {key: arm.digest for key, arm in arms.items()}
+    earlier_digests = past.matrix.ledger.cells if past.matrix else {}
+    for key in draft.stale:
+        if earlier_digests.get(key):
+            digests[key] = earlier_digests[key]
+    ledger = draft.but(cells=digests, layout=_layout(scenario, request, past))
+
     parts = [arm.parts for arm in arms.values()]
-    parts += [
-        record.parts for record in past.kept_arms(to_carry) if arm_key(record.cell, record.task) in stale
-    ]
-    return formats.in_its_format(_with_its_looks(ledger, scenario, past, to_carry), parts)
+    for record in past.kept_arms(to_carry):
+        if arm_key(record.cell, record.task) in draft.stale:
+            parts.append(record.parts)
+    return formats.in_its_format(ledger, parts)
 
 
 def _with_its_looks(ledger: Ledger, scenario: Scenario, past: Past, to_carry: Mapping[str, Row]) -> Ledger:

@@ -7,7 +7,7 @@ from pathlib import Path
 from trysquare.agents.registry import AGENTS, refuse_unknown_agents
 from trysquare.archive import layout, stops
 from trysquare.archive.inputs import design_of
-from trysquare.archive.records import Entry, Ledger, Row
+from trysquare.archive.records import Ledger, Row
 from trysquare.errors import Refusal, suggest
 from trysquare.events import note
 from trysquare.execution.pricing import refuse_unknown_sellers
@@ -22,7 +22,7 @@ from trysquare.experiment.planning.baseline import (
     refuse_void_baseline,
     refuse_work_tree_as_baseline,
 )
-from trysquare.experiment.planning.ledger import next_ledger, planned_runs
+from trysquare.experiment.planning.ledger import draft_ledger, next_ledger, planned_runs
 from trysquare.experiment.planning.past import Past, read_past
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.experiment.resolve import resolve
@@ -41,8 +41,8 @@ from trysquare.workspace.trees import SpareSetUps
 class PlannedRuns:
     """The runs of a matrix, sorted by what a launch does with them. They follow from names, and need no commit."""
 
-    entries: dict[str, Entry]
-    """Every run of the matrix, in the order of the ledger."""
+    draft: Ledger
+    """It lists every run of the matrix, and the stops so far. `Plan.ledger` is the one that is written."""
     asked: list[str]
     """The runs that must be valid for the launch to succeed."""
     kept: dict[str, Row]
@@ -164,7 +164,7 @@ def baseline_in(scenario: Scenario, output: Path, may_fetch: bool = True) -> Bas
     resolved = _resolve(scenario, request, past, may_fetch)
     runs = choose_runs(resolved, request, past)
     arms = pin(resolved, past.continued, may_fetch, past.kept_arms(runs.to_carry))
-    ledger = next_ledger(resolved, request, past, arms, runs.entries, runs.to_carry)
+    ledger = next_ledger(resolved, request, past, arms, runs.draft, runs.to_carry)
     return judge_baseline(resolved, request, past, ledger, arms, runs.to_carry)
 
 
@@ -175,7 +175,8 @@ def choose_runs(scenario: ResolvedScenario, request: LaunchRequest, past: Past) 
     kept = past.recorded | to_carry
     cells = request.only or scenario.cells
     paid = {row.id for row in past.standing}
-    beyond = _beyond_the_stops(scenario, request, past, entries, to_carry)
+    draft = draft_ledger(scenario, request, past, entries, to_carry)
+    beyond = _beyond_the_stops(scenario, past, draft, to_carry)
 
     asked, to_finish, to_measure, spared = [], [], [], []
     for run, entry in entries.items():
@@ -191,21 +192,15 @@ def choose_runs(scenario: ResolvedScenario, request: LaunchRequest, past: Past) 
         else:
             to_finish.append(run)
             to_measure.append(run)
-    return PlannedRuns(entries, asked, kept, to_carry, to_finish, to_measure, frozenset(spared))
+    return PlannedRuns(draft, asked, kept, to_carry, to_finish, to_measure, frozenset(spared))
 
 
 def _beyond_the_stops(
-    scenario: Scenario,
-    request: LaunchRequest,
-    past: Past,
-    entries: dict[str, Entry],
-    to_carry: dict[str, Row],
+    scenario: Scenario, past: Past, ledger: Ledger, to_carry: dict[str, Row]
 ) -> frozenset[str]:
     """The runs that the results which stand have made needless."""
     if not scenario.protocol.stop_early:
         return frozenset()
-    arms = {arm.key: arm for arm in scenario.arms}
-    ledger = next_ledger(scenario, request, past, arms, entries, to_carry)
     if stops.what_voids_the_rule(ledger, design_of(scenario), [*past.standing, *to_carry.values()]):
         return frozenset()
     return stops.runs_beyond(ledger, {cell: stop.repetitions for cell, stop in ledger.stops.items()})
@@ -223,7 +218,7 @@ def decide(
 
     `arms` are the scenario's, with the commits that the launch will measure.
     """
-    ledger = next_ledger(scenario, request, past, arms, runs.entries, runs.to_carry)
+    ledger = next_ledger(scenario, request, past, arms, runs.draft, runs.to_carry)
     baseline = judge_baseline(scenario, request, past, ledger, arms, runs.to_carry)
     if baseline is None:
         refuse_undeclared_baseline(scenario, request, past)
