@@ -76,6 +76,23 @@ def test_a_half_measured_matrix_in_a_closed_sandbox_resumes_without_paying_again
     assert [run["solved"] for run in load("s_v1_p_m_n2").runs] == [True] * 4
 
 
+@pytest.mark.parametrize(
+    ("project", "name", "runs"), [("format-3-looks", "s_v1_p_m_n8", 10), ("format-4-turns", "s_v1_p_m_n2", 4)]
+)
+def test_a_format_that_only_some_keys_need_opens_and_costs_nothing(
+    tmp_path, monkeypatch, project, name, runs
+):
+    """The first stopped early against a baseline. The second has a follow-up and services."""
+    monkeypatch.chdir(shutil.copytree(RELEASED / project, tmp_path / "project"))
+    results = load(name)
+    assert len(results.runs) == runs
+    assert {each.measure: each.gap for each in results.verdicts}["noted"] == 1
+    before = runs_of(Path(name))
+    assert "0 runs to perform" in command("run", "s.toml", "-o", ".", "--resume")
+    assert runs_of(Path(name)) == before
+    assert load(name) == results
+
+
 def test_there_is_a_project_for_each_format():
     assert [path.name for path in PROJECTS] == [f"format-{number}" for number in range(1, FORMAT + 1)]
 
