@@ -18,6 +18,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.agents.bench import set_up
 from tests.conftest import REAL_ENVIRONMENT, installing, program
 from tests.lab import REPORT, snapshot, wait_until, write
 from tests.provider import KEY, Provider, bash, in_turn
@@ -33,7 +34,7 @@ from trysquare.scenario.config import ENGINES, IsolationTable
 
 pytestmark = pytest.mark.engine
 PATIENCE = 900
-PROGRAMS = "sh bash cat env git grep sed ls mkdir rm sleep dirname id head tr"
+PROGRAMS = "sh bash cat echo env git grep sed ls mkdir rm sleep dirname id head tr"
 TOOL = "only-in-the-image"
 
 
@@ -376,13 +377,12 @@ def test_services_and_every_turn_share_the_agents_container(lab, engine):
 
 
 @pytest.mark.parametrize(
-    ("agent", "network"),
-    [("pi", "provider"), ("claude-code", "provider"), ("codex", "open")],
-    indirect=["agent"],
+    ("name", "network"), [("pi", "provider"), ("claude-code", "provider"), ("codex", "open")]
 )
-def test_each_agent_reaches_its_provider_and_keeps_to_its_cap(lab, engine, agent, network, provider):
+def test_each_agent_reaches_its_provider_and_keeps_to_its_cap(lab, engine, name, network, provider):
+    set_up(name, lab, provider)
     with installing():
-        AGENTS[agent].locate_for(engine.platform, AGENTS[agent].default_version)
+        AGENTS[name].locate_for(engine.platform, AGENTS[name].default_version)
     in_the_image(lab, engine, network=network)
     lab.scenario["protocol"]["max_turns"] = 1
     provider.reply = in_turn(bash(f"{TOOL} echo first > first"), bash("echo second > second"))
