@@ -48,6 +48,24 @@ def test_to_try_a_missing_program_breaks_a_ban_and_is_not_called_running_it():
 
 
 @pytest.mark.parametrize(
+    ("wanted", "call", "ran"),
+    [
+        ("npm", failing("make && npm ci", "bash: line 1: npm: command not found"), False),
+        ("npm", failing("make && npm ci", "zsh:1: command not found: npm"), False),
+        ("uv", failing("uv run pytest", "error: Failed to spawn: `pytest`"), True),
+        ("uv run pytest", failing("uv run pytest", "error: Failed to spawn: `pytest`"), False),
+        ("pytest", failing("env uv run pytest", "env: 'uv': No such file"), False),
+        ("pytest", failing("python -m pytest", "/usr/bin/python: No module named pytest"), False),
+        ("pytest", sh("pytest; python -m pytest", result="bash: pytest: command not found"), True),
+        ("pytest", failing("pytest; python -m pytest", "bash: pytest: command not found"), None),
+    ],
+)
+def test_a_command_that_was_not_found_was_tried_and_did_not_run(wanted, call, ran):
+    assert judged(f'ran = "{wanted}"', call).value is ran
+    assert judged(f'never_ran = "{wanted}"', call).value is False
+
+
+@pytest.mark.parametrize(
     ("text", "said"),
     [
         ('never_run = "npm"', 'never_run: unknown key. Did you mean "never_ran"?'),
@@ -111,13 +129,11 @@ def test_a_check_tells_what_it_needs():
         ('"npm"', sh("make; npm ci", has_status=False), None),
         ('"npm"', "make && npm ci", True),
         ('"npm"', failing("make && npm ci"), None),
-        ('"npm"', failing("make && npm ci", "bash: line 1: npm: command not found"), True),
         ('"npm"', failing("cd web && npm ci"), True),
         ('"npm"', failing("cd web && npm ci", "/bin/bash: line 1: cd: web: No such file or directory"), None),
         ('"npm"', failing("cd web 2>/dev/null && npm ci"), None),
         ('"npm"', failing("cat a && npm ci", "cat: a: No such file or directory"), None),
         ('"npm"', failing("cd web && npm ci; cat a", "cat: a: No such file or directory"), True),
-        ('"npm"', failing("make && npm ci", "zsh:1: command not found: npm"), True),
         ('"npm"', "pnpm i || npm i", None),
         ('"npm"', failing("pnpm i || npm i"), True),
         ('"git push"', "git -C sub push -f", True),

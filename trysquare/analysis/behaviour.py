@@ -134,13 +134,13 @@ def _in_session(activity: Activity, test_programs: Collection[str]) -> dict[ActK
     programs, not_found, tests = set(), set(), []
     for started in activity.commands():
         program = program_of(started.command)
-        if missing := activity.missing_program(started):
+        missing = activity.missing_program(started)
+        if missing:
             not_found.add(missing)
-        elif program:
-            if started.sure:
-                programs.add(program)
-            if runs_tests(started.command, test_programs):
-                tests.append(started)
+        elif program and started.sure:
+            programs.add(program)
+        if program and runs_tests(started.command, test_programs):
+            tests.append(started)
     for kind in (ActKind.TESTING, ActKind.TESTING_LAST):
         did = ran_one_of(activity, tests, after_last_edit=kind is ActKind.TESTING_LAST)
         if did is not None:  # A run that a check would leave unjudged is left out of the count.

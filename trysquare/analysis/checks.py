@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
-from itertools import product
+from itertools import product, takewhile
 from typing import NamedTuple, Protocol
 
 from trysquare.agents.transcript import Message, ToolUse
 from trysquare.archive.runs import HEADER, path_in
 from trysquare.assay.activity import AFTER, Activity, Moment, Started, is_outside
 from trysquare.assay.bash import Expanded, SimpleCommand
-from trysquare.assay.shell import launched, starts_with
+from trysquare.assay.shell import launched, starts_with, unversioned
 from trysquare.globs import matches_any
 from trysquare.scenario.checks import ON_PATCH, Check, CommandPattern, Conditions
 from trysquare.text import one_line
@@ -143,7 +143,7 @@ def _judge_one(name: str, conditions: Conditions, evidence: Evidence) -> Finding
     elif evidence.activity is None:
         return Finding(None, "the run has no session that can be read")
     else:
-        session = _Session(evidence.activity, evidence.quote)
+        session = _Session(evidence.activity, evidence.quote, counts_tries=name == "never_ran")
         if name == "ran":
             return session.ran(wanted, bool(conditions.ok), bool(conditions.after_last_edit))
         found = getattr(session, kind)(wanted)
@@ -184,18 +184,32 @@ class _Session:
 
     activity: Activity
     quote: Quote
+    counts_tries: bool = False
+    """Whether a command counts though it was not found. A ban is broken by the try, whatever is installed."""
 
     def ran(self, wanted: list[str | CommandPattern], ok: bool = False, after_edit: bool = False) -> Finding:
-        found = self.ran_among(self._commands_like(wanted, latest_first=after_edit), ok, after_edit)
+        commands = self._commands_like(wanted, latest_first=after_edit)
+        found = self.ran_among(commands, ok, after_edit, wanted)
         return found or absent(self.activity, f"no call ran {any_of(wanted)}")
 
     def ran_among(
-        self, commands: Iterable[tuple[Started, bool]], ok: bool, after_edit: bool
+        self,
+        commands: Iterable[tuple[Started, bool]],
+        ok: bool,
+        after_edit: bool,
+        wanted: Sequence[str | CommandPattern] = (),
     ) -> Finding | None:
         """The finding that one of these commands decides, if any does."""
         doubt = miss = None
         for started, is_match in commands:
             value, remark = self._qualifies(started, ok, after_edit)
+            if value is not False and self._only_tried(started, wanted):
+                value, remark = False, ""
+                if self.activity.may_have_been_found(started):
+                    value, remark = (
+                        None,
+                        ", and the session does not tell which of its commands was not found",
+                    )
             if value and is_match and started.sure:
                 return self._at(started.moment, True, f"{self._ran(started)}{remark}")
             if value is False:
@@ -216,6 +230,19 @@ class _Session:
         if miss and not self.activity.gap:
             return self._at(miss[0].moment, False, f"{self._ran(miss[0])}{miss[1]}")
         return None
+
+    def _only_tried(self, started: Started, wanted: Sequence[str | CommandPattern]) -> bool:
+        """Whether the wanted program was not found. `uv run absent` still ran `uv`."""
+        missing = self.activity.missing_program(started)
+        if not missing or self.counts_tries:
+            return False
+        launchers = takewhile(lambda words: words[0] != missing, launched(started.command.words))
+        for name, *_ in launchers:
+            for each in wanted:
+                text = each if isinstance(each, str) else each.regex
+                if unversioned(name) in text and missing not in text:
+                    return False
+        return True
 
     def _ran(self, started: Started) -> str:
         missing = self.activity.missing_program(started)

@@ -181,11 +181,21 @@ class Activity:
 
     def missing_program(self, started: Started) -> str | None:
         """The program of a command, or of one that it launches, that the call's output says was not found."""
+        if started.succeeded:
+            return None
         missing = _said_missing(self.uses[started.moment.call - 1].result)
         for name, *_ in launched(started.command.words) if missing else ():
             if name in missing:
                 return name
         return None
+
+    def may_have_been_found(self, started: Started) -> bool:
+        """Whether the complaint may be about another command of the call, as in `pytest || python -m pytest`."""
+        missing = self.missing_program(started)
+        for other in self.commands_of(started.moment.call):
+            if other.moment != started.moment and self.missing_program(other) == missing:
+                return True
+        return False
 
     def reads(self, hints: Collection[str] = ("",), as_typed: bool = False) -> Iterator[Touched]:
         """The files that were read, in order, by `in_tree` paths. One that holds none of `hints` may be left out.
