@@ -1,7 +1,9 @@
 """The names of a matrix, of its files and of its runs."""
 
+import fnmatch
 import glob
 import hashlib
+import os
 import re
 from collections.abc import Callable, Container
 from itertools import product
@@ -101,7 +103,12 @@ def _is_run(folder: Path) -> bool:
 
 
 def sessions_in(run: Path) -> list[Path]:
-    return sorted((run / SESSIONS).glob(A_SESSION))
+    folder = run / SESSIONS
+    try:
+        names = fnmatch.filter(os.listdir(folder), A_SESSION)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
+    return [folder / name for name in sorted(names)]
 
 
 def smaller_than(output: Path, scenario: "Scenario", repetitions: int | None = None) -> list[Path]:

@@ -326,6 +326,10 @@ class Matrix:
         """What each result really ran."""
         return {row.id: self.configuration(row.id) for row in self.results}
 
+    def loaded_configuration(self, run: str) -> Configuration:
+        """A run's configuration, which for a result is not read again."""
+        return self.configurations.get(run) or self.configuration(run)
+
     @cached_property
     def cell_configurations(self) -> dict[str, Configuration]:
         """For each cell, what its first valid run really ran."""

@@ -1,5 +1,6 @@
 """The commands for a project as a whole: `init`, `doit`, `ci`, `site`, `export` and `schema`."""
 
+import gc
 import json
 import sys
 from pathlib import Path
@@ -173,6 +174,7 @@ def site(directory: Path, out: Path, source: Path | None) -> None:
     Example:
       trysquare site experiments --out public --source site
     """
+    gc.set_threshold(200_000)  # Most of what a build allocates stays, so frequent collections find nothing.
     from trysquare.site.build import build_site
 
     build_site(directory, out, source)

@@ -1,7 +1,9 @@
 """As much of a file or of a patch as a page can show."""
 
 import mmap
+import os
 import re
+import stat
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
@@ -17,6 +19,7 @@ MAX_BYTES = 200_000
 _MAX_LINES = 3_000
 _MAX_FILES = 300
 _LINE_CLASSES = {"+": "added", "-": "removed", "@": "hunk", "[": "hunk"}
+_RETURNS = re.compile(r"\r\r*\n?")
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([0-B])")
 
 
@@ -61,7 +64,10 @@ class ShownDiff:
 
 def is_archived(path: Path) -> bool:
     """Whether the site may read a file. The archive holds no links, and one could point anywhere on the machine."""
-    return path.is_file() and not path.is_symlink()
+    try:
+        return stat.S_ISREG(os.lstat(path).st_mode)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
 
 
 def excerpt(path: Path, output: Output, copy: str, always: bool = False) -> Excerpt | None:
@@ -96,9 +102,13 @@ def _read_patch(path: Path) -> Patch | None:
             names.append(path_in(header[1]))
             starts.append(header.start())
         total = len(names) + sum(1 for _ in headers)
-        spans = [range(start, stop) for start, stop in pairwise([*starts, len(data)])][:_MAX_FILES]
+        spans = []
+        for start, stop in islice(pairwise([*starts, len(data)]), _MAX_FILES):
+            spans.append(range(start, stop))
         texts = _share_the_page(data, spans)
-    files = [FileExcerpt(name, *texts[span]) for name, span in zip(names, spans, strict=False)]
+    files = []
+    for name, span in zip(names, spans, strict=False):
+        files.append(FileExcerpt(name, *texts[span]))
     return Patch(files, more=total - len(files)) if files else None
 
 
@@ -137,7 +147,7 @@ def _read_span(data: mmap.mmap, span: range, size: int, lines: int) -> tuple[str
 
 def plain_text(text: str) -> str:
     """A program's output without its colours, and with a line for each state of a progress bar."""
-    return re.sub(r"\r+\n?", "\n", _TERMINAL_CODE.sub("", text)).strip("\n")
+    return _RETURNS.sub("\n", _TERMINAL_CODE.sub("", text)).strip("\n")
 
 
 def cut(text: str, limit: int = MAX_BYTES) -> str:

@@ -50,7 +50,7 @@ def read_run(view: MatrixView, row: Row) -> RunView:
         return run
     matrix, folder = view.matrix, view.matrix.run_path(row.id)
     try:
-        configuration = matrix.configuration(row.id)
+        configuration = matrix.loaded_configuration(row.id)
     except DAMAGE as error:
         configuration = Configuration()
         run.damage = without_paths(error, matrix.path)
@@ -286,7 +286,9 @@ class TaskPages:
                 prompts[task] = text
         for outcome in self.view.outcomes.values():
             # The task's own page has its first pair, and each other pair has a page like it.
-            pages = {pair.cell: self.view.task_page(outcome.task, pair.cell) for pair in outcome.pairs}
+            pages = {}
+            for each in outcome.pairs:
+                pages[each.cell] = self.view.task_page(outcome.task, each.cell)
             for pair in outcome.pairs or (None,):
                 yield self._page(outcome, pair, pages, prompts.get(outcome.task or ""))
 
@@ -297,7 +299,8 @@ class TaskPages:
         name, sides = view.task_page(task), []
         if pair:
             name = pages[pair.cell]
-            sides = [Side.read(view, self.runs[row.id], self.output) for row in (pair.worse, pair.better)]
+            for row in (pair.worse, pair.better):
+                sides.append(Side.read(view, self.runs[row.id], self.output))
         body = render(
             "task.html",
             view=view,
@@ -317,11 +320,13 @@ def _early_ends(view: MatrixView, task: str | None) -> dict[tuple[str, str], Sco
     """The scored runs of a task that ended early, by their cell and the words for that end."""
     ends = {}
     for cell, by_task in view.groups.items():
-        rows = [
-            row for row in by_task.get(task, ()) if row.state == "valid" and row.id not in view.matrix.beyond
-        ]
+        scored = []
+        by_end: dict[str | None, list[str]] = {}
+        for row in by_task.get(task, ()):
+            if row.state == "valid" and row.id not in view.matrix.beyond:
+                scored.append(row.id)
+                by_end.setdefault(row.ended, []).append(row.id)
         for ended, words in EARLY_ENDS.items():
-            runs = tuple(row.id for row in rows if row.ended == ended)
-            if runs:
-                ends[cell, words] = Score(runs, tuple(row.id for row in rows))
+            if ended in by_end:
+                ends[cell, words] = Score(tuple(by_end[ended]), tuple(scored))
     return ends

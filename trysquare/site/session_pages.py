@@ -142,7 +142,8 @@ class Exports:
 
     folder: Path
     installed: pages.InstalledAgents = field(default_factory=pages.InstalledAgents)
-    _names: dict[bytes, str] = field(default_factory=dict)
+    _stored: list[tuple[bytes, str]] = field(default_factory=list)
+    """Each block with its name. There are a few large ones, which are quicker to compare than to hash."""
 
     def slim(self, agent: str, page: bytes) -> bytes:
         """An agent's page, with links in place of the script and style that all its pages share."""
@@ -152,10 +153,13 @@ class Exports:
         return all((self.folder / name).is_file() for name in blocks)
 
     def _store(self, block: bytes, suffix: str) -> str:
-        if block not in self._names:
-            self._names[block] = hashlib.sha256(block).hexdigest()[:16] + suffix
-            write(self.folder / self._names[block], block)
-        return f"../{SHARED}/{self._names[block]}"
+        for stored, name in self._stored:
+            if stored == block:
+                return f"../{SHARED}/{name}"
+        name = hashlib.sha256(block).hexdigest()[:16] + suffix
+        write(self.folder / name, block)
+        self._stored.append((block, name))
+        return f"../{SHARED}/{name}"
 
 
 @dataclass

@@ -86,7 +86,8 @@ class Frame:
             "page": page.name.removesuffix(".html"),
         }
         filled = list(self.parts)
-        filled[1::2] = [slots[name] for name in self.parts[1::2]]
+        for place in range(1, len(filled), 2):
+            filled[place] = slots[filled[place]]
         return "".join(filled)
 
 
@@ -168,6 +169,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
     auto_reload=False,
+    optimized=False,  # Folding constants takes longer than it saves.
     finalize=lambda value: printable(value) if type(value) is str else value,
 )
 _TEMPLATES.globals |= {

@@ -63,7 +63,7 @@ class Mask:
 
 def _recorded_places(matrix: Matrix, row: Row) -> dict[str, str]:
     with suppress(*DAMAGE):  # The run's own page tells of the damage.
-        return matrix.configuration(row.id).places
+        return matrix.loaded_configuration(row.id).places
     return {}
 
 
@@ -114,7 +114,9 @@ def _write_histories(entries: Sequence[CatalogueEntry], folder: Path, frame: Fra
                 continue
             latest = newest_first[0]
             name = Path(latest.history_page).name
-            matrices = [SummarisedMatrix(each.name, each.folder, each.summary) for each in newest_first[::-1]]
+            matrices = []
+            for each in reversed(newest_first):
+                matrices.append(SummarisedMatrix(each.name, each.folder, each.summary))
             try:
                 page = history_page(scenario, name, matrices)
             except Exception as error:  # noqa: BLE001 (one scenario's fault costs only its own page)
@@ -189,7 +191,9 @@ def _write_pages(entry: CatalogueEntry, output: Output, frame: Frame, exports: E
         sessions = Sessions(entry.view, exports, entry.cache / "sessions", output, frame)
         runs = {row.id: read_run(entry.view, row) for row in entry.view.rows}
         _write_runs(entry.view, runs, sessions, output, frame)
-        built.problems = [run.damage for run in runs.values() if run.damage]
+        for run in runs.values():
+            if run.damage:
+                built.problems.append(run.damage)
         built.findable += tasks_and_runs(entry.view, runs)
         built.blocks = sorted(sessions.blocks)
         built.awaits = sessions.awaited or None
