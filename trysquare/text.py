@@ -2,9 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from trysquare import limits
 from trysquare.errors import Refusal
@@ -29,6 +29,8 @@ def read_text(path: Path, limit: int = limits.INPUT) -> str:
 
 def printable(text: str) -> str:
     """The text with its control characters spelled out, so that it cannot drive a terminal."""
+    if text.isprintable():
+        return str(text)
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -38,26 +40,59 @@ def one_line(text: str, width: int = 400) -> str:
 
 
 RunsByCount = Mapping[str, Sequence[str]]
+_AROUND_A_NAME = "\ufdd0"  # A noncharacter, which Unicode sets aside for a program's own use.
+
+
+def named(*names: str) -> str:
+    """Marks a user's own words in the text of a `Counting`, which takes the marks out again."""
+    return ", ".join(f"{_AROUND_A_NAME}{name}{_AROUND_A_NAME}" for name in names)
 
 
 class Counting(str):
     """A sentence that knows the ids of the runs behind each of its counts, so that a page can link them.
 
     `runs` and `among` are by the count's words: for `3/4`, the three and the four. `about` says what the runs are,
-    which by default is the sentence up to its first colon or full stop.
+    which by default is the sentence up to its first colon or full stop. It also knows where its `named` words are.
     """
 
     runs: RunsByCount
     among: RunsByCount
     about: str
+    _marked: str
 
     def __new__(
         cls, text: str, runs: RunsByCount | None = None, about: str = "", among: RunsByCount | None = None
     ) -> "Counting":
-        sentence = super().__new__(cls, text)
+        sentence = super().__new__(cls, text.replace(_AROUND_A_NAME, ""))
+        sentence._marked = text
         sentence.runs, sentence.among = runs or {}, among or {}
-        sentence.about = about or text.partition(": ")[0].partition(". ")[0].removesuffix(".")
+        sentence.about = about or sentence.partition(": ")[0].partition(". ")[0].removesuffix(".")
         return sentence
+
+    def parts(self) -> Iterator["Part"]:
+        """The sentence, cut at each count and at each name."""
+        longest_first = sorted(self.runs, key=len, reverse=True)
+        any_count = "|".join(map(re.escape, longest_first))
+        stretches = re.split(rf"(?<!\w)({any_count})", self._marked) if any_count else [self._marked]
+        for place, stretch in enumerate(stretches):
+            if place % 2:
+                # Of `3 in base`, the count is `3`, so that the name can stand apart.
+                before_a_name = stretch.partition(_AROUND_A_NAME)[0]
+                figure = re.sub(r" (in|of|on) $", "", before_a_name)
+                yield Part("count", figure, self.runs[stretch], self.among.get(stretch, ()))
+                stretch = stretch.removeprefix(figure)
+            for number, words in enumerate(stretch.split(_AROUND_A_NAME)):
+                if words:
+                    yield Part("name" if number % 2 else "words", words)
+
+
+class Part(NamedTuple):
+    """A stretch of a `Counting`. Only a count has runs."""
+
+    kind: Literal["words", "name", "count"]
+    text: str
+    runs: Sequence[str] = ()
+    among: Sequence[str] = ()
 
 
 def both_ends(text: str, width: int = 400) -> str:

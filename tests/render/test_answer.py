@@ -18,6 +18,8 @@ from tests.site.archives import cut_short, make_matrix, put
 from trysquare.analysis.build import build_report
 from trysquare.analysis.gate import decide
 from trysquare.analysis.report import Objection, ScenarioCheck
+from trysquare.archive import layout
+from trysquare.archive.live import Launcher, Live
 from trysquare.archive.matrix import Matrix
 from trysquare.render import answer, gate, synthesis
 
@@ -51,7 +53,7 @@ def test_a_passing_change_has_both_rates_one_interval_the_cost_and_the_next_step
     assert lines == {
         "": 'OK to merge: "new" is no worse than "base", within the margin.',
         "Result": '"ok" in 88/100 runs (88%) with "new", against 90/100 runs (90%) with "base".',
-        "Range": 'Allowing for chance, "new" is between 11.1 points worse and 7.02 points better. '
+        "Range": 'Allowing for chance, "new" is between 11.1 points worse and 7 points better. '
         "The margin accepts up to 15 points worse.",
         "Cost": "The 200 runs took 22 000 tokens, $100.00.",
         "Next": "Merge it. No more runs are needed.",
@@ -142,7 +144,7 @@ def test_the_terminal_the_gate_and_the_comment_have_the_same_sentences_in_the_sa
 @pytest.mark.parametrize("counts", [(1, 1, 1), (17, 16, 20)], ids=["one repetition", "twenty"])
 def test_an_open_question_gives_the_setting_the_command_and_the_price(tmp_path, design, counts):
     step = said(two(tmp_path, *counts, **design))["Next"]
-    size = int(re.match(r"To settle it, set `repetitions = (\d+)` and run `trysquare run ", step)[1])
+    size = int(re.match(r"To try to settle it, set `repetitions = (\d+)` and run `trysquare run ", step)[1])
     more = 2 * (size - counts[-1])
     assert size > 20
     assert step.endswith(
@@ -172,7 +174,7 @@ def test_a_matrix_that_stopped_early_says_what_that_spared_and_is_never_extended
     report = build_report(Matrix.open(path))
     lines = said(report)
     assert lines[""] == 'Do not merge: "pr" is worse than "main".'
-    assert lines["Cost"].endswith(f"Stopping early spared {96 - len(report.matrix.rows)} more.")
+    assert lines["Cost"].endswith(f"Stopping early spared {96 - len(report.matrix.rows)} more runs.")
     assert "tends to be overstated" in lines["Note"]
     path = stopped_matrix(tmp_path, {"main": one_in(2), "pr": one_in(2)}, "open", 4, **MARGIN)
     step = said(build_report(Matrix.open(path)))["Next"]
@@ -233,10 +235,63 @@ def test_an_unfinished_matrix_gives_its_cause_and_the_command_and_no_score(tmp_p
     put(path / "to-finish.json", {"stopped": "the budget ran out"})
     lines = said(answer.of_unfinished(Matrix.open(path)))
     assert list(lines) == ["", "Why", "Cost", "Next"]
-    assert lines[""] == "No answer yet: 4 of 6 runs are valid."
+    assert lines[""] == "No answer yet: 4 of 6 runs are done."
     assert lines["Why"].startswith("Measuring stopped early: the budget ran out.")
     assert "Finishing takes about another 2 runs" in lines["Cost"]
     assert lines["Next"].endswith("--resume` completes it.")
+
+
+def test_a_launch_that_was_killed_is_given_as_the_cause(tmp_path):
+    path = make_matrix(tmp_path, repetitions=2)
+    cut_short(path)
+    launcher = Launcher.this_process()
+    put(path / layout.PENDING / "live.json", Live(launcher=launcher).model_dump())
+    assert said(answer.of_unfinished(Matrix.open(path)))["Why"].startswith("This matrix is incomplete")
+    put(path / layout.PENDING / "live.json", Live(launcher=launcher.but(born=0)).model_dump())
+    why = said(answer.of_unfinished(Matrix.open(path)))["Why"]
+    assert why.startswith("Measuring stopped early: its command was killed")
+
+
+def test_a_note_sets_apart_its_names_and_no_word_that_is_spelled_like_one(tmp_path):
+    rows = [
+        row(cell, number, ok=True, built=cell == "the" or number > 1)
+        for cell in ("the", "runs")
+        for number in range(6)
+    ]
+    note = answer.of_report(report_of(tmp_path, rows, reference="the", validity=["built"])).lines[-1].sentence
+    assert answer.plain(note).startswith("Validity removed runs unevenly (0 in the, 2 in runs), so the gaps")
+    assert [piece.name for piece in note if isinstance(piece, answer.Name)] == ["the", "runs"]
+    counts = {piece.text: len(piece.runs) for piece in note if isinstance(piece, answer.Count)}
+    assert counts == {"0": 0, "2": 2}
+
+
+def test_a_harm_that_may_be_within_the_margin_says_why_it_fails(tmp_path):
+    assert said(two(tmp_path, 95, 82, 100, **MARGIN))["Range"].endswith("it may be more than that.")
+    assert said(two(tmp_path, 95, 10, 100, **MARGIN))["Range"].endswith("up to 15 points worse.")
+
+
+def test_the_gate_gives_a_harm_no_second_interval_and_no_adjusted_p(tmp_path):
+    decided = decide(two(tmp_path, 9, 4, 10, **MARGIN))
+    assert decided.rulings[0].comparison.gap.is_weak
+    sentence = "new is worse than base: it lowers ok by 50 pts, and does not meet the margin of 15 pts."
+    assert sentence in gate.as_text(decided, tmp_path)
+
+
+def test_a_range_is_not_rounded_onto_a_margin_or_across_it(tmp_path):
+    report = two(tmp_path, 90, 88, 100, **MARGIN)
+    margin = round(-report.comparisons[0].bounds.low + 0.0001, 5)
+    close = said(two(tmp_path / "close", 90, 88, 100, better="higher", margin=margin))
+    worst, _, accepted = map(float, re.findall(r"([\d.]+) points", close["Range"]))
+    assert worst < accepted
+
+
+def test_a_file_with_a_rule_that_is_ignored_works_only_in_part(tmp_path):
+    works = {"works": (followed(2), followed(19))}
+    lines = said(rule_report(tmp_path, works))
+    assert lines[""].startswith("The file works: ")
+    assert "Also" not in lines
+    mixed = rule_report(tmp_path / "mixed", works | {"ignored": (followed(0), followed(1))})
+    assert said(mixed)[""].startswith("The file works in part: ")
 
 
 def test_a_name_stays_text_in_a_comment(tmp_path):

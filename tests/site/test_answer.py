@@ -20,7 +20,7 @@ HEADLINES = {
     "grid": "Worth adopting: small / on is better than small / off.",
     "rules": "The file works: 1 of 1 rule is followed more with it.",
     "early": "Do not merge: pr is worse than main.",
-    "unfinished": "No answer yet: 4 of 6 runs are valid.",
+    "unfinished": "No answer yet: 4 of 6 runs are done.",
 }
 
 

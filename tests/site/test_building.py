@@ -106,7 +106,7 @@ def test_the_site_builds_while_a_measure_holds_the_matrix(lab):
         finally:
             put(lab.root / "go", "")
             launch.communicate()
-    assert "No answer yet: 1 of 2 runs are valid." in site.text("s")
+    assert "No answer yet: 1 of 2 runs are done." in site.text("s")
     assert launch.returncode == 0
 
 

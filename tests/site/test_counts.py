@@ -2,6 +2,7 @@
 
 import html
 import re
+from dataclasses import replace
 from urllib.parse import parse_qs
 
 import pytest
@@ -11,12 +12,18 @@ from tests.analysis.rule_matrices import EVERY_FINDING, rule_matrix
 from tests.render.stopped import MARGIN, always, stopped_matrix
 from tests.site.archives import cut_short, edit, make_matrix, rewrite_sessions, rows_of
 from tests.site.pages import broken_links, build, text_of
+from trysquare.analysis.build import build_report
+from trysquare.archive.matrix import Matrix
+from trysquare.render.headline import cautions
 from trysquare.site.counts import counted, with_counts
 from trysquare.text import Counting
 
 GATED = {"better": "higher", "margin": 0.1, "at_least": {"ruled": 0.9}}
 LINK = re.compile(r'<a class="count" href="([^"#]*)#([^"]*)">(.*?)</a>')
-COUNT = re.compile(r"(?<!another )(?<!of )\b[1-9]\d* runs?\b|\b\d+/[1-9]\d*\b|\b[1-9]\d* in (?:base|rule)")
+COUNT = re.compile(
+    r"(?<!another )(?<!of )(?<!in the )\b[1-9]\d* runs?\b|\b\d+/[1-9]\d*\b|\b[1-9]\d* in (?:base|rule|the)"
+    r"|removed \d|\d produced nothing|\d of them"
+)
 FOLLOW = """async fragments => {
   const listed = [];
   for (const fragment of fragments) {
@@ -41,11 +48,20 @@ def make_mixed(archive):
             row["metrics"]["ruled"] = (row["cell"] == "rule") != (row["repetition"] == 3)
         rows[0]["ended"] = rows[4]["ended"] = "timeout"
         rows[1]["metrics"]["delivered"] = False
+        rows[5]["usage"]["cost"] = 0.5
+        configuration = next(matrix.glob(f"runs/*/{rows[5]['id']}/configuration.json"))
+        edit(configuration, lambda ran: ran["tries"][0]["usage"].update(cost=0.5))
         rows[3]["missing_commands"] = ["pnpm"]
         rows[2]["unjudged"] = {"ruled": "cannot tell"}
         del rows[2]["metrics"]["ruled"]
 
     edit(matrix / "measures.json", vary)
+
+
+def extend(ledger):
+    ledger["carried"] = [{"from": "grown_v1_acme_m-1_n1", "repetitions": 1, "runs": 2}]
+    for entry in ledger["runs"].values():
+        entry["carried"] = entry["repetition"] == 0
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +73,8 @@ def site(tmp_path_factory):
     cut_short(make_matrix(archive, "blind", ("base", "rule"), 2, form=["good"]))
     rule_matrix(archive / "rules_v1_acme_m-1_n20", dict(list(EVERY_FINDING.items())[:2]))
     stopped_matrix(archive, {"main": always, "pr": always}, "early", overrun=3, **MARGIN)
+    make_matrix(archive, "grown", ("base", "rule"), 1)
+    edit(make_matrix(archive, "grown", ("base", "rule"), 2) / "state.json", extend)
     return build(archive, root / "www/team/results")
 
 
@@ -105,14 +123,24 @@ def test_the_runs_of_a_count_are_those_that_its_caption_names(site):
 
 
 def test_no_count_of_runs_is_left_as_text(site, tmp_path):
-    """Runs that are still to come have no list, and a blind page must not say which runs a sentence is about.
-
-    A plot's caption is the synthesis's too, and only repeats a note that has its link.
-    """
-    for path in (*site.out.glob("matrices/[!b]*/index.html"), *site.out.glob("matrices/*/task-*.html")):
-        unlinked = re.sub(r"<(a|svg|figcaption)\b.*?</\1>", " ", path.read_text("utf-8"), flags=re.DOTALL)
+    """Runs that are still to come have no list, and a blind page must not say which runs a sentence is about."""
+    pages = [site.out / "index.html"]
+    for pattern in ("[!b_]*/index.html", "*/task-*.html", "_history/*.html"):
+        pages += site.out.glob(f"matrices/{pattern}")
+    assert any(path.parent.name == "_history" for path in pages)
+    for path in pages:
+        unlinked = re.sub(r"<(a|svg)\b.*?</\1>", " … ", path.read_text("utf-8"), flags=re.DOTALL)
         (tmp_path / "page.html").write_text(unlinked, "utf-8")
         assert COUNT.findall(text_of(tmp_path / "page.html")) == [], path
+
+
+def test_uneven_shares_of_cells_that_stopped_know_their_runs(tmp_path):
+    path = stopped_matrix(tmp_path, {"main": always, "pr": always}, **MARGIN)
+    report = build_report(Matrix.open(path))
+    main, pr = report.cells
+    report = replace(report, cells=[main, replace(pr, counted=pr.counted[1:])])
+    linked = "".join(map(with_counts, cautions(report)))
+    assert f'runs={pr.counted[0].id}">1 in the {pr.valid} runs</a> of pr' in linked
 
 
 def test_a_blind_matrix_counts_by_label_and_no_link_is_broken(site):

@@ -20,7 +20,7 @@ def test_the_front_page_gives_each_matrix_its_question_state_and_finding(site):
     front = text_of(site.out / "index.html")
     assert "no clear difference between rule and base" in front.partition("Earlier")[2]
     assert "Does main matter? Rehearsal only: ruled is higher with rule than with base" in front
-    assert "Does partial matter? No answer yet: 4 of 6 runs are valid. incomplete" in front
+    assert "Does partial matter? No answer yet: 4 of 6 runs are done. incomplete" in front
     verdicts = front.partition("All verdicts")[2]
     assert re.search(
         r"n4, simulated rule against base ruled \+100 pts \[.*?\] [\d.]+ \* established", verdicts

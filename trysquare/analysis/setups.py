@@ -8,7 +8,7 @@ from typing import Protocol
 from trysquare.agents.registry import AGENTS
 from trysquare.analysis.gaps import samples
 from trysquare.analysis.report import Report
-from trysquare.analysis.verdict import mean_over_tasks, run_count
+from trysquare.analysis.verdict import mean_over_tasks
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design
 from trysquare.globs import matches_any
@@ -45,10 +45,10 @@ _OF_THE_MODEL = ("agent", "provider", "model", "version", COMMAND)
 
 @dataclass(frozen=True)
 class CellFigure:
-    """A cell's figure on the criterion, and how many runs it rests on."""
+    """A cell's figure on the criterion, and the ids of the runs that it rests on."""
 
     value: float
-    runs: int
+    runs: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,8 @@ def levels(report: Report) -> dict[str, CellFigure]:
         by_task = samples(report.matrix, cell.counted, report.criterion)
         value = mean_over_tasks(by_task, report.criterion.statistic)
         if value is not None:
-            found[cell.name] = CellFigure(value, run_count(by_task))
+            judged = tuple(row.id for row in cell.counted if report.criterion.of(row) is not None)
+            found[cell.name] = CellFigure(value, judged)
     return found
 
 

@@ -9,17 +9,18 @@ from statistics import fmean
 from trysquare.analysis.baseline import misplaced_runs
 from trysquare.archive import layout
 from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_flag
-from trysquare.archive.live import Live
+from trysquare.archive.live import Live, was_killed
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Configuration, Ledger, Row, Run, State, ValidatorRecord
 from trysquare.archive.stops import can_be_restored
 from trysquare.scenario.scorers import cost_of
 from trysquare.scenario.validators import Cost
-from trysquare.text import count, first_few
+from trysquare.text import Counting, count, first_few
 from trysquare.usage import Usage
 
 LATE_RUNS = "some cells' runs came after the others had been answered, which shows their cell"
 _RUNS_NAMED = 40
+_KILLED = "its command was killed, or its machine went down"
 _UNFINISHED: dict[State, str] = {
     "missing": "not run yet",
     "empty": "produced nothing",
@@ -252,14 +253,18 @@ def how_to_complete(matrix: Matrix) -> str:
     return "; ".join(fixes)
 
 
-def why_incomplete(matrix: Matrix, cause: str | None = None) -> str:
+def why_incomplete(matrix: Matrix, cause: str | None = None) -> Counting:
     """Why measuring stopped, and what is missing. A `cause` takes the place of the recorded one."""
-    found = []
+    runs: dict[State, list[str]] = {}
+    for row in matrix.rows.values():
+        if row.arm not in matrix.ledger.stale and row.id not in matrix.beyond:
+            runs.setdefault(row.state, []).append(row.id)
+    found = {}
     for state, words in _UNFINISHED.items():
         if matrix.states[state]:
-            found.append(f"{matrix.states[state]} {words}")
+            found[f"{matrix.states[state]} {words}"] = runs.get(state, [])
 
-    cause = (cause or matrix.why_stopped).rstrip(".")
+    cause = _KILLED if was_killed(matrix.path) else (cause or matrix.why_stopped).rstrip(".")
     stopped = f"Measuring stopped early: {cause}.\n" if cause else ""
     if matrix.uncontrolled:
         stopped += (
@@ -268,7 +273,7 @@ def why_incomplete(matrix: Matrix, cause: str | None = None) -> str:
         )
         if can_be_restored(matrix.ledger, matrix.rows.values()):
             stopped += "Undoing that change restores them, until another run is measured.\n"
-    return f"{stopped}This matrix is incomplete: {', '.join(found)}."
+    return Counting(f"{stopped}This matrix is incomplete: {', '.join(found)}.", found, "Without a score")
 
 
 def _unfinished_validators(matrix: Matrix) -> tuple[set[str], set[str]]:

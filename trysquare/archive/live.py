@@ -87,3 +87,9 @@ def read_live(matrix: Path) -> Live | None:
     with suppress(OSError, ValueError):
         return Live.model_validate_json((matrix / _FILE).read_bytes())
     return None
+
+
+def was_killed(matrix: Path) -> bool:
+    """Whether the last launch is gone, and had no time to say why."""
+    live = read_live(matrix)
+    return live is not None and not live.is_alive

@@ -20,11 +20,12 @@ from trysquare.analysis.rules import Rule, RuleFinding, RuleReport
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
 from trysquare.render import figures, headline, marks, rules, settling, stops
-from trysquare.text import count, one_line
+from trysquare.text import Counting, count, one_line
 from trysquare.usage import Usage, expected, priced_runs, spend
 
 Tone = Literal["good", "bad", "open"]
 _OTHERS_SHOWN = 3
+_TENTH_OF_A_POINT = 0.001
 _UNITS = {
     "in": "input tokens",
     "cached": "cached tokens",
@@ -56,6 +57,8 @@ class Name:
     """A user's own word, such as a cell's name, which each format sets apart from the sentence."""
 
     name: str
+    is_quoted: bool = True
+    """Whether plain text puts it in quotes. A note does not, since it must read as it does in the archive's files."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +121,7 @@ def plain(sentence: Sentence) -> str:
     text = ""
     for piece in sentence:
         if isinstance(piece, Name):
-            text += f'"{piece.name}"'
+            text += f'"{piece.name}"' if piece.is_quoted else piece.name
         else:
             text += piece.text if isinstance(piece, Count) else piece
     return text
@@ -138,6 +141,21 @@ def _say(template: str, *values: str | Name | Count | Sentence) -> Sentence:
     for value, words in zip(values, rest, strict=True):
         sentence += value if isinstance(value, list) else [value]
         sentence.append(words)
+    return sentence
+
+
+def _in_pieces(text: str) -> Sentence:
+    """A sentence that was worded elsewhere, with the counts and the names that it knows of."""
+    if not isinstance(text, Counting):
+        return [text]
+    sentence: Sentence = []
+    for part in text.parts():
+        if part.kind == "count":
+            sentence.append(Count(part.text, text.about, tuple(part.runs), tuple(part.among)))
+        elif part.kind == "name":
+            sentence.append(Name(part.text, is_quoted=False))
+        else:
+            sentence.append(part.text)
     return sentence
 
 
@@ -169,7 +187,7 @@ def of_gate(gate: Gate, in_a_workflow: bool = False) -> Answer:
     notes = [*headline.not_measured(gate), *headline.late_settings(report)]
     for ruling in gate.rulings:
         if gate.allows_undecided and ruling.more_than_doubt:
-            notes.append(f"Allowing undecided does not pass {ruling.cell}: {ruling.more_than_doubt}.")
+            notes.append(headline.not_excused(ruling))
     return _answer(report, findings, notes, in_a_workflow)
 
 
@@ -180,9 +198,11 @@ def of_unfinished(matrix: Matrix, cause: str | None = None) -> Answer:
     """
     states = matrix.states
     most = "at most " if matrix.ledger.stop_rule and not matrix.uncontrolled else ""
-    valid = Count(str(states["valid"]), "the valid runs", _ids(matrix.valid))
-    statement = _say("{} of {}{} are valid", valid, most, count(states.total(), "run"))
-    lines = [Line("Why", [" ".join(status.why_incomplete(matrix, cause).splitlines())])]
+    valid = Count(str(states["valid"]), "the runs that are done", _ids(matrix.valid))
+    statement = _say("{} of {}{} are done", valid, most, count(states.total(), "run"))
+    why = status.why_incomplete(matrix, cause)
+    on_one_line = Counting(" ".join(why.splitlines()), why.runs, why.about)
+    lines = [Line("Why", _in_pieces(on_one_line))]
     rows = list(matrix.rows.values())
     if rows:
         runs = Count(count(len(rows), "run"), "the runs so far", _ids(rows))
@@ -220,7 +240,7 @@ def _answer(
         step = _say("{} {}", step, advice) if step else [advice]
     lines.append(Line("Next", step))
     for note in [*notes, *headline.cautions(report)]:
-        lines.append(Line("Note", [note]))
+        lines.append(Line("Note", _in_pieces(note)))
     said = [line for line in lines if plain(line.sentence)]
     return Answer(report.title, verdict, tone, lead.statement, said)
 
@@ -309,9 +329,18 @@ def _of_the_margin(report: Report, comparison: Comparison) -> _Finding:
     if _counterpart(report, comparison.cell) != report.reference and not is_a_cut:
         template += " (they differ in more than one thing)"
     statement = _say(template, Name(comparison.cell), Name(report.reference))
-    margin = f" The margin accepts up to {_size(report, comparison.margin.amount)} worse."
+    # It keeps all its digits, so that an end of the range which lies within it reads so.
+    amount = figures.number(comparison.margin.amount, report.criterion.unit, signed=True, digits=8)
+    margin = f" The margin accepts up to {_with_its_unit(report, amount.removeprefix('+'))} worse."
+    if comparison.decision is Decision.WORSE and _may_be_within_the_margin(comparison):
+        margin += " The runs show harm, and it may be more than that."
     seen = _as_seen(report, comparison, report.reference)
     return replace(seen, statement=statement, possible=[*seen.possible, margin])
+
+
+def _may_be_within_the_margin(comparison: Comparison) -> bool:
+    bounds, margin = comparison.bounds, comparison.margin
+    return bool(margin and isinstance(bounds, Bounds) and bounds.low <= margin.worst_gap <= bounds.high)
 
 
 def _of_a_mark(report: Report, claim: MarkClaim) -> _Finding:
@@ -324,11 +353,12 @@ def _of_a_mark(report: Report, claim: MarkClaim) -> _Finding:
     for other in report.marks_of(_counterpart(report, claim.cell)):
         if other.metric == claim.metric and other.cell != claim.cell:
             result += _say(", against {} with {}", _rate_of(report, other), Name(other.cell))
-    possible = f"{_possible_rates(claim, 'its rate')} The pass mark is {marks.percent(claim.mark)}."
+    possible = _possible_rates(claim, _say("the rate of {}", Name(claim.cell)))
+    possible.append(f" The pass mark is {marks.percent(claim.mark)}.")
     return _Finding(
         _say(template, Name(claim.cell), Name(claim.metric)),
         [*result, "."],
-        [possible],
+        possible,
         _rate_of(report, claim),
     )
 
@@ -344,15 +374,21 @@ def _findings_without_a_gate(report: Report) -> list[_Finding]:
         value = gap.estimate.value if gap.estimate else 0
         return not gap.established, gap.established and _is_harm(report, value), -abs(value)
 
-    findings = [_of_a_pairing(report, each.cell) for each in sorted(report.beside_the_rules, key=rank)]
+    findings = []
+    for comparison in sorted(report.beside_the_rules, key=rank):
+        findings.append(_of_a_pairing(report, comparison.cell))
     if report.rules and report.rules.rules:
         harms: list[_Finding] = []
         rest: list[_Finding] = []
         for finding in findings:
             side = harms if finding.tone == "bad" else rest
             side.append(finding)
-        whole = _Finding([rules.headline(report, report.rules).removesuffix(".")])
-        return [*harms, _of_the_rules(report, report.rules), whole, *rest]
+        return [
+            *harms,
+            _of_the_rules(report, report.rules),
+            *_of_the_other_rules(report, report.rules),
+            *rest,
+        ]
     if findings:
         return findings
     only = report.cell(report.reference)
@@ -415,6 +451,8 @@ def _of_the_rules(report: Report, found: RuleReport) -> _Finding:
         if number:
             steps.append(template.format("the rule" if number == 1 else f"the {number} rules"))
     verdict, tone, standing = _OF_THE_RULES[kind]
+    if kind is RuleFinding.FOLLOWED_MORE and to_reword:
+        verdict, tone = "The file works in part", "open"
     rule, number = having[kind][0], len(having[kind])
     noun = "rule" if len({each.text for each in found.rules}) == len(found.rules) else "check"
     rates = _rate_of(report, rule.with_file.claim), _rate_of(report, rule.without_file.claim)
@@ -425,12 +463,20 @@ def _of_the_rules(report: Report, found: RuleReport) -> _Finding:
         result=_say(
             "{} is followed in {} with the file, against {} without.", Name(one_line(rule.text, 120)), *rates
         ),
-        possible=[_possible_rates(rule.with_file.claim, "its rate with the file")],
+        possible=_possible_rates(rule.with_file.claim, ["its rate with the file"]),
         verdict=verdict,
         tone=tone,
         step=[" ".join(steps)] if steps else [],
         unsettled=[] if kind is RuleFinding.TOO_FEW else None,
     )
+
+
+def _of_the_other_rules(report: Report, found: RuleReport) -> list[_Finding]:
+    """The count of each finding, unless the verdict and the next step already speak of every rule."""
+    are_decided = all(rule.established for rule in found.rules)
+    if are_decided and not (found.sections or rules.unchecked_rules(report)):
+        return []
+    return [_Finding([rules.headline(report, found).removesuffix(".")])]
 
 
 def _counterpart(report: Report, cell: str) -> str:
@@ -538,7 +584,11 @@ def _change(report: Report, gap: float) -> str:
 
 def _size(report: Report, gap: float) -> str:
     margin = report.margin.amount if report.margin else None
-    return _with_its_unit(report, figures.size(abs(gap), report.criterion.unit, beside=margin))
+    size = abs(gap)
+    is_clear = min(size, abs(size - (margin or 0))) > _TENTH_OF_A_POINT  # Rounding cannot then cross either.
+    if report.criterion.unit == "rate" and is_clear:
+        size = round(size, 3)
+    return _with_its_unit(report, figures.size(size, report.criterion.unit, beside=margin))
 
 
 def _with_its_unit(report: Report, figure: str) -> str:
@@ -548,11 +598,11 @@ def _with_its_unit(report: Report, figure: str) -> str:
     return "1 point" if figure == "1 pts" else figure.replace(" pts", " points")
 
 
-def _possible_rates(claim: MarkClaim, what: str) -> str:
+def _possible_rates(claim: MarkClaim, what: Sentence) -> Sentence:
     if not isinstance(claim.bounds, Bounds):
-        return f"With {claim.bounds.reason}, any rate is still possible."
+        return [f"With {claim.bounds.reason}, any rate is still possible."]
     low, high = marks.ends(claim, claim.bounds)
-    return f"Allowing for chance, {what} is between {low} and {high}."
+    return _say("Allowing for chance, {} is between {} and {}.", what, low, high)
 
 
 # The cost
@@ -566,7 +616,7 @@ def _cost(report: Report) -> Sentence:
     cost = _say("The {} took {}.", runs, _took(own))
     saved = stops.saved_runs(report)
     if saved:
-        cost.append(f" Stopping early spared {saved} more.")
+        cost.append(f" Stopping early spared {count(saved, 'more run')}.")
     if matrix.baseline_rows:
         runs = Count(count(len(matrix.baseline_rows), "run"), "the baseline", _ids(matrix.baseline_rows))
         cost += _say(" The baseline's {}, measured once, took {}.", runs, _took(matrix.baseline_rows))
@@ -587,9 +637,12 @@ def spending(rows: Iterable[Row]) -> tuple[Usage, int]:
     return spent, unpriced
 
 
-def _took(rows: Sequence[Row]) -> str:
-    spent, unpriced = spending(rows)
-    took = spend(spent)
-    if unpriced:
-        took += ", with no price" if unpriced == len(rows) else f", with no price for {unpriced} of them"
-    return took
+def _took(rows: Sequence[Row]) -> Sentence:
+    spent, _ = spending(rows)
+    unpriced = _ids(row for row in rows if not row.usage.cost)
+    if not unpriced:
+        return [spend(spent)]
+    if len(unpriced) == len(rows):
+        return [f"{spend(spent)}, at an unknown price"]
+    some = Count(str(len(unpriced)), "the runs with no price", unpriced)
+    return _say("{}, with no price for {} of them", spend(spent), some)

@@ -12,9 +12,9 @@ from trysquare.analysis.bounds import Bounds, Margin, NoBounds
 from trysquare.analysis.comparison import Comparison, Decision, ExactFigure
 from trysquare.analysis.gate import Gate, Ruling, decide
 from trysquare.analysis.report import Objection, Report, Score
-from trysquare.archive.records import Row
+from trysquare.archive.records import DeclaredMargin, Row
 from trysquare.render import figures, marks, rules, stops
-from trysquare.text import Counting, count, first_few
+from trysquare.text import Counting, count, first_few, named
 
 # The finding
 
@@ -78,12 +78,18 @@ def _largest_if_none_established(report: Report) -> Comparison | None:
     return max(report.beside_the_rules, key=size, default=None)
 
 
-def _established(comparison: Comparison) -> str:
+def _effect(comparison: Comparison) -> str:
+    """Reads `lowers solved by 50 pts`."""
     gap, unit = comparison.gap, comparison.gap.measure.unit
     assert gap.estimate
     verb = "raises" if gap.estimate.value > 0 else "lowers"
     size = figures.number(abs(gap.estimate.value), unit, signed=True).removeprefix("+")
-    clause = f"{verb} {gap.measure.label} by {size} {figures.interval_of(gap)}"
+    return f"{verb} {gap.measure.label} by {size}"
+
+
+def _established(comparison: Comparison) -> str:
+    gap = comparison.gap
+    clause = f"{_effect(comparison)} {figures.interval_of(gap)}"
     if gap.is_weak:
         p = figures.p_value(gap.adjusted_p or 0)
         clause += f", though its adjusted p of {p} is over {gap.confidence.alpha:g}"
@@ -134,31 +140,45 @@ def cautions(report: Report) -> Iterator[str]:
     yield from _runs_that_lacked("Commands were not found", matrix.valid, lambda row: row.missing_commands)
     yield from _runs_that_lacked("MCP servers did not start", matrix.valid, lambda row: row.failed_servers)
 
-    removed, unjudged, discarded = {}, {}, {}
-    removed_runs, unjudged_runs = {}, {}
-    for cell in report.cells:
-        removed[cell.name] = cell.valid - len(cell.counted)
-        unjudged[cell.name] = cell.unjudged
-        discarded[cell.name] = cell.discarded
-        removed_runs[f"{removed[cell.name]} in {cell.name}"] = report.removed_runs(cell.name)
-        without_a_value = [row.id for row in cell.counted if report.criterion.of(row) is None]
-        unjudged_runs[f"{cell.unjudged} in {cell.name}"] = without_a_value
-    if losses := _uneven(removed, report):
-        text = f"Validity removed runs unevenly ({losses}), so the gaps speak only of the runs that stayed."
-        yield Counting(text, removed_runs, "Removed by validity")
-    rests_on_the_criterion = report.beside_the_rules or report.margin  # Each rule's row counts its own.
-    if rests_on_the_criterion and (losses := _uneven(unjudged, report)):
-        text = f"Runs that could not be judged on {report.criterion.label} were left out unevenly ({losses})."
-        yield Counting(text, unjudged_runs, f"{report.criterion.label} is unjudged")
-    if losses := _uneven(discarded, report):
-        yield f"Attempts were discarded unevenly after real work ({losses}), and only those that survived count."
+    yield from _uneven_losses(report)
 
-    if matrix.masked_patches:
-        masked = Counter(row.cell for row in matrix.masked_patches)
-        cells = [f"{masked[cell]} in {cell}" for cell in matrix.cells if cell in masked]
-        amount = f"{count(masked.total(), 'run')} ({', '.join(cells)})"
-        runs = {amount: [row.id for row in matrix.masked_patches]}
-        yield Counting(f"Masking changed the patch that was scored in {amount}.", runs)
+    masked = matrix.masked_patches
+    if masked:
+        runs = {}
+        for cell in matrix.cells:
+            own = [row.id for row in masked if row.cell == cell]
+            if own:
+                runs[f"{len(own)} in {named(cell)}"] = own
+        amount, by_cell = count(len(masked), "run"), ", ".join(runs)
+        runs[amount] = [row.id for row in masked]
+        text = f"Masking changed the patch that was scored in {amount} ({by_cell})."
+        yield Counting(text, runs, "Masking changed the patch")
+
+
+def _uneven_losses(report: Report) -> Iterator[str]:
+    removed, unjudged, discarded = {}, {}, {}
+    for cell in report.cells:
+        removed[cell.name] = report.removed_runs(cell.name)
+        unjudged[cell.name] = [row.id for row in cell.counted if report.criterion.of(row) is None]
+        discarded[cell.name] = cell.discarded
+
+    losses = _uneven_runs(removed, report)
+    if losses:
+        text = f"Validity removed runs unevenly ({', '.join(losses)}), so the gaps speak only of the runs that stayed."
+        yield Counting(text, losses, "Removed by validity")
+    losses = _uneven_runs(unjudged, report)
+    rests_on_the_criterion = report.beside_the_rules or report.margin  # Each rule's row counts its own.
+    if losses and rests_on_the_criterion:
+        label = report.criterion.label
+        text = (
+            f"Runs that could not be judged on {named(label)} were left out unevenly ({', '.join(losses)})."
+        )
+        yield Counting(text, losses, f"{label} is unjudged")
+    attempts = ", ".join(_uneven(discarded, report).values())
+    if attempts:
+        yield Counting(
+            f"Attempts were discarded unevenly after real work ({attempts}), and only those that survived count."
+        )
 
 
 def _runs_that_lacked(
@@ -177,36 +197,41 @@ def _runs_that_lacked(
                 names.update(lacked(row))
                 concerned.append(row.id)
         if concerned:
-            commonest = [name for name, _ in names.most_common()]
-            amount = f"{len(concerned)} of {count(len(runs), 'run')} of {cell}"
+            commonest = [named(name) for name, _ in names.most_common()]
+            amount = f"{len(concerned)} of {count(len(runs), 'run')} of {named(cell)}"
             clauses.append(f"{first_few(commonest)} in {amount}")
             behind[amount], among[amount] = concerned, [row.id for row in runs]
     if clauses:
         yield Counting(f"{what}: {'; '.join(clauses)}.", behind, among=among)
 
 
-def _uneven(lost: dict[str, int], report: Report) -> str:
-    """The reference's number and those that differ from it. It is empty if none does."""
-    if report.stops or report.baseline:
-        return _uneven_shares(lost, report)
-    reference = report.reference
-    differing = [f"{number} in {cell}" for cell, number in lost.items() if number != lost[reference]]
-    if not differing:
-        return ""
-    return ", ".join([f"{lost[reference]} in {reference}", *differing])
+def _uneven_runs(lost: dict[str, list[str]], report: Report) -> dict[str, list[str]]:
+    """The runs that each cell lost, by the words for them. It is empty if the losses are even."""
+    numbers = {cell: len(runs) for cell, runs in lost.items()}
+    by_words = {}
+    for cell, words in _uneven(numbers, report).items():
+        by_words[words] = lost[cell]
+    return by_words
 
 
-def _uneven_shares(lost: dict[str, int], report: Report) -> str:
-    """The same where the cells have different numbers of runs, so that only their shares can be compared."""
+def _uneven(lost: dict[str, int], report: Report) -> dict[str, str]:
+    """The words for the reference's loss and for those that differ from it, by cell. It is empty if none does."""
     reference = report.cell(report.reference)
+    # The cells then have different numbers of runs, so that only their shares can be compared.
+    by_share = bool(report.stops or report.baseline)
     share = lost[reference.name] / max(1, reference.valid)
-    differing = [cell for cell in report.cells if lost[cell.name] != round(share * cell.valid)]
+    differing = []
+    for cell in report.cells:
+        even = round(share * cell.valid) if by_share else lost[reference.name]
+        if lost[cell.name] != even:
+            differing.append(cell)
     if not differing:
-        return ""
-    clauses = []
+        return {}
+    words = {}
     for cell in (reference, *differing):
-        clauses.append(f"{lost[cell.name]} in the {count(cell.valid, 'run')} of {cell.name}")
-    return ", ".join(clauses)
+        among = f"the {count(cell.valid, 'run')} of " if by_share else ""
+        words[cell.name] = f"{lost[cell.name]} in {among}{named(cell.name)}"
+    return words
 
 
 # The decision
@@ -272,10 +297,14 @@ def ruling_sentences(gate: Gate) -> list[str]:
         else:
             sentences += sentences_on(gate.report, ruling)
         if gate.allows_undecided and ruling.more_than_doubt:
-            sentences.append(f"Allowing undecided does not pass {ruling.cell}: {ruling.more_than_doubt}.")
+            sentences.append(not_excused(ruling))
     for why, cells in refused.items():
         sentences.append(_refusal(cells, why))
     return sentences
+
+
+def not_excused(ruling: Ruling) -> str:
+    return Counting(f"Allowing undecided does not pass {named(ruling.cell)}: {ruling.more_than_doubt}.")
 
 
 def sentences_on(report: Report, ruling: Ruling) -> list[str]:
@@ -298,7 +327,7 @@ def margin_sentence(report: Report, ruling: Ruling) -> str:
     cell, reference = comparison.cell, report.reference
     margin = f"the margin of {figures.size(comparison.margin.amount, report.criterion.unit)}"
     if comparison.decision is Decision.WORSE:
-        return f"{cell} is worse than {reference}: it {_established(comparison)}, and does not meet {margin}."
+        return f"{cell} is worse than {reference}: it {_effect(comparison)}, and does not meet {margin}."
 
     claim = f"{cell} is no worse than {reference} on {report.criterion.label} by {margin}"
     is_undecided = comparison.decision is not Decision.NO_WORSE
@@ -349,19 +378,23 @@ def not_measured(gate: Gate) -> Iterator[str]:
     for ruling in gate.rulings:
         compared.add(ruling.cell)
         for change in ruling.unseen_changes:
-            yield f"Not measured in {ruling.cell}: {change}."
+            yield Counting(f"Not measured in {named(ruling.cell)}: {change}.")
         yield from marks.tasks_left_out(ruling.marks)
         tasks = report.uncompared_tasks(ruling.cell)
         if tasks and report.margin:
-            named = f"the task {tasks[0]}" if len(tasks) == 1 else f"the tasks {first_few(tasks, 10)}"
-            yield f"Not measured in {ruling.cell}: {named}, where it or {report.reference} has no run that counts."
+            yield Counting(
+                f"Not measured in {named(ruling.cell)}: {marks.the_tasks(tasks)}, where it or "
+                f"{named(report.reference)} has no run that counts."
+            )
     if gate.dropped:
-        yield f"Left out of the decision, since the scenario no longer declares them: {', '.join(gate.dropped)}."
+        yield Counting(
+            f"Left out of the decision, since the scenario no longer declares them: {named(*gate.dropped)}."
+        )
     if report.scenario_check:
         unchecked = [cell for cell in report.scenario_check.without_source if cell in compared]
         if unchecked:
-            yield (
-                f"Not checked: the source of {', '.join(unchecked)} is not at hand, so the decision holds for the "
+            yield Counting(
+                f"Not checked: the source of {named(*unchecked)} is not at hand, so the decision holds for the "
                 "archived agent files, and for no later change."
             )
 
@@ -372,18 +405,18 @@ def late_settings(report: Report) -> list[str]:
 
 def late_margin(report: Report) -> list[str]:
     """A sentence if the margin is not the one that the runs were measured under: it could be chosen to pass."""
-    earlier = Counter(row.margin for row in report.matrix.valid)
-    del earlier[report.design.declared_margin]
+    earlier: dict[DeclaredMargin | None, list[str]] = {}
+    for row in report.matrix.valid:
+        if row.margin != report.design.declared_margin:
+            earlier.setdefault(row.margin, []).append(row.id)
     if not (report.design.has_a_gate and earlier):
         return []
     clauses = {}
     for margin, runs in earlier.items():
         had = "no margin"
         if margin:
-            had = f"{margin.amount:g} on {margin.criterion}, {margin.better} being better"
-        clauses[f"{count(runs, 'run')} had {had}"] = [
-            row.id for row in report.matrix.valid if row.margin == margin
-        ]
+            had = f"{margin.amount:g} on {named(margin.criterion)}, {margin.better} being better"
+        clauses[f"{count(len(runs), 'run')} had {had}"] = runs
     verb = "changed" if any(earlier) else "set"
     if report.margin is None:
         verb = "removed"

@@ -9,7 +9,7 @@ from trysquare.analysis.comparison import Decision
 from trysquare.analysis.marks import MarkClaim
 from trysquare.analysis.report import Report, Score
 from trysquare.render import figures
-from trysquare.text import Counting, count, first_few
+from trysquare.text import Counting, count, first_few, named
 
 _TASKS_NAMED = 10
 _STANDINGS = {
@@ -114,8 +114,16 @@ def tasks_left_out(claims: Sequence[MarkClaim]) -> Iterator[str]:
         if claim.unjudged_tasks:
             metrics_of.setdefault(tuple(claim.unjudged_tasks), []).append(claim.metric)
     for tasks, metrics in metrics_of.items():
-        named = f"the task {tasks[0]}" if len(tasks) == 1 else f"the tasks {first_few(tasks, _TASKS_NAMED)}"
-        yield f"Not measured in {claims[0].cell}: {', '.join(metrics)} on {named}, with no judged run that counts."
+        yield Counting(
+            f"Not measured in {named(claims[0].cell)}: {named(*metrics)} on {the_tasks(tasks)}, "
+            "with no judged run that counts."
+        )
+
+
+def the_tasks(tasks: Sequence[str]) -> str:
+    """Reads `the task a` or `the tasks a, b`, for the text of a `Counting`."""
+    noun = "task" if len(tasks) == 1 else "tasks"
+    return f"the {noun} {first_few(list(map(named, tasks)), _TASKS_NAMED)}"
 
 
 def late_marks(report: Report) -> list[str]:
@@ -129,9 +137,9 @@ def late_marks(report: Report) -> list[str]:
         differences = []
         for metric in sorted(row.at_least.keys() | now.keys()):
             if metric not in row.at_least:
-                differences.append(f"no mark on {metric}")
+                differences.append(f"no mark on {named(metric)}")
             elif row.at_least[metric] != now.get(metric):
-                differences.append(f"{row.at_least[metric]:g} on {metric}")
+                differences.append(f"{row.at_least[metric]:g} on {named(metric)}")
                 verb = "changed"
         if differences:
             earlier.setdefault(", ".join(differences), []).append(row.id)

@@ -67,14 +67,7 @@ def matrix_notices(matrix: Matrix) -> Iterator[Notice]:
         yield Notice(
             "simulated", "Simulated: the scripted provider answered here. It tells nothing of a real model."
         )
-    for carry in ledger.carried:
-        if carry.baseline:
-            continue
-        yield Notice(
-            "carried",
-            f"Extended: {count(carry.runs, 'run')} were copied from {carry.source}, whose results could be read "
-            "before more were asked for. Their durations and retries were measured at another time.",
-        )
+    yield from _about_carries(matrix)
     if ledger.earlier_timeouts:
         earlier = ", ".join(f"{seconds} s" for seconds in ledger.earlier_timeouts)
         yield Notice(
@@ -112,6 +105,24 @@ def matrix_notices(matrix: Matrix) -> Iterator[Notice]:
     if ledger.isolation == "none":
         yield Notice(
             "sandbox", "No sandbox: the agent could read the validators, the other runs and the source."
+        )
+
+
+def _about_carries(matrix: Matrix) -> Iterator[Notice]:
+    """The ledger says that a run was copied, and not from where. Each size lent the repetitions that it had."""
+    copied = [row for row in matrix.rows.values() if matrix.ledger.runs[row.id].carried and not row.baseline]
+    for carry in matrix.ledger.carried:
+        if carry.baseline:
+            continue
+        amount = count(carry.runs, "run")
+        text = (
+            f"Extended: {amount} were copied from {carry.source}, whose results could be read "
+            "before more were asked for. Their durations and retries were measured at another time."
+        )
+        own = [row.id for row in copied if row.repetition < carry.repetitions]
+        are_all_here = len(own) == carry.runs  # Some may have been measured again since.
+        yield Notice(
+            "carried", Counting(text, {amount: own} if are_all_here else {}, f"Copied from {carry.source}")
         )
 
 

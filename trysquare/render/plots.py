@@ -84,6 +84,8 @@ class DatedLevel(NamedTuple):
     level: CellFigure
     reference: str
     of_reference: CellFigure | None
+    runs: Markup
+    """How many runs the level rests on, as a link to them."""
 
 
 class _Sighting(NamedTuple):
@@ -101,7 +103,7 @@ def stylesheet(name: str = "plots") -> Markup:
     return Markup((files("trysquare.render") / f"templates/{name}.css").read_text("utf-8"))
 
 
-def forest(report: Report, measure: Measure) -> Markup:
+def forest(report: Report, measure: Measure, link_count: Callable[[str], str] = printable) -> Markup:
     """Each cell's gap to its counterpart, with its interval and the zero line.
 
     With a margin, the criterion also shows the margin's line, and the gaps still possible that are held to it.
@@ -132,7 +134,7 @@ def forest(report: Report, measure: Measure) -> Markup:
             f"no worse if its shaded band, the gaps still possible, lies wholly to the {side} of it."
         )
         for sentence in late_margin(report):
-            caption += f" {printable(sentence)}"
+            caption += " " + link_count(sentence)
 
     axis = _Axis.around(ends)
     lines, names = [], list(report.matrix.cells)
@@ -385,7 +387,7 @@ def over_time(measure: Measure, cells: Mapping[str, Sequence[DatedLevel]]) -> It
 
 def _dated_line(dated: DatedLevel, measure: Measure, axis: _Axis) -> Markup:
     value, reference = dated.level.value, dated.of_reference
-    marks, detail = axis.grid(), count(dated.level.runs, "run")
+    marks, detail = axis.grid(), dated.runs
     if reference:
         marks += axis.stretch("band", reference.value, value) + axis.upright("median", reference.value)
         detail += f"; {printable(dated.reference)} {figures.number(reference.value, measure.unit)}"

@@ -55,7 +55,7 @@ def advice(report: Report, claims: Sequence[Comparison | MarkClaim], in_a_workfl
         larger = None if over_tasks else size
         start = f"run `{matrix_command('run', matrix.path, *timeout_flag(ledger), *flags, size=larger)}`"
     price = priced_runs(runs, expected([row.spent for row in matrix.valid], runs))
-    aim = "settle it" if is_estimated else "learn more"
+    aim = "try to settle it" if is_estimated else "learn more"
     return (
         f"To {aim}, {setting} and {start}. That takes {'at most' if has_looks else 'about'} another {price}."
     )
@@ -69,8 +69,13 @@ def _size_to_advise(
     if report.design.over == "tasks":
         fewest = _FEWEST_WORTH_A_TRY
     a_try = max(2 * so_far, fewest)
-    sizes = [_size_for(report, claim, so_far) for claim in claims]
-    return max([size or a_try for size in sizes], default=a_try), bool(sizes) and all(sizes)
+    sizes, are_estimated = [], bool(claims)
+    for claim in claims:
+        size = _size_for(report, claim, so_far)
+        sizes.append(size or a_try)
+        if not size:
+            are_estimated = False
+    return max(sizes, default=a_try), are_estimated
 
 
 def _size_for(report: Report, claim: Comparison | MarkClaim, so_far: int) -> int | None:

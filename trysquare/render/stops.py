@@ -9,7 +9,7 @@ from trysquare.analysis.looks import Look, Stop
 from trysquare.analysis.report import Report
 from trysquare.analysis.stops import CellStop
 from trysquare.render import figures
-from trysquare.text import Counting, count, first_few
+from trysquare.text import Counting, count, first_few, named
 
 _LOOKS_SHOWN = 12
 
@@ -98,10 +98,12 @@ def _savings(report: Report) -> str:
 
 def overstatement(report: Report) -> Iterator[str]:
     """A sentence if some cell stopped before its last look. It goes with the figures wherever they are quoted."""
-    early = [cell for cell, stop in report.stops.items() if is_early(stop)]
+    early = [named(cell) for cell, stop in report.stops.items() if is_early(stop)]
     if early:
         figure = "gap" if report.gaps else "rate's distance from its mark"
-        yield f"{first_few(early)} stopped early, and a {figure} that stops a matrix early tends to be overstated."
+        yield Counting(
+            f"{first_few(early)} stopped early, and a {figure} that stops a matrix early tends to be overstated."
+        )
 
 
 def shown_looks(stop: CellStop) -> Sequence[Look]:

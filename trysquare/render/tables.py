@@ -439,14 +439,7 @@ def cost_table(report: Report) -> Table:
             row.append(TableEntry(figures.level(cost, measure.unit), cost.value if cost else None))
         rows.append(row)
         if cell.removed:
-            left = count(len(runs), "run") if runs else "no run"
-            notes.append(
-                Counting(
-                    f"Validity leaves {left} in {cell.name}: {removals(cell.removed)}.",
-                    {left: runs},
-                    cell.name,
-                )
-            )
+            notes.append(_what_validity_leaves(report, cell))
 
     if report.price and report.criterion.unit == "rate":
         columns.append(f"one success{ESTIMATED}" if report.price.estimated else "one success")
@@ -459,6 +452,16 @@ def cost_table(report: Report) -> Table:
             "and judges, and is - with no success or a run with no price."
         )
     return Table("costs", "Costs", columns, rows, notes)
+
+
+def _what_validity_leaves(report: Report, cell: CellReport) -> str:
+    left = count(len(cell.counted), "run") if cell.counted else "no run"
+    runs = {left: [row.id for row in cell.counted]}
+    removed = [report.matrix.rows[run] for run in report.removed_runs(cell.name)]
+    for metric, number in cell.removed.items():
+        runs[removals({metric: number})] = [row.id for row in removed if row.metrics.get(metric) is not True]
+    text = f"Validity leaves {left} in {cell.name}: {removals(cell.removed)}."
+    return Counting(text, runs, f"{cell.name}, by validity")
 
 
 def gap_table(report: Report) -> Table:

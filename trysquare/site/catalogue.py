@@ -14,6 +14,7 @@ from trysquare.analysis.report import ScenarioCheck
 from trysquare.archive import layout
 from trysquare.archive.commands import Origin, project_folder
 from trysquare.archive.files import read_json, read_record
+from trysquare.archive.live import was_killed
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design
 from trysquare.archive.sizes import sizes_with_a_form
@@ -174,7 +175,7 @@ def _entry(path: Path, scenario: str, around: Surroundings, cache: Path, code: s
         check = _scenario_check(path)
     except Exception as error:  # noqa: BLE001 (one matrix's fault costs only its own pages)
         fault = error
-    stamp = digest_of([code, files, around.siblings, around.commits, check, repr(fault)])
+    stamp = digest_of([code, files, was_killed(path), around.siblings, around.commits, check, repr(fault)])
 
     folder = site_folder(path.name)
     known = _remembered(cache / folder, stamp)

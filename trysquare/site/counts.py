@@ -4,7 +4,6 @@ The link names its runs, so no filter has to agree with the figure, and an addre
 matrix grows. They are in the fragment, which has no limit of length, and `static/runs.js` reads them there.
 """
 
-import re
 from collections.abc import Iterable
 from urllib.parse import urlencode
 
@@ -20,8 +19,11 @@ Runs = Iterable[Row | str]
 def address_of(runs: Runs, about: str, among: Runs = (), page: str = "runs.html") -> str:
     """Where `runs` are listed under the caption `about`. The list also offers the others that they are `among`."""
     own = _ids(runs)
-    is_own = set(own).__contains__
-    others = [run for run in _ids(among) if not is_own(run)]
+    listed = set(own)
+    others = []
+    for run in _ids(among):
+        if run not in listed:
+            others.append(run)
     if not (own or others):
         return ""
     fields = {"about": printable(about), "runs": ",".join(own)}
@@ -44,15 +46,11 @@ def counted(text: object, runs: Runs, about: str, among: Runs = (), page: str = 
 
 def with_counts(sentence: str, page: str = "runs.html") -> Markup:
     """A sentence with a link for each of its counts, if it is one that knows their runs, and `page` lists them."""
-    if not (page and isinstance(sentence, Counting) and sentence.runs):
+    if not (page and isinstance(sentence, Counting)):
         return escape(printable(str(sentence)))
-    any_count = "|".join(map(re.escape, sorted(sentence.runs, key=len, reverse=True)))
     linked = Markup()
-    for place, part in enumerate(re.split(rf"(?<!\w)({any_count})", sentence)):
-        if place % 2:
-            linked += counted(part, sentence.runs[part], sentence.about, sentence.among.get(part, ()), page)
-        else:
-            linked += printable(part)
+    for part in sentence.parts():
+        linked += counted(part.text, part.runs, sentence.about, part.among, page)
     return linked
 
 

@@ -22,9 +22,11 @@ from trysquare.archive.matrix import Matrix
 from trysquare.errors import Refusal
 from trysquare.render import figures, headline, marks, plots
 from trysquare.render.answer import Answer
+from trysquare.site.counts import counted
 from trysquare.site.excerpts import is_archived
 from trysquare.site.templating import Page, has_no_width, render
 from trysquare.site.view import MatrixView
+from trysquare.text import count
 from trysquare.workspace.repository import Commit
 
 HISTORIES = "_history"
@@ -125,7 +127,8 @@ def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
     )
     if report:
         summary.reference = report.reference
-        summary.verdicts = [_summarise_gap(report.pairings[each.cell]) for each in report.beside_the_rules]
+        for comparison in report.beside_the_rules:
+            summary.verdicts.append(_summarise_gap(report.pairings[comparison.cell]))
         summary.has_rules = report.rules is not None
         summary.confidence = report.confidence.percent
         summary.has_looks = bool(report.stops)
@@ -180,7 +183,9 @@ def _measured_at(matrix: Matrix, starts: Mapping[str, str]) -> str:
 
 
 def _cell_days(matrix: Matrix, starts: Mapping[str, str]) -> dict[str, str]:
-    days = {cell: _days(own) for cell, own in _by_cell(matrix, starts).items()}
+    days = {}
+    for cell, own in _by_cell(matrix, starts).items():
+        days[cell] = _days(own)
     return days if len(set(days.values())) > 1 else {}
 
 
@@ -209,7 +214,7 @@ def _starts(matrix: Matrix) -> dict[str, str]:
 def _recorded_start(matrix: Matrix, run: str) -> str:
     """A launch names each attempt by its start, and that record stays if the sessions are kept out of git."""
     with suppress(Refusal):  # The run's own page tells of the damage.
-        for attempt in reversed(matrix.configuration(run).tries):
+        for attempt in reversed(matrix.loaded_configuration(run).tries):
             start = _TIME_IN_A_NAME.match(attempt.session)
             if start:
                 return "{}T{}:{}:{}".format(*start.groups())
@@ -282,7 +287,10 @@ def _history_plots(entries: Sequence[HistoryEntry]) -> list[Markup]:
         if not plotted:  # A reference that stands alone is plotted as any cell is.
             plotted, reference = summary.levels, None
         for cell, level in plotted.items():
-            line = plots.DatedLevel(entry.label(cell), level, summary.reference, reference)
+            about = f"{cell}, judged on {summary.measure.name}"
+            page = f"../{entry.matrix.folder}/{summary.runs_page}"
+            runs = counted(count(len(level.runs), "run"), level.runs, about, page=page)
+            line = plots.DatedLevel(entry.label(cell), level, summary.reference, reference, runs)
             by_criterion.setdefault(summary.measure, {}).setdefault(cell, []).append(line)
     drawn: list[Markup] = []
     for measure, cells in by_criterion.items():

@@ -37,7 +37,7 @@ STATES = {
     "validator_failed": "validator failed",
     "unscored": "not scored yet",
     "empty": "produced nothing",
-    "missing": "not finished",
+    "missing": "not run yet",
 }
 DAMAGE = (Refusal, OSError, ArithmeticError, LookupError, TypeError, ValueError)
 """Reading a matrix that was cut or edited can raise any of these."""
@@ -144,7 +144,10 @@ class MatrixView:
         """The rows in the order shown. A blind row has its label for an id, and their order tells nothing."""
         rows = self.matrix.rows
         if self.blind:
-            return [rows[run].but(id=label) for label, run in sorted(self._runs_by_label.items())]
+            labelled = []
+            for label, run in sorted(self._runs_by_label.items()):
+                labelled.append(rows[run].but(id=label))
+            return labelled
         cells, tasks = self._cell_numbers, self._task_numbers
         return sorted(rows.values(), key=lambda row: (cells[row.cell], tasks[row.task], row.repetition))
 
@@ -325,7 +328,7 @@ class MatrixView:
         return f"{page}.html"
 
     def runs_on(self, task: str | None) -> str:
-        return self.runs_page if task is None else f"{self.runs_page}?{_query(task=task)}"
+        return self.runs_page if task is None else f"{self.runs_page}?{urlencode({'task': printable(task)})}"
 
     def arm_link(self, base: str) -> Callable[[str, str], str]:
         """Gives the address of the runs behind a cell's figure on a task."""
@@ -344,12 +347,6 @@ class MatrixView:
     @cached_property
     def _task_numbers(self) -> dict[str | None, int]:
         return {task: number for number, task in enumerate(self.matrix.tasks, 1)}
-
-
-def _query(**filters: str | None) -> str:
-    """Filters the list of runs. Each value is spelled as the page spells it, and None filters nothing."""
-    spelled = {name: printable(value) for name, value in filters.items() if value is not None}
-    return urlencode(spelled)
 
 
 def without_paths(error: Exception, matrix: Path) -> str:

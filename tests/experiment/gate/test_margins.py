@@ -122,7 +122,7 @@ def test_what_would_settle_it_is_given_as_a_setting_and_a_price(tmp_path, tasks,
     setting, price = said
     for output_format in ("text", "markdown"):
         printed = trysquare("gate", matrix, "--format", output_format, status=4).output.replace("\\", "")
-        assert f"To settle it, {setting} and run `trysquare run " in printed
+        assert f"To try to settle it, {setting} and run `trysquare run " in printed
         assert price in printed
 
 
