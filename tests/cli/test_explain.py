@@ -108,6 +108,12 @@ def test_a_program_that_was_not_found_was_tried_and_did_not_run(tmp_path, line, 
     assert labels == {"tried pytest, which was not found", "changed app.py", "called the tool bash"}
 
 
+@pytest.mark.parametrize("line", ["timeout -s KILL 5 pytest", "uv run --project api pytest"])
+def test_the_value_of_an_option_is_not_taken_for_the_program(tmp_path, line):
+    behaviour = behaviour_of(tmp_path, PiLog().prompt().run(line, "1 passed"))
+    assert behaviour.subjects[ActKind.PROGRAM] == {"pytest"}
+
+
 def test_how_runs_ended_comes_first_even_for_one_run_that_validity_removed(tmp_path):
     matrix = make_matrix(tmp_path, cells=("base", "rule"), repetitions=6)
     rewrite_sessions(matrix, lambda row: ["ruff"] if row["cell"] == "rule" else [])

@@ -21,7 +21,7 @@ from trysquare.text import Counting
 GATED = {"better": "higher", "margin": 0.1, "at_least": {"ruled": 0.9}}
 LINK = re.compile(r'<a class="count" href="([^"#]*)#([^"]*)">(.*?)</a>')
 COUNT = re.compile(
-    r"(?<!another )(?<!of )(?<!in the )\b[1-9]\d* runs?\b|\b\d+/[1-9]\d*\b|\b[1-9]\d* in (?:base|rule|the)"
+    r"(?<!another )(?<!of )(?<!than )(?<!in the )\b[1-9]\d* runs?\b|\b\d+/[1-9]\d*\b|\b[1-9]\d* in (?:base|rule|the)"
     r"|removed \d|\d produced nothing|\d of them"
 )
 FOLLOW = """async fragments => {
@@ -84,7 +84,7 @@ def counts_of(site):
     for path in site.out.rglob("*.html"):
         for target, fragment, words in LINK.findall(path.read_text("utf-8")):
             fragments = lists.setdefault((path.parent / target).resolve(), {})
-            fragments.setdefault(html.unescape(fragment), set()).add(words)
+            fragments.setdefault(html.unescape(fragment), set()).add(html.unescape(words))
     return lists
 
 

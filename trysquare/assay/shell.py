@@ -445,9 +445,10 @@ def _without_launchers(words: list[str]) -> list[str]:
         launcher = _LAUNCHER.match(" ".join(words))
         if not launcher:
             break
+        with_a_value = {*_OPTIONS_WITH_A_VALUE, *_TAKES_A_VALUE.get(words[0], "").split()}
         words = words[len(launcher[0].split()) :]
         while words and _LAUNCHER_OPTION.fullmatch(words[0]):
-            words = words[2:] if words[0] in _OPTIONS_WITH_A_VALUE else words[1:]
+            words = words[2:] if words[0] in with_a_value else words[1:]
     return words
 
 
