@@ -9,6 +9,7 @@ from trysquare.analysis import verdict
 from trysquare.analysis.baseline import BaselineReport
 from trysquare.analysis.bounds import Margin
 from trysquare.analysis.comparison import Comparison
+from trysquare.analysis.counterparts import counterparts
 from trysquare.analysis.gaps import (
     COMPARABLE,
     Gap,
@@ -35,7 +36,6 @@ from trysquare.analysis.report import (
     valid_by_cell,
 )
 from trysquare.analysis.rules import RuleReport, rule_report
-from trysquare.analysis.setups import counterparts
 from trysquare.analysis.status import withheld
 from trysquare.analysis.stops import CellStop, find_stops, with_stops
 from trysquare.analysis.triggers import triggers_of

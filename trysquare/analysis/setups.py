@@ -12,17 +12,7 @@ from trysquare.analysis.verdict import mean_over_tasks
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Design
 from trysquare.globs import matches_any
-from trysquare.scenario.arm import (
-    AGENT_FILES,
-    COMMAND,
-    CONTEXT,
-    GIVEN,
-    PROMPT,
-    SCRIPT,
-    SKILLS,
-    SYSTEM,
-    Settings,
-)
+from trysquare.scenario.arm import AGENT_FILES, CONTEXT, GIVEN, PROMPT, SYSTEM, Settings
 from trysquare.text import first_few
 
 _OF_THE_LEDGER = (
@@ -39,8 +29,6 @@ _OF_THE_LEDGER = (
     "network",
 )
 _IN_WORDS = {PROMPT: "prompt", CONTEXT: "context file", SYSTEM: "system prompt"}
-_OF_THE_MODEL = ("agent", "provider", "model", "version", COMMAND)
-"""Parts of an arm that change together, as one choice of who does the work."""
 
 
 @dataclass(frozen=True)
@@ -227,66 +215,6 @@ def _cells_and_tasks(arms: Sequence[ArmSetup]) -> tuple[list[str], list[str]]:
 def _differing(one: dict[str, str], other: dict[str, str]) -> list[str]:
     """The files that have another digest, or that only one side has."""
     return [name for name in one | other if one.get(name) != other.get(name)]
-
-
-# Which two cells differ in one thing.
-
-
-def counterparts(matrix: Matrix, design: Design) -> dict[str, str]:
-    """For each cell but the reference, the cell to draw it against.
-
-    That is the reference, unless the two differ in several things and another cell is one step nearer to it.
-    Of several such cells, one with the same model is taken, so that a model's loss is never laid on a rule.
-    """
-    parts: dict[str, dict[tuple[str | None, str], str]] = {cell: {} for cell in matrix.cells}
-    cut_from = {}
-    for arm in matrix.arms.values():
-        for part, value in arm.parts.items():
-            if (
-                value and part != SCRIPT and arm.cell in parts
-            ):  # A script stands for the model, and plays each cell.
-                parts[arm.cell][arm.task, part] = value
-        if arm.settings.without and arm.settings.without.cell in parts:
-            cut_from[arm.cell] = arm.settings.without.cell
-
-    def differences(one: str, other: str) -> set[str]:
-        if one in design.grid and other in design.grid:
-            return set(_differing(design.grid[one], design.grid[other]))
-        return _things_that_differ(parts[one], parts[other])
-
-    distance = {cell: len(differences(cell, design.reference)) for cell in matrix.cells}
-    found = {}
-    for cell in matrix.cells:
-        same_model, other_model = [], []
-        for other in matrix.cells:
-            if 0 < distance[other] < distance[cell] and len(differences(cell, other)) == 1:
-                if "model" in differences(cell, other) | _things_that_differ(parts[cell], parts[other]):
-                    other_model.append(other)
-                else:
-                    same_model.append(other)
-        if cell != design.reference:
-            found[cell] = cut_from.get(cell) or [*same_model, *other_model, design.reference][0]
-    return found
-
-
-def _things_that_differ(
-    one: Mapping[tuple[str | None, str], str], other: Mapping[tuple[str | None, str], str]
-) -> set[str]:
-    """Compares two cells' parts, by task and name, on the tasks that both have."""
-    shared_tasks = {task for task, _ in one} & {task for task, _ in other}
-    things = set()
-    for (task, part), _ in one.items() ^ other.items():
-        if task not in shared_tasks:
-            continue
-        if part in _OF_THE_MODEL:
-            things.add("model")
-        elif part in (CONTEXT, "context", "agent_files") or part.startswith(AGENT_FILES):
-            things.add("agent files")
-        elif part.startswith(SKILLS):
-            things.add("/".join(part.split("/")[:2]))
-        else:
-            things.add(part.partition("/")[0])
-    return things
 
 
 # Changes that a cell declares and that its agent cannot see. The plan, the finding and the gate name them.
