@@ -41,6 +41,11 @@ def judged(text, *events):
     return judge_check(check(text), Evidence(session(*events)))
 
 
+def test_a_try_makes_a_check_apply_so_that_a_broken_ban_is_not_left_unjudged():
+    tried = failing("npm ci", "bash: line 1: npm: command not found")
+    assert judged('never_ran = "npm"\nwhen = { ran = ["pnpm", "npm"] }', tried).value is False
+
+
 def test_to_try_a_missing_program_breaks_a_ban_and_is_not_called_running_it():
     finding = judged('never_ran = "npm"', failing("npm ci", "bash: line 1: npm: command not found"))
     assert finding.value is False

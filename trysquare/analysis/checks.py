@@ -143,7 +143,8 @@ def _judge_one(name: str, conditions: Conditions, evidence: Evidence) -> Finding
     elif evidence.activity is None:
         return Finding(None, "the run has no session that can be read")
     else:
-        session = _Session(evidence.activity, evidence.quote, counts_tries=name == "never_ran")
+        is_of_when = not isinstance(conditions, Check)
+        session = _Session(evidence.activity, evidence.quote, counts_tries=name == "never_ran" or is_of_when)
         if name == "ran":
             return session.ran(wanted, bool(conditions.ok), bool(conditions.after_last_edit))
         found = getattr(session, kind)(wanted)
@@ -185,7 +186,7 @@ class _Session:
     activity: Activity
     quote: Quote
     counts_tries: bool = False
-    """Whether a command counts though it was not found. A ban is broken by the try, whatever is installed."""
+    """Whether a command counts though it was not found. The try alone breaks a ban, or makes a check apply."""
 
     def ran(self, wanted: list[str | CommandPattern], ok: bool = False, after_edit: bool = False) -> Finding:
         commands = self._commands_like(wanted, latest_first=after_edit)

@@ -46,6 +46,8 @@ def decision_on_the_page(site, matrix):
     heading = re.search(r">gate: ([a-z ]+)<", page)[1]
     answer = re.search(r'<div class="answer .*?</dl>', page, re.DOTALL)[0]
     explained = re.search(r'<ul class="decisions" id="decision".*?</ul>', page, re.DOTALL)[0]
+    answer, start_of_notes, notes = answer.partition('<div class="note-line">')
+    answer += start_of_notes + re.sub(r'<b class="name">|</b>', "", notes)  # Plain text does not quote these.
     quoted = re.sub(r"</?a\b[^>]*>", "", re.sub(r'<b class="name">|</b>', '"', answer))
     return heading, words_of(re.sub(r"</?code>", "`", quoted) + explained)
 
