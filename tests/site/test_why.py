@@ -143,7 +143,8 @@ def test_a_history_names_the_agents_version_and_the_cell_whose_file_changed(tmp_
 
 def test_nothing_of_a_blind_matrix_is_explained(site):
     files = {path.name: path.read_text("utf-8") for path in site.folder("blind").iterdir()}
-    assert [name for name in files if name.startswith(("task-", "solution-", "runs"))] == []
+    assert [name for name in files if name.startswith(("task-", "solution-", "beside-", "runs.csv"))] == []
+    assert "<table" not in files["runs.html"]
     assert [name for name, text in files.items() if re.search("plainarm|treatedarm|Why", text)] == []
 
 
