@@ -94,7 +94,11 @@ class Engine:
         return self.id_of(name)
 
     def build(self, dockerfile: Path, context: Path) -> str:
-        """Builds an image, with the engine's cache, and returns its id. No variable of the operator's is passed."""
+        """Builds an image, with the engine's cache, and returns its id.
+
+        No build argument is passed, but the engine adds proxy variables: podman from the operator's environment,
+        and Docker from its own settings.
+        """
         self.info()
         note(f"Building the image of {dockerfile} with {self.name}.")
         tag = f"localhost/trysquare:{digest_of([dockerfile, dockerfile.read_bytes(), context])}"
