@@ -193,6 +193,12 @@ def test_a_report_on_rules_leads_with_the_rule_that_backfires(tmp_path):
     )
 
 
+def test_a_rule_that_is_followed_more_and_still_seldom_is_not_also_one_to_keep(tmp_path):
+    lines = said(rule_report(tmp_path, {"seldom": (followed(0, 20), followed(8, 20))}))
+    assert lines[""].startswith("The file works in part")
+    assert lines["Next"] == "Reword or drop the rule that the agent does not follow."
+
+
 def test_too_few_runs_on_rules_ask_for_more(tmp_path):
     lines = said(rule_report(tmp_path, {"works": (followed(0, 2), followed(2, 2))}))
     assert lines[""].startswith("Cannot tell yet")

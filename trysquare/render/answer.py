@@ -440,9 +440,10 @@ def _of_the_rules(report: Report, found: RuleReport) -> _Finding:
 
     steps = []
     to_reword = {rule.check for rule in having[RuleFinding.FOLLOWED_LESS] + having[RuleFinding.NOT_FOLLOWED]}
+    to_keep = [rule for rule in having[RuleFinding.FOLLOWED_MORE] if rule.check not in to_reword]
     for template, number in [
         ("Reword or drop {} that the agent does not follow.", len(to_reword)),
-        ("Keep {} that the agent follows more.", len(having[RuleFinding.FOLLOWED_MORE])),
+        ("Keep {} that the agent follows more.", len(to_keep)),
         (
             "Review {} that the agent follows even without the file.",
             len(having[RuleFinding.FOLLOWED_WITHOUT]),
@@ -512,11 +513,14 @@ def _as_seen(report: Report, comparison: Comparison, against: str) -> _Finding:
     )
     if report.design.better == "lower":
         result.append(" Lower is better.")
+    in_short = _say("{}, against {}", figure, of_other)
+    if report.rules:  # A rule leads such an answer, so no other line names the criterion.
+        in_short = _say("{} {}", _criterion(report), in_short)
     return _Finding(
         statement=_say("the runs show no clear difference between {} and {}", Name(cell), Name(against)),
         result=result,
         possible=_still_possible(report, comparison),
-        in_short=_say("{}, against {}", figure, of_other),
+        in_short=in_short,
     )
 
 
