@@ -70,6 +70,16 @@ def test_doit_scores_again_only_the_runs_that_an_edit_can_change(lab):
     assert lab.paid == 4
 
 
+def test_scores_from_an_earlier_reading_of_checks_are_made_again_for_free(lab, monkeypatch):
+    check(lab, ruled={"changed": "ruled.txt"})
+    with monkeypatch.context() as earlier:
+        earlier.setattr("trysquare.scenario.scorers.CHECKS_REVISION", 1)
+        lab.run()
+    paid = lab.paid
+    assert f"{paid} runs scored again" in lab.doit("rescore")
+    assert lab.paid == paid
+
+
 def test_artefacts_are_no_change_and_an_ignored_file_is_one_only_for_a_check_that_names_it(lab):
     lab.one_cell()
     lab.commit({".gitignore": ".env\ncache/\ndist/\n", "tests/t.py": ""})

@@ -22,7 +22,7 @@ from trysquare.scenario.validators import Cost, Scorer, Validator
 
 SCORING_REVISION = [3]
 """Raised when a change to trysquare changes what a script would answer, which puts its scores out of date."""
-CHECKS_REVISION = 1
+CHECKS_REVISION = 2
 """The same for a change to what a check would answer."""
 
 

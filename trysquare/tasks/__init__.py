@@ -21,7 +21,7 @@ from trysquare.render.terminal import say, status_of
 from trysquare.scenario.arm import SCRIPTED
 from trysquare.scenario.config import FILE_NAME
 from trysquare.scenario.load import Scenario, load_scenario
-from trysquare.scenario.scorers import SCORING_REVISION
+from trysquare.scenario.scorers import CHECKS_REVISION, SCORING_REVISION
 from trysquare.site.output import Needs, cache_of, stamp_of
 from trysquare.tasks import command_line, staleness
 from trysquare.tasks.staleness import Unchanged, UnchangedSinceStart, file_names, own_files
@@ -224,6 +224,7 @@ class _Project:
             file_names(scenario.materials),
             matrices,
             SCORING_REVISION,
+            CHECKS_REVISION,
             staleness.solution_tags(scenario),
         ]
 
