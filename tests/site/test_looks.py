@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.lab import write
-from tests.render.stopped import MARGIN, always, stopped_matrix
+from tests.render.stopped import MARGIN, always, never, stopped_matrix
 from tests.site.archives import edit
 from tests.site.pages import broken_links, build, text_of
 from trysquare.archive import layout
@@ -34,6 +34,17 @@ def test_the_matrix_page_says_where_it_stopped_and_no_page_gives_a_fixed_level(s
         assert not re.search(r"(?<![\d.])95% interval", path.read_text("utf-8")), path.name
     assert "] at 99.14%" in (site.out / "index.html").read_text("utf-8")
     assert list(broken_links(site.out)) == []
+
+
+def test_a_run_beyond_the_stop_is_put_beside_no_other(tmp_path):
+    path = stopped_matrix(
+        tmp_path / "experiments", {"main": always, "pr": never}, "harm", overrun=3, **MARGIN
+    )
+    matrix = Matrix.open(path)
+    site = build(tmp_path / "experiments", tmp_path / "www")
+    beside = {page.stem.removeprefix("beside-") for page in site.out.rglob("beside-*.html")}
+    assert matrix.beyond & matrix.rows.keys()
+    assert beside == {row.id for row in matrix.valid}
 
 
 def test_a_run_beyond_the_stop_is_marked_on_its_page_and_no_other_is(site):

@@ -318,7 +318,7 @@ def opposite_of(report: Report, outcome: TaskOutcome, row: Row) -> Row | None:
     It is of a cell that differs from the run's in one thing, or else of its own cell, or else of any.
     """
     value = report.criterion.of(row) if row.state == "valid" else None
-    if value is None:
+    if value is None or row.id in report.matrix.beyond:
         return None
 
     def distance(other: Row) -> float:
