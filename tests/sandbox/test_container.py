@@ -81,6 +81,12 @@ def test_only_a_closed_container_has_no_network(network, has_none, tmp_path):
     assert ("--network none" in line) is has_none
 
 
+@pytest.mark.parametrize(("info", "flag"), [(DOCKER, "--env HTTPS_PROXY"), (PODMAN, "--http-proxy=false")])
+def test_a_closed_container_gets_no_proxy_from_the_engines_own_settings(info, flag, tmp_path):
+    assert flag in started_by(tmp_path, info, network="provider")[0]
+    assert flag not in started_by(tmp_path, info, network="open")[0]
+
+
 def test_a_key_is_neither_on_a_command_line_nor_given_to_the_engine(tmp_path, monkeypatch):
     monkeypatch.setenv("ACME_KEY", KEY)
     monkeypatch.setenv("DOCKER_AUTH_CONFIG", KEY)

@@ -315,6 +315,8 @@ class Container:
             words += ["--userns", "keep-id"]
         if self.network.is_closed:
             words += ["--network", "none"]
+            if guest.is_podman:  # On a Mac, it would pass on its server's proxy, with any password.
+                words.append("--http-proxy=false")
         # Docker would fill these from its own settings, with any password that they hold.
         for name in ("HTTP_PROXY", "HTTPS_PROXY", "FTP_PROXY", "ALL_PROXY") if self.network.is_closed else ():
             words += ["--env", name, "--env", name.lower()]
