@@ -183,7 +183,7 @@ def test_a_matrix_that_stopped_early_says_what_that_spared_and_is_never_extended
 
 def test_a_report_on_rules_leads_with_the_rule_that_backfires(tmp_path):
     lines = said(rule_report(tmp_path, EVERY_FINDING))
-    assert lines[""] == "The file backfires: 1 of 8 rules is followed less with it."
+    assert lines[""] == "The file backfires: 1 of 8 rules is followed less with the file."
     assert lines["Result"] == (
         '"Always backfires." is followed in 6/20 runs (30%) with the file, against 20/20 runs (100%) without.'
     )

@@ -18,7 +18,7 @@ HEADLINES = {
     "open": "Do not merge yet: the runs cannot tell whether pr is worse than main.",
     "mark": "OK to merge: pr meets the pass mark on ruled.",
     "grid": "Worth adopting: small / on is better than small / off.",
-    "rules": "The file works: 1 of 1 rule is followed more with it.",
+    "rules": "The file works: 1 of 1 rule is followed more with the file.",
     "early": "Do not merge: pr is worse than main.",
     "unfinished": "No answer yet: 4 of 6 runs are done.",
 }

@@ -44,10 +44,10 @@ _OF_THE_GATE: dict[Decision, tuple[str, Tone]] = {
 }
 # The first of these that some rule has gives the verdict on the file.
 _OF_THE_RULES: dict[RuleFinding, tuple[str, Tone, str]] = {
-    RuleFinding.FOLLOWED_LESS: ("The file backfires", "bad", "followed less with it"),
-    RuleFinding.FOLLOWED_MORE: ("The file works", "good", "followed more with it"),
-    RuleFinding.NOT_FOLLOWED: ("The file falls short", "bad", "not followed, even with it"),
-    RuleFinding.FOLLOWED_WITHOUT: ("The file may not be needed", "open", "followed even without it"),
+    RuleFinding.FOLLOWED_LESS: ("The file backfires", "bad", "followed less with the file"),
+    RuleFinding.FOLLOWED_MORE: ("The file works", "good", "followed more with the file"),
+    RuleFinding.NOT_FOLLOWED: ("The file falls short", "bad", "not followed, even with the file"),
+    RuleFinding.FOLLOWED_WITHOUT: ("The file may not be needed", "open", "followed even without the file"),
     RuleFinding.TOO_FEW: (_CANNOT_TELL, "open", "in need of more runs"),
 }
 
