@@ -247,6 +247,19 @@ def test_an_unfinished_matrix_gives_its_cause_and_the_command_and_no_score(tmp_p
     assert lines["Next"].endswith("--resume` completes it.")
 
 
+def test_a_held_result_replaces_the_failed_attempt_before_it_and_a_held_failure_is_still_to_pay_for(tmp_path):
+    path = make_matrix(tmp_path, repetitions=2)
+    *_, retried, failed = Matrix.open(path).rows.values()
+    cut_short(path)
+    for held in (retried.but(state="unscored", attempts=2), failed.but(state="empty")):
+        put(path / layout.PENDING / held.id / layout.HELD, held.model_dump_json())
+    matrix = Matrix.open(path)
+    lines = said(answer.of_unfinished(matrix))
+    assert lines["Why"] == "This matrix is incomplete: 1 not run yet, 1 not scored yet."
+    assert lines["Cost"].startswith("The 5 runs so far took")
+    assert "Finishing takes about another 1 run," in lines["Cost"]
+
+
 def test_a_launch_that_was_killed_is_given_as_the_cause(tmp_path):
     path = make_matrix(tmp_path, repetitions=2)
     cut_short(path)

@@ -11,6 +11,7 @@ from tests.site.pages import broken_links, build, text_of
 from trysquare.analysis.build import build_report
 from trysquare.archive.matrix import Matrix
 from trysquare.render.synthesis import as_html
+from trysquare.site.view import MatrixView
 
 LONG = [f"+careful ticket +rules in AGENTS.md / thinking level {n}" for n in range(11)]
 
@@ -133,6 +134,17 @@ def test_the_synthesis_reads_on_a_phone_with_long_cell_names(page, site, tmp_pat
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert page.locator("dd").last.bounding_box()["width"] > 150
     assert score["x"] + score["width"] <= 390
+
+
+def test_a_held_result_is_shown_as_not_scored_with_no_link_to_a_list_that_lacks_it(tmp_path):
+    path = make_matrix(tmp_path / "experiments", repetitions=2)
+    *_, last = Matrix.open(path).rows.values()
+    cut_short(path)
+    put(path / ".pending" / last.id / "held.json", last.but(state="unscored").model_dump_json())
+    site = build(path.parent, tmp_path / "www")
+    assert "incomplete: 1 produced nothing, 1 not scored yet." in site.text("s")
+    assert MatrixView.open(path).progress[last.cell]["unscored"] == [last.id]
+    assert last.id not in site.first("s", "index.html").read_text("utf-8")
 
 
 def test_a_blind_page_hides_a_cells_name_and_not_words_that_hold_it(tmp_path):

@@ -257,12 +257,16 @@ def why_incomplete(matrix: Matrix, cause: str | None = None) -> Counting:
     """Why measuring stopped, and what is missing. A `cause` takes the place of the recorded one."""
     runs: dict[State, list[str]] = {}
     for row in matrix.rows.values():
-        if row.arm not in matrix.ledger.stale and row.id not in matrix.beyond:
+        is_needed = row.arm not in matrix.ledger.stale and row.id not in matrix.beyond
+        if is_needed and row.id not in matrix.held_results:
             runs.setdefault(row.state, []).append(row.id)
+    if matrix.held_results:  # No list of runs has them yet, so their count leads nowhere.
+        runs["unscored"] = []
+    states = matrix.states_with_held
     found = {}
     for state, words in _UNFINISHED.items():
-        if matrix.states[state]:
-            found[f"{matrix.states[state]} {words}"] = runs.get(state, [])
+        if states[state]:
+            found[f"{states[state]} {words}"] = runs.get(state, [])
 
     cause = _KILLED if was_killed(matrix.path) else (cause or matrix.why_stopped).rstrip(".")
     stopped = f"Measuring stopped early: {cause}.\n" if cause else ""

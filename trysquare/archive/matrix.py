@@ -171,6 +171,24 @@ class Matrix:
                 held[row.id] = row
         return held
 
+    @cached_property
+    def held_results(self) -> dict[str, Row]:
+        """The results that it needs, and that a launch paid for and did not get to score. A resume scores them."""
+        results = {}
+        for run, row in self.held.items():
+            if row.is_result and row.arm not in self.ledger.stale and run not in self.beyond:
+                results[run] = row
+        return results
+
+    @property
+    def states_with_held(self) -> Counter[State]:
+        """The `states` as a user is told them: a held result waits for its score, and not for the agent."""
+        states = self.states.copy()
+        for run in self.held_results:
+            states[self.rows[run].state if run in self.rows else "missing"] -= 1
+            states["unscored"] += 1
+        return states
+
     @property
     def why_stopped(self) -> str:
         """Why the last launch started no more runs. It is advice only, so a broken record counts as none."""

@@ -196,17 +196,21 @@ def of_unfinished(matrix: Matrix, cause: str | None = None) -> Answer:
 
     A blind page gives a `cause` of the stop that names no cell.
     """
-    states = matrix.states
+    states = matrix.states_with_held
     most = "at most " if matrix.ledger.stop_rule and not matrix.uncontrolled else ""
     valid = Count(str(states["valid"]), "the runs that are done", _ids(matrix.valid))
     statement = _say("{} of {}{} are done", valid, most, count(states.total(), "run"))
     why = status.why_incomplete(matrix, cause)
     on_one_line = Counting(" ".join(why.splitlines()), why.runs, why.about)
     lines = [Line("Why", _in_pieces(on_one_line))]
-    rows = list(matrix.rows.values())
+    rows = list((matrix.rows | matrix.held_results).values())
     if rows:
         runs = Count(count(len(rows), "run"), "the runs so far", _ids(rows))
         cost = _say("The {} so far took {}.", runs, _took(rows))
+        if matrix.held_results:  # No list of runs has them yet, so the counts lead nowhere.
+            cost = [piece.text if isinstance(piece, Count) else piece for piece in cost]
+            held = count(len(matrix.held_results), "result")
+            cost.append(f" A resume scores {held} with no new run of the agent.")
         to_pay = states["missing"] + states["empty"]
         if to_pay and matrix.valid:
             price = priced_runs(to_pay, expected([row.spent for row in matrix.valid], to_pay))

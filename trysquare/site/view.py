@@ -224,7 +224,8 @@ class MatrixView:
         states: dict[str, dict[str, list[str]]] = {}
         for run, entry in matrix.ledger.runs.items():
             if entry.arm not in matrix.ledger.stale and run not in matrix.beyond:
-                state = matrix.rows[run].state if run in matrix.rows else "missing"
+                row = matrix.held_results.get(run) or matrix.rows.get(run)
+                state = row.state if row else "missing"
                 group, name = ("all cells", matrix.label(run)) if self.blind else (entry.cell, run)
                 states.setdefault(group, {}).setdefault(state, []).append(name)
         for by_state in states.values():
