@@ -3,11 +3,13 @@
 import json
 import os
 import pty
+import signal
 
 import pytest
 
 from tests.lab import FOLLOW_THE_RULE, REPORT, snapshot, wait_until
 from trysquare.archive.layout import run_id
+from trysquare.archive.matrix import Matrix
 
 FAIL = """echo '{"usage": {"input": 7, "output": 1, "turns": 1}, "error": "503 busy"}'; exit"""
 
@@ -103,6 +105,41 @@ def test_a_matrix_that_stops_being_complete_loses_its_synthesis(lab):
     lab.run("--resume", "--only", "base")
     assert lab.synthesis is None and not lab.ledger["complete"]
     assert "1 not run yet" in lab.render(status=1)
+
+
+def test_results_that_an_interruption_left_unscored_are_not_counted_as_runs_to_pay_for(lab):
+    lab.scenario["protocol"] |= {"repetitions": 3, "concurrency": 3}
+    lab.validator(
+        "import pathlib, time\n"
+        "if run.context['repetition']:\n"
+        f"    with open('{lab.root}/waiting', 'a') as waiting: waiting.write('.')\n"
+        "    time.sleep(60)\n"
+        "return {'ruled': True, 'delivered': True}"
+    )
+    waiting = lab.root / "waiting"
+    with lab.start() as launch:
+        wait_until(lambda: waiting.exists() and waiting.read_text() == "...")
+        launch.send_signal(signal.SIGINT)
+        launch.communicate()
+    assert len(Matrix.open(lab.matrix).held_results) == 3
+    said = " ".join(lab.cli("gate", lab.matrix, status=1).output.split())
+    assert "incomplete: 1 not run yet, 3 not scored yet." in said
+    assert "The 5 runs so far took" in said
+    assert "A resume scores 3 results with no new run of the agent." in said
+    assert "Finishing takes about another 1 run," in said
+    assert "--resume` completes it." in said
+    plan = lab.run("--resume", "--dry-run")
+    assert "1 run to perform, of 6" in plan
+    assert "3 results to score" in plan
+
+
+def test_a_launch_in_a_pipe_says_what_takes_the_time_before_the_wait(lab):
+    lab.scenario["task"]["setup"] = "setup.sh"
+    lab.write({"setup.sh": "#!/bin/sh\nexit 1\n"})
+    assert "can take minutes" in lab.run(status=1)
+    lab.write({"setup.sh": "#!/bin/sh\n"})
+    assert lab.run("--resume").output.count("can take minutes") == 1
+    assert "can take minutes" not in lab.run("--resume")
 
 
 @pytest.mark.parametrize("flags", [["--resume"], ["--extend", "--repetitions", 2]])

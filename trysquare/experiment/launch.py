@@ -54,6 +54,10 @@ def _carry_out(plan: Plan, spares: SpareSetUps) -> bool:
         store = _begin(plan, {}, ())
         _finish(plan, _schedule(plan, store, {}), store)
         return True
+    if plan.runs.to_finish:  # With no terminal there is no progress bar, and the wait would pass for a hang.
+        note(
+            "Working. `setup`, the agent and tests can take minutes; each run is reported after its scoring."
+        )
     with dispatcher_for(plan.scenario.declared, _workload(plan), spares) as dispatcher:
         _refuse_same_version(plan, dispatcher.executor.versions)
         store = _begin(plan, dispatcher.executor.versions, dispatcher.workload.varied_servers)
