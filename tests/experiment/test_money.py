@@ -31,7 +31,8 @@ def test_with_no_price_the_plan_says_which_one_the_cap_can_bear(gate):
 def test_the_plan_says_when_a_baseline_that_is_one_setting_away_would_repay_itself(gate):
     gate.scenario["protocol"]["repetitions"] = 5
     plan = gate.run("--dry-run")
-    assert "with `reference_repetitions = 10`" in plan
+    assert "tip: no baseline is set. If you add `reference_repetitions = 10` to [protocol], " in plan
+    assert "reuse:" not in plan
     assert "(20 runs) makes each comparison cheaper by about 10 runs, and repays itself after 2" in plan
     assert "expected:" not in plan
 

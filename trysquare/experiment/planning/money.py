@@ -305,8 +305,8 @@ def repaying_lines(outlook: Outlook) -> Iterator[str]:
     elif scenario.verdict.margin and scenario.verdict.criterion != "duration":
         pinned = size.with_a_baseline()
         yield (
-            f"reuse: with `reference_repetitions = {pinned.baseline}`, "
-            f"{sizing.repaying(pinned, outlook.stops)}. It lasts {days}"
+            f"tip: no baseline is set. If you add `reference_repetitions = {pinned.baseline}` to [protocol], "
+            f"{sizing.repaying(pinned, outlook.stops)}. It would last {days}"
         )
 
 
