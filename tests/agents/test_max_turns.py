@@ -1,6 +1,7 @@
 """`max_turns`, through each real agent: the provider's own accounts show what was paid for."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -114,7 +115,7 @@ def test_codexs_hook_does_not_count_a_compaction(tmp_path: Path):
     request = {"thread_id": "main", "session_id": "main", "attempt_number": 1}
     kinds = ["sampling", "compaction", "sampling", "compaction"]
     cap = turn_cap.TurnCap(tmp_path, 2)
-    cap.install()
+    cap.install(sys.executable)
     assert [cap.stops_codex(request | {"kind": kind}) for kind in kinds] == [False, False, False, True]
 
 
