@@ -128,7 +128,7 @@ def test_each_unusable_plugin_is_refused_for_its_own_reason(lab):
     assert 'the packages one and two each offer an agent "twice"' in reasons["twice"]
 
 
-@pytest.mark.smoke
+@pytest.mark.slow
 def test_plugins_that_fail_or_take_a_built_in_name_trouble_nobody_else(lab):
     offer(lab, "command = usurper:Agent", AN_AGENT + "def locate(self, version): 1 / 0", package="usurper")
     packages = offer(lab, "acme = theirs:Agent", "print('Welcome'); 1 / 0")

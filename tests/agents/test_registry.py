@@ -43,7 +43,7 @@ def measure(lab):
     with_the_outside_agent(lab, "run", lab.path, "-o", lab.output)
 
 
-@pytest.mark.smoke
+@pytest.mark.slow
 def test_an_outside_agent_runs_a_matrix_that_is_read_where_the_agent_is_unknown(lab):
     lab.scenario["verdict"] |= {"margin": 0.5, "better": "higher"}
     measure(lab)

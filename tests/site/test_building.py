@@ -52,6 +52,7 @@ def test_rebuilding_touches_only_what_changed_and_gives_the_bytes_of_a_cold_buil
     assert snapshot(build(elsewhere, tmp_path / "clone/public").out) == snapshot(out)
 
 
+@pytest.mark.slow
 def test_only_files_that_a_build_wrote_are_deleted_even_once_its_cache_is_gone(tmp_path, archive):
     matrix = make_matrix(archive, repetitions=1)
     own = ["CNAME", "matrices/notes/a.html", f"matrices/{matrix.name}/mine.html", "_static/mine.css"]
@@ -129,6 +130,7 @@ def test_without_pi_the_site_links_the_session_and_says_why_until_pi_is_back(tmp
     assert 'id="session-data"' in page.read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_users_page_embeds_and_quotes_live_results_until_they_stop_holding(tmp_path, archive, source):
     matrix = make_matrix(archive)
     put(

@@ -107,6 +107,7 @@ def test_every_count_lists_that_many_runs(page, site, served):
     assert followed > 50
 
 
+@pytest.mark.slow
 def test_the_runs_of_a_count_are_those_that_its_caption_names(site):
     rows = rows_of(next(site.archive.glob("mixed_*")))
     listed = {}
@@ -143,6 +144,7 @@ def test_uneven_shares_of_cells_that_stopped_know_their_runs(tmp_path):
     assert f'runs={pr.counted[0].id}">1 in the {pr.valid} runs</a> of pr' in linked
 
 
+@pytest.mark.slow
 def test_a_blind_matrix_counts_by_label_and_no_link_is_broken(site):
     page = site.first("blind", "index.html").read_text("utf-8")
     assert LINK.search(page)

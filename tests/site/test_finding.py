@@ -97,6 +97,7 @@ def test_search_finds_a_run_a_task_a_failed_test_and_a_word_inside_japanese(page
     assert {query: search(page, site, query) for query in expected} == expected
 
 
+@pytest.mark.slow
 def test_the_search_holds_no_folder_of_the_machine(site):
     index = (site.out / "_static/trysquare-search.js").read_text()
     assert "opens[$HOME/x]" in index
@@ -162,6 +163,7 @@ def test_a_history_dates_each_cell_lists_a_changed_margin_and_an_old_page_leads_
     )
 
 
+@pytest.mark.slow
 def test_a_rebuild_leads_to_the_newest_matrix_though_the_older_did_not_change(tmp_path):
     september, october = make_history(tmp_path / "experiments")
     pages = [tmp_path / "www/matrices" / matrix.name / "index.html" for matrix in (september, october)]
@@ -172,6 +174,7 @@ def test_a_rebuild_leads_to_the_newest_matrix_though_the_older_did_not_change(tm
     assert ["newer matrix" in text_of(page) for page in pages] == [False, True]
 
 
+@pytest.mark.slow
 def test_runs_carried_from_an_earlier_matrix_do_not_date_a_new_one(tmp_path):
     september, october = make_history(tmp_path / "experiments")
     move(october, "base", "2026-10-01", "2026-08-01")

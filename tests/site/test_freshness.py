@@ -127,6 +127,7 @@ def test_after_any_edits_an_incremental_build_equals_a_clean_one(tmp_path, seed)
         assert project.differences() == [], [change.__name__ for change in batch]
 
 
+@pytest.mark.slow
 def test_a_deleted_page_takes_its_files_along_and_a_title_follows_its_gap_into_every_menu(tmp_path):
     project = Project(tmp_path)
     for step in (Project.add_page, Project.add_page, Project.add_page, Project.build):
@@ -157,6 +158,7 @@ def test_plain_sphinx_build_drops_static_and_extra_files_that_are_gone(tmp_path)
     assert "The HTML pages are in www." in done.stdout
 
 
+@pytest.mark.slow
 def test_copies_that_sphinx_once_left_unlisted_are_removed(tmp_path):
     project = Project(tmp_path)
     left = {"_images/old.png": PRIVATE, "_downloads/0a/old.csv": PRIVATE}
@@ -164,6 +166,7 @@ def test_copies_that_sphinx_once_left_unlisted_are_removed(tmp_path):
     assert project.differences() == []
 
 
+@pytest.mark.slow
 def test_a_change_behind_a_linked_runs_folder_is_seen(tmp_path):
     project = Project(tmp_path)
     (project.quoted / "runs").symlink_to((project.quoted / "runs").rename(tmp_path / "disk"))
