@@ -273,8 +273,7 @@ def refuse_outlived_cells(
 def refuse_undeclared_baseline(scenario: Scenario, request: LaunchRequest, past: Past) -> None:
     """Without the key, a baseline's runs would be compared with no limit on their age, and with the wrong bound."""
     for matrix in past.continued:
-        rows = past.standing if matrix is past.matrix else matrix.results
-        cells = dict.fromkeys(row.cell for row in rows if row.baseline)
+        cells = dict.fromkeys(row.cell for row in past.baseline_rows_in(matrix))
         if not cells:
             continue
         fix = "Restore it"

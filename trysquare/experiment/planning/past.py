@@ -82,13 +82,17 @@ class Past:
             matrices.append(self.source)
         return matrices
 
+    def baseline_rows_in(self, matrix: Matrix) -> list[Row]:
+        """The baseline's results that stand in one of the continued matrices."""
+        rows = self.standing if matrix is self.matrix else matrix.results
+        return [row for row in rows if row.baseline]
+
     @property
     def baseline_arms(self) -> list[ArmRecord]:
         """The arms of the baseline that this launch goes on with, its own before those that it would copy."""
         arms = []
         for matrix in self.continued:
-            rows = self.standing if matrix is self.matrix else matrix.results
-            arms += matrix.arms_of(row for row in rows if row.baseline)
+            arms += matrix.arms_of(self.baseline_rows_in(matrix))
         return arms
 
     def to_carry(self, runs: Mapping[str, Entry], arms: Container[str], extend: bool) -> dict[str, Row]:
