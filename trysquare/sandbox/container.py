@@ -38,7 +38,7 @@ _VARIABLES = ("PATH", "TERM", "TZ", *AUTHORITIES)
 # What leads an engine's command to its engine. The operator's other variables may be keys.
 _OF_THE_ENGINE = re.compile(
     r"PATH|HOME|USER|TMPDIR|XDG_\w+|DBUS_SESSION_BUS_ADDRESS|SSH_AUTH_SOCK|CONTAINERS?_\w+|STORAGE_\w+|PODMAN_\w+"
-    r"|DOCKER_(HOST|CONTEXT|CONFIG|CERT_PATH|TLS|TLS_VERIFY|API_VERSION)"
+    r"|DOCKER_(HOST|CONTEXT|CONFIG|CERT_PATH|TLS|TLS_VERIFY|API_VERSION|CUSTOM_HEADERS)"
 )
 _TUNNEL = (sys.executable, "-I", "-S", tunnel.__file__)
 _OWN_FILES = "/run/trysquare"
