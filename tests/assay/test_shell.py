@@ -4,7 +4,8 @@ import pytest
 
 from trysquare.agents.transcript import ToolUse, Transcript
 from trysquare.assay.activity import Activity
-from trysquare.assay.shell import programs_in, runs_tests, simple_commands
+from trysquare.assay.programs import runs_tests
+from trysquare.assay.shell import programs_in, simple_commands
 
 
 @pytest.mark.parametrize(
@@ -27,6 +28,13 @@ from trysquare.assay.shell import programs_in, runs_tests, simple_commands
         ("pip install pytest", ["pip install"], False),
         ("for f in *.py; do wc $f; done", ["wc"], False),
         ("echo 'unclosed", [], False),
+        ("xvfb-run -a pytest; pixi run pytest; coverage run -m pytest", ["pytest"] * 3, True),
+        ("sudo -u ci pytest; env -u CI pytest; /usr/bin/env python -Bm pytest", ["pytest"] * 3, True),
+        ("python tool.py -m fast", ["tool.py"], False),
+        ("make -f ci.mk -j 4 test", ["make test"], True),
+        ("pnpm -F web run --silent test", ["pnpm test"], True),
+        ("pnpm jest; yarn add a; pnpm exec tsc", ["pnpm jest", "yarn add", "tsc"], True),
+        ("find . -exec cat {} +; env | sort; command -v pytest", ["find", "sort"], False),
     ],
 )
 def test_a_program_has_one_name_however_it_is_started(line, programs, tests):

@@ -16,7 +16,8 @@ from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
 from trysquare.archive.runs import deleted_in, failed_tests, paths_in
 from trysquare.assay.activity import Activity, is_outside
-from trysquare.assay.shell import is_interpreter, program_of, programs_in, runs_tests
+from trysquare.assay.programs import is_interpreter, program_of, runs_tests
+from trysquare.assay.shell import programs_in
 from trysquare.errors import Refusal
 from trysquare.text import one_line
 

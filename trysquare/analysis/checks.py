@@ -14,7 +14,7 @@ from trysquare.agents.transcript import Message, ToolUse
 from trysquare.archive.runs import HEADER, path_in
 from trysquare.assay.activity import AFTER, Activity, Moment, Started, is_outside
 from trysquare.assay.bash import Expanded, SimpleCommand
-from trysquare.assay.shell import launched, starts_with, unversioned
+from trysquare.assay.programs import launched, starts_with, unversioned
 from trysquare.globs import matches_any
 from trysquare.scenario.checks import ON_PATCH, Check, CommandPattern, Conditions
 from trysquare.text import one_line

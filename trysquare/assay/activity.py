@@ -14,16 +14,8 @@ from typing import NamedTuple
 
 from trysquare.agents.transcript import Message, ToolUse, Transcript
 from trysquare.assay.bash import Expanded, SimpleCommand
-from trysquare.assay.shell import (
-    RELIABLE,
-    UNNAMED,
-    launched,
-    only_removes,
-    read_by,
-    read_line,
-    unversioned,
-    written_by,
-)
+from trysquare.assay.programs import launched, unversioned
+from trysquare.assay.shell import RELIABLE, UNNAMED, only_removes, read_by, read_line, written_by
 
 
 class Moment(NamedTuple):

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from trysquare.assay import shell
+from trysquare.assay import programs, shell
 from trysquare.assay.junit import TestOutcome, TestResult, with_outcome
 from trysquare.assay.metric import Metric
 from trysquare.text import first_few
@@ -188,7 +188,7 @@ def _count(outcome: str, text: str) -> int:
 
 
 _SHOWN_SUMMARIES = 4
-_WRAPPER = "|".join(shell.launchers(shell.Seen.RUNNER))
+_WRAPPER = "|".join(programs.launchers(programs.Seen.RUNNER))
 # An option's value is never the program: `uv run --with pytest check.py` does not start pytest.
 _OPTION = (
     r"(?>(?:--(?:with|extra|group|python|project|package|env-file|name)|-[pnuk]) +\S+|-\S*|[\d.]+[smh]?(?= ))"

@@ -18,7 +18,8 @@ from shutil import which
 
 from trysquare.agents.config_files import McpServer
 from trysquare.agents.registry import AGENTS
-from trysquare.assay.shell import Seen, launchers, simple_commands
+from trysquare.assay.programs import Seen, launchers
+from trysquare.assay.shell import simple_commands
 from trysquare.errors import Refusal
 from trysquare.execution.machine import toolchain_for
 from trysquare.execution.preflight import fix_for_hidden
