@@ -194,6 +194,17 @@ def test_a_task_may_name_its_own_image_or_a_dockerfile(project):
     assert loaded(project).arms[2].settings.image == scenario.arms[2].settings.image
 
 
+def test_a_suites_dockerfile_and_follow_ups_are_those_beside_the_suite(project):
+    task = 'follow_up = ["next.md", "Again."]\nimage = { dockerfile = "Dockerfile", context = "." }'
+    project.write({"suite/tasks.toml": f"[tasks.a]\n{task}\n"})
+    project.write({"suite/next.md": "The suite's.", "suite/Dockerfile": "FROM node:24\n"})
+    project.write({"next.md": "Another.", "Dockerfile": "FROM node:26\n"})
+    project.scenario["task"]["suite"] = "suite/tasks.toml"
+    (arm,) = loaded(project).arms
+    assert [prompt.data for prompt in arm.prompts[1:]] == [b"The suite's.", b"Again."]
+    assert (arm.settings.image.name, arm.settings.image.context) == ("suite/Dockerfile", "suite")
+
+
 def test_under_another_backend_an_image_changes_no_digest(project):
     project.config["isolation"] = {"backend": "bwrap"}
     (with_it,) = loaded(project).arms

@@ -21,6 +21,7 @@ from trysquare.scenario.schema import (
     AblationTable,
     AgentFilesTable,
     AgentTable,
+    ImageTable,
     ProtocolTable,
     ScenarioFile,
     SuiteFile,
@@ -267,16 +268,28 @@ def _with_suite_tasks(scenario: Path, file: ScenarioFile, materials: Materials) 
     beside_suite = Materials(path.parent, materials.read)
     tasks = dict(file.tasks)
     for name, table in suite.tasks.items():
-        tasks[name] = _with_full_paths(f"{path}: tasks.{name}", table, beside_suite)
+        tasks[name] = _with_full_paths(f"{path}: tasks.{name}", table, beside_suite, materials.root)
     return file.model_copy(update={"tasks": tasks})
 
 
-def _with_full_paths(place: str, table: TaskTable, materials: Materials) -> TaskTable:
-    """A suite's files are relative to the suite, and would otherwise be looked for beside the scenario."""
+def _with_full_paths(place: str, table: TaskTable, materials: Materials, scenarios: Path) -> TaskTable:
+    """A suite's files are relative to the suite, and would otherwise be looked for in the folder `scenarios`."""
     changes: dict[str, object] = {}
     if table.prompt is not None:
         with at(f"{place}.prompt"):
             changes["prompt"] = TextTable(text=materials.text(table.prompt).data.decode())
+    if table.follow_up:
+        follow_ups = []
+        for number, text in enumerate(table.follow_up, 1):
+            with at(f"{place}.follow_up[{number}]"):
+                follow_ups.append(TextTable(text=materials.text(text).data.decode()))
+        changes["follow_up"] = follow_ups
+    if isinstance(table.image, ImageTable):
+        paths = {}
+        for key, name in table.image.model_dump(exclude_none=True).items():
+            with at(f"{place}.image.{key}"):  # These are archived, so they stay relative.
+                paths[key] = os.path.relpath(materials.path(name), scenarios)
+        changes["image"] = ImageTable(**paths)
     for key, program in (("setup", table.setup), ("services", table.services)):
         if program:
             with at(f"{place}.{key}"):
