@@ -130,6 +130,7 @@ def test_replay_leaves_trees_and_contexts_and_prints_where(lab):
     context = json.loads(Path(printed.split()[-1]).read_text())
     assert Path(context["repo"], "ruled.txt").exists() and context["touched"] == ["app.py", "ruled.txt"]
     assert git(context["etalon"]["checkout"], "show", "v1:app.py") == "a = 1"
+    assert Path(context["repo"]).parents[1].stat().st_mode & 0o077 == 0
 
 
 def test_doit_rescore_follows_a_validator_its_modules_and_its_depends_and_no_others(lab):

@@ -257,7 +257,7 @@ def lay_out_runs(scenario: Scenario, path: Path, runs: Collection[str] | None) -
     validator = first_script(scenario.validators)
     folder = scenario.config.workdir / "replay" / matrix.name
     remove(folder)
-    folder.mkdir(parents=True)
+    folder.mkdir(mode=0o700, parents=True)  # A context holds the login of a container's engine.
     workload = scoring_workload(scenario, tasks, matrix, no_validators)
     check_out = Checkouts(workload, scenario.config).check_out
     with closing(JobContext(workload, folder, Supervisor(f"replay-{os.getpid()}"), check_out)) as context:
