@@ -22,6 +22,7 @@ class Dialect(Enum):
 _NUL = "\0"
 _TOKEN = re.compile(r"\*\*/?|\[!?[^]/!][^]/]*\]|.", re.DOTALL)
 _NAME_TOKEN = re.compile(r"\[!?+\]?+[^]/]*\]|.", re.DOTALL)
+_SUBSTITUTION = re.compile(r"\$\{.*?\}|\$\(.*\)|\$\w+|\$[@*]|`.*`|\{.*\}")
 
 
 def matches_any(path: str, globs: Iterable[str], dialect: Dialect = Dialect.GITIGNORE) -> bool:
@@ -31,6 +32,50 @@ def matches_any(path: str, globs: Iterable[str], dialect: Dialect = Dialect.GITI
     if dialect is Dialect.FILES_ONLY:
         path += _NUL
     return bool(_compiled(tuple(globs), dialect).match(path))
+
+
+def may_match(word: str, globs: Iterable[str]) -> bool:
+    """Whether a shell could expand this word, by its wildcards or its variables, to a path that matches."""
+    names = _names(_SUBSTITUTION.sub("**", word))
+    for glob in globs:
+        wanted = _names(glob.removeprefix("./").strip("/"))
+        if glob.endswith("/") or "." not in wanted[-1]:  # A name with a dot is taken for a file's.
+            wanted.append("**")
+        if "/" not in glob.rstrip("/"):
+            wanted.insert(0, "**")
+        if _share_a_path(names, wanted):
+            return True
+    return False
+
+
+def _names(pattern: str) -> list[str]:
+    """The parts of a pattern between its slashes, in which `**` alone stands for any number of them."""
+    names = []
+    for name in pattern.split("/"):
+        names += ["**", name] if name.startswith("**") and name != "**" else [name]
+    return names
+
+
+def _share_a_path(typed: list[str], wanted: list[str]) -> bool:
+    if not (typed and wanted):
+        return set(typed + wanted) <= {"**"}
+    if "**" in (typed[0], wanted[0]):
+        return _share_a_path(typed[1:], wanted) or _share_a_path(typed, wanted[1:])
+    return _share_a_name(typed[0], wanted[0]) and _share_a_path(typed[1:], wanted[1:])
+
+
+def _share_a_name(typed: str, wanted: str) -> bool:
+    """Two names that both have wildcards are told apart only by how they start and end."""
+    if wanted.startswith(".") and re.match(r"\*(?!\*)|\?", typed):  # A shell passes over hidden files.
+        return False
+    typed_parts, wanted_parts = re.split(r"[*?]", typed), re.split(r"[*?]|\[.+?\]", wanted)
+    if len(typed_parts) == 1:
+        return fnmatch.fnmatchcase(typed, wanted)
+    if len(wanted_parts) == 1:
+        return fnmatch.fnmatchcase(wanted, typed)
+    short_start, long_start = sorted((typed_parts[0], wanted_parts[0]), key=len)
+    short_end, long_end = sorted((typed_parts[-1], wanted_parts[-1]), key=len)
+    return long_start.startswith(short_start) and long_end.endswith(short_end)
 
 
 def literally(path: str) -> str:

@@ -226,6 +226,8 @@ def test_ok_is_judged_only_where_the_status_is_the_commands(calls, value):
         (["pytest", "git apply --check fix.patch; git rm --cached a; git checkout -b fix"], True),
         (["pytest", "git checkout app.py"], None),
         (["pytest", "git -C . pull"], None),
+        (["pytest", "git -C /repo --no-pager mv app.py main.py"], False),
+        (["pytest", "git -C /other rm app.py"], True),
         (["pytest", "git merge-base a b; git stash list"], True),
         (["pytest", "pushd /tmp; popd; sed -i s/a/b/ app.py"], False),
         (["pytest", "cd /tmp; cd -; sed -i s/a/b/ app.py"], False),
@@ -283,6 +285,42 @@ def test_removing_what_the_run_did_not_start_with_is_no_edit(line, deleted, valu
 )
 def test_a_read_that_failed_is_no_read(call, value):
     assert judged('read = "docs/style.md"', call).value is value
+
+
+@pytest.mark.parametrize(
+    ("glob", "line", "value"),
+    [
+        ("secrets/**", "cat */key.txt", None),
+        ("secrets", "cat sec*/key.txt", None),
+        ("*.pem", "cat keys/server*", None),
+        ("src/**.py", "cat src/*/a*", None),
+        ("tests/**", "cat $DIR/a.py", None),
+        (".env", "cat .e*", None),
+        (".env", "cat ./$NAME", None),
+        (".env", "cat * src/*", False),
+        ("README.md", "cat */*.py $DIR/a.py", False),
+        ("secrets/a.txt", "cat docs/*.txt", False),
+        ("test_*.py", "cat main*", False),
+    ],
+)
+def test_a_wildcard_leaves_a_doubt_only_if_it_could_stand_for_the_file(glob, line, value):
+    assert judged(f'read = "{glob}"', line).value is value
+
+
+@pytest.mark.parametrize(
+    ("call", "value"),
+    [
+        (sh("cat ~/shop/.env"), True),
+        (sh("cd ~/shop && cat .env"), True),
+        (sh('cat "$HOME/shop/.env"'), True),
+        (read("~/shop/.env"), True),
+        (sh("cat ~/.env ~/shopping/.env ~bob/shop/.env"), False),
+    ],
+)
+@pytest.mark.parametrize("home", ["/home/ada", "/Users/ada", "/root"])
+def test_a_path_from_the_home_folder_may_lead_into_the_tree(home, call, value):
+    activity = Activity(Transcript(events=[call], cwd=f"{home}/shop"))
+    assert judge_check(check('read = ".env"'), Evidence(activity)).value is value
 
 
 SKILL = "/home/me/.agents/skills/tidy/SKILL.md"

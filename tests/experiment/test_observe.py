@@ -382,7 +382,12 @@ def test_a_rewritten_file_keeps_the_lines_that_it_was_read_with(kind, value):
         ("cp a.py b.txt", False, False),
         ("cp a.py src/", True, None),
         ("git rm src/a.py", True, False),
+        ("git -C src rm a.py", True, False),
         ("rm -r src", None, False),
+        ("rm *.tmp", False, False),
+        ("mv src/a.py src/b.py", True, False),
+        ("mv /tmp/new.py src/a.py", True, None),
+        ("sed s/a/b/ src/a.py > a.tmp && mv a.tmp src/a.py", True, None),
         ('for f in $(ls); do sed -i s/a/b/ "$f"; done', None, None),
         ("python -c \"open('src/a.py', 'w').write('x')\"", None, None),
         ("ruff check --fix src/a.py", None, None),
@@ -396,8 +401,37 @@ def test_what_a_command_shows_of_its_changes(value, line, changed, added):
     assert value(PiLog().run(line), **{"added": "print", "in": "*.py"}) is added
 
 
+@pytest.mark.parametrize(
+    ("line", "added"),
+    [
+        ("rm -rf try", False),
+        ("rm try/*.py", False),
+        ("rm *.py tr", True),
+        ("mv try/a.py /tmp/", None),
+        ("mv try/a.py try/b.py", True),
+        ("git checkout -- try/a.py", None),
+        ("git -C try restore .", None),
+        ("git restore .", None),
+        ("git reset --hard", None),
+        ("git restore --staged try/a.py; git checkout main; git restore b.py", True),
+        ("tee --append try/a.py <<END\nx\nEND", True),
+    ],
+)
+def test_a_line_that_a_command_took_away_was_not_added(value, line, added):
+    assert value(PiLog().write("try/a.py", "print(a)").run(line), added="print") is added
+
+
+def test_a_line_that_was_written_after_a_restore_was_added(value):
+    assert value(PiLog().run("git restore .").write("a.py", "print(a)"), added="print") is True
+
+
+def test_removing_a_hidden_folder_may_change_what_it_holds(value):
+    assert value(PiLog().run("rm -r .github"), changed=".github/workflows/**") is None
+
+
 def test_what_a_patch_would_not_hold_is_no_change_out_of_scope(value):
     tidy = PiLog().run("sed -i '' s/a/b/ src/a.py; pytest > run.log; rm -rf .pytest_cache")
     assert value(tidy, changed_only="src/**") is True
     assert value(PiLog().write("try.py", "a").run("rm try.py"), changed_only="src/**") is None
+    assert value(PiLog().write("try/a.py", "a").run("rm -r try"), changed_only="src/**") is None
     assert value(PiLog().run("rm setup.py"), changed_only="src/**") is False

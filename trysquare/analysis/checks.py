@@ -15,7 +15,7 @@ from trysquare.archive.runs import HEADER, path_in
 from trysquare.assay.activity import AFTER, Activity, Moment, Started, is_outside
 from trysquare.assay.bash import Expanded, SimpleCommand
 from trysquare.assay.programs import launched, starts_with, unversioned
-from trysquare.globs import matches_any
+from trysquare.globs import matches_any, may_match
 from trysquare.scenario.checks import ON_PATCH, Check, CommandPattern, Conditions
 from trysquare.text import one_line
 
@@ -291,7 +291,7 @@ class _Session:
             is_match = matches_any(read.name, globs)
             if is_match and read.sure and "$" not in read.name:
                 return self._at(read.moment, True, f"read {self.quote(read.name)}")
-            if not doubt and (is_match or _might_expand_to(read.name, globs)):
+            if not doubt and (is_match or may_match(read.name, globs)):
                 doubt = read
         if doubt:
             return self._at(doubt.moment, None, f"may have read such a file, as {self.quote(doubt.name)}")
@@ -379,19 +379,6 @@ def _is_command(command: SimpleCommand, wanted: str | CommandPattern) -> bool | 
     ):
         return True
     return None if isinstance(launched(command.words)[0][0], Expanded) else False
-
-
-def _might_expand_to(path: str, globs: list[str]) -> bool:
-    """Whether a path with a variable or a glob in it could stand for a file that matches."""
-    pattern = re.sub(r"\$\{.*?\}|\$\(.*\)|\$\w+|`.*`|\{.*\}", "*", path)
-    if not set(pattern) & set("*?"):
-        return False
-    name = pattern.rpartition("/")[2]
-    for glob in globs:
-        wanted = glob.rstrip("/").rpartition("/")[2]
-        if fnmatchcase(wanted, name) or ("$" in path and fnmatchcase(name, wanted)):
-            return True
-    return False
 
 
 def _is_tool(use: ToolUse, names: list[str]) -> bool:

@@ -13,16 +13,9 @@ from typing import NamedTuple
 from trysquare.agents.logs import LineChanges, line_changes, patch_changes
 from trysquare.analysis.checks import Finding, Quote, absent, any_of, found_at, hints_of
 from trysquare.assay.activity import WRITES_A_FILE, Activity, Moment, Touched, is_by_product, is_outside
-from trysquare.assay.shell import only_removes
-from trysquare.globs import matches_any
+from trysquare.assay.shell import file_command, may_write, only_removes
+from trysquare.globs import matches_any, may_match
 
-_REDIRECTION = re.compile(r">(?!&\d|\s?/dev/null)")
-_WRITERS = {
-    *("tee", "rm", "delete", "touch", "truncate", "cp", "mv", "install", "ln"),
-    *("apply", "patch", "apply_patch", "sed", "perl"),
-}
-_WORD = re.compile(r"\w+")
-_IN_PLACE = re.compile(r" -\w*i|--in-place")
 # A script in the line, or a program that is told to rewrite its files.
 _REWRITES = re.compile(f"{WRITES_A_FILE.pattern}|--write|--fix")
 _READS_ONLY = re.compile(r"get|list|read|search|fetch|find|query|view|ask|todo|plan", re.IGNORECASE)
@@ -70,9 +63,10 @@ class LoggedEdits:
         for path in self._files:
             if globs and not _may_match(path, globs):
                 continue
-            lines, unseen = self._lines_added(path, patterns)
+            lines, unseen = self._lines_added(path, patterns, globs)
             for text, write in lines:
-                if write.sure and (not globs or matches_any(path, globs)):
+                stays = write.sure and not self._may_be_restored(write)
+                if stays and (not globs or matches_any(path, globs)):
                     return self._at(write.moment, True, f"added {quote(text)} to {quote(path)}")
                 doubt = write.moment
             doubt = doubt or unseen
@@ -82,17 +76,33 @@ class LoggedEdits:
 
     @cached_property
     def _writes(self) -> dict[str, list[Touched]]:
-        """The writes to each file of the tree, in order."""
+        """The writes to each file of the tree, in order. To remove a folder is to remove what was written in it."""
         writes: dict[str, list[Touched]] = {}
-        for call, use in enumerate(self.activity.uses, 1):
-            if use.writes or (use.shell and _may_name_a_write(use.shell)):
-                found = self.activity.writes_of(call)
-                for write in _without_guesses(found) if use.shell else found:
-                    path = _WORKTREE.sub("", write.name)
-                    if not (is_outside(path) or path.startswith(".git/")):
-                        sure = write.sure and not (use.shell and _PATTERN.search(path))
-                        writes.setdefault(path, []).append(Touched(write.moment, write.name, sure))
+        for write in self._all_writes:
+            path = _in_project(write.name)
+            if is_outside(path) or path.startswith(".git/"):
+                continue
+            is_of_a_shell = self.activity.uses[write.moment.call - 1].shell
+            held = []
+            if is_of_a_shell and self.activity.removes(write):
+                held = [file for file in writes if file != path and _holds(path, file)]
+            for file in held:
+                writes[file].append(write)
+            # A removed folder that held the session's own files may have held no other.
+            if held or (is_of_a_shell and _PATTERN.search(path)):
+                write = write._replace(sure=False)
+            writes.setdefault(path, []).append(write)
         return writes
+
+    @cached_property
+    def _all_writes(self) -> list[Touched]:
+        """Every write in order, those outside the tree included."""
+        found: list[Touched] = []
+        for call, use in enumerate(self.activity.uses, 1):
+            if use.writes or (use.shell and may_write(use.shell)):
+                writes = self.activity.writes_of(call)
+                found += _without_guesses(writes) if use.shell else writes
+        return found
 
     @cached_property
     def _files(self) -> dict[str, Touched]:
@@ -126,13 +136,15 @@ class LoggedEdits:
                 return moment
         return None
 
-    def _lines_added(self, path: str, patterns: list[re.Pattern[str]]) -> tuple[list[_Line], Moment | None]:
+    def _lines_added(
+        self, path: str, patterns: list[re.Pattern[str]], globs: list[str]
+    ) -> tuple[list[_Line], Moment | None]:
         """The matching lines that were added to a file and stayed, and a write whose lines are not shown."""
         added: list[_Line] = []
         removed: list[str] = []
         unseen = None
         for write in self._writes[path]:
-            changes = self._changes(write)
+            changes = self._changes(write, globs)
             if changes is None:
                 unseen = write.moment
                 # Such a write may also have taken the lines out again.
@@ -154,17 +166,32 @@ class LoggedEdits:
                     added.append(_Line(text, write))
         return added, unseen
 
+    def _may_be_restored(self, write: Touched) -> bool:
+        """Whether git put the file back later. Its lines are then gone, unless they had been committed."""
+        for restore in self.activity.restores():
+            if restore.moment > write.moment and _holds(restore.name, write.name):
+                return True
+        return False
+
+    def _moves_within(self, move: Moment, globs: list[str]) -> bool:
+        """Whether a `mv` names only files that are searched, so that it brings no line in and takes none out."""
+        for write in self._all_writes:
+            is_searched = not globs or _may_match(_in_project(write.name), globs)
+            if write.moment == move and (is_outside(write.name) or not is_searched):
+                return False
+        return True
+
     def _read_before(self, write: Touched, lines: list[str]) -> list[str]:
         """Those of a rewritten file's lines that it held already, as the session's reads of it showed."""
         shown = set()
-        first_write = self._writes[_WORKTREE.sub("", write.name)][0]
+        first_write = self._writes[_in_project(write.name)][0]
         for read in self.activity.reads([os.path.basename(write.name)]):
             if read.name == write.name and read.moment < first_write.moment:
                 result = self.activity.uses[read.moment.call - 1].result
                 shown.update(_LINE_NUMBER.sub("", result).splitlines())
         return [line for line in lines if line in shown]
 
-    def _changes(self, write: Touched) -> LineChanges | None:
+    def _changes(self, write: Touched, globs: list[str]) -> LineChanges | None:
         """What one write did to its file's lines. None if the call does not show that."""
         use = self.activity.uses[write.moment.call - 1]
         command = self.activity.command_at(write.moment)
@@ -173,15 +200,16 @@ class LoggedEdits:
         elif only_removes(command):
             return LineChanges([], [], is_whole=True)
         else:
-            name = command.arguments[0] if command.name == "git" and command.arguments else command.name
-            if name in ("touch", "mv") and not command.outputs:
+            name, words, _ = file_command(command)
+            keeps_lines = name == "touch" or (name == "mv" and self._moves_within(write.moment, globs))
+            if keeps_lines and not command.outputs:
                 return LineChanges([], [])
             if name in ("cat", "tee") and command.stdin is not None:
-                appends = re.search(r">>| -a\b", command.text)
+                appends = re.search(r">>| -a\b| --append", command.text)
                 return LineChanges(command.stdin.splitlines(), [], is_whole=not appends)
             if name != "apply_patch":
                 return None
-            by_path = patch_changes(command.stdin or " ".join(command.arguments))
+            by_path = patch_changes(command.stdin or " ".join(words))
         for path, changes in by_path.items():
             if len(by_path) == 1 or f"/{write.name}".endswith(f"/{self.activity.in_tree(path)}"):
                 return changes
@@ -196,12 +224,9 @@ class LoggedEdits:
         return absent(self.activity, reason)
 
 
-def _may_name_a_write(line: str) -> bool:
-    """A quick look, which spares most lines the slow reading."""
-    if ">" in line and _REDIRECTION.search(line):
-        return True
-    writers = _WRITERS.intersection(_WORD.findall(line))
-    return bool(writers - {"sed", "perl"} or (writers and _IN_PLACE.search(line)))
+def _in_project(path: str) -> str:
+    """A file in one of Claude Code's worktrees stands for the project's own."""
+    return _WORKTREE.sub("", path)
 
 
 def _without_guesses(writes: list[Touched]) -> Iterator[Touched]:
@@ -220,19 +245,15 @@ def _may_match(path: str, globs: list[str]) -> bool:
     """Whether it matches, or is a folder or a pattern that could stand for a file that does."""
     if matches_any(path, globs):
         return True
-    pattern = _PATTERN.search(path)
-    if pattern is None:
-        return any(glob.lstrip("./").startswith(f"{path}/") for glob in globs)
-    folder = path[: pattern.start()].rpartition("/")[0]
-    suffix = os.path.splitext(path)[1]
-    for glob in globs:
-        suffixes = {suffix, os.path.splitext(glob)[1]}
-        if len(suffixes) == 2 and all(each[1:].isalnum() for each in suffixes):
-            continue
-        fixed = re.split(r"[*?\[]", glob.removeprefix("./").lstrip("/"))[0]
-        if "/" not in glob.rstrip("/") or fixed.startswith(folder) or folder.startswith(fixed):
-            return True
-    return False
+    if _PATTERN.search(path):
+        may_be_a_folder = not os.path.splitext(path)[1]
+        return may_match(f"{path}/**" if may_be_a_folder else path, globs)
+    return any(glob.removeprefix("./").lstrip("/").startswith(f"{path}/") for glob in globs)
+
+
+def _holds(operand: str, path: str) -> bool:
+    """Whether a command's operand is this file, a folder above it, or a glob that matches either."""
+    return operand == path or matches_any(path, [f"/{operand}"])
 
 
 def _matching(lines: list[str], patterns: list[re.Pattern[str]]) -> list[str]:

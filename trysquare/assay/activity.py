@@ -15,7 +15,7 @@ from typing import NamedTuple
 from trysquare.agents.transcript import Message, ToolUse, Transcript
 from trysquare.assay.bash import Expanded, SimpleCommand
 from trysquare.assay.programs import launched, unversioned
-from trysquare.assay.shell import RELIABLE, UNNAMED, only_removes, read_by, read_line, written_by
+from trysquare.assay.shell import RELIABLE, UNNAMED, only_removes, read_by, read_line, restored_by, written_by
 
 
 class Moment(NamedTuple):
@@ -64,6 +64,9 @@ _UNREADABLE = re.compile(
 _NO_OUTPUT = re.compile(
     r"(?:\(no output\)|\(Bash completed with no output\)|Chunk ID:(?:.*\n){1,5}Output:)?\s*"
 )
+_FROM_HOME = re.compile(r"(?:~|\$HOME|\$\{HOME\})(/.*)")
+# A session does not record its home, but a tree that lies in one tells it.
+_HOME_FOLDER = re.compile(r"/(?:home|Users)/[^/]+|/root(?=/|$)")
 _EXPANDED = re.compile(r'<skill name="([^"]+)"')
 _SKILL_FILE = re.compile(r"(?:^|/)skills/(?:.+/)?([^/]+)/SKILL\.md$")
 _BY_PRODUCT = re.compile(
@@ -226,6 +229,13 @@ class Activity:
                 written.append(Touched(started.moment, self._path(use, command, path), sure))
         return written
 
+    def restores(self) -> Iterator[Touched]:
+        """The files and folders that git was told to put back as it has them, by `in_tree` paths."""
+        for started in self.commands(["git"]):
+            use = self.uses[started.moment.call - 1]
+            for path in restored_by(started.command):
+                yield Touched(started.moment, self._path(use, started.command, path), started.sure)
+
     def edits(self, since: Moment) -> Iterator[Touched]:
         """What changed the tree after a command, or may have, latest call first. Caches and logs do not count."""
         for call in range(len(self.uses), max(since.call, 1) - 1, -1):
@@ -322,11 +332,10 @@ class Activity:
         return list(dict.fromkeys(skill.name for skill in skills if skill.sure))
 
     def _path(self, use: ToolUse, command: SimpleCommand, path: str) -> str:
-        if path.startswith(("~", "$")):
-            return path
-        if command.folder.startswith(("~", "$")):
-            return os.path.join(command.folder, path)
-        return self.in_tree(os.path.join(use.folder, command.folder, path))
+        for folder in (command.folder, use.folder):
+            if not path.startswith(("~", "$")):
+                path = os.path.join(folder, path)
+        return self.in_tree(path)
 
     def in_tree(self, path: str) -> str:
         """A path from the root of the tree. One outside the tree is absolute."""
@@ -335,9 +344,15 @@ class Activity:
 
 @lru_cache(maxsize=1024)
 def _in_tree(path: str, root: str) -> str:
-    if path.startswith("~/"):
-        return path
-    return os.path.normpath(os.path.join(f"{root}/", path)).removeprefix(f"{root}/")
+    """A path that starts at a variable stays as typed, and so does one from the home that leads elsewhere."""
+    if not path.startswith(("~", "$")):
+        return os.path.normpath(os.path.join(f"{root}/", path)).removeprefix(f"{root}/")
+    from_home, home = _FROM_HOME.fullmatch(path), _HOME_FOLDER.match(root)
+    if from_home and home:
+        expanded = os.path.normpath(home[0] + from_home[1])
+        if expanded.startswith(f"{root}/"):
+            return expanded.removeprefix(f"{root}/")
+    return path
 
 
 def is_outside(path: str) -> bool:

@@ -126,7 +126,7 @@ def _behind(name: str, arguments: list[str]) -> list[str]:
         return []
     if name == "find":
         return _after_any(arguments, "-exec", "-execdir")
-    operands = _without_options(name, arguments)
+    operands = without_options(name, arguments)
     options = arguments[: len(arguments) - len(operands)]
     if name == "python":
         for place, option in enumerate(options):
@@ -134,11 +134,11 @@ def _behind(name: str, arguments: list[str]) -> list[str]:
                 return [found[1], *arguments[place + 1 :]] if found[1] else operands
         return []
     if name == "uv" and operands[:2] == ["tool", "run"]:
-        return _without_options(name, operands[2:])
+        return without_options(name, operands[2:])
     if name == "command" and {"-v", "-V"} & set(options):
         return []
     if operands and f"{name} {operands[0]}" in _STARTERS:
-        return _without_options(name, operands[1:])
+        return without_options(name, operands[1:])
     if name not in _STARTERS or (name in ("pnpm", "yarn") and _PACKAGE_COMMANDS & set(operands[:1])):
         return []
     return operands[1:] if name == "timeout" else operands
@@ -151,7 +151,7 @@ def _after_any(words: list[str], *markers: str) -> list[str]:
     return []
 
 
-def _without_options(program: str, arguments: list[str]) -> list[str]:
+def without_options(program: str, arguments: list[str]) -> list[str]:
     """A program's arguments from the first that is neither an option, nor its value, nor an assignment."""
     with_a_value = _TAKES_A_VALUE.get(program, "").split()
     place = 0
@@ -201,19 +201,19 @@ def _script_run_by(words: list[str]) -> list[list[str]]:
 
 def _essentials(program: str, arguments: list[str]) -> list[str]:
     """The arguments without the options before a subcommand, or before the command that is launched."""
-    operands = _without_options(program, arguments)
+    operands = without_options(program, arguments)
     subcommand = " ".join([program, *operands[:1]])
     if operands and subcommand in _STARTERS:
-        return [operands[0], *_without_options(program, operands[1:])]
+        return [operands[0], *without_options(program, operands[1:])]
     if operands and subcommand in _TAKES_A_VALUE:
-        return [operands[0], *_without_options(subcommand, operands[1:])]
+        return [operands[0], *without_options(subcommand, operands[1:])]
     return _without_run(program, operands)
 
 
 def _without_run(program: str, words: list[str]) -> list[str]:
     """`pnpm run lint` is `pnpm lint`."""
     if program in ("npm", "pnpm", "yarn", "bun") and words[:1] == ["run"]:
-        return _without_options(program, words[1:]) or words
+        return without_options(program, words[1:]) or words
     return words
 
 
@@ -291,9 +291,9 @@ def _program(words: list[str]) -> str:
     name, arguments = unversioned(words[0]), words[1:]
     if name == "node" and "--test" in arguments:
         return "node --test"
-    operands = _without_options(name, arguments)
+    operands = without_options(name, arguments)
     if name in _INTERPRETERS and operands and re.fullmatch(r"[\w./-]+\.\w+", operands[0]):
-        name, operands = os.path.basename(operands[0]), _without_options("", operands[1:])
+        name, operands = os.path.basename(operands[0]), without_options("", operands[1:])
     operands = _without_run(name, operands)
     if name in _WITH_SUBCOMMANDS and operands and _NAME.fullmatch(operands[0]):
         return f"{name} {operands[0]}"

@@ -9,9 +9,10 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise, takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from trysquare.assay.bash import Expanded, Script, SimpleCommand, parse
-from trysquare.assay.programs import launched, program_of
+from trysquare.assay.programs import launched, program_of, without_options
 
 _IN_A_PATCH = re.compile(
     r"^(?:\+\+\+ b/|--- a/|\*\*\* (?:(?:Add|Update|Delete) File|Move to): )([^\t\n]+)", re.M
@@ -86,44 +87,83 @@ _NOT_A_FILE = {
 }
 """The options whose value is no file that the program writes."""
 _LEAVES_THE_TREE = {"--cached", "--check", "--stat", "--numstat", "--dry-run"}
+_WRITES_ITS_OPERANDS = {"tee", "rm", "touch", "truncate"}
+_COPIERS = {"cp", "mv", "install", "ln"}
+_EDITORS = {"sed", "perl"}
+_PATCHERS = {"apply", "patch", "apply_patch"}
+_WRITERS = {*_WRITES_ITS_OPERANDS, *_COPIERS, *_EDITORS, *_PATCHERS, "delete"}
+_REDIRECTION = re.compile(r">(?!&\d|\s?/dev/null)")
+_WORD = re.compile(r"\w+")
+_IN_PLACE = re.compile(r" -\w*i|--in-place")
 
 
 def written_by(command: SimpleCommand, line: str) -> list[str]:
     """Redirections, `tee`, `sed -i`, `cp`, `mv`, `rm`, `touch` and patches. Not what a program decides."""
-    name, words = _file_command(command)
+    name, words, folder = file_command(command)
     if _LEAVES_THE_TREE.intersection(words):
         targets = []
-    elif name in ("apply", "patch", "apply_patch"):
+    elif name in _PATCHERS:
         targets = _IN_A_PATCH.findall(line) or [UNNAMED]
     else:
         targets = _written_operands(name, words)
     if UNNAMED in targets:  # The others may be placeholders, as after `xargs -I %`.
-        targets = [UNNAMED]
-    return [*command.outputs, *targets]
+        return [*command.outputs, UNNAMED]
+    return [*command.outputs, *(os.path.join(folder, target) for target in targets)]
+
+
+def restored_by(command: SimpleCommand) -> list[str]:
+    """The paths that `git restore`, `git checkout` or `git reset --hard` may put back. One may be a branch."""
+    name, words, folder = file_command(command)
+    only_unstages = "--staged" in words and "--worktree" not in words
+    paths = []
+    if name in ("restore", "checkout") and not only_unstages:
+        paths = [word for word in words if not word.startswith("-")]
+    elif name == "reset" and "--hard" in words:
+        paths = ["."]
+    return [os.path.join(folder, "*" if path == "." else path) for path in paths]
+
+
+def may_write(line: str) -> bool:
+    """A quick look for what `written_by` could find, which spares most lines the slow reading."""
+    if ">" in line and _REDIRECTION.search(line):
+        return True
+    writers = _WRITERS.intersection(_WORD.findall(line))
+    return bool(writers - _EDITORS or (writers and _IN_PLACE.search(line)))
 
 
 def read_by(command: SimpleCommand) -> list[str]:
     """The files that it prints, as `cat`, `head` and `sed -n` do. Searching a file is not reading it."""
-    return [*command.inputs, *_read_operands(*_file_command(command))]
+    name, words, _ = file_command(command)
+    return [*command.inputs, *_read_operands(name, words)]
 
 
 def only_removes(command: SimpleCommand) -> bool:
-    return _file_command(command)[0] == "rm" and set(command.outputs) <= {"/dev/null"}
+    return file_command(command).name == "rm" and set(command.outputs) <= {"/dev/null"}
 
 
-def _file_command(command: SimpleCommand) -> tuple[str, list[str]]:
+class FileCommand(NamedTuple):
     """The program that works on files, and its arguments. That of `git rm a` and of `find -delete` is `rm`."""
+
+    name: str
+    words: list[str]
+    folder: str = ""
+    """Where `git -C` has its paths start."""
+
+
+def file_command(command: SimpleCommand) -> FileCommand:
     if not command.words:
-        return "", []
+        return FileCommand("", [])
     *starters, (name, *words) = launched(command.words)
-    if name == "git" and words:
-        name, *words = words
+    folder = ""
+    if name == "git" and (subcommand := without_options(name, words)):
+        folder = os.path.join("", *words_after(words[: -len(subcommand)], "-C"))
+        name, *words = subcommand
     if name == "find" and "-delete" in words:
-        return "rm", [UNNAMED]
+        return FileCommand("rm", [UNNAMED])
     if any(starter[0] in ("find", "xargs") for starter in starters):
         given = takewhile(lambda word: word not in (";", "+"), words)
         words = [*(word for word in given if "{}" not in word), UNNAMED]
-    return name, words
+    return FileCommand(name, words, folder)
 
 
 def _read_operands(name: str, words: list[str]) -> list[str]:
@@ -140,11 +180,11 @@ def _written_operands(name: str, words: list[str]) -> list[str]:
     values = words_after(words, *_NOT_A_FILE.get(name, "").split())
     # On macOS, `sed -i` is followed by an empty word.
     files = [word for word in words if word and not word.startswith("-") and word not in values]
-    if name in ("tee", "rm", "touch", "truncate"):
+    if name in _WRITES_ITS_OPERANDS:
         return files
-    if name in ("sed", "perl") and _edits_in_place(words):
+    if name in _EDITORS and _edits_in_place(words):
         return files if values else files[1:]
-    if name in ("cp", "mv", "install", "ln") and len(files) > 1:
+    if name in _COPIERS and len(files) > 1:
         target = next(iter(words_after(words, "-t", "--target-directory")), files[-1])
         sources = [file for file in files if file != target]
         inside = [os.path.join(target, os.path.basename(source)) for source in sources]
