@@ -256,6 +256,8 @@ class SessionFormat(NamedTuple):
     """What a call writes, from its tool's name and its arguments. By default, that is unknown."""
     lists_tools: bool | None = True
     """Whether its sessions list tool calls, or None if only some do. If none does, what needs them is refused."""
+    self_reported: bool = False
+    """Whether a session is made of the agent's own report. Nothing then shows whether it asked a model, or where."""
 
 
 def records(path: Path) -> Iterator[dict[str, Any]]:

@@ -14,7 +14,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from trysquare.agents.command.agent import Command
 from trysquare.agents.protocol import Call, Invocation, Resumable
 from trysquare.agents.registry import AGENTS
 from trysquare.agents.session_files import end_of_turn, open_inside, write_anew
@@ -139,7 +138,7 @@ class Conversation:
         """The earlier turns' work must not make a result of a follow-up that the model never saw."""
         if self._call.turn == 1 or transcript.usage.tokens > self._tokens_before:
             return None
-        if isinstance(self._agent, Command):
+        if self._agent.session_format.self_reported:
             return Outcome(Course.RETRY, "provider_error", "the agent reported no tokens")
         problem = (
             "the agent ended well without asking the model anything, as it does when a hook blocks the prompt, "

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import ClassVar
 from uuid import uuid4
 
-from trysquare.agents.command.agent import Command
 from trysquare.agents.registry import AGENTS, refuse_unknown_agents
 from trysquare.analysis.setups import set_up_warnings
 from trysquare.errors import Refusal, suggest
@@ -273,7 +272,7 @@ def _first_requests(scenario: Scenario, declared: Iterable[Arm]) -> dict[str, Fi
     arms = []
     for arm in declared:
         # Nothing makes a command of the user's heed the endpoint that it is given, rather than call its provider.
-        if isinstance(AGENTS[arm.settings.agent], Command) and arm.settings.provider != SCRIPTED:
+        if AGENTS[arm.settings.agent].session_format.self_reported and arm.settings.provider != SCRIPTED:
             continue
         scripted = arm.with_settings(provider=SCRIPTED, alias=None)
         arms.append(replace(scripted, files={**arm.files, SCRIPT: Blob(b"")}))

@@ -110,4 +110,4 @@ def _read_ending(report: dict[str, Any], transcript: Transcript) -> None:
         transcript.fault = fault_in(error)
 
 
-FORMAT = SessionFormat("command", read, lists_tools=None)
+FORMAT = SessionFormat("command", read, lists_tools=None, self_reported=True)
