@@ -64,13 +64,15 @@ class Etalons:
         for arm in self._workload.etalons[etalon]:
             recipe = _recipe(arm, checkout)
             run_setup = partial(self._run_setup, arm)
-            if self._workload.needs_trees(arm):
-                points = StartingPoints(
+            if not self._workload.needs_trees(arm):
+                # It is only asked for its skills and its secrets, so no `setup` runs.
+                self.starts[arm.key] = StartingPoint(recipe, copies, folder, run_setup, secrets)
+                continue
+            if recipe.image not in by_image:  # Of its arm, `run_setup` uses only the image.
+                by_image[recipe.image] = StartingPoints(
                     folder / "starts", run_setup, self._spares, self._workload.only_checks
                 )
-                self.starts[arm.key] = by_image.setdefault(recipe.image, points).get(recipe, secrets)
-            else:  # It is only asked for its skills and its secrets, so no `setup` runs.
-                self.starts[arm.key] = StartingPoint(recipe, copies, folder, run_setup, secrets)
+            self.starts[arm.key] = by_image[recipe.image].get(recipe, secrets)
 
     def release(self, etalon: str) -> None:
         for arm in self._workload.etalons[etalon]:

@@ -219,9 +219,8 @@ class ClaudeCode:
             *("--model", arm.settings.model, "--session-id", _session_id(call)),
             *("--settings", str(call.scratch / "settings.json"), "--strict-mcp-config"),
         ]
-        if (
-            arm.settings.max_turns
-        ):  # It holds where hooks are turned off, and against a hook that says to go on.
+        if arm.settings.max_turns:
+            # This cap holds where hooks are turned off, and against a hook that says to go on.
             argv += ["--max-turns", str(arm.settings.max_turns)]
         servers = call.tree / ".mcp.json"
         if servers.is_file():

@@ -44,9 +44,8 @@ def read(records: Iterable[dict[str, Any]]) -> Transcript:
     reader = PiReader()
     for record in records:
         reader.take(record, side=False)
-    if (
-        reader.is_capped
-    ):  # Its last reply is then the error of a request that was called off before it was sent.
+    if reader.is_capped:
+        # Its last reply is then the error of a request that was called off before it was sent.
         reader.transcript.fault = Fault(Cause.OWN_LIMIT, "it reached its limit of turns")
     return reader.transcript
 
