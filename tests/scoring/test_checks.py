@@ -253,6 +253,19 @@ def test_a_judges_list_of_calls_holds_nothing_that_tells_the_cell():
     ]
 
 
+@pytest.mark.parametrize(
+    "transcript",
+    [
+        Transcript(missing="its trajectory goes on in another file, which is not read"),
+        Transcript(events=[ToolUse("Agent", {}, hides_calls=True)]),
+    ],
+)
+def test_a_judge_is_told_that_a_list_of_calls_is_not_whole(transcript):
+    listed = blind_calls(transcript)
+    assert listed.endswith("It may have made other calls, which its session does not show.")
+    assert "It made no tool call" not in listed
+
+
 def test_a_judge_is_given_the_calls(pi, provider):
     pi.one_cell(context="rule.md")
     judge = {

@@ -13,6 +13,7 @@ from trysquare.agents.transcript import ToolUse, Transcript
 from trysquare.archive import layout
 from trysquare.archive.files import to_json
 from trysquare.archive.records import Judging
+from trysquare.assay.activity import Activity
 from trysquare.assay.shell import read_by, simple_commands
 from trysquare.errors import Refusal
 from trysquare.execution.calls import read_call
@@ -130,6 +131,8 @@ def blind_calls(transcript: Transcript) -> str:
         # Later lines are indented, so that no text of the agent's can pass for another call.
         words = textwrap.indent(words, "    ").lstrip()
         entries.append(f"{len(entries) + 1}. {_how_it_went(use)}{words}")
+    if Activity(transcript).unlisted_calls:
+        entries.append("It may have made other calls, which its session does not show.")
     return "\n".join(entries) or "It made no tool call."
 
 
