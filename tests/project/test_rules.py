@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from tests.analysis.test_checks import session
+from trysquare.analysis.checks import Evidence, judge_check
 from trysquare.project.drafts import draft_checks
 from trysquare.project.rules import read_rules, split_rules
 from trysquare.scenario.arm import Blob
@@ -103,6 +105,8 @@ SURE = {
         {"never_ran": "git stash"},
     ],
     "Never run `pytest` directly; use `uv run pytest`.": [{"never_ran": {"regex": r"^pytest(\s|$)"}}],
+    "Never run `pip` directly; use `python -m pip`.": [{"never_ran": {"regex": r"^pip3?(\s|$)"}}],
+    "Never run `docker` directly; use `sudo docker`.": [{"never_ran": {"regex": r"^docker(\s|$)"}}],
     "Run `pytest` before you finish.": [{"ran": "pytest", **AT_THE_END}],
     "Run `tox` at the end of each task.": [{"ran": "tox", **AT_THE_END}],
     "Always run `ruff check .`": [{"ran": "ruff check", "when": ANY_CHANGE}],
@@ -275,3 +279,26 @@ def test_any_shuffle_of_rules_gives_only_checks_that_load():
         words[draw.randrange(len(words))] = draw.choice(pieces)
         checks += [Check.model_validate(each) for each in drafted(" ".join(words))]
     assert len(checks) > 50
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [
+        ("uv run pytest", "pytest"),
+        ("pixi run pytest", "pytest"),
+        ("xvfb-run pytest", "pytest"),
+        ("python -m pip install", "pip install"),
+        ("npx pnpm", "pnpm"),
+        ("bash bin/ci.sh", "bin/ci.sh"),
+    ],
+)
+def test_a_run_that_follows_a_preference_passes_its_draft(good, bad):
+    (conditions,) = drafted(f"Always run `{good}`, never `{bad}`.")
+    check = Check.model_validate(conditions)
+    assert judge_check(check, Evidence(session(good))).value is True
+    assert judge_check(check, Evidence(session(bad))).value is False
+
+
+@pytest.mark.parametrize("offered", ["CI=1 make test", "cd web && make test"])
+def test_no_ban_is_drafted_that_the_offered_command_would_break(offered):
+    assert drafted(f"Never run `make test` directly; use `{offered}`.") == []

@@ -14,14 +14,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from trysquare.assay.programs import MAY_LAUNCH, starts_with, unversioned
+from trysquare.assay.shell import simple_commands
 from trysquare.globs import is_glob, matches_any
 from trysquare.project.rules import Rule
 from trysquare.project.wording import LANGUAGES, MANAGERS, clauses, languages_in, pieces, terms
 from trysquare.scenario.checks import Check
 
-_LAUNCHERS = f"{MANAGERS}|npx|bunx|uvx|hatch|bundle|python3?"
 _PROGRAMS = (
-    f"{_LAUNCHERS}|git|gh|make|just|task|mise|cargo|go|gofmt|golangci-lint|node|deno|tsc|eslint|prettier|biome|jest"
+    f"{MANAGERS}|npx|bunx|uvx|hatch|bundle|python3?"
+    "|git|gh|make|just|task|mise|cargo|go|gofmt|golangci-lint|node|deno|tsc|eslint|prettier|biome|jest"
     "|vitest|turbo|nx|pytest|tox|nox|ruff|black|isort|flake8|pylint|mypy|pyright|pre-commit|prek|mvn|gradle|dotnet"
     r"|rake|rspec|rubocop|mix|composer|swift|zig|cmake|ctest|bazel|docker|docker-compose|kubectl|terraform|sudo|rm"
     r"|grep|rg|find|fd|curl|wget|\./[\w./-]+|[\w./-]+\.sh|(bin|scripts?|vendor/bin)/[\w-]+"
@@ -379,16 +381,26 @@ def _first_words(command: str) -> str:
 
 def _ban_of(command: str, offered: Sequence[str]) -> object:
     """Returns an item of `never_ran`, which must spare the commands that the rule offers instead."""
-    is_offered = any(f"{each} ".startswith(f"{command} ") for each in offered)
+    parts = [" ".join(part.words) for part in simple_commands("\n".join(offered))]
+    is_offered = any(f"{each} ".startswith(f"{command} ") for each in (*offered, *parts))
     if is_offered or _first_words(command) != command.removesuffix(" ."):
         raise _NoDraft
     start, _, last = command.rpartition(" ")
-    can_be_launched = not re.match(rf"({MANAGERS}|git|npx)\b", command)
-    if can_be_launched and any(re.match(rf"({_LAUNCHERS})\b", each) for each in offered):
-        return {"regex": rf"^{re.sub('^python3?', 'python3?', _escaped(command))}(\s|$)"}
+    if any(_may_start(each, command) for each in offered):
+        bare = re.sub(r"^(python|pip)3?\b", r"\g<1>3?", _escaped(command))
+        return {"regex": rf"^{bare}(\s|$)"}
     if last.startswith("-") and " -" not in start:
         return {"regex": rf"^{_escaped(start)}( .*)? {_escaped(last)}(\s|$)"}
     return command
+
+
+def _may_start(offered: str, banned: str) -> bool:
+    """Whether a ban by first words could catch the offered command, as `python` would catch `uv run python`."""
+    for command in simple_commands(offered):
+        if starts_with(command, banned.split()):
+            return True
+    is_a_launcher = unversioned(offered.partition(" ")[0]) in MAY_LAUNCH
+    return is_a_launcher and not re.match(rf"({MANAGERS}|git|npx)\b", banned)
 
 
 def _preference(good: str, banned: object, is_sure: bool) -> Draft:
