@@ -2,16 +2,15 @@
 
 import re
 import shlex
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from itertools import product, takewhile
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from trysquare.agents.transcript import Message, ToolUse
-from trysquare.archive.runs import HEADER, path_in
+from trysquare.analysis.patches import changed_files
 from trysquare.assay.activity import AFTER, Activity, Moment, Started, is_outside
 from trysquare.assay.bash import Expanded, SimpleCommand
 from trysquare.assay.programs import launched, starts_with, unversioned
@@ -45,18 +44,11 @@ class Finding:
     place: Place | None = None
 
 
-class _ChangedFile(NamedTuple):
-    path: str
-    added: dict[int, str]
-    """The lines that were added, by number."""
-    is_binary: bool
-
-
 Quote = Callable[[str], str]
 
 
 class Edits(Protocol):
-    """What judges the conditions on a patch where there is none, as in an everyday log."""
+    """What judges the conditions on changes: a run's patch, or the calls of an everyday log."""
 
     def changed(self, globs: list[str], quote: Quote) -> Finding: ...
 
@@ -77,13 +69,14 @@ class Evidence:
     mask: Callable[[str], str] = str
     """Hides secrets in a quotation. It is applied before the quotation is cut, which could split one."""
     edits: Edits | None = None
+    """It stands in for the patch that an everyday log lacks."""
 
     def quote(self, text: str) -> str:
         return f"`{one_line(self.mask(text), 160)}`"
 
     @cached_property
-    def files(self) -> list[_ChangedFile]:
-        return list(_files_in(self.patch or b""))
+    def changes(self) -> Edits | None:
+        return self.edits or (None if self.patch is None else _PatchEdits(self.patch))
 
 
 def judge_check(check: Check, evidence: Evidence) -> Finding:
@@ -128,18 +121,13 @@ def _judge_one(name: str, conditions: Conditions, evidence: Evidence) -> Finding
     kind = name.removeprefix("never_")
     if name == "passes":
         return evidence.passes.get(wanted[0], Finding(None, f"`{wanted[0]}` was not run"))
-    if name in ON_PATCH and evidence.edits:
-        if kind == "added":
-            found = evidence.edits.added(wanted, conditions.items_of("in_"), evidence.quote)
-        else:
-            found = getattr(evidence.edits, kind)(wanted, evidence.quote)
-    elif name in ON_PATCH:
-        if evidence.patch is None:
+    if name in ON_PATCH:
+        if evidence.changes is None:
             return Finding(None, "the run has no patch")
         if kind == "added":
-            found = _added(wanted, conditions.items_of("in_"), evidence)
+            found = evidence.changes.added(wanted, conditions.items_of("in_"), evidence.quote)
         else:
-            found = _changed(wanted, evidence) if kind == "changed" else _changed_only(wanted, evidence)
+            found = getattr(evidence.changes, kind)(wanted, evidence.quote)
     elif evidence.activity is None:
         return Finding(None, "the run has no session that can be read")
     else:
@@ -389,101 +377,40 @@ def _is_tool(use: ToolUse, names: list[str]) -> bool:
     return any(fnmatchcase(spelling, name.lower()) for spelling, name in product(spellings, names))
 
 
-def _changed(globs: list[str], evidence: Evidence) -> Finding:
-    for file in evidence.files:
-        if matches_any(file.path, globs):
-            return Finding(True, f"it changed {evidence.quote(file.path)}", Place(path=file.path))
-    return Finding(False, f"it changed no file that matches {any_of(globs)}")
+class _PatchEdits:
+    """The conditions on changes, as a run's patch answers them."""
 
+    def __init__(self, patch: bytes) -> None:
+        self.files = list(changed_files(patch))
 
-def _changed_only(globs: list[str], evidence: Evidence) -> Finding:
-    for file in evidence.files:
-        if not matches_any(file.path, globs):
-            return Finding(False, f"it changed {evidence.quote(file.path)}", Place(path=file.path))
-    return Finding(
-        True, f"it changed nothing but {any_of(globs)}" if evidence.files else "it changed nothing"
-    )
+    def changed(self, globs: list[str], quote: Quote) -> Finding:
+        for file in self.files:
+            if matches_any(file.path, globs):
+                return Finding(True, f"it changed {quote(file.path)}", Place(path=file.path))
+        return Finding(False, f"it changed no file that matches {any_of(globs)}")
 
-
-def _added(regexes: list[str], globs: list[str], evidence: Evidence) -> Finding:
-    patterns = [re.compile(regex) for regex in regexes]
-    unseen = None
-    for file in evidence.files:
-        if globs and not matches_any(file.path, globs):
-            continue
-        for number, line in file.added.items():
-            if any(pattern.search(line) for pattern in patterns):
-                reason = f"it added {evidence.quote(line)} at line {number} of {evidence.quote(file.path)}"
-                return Finding(True, reason, Place(path=file.path, line=number))
-        # Without `in`, a binary file is taken for what it mostly is: one that has no lines.
-        if file.is_binary and globs:
-            unseen = unseen or file.path
-    if unseen:
+    def changed_only(self, globs: list[str], quote: Quote) -> Finding:
+        for file in self.files:
+            if not matches_any(file.path, globs):
+                return Finding(False, f"it changed {quote(file.path)}", Place(path=file.path))
         return Finding(
-            None, f"the patch does not show the lines of {evidence.quote(unseen)}", Place(path=unseen)
+            True, f"it changed nothing but {any_of(globs)}" if self.files else "it changed nothing"
         )
-    where = f" in {any_of(globs)}" if globs else ""
-    return Finding(False, f"it added no line that matches {any_of(regexes)}{where}")
 
-
-def _files_in(patch: bytes) -> Iterator[_ChangedFile]:
-    parts = re.split(rb"(?m)^(?=diff --git )", patch)
-    deleted = [_deleted_lines(part) for part in parts if b"\ndeleted file " in part]
-    for part in parts:
-        header = HEADER.match(part)
-        if not header:
-            continue
-        is_binary = bool(re.search(rb"(?m)^(?:GIT binary patch|Binary files )", part))
-        *old_name, path = (
-            path_in(header[1]).split(" → ") if b"\nrename from " in part else [path_in(header[1])]
-        )
-        for name in old_name:
-            yield _ChangedFile(name, {}, is_binary=False)
-        added = _added_lines(part.decode(errors="replace"))
-        if b"\nnew file " in part:
-            added = _without_moved(added, deleted)
-        yield _ChangedFile(path, added, is_binary)
-
-
-def _deleted_lines(part: bytes) -> Counter[str]:
-    hunk = part.decode(errors="replace").partition("\n@@")[2]
-    return Counter(_text_of(line) for line in hunk.split("\n") if line.startswith("-"))
-
-
-def _without_moved(added: dict[int, str], deleted: list[Counter[str]]) -> dict[int, str]:
-    """A patch shows a moved file as deleted and new. As for git, a file was moved if half of it is the same."""
-    lines = Counter(added.values())
-    for place, old in enumerate(deleted):
-        if 2 * (lines & old).total() >= max(lines.total(), old.total(), 1):
-            del deleted[place]
-            kept = {}
-            for number, line in added.items():
-                old[line] -= 1
-                if old[line] < 0:
-                    kept[number] = line
-            return kept
-    return added
-
-
-def _text_of(line: str) -> str:
-    return line[1:].removesuffix("\r").removeprefix("\ufeff")
-
-
-def _added_lines(diff: str) -> dict[int, str]:
-    added = {}
-    number = None
-    previous, unended = "", None
-    for line in diff.split("\n"):
-        text = _text_of(line)
-        if hunk := re.match(r"@@ -\S+ \+(\d+)", line):
-            number = int(hunk[1])
-        elif line.startswith("\\") and previous.startswith("-"):
-            unended = previous[1:]  # A last line that only gains its line end is shown as added, and is not.
-        elif number is not None and line.startswith(("+", " ")):
-            if text == unended:
-                unended = None
-            elif line.startswith("+"):
-                added[number] = text
-            number += 1
-        previous = line
-    return added
+    def added(self, regexes: list[str], globs: list[str], quote: Quote) -> Finding:
+        patterns = [re.compile(regex) for regex in regexes]
+        unseen = None
+        for file in self.files:
+            if globs and not matches_any(file.path, globs):
+                continue
+            for number, line in file.added.items():
+                if any(pattern.search(line) for pattern in patterns):
+                    reason = f"it added {quote(line)} at line {number} of {quote(file.path)}"
+                    return Finding(True, reason, Place(path=file.path, line=number))
+            # Without `in`, a binary file is taken for what it mostly is: one that has no lines.
+            if file.is_binary and globs:
+                unseen = unseen or file.path
+        if unseen:
+            return Finding(None, f"the patch does not show the lines of {quote(unseen)}", Place(path=unseen))
+        where = f" in {any_of(globs)}" if globs else ""
+        return Finding(False, f"it added no line that matches {any_of(regexes)}{where}")

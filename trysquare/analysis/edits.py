@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from trysquare.agents.logs import LineChanges, line_changes, patch_changes
+from trysquare.agents.line_changes import LineChanges, line_changes, patch_changes
 from trysquare.analysis.checks import Finding, Quote, absent, any_of, found_at, hints_of
 from trysquare.assay.activity import WRITES_A_FILE, Activity, Moment, Touched, is_by_product, is_outside
 from trysquare.assay.shell import file_command, may_write, only_removes

@@ -39,6 +39,8 @@ CONFIGURATION = "configuration.json"
 PATCH = "diff.patch"
 PROMPT = "prompt.txt"
 RESPONSE = "response.txt"
+PIECES = {"prompt": PROMPT, "response": RESPONSE, "diff": PATCH}
+"""The files of a run that a form or a page can show, by their name in `pieces`."""
 SESSIONS = "session"
 A_SESSION = "[!.]*.jsonl"  # A copy made on macOS may put a `._name` beside each file.
 VALIDATION = "validation"

@@ -30,7 +30,6 @@ from trysquare.scenario.validators import Validator
 from trysquare.scoring.answer import Answer, evidence_of, scored
 from trysquare.scoring.form_file import (
     INSTRUCTION,
-    PIECES,
     FormEntry,
     FormFile,
     read_form,
@@ -256,7 +255,7 @@ def write_form(store: Store, scenario: Scenario) -> list[str]:
         pointers = {}
         for form in scenario.forms:
             for piece in form.pieces:
-                pointers[piece] = f"{layout.FORM_COPIES}/{label}/{PIECES[piece]}"
+                pointers[piece] = f"{layout.FORM_COPIES}/{label}/{layout.PIECES[piece]}"
                 copies[pointers[piece]] = getattr(evidence, piece)
         entry = entries.get(label, FormEntry())
         ingested = {name: row.metrics[name] for name in metrics if name in row.metrics}
@@ -340,7 +339,7 @@ def _set_aside_copies(store: Store, copies: Mapping[str, bytes], aside: Path) ->
     is kept outside the archive.
     """
     outdated = {}
-    for file_name in PIECES.values():
+    for file_name in layout.PIECES.values():
         for path in store.path.glob(f"{layout.FORM_COPIES}/*/{file_name}"):
             name, data = path.relative_to(store.path).as_posix(), path.read_bytes()
             if data != copies.get(name):

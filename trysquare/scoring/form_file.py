@@ -18,7 +18,6 @@ from trysquare.scenario.schema import Piece
 from trysquare.scenario.tables import TomlTable, parse_table
 from trysquare.text import printable, read_text
 
-PIECES = {"prompt": layout.PROMPT, "response": layout.RESPONSE, "diff": layout.PATCH}
 INSTRUCTION = "#| "
 """Starts each line that the harness writes above the runs."""
 
@@ -63,7 +62,7 @@ def read_form(path: Path, metrics: Collection[str]) -> FormFile:
     for name, table in parse_table(text, path, _Tables).run.items():
         entry = FormEntry(seal=table.get("seal"))
         for key, value in table.items():
-            if key in metrics or key not in (*PIECES, "seal"):
+            if key in metrics or key not in (*layout.PIECES, "seal"):
                 entry.answers[key] = value
         entries[name] = entry
     preamble, sections = _split(text)

@@ -25,8 +25,6 @@ from trysquare.site.templating import Page, render, run_page
 from trysquare.site.view import DAMAGE, MatrixView, without_paths
 from trysquare.text import slug
 
-_PIECES = {"prompt": layout.PROMPT, "response": layout.RESPONSE, "diff": layout.PATCH}
-
 
 @dataclass
 class RunView:
@@ -228,7 +226,7 @@ class RunPages:
         texts = {}
         for piece in shown:
             if piece != "diff":
-                texts[piece] = excerpt(folder / _PIECES[piece], self.output, f"{row.id}-{piece}.txt")
+                texts[piece] = excerpt(folder / layout.PIECES[piece], self.output, f"{row.id}-{piece}.txt")
         if transcript:
             for piece, text in zip(("prompt", "response"), formats.texts_in(transcript), strict=True):
                 texts[piece] = texts[piece] or Excerpt(cut(text), len(text), False, None)
@@ -247,7 +245,7 @@ class RunPages:
 def _shown_pieces(view: MatrixView) -> list[str]:
     """While a form is pending, pages show what the form does, less a prompt that would give the cell away."""
     if not view.blind:
-        return list(_PIECES)
+        return list(layout.PIECES)
     matrix = view.matrix
     asked: set[str] = set()
     if matrix.design:
@@ -255,7 +253,7 @@ def _shown_pieces(view: MatrixView) -> list[str]:
             asked.update(form.pieces)
     if not matrix.arms or prompt_varies(matrix):
         asked.discard("prompt")
-    return [piece for piece in _PIECES if piece in asked]
+    return [piece for piece in layout.PIECES if piece in asked]
 
 
 def _settings(configuration: Configuration | None) -> dict[str, object]:
