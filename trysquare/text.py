@@ -78,7 +78,7 @@ class Counting(str):
             if place % 2:
                 # Of `3 in base`, the count is `3`, so that the name can stand apart.
                 before_a_name = stretch.partition(_AROUND_A_NAME)[0]
-                figure = re.sub(r" (in|of|on) $", "", before_a_name)
+                figure = re.sub(r" \w+ $", "", before_a_name)
                 yield Part("count", figure, self.runs[stretch], self.among.get(stretch, ()))
                 stretch = stretch.removeprefix(figure)
             for number, words in enumerate(stretch.split(_AROUND_A_NAME)):

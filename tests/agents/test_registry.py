@@ -61,7 +61,7 @@ def test_an_outside_agent_runs_a_matrix_that_is_read_where_the_agent_is_unknown(
     lab.render()
     assert lab.synthesis == synthesis
     gate = trysquare("gate", lab.matrix, status=None)
-    assert '1/1 runs (100%) with "rule", against 0/1 runs (0%) with "base".' in gate
+    assert '1/1 runs (100%) for "rule", against 0/1 runs (0%) for "base".' in gate
     assert "stale" not in gate
     assert "damaged" not in gate
     trysquare("site", lab.output, "--out", "html")

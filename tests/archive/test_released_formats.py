@@ -104,7 +104,7 @@ def test_its_checks_agent_files_and_margin_still_serve(matrix):
     assert "Checking the tests" not in command("replay", matrix, "--scenario", "s.toml", "--rescore")
     assert [run["solved"] for run in load(matrix).runs] == [True] * 4
     said = command("gate", matrix, status=1)
-    assert '"noted" in 2/2 runs (100%) with "rule", against 0/2 runs (0%) with "base".' in said
+    assert '"noted" in 2/2 runs (100%) for "rule", against 0/2 runs (0%) for "base".' in said
     assert "0 pts of room to worsen" in said
     assert "is stale" not in said
     assert "The margin was set after results existed" not in said

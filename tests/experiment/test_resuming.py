@@ -121,7 +121,7 @@ def test_results_that_an_interruption_left_unscored_are_not_counted_as_runs_to_p
         wait_until(lambda: waiting.exists() and waiting.read_text() == "...")
         launch.send_signal(signal.SIGINT)
         launch.communicate()
-    assert len(Matrix.open(lab.matrix).held_results) == 3
+    assert len(Matrix.open(lab.matrix).with_held_results().awaiting_resume) == 3
     said = " ".join(lab.cli("gate", lab.matrix, status=1).output.split())
     assert "incomplete: 1 not run yet, 3 not scored yet." in said
     assert "The 5 runs so far took" in said

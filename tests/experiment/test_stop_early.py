@@ -81,7 +81,7 @@ def test_the_rule_is_on_record_before_the_first_run_and_a_kill_changes_no_stop(g
     assert '"levels"' in (gate.root / "state.json").read_text()
     gate.run("--resume", "--concurrency", 4)
     assert stops(gate) == {"pr": 4}
-    assert '0/4 runs (0%) with "pr", against 4/4 runs (100%) with "base"' in decision(gate, 3)
+    assert '0/4 runs (0%) for "pr", against 4/4 runs (100%) for "base"' in decision(gate, 3)
 
 
 def test_a_run_with_no_result_holds_its_look_until_a_resume(gate):

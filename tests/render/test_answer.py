@@ -22,6 +22,7 @@ from trysquare.archive import layout
 from trysquare.archive.live import Launcher, Live
 from trysquare.archive.matrix import Matrix
 from trysquare.render import answer, gate, synthesis
+from trysquare.render.sentences import Count, Name, plain
 
 MARGIN = {"better": "higher", "margin": 0.15}
 JARGON = re.compile(r"inconclusive|established|adjusted|interval|\bpts\b|p=|\[")
@@ -43,7 +44,7 @@ def said(report):
     found = report if isinstance(report, answer.Answer) else answer.of_report(report)
     lines = {"": found.headline}
     for line in found.lines:
-        lines.setdefault(line.label, answer.plain(line.sentence))
+        lines.setdefault(line.label, plain(line.sentence))
     return lines
 
 
@@ -52,7 +53,7 @@ def test_a_passing_change_has_both_rates_one_interval_the_cost_and_the_next_step
     del lines["Note"]
     assert lines == {
         "": 'OK to merge: "new" is no worse than "base", within the margin.',
-        "Result": '"ok" in 88/100 runs (88%) with "new", against 90/100 runs (90%) with "base".',
+        "Result": '"ok" in 88/100 runs (88%) for "new", against 90/100 runs (90%) for "base".',
         "Range": 'Allowing for chance, "new" is between 11.1 points worse and 7 points better. '
         "The margin accepts up to 15 points worse.",
         "Cost": "The 200 runs took 22 000 tokens, $100.00.",
@@ -73,7 +74,7 @@ def test_a_passing_change_has_both_rates_one_interval_the_cost_and_the_next_step
         ((20, 20, 40), {"at_least": {"ok": 0.8}, "better": "higher", "margin": 0.4}, "Do not merge: "),
         ((2, 18, 20), {"better": "higher"}, 'Worth adopting: "new" is better than "base".'),
         ((2, 18, 20), {"better": "lower"}, 'Do not adopt: "new" is worse than "base".'),
-        ((2, 18, 20), {}, 'It makes a difference: "ok" is higher with "new" than with "base".'),
+        ((2, 18, 20), {}, 'It makes a difference: "ok" is higher for "new" than for "base".'),
         ((5, 6, 10), {}, 'Cannot tell yet: the runs show no clear difference between "new" and "base".'),
     ],
 )
@@ -81,9 +82,7 @@ def test_the_answer_is_in_plain_words_with_both_rates(tmp_path, counts, design, 
     base, new, of = counts
     lines = said(two(tmp_path, *counts, **design))
     assert lines[""].startswith(headline)
-    assert re.search(
-        rf'in {new}/{of} runs .* with "new", against {base}/{of} runs .* "base"', lines["Result"]
-    )
+    assert re.search(rf'in {new}/{of} runs .* for "new", against {base}/{of} runs .* "base"', lines["Result"])
     assert not JARGON.search(" ".join([lines[""], lines["Result"], lines.get("Range", "")]))
     assert lines["Next"]
 
@@ -101,7 +100,7 @@ def test_a_cost_has_its_unit_and_a_rise_is_the_harm(tmp_path):
         each["duration"] = each["repetition"] + (30 if each["cell"] == "base" else 70)
     report = report_of(tmp_path, rows, criterion="duration", better="lower", margin=10)
     lines = said(report)
-    assert 'typically 73.5 s (8 runs) with "new", against typically 33.5 s (8 runs)' in lines["Result"]
+    assert 'typically 73.5 s (8 runs) for "new", against typically 33.5 s (8 runs)' in lines["Result"]
     assert re.search(r"between 4\d\S* s worse and 3\d\S* s worse\. .* up to 10 s worse", lines["Range"])
     assert "| tokens in " in gate.as_markdown(decide(report), Path("results"))
 
@@ -124,7 +123,7 @@ def test_only_an_exit_status_of_zero_allows_a_merge_and_each_count_holds_its_run
         assert ("Do not merge" in found.verdict) == (decided.status != 0)
         statuses.add((decided.status, decided.is_excused))
         for piece in found.lines[0].sentence:
-            if isinstance(piece, answer.Count):
+            if isinstance(piece, Count):
                 assert piece.text == f"{len(piece.runs)}/{len(piece.among)}"
     assert statuses == {(0, False), (0, True), (1, False), (3, False), (4, False)}
 
@@ -278,9 +277,9 @@ def test_a_note_sets_apart_its_names_and_no_word_that_is_spelled_like_one(tmp_pa
         for number in range(6)
     ]
     note = answer.of_report(report_of(tmp_path, rows, reference="the", validity=["built"])).lines[-1].sentence
-    assert answer.plain(note).startswith("Validity removed runs unevenly (0 in the, 2 in runs), so the gaps")
-    assert [piece.name for piece in note if isinstance(piece, answer.Name)] == ["the", "runs"]
-    counts = {piece.text: len(piece.runs) for piece in note if isinstance(piece, answer.Count)}
+    assert plain(note).startswith("Validity removed runs unevenly (0 in the, 2 in runs), so the gaps")
+    assert [piece.name for piece in note if isinstance(piece, Name)] == ["the", "runs"]
+    counts = {piece.text: len(piece.runs) for piece in note if isinstance(piece, Count)}
     assert counts == {"0": 0, "2": 2}
 
 

@@ -20,7 +20,7 @@ def front(request, site):
 def test_a_reader_goes_from_the_front_page_to_a_diff_and_a_session(page, front):
     page.goto(front)
     page.locator(".card", has_text="Does main matter?").get_by_role("link").first.click()
-    expect(page.locator(".headline")).to_contain_text("ruled is higher with rule than with base")
+    expect(page.locator(".headline")).to_contain_text("ruled is higher for rule than for base")
     page.locator("[data-table=scores] tr", has_text="rule").get_by_role("link", name="4/4").first.click()
     expect(page.locator("#counted")).to_have_text("rule, ruled is true: 4 runs.")
     page.locator(".runs a.id").first.click()

@@ -78,7 +78,7 @@ def test_a_damaged_matrix_gets_a_page_and_a_failure_while_the_others_build(tmp_p
         assert output.count("measures.json is damaged") == output.count("configuration.json is damaged") == 1
     assert "measures.json is damaged (not valid JSON" in site.text("cut")
     assert [path.name for path in site.folder("cut").glob("*.html")] == ["index.html"]
-    assert "ruled is higher with rule" in site.text("sound")
+    assert "ruled is higher for rule" in site.text("sound")
     assert not [name for name, data in snapshot(site.out).items() if str(tmp_path).encode() in data]
     assert list(broken_links(site.out)) == []
 
@@ -177,7 +177,7 @@ def test_plain_sphinx_build_works_and_fails_on_a_gap_that_does_not_exist(tmp_pat
     assert done.returncode == 1 and len(done.stderr.splitlines()) == 4
     for problem in ('no gap "rul". Did you mean "rule"?', 'no matrix "gone"', "is established", 'no "pie"'):
         assert problem in done.stderr
-    assert "ruled is higher with rule" in text_of(tmp_path / "www/matrices/s_v1_acme_m-1_n4/index.html")
+    assert "ruled is higher for rule" in text_of(tmp_path / "www/matrices/s_v1_acme_m-1_n4/index.html")
 
 
 @pytest.mark.parametrize(

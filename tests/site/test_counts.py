@@ -2,6 +2,7 @@
 
 import html
 import re
+import shutil
 from dataclasses import replace
 from urllib.parse import parse_qs
 
@@ -10,9 +11,10 @@ from playwright.sync_api import expect
 
 from tests.analysis.rule_matrices import EVERY_FINDING, rule_matrix
 from tests.render.stopped import MARGIN, always, stopped_matrix
-from tests.site.archives import cut_short, edit, make_matrix, rewrite_sessions, rows_of
+from tests.site.archives import cut_short, edit, make_matrix, put, rewrite_sessions, rows_of, set_aside
 from tests.site.pages import broken_links, build, text_of
 from trysquare.analysis.build import build_report
+from trysquare.archive import layout
 from trysquare.archive.matrix import Matrix
 from trysquare.render.headline import cautions
 from trysquare.site.counts import counted, with_counts
@@ -21,8 +23,8 @@ from trysquare.text import Counting
 GATED = {"better": "higher", "margin": 0.1, "at_least": {"ruled": 0.9}}
 LINK = re.compile(r'<a class="count" href="([^"#]*)#([^"]*)">(.*?)</a>')
 COUNT = re.compile(
-    r"(?<!another )(?<!of )(?<!than )(?<!in the )\b[1-9]\d* runs?\b|\b\d+/[1-9]\d*\b|\b[1-9]\d* in (?:base|rule|the)"
-    r"|removed \d|\d produced nothing|\d of them"
+    r"(?<!another )(?<!of )(?<!than )(?<!in the )\b[1-9]\d* runs?\b|\b\d+/[1-9]\d*\b|\b[1-9]\d* in (?:base|rule|the \d)"
+    r"|removed \d|\d produced nothing|\d not scored|\d results?\b|\d of them"
 )
 FOLLOW = """async fragments => {
   const listed = [];
@@ -64,17 +66,58 @@ def extend(ledger):
         entry["carried"] = entry["repetition"] == 0
 
 
+def extend_and_measure_again(ledger):
+    extend(ledger)
+    next(iter(ledger["runs"].values()))["carried"] = False
+
+
+def borrow_a_baseline(matrix):
+    def lend(ledger):
+        ledger["baseline"] = {"cell": "base", "repetitions": 2, "days": 30}
+        ledger["carried"] = [{"from": "lender_v1_acme_m-1_n2", "repetitions": 2, "runs": 2, "baseline": True}]
+        for entry in ledger["runs"].values():
+            entry["carried"] = entry["cell"] == "base"
+
+    def mark(rows):
+        for row in rows:
+            row.update(baseline=row["cell"] == "base", launched="2026-01-01T00:00:00+00:00")
+
+    edit(matrix / "state.json", lend)
+    edit(matrix / "measures.json", mark)
+
+
+def mix_sandboxes(matrix):
+    for number, path in enumerate(sorted(matrix.glob("runs/*/*/configuration.json"))):
+        isolation = "none" if number else "bwrap"
+        edit(path, lambda ran, isolation=isolation: ran.update(isolation=isolation))
+
+
+def hold_the_last_result(matrix):
+    """As a launch leaves it when it is stopped between the agent's end and the scoring."""
+    row = rows_of(matrix)[-1]
+    held = shutil.copytree(next(matrix.glob(f"runs/*/{row['id']}")), matrix / layout.PENDING / row["id"])
+    shutil.rmtree(held / layout.VALIDATION)
+    put(held / layout.HELD, row | {"state": "unscored", "metrics": {}, "reasons": {}})
+    set_aside(matrix, row["id"])
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     root = tmp_path_factory.mktemp("counts")
     archive = root / "experiments"
     make_mixed(archive)
     cut_short(make_matrix(archive, "partial", ("base", "rule"), 2))
-    cut_short(make_matrix(archive, "blind", ("base", "rule"), 2, form=["good"]))
+    blind = make_matrix(archive, "blind", ("base", "rule"), 3, form=["good"])
+    hold_the_last_result(blind)
+    cut_short(blind)
     rule_matrix(archive / "rules_v1_acme_m-1_n20", dict(list(EVERY_FINDING.items())[:2]))
     stopped_matrix(archive, {"main": always, "pr": always}, "early", overrun=3, **MARGIN)
     make_matrix(archive, "grown", ("base", "rule"), 1)
     edit(make_matrix(archive, "grown", ("base", "rule"), 2) / "state.json", extend)
+    edit(make_matrix(archive, "regrown", ("base", "rule"), 2) / "state.json", extend_and_measure_again)
+    borrow_a_baseline(make_matrix(archive, "lent", ("base", "rule"), 2))
+    mix_sandboxes(make_matrix(archive, "merged", ("base", "rule"), 2))
+    hold_the_last_result(make_matrix(archive, "held", ("base", "rule"), 2))
     return build(archive, root / "www/team/results")
 
 
@@ -135,6 +178,17 @@ def test_no_count_of_runs_is_left_as_text(site, tmp_path):
         assert COUNT.findall(text_of(tmp_path / "page.html")) == [], path
 
 
+@pytest.mark.slow
+def test_a_result_that_waits_for_its_score_has_a_page_and_a_resume_is_advised(site):
+    (run,) = Matrix.open(next(site.archive.glob("held_*"))).with_held_results().awaiting_resume
+    page = text_of(site.first("held", "index.html"))
+    assert "--resume" in page
+    assert "--rescore" not in page
+    own = text_of(site.first("held", f"run-{run}.html"))
+    assert "A resume scores it" in own
+    assert "+a = 2" in own
+
+
 def test_uneven_shares_of_cells_that_stopped_know_their_runs(tmp_path):
     path = stopped_matrix(tmp_path, {"main": always, "pr": always}, **MARGIN)
     report = build_report(Matrix.open(path))
@@ -148,7 +202,8 @@ def test_uneven_shares_of_cells_that_stopped_know_their_runs(tmp_path):
 def test_a_blind_matrix_counts_by_label_and_no_link_is_broken(site):
     page = site.first("blind", "index.html").read_text("utf-8")
     assert LINK.search(page)
-    assert [row for row in rows_of(next(site.archive.glob("blind_*"))) if row["id"] in page] == []
+    runs = Matrix.open(next(site.archive.glob("blind_*"))).ledger.runs
+    assert [run for run in runs if run in page] == []
     assert list(broken_links(site.out)) == []
 
 

@@ -11,7 +11,6 @@ from tests.site.pages import broken_links, build, text_of
 from trysquare.analysis.build import build_report
 from trysquare.archive.matrix import Matrix
 from trysquare.render.synthesis import as_html
-from trysquare.site.view import MatrixView
 
 LONG = [f"+careful ticket +rules in AGENTS.md / thinking level {n}" for n in range(11)]
 
@@ -122,7 +121,7 @@ def test_several_effects_are_listed_and_many_cells_say_in_a_line_what_they_chang
     edit(matrix / "inputs/cells/d/arm.json", lambda record: record["settings"].update(model="m-2"))
     built = build(matrix.parent, tmp_path / "www")
     for page in (built.out / "index.html", built.first("s", "index.html")):
-        assert len(re.findall(r"is higher with <b [^>]*>\w</b>", page.read_text("utf-8"))) == 4
+        assert len(re.findall(r"is higher for <b [^>]*>\w</b>", page.read_text("utf-8"))) == 4
     assert "Differs in: model, AGENTS.md" in built.text("s")
 
 
@@ -134,17 +133,6 @@ def test_the_synthesis_reads_on_a_phone_with_long_cell_names(page, site, tmp_pat
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert page.locator("dd").last.bounding_box()["width"] > 150
     assert score["x"] + score["width"] <= 390
-
-
-def test_a_held_result_is_shown_as_not_scored_with_no_link_to_a_list_that_lacks_it(tmp_path):
-    path = make_matrix(tmp_path / "experiments", repetitions=2)
-    *_, last = Matrix.open(path).rows.values()
-    cut_short(path)
-    put(path / ".pending" / last.id / "held.json", last.but(state="unscored").model_dump_json())
-    site = build(path.parent, tmp_path / "www")
-    assert "incomplete: 1 produced nothing, 1 not scored yet." in site.text("s")
-    assert MatrixView.open(path).progress[last.cell]["unscored"] == [last.id]
-    assert last.id not in site.first("s", "index.html").read_text("utf-8")
 
 
 def test_a_blind_page_hides_a_cells_name_and_not_words_that_hold_it(tmp_path):

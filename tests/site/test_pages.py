@@ -19,7 +19,7 @@ def test_the_build_gives_no_warning_and_no_broken_link(site):
 def test_the_front_page_gives_each_matrix_its_question_state_and_finding(site):
     front = text_of(site.out / "index.html")
     assert "no clear difference between rule and base" in front.partition("Earlier")[2]
-    assert "Does main matter? Rehearsal only: ruled is higher with rule than with base" in front
+    assert "Does main matter? Rehearsal only: ruled is higher for rule than for base" in front
     assert "Does partial matter? No answer yet: 4 of 6 runs are done. incomplete" in front
     verdicts = front.partition("All verdicts")[2]
     assert re.search(
@@ -48,7 +48,7 @@ def test_a_matrix_page_has_its_hypothesis_warnings_changes_provenance_and_data(s
 def test_another_reference_has_a_page_of_its_own(site):
     assert 'href="against-cell-3.html"' in site.first("main", "index.html").read_text("utf-8")
     other = site.text("main", "against-cell-3.html")
-    assert "ruled is higher with rule than with same" in other
+    assert "ruled is higher for rule than for same" in other
     assert "-Follow same. +Follow rule." in other
     assert "verdicts.json" not in other
 

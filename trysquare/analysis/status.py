@@ -15,7 +15,7 @@ from trysquare.archive.records import Configuration, Ledger, Row, Run, State, Va
 from trysquare.archive.stops import can_be_restored
 from trysquare.scenario.scorers import cost_of
 from trysquare.scenario.validators import Cost
-from trysquare.text import Counting, count, first_few
+from trysquare.text import Counting, count, first_few, named
 from trysquare.usage import Usage
 
 LATE_RUNS = "some cells' runs came after the others had been answered, which shows their cell"
@@ -152,9 +152,11 @@ def mixed_sandboxes(matrix: Matrix) -> str | None:
         return None
     kept = _sandbox_of(matrix.ledger)
     lines = ["The runs were measured in different sandboxes, which could pass for an effect."]
-    other_arms = []
+    other_arms, counts = [], {}
     for sandbox, ids in by_sandbox.items():
-        lines.append(f"  {count(len(ids), 'run')} with {sandbox}: {first_few(sorted(ids), _RUNS_NAMED)}.")
+        amount = f"{count(len(ids), 'run')} with {named(sandbox)}"
+        counts[amount] = ids
+        lines.append(f"  {amount}: {first_few(sorted(ids), _RUNS_NAMED)}.")
         if sandbox != kept:
             other_arms += [matrix.rows[run].arm for run in ids]
     flags = timeout_flag(matrix.ledger) + overwrite_flags(dict.fromkeys(other_arms))
@@ -162,7 +164,7 @@ def mixed_sandboxes(matrix: Matrix) -> str | None:
     lines.append(
         f"No synthesis is published. With {kept} in the config, `{overwrite}` measures the others again."
     )
-    return "\n".join(lines)
+    return Counting("\n".join(lines), counts, "Measured in one of the sandboxes")
 
 
 def _cell_of_two_versions(matrix: Matrix) -> str | None:
@@ -238,9 +240,9 @@ def _score_again(matrix: Matrix, cost: Cost) -> str:
 
 def how_to_complete(matrix: Matrix) -> str:
     """A clause for each command that an incomplete matrix needs."""
-    states = matrix.states
+    matrix = matrix.with_held_results()
     fixes = []
-    if states["missing"] or states["empty"]:
+    if matrix.states["missing"] or matrix.states["empty"] or matrix.awaiting_resume:
         resume = matrix_command("run", matrix.path, *timeout_flag(matrix.ledger), "--resume")
         fixes.append(f"`{resume}` completes it")
     failed, awaited = _unfinished_validators(matrix)
@@ -255,18 +257,15 @@ def how_to_complete(matrix: Matrix) -> str:
 
 def why_incomplete(matrix: Matrix, cause: str | None = None) -> Counting:
     """Why measuring stopped, and what is missing. A `cause` takes the place of the recorded one."""
+    matrix = matrix.with_held_results()
     runs: dict[State, list[str]] = {}
     for row in matrix.rows.values():
-        is_needed = row.arm not in matrix.ledger.stale and row.id not in matrix.beyond
-        if is_needed and row.id not in matrix.held_results:
+        if row.arm not in matrix.ledger.stale and row.id not in matrix.beyond:
             runs.setdefault(row.state, []).append(row.id)
-    if matrix.held_results:  # No list of runs has them yet, so their count leads nowhere.
-        runs["unscored"] = []
-    states = matrix.states_with_held
     found = {}
     for state, words in _UNFINISHED.items():
-        if states[state]:
-            found[f"{states[state]} {words}"] = runs.get(state, [])
+        if matrix.states[state]:
+            found[f"{matrix.states[state]} {words}"] = runs.get(state, [])
 
     cause = _KILLED if was_killed(matrix.path) else (cause or matrix.why_stopped).rstrip(".")
     stopped = f"Measuring stopped early: {cause}.\n" if cause else ""
@@ -285,7 +284,7 @@ def _unfinished_validators(matrix: Matrix) -> tuple[set[str], set[str]]:
     failed: set[str] = set()
     awaited = set()
     for row in matrix.rows.values():
-        if row.id in matrix.beyond:
+        if row.id in matrix.beyond or row.id in matrix.awaiting_resume:
             continue
         if row.state == "validator_failed":
             failed.update(row.failures or [""])

@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -44,6 +44,8 @@ class Matrix:
     ledger: Ledger
     rows: dict[str, Row]
     """They are in plan order. The ledger's states are derived from them."""
+    awaiting_resume: frozenset[str] = frozenset()
+    """The rows that `with_held_results` added, whose files are still in `.pending/`."""
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -87,7 +89,7 @@ class Matrix:
 
     def with_design(self, design: Design, hypothesis: str) -> "Matrix":
         """The matrix as it would read with these settings, which are not written."""
-        other = Matrix(self.path, self.ledger, self.rows)
+        other = replace(self)
         vars(other).update(design=design, hypothesis=hypothesis)
         return other
 
@@ -171,23 +173,17 @@ class Matrix:
                 held[row.id] = row
         return held
 
-    @cached_property
-    def held_results(self) -> dict[str, Row]:
-        """The results that it needs, and that a launch paid for and did not get to score. A resume scores them."""
-        results = {}
+    def with_held_results(self) -> "Matrix":
+        """The matrix as a user is told it: a result that was paid for, and not yet scored, is among its rows."""
+        held = {}
         for run, row in self.held.items():
             if row.is_result and row.arm not in self.ledger.stale and run not in self.beyond:
-                results[run] = row
-        return results
-
-    @property
-    def states_with_held(self) -> Counter[State]:
-        """The `states` as a user is told them: a held result waits for its score, and not for the agent."""
-        states = self.states.copy()
-        for run in self.held_results:
-            states[self.rows[run].state if run in self.rows else "missing"] -= 1
-            states["unscored"] += 1
-        return states
+                held[run] = row.but(state="unscored")
+        if self.complete or not held:
+            return self
+        rows = self.ledger.in_plan_order(self.rows | held)
+        told = Matrix(self.path, self.ledger, rows, self.awaiting_resume.union(held))
+        return told.with_design(self.design, self.hypothesis) if self.design else told
 
     @property
     def why_stopped(self) -> str:
@@ -262,6 +258,19 @@ class Matrix:
             return carry.but(baseline=True, relaunches=0)
         return carry
 
+    def runs_copied_by(self, carry: Carry) -> list[Row]:
+        """The rows that came with it, and were not measured again since. It is empty if there is no telling.
+
+        The ledger says that a run was copied, and not from where. Each size lent the repetitions that it had.
+        """
+        copied = []
+        for row in self.rows.values():
+            was_lent = row.baseline or (row.repetition < carry.repetitions and not carry.baseline)
+            if was_lent and self.ledger.runs[row.id].carried:
+                copied.append(row)
+        are_what_is_left = len(copied) < carry.runs and carry == self.ledger.carried[-1]
+        return copied if len(copied) == carry.runs or are_what_is_left else []
+
     def arm_folder(self, cell: str, task: str | None) -> str:
         return formats.arm_folder(self.path, cell, task)
 
@@ -316,6 +325,8 @@ class Matrix:
         return "blind" if is_blind else "by-cell"
 
     def run_path(self, run: str) -> Path:
+        if run in self.awaiting_resume:
+            return self.path / layout.PENDING / run
         cell = self.ledger.runs[run].cell
         if self.layout == "blind":
             return self.path / layout.RUNS / run

@@ -10,7 +10,7 @@ from trysquare.analysis.looks import Look
 from trysquare.analysis.report import Report
 from trysquare.analysis.verdict import Confidence, Estimate
 from trysquare.archive.matrix import Matrix
-from trysquare.text import count
+from trysquare.text import Counting, count, named
 
 # Decimals are added until this many digits show, so that a number that is not zero never prints as zero.
 _DIGITS: dict[Unit, int] = {"rate": 1, "count": 1, "seconds": 2, "price": 3, "number": 3}
@@ -208,9 +208,18 @@ def facts(matrix: Matrix) -> dict[str, str]:
     if ledger.network:
         facts["network"] = ", ".join(["closed but for the provider", *ledger.allow])
     facts["overrides"] = ", ".join(f"{key} {value}" for key, value in ledger.overrides.items())
-    facts["carried"] = ", ".join(f"{count(each.runs, 'run')} from {each.source}" for each in ledger.carried)
+    facts["carried"] = _carried(matrix)
     if design:
         facts["criterion"] = design.criterion
         facts["validity"] = ", ".join(design.validity)
         facts["resampling"] = f"{design.draws} draws, seed {design.seed}"
     return {name: value for name, value in facts.items() if value}
+
+
+def _carried(matrix: Matrix) -> Counting:
+    by_words = {}
+    for carry in matrix.ledger.carried:
+        runs = [row.id for row in matrix.runs_copied_by(carry)]
+        amount = count(len(runs), "run") if runs else "runs"
+        by_words[f"{amount} from {named(carry.source)}"] = runs
+    return Counting(", ".join(by_words), by_words, "Copied from another matrix")

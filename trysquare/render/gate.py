@@ -13,6 +13,7 @@ from trysquare.analysis.report import Notice, Report
 from trysquare.errors import Refusal
 from trysquare.render import answer, data, figures, headline, synthesis, tables
 from trysquare.render.notices import notices
+from trysquare.render.sentences import Name, plain
 from trysquare.render.tables import Table
 from trysquare.render.terminal import say
 from trysquare.text import printable
@@ -50,8 +51,8 @@ def as_markdown(gate: Gate, folder: Path, in_a_workflow: bool = False) -> str:
     said = answer.of_gate(gate, in_a_workflow)
     lines = []
     for line in said.lines:
-        text = answer.plain(line.sentence)
-        is_a_step = line.label == "Next" and not any(isinstance(each, answer.Name) for each in line.sentence)
+        text = plain(line.sentence)
+        is_a_step = line.label == "Next" and not any(isinstance(each, Name) for each in line.sentence)
         lines.append(f"- {line.label}: {_with_code(text) if is_a_step else spell(text)}")
     blocks = [
         f"### {_ICONS[gate.decision]} {_outcome(gate).capitalize()}: {spell(said.question)}",

@@ -109,21 +109,16 @@ def matrix_notices(matrix: Matrix) -> Iterator[Notice]:
 
 
 def _about_carries(matrix: Matrix) -> Iterator[Notice]:
-    """The ledger says that a run was copied, and not from where. Each size lent the repetitions that it had."""
-    copied = [row for row in matrix.rows.values() if matrix.ledger.runs[row.id].carried and not row.baseline]
     for carry in matrix.ledger.carried:
         if carry.baseline:
             continue
-        amount = count(carry.runs, "run")
+        runs = [row.id for row in matrix.runs_copied_by(carry)]
+        amount = count(len(runs), "run") if runs else "runs"
         text = (
-            f"Extended: {amount} were copied from {carry.source}, whose results could be read "
-            "before more were asked for. Their durations and retries were measured at another time."
+            f"Extended: {amount} {'was' if len(runs) == 1 else 'were'} copied from {carry.source}, whose results "
+            "could be read before more were asked for. Their durations and retries were measured at another time."
         )
-        own = [row.id for row in copied if row.repetition < carry.repetitions]
-        are_all_here = len(own) == carry.runs  # Some may have been measured again since.
-        yield Notice(
-            "carried", Counting(text, {amount: own} if are_all_here else {}, f"Copied from {carry.source}")
-        )
+        yield Notice("carried", Counting(text, {amount: runs}, f"Copied from {carry.source}"))
 
 
 def _uncontrolled(report: Report) -> Iterator[Notice]:

@@ -279,7 +279,7 @@ def mark_table(report: Report, rulings: Iterable[Ruling]) -> Table:
 
 def look_table(report: Report, cells: Collection[str]) -> Table:
     """What each look at these cells saw. It says in figures all that the plots of the looks show."""
-    has_a_gap = bool(report.margin or not report.marks)
+    has_a_gap = any(stop.look.question.is_about_the_gap for stop in report.stops.values())
     columns = ["look", "repetitions", "level"]
     if has_a_gap:
         columns += ["gap", "still possible"]

@@ -120,7 +120,7 @@ class CatalogueEntry:
     def mark_damaged(self, error: Exception) -> None:
         why = without_paths(error, self.path)
         self.built = BuildRecord(
-            stamp=self.built.stamp, summary=MatrixSummary(title=self.name, state="damaged", finding=why)
+            stamp=self.built.stamp, summary=MatrixSummary(title=self.name, state="damaged", no_answer=[why])
         )
         self.view, self.pages = None, [damaged_page(self.name, why)]
 
@@ -179,7 +179,7 @@ def _entry(path: Path, scenario: str, around: Surroundings, cache: Path, code: s
 
     folder = site_folder(path.name)
     known = _remembered(cache / folder, stamp)
-    unread = BuildRecord(stamp=stamp, summary=MatrixSummary(title="", state="", finding=""))
+    unread = BuildRecord(stamp=stamp, summary=MatrixSummary(title="", state=""))
     entry = CatalogueEntry(path, scenario, folder, around, cache / folder, known or unread, check)
     if fault:
         entry.mark_damaged(fault)

@@ -106,8 +106,6 @@ def _progress_page(view: MatrixView, summary: MatrixSummary, around: Surrounding
 
 def _facts(view: MatrixView, summary: MatrixSummary) -> dict[str, str]:
     facts = figures.facts(view.matrix)
-    if not any(carry.baseline for carry in view.matrix.ledger.carried):
-        facts.pop("carried", None)  # A warning says the same, and links the runs.
     return facts | {"dates": summary.dated_cells} if summary.cell_days else facts
 
 

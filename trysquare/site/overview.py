@@ -22,6 +22,7 @@ from trysquare.archive.matrix import Matrix
 from trysquare.errors import Refusal
 from trysquare.render import figures, headline, marks, plots
 from trysquare.render.answer import Answer
+from trysquare.render.sentences import Sentence, in_pieces, plain
 from trysquare.site.counts import counted
 from trysquare.site.excerpts import is_archived
 from trysquare.site.templating import Page, has_no_width, render
@@ -56,9 +57,9 @@ class MatrixSummary(BaseModel):
 
     title: str
     state: str
-    finding: str
-    """The answer's headline, or why there is none."""
     answer: Answer | None = None
+    no_answer: Sentence = []
+    """Why there is no answer, if there is none."""
     runs_page: str = ""
     """Where the answer's counts lead. It is empty if the matrix is blind."""
     model: str = ""
@@ -90,6 +91,11 @@ class MatrixSummary(BaseModel):
     has_rules: bool = False
 
     @property
+    def finding(self) -> str:
+        """The answer's headline, or why there is none."""
+        return self.answer.headline if self.answer else plain(self.no_answer)
+
+    @property
     def dated_cells(self) -> str:
         """Each date with its cells: `2026-09-01: base, rule; 2026-11-05: skill`."""
         cells: dict[str, list[str]] = {}
@@ -112,8 +118,8 @@ def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
     summary = MatrixSummary(
         title=view.title,
         state=view.state,
-        finding=finding,
         answer=view.answer,
+        no_answer=[] if view.answer else in_pieces(view.reason),
         runs_page="" if view.blind else view.runs_page,
         model=model,
         size=" \N{MULTIPLICATION SIGN} ".join(figures.dimensions(matrix)),

@@ -87,7 +87,7 @@ class MatrixView:
     @classmethod
     def open(cls, path: Path, check: ScenarioCheck | None = None) -> "MatrixView":
         """Reads the matrix at `path`, and refuses it if it is damaged."""
-        matrix = with_its_stops(Matrix.open(path))
+        matrix = with_its_stops(Matrix.open(path)).with_held_results()
         other = size_awaiting_its_runs(matrix) or size_with_an_unrecorded_form(path)
         reason = withheld(matrix)
         matrix.loaded_for_report()  # From here on no file is read, so a refusal is about the figures.
@@ -224,7 +224,7 @@ class MatrixView:
         states: dict[str, dict[str, list[str]]] = {}
         for run, entry in matrix.ledger.runs.items():
             if entry.arm not in matrix.ledger.stale and run not in matrix.beyond:
-                row = matrix.held_results.get(run) or matrix.rows.get(run)
+                row = matrix.rows.get(run)
                 state = row.state if row else "missing"
                 group, name = ("all cells", matrix.label(run)) if self.blind else (entry.cell, run)
                 states.setdefault(group, {}).setdefault(state, []).append(name)
@@ -257,11 +257,14 @@ class MatrixView:
 
     @cached_property
     def sessions(self) -> dict[str, list[Path]]:
-        """Each run's sessions. They are listed once, so that all pages link the same while a launch adds others."""
+        """Each run's sessions. They are listed once, so that all pages link the same while a launch adds others.
+
+        A run that awaits its score has none yet, since a launch under way is about to move them.
+        """
         if self.blind:
             return {}
-        sessions = {}
-        for run in self.matrix.rows:
+        sessions: dict[str, list[Path]] = {run: [] for run in self.matrix.awaiting_resume}
+        for run in self.matrix.rows.keys() - self.matrix.awaiting_resume:
             paths = layout.sessions_in(self.matrix.run_path(run))
             sessions[run] = sorted(filter(is_archived, paths))
         return sessions

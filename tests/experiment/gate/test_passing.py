@@ -30,7 +30,7 @@ def with_one_repetition(tmp_path, base, new):
 def test_with_no_interval_a_gap_past_the_margin_is_not_excused(tmp_path, design):
     said = trysquare("gate", design(tmp_path, runs(12, 12), runs(0, 12)), *ALLOW, status=4)
     assert "there is no interval, and the gap seen is past the margin" in said
-    assert '0/12 runs (0%) with "new", against 12/12 runs (100%) with "base".' in said
+    assert '0/12 runs (0%) for "new", against 12/12 runs (100%) for "base".' in said
 
 
 @pytest.mark.parametrize(("true", "status"), [(10, 0), (9, 0), (8, 4)])
@@ -61,7 +61,7 @@ def test_a_task_that_one_side_has_no_run_of_is_named(tmp_path):
 
 def test_a_reference_with_no_room_to_worsen_is_refused_with_both_rates_first(tmp_path):
     matrix = measured(tmp_path, {"base": runs(5, 100), "new": runs(0, 100)}, margin=0.15)
-    rates = '"ok" in 0/100 runs (0%) with "new", against 5/100 runs (5%) with "base".'
+    rates = '"ok" in 0/100 runs (0%) for "new", against 5/100 runs (5%) for "base".'
     text = gate(matrix, "text", *ALLOW)
     assert text.status == 1
     assert text.stderr.splitlines()[2] == f"  Result: {rates}"
