@@ -35,10 +35,11 @@ from trysquare.text import one_line
 _PATIENCE = 120
 _PLATFORMS = {"linux/amd64": "linux-64", "linux/arm64": "linux-aarch64"}
 _VARIABLES = ("PATH", "TERM", "TZ", *AUTHORITIES)
-# What leads an engine's command to its engine. The operator's other variables may be keys.
+# What leads an engine's command to its engine. The operator's other variables may be keys, and so may
+# DOCKER_CUSTOM_HEADERS. Docker also reads such headers from its own settings.
 _OF_THE_ENGINE = re.compile(
     r"PATH|HOME|USER|TMPDIR|XDG_\w+|DBUS_SESSION_BUS_ADDRESS|SSH_AUTH_SOCK|CONTAINERS?_\w+|STORAGE_\w+|PODMAN_\w+"
-    r"|DOCKER_(HOST|CONTEXT|CONFIG|CERT_PATH|TLS|TLS_VERIFY|API_VERSION|CUSTOM_HEADERS)"
+    r"|DOCKER_(HOST|CONTEXT|CONFIG|CERT_PATH|TLS|TLS_VERIFY|API_VERSION)"
 )
 _TUNNEL = (sys.executable, "-I", "-S", tunnel.__file__)
 _OWN_FILES = "/run/trysquare"
