@@ -18,7 +18,8 @@ from trysquare.agents.registry import AGENTS
 from trysquare.errors import Refusal
 from trysquare.events import note
 from trysquare.globs import literally
-from trysquare.project.init import Project, head_around
+from trysquare.project.init import SCENARIOS, TEMPLATES, Project, head_around
+from trysquare.project.spelling import as_toml
 from trysquare.scenario.config import FILE_NAME
 from trysquare.scenario.load_arms import front_matter
 from trysquare.scenario.materials import Materials
@@ -26,8 +27,6 @@ from trysquare.scenario.schema import DEFAULT_AGENT
 from trysquare.scenario.tables import at
 from trysquare.text import count, one_line, read_text
 
-_TEMPLATES = Path(__file__).with_name("templates")
-_SCENARIOS = "experiments/scenarios"
 _AGENT_BY_FOLDER = {".claude": "claude-code", ".codex": "codex"}
 _SKILLS_IN_A_TREE = {"pi": ".pi/skills", "claude-code": ".claude/skills", "codex": ".agents/skills"}
 _OF_A_PROJECT = (
@@ -80,7 +79,7 @@ def write_from_skill(folder: Path, skill: Path) -> None:
         if os.path.lexists(path):
             raise Refusal(f"{path} exists, and was not overwritten. To start again, rename or remove it.")
     for name, template in templates.items():
-        files[f"{_SCENARIOS}/{name}.toml"] = (_TEMPLATES / template).read_text("utf-8")
+        files[f"{SCENARIOS}/{name}.toml"] = (TEMPLATES / template).read_text("utf-8")
     values |= _skill_values(skill, names, agent, folder.resolve())
     values["TRIGGERS"] = _trigger_tables(evals.queries, values["SKILL_NAMES"])
     values["EVALS"] = _eval_tables(evals.tasks, home.resolve())
@@ -220,7 +219,7 @@ def _starting_point(folder: Path, skill: Path) -> tuple[Project, dict[str, str],
     """Returns the project, with the values and files that say which tree the runs start from."""
     if not (folder / FILE_NAME).exists() and not head_around(folder):
         note("No git repository is around this folder, so the agent starts in a bare one.")
-        start = f"{_SCENARIOS}/skill/repo"
+        start = f"{SCENARIOS}/skill/repo"
         values = {"REPOSITORY": f'project = {{ folder = "{start}" }}', "REMOVAL": ""}
         project = Project(folder, folder, "start")
         files = {f"{start}/README.md": "# Workspace\n"}
@@ -233,7 +232,7 @@ def _starting_point(folder: Path, skill: Path) -> tuple[Project, dict[str, str],
                 "\n# The repository's own copy of the skill holds the answers, and would reach every cell.\n"
                 f"git --literal-pathspecs rm -rqf --ignore-unmatch -- {inside}"
             )
-    return project, values | {"REPO": _toml(project.repo), "ETALON": _toml(project.commit)}, files
+    return project, values | {"REPO": as_toml(project.repo), "ETALON": as_toml(project.commit)}, files
 
 
 def _skill_values(skill: Path, names: list[str], agent: str, folder: Path) -> dict[str, str]:
@@ -248,12 +247,12 @@ def _skill_values(skill: Path, names: list[str], agent: str, folder: Path) -> di
         "EVALS_TITLE": f"Does {skill.name} help the agent do what is expected?",
         "AGENT": agent,
         "AGENT_VERSION": AGENTS[agent].default_version,
-        "SKILL_PATH": os.path.relpath(skill, folder / _SCENARIOS),
+        "SKILL_PATH": os.path.relpath(skill, folder / SCENARIOS),
         "SKILL_NAMES": names if len(names) > 1 else names[0],
         "EXCLUDE": excluded,
         "LOAD_SKILL": shlex.join(["cat", manifest]),
     }
-    return {name: _toml(value) for name, value in values.items()}
+    return {name: as_toml(value) for name, value in values.items()}
 
 
 def _trigger_tables(queries: dict[str, bool], names: str) -> str:
@@ -262,7 +261,7 @@ def _trigger_tables(queries: dict[str, bool], names: str) -> str:
     for query, should_trigger in queries.items():
         numbers[should_trigger] += 1
         name = f"{'should' if should_trigger else 'should-not'}-{numbers[should_trigger]}"
-        table = f"[tasks.{name}]\nprompt = {{ text = {_toml(query)} }}"
+        table = f"[tasks.{name}]\nprompt = {{ text = {as_toml(query)} }}"
         if not should_trigger:
             table += f"\nchecks.trigger = {{ never_used_skill = {names} }}"
         tables.append(table)
@@ -272,16 +271,11 @@ def _trigger_tables(queries: dict[str, bool], names: str) -> str:
 def _eval_tables(tasks: dict[str, Eval], home: Path) -> str:
     tables = []
     for name, task in tasks.items():
-        lines = [f"[tasks.{name}]", f"prompt = {{ text = {_toml(task.prompt)} }}"]
+        lines = [f"[tasks.{name}]", f"prompt = {{ text = {as_toml(task.prompt)} }}"]
         for path, source in task.files.items():
-            lines.append(f"files.{_toml(path)} = {_toml(os.path.relpath(source, home))}")
+            lines.append(f"files.{as_toml(path)} = {as_toml(os.path.relpath(source, home))}")
         lines.append("expectations = [")
         for expectation in task.expectations:
-            lines.append(f"  {_toml(expectation)},")
+            lines.append(f"  {as_toml(expectation)},")
         tables.append("\n".join([*lines, "]"]))
     return "\n\n".join(tables)
-
-
-def _toml(value: object) -> str:
-    """Text, or a list of texts, on one line. JSON is TOML there, but for one character that it leaves bare."""
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

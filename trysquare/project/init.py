@@ -24,8 +24,8 @@ from trysquare.text import count
 from trysquare.workspace.repository import Repository, head_of, left_out
 
 _PACKAGE = Path(__file__).parents[1]
-_TEMPLATES = _PACKAGE / "project/templates"
-_SCENARIOS = "experiments/scenarios"
+TEMPLATES = _PACKAGE / "project/templates"
+SCENARIOS = "experiments/scenarios"
 _DEMO = "trim"
 SCENARIO = "experiments/gate/pull-request.toml"
 WORKFLOW = ".github/workflows/trysquare-gate.yml"
@@ -58,7 +58,7 @@ _TEST_COMMANDS = {
 
 def write_starter(folder: Path) -> None:
     """Writes a scenario on the repository around the folder, or on an example where there is none."""
-    files = _common_files() | _read(_TEMPLATES / "starter")
+    files = _common_files() | _read(TEMPLATES / "starter")
     head = head_around(folder)
     if head:
         root, commit = head
@@ -71,29 +71,29 @@ def write_starter(folder: Path) -> None:
         values["TEST_COMMAND"] = _usual_test_command(root)
     else:
         note("No git repository is around this folder, so the scenario starts on an example one.")
-        files[f"{_SCENARIOS}/rule/repo/test_example.py"] = (_TEMPLATES / "example.py").read_text("utf-8")
+        files[f"{SCENARIOS}/rule/repo/test_example.py"] = (TEMPLATES / "example.py").read_text("utf-8")
         proposal = Proposal(None, NO_SETUP, "python3 -m unittest")
         values = {
-            "REPOSITORY": f'project = {{ folder = "{_SCENARIOS}/rule/repo" }}',
+            "REPOSITORY": f'project = {{ folder = "{SCENARIOS}/rule/repo" }}',
             "ETALON": "start",
             "TEST_COMMAND": proposal.test_command,
         }
-    files[f"{_SCENARIOS}/rule/setup.sh"] = proposal.script
+    files[f"{SCENARIOS}/rule/setup.sh"] = proposal.script
     values["PATH"] = json.dumps(proposal.path)
     _write(folder, files, values)
     if head:
         _introduce_the_gate(root, folder)
-    note(f"Write your task in {_SCENARIOS}/rule/, and check test_command in {_SCENARIOS}/rule.toml.")
+    note(f"Write your task in {SCENARIOS}/rule/, and check test_command in {SCENARIOS}/rule.toml.")
     _invite_to_rehearse(folder)
 
 
 def write_demo(folder: Path) -> None:
     # A wheel carries the demo among the templates. A checkout has it where it is measured.
-    home = _TEMPLATES / "demo" if (_TEMPLATES / "demo").is_dir() else _PACKAGE.parent / _SCENARIOS
-    files = _common_files() | _read(home / _DEMO, f"{_SCENARIOS}/{_DEMO}/")
+    home = TEMPLATES / "demo" if (TEMPLATES / "demo").is_dir() else _PACKAGE.parent / SCENARIOS
+    files = _common_files() | _read(home / _DEMO, f"{SCENARIOS}/{_DEMO}/")
     for scenario in ("rules.toml", f"{_DEMO}.toml"):
-        files[f"{_SCENARIOS}/{scenario}"] = (home / scenario).read_text("utf-8")
-    _write(folder, files, {"REPOSITORY": f'invoices = {{ folder = "{_SCENARIOS}/{_DEMO}/repo" }}'})
+        files[f"{SCENARIOS}/{scenario}"] = (home / scenario).read_text("utf-8")
+    _write(folder, files, {"REPOSITORY": f'invoices = {{ folder = "{SCENARIOS}/{_DEMO}/repo" }}'})
     _invite_to_rehearse(folder)
 
 
@@ -106,7 +106,7 @@ def write_from_history(folder: Path) -> None:
             "Run this in your repository."
         )
     root, commit = head
-    scenario = folder / _SCENARIOS / "history.toml"
+    scenario = folder / SCENARIOS / "history.toml"
     proposal = propose(Repository(root), commit)
     set_up = find_set_up(root, commit, scenario)
     values = set_up.values | {
@@ -117,10 +117,10 @@ def write_from_history(folder: Path) -> None:
     }
     backend = _backend_that_works()
     values |= {"SANDBOX": _sandbox_keys(backend), "IMAGE": _image_key(backend, root, commit, scenario)}
-    files = _common_files() | _read(_TEMPLATES / "history")
-    files[f"{_SCENARIOS}/history/setup.sh"] = proposal.script
+    files = _common_files() | _read(TEMPLATES / "history")
+    files[f"{SCENARIOS}/history/setup.sh"] = proposal.script
     if set_up.files:
-        del files[f"{_SCENARIOS}/history/rule.md"]
+        del files[f"{SCENARIOS}/history/rule.md"]
     values |= _gate_values(root, folder, proposal) | _gate_size(_TASKS_MINED)
     _write(folder, files | _gate_files("history"), values)
     note(set_up.summary)
@@ -155,7 +155,7 @@ class Project:
         return cls(folder, *head)
 
     def scenario(self, name: str) -> Path:
-        return self.folder / _SCENARIOS / f"{name}.toml"
+        return self.folder / SCENARIOS / f"{name}.toml"
 
     @property
     def repo(self) -> str:
@@ -178,7 +178,7 @@ class Project:
             raise Refusal(
                 f"{self.scenario(name)} exists, and was not overwritten. To start again, rename or remove it."
             )
-        files = _read(_TEMPLATES / name) | dict(more)
+        files = _read(TEMPLATES / name) | dict(more)
         values = {"REPOSITORY": _repository_entry(self.root, self.folder), **values}
         config = self.folder / FILE_NAME
         if config.exists():
@@ -233,12 +233,12 @@ def _image_key(backend: str | None, root: Path, commit: str, scenario: Path) -> 
 
 def _common_files() -> dict[str, str]:
     schema = json.dumps(json_schema(ScenarioFile, AGENTS), indent=2) + "\n"
-    files = _read(_TEMPLATES / "common") | _read(_PACKAGE / "site/default", "site/")
-    return files | {f"{_SCENARIOS}/scenario.schema.json": schema}
+    files = _read(TEMPLATES / "common") | _read(_PACKAGE / "site/default", "site/")
+    return files | {f"{SCENARIOS}/scenario.schema.json": schema}
 
 
 def _gate_files(kind: str) -> dict[str, str]:
-    return _read(_TEMPLATES / "gate/common") | _read(_TEMPLATES / "gate" / kind)
+    return _read(TEMPLATES / "gate/common") | _read(TEMPLATES / "gate" / kind)
 
 
 def _gate_values(root: Path, project: Path, proposal: Proposal) -> dict[str, str]:
