@@ -78,6 +78,15 @@ def test_a_matrix_never_mixes_shared_and_private_homes(lab):
     assert lab.paid == 1
 
 
+def test_a_lost_ledger_does_not_keep_a_matrix_with_private_homes_from_resuming(lab):
+    lab.config["isolation"] = {"home": "private"}
+    lab.run("--only", "base")
+    (lab.matrix / "state.json").unlink()
+    lab.cli("rebuild", lab.matrix)
+    lab.run("--resume")
+    assert lab.paid == 2
+
+
 def test_init_writes_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     trysquare("init", "--demo")

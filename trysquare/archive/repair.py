@@ -298,6 +298,7 @@ class Repair:
             earlier_timeouts=timeouts if set(timeouts) - {timeout} else [],
             agents=versions | draft.agents,
             isolation=sandbox.isolation,
+            private_home=self._had_private_homes(sandbox.isolation or "none"),
             toolchain=sandbox.toolchain,
             network=sandbox.network,
             allow=sandbox.allow,
@@ -309,6 +310,13 @@ class Repair:
         parts = [arm.parts for arm in self._measured_arms().values()]
         ledger = formats.in_its_format(ledger.but(stop_rule=self._stop_rule(ledger)), parts)
         return ledger if ledgers else self._with_carries(ledger)
+
+    def _had_private_homes(self, backend: str) -> bool:
+        """No run records it. If no ledger of that backend is left, the config is the best guess."""
+        for ledger in self._damaged.ledgers:
+            if (ledger.isolation or "none") == backend:
+                return ledger.private_home
+        return backend == "none" and self._scenario.config.isolation.home == "private"
 
     def _measured_arms(self) -> dict[str, Arm | ArmRecord]:
         """Each arm that has a run: as it was recorded, or else as it is declared."""
