@@ -9,10 +9,13 @@ import pytest
 import tomli_w
 
 from tests.lab import SCORE, Lab, git, snapshot, write
+from trysquare.analysis import power
+from trysquare.analysis.bounds import Margin
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Row
 from trysquare.archive.store import Store
 from trysquare.errors import Refusal
+from trysquare.experiment.planning import money
 from trysquare.experiment.planning import plan as planning
 from trysquare.experiment.planning.past import Past
 from trysquare.experiment.request import LaunchRequest, Mode
@@ -198,6 +201,20 @@ def test_a_renamed_baseline_is_not_paid_for_again_unasked(planner):
         planner.plan(matrix)
 
 
+def test_the_plan_allows_for_the_runs_that_validity_removes(planner):
+    planner.file["protocol"] |= {"repetitions": 40, "reference_repetitions": 40}
+    planner.file["validation"][0]["metrics"].append("delivered")
+    planner.file["verdict"] |= {"better": "higher", "margin": 0.3, "validity": ["delivered"]}
+    matrix = planner.measured(base=1)
+    for run, row in matrix.rows.items():
+        matrix.rows[run] = row.but(
+            metrics={"ruled": row.repetition < 20, "delivered": row.repetition % 2 == 0}
+        )
+    _, line = money.margin_lines(money.Outlook.of(planner.plan(matrix)))
+    with_half_the_runs = power.chance_for_a_rate(0.5, Margin(0.3), power.Size(20, baseline=20))
+    assert line.startswith(f"  {with_half_the_runs:.0%} at a rate of 50%")
+
+
 def test_duration_cannot_be_the_criterion(planner):
     planner.file["verdict"]["criterion"] = "duration"
     with pytest.raises(Refusal, match='"duration" cannot be compared with a baseline'):
@@ -380,6 +397,20 @@ def test_another_model_voids_the_baseline_and_leaves_its_runs(lab):
     assert "is measured again" in lab.run("--only", "base")
     assert baseline_of(lab).state == "standing"
     assert snapshot(old / "runs") == runs
+
+
+@pytest.mark.parametrize(("repetitions", "flag"), [(1, "--overwrite"), (2, "--resume")])
+def test_neither_an_overwrite_nor_another_size_pays_for_a_renamed_baseline_unasked(lab, repetitions, flag):
+    lab.scenario["protocol"]["reference_repetitions"] = 1
+    lab.run("--only", "base")
+    lab.scenario["variants"]["main"] = lab.scenario["variants"].pop("base")
+    lab.scenario["verdict"]["reference"] = "main"
+    lab.scenario["protocol"]["repetitions"] = repetitions
+    refusal = lab.run(flag, status=1)
+    assert 'it was measured under the name "base"' in refusal
+    assert lab.paid == 1
+    lab.run(*refusal.output.split()[-2:])
+    assert baseline_of(lab).state == "standing"
 
 
 def test_a_branch_is_pinned_where_its_baseline_was_measured_until_that_is_replaced(lab):

@@ -16,7 +16,7 @@ from trysquare.analysis.bounds import Margin
 from trysquare.analysis.forecast import Forecast, forecast
 from trysquare.analysis.looks import Question, StoppingRule
 from trysquare.analysis.verdict import CONFIDENCE, Resampling, gap
-from trysquare.experiment import sizing
+from trysquare.experiment import advice, sizing
 from trysquare.usage import Usage
 
 
@@ -190,6 +190,18 @@ def test_a_budget_takes_its_price_from_a_pilot_and_says_if_it_is_estimated(tmp_p
     assert "(20 runs, $40.00 (estimated))" in said
 
 
+def test_a_budget_does_not_pay_for_a_cell_that_its_pilot_no_longer_declares(tmp_path):
+    matrix = matrix_of(tmp_path, rows_of(dict.fromkeys(["base", "cell", "dropped"], [True, False] * 5)))
+    (tmp_path / "state.json").write_text(matrix.ledger.but(stale=["dropped"]).model_dump_json())
+    said = trysquare("power", "--from", tmp_path, "--price", 1, "--margin", 0.45)
+    assert "`repetitions = 10` on 1 task (20 runs, $20.00)" in said
+
+
+def test_a_budget_says_what_it_pays_for_though_no_matrix_may_be_so_large():
+    first_line = next(advice.answer(advice.Query(price=0.001, budget=500)))
+    assert first_line.startswith("$500.00 pays for 500000 runs")
+
+
 def test_a_scenario_gives_its_own_rule_and_margin(lab):
     lab.scenario["tasks"] = {f"t{number}": {"prompt": f"Do {number}."} for number in range(10)}
     lab.scenario["verdict"] |= {"better": "higher", "margin": 0.2}
@@ -211,7 +223,7 @@ def test_a_scenario_that_cannot_be_sized_is_refused(lab, tmp_path):
 def test_tasks_that_differ_are_not_taken_for_runs_that_vary():
     always_or_never = [[1.0] * 10, [0.0] * 10] * 10
     coins = [[1.0, 0.0] * 5] * 20
-    [steady], [noisy] = sizing.cases_of(always_or_never), sizing.cases_of(coins)
+    [steady], [noisy] = sizing.cases_of(always_or_never, valid=200), sizing.cases_of(coins, valid=200)
     assert steady.rate > 0.98
     assert noisy.rate == 0.5
     assert steady.room == 0.5
@@ -222,7 +234,7 @@ def test_a_few_runs_that_agree_do_not_pass_for_runs_that_never_vary():
 
 
 def test_a_margin_that_the_reference_has_no_room_for_is_never_promised():
-    cases = sizing.cases_of([[0.0] * 10] * 9 + [[1.0] * 10])
+    cases = sizing.cases_of([[0.0] * 10] * 9 + [[1.0] * 10], valid=100)
     assert "0% going by" in list(sizing.margin_lines(cases, 0.15, power.Size(50, 10)))[1]
     assert sizing.smallest_margin(cases[0], power.Size(2, 10)) is None
 

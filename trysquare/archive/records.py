@@ -263,6 +263,21 @@ class Ledger(Record):
         return {entry.arm: (entry.cell, entry.task) for entry in self.runs.values()}
 
     @property
+    def declared_runs(self) -> dict[str, Entry]:
+        """The runs of the arms that the scenario still declares."""
+        stale = set(self.stale)
+        return {run: entry for run, entry in self.runs.items() if entry.arm not in stale}
+
+    @property
+    def declared_cells(self) -> set[str]:
+        return {entry.cell for entry in self.declared_runs.values()}
+
+    @property
+    def baseline_runs(self) -> set[str]:
+        """The runs that make the baseline whole."""
+        return {run for run, entry in self.declared_runs.items() if self.is_baseline(entry.cell)}
+
+    @property
     def plan_order(self) -> list[str]:
         return sorted(self.runs, key=lambda run: self.runs[run].repetition)
 

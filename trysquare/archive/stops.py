@@ -30,7 +30,7 @@ _CHANGES = {
 
 def rule_without_looks(design: Design, ledger: Ledger) -> StopRule:
     """What a design asks of a ledger's runs. The looks and their levels follow from it."""
-    tasks = {entry.task for entry in ledger.runs.values() if entry.arm not in ledger.stale}
+    tasks = {entry.task for entry in ledger.declared_runs.values()}
     return StopRule(
         repetitions=ledger.repetitions,
         reference_repetitions=ledger.baseline.repetitions if ledger.baseline else None,
@@ -46,14 +46,14 @@ def rule_without_looks(design: Design, ledger: Ledger) -> StopRule:
     )
 
 
-def binding(rows: Iterable[Row], ledger: Ledger) -> list[Row]:
+def results_that_fix_the_rule(rows: Iterable[Row], ledger: Ledger) -> list[Row]:
     """The results after which a rule can no longer be declared. A baseline's serve any later comparison."""
     return [row for row in rows if row.is_result and not ledger.is_baseline(row.cell)]
 
 
 def what_voids_the_rule(ledger: Ledger, design: Design | None, rows: Iterable[Row]) -> str:
     """Why the looks no longer hold the rate of error down. It is empty if they do, or if there never were any."""
-    rule, results = ledger.stop_rule, binding(rows, ledger)
+    rule, results = ledger.stop_rule, results_that_fix_the_rule(rows, ledger)
     if not results:  # The next launch declares it afresh.
         return ""
     if rule is None:
@@ -89,7 +89,7 @@ def judged_cells(ledger: Ledger) -> list[str]:
         return []
     cells = dict.fromkeys(entry.cell for entry in ledger.runs.values())
     judged = [cell for cell in cells if cell != rule.reference]
-    is_alone = _declared_cells(ledger) == {rule.reference}
+    is_alone = ledger.declared_cells == {rule.reference}
     if is_alone and rule.at_least and not rule.reference_repetitions:
         return [rule.reference]
     return judged
@@ -143,7 +143,7 @@ def runs_beyond(ledger: Ledger, stops: Mapping[str, int]) -> frozenset[str]:
     if not (rule and stops):
         return frozenset()
     ends = dict(stops)
-    going_on = _declared_cells(ledger) - stops.keys() - {rule.reference}
+    going_on = ledger.declared_cells - stops.keys() - {rule.reference}
     if not going_on and not rule.reference_repetitions:
         ends[rule.reference] = max(stops.values())
     beyond = set()
@@ -151,8 +151,3 @@ def runs_beyond(ledger: Ledger, stops: Mapping[str, int]) -> frozenset[str]:
         if entry.cell in ends and entry.repetition >= ends[entry.cell]:
             beyond.add(run)
     return frozenset(beyond)
-
-
-def _declared_cells(ledger: Ledger) -> set[str]:
-    stale = set(ledger.stale)
-    return {entry.cell for entry in ledger.runs.values() if entry.arm not in stale}

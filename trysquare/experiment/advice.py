@@ -80,11 +80,10 @@ def pilot_of(matrix: Matrix) -> Report:
 
 
 def _holds_only_a_baseline(matrix: Matrix) -> bool:
-    ledger = matrix.ledger
-    if ledger.baseline is None:
+    ledger, valid = matrix.ledger, matrix.valid
+    if ledger.baseline is None or not all(row.baseline for row in valid):
         return False
-    planned = {run for run, entry in ledger.runs.items() if entry.cell == ledger.baseline.cell}
-    return planned == {row.id for row in matrix.valid}
+    return ledger.baseline_runs <= {row.id for row in valid}
 
 
 def answer(query: Query) -> Iterator[str]:
@@ -143,9 +142,9 @@ def _design(query: Query) -> Size:
 
 
 def _design_of_pilot(report: Report) -> Size:
-    matrix = report.matrix
+    matrix, design = report.matrix, report.design
     one_run = expected([row.spent for row in matrix.valid])
-    size = sizing.size_of(matrix.ledger, len(matrix.tasks), len(report.cells), report.design.over, one_run)
+    size = sizing.size_of(matrix.ledger, len(matrix.tasks), design.over, design.stop_early, one_run)
     return replace(size, confidence=report.confidence)
 
 
@@ -200,7 +199,7 @@ def _within_a_budget(query: Query, budget: float, asked: Size) -> Iterator[str]:
         raise Refusal(
             "--budget needs the price of a run. Give --price, or a pilot that has prices with --from."
         )
-    runs = min(math.floor(round(budget / price, 6)), limits.RUNS)
+    runs = math.floor(round(budget / price, 6))
     yield (
         f"{dollars(budget)} pays for {count(runs, 'run')} at {dollars(price)}{asked.one_run.price_label} each, "
         f"for {count(asked.cells, 'cell')} on {count(asked.tasks, 'task')}."
@@ -216,7 +215,7 @@ def _within_a_budget(query: Query, budget: float, asked: Size) -> Iterator[str]:
 
     for name, design in designs.items():
         yield f"\n{name}:"
-        repetitions = min(runs // design.runs_a_repetition, limits.REPETITIONS)
+        repetitions = min(min(runs, limits.RUNS) // design.runs_a_repetition, limits.REPETITIONS)
         if not repetitions:
             yield f"  nothing, since one repetition takes {sizing.runs_of(design, design.runs_a_repetition)}"
             continue
@@ -273,11 +272,9 @@ def _cases(query: Query) -> list[Case]:
         return [Case.at(query.rate, not query.scenario or query.scenario.verdict.better != "lower")]
     if pilot is None:
         return [sizing.TYPICAL, sizing.HARDEST]
-    reference = _reference_of(pilot)
-    share_counted = run_count(reference) / pilot.cell(pilot.reference).valid
     better = query.scenario.verdict.better if query.scenario else None
-    cases = sizing.cases_of(reference, better == "higher" if better else success_of(pilot.design))
-    return [replace(case, share_counted=share_counted) for case in cases]
+    wants_true = better == "higher" if better else success_of(pilot.design)
+    return sizing.cases_of(_reference_of(pilot), pilot.cell(pilot.reference).valid, wants_true)
 
 
 def _reference_of(pilot: Report) -> list[list[float]]:

@@ -14,7 +14,7 @@ from trysquare.analysis import power
 from trysquare.analysis.bounds import Margin
 from trysquare.analysis.forecast import Forecast
 from trysquare.analysis.power import HARDEST_RATE, LIKELY, TYPICAL_VARIANCE, Chance, Size
-from trysquare.analysis.verdict import ByTask, Over, mean_over_tasks
+from trysquare.analysis.verdict import ByTask, Over, mean_over_tasks, run_count
 from trysquare.archive.records import Ledger
 from trysquare.command_lines import command_line
 from trysquare.errors import Refusal
@@ -55,7 +55,7 @@ class Case:
         """The chance that a harmless change passes."""
         return power.chance_for_a_rate(self.rate, margin, size.after_losses(self.share_counted))
 
-    def stops(self, margin: Margin, size: Size) -> Forecast | None:
+    def stops(self, margin: Margin | None, size: Size) -> Forecast | None:
         """Where a harmless change stops. There is no forecast without looks, nor where some runs do not count."""
         if not size.stop_early or size.after_losses(self.share_counted) != size:
             return None
@@ -66,8 +66,13 @@ TYPICAL = Case("on typical tasks", power.rate_that_varies_by(TYPICAL_VARIANCE))
 HARDEST = Case(f"at a rate of {HARDEST_RATE:.0%} on every task, the hardest case", HARDEST_RATE)
 
 
-def cases_of(reference: ByTask, wants_true: bool = True) -> list[Case]:
-    """The cases to size for, going by the reference's runs on each task. The likeliest comes first."""
+def cases_of(reference: ByTask, valid: int, wants_true: bool = True) -> list[Case]:
+    """The cases to size for, going by those of the reference's `valid` runs that count. The likeliest comes first."""
+    share_counted = run_count(reference) / valid
+    return [replace(case, share_counted=share_counted) for case in _cases_like(reference, wants_true)]
+
+
+def _cases_like(reference: ByTask, wants_true: bool) -> list[Case]:
     rate = mean_over_tasks(reference, "mean")
     if rate is None:
         return [TYPICAL, HARDEST]
@@ -87,15 +92,15 @@ def cases_of(reference: ByTask, wants_true: bool = True) -> list[Case]:
 # A size, and what it costs.
 
 
-def size_of(ledger: Ledger, tasks: int, cells: int, over: Over, one_run: Usage) -> Size:
-    """The size of a matrix, whose ledger gives the repetitions, the looks and the baseline."""
+def size_of(ledger: Ledger, tasks: int, over: Over, stop_early: bool, one_run: Usage) -> Size:
+    """The size of a matrix, whose ledger gives the repetitions, the cells and the baseline."""
     return Size(
         ledger.repetitions,
         tasks,
         over,
-        stop_early=ledger.stop_rule is not None,
+        stop_early=stop_early,
         baseline=ledger.baseline.repetitions if ledger.baseline else 0,
-        cells=cells,
+        cells=len(ledger.declared_cells),
         one_run=one_run,
     )
 

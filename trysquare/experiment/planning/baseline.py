@@ -13,6 +13,7 @@ from trysquare.archive.commands import matrix_command, overwrite_flags, timeout_
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Ledger, Row
 from trysquare.errors import Refusal
+from trysquare.experiment.planning.guards import changed_arms
 from trysquare.experiment.planning.past import Past
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.scenario.arm import Arm
@@ -69,7 +70,7 @@ def judge_baseline(
     record = ledger.baseline
     if record is None:
         return None
-    planned = {run for run, entry in ledger.runs.items() if entry.cell == record.cell and entry.arm in arms}
+    planned = ledger.baseline_runs
     held: list[tuple[Matrix, list[Row]]] = []
     results = {}
     for matrix, rows in ((past.matrix, past.standing), (past.source, to_carry.values())):
@@ -92,7 +93,7 @@ def judge_baseline(
     # A launch refuses while any changed arm is left, so one command replaces them all.
     if reasons and past.matrix:
         of_the_cells = [row for row in past.standing if row.id not in results]
-        for keys in _changed_arms(past.matrix, of_the_cells, arms).values():
+        for keys in changed_arms(past.matrix, of_the_cells, arms).values():
             to_replace += keys
     state: Literal["partial", "standing"] = "partial" if lacking else "standing"
     return Baseline(
@@ -121,11 +122,13 @@ def _changed_judges(scenario: Scenario, rows: Collection[Row]) -> tuple[str, ...
 
 
 def _with_no_result(scenario: Scenario, abandoned: Matrix | None, runs: int, to_pay: int) -> Baseline:
-    """Another model or etalon names another folder, where the baseline would otherwise seem never to have been."""
+    """A baseline in another folder, or under another name, would otherwise seem never to have been."""
     if abandoned is None:
         return Baseline(state="missing", runs=runs, runs_to_pay=to_pay)
     then = abandoned.ledger
     reasons = []
+    if then.baseline and then.baseline.cell != scenario.reference:
+        reasons.append(_was_named(then.baseline.cell))
     for what, before, now in (
         ("provider", then.provider, scenario.agent.provider),
         ("model", then.model, scenario.agent.model),
@@ -159,10 +162,10 @@ def _flaws(
     for matrix, rows in held:
         for row in rows:
             if row.cell != reference:
-                yield f'it was measured under the name "{row.cell}"', [row.cell]
+                yield _was_named(row.cell), [row.cell]
             elif not row.baseline:
                 yield f'"{reference}" has runs that were not measured as a baseline', [reference]
-        for change, keys in _changed_arms(matrix, rows, arms).items():
+        for change, keys in changed_arms(matrix, rows, arms).items():
             is_whole = matrix is not past.matrix or len(keys) == len(scenario.tasks)
             yield f"in {first_few(keys)}, {change}", [reference] if is_whole else keys
         agent, on_shared = scenario.agent, _without_own_version(every_cell, arms)
@@ -180,19 +183,13 @@ def _flaws(
             yield f"it was started on {period.days[0]}, {age} (protocol.baseline_days)", [reference]
 
 
+def _was_named(cell: str) -> str:
+    return f'it was measured under the name "{cell}"'
+
+
 def _without_own_version(cells: Sequence[str], arms: Mapping[str, Arm]) -> list[str]:
     with_their_own = {arm.cell for arm in arms.values() if arm.settings.version}
     return [cell for cell in cells if cell not in with_their_own]
-
-
-def _changed_arms(matrix: Matrix, rows: Sequence[Row], arms: Mapping[str, Arm]) -> dict[str, list[str]]:
-    """The arms of these rows that the scenario no longer describes, by what changed."""
-    changed: dict[str, list[str]] = {}
-    for key in dict.fromkeys(row.arm for row in rows if row.arm in arms):
-        change = "; ".join(matrix.measured_arms[key].changes_in(arms[key]))
-        if change:
-            changed.setdefault(change, []).append(key)
-    return changed
 
 
 def _changed_conditions(request: LaunchRequest, now: Ledger, then: Ledger) -> Iterator[str]:

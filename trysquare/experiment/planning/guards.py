@@ -1,7 +1,7 @@
 """The refusals that keep one matrix from mixing two experiments, or from paying for runs that tell nothing."""
 
 import json
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 
 from trysquare.agents.protocol import Resumable
 from trysquare.agents.registry import AGENTS
@@ -15,7 +15,7 @@ from trysquare.experiment.schedule import Budget
 from trysquare.scenario.arm import AGENT_FILES, PROMPT, SCRIPTED, Arm
 from trysquare.scenario.checks import ON_CALLS
 from trysquare.scenario.load import ResolvedScenario, Scenario
-from trysquare.scenario.schema import ProtocolTable
+from trysquare.scenario.schema import AgentTable, ProtocolTable
 from trysquare.text import first_few
 from trysquare.usage import Usage
 
@@ -23,28 +23,33 @@ PLACEHOLDER = "Replace this line with a task of the kind that you give the agent
 """What `init --from-rules` writes where it has no prompt."""
 
 
+def changed_arms(matrix: Matrix, rows: Iterable[Row], arms: Mapping[str, Arm]) -> dict[str, list[str]]:
+    """The arms of these rows that the scenario no longer describes, by what changed."""
+    changed: dict[str, list[str]] = {}
+    for key in dict.fromkeys(row.arm for row in rows if row.arm in arms):
+        change = "; ".join(matrix.measured_arms[key].changes_in(arms[key]))
+        if change:
+            changed.setdefault(change, []).append(key)
+    return changed
+
+
 def refuse_changed_arms(
     scenario: Scenario,
     request: LaunchRequest,
     arms: Mapping[str, Arm],
     matrix: Matrix,
-    results: Iterable[Row],
+    results: Collection[Row],
 ) -> None:
     """An arm that has produced nothing may change. One with a result is frozen."""
-    measured = dict.fromkeys(row.arm for row in results if row.arm in arms)
+    lines = [f"{matrix.name} holds results that the scenario no longer describes."]
     changed = []
-    names_by_change: dict[str, list[str]] = {}
-    for key in measured:
-        change = "; ".join(matrix.measured_arms[key].changes_in(arms[key]))
-        if change:
-            changed.append(key)
-            names_by_change.setdefault(change, []).append(f'"{key}"')
+    for change, keys in changed_arms(matrix, results, arms).items():
+        names = ", ".join(f'"{key}"' for key in keys)
+        lines.append(f"  {names}: {change}")
+        changed += keys
     if not changed:
         return
-
-    lines = [f"{matrix.name} holds results that the scenario no longer describes."]
-    for change, names in names_by_change.items():
-        lines.append(f"  {', '.join(names)}: {change}")
+    measured = arms.keys() & {row.arm for row in results}
     if len(changed) == len(measured) and not request.overwrite:
         flags = ["--overwrite"]
     else:
@@ -62,7 +67,7 @@ def refuse_other_conditions(
         _refuse_another_timeout(ledger, matrix)
     _refuse_another_isolation(ledger, matrix)
     _refuse_another_network(ledger, matrix)
-    _refuse_another_version(scenario, ledger, matrix)
+    _refuse_another_version(scenario.agent, ledger, matrix)
 
 
 def _refuse_another_timeout(ledger: Ledger, matrix: Matrix) -> None:
@@ -110,8 +115,7 @@ def _refuse_another_network(ledger: Ledger, matrix: Matrix) -> None:
         )
 
 
-def _refuse_another_version(scenario: Scenario, ledger: Ledger, matrix: Matrix) -> None:
-    agent = scenario.agent
+def _refuse_another_version(agent: AgentTable, ledger: Ledger, matrix: Matrix) -> None:
     wanted = dict(ledger.agents)
     if agent.version:
         wanted[agent.name] = agent.version
@@ -124,9 +128,9 @@ def _refuse_another_version(scenario: Scenario, ledger: Ledger, matrix: Matrix) 
             )
 
 
-def refuse_late_looks(scenario: Scenario, matrix: Matrix) -> None:
+def refuse_late_looks(protocol: ProtocolTable, matrix: Matrix) -> None:
     """Refuses `stop_early` where results that stand were measured without it: they could have chosen the rule."""
-    if scenario.protocol.stop_early and matrix.ledger.stop_rule is None:
+    if protocol.stop_early and matrix.ledger.stop_rule is None:
         raise Refusal(
             f"protocol.stop_early: {matrix.name} has results that were measured without it, and looks must be "
             "declared before the first run. Remove the key, or measure every run afresh: with --overwrite, or at "

@@ -154,11 +154,11 @@ def next_ledger(
 
 def _with_its_looks(ledger: Ledger, scenario: Scenario, past: Past, to_carry: Mapping[str, Row]) -> Ledger:
     """Adds the rule of `stop_early`, and its stops so far. Results keep the rule that they were measured under."""
-    bound = past.bound_by(ledger, to_carry)
+    earlier = past.fixing_the_rule(ledger, to_carry)
     rule = None
-    if bound:
-        rule = next((matrix.ledger.stop_rule for matrix in bound if matrix.ledger.stop_rule), None)
-    elif scenario.protocol.stop_early:
+    for matrix in earlier:
+        rule = rule or matrix.ledger.stop_rule
+    if scenario.protocol.stop_early and not earlier:
         rule = declare_rule(design_of(scenario), ledger)
     ledger = ledger.but(stop_rule=rule)
     return ledger.but(stops=stored_stops(ledger, {**past.recorded, **to_carry}))

@@ -21,11 +21,7 @@ def _has_a_whole_baseline(matrix: Matrix, size: int) -> bool:
     record = matrix.ledger.baseline
     if record is None or record.repetitions < size:
         return False
-    measured = {row.id for row in matrix.baseline_rows}
-    for run, entry in matrix.ledger.runs.items():
-        if entry.cell == record.cell and entry.arm not in matrix.ledger.stale and run not in measured:
-            return False
-    return True
+    return matrix.ledger.baseline_runs <= {row.id for row in matrix.baseline_rows}
 
 
 def _with_most_of_a_baseline(matrices: Iterable[Matrix]) -> list[Matrix]:

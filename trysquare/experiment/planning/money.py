@@ -102,10 +102,8 @@ class Outlook:
     def size(self) -> Size:
         plan, scenario = self.plan, self.plan.scenario
         one_run = Usage() if self.is_scripted else expected(list(self.one_run.values()))
-        size = sizing.size_of(
-            plan.ledger, len(scenario.tasks), len(scenario.cells), scenario.verdict.over, one_run
-        )
-        return replace(size, stop_early=size.stop_early and not plan.uncontrolled)
+        stop_early = plan.ledger.stop_rule is not None and not plan.uncontrolled
+        return sizing.size_of(plan.ledger, len(scenario.tasks), scenario.verdict.over, stop_early, one_run)
 
     @cached_property
     def is_a_rate(self) -> bool:
@@ -116,13 +114,21 @@ class Outlook:
         return kind_of(verdict.criterion, self.results) is MetricKind.BOOLEAN
 
     @cached_property
+    def _valid_of_reference(self) -> list[Row]:
+        """The reference's valid results that stand, on the tasks that are declared."""
+        plan, valid = self.plan, []
+        for row in plan.runs.kept.values():
+            if row.state == "valid" and row.cell == plan.scenario.reference and row.arm in plan.arms:
+                valid.append(row)
+        return valid
+
+    @cached_property
     def reference_runs(self) -> dict[TaskName, list[Row]]:
-        """The reference's results that stand and that count on a rate, by task."""
+        """Those of them that count on a rate, by task."""
         scenario = self.plan.scenario
         by_task: dict[TaskName, list[Row]] = {task: [] for task in scenario.tasks}
-        for row in counted_runs(list(self.plan.runs.kept.values()), scenario.verdict.validity):
-            is_judged = row.state == "valid" and isinstance(row.metrics.get(scenario.verdict.criterion), bool)
-            if is_judged and row.cell == scenario.reference and row.task in by_task:
+        for row in counted_runs(self._valid_of_reference, scenario.verdict.validity):
+            if isinstance(row.metrics.get(scenario.verdict.criterion), bool):
                 by_task[row.task].append(row)
         return by_task
 
@@ -134,7 +140,7 @@ class Outlook:
             values.append([float(row.metrics[verdict.criterion]) for row in rows])
         if self.is_scripted or sum(map(len, values)) < _FEWEST_TO_GO_BY:
             return [sizing.TYPICAL, sizing.HARDEST]
-        return sizing.cases_of(values, verdict.better != "lower")
+        return sizing.cases_of(values, len(self._valid_of_reference), verdict.better != "lower")
 
     # Where it is likely to stop.
 
@@ -147,7 +153,10 @@ class Outlook:
             return None
         claims = []
         if is_about_the_gap:
-            claims.append(power.forecast_of(size, self.cases[0].rate, margin=margin))
+            of_the_gap = self.cases[0].stops(margin, size)
+            if of_the_gap is None:
+                return None
+            claims.append(of_the_gap)
         if verdict.marks:
             mark = max(verdict.marks.values())
             claims.append(power.forecast_of(size, sizing.supposed_rate(mark), mark=mark))

@@ -14,7 +14,7 @@ from trysquare.archive import layout
 from trysquare.archive.commands import matrix_command, timeout_flag
 from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import ArmRecord, BaselineRecord, Entry, Ledger, Row
-from trysquare.archive.stops import binding
+from trysquare.archive.stops import results_that_fix_the_rule
 from trysquare.errors import Refusal, suggest
 from trysquare.experiment.planning.lenders import (
     abandoned_baseline,
@@ -42,7 +42,7 @@ class Past:
     borrows_baseline: bool = False
     """Whether the source gives its baseline, and nothing else."""
     abandoned: Matrix | None = None
-    """Where no size has a baseline, the scenario's latest matrix under another model or etalon that has one."""
+    """Where the reference has no baseline, the latest matrix with one under another name, model or etalon."""
     read_at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @cached_property
@@ -143,12 +143,12 @@ class Past:
                     versions[agent] = version
         return versions
 
-    def bound_by(self, ledger: Ledger, to_carry: Mapping[str, Row]) -> list[Matrix]:
+    def fixing_the_rule(self, ledger: Ledger, to_carry: Mapping[str, Row]) -> list[Matrix]:
         """The matrices that give a launch results, after which no rule for `stop_early` can be declared."""
         matrices = []
-        if self.matrix and binding(self.standing, ledger):
+        if self.matrix and results_that_fix_the_rule(self.standing, ledger):
             matrices.append(self.matrix)
-        if self.source and binding(to_carry.values(), ledger):
+        if self.source and results_that_fix_the_rule(to_carry.values(), ledger):
             matrices.append(self.source)
         return matrices
 
@@ -206,14 +206,17 @@ def _with_a_baseline_from_elsewhere(scenario: Scenario, request: LaunchRequest, 
     if not lenders:
         if any(row.is_result and row.cell == scenario.reference for row in past.rows):
             return past
-        lenders = possible_lenders(others, size)
+        under_its_name = [other for other in others if other.ledger.is_baseline(scenario.reference)]
+        lenders = possible_lenders(under_its_name, size)
     if lenders and not renews_the_baseline(scenario, request, past.matrix):
         lender = max(lenders, key=last_baseline_launch)
         lender.refuse_flaws()
         return replace(past, source=lender, borrows_baseline=True)
-    if any(matrix.baseline_rows for matrix in past.sizes):
-        return past
-    return replace(past, abandoned=abandoned_baseline(scenario, request.output))
+    for matrix in past.sizes:
+        if matrix.baseline_rows and (matrix is past.matrix or matrix.ledger.is_baseline(scenario.reference)):
+            return past
+    renamed = max(possible_lenders(others, size), key=last_baseline_launch, default=None)
+    return replace(past, abandoned=renamed or abandoned_baseline(scenario, request.output))
 
 
 def _read_sizes(paths: dict[int, Path], own_size: int, mode: Mode) -> dict[int, Matrix]:
@@ -263,12 +266,12 @@ def _to_reset(scenario: Scenario, request: LaunchRequest, matrix: Matrix | None)
             raise Refusal(f'--overwrite: "{name}" is not a cell. {suggest(name, cells)}')
 
     named = request.overwrite or request.only or cells
-    keeps_baseline = scenario.protocol.reference_repetitions and not request.names_the_reference(scenario)
+    kept = _baselines_to_keep(scenario, request, matrix)
     reset = set()
     for key, cell in cell_of.items():
         if key not in named and cell not in named:
             continue
-        if keeps_baseline and cell == scenario.reference and key not in request.overwrite:
+        if cell in kept and key not in request.overwrite:
             continue
         if request.only and cell not in request.only:
             raise Refusal(
@@ -276,6 +279,18 @@ def _to_reset(scenario: Scenario, request: LaunchRequest, matrix: Matrix | None)
             )
         reset.add(key)
     return frozenset(reset if matrix else ())
+
+
+def _baselines_to_keep(scenario: Scenario, request: LaunchRequest, matrix: Matrix | None) -> set[str]:
+    """The reference, and a cell that was measured as the baseline before it, unless the request names them."""
+    if not scenario.protocol.reference_repetitions:
+        return set()
+    cells = {scenario.reference}
+    if matrix:
+        cells.update(row.cell for row in matrix.baseline_rows)
+    if request.names_the_reference(scenario):
+        cells.remove(scenario.reference)
+    return cells.difference(request.overwrite)
 
 
 def _to_extend(scenario: Scenario, request: LaunchRequest, smaller: list[Matrix]) -> Matrix:

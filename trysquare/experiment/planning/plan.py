@@ -227,8 +227,8 @@ def decide(
         refuse_outlived_cells(scenario, request, past, baseline)
         if runs.to_finish:
             refuse_changed_judges(scenario, baseline)
-    for matrix in past.bound_by(ledger, runs.to_carry):
-        guards.refuse_late_looks(scenario, matrix)
+    for matrix in past.fixing_the_rule(ledger, runs.to_carry):
+        guards.refuse_late_looks(scenario.protocol, matrix)
     if past.matrix:
         guards.refuse_changed_arms(scenario, request, arms, past.matrix, past.standing)
     if past.source:
