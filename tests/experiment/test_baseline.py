@@ -88,6 +88,7 @@ def to_measure(plan):
         (4, None, {"base": 4, "rule": 2}),
         (1, None, {"base": 1, "rule": 2}),
         (4, 1, {"base": 1, "rule": 1}),
+        (4, 2, {"base": 4, "rule": 2}),
         (4, 3, {"base": 3, "rule": 3}),
         (4, 6, {"base": 4, "rule": 6}),
     ],
@@ -308,6 +309,23 @@ def test_another_size_copies_the_baseline_and_no_cell(lab):
     assert len(matrix.baseline_rows) == 3
     assert matrix.ledger.carried[0].baseline
     assert "Extended" not in (smaller / "synthesis.md").read_text()
+
+
+def test_the_advice_to_measure_more_does_not_lead_to_paying_for_the_baseline_again(lab):
+    with_a_baseline(lab)
+    lab.scenario["protocol"] |= {"repetitions": 1, "stop_early": True}
+    lab.run()
+    lab.scenario["protocol"]["repetitions"] = 2
+    lab.run("--repetitions", 2)
+    lab.run("--resume")
+    assert lab.paid == 3 + 1 + 2
+    assert not Matrix.open(lab.matrix).uncontrolled
+
+
+def test_the_price_of_more_repetitions_says_that_it_leaves_out_a_capped_baseline(lab):
+    with_a_baseline(lab)
+    assert "and any runs that the baseline then lacks." in lab.run("--repetitions", 1)
+    assert "then lacks" not in lab.run()
 
 
 def test_raising_both_sizes_as_the_plan_advises_pays_only_for_the_rest_of_the_baseline(lab):

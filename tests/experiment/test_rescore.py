@@ -208,5 +208,5 @@ def test_a_size_meant_for_a_new_scenario_does_not_pay_again_for_a_measured_one(l
     assert "`doit measure:new`" in lab.doit("gate:new", status=1)
     assert "measure:NAME" in lab.doit("measure", "repetitions=1", status=1)
     assert lab.paid == 4 + 2
-    lab.doit("measure:s", "repetitions=1", "extend=no")
+    lab.doit("measure:s", "repetitions=1")
     assert lab.paid == 4 + 2 + 2

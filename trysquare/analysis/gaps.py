@@ -241,8 +241,7 @@ def _estimate_at(look: Look) -> Estimate | None:
 
 def declared_tasks(matrix: Matrix) -> set[str | None]:
     """The tasks that the scenario still declares."""
-    ledger = matrix.ledger
-    return {entry.task for entry in ledger.runs.values() if entry.arm not in ledger.stale}
+    return {entry.task for entry in matrix.ledger.declared_runs.values()}
 
 
 def samples(matrix: Matrix, rows: Sequence[Row], measure: Measure) -> list[list[float]]:

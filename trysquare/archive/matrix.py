@@ -141,10 +141,9 @@ class Matrix:
     @cached_property
     def states(self) -> Counter[State]:
         """How many runs of the declared cells are in each state, of those that it needs."""
-        stale = set(self.ledger.stale)
         states: Counter[State] = Counter()
-        for run, entry in self.ledger.runs.items():
-            if entry.arm not in stale and run not in self.beyond:
+        for run in self.ledger.declared_runs:
+            if run not in self.beyond:
                 states[self.rows[run].state if run in self.rows else "missing"] += 1
         return states
 

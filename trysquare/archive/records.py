@@ -278,6 +278,11 @@ class Ledger(Record):
         return {run for run, entry in self.declared_runs.items() if self.is_baseline(entry.cell)}
 
     @property
+    def has_a_capped_baseline(self) -> bool:
+        """Whether `--repetitions` gave the baseline its size, as in a rehearsal."""
+        return self.baseline is not None and self.baseline.repetitions == self.overrides.get("repetitions")
+
+    @property
     def plan_order(self) -> list[str]:
         return sorted(self.runs, key=lambda run: self.runs[run].repetition)
 

@@ -104,8 +104,7 @@ class Repair:
         if not rows:
             return None
         protocol = self._scenario.protocol
-        declared = protocol.reference_repetitions or 0
-        planned = min(declared, draft.overrides.get("repetitions", declared))
+        planned = protocol.baseline_size(draft.overrides.get("repetitions"))
         size = max(planned, *(row.repetition + 1 for row in rows))
         return BaselineRecord(cell=rows[0].cell, repetitions=size, days=protocol.baseline_days)
 

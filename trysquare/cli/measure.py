@@ -159,7 +159,7 @@ def _choose_mode(scenario: "Scenario", request: "LaunchRequest", ask: bool) -> "
     if results:
         question, choices = f"{path} holds {count(results, 'result')}.", ["resume", "overwrite", "quit"]
     elif ask and smaller and not matrix:
-        question = f"{smaller[-1]} holds runs of this experiment.{price_of_extending(scenario)}"
+        question = f"{smaller[-1]} holds runs of this experiment.{price_of_extending(scenario.protocol)}"
         choices = ["extend", "afresh", "quit"]
     else:
         return request

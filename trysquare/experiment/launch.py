@@ -31,7 +31,6 @@ from trysquare.experiment.watch import broadcasting
 from trysquare.experiment.workload import as_measured, dispatcher_for, make_workload
 from trysquare.render import answer
 from trysquare.render.figures import agents_in_words
-from trysquare.scenario.arm import SCRIPTED
 from trysquare.scenario.load import Scenario
 from trysquare.scenario.tables import at
 from trysquare.workspace.trees import SpareSetUps
@@ -204,9 +203,7 @@ def _score_outdated_results(plan: Plan, store: Store, dispatcher: Dispatcher) ->
 def _schedule(plan: Plan, store: Store, etalon_of_arm: Mapping[str, str]) -> Schedule:
     """Chooses the launch's schedule. Its budget starts from what the matrix has cost so far."""
     etalon_of = {run: etalon_of_arm[plan.ledger.runs[run].arm] for run in plan.runs.to_finish}
-    providers = {arm.settings.provider for arm in plan.arms.values()}
-    providers |= {judge.provider for judge in plan.scenario.judges}
-    budget = Budget(plan.scenario.protocol, plan.spent_before, is_free=providers == {SCRIPTED})
+    budget = Budget(plan.scenario.protocol, plan.spent_before, plan.scenario.is_free)
     attempts, passes, matrix = plan.scenario.attempts, plan.request.passes, store.matrix
     if not matrix.ledger.stop_rule or plan.uncontrolled or matrix.uncontrolled:
         return Schedule(etalon_of, budget, attempts, passes)

@@ -5,6 +5,7 @@ from enum import Enum
 from pathlib import Path
 
 from trysquare.scenario.load import Scenario
+from trysquare.scenario.schema import ProtocolTable
 
 UNATTENDED_PASSES = 3
 """How often doit and the workflow go over the runs that gave no result."""
@@ -18,9 +19,9 @@ class Mode(Enum):
     OVERWRITE = "overwrite"
 
 
-def price_of_extending(scenario: Scenario) -> str:
+def price_of_extending(protocol: ProtocolTable) -> str:
     """A sentence to append to an offer to extend, with its leading space. It is empty for a fixed design."""
-    if not scenario.protocol.stop_early:
+    if not protocol.stop_early:
         return ""
     return " An extension cannot stop early, and its error rate is not controlled."
 
@@ -52,8 +53,3 @@ class LaunchRequest:
     def names_the_reference(self, scenario: Scenario) -> bool:
         """Whether it asks for the reference by name, as it must to pay for a baseline again."""
         return scenario.reference in self.overwrite or self.only == (scenario.reference,)
-
-    def baseline_size(self, scenario: Scenario) -> int | None:
-        """The repetitions of the baseline, if there is one. Fewer repetitions cap it, so a rehearsal stays small."""
-        declared = scenario.protocol.reference_repetitions
-        return min(declared, self.repetitions or declared) if declared else None

@@ -23,7 +23,7 @@ from trysquare.execution.dispatch import Dispatcher
 from trysquare.execution.workload import Checkouts, Workload
 from trysquare.experiment.conclude import conclude, record_stops
 from trysquare.experiment.resolve import resolve_archived
-from trysquare.experiment.schedule import Budget
+from trysquare.experiment.schedule import Budget, spent_on_sides
 from trysquare.experiment.task_checks import as_scored, ready_to_score
 from trysquare.experiment.workload import as_measured, dispatcher_for, keep_file_lists, make_workload
 from trysquare.process.scratch import remove
@@ -151,9 +151,8 @@ def score_runs(
 ) -> None:
     judges = {each.name for each in scenario.judges}
     judged = {run for run, names in wanted.items() if judges.intersection(names)}
-    sides = {matrix.rows[run].baseline for run in judged}  # A baseline counts only where it is judged.
-    spent = sum((row.spent for row in matrix.rows.values() if row.baseline in sides), Usage())
-    budget = Budget(scenario.protocol, spent)
+    sides = {matrix.rows[run].baseline for run in judged}
+    budget = Budget(scenario.protocol, spent_on_sides(matrix.rows.values(), sides))
     failed: dict[str, list[str]] = {}
 
     def handle(run: str) -> None:

@@ -25,6 +25,20 @@ _FAILURES_IN_A_ROW = 8
 _MOST_PAID_ATTEMPTS = 3
 
 
+def spent_on_sides(rows: Collection[Row], sides: Collection[bool]) -> Usage:
+    """What already counts against the cap of some work. `sides` has True if it is on a baseline, and False on cells.
+
+    Where one launch paid for both, they go on sharing the cap, or its resume could spend the cap again.
+    """
+    launches_of_baseline = {row.launched for row in rows if row.baseline}
+    shares_the_cap = any(row.launched in launches_of_baseline for row in rows if not row.baseline)
+    spent = Usage()
+    for row in rows:
+        if shares_the_cap or row.baseline in sides:
+            spent += row.spent
+    return spent
+
+
 class Budget:
     """Counts what a matrix has spent, across launches, against the protocol's `max_cost` and `max_tokens`."""
 

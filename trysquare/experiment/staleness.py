@@ -201,7 +201,7 @@ class _Changes:
                 change = "is gone" if record else "is new"
                 yield _stale(f"protocol.reference_repetitions {change}", f"`{resume}` says what that takes.")
             return
-        if record.repetitions < min(declared, ledger.overrides.get("repetitions", declared)):
+        if record.repetitions < protocol.baseline_size(ledger.overrides.get("repetitions")):
             change = f"protocol.reference_repetitions was {record.repetitions} and is {declared}"
             yield _stale(change, f"`{resume}` measures the rest.")
         if record.days != protocol.baseline_days:

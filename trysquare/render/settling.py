@@ -31,8 +31,8 @@ def advice(report: Report, claims: Sequence[Comparison | MarkClaim], in_a_workfl
     size, is_estimated = _size_to_advise(report, claims, so_far)
 
     first_repetition = 0
-    for entry in ledger.runs.values():
-        if entry.repetition == 0 and entry.arm not in ledger.stale and not ledger.is_baseline(entry.cell):
+    for entry in ledger.declared_runs.values():
+        if entry.repetition == 0 and not ledger.is_baseline(entry.cell):
             first_repetition += 1
     in_all = math.ceil(size * first_repetition * ledger.repetitions / so_far)
     if size > (limits.TASKS if over_tasks else limits.REPETITIONS) or in_all > limits.RUNS:
@@ -55,6 +55,8 @@ def advice(report: Report, claims: Sequence[Comparison | MarkClaim], in_a_workfl
         larger = None if over_tasks else size
         start = f"run `{matrix_command('run', matrix.path, *timeout_flag(ledger), *flags, size=larger)}`"
     price = priced_runs(runs, expected([row.spent for row in matrix.valid], runs))
+    if ledger.has_a_capped_baseline and not over_tasks:
+        price += ", and any runs that the baseline then lacks"
     aim = "try to settle it" if is_estimated else "learn more"
     return (
         f"To {aim}, {setting} and {start}. That takes {'at most' if has_looks else 'about'} another {price}."

@@ -9,7 +9,7 @@ from pathlib import Path
 from trysquare import limits
 from trysquare.command_lines import command_line
 from trysquare.errors import Refusal, suggest
-from trysquare.scenario.arm import COMMAND, Arm
+from trysquare.scenario.arm import COMMAND, SCRIPTED, Arm
 from trysquare.scenario.cells import Cell, expand, reference_name, refuse_shared_folders
 from trysquare.scenario.checks import Check
 from trysquare.scenario.config import Config, load_config
@@ -80,6 +80,13 @@ class Scenario:
     @property
     def attempts(self) -> int:
         return self.protocol.attempts or self.config.defaults.attempts
+
+    @property
+    def is_free(self) -> bool:
+        """Whether the scripted provider answers for every cell and every judge."""
+        providers = {arm.settings.provider for arm in self.arms}
+        providers.update(judge.provider for judge in self.judges)
+        return providers == {SCRIPTED}
 
     @property
     def tests_validator(self) -> Validator | None:

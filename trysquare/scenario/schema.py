@@ -243,6 +243,13 @@ class ProtocolTable(TomlTable):
         "No run starts once this many tokens are spent."
     )
 
+    def baseline_size(self, repetitions: int | None) -> int:
+        """The repetitions of the baseline, or 0. Asking for another size caps it, so that a rehearsal stays small."""
+        declared = self.reference_repetitions or 0
+        if repetitions is None or repetitions == self.repetitions:
+            return declared
+        return min(declared, repetitions)
+
 
 def _registered_mode(value: object) -> object:
     if not (isinstance(value, str) and value in VALIDATION_TABLES):

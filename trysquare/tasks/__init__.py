@@ -18,7 +18,6 @@ from trysquare.command_lines import doit_command, typed_in
 from trysquare.errors import Refusal
 from trysquare.experiment.request import UNATTENDED_PASSES, LaunchRequest, Mode, price_of_extending
 from trysquare.render.terminal import say, status_of
-from trysquare.scenario.arm import SCRIPTED
 from trysquare.scenario.config import FILE_NAME
 from trysquare.scenario.load import Scenario, load_scenario
 from trysquare.scenario.scorers import CHECKS_REVISION, SCORING_REVISION
@@ -147,12 +146,12 @@ class _Project:
             try:
                 scenario = load_scenario(path)
                 _ = self._size  # A wrong `repetitions=` fails the tasks too, and not their loading.
-                name = scenario.name.replace("=", "-")
+                name = _task_name(scenario.name)
                 if name in found:
                     raise Refusal(f'{path}: scenario.name: another scenario is named "{name}". Rename one.')
                 found[name] = scenario
             except Refusal as refusal:
-                name = path.stem.replace("=", "-")
+                name = _task_name(path.stem)
                 found[f"{name}.toml" if name in found else name] = refusal
         return found
 
@@ -162,19 +161,9 @@ class _Project:
 
     def _request(self, scenario: Scenario) -> LaunchRequest:
         command_line.refuse_misspelt_variables()
-        exists = (layout.matrix_path(self._output, scenario, self._size) / layout.LEDGER).exists()
-        smaller = layout.smaller_than(self._output, scenario, self._size)
-        extend = command_line.yes_or_no("extend")
-        if smaller and not exists and extend is None:
-            raise Refusal(
-                f"{smaller[-1]} holds runs of this experiment. Add extend=yes to reuse them and pay for the rest, "
-                f"or extend=no to measure every run afresh.{price_of_extending(scenario)}"
-            )
-        if not exists and extend is None:
-            self._refuse_a_size_meant_for_another(scenario)
         return LaunchRequest(
             self._output,
-            mode=Mode.EXTEND if smaller and extend else Mode.RESUME,
+            mode=self._mode(scenario),
             repetitions=self._size,
             concurrency=command_line.number("concurrency", limits.CONCURRENCY),
             timeout=command_line.number("timeout", limits.TIMEOUT),
@@ -182,16 +171,27 @@ class _Project:
             strict=False,
         )
 
-    def _refuse_a_size_meant_for_another(self, scenario: Scenario) -> None:
-        """`repetitions=1`, typed to rehearse a new scenario, would pay again for those that are measured."""
-        measured = list(layout.matrices_of(self._output, scenario).values())
-        is_paid = any(arm.settings.provider != SCRIPTED for arm in scenario.arms)
-        if self._size and len(self._scenarios) > 1 and measured and is_paid:
+    def _mode(self, scenario: Scenario) -> Mode:
+        """A new size would pay again for what another size holds, so the command line must have meant that."""
+        extend = command_line.yes_or_no("extend")
+        smaller = layout.smaller_than(self._output, scenario, self._size)
+        exists = (layout.matrix_path(self._output, scenario, self._size) / layout.LEDGER).exists()
+        if exists or extend is not None:
+            return Mode.EXTEND if smaller and extend else Mode.RESUME
+        if smaller:
             raise Refusal(
-                f"{measured[-1]} already holds more runs of this experiment, and repetitions={self._size} applies "
-                "to every scenario. To measure another scenario alone, name its task: measure:NAME. "
+                f"{smaller[-1]} holds runs of this experiment. Add extend=yes to reuse them and pay for the rest, "
+                f"or extend=no to measure every run afresh.{price_of_extending(scenario.protocol)}"
+            )
+        larger = list(layout.matrices_of(self._output, scenario).values())
+        is_singled_out = len(self._scenarios) == 1 or command_line.names_a_task_of(_task_name(scenario.name))
+        if larger and self._size and not (is_singled_out or scenario.is_free):
+            raise Refusal(
+                f"{larger[-1]} already holds more runs of this experiment, and repetitions={self._size} applies "
+                "to every scenario. To measure one scenario alone, name its task: measure:NAME. "
                 "To pay for a smaller matrix of this one, add extend=no."
             )
+        return Mode.RESUME
 
     def _pins(self, scenario: Scenario) -> object:
         return [self._size, staleness.etalons_now(scenario)]
@@ -251,7 +251,7 @@ class _Project:
             instead = f" To decide on what is measured, add {sizes}." if sizes else ""
             variables = [f"repetitions={self._size}"] if self._size else []
             # `doit run` would measure the other scenarios too, and they may cost money.
-            task = "run" if len(self._scenarios) == 1 else f"measure:{scenario.name.replace('=', '-')}"
+            task = "run" if len(self._scenarios) == 1 else f"measure:{_task_name(scenario.name)}"
             measure = doit_command(task, *variables)
             raise Refusal(
                 f"{matrix} has not been measured, and the gate never measures. `{measure}` does.{instead}"
@@ -298,6 +298,11 @@ class _Project:
         from trysquare.site.publish import publish
 
         publish(self._built, self._output, bool(command_line.yes_or_no("push")), command_line.words("drop"))
+
+
+def _task_name(name: str) -> str:
+    """doit takes any word that has `=` for a variable."""
+    return name.replace("=", "-")
 
 
 def _scenario_task(name: str, scenario: Scenario | Refusal, work: Callable[[Scenario], None]) -> Task:

@@ -26,6 +26,10 @@ def refuse_misspelt_variables() -> None:
             raise Refusal(f"{name}={value}: no task reads this variable. Did you mean {near[0]}={value}?")
 
 
+def names_a_task_of(scenario: str) -> bool:
+    return any(word.endswith(f":{scenario}") for word in sys.argv[1:])
+
+
 def number(name: str, most: int) -> int | None:
     given = get_var(name, None)
     if given is None:

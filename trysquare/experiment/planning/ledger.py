@@ -17,8 +17,8 @@ from trysquare.scenario.load import ResolvedScenario, Scenario
 
 def baseline_record(scenario: Scenario, request: LaunchRequest, past: Past) -> BaselineRecord | None:
     """The baseline as a launch plans it. It never shrinks below the runs that were paid for."""
-    size = request.baseline_size(scenario)
-    if size is None:
+    size = scenario.protocol.baseline_size(request.repetitions)
+    if not size:
         return None
     # The size may be spelt only to name the matrix, as in a printed command, or to extend a smaller one.
     for matrix in (past.matrix, None if past.borrows_baseline else past.source):

@@ -28,11 +28,7 @@ def _with_most_of_a_baseline(matrices: Iterable[Matrix]) -> list[Matrix]:
     """The matrix that saves the most runs, if any does. A rehearsal's few would only age the baseline, or void it."""
     begun = []
     for matrix in matrices:
-        record = matrix.ledger.baseline
-        if not (record and matrix.baseline_rows):
-            continue
-        is_a_rehearsal = record.repetitions == matrix.ledger.overrides.get("repetitions")
-        if not is_a_rehearsal:
+        if matrix.ledger.baseline and matrix.baseline_rows and not matrix.ledger.has_a_capped_baseline:
             begun.append(matrix)
     return sorted(begun, key=lambda matrix: len(matrix.baseline_rows))[-1:]
 

@@ -3,7 +3,7 @@
 The archive is read once, by `read_past`. Nothing else in planning opens it.
 """
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -13,7 +13,7 @@ from pathlib import Path
 from trysquare.archive import layout
 from trysquare.archive.commands import matrix_command, timeout_flag
 from trysquare.archive.matrix import Matrix
-from trysquare.archive.records import ArmRecord, BaselineRecord, Entry, Ledger, Row
+from trysquare.archive.records import ArmRecord, Entry, Ledger, Row
 from trysquare.archive.stops import results_that_fix_the_rule
 from trysquare.errors import Refusal, suggest
 from trysquare.experiment.planning.lenders import (
@@ -24,7 +24,6 @@ from trysquare.experiment.planning.lenders import (
 )
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.scenario.load import Scenario
-from trysquare.usage import Usage
 
 
 @dataclass(frozen=True)
@@ -152,24 +151,6 @@ class Past:
             matrices.append(self.source)
         return matrices
 
-    def spent_towards(
-        self, to_finish: Iterable[Entry], to_carry: Mapping[str, Row], baseline: BaselineRecord | None
-    ) -> Usage:
-        """What the runs that stay have cost. A baseline, or the cells, count only for a launch that adds to them.
-
-        Where one launch paid for both, they go on sharing the cap, or its resume could spend the cap again.
-        """
-        staying = {row.id: row for row in self.rows if row.arm not in self.reset}
-        rows = {**staying, **to_carry}.values()
-        sides = {baseline is not None and entry.cell == baseline.cell for entry in to_finish}
-        launches_of_baseline = {row.launched for row in rows if row.baseline}
-        shares_the_cap = any(row.launched in launches_of_baseline for row in rows if not row.baseline)
-        spent = Usage()
-        for row in rows:
-            if baseline is None or shares_the_cap or row.baseline in sides:
-                spent += row.spent
-        return spent
-
 
 def read_past(scenario: Scenario, request: LaunchRequest) -> Past:
     own_size = request.size(scenario)
@@ -197,8 +178,8 @@ def read_past(scenario: Scenario, request: LaunchRequest) -> Past:
 
 def _with_a_baseline_from_elsewhere(scenario: Scenario, request: LaunchRequest, past: Past) -> Past:
     """Looks in the other matrices for the baseline that the launched one lacks."""
-    size = request.baseline_size(scenario)
-    if size is None:
+    size = scenario.protocol.baseline_size(request.repetitions)
+    if not size:
         return past
     awaited = _unfinished_carry_from(past.matrix)
     others = [other for other in past.sizes if other is not past.matrix]

@@ -26,6 +26,7 @@ from trysquare.experiment.planning.ledger import draft_ledger, next_ledger, plan
 from trysquare.experiment.planning.past import Past, read_past
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.experiment.resolve import resolve
+from trysquare.experiment.schedule import spent_on_sides
 from trysquare.experiment.task_checks import complete_checks, recall_checks
 from trysquare.render.terminal import check_lines
 from trysquare.scenario.arm import SCRIPT, SCRIPTED, Arm
@@ -74,8 +75,11 @@ class Plan:
     @property
     def spent_before(self) -> Usage:
         """What already counts against the cap: the runs that stay or are carried, less a baseline that is reused."""
-        to_finish = [self.ledger.runs[run] for run in self.runs.to_finish]
-        return self.past.spent_towards(to_finish, self.runs.to_carry, self.ledger.baseline)
+        staying = {row.id: row for row in self.past.rows if row.arm not in self.past.reset}
+        sides = {True, False}
+        if self.ledger.baseline:
+            sides = {self.ledger.is_baseline(self.ledger.runs[run].cell) for run in self.runs.to_finish}
+        return spent_on_sides((staying | self.runs.to_carry).values(), sides)
 
     @property
     def has_reference(self) -> bool:
@@ -282,7 +286,7 @@ def _resolve(declared: Scenario, request: LaunchRequest, past: Past, online: boo
         cells = ", ".join(scenario.cells_from_archive)
         note(f"note: the source of {cells} is not at hand, so the archived agent files are used")
     guards.refuse_twins(scenario, request.only or scenario.cells)
-    baseline_size = request.baseline_size(scenario)
+    baseline_size = scenario.protocol.baseline_size(request.repetitions)
     if baseline_size:
         refuse_work_tree_as_baseline(scenario)
         cell_arms = len(scenario.arms) - len(scenario.tasks)
