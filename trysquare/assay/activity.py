@@ -231,7 +231,7 @@ class Activity:
 
     def restores(self) -> Iterator[Touched]:
         """The files and folders that git was told to put back as it has them, by `in_tree` paths."""
-        for started in self.commands(["git"]):
+        for started in self.commands(["restore", "checkout", "reset"]):
             use = self.uses[started.moment.call - 1]
             for path in restored_by(started.command):
                 yield Touched(started.moment, self._path(use, started.command, path), started.sure)
