@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trysquare.analysis.behaviour import EARLY_ENDS, Act, ActKind, Behaviour
+from trysquare.analysis.gaps import as_of
 from trysquare.analysis.report import Report, Score
 from trysquare.analysis.verdict import Confidence, Floats
 from trysquare.archive.records import Row
@@ -183,6 +184,8 @@ def _endings(report: Report, cell: str, against: str, behaviours: Behaviours) ->
     for row in report.matrix.valid:
         if row.cell in scored:
             scored[row.cell].append(row)
+    if against == report.reference and cell in report.stops:
+        scored[against] = list(as_of(report.stops[cell].look, scored[against]))
     endings = []
     for words in EARLY_ENDS.values():
         act = Act(ActKind.ENDING, words)
