@@ -179,6 +179,17 @@ def test_one_task_that_changed_costs_that_task_alone(planner):
         planner.plan(matrix)
 
 
+def test_a_dropped_task_that_lacks_a_score_does_not_hold_the_baseline_up(planner):
+    planner.file["tasks"] = {"one": {}, "two": {"prompt": "Do the second"}}
+    matrix = planner.measured(base=1)
+    for run, row in matrix.rows.items():
+        if row.task == "two":
+            matrix.rows[run] = row.but(state="validator_failed")
+    assert planner.plan(matrix).baseline.unscored == 4
+    del planner.file["tasks"]["two"]
+    assert planner.plan(matrix).baseline.unscored == 0
+
+
 def test_a_cell_that_is_made_the_reference_is_no_baseline(planner):
     matrix = planner.measured(base=2, rule=1)
     planner.file["verdict"]["reference"] = "rule"
@@ -326,6 +337,19 @@ def test_the_price_of_more_repetitions_says_that_it_leaves_out_a_capped_baseline
     with_a_baseline(lab)
     assert "and any runs that the baseline then lacks." in lab.run("--repetitions", 1)
     assert "then lacks" not in lab.run()
+
+
+def test_a_void_baseline_is_refused_with_the_newer_one_that_another_size_holds(lab):
+    lab.scenario["protocol"]["reference_repetitions"] = 1
+    lab.run("--only", "base")
+    older = lab.matrix
+    lab.write({"prompt.md": "Do it well.\n"})
+    assert "newer" not in lab.run("--resume", status=1)
+    lab.run("--only", "base", "--overwrite", "base", "--repetitions", 2)
+    assert f"{lab.matrix.name} holds a newer one" in lab.run("--resume", status=1)
+    older.rename(lab.root / "away")
+    lab.run("--resume")
+    assert lab.paid == 2 + 1
 
 
 def test_raising_both_sizes_as_the_plan_advises_pays_only_for_the_rest_of_the_baseline(lab):

@@ -16,7 +16,7 @@ from trysquare.archive.records import ArmRecord
 from trysquare.errors import Refusal, suggest
 from trysquare.experiment.ablation import ablation_arms
 from trysquare.experiment.agent_files import SetUp, no_set_up, select, without_spoilers
-from trysquare.experiment.pins import Solutions
+from trysquare.experiment.solutions import Solutions
 from trysquare.scenario.arm import AGENT_FILES, AgentFiles, Arm
 from trysquare.scenario.config import Source
 from trysquare.scenario.file_tree import FileTree

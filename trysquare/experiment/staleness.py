@@ -24,6 +24,7 @@ from trysquare.experiment.pins import pin
 from trysquare.experiment.resolve import resolve
 from trysquare.experiment.task_checks import as_scored
 from trysquare.scenario.arm import Arm
+from trysquare.scenario.config import Config
 from trysquare.scenario.load import ResolvedScenario, Scenario, load_scenario
 from trysquare.scoring.answer import is_outdated
 from trysquare.text import first_few
@@ -77,7 +78,7 @@ def _check_against(matrix: Matrix, declared: Scenario) -> ScenarioCheck:
                 raise scenario.missing_sources[arm.key]
         objections = (
             *_Changes(matrix, scenario).objections(),
-            *_moved_remote_branches(scenario, without_source),
+            *_moved_remote_branches(scenario.config, without_source),
         )
     except (Refusal, OSError) as error:
         return _failed_check(matrix, "what its scenario names cannot be read or fetched", error)
@@ -104,11 +105,11 @@ def _may_have_moved_remotely(scenario: Scenario, arm: Arm) -> bool:
     return scenario.config.source("repos", arm.settings.repo).kind == "url"
 
 
-def _moved_remote_branches(scenario: Scenario, without_source: list[Arm]) -> Iterator[Objection]:
+def _moved_remote_branches(config: Config, without_source: list[Arm]) -> Iterator[Objection]:
     """A fresh clone has no branch `pr`, but its `origin/pr` shows whether that has moved."""
     arm_of_each_cell = {(arm.cell, arm.settings.repo): arm for arm in without_source}
     for (cell, repo), arm in arm_of_each_cell.items():
-        measured, source = arm.settings.agent_files, scenario.config.source("repos", repo)
+        measured, source = arm.settings.agent_files, config.source("repos", repo)
         if not (measured and measured.ref and source.kind == "local" and Path(source.location).is_dir()):
             continue
         clone = Repository(Path(source.location))

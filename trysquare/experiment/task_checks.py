@@ -15,7 +15,8 @@ from trysquare.errors import Refusal
 from trysquare.events import StepDone, emit, note, progress
 from trysquare.execution.dispatch import Dispatcher
 from trysquare.execution.etalons import SetupFailed
-from trysquare.experiment.pins import Solutions, UnusableSolution, with_image_ids
+from trysquare.experiment.pins import with_image_ids
+from trysquare.experiment.solutions import Solutions, UnusableSolution
 from trysquare.experiment.workload import as_measured, dispatcher_for, make_workload
 from trysquare.scenario.arm import GIVEN, SERVICES, SETUP, Arm, digest_of
 from trysquare.scenario.load import ResolvedScenario, Scenario

@@ -12,6 +12,7 @@ from trysquare.archive.formats import converted_ledger
 from trysquare.archive.records import Ledger
 from trysquare.errors import Refusal
 from trysquare.scenario.arm import digest_of
+from trysquare.scenario.config import Config
 from trysquare.scenario.load import Scenario
 from trysquare.workspace.sources import Sources, is_commit_id
 
@@ -65,7 +66,7 @@ def scoring_as_read(scenario: Scenario) -> object:
 
 def etalons_now(scenario: Scenario) -> object:
     """Where the etalons point now."""
-    return _stamps(scenario, {(arm.settings.repo, arm.settings.etalon) for arm in scenario.arms})
+    return _stamps(scenario.config, {(arm.settings.repo, arm.settings.etalon) for arm in scenario.arms})
 
 
 def solution_tags(scenario: Scenario) -> object:
@@ -75,16 +76,16 @@ def solution_tags(scenario: Scenario) -> object:
         solution = scenario.tasks[arm.task].solution
         if solution and not solution.patch and not is_commit_id(solution.name):
             tags.add((arm.settings.repo, solution.name))
-    return _stamps(scenario, tags)
+    return _stamps(scenario.config, tags)
 
 
-def _stamps(scenario: Scenario, refs: set[tuple[str, str]]) -> list[object]:
+def _stamps(config: Config, refs: set[tuple[str, str]]) -> list[object]:
     """Each ref comes after the name of its repository. One whose repository the config lacks is left out."""
-    sources = Sources(scenario.config.workdir)
+    sources = Sources(config.workdir)
     stamps = []
     for repo, ref in sorted(refs):
-        if repo in scenario.config.repos:
-            stamps.append(sources.stamp(scenario.config.repos[repo], ref))
+        if repo in config.repos:
+            stamps.append(sources.stamp(config.repos[repo], ref))
     return stamps
 
 

@@ -14,6 +14,7 @@ from trysquare.archive.matrix import Matrix
 from trysquare.archive.records import Ledger, Row
 from trysquare.errors import Refusal
 from trysquare.experiment.planning.guards import changed_arms
+from trysquare.experiment.planning.lenders import best_lender, last_baseline_launch
 from trysquare.experiment.planning.past import Past
 from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.scenario.arm import Arm
@@ -106,7 +107,7 @@ def judge_baseline(
         runs_to_pay=len(planned) if reasons else to_pay,
         to_replace=tuple(dict.fromkeys(to_replace)),
         changed_judges=_changed_judges(scenario, results.values()),
-        unscored=sum(row.state != "valid" for row in results.values()),
+        unscored=sum(results[run].state != "valid" for run in planned & results.keys()),
     )
 
 
@@ -235,11 +236,22 @@ def refuse_void_baseline(scenario: Scenario, request: LaunchRequest, past: Past,
     path = layout.matrix_path(request.output, scenario, request.repetitions)
     lines = [f"The baseline in {baseline.matrix} is void, so nothing was spent."]
     lines += [f"  {reason}" for reason in baseline.reasons]
+    lines += _newer_elsewhere(scenario, request, past)
     lines += [
         "Its runs are kept, and stand again if that is undone. To pay for a new one:",
         f"  {matrix_command('run', path, *flags, scenario=scenario)}",
     ]
     raise Refusal("\n".join(lines))
+
+
+def _newer_elsewhere(scenario: Scenario, request: LaunchRequest, past: Past) -> Iterator[str]:
+    """A matrix that has a baseline copies no other, so a renewal at another size would be paid for again."""
+    own = past.matrix
+    if own is None or past.source:
+        return
+    lender = best_lender(past.sizes, scenario.protocol.baseline_size(request.repetitions), scenario.reference)
+    if lender and last_baseline_launch(lender) > last_baseline_launch(own):
+        yield f"{lender.name} holds a newer one, which is copied if you move {own.name} away."
 
 
 def refuse_changed_judges(scenario: Scenario, baseline: Baseline) -> None:

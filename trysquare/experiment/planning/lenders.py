@@ -1,6 +1,6 @@
-"""The other matrices that hold a baseline, for a launch whose own matrix has none. Only `read_past` asks."""
+"""The other matrices that hold a baseline, for a launch whose own matrix has none."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,26 +11,23 @@ from trysquare.experiment.request import LaunchRequest, Mode
 from trysquare.scenario.load import Scenario
 
 
-def possible_lenders(matrices: Sequence[Matrix], size: int) -> list[Matrix]:
-    """The matrices that have a whole baseline of this size, or else the one that has the most of one."""
-    whole = [matrix for matrix in matrices if _has_a_whole_baseline(matrix, size)]
-    return whole or _with_most_of_a_baseline(matrices)
+def best_lender(matrices: Iterable[Matrix], size: int, cell: str | None = None) -> Matrix | None:
+    """The newest matrix with a whole baseline of this size, or else the one that has the most of one.
 
-
-def _has_a_whole_baseline(matrix: Matrix, size: int) -> bool:
-    record = matrix.ledger.baseline
-    if record is None or record.repetitions < size:
-        return False
-    return matrix.ledger.baseline_runs <= {row.id for row in matrix.baseline_rows}
-
-
-def _with_most_of_a_baseline(matrices: Iterable[Matrix]) -> list[Matrix]:
-    """The matrix that saves the most runs, if any does. A rehearsal's few would only age the baseline, or void it."""
-    begun = []
+    With `cell`, only a baseline of that name counts. A rehearsal's few runs would only age a larger one, or void it.
+    """
+    whole, begun = [], []
     for matrix in matrices:
-        if matrix.ledger.baseline and matrix.baseline_rows and not matrix.ledger.has_a_capped_baseline:
+        ledger, measured = matrix.ledger, {row.id for row in matrix.baseline_rows}
+        if not (ledger.baseline and measured) or cell not in (None, ledger.baseline.cell):
+            continue
+        if ledger.baseline.repetitions >= size and ledger.baseline_runs <= measured:
+            whole.append(matrix)
+        elif not ledger.has_a_capped_baseline:
             begun.append(matrix)
-    return sorted(begun, key=lambda matrix: len(matrix.baseline_rows))[-1:]
+    if whole:
+        return max(whole, key=last_baseline_launch)
+    return max(reversed(begun), key=lambda matrix: len(matrix.baseline_rows), default=None)
 
 
 def renews_the_baseline(scenario: Scenario, request: LaunchRequest, matrix: Matrix | None) -> bool:

@@ -18,8 +18,7 @@ from trysquare.archive.stops import results_that_fix_the_rule
 from trysquare.errors import Refusal, suggest
 from trysquare.experiment.planning.lenders import (
     abandoned_baseline,
-    last_baseline_launch,
-    possible_lenders,
+    best_lender,
     renews_the_baseline,
 )
 from trysquare.experiment.request import LaunchRequest, Mode
@@ -183,20 +182,18 @@ def _with_a_baseline_from_elsewhere(scenario: Scenario, request: LaunchRequest, 
         return past
     awaited = _unfinished_carry_from(past.matrix)
     others = [other for other in past.sizes if other is not past.matrix]
-    lenders = [other for other in others if other.name == awaited]  # A copy that was cut short goes on.
-    if not lenders:
+    lender = {other.name: other for other in others}.get(awaited or "")  # A copy that was cut short goes on.
+    if lender is None:
         if any(row.is_result and row.cell == scenario.reference for row in past.rows):
             return past
-        under_its_name = [other for other in others if other.ledger.is_baseline(scenario.reference)]
-        lenders = possible_lenders(under_its_name, size)
-    if lenders and not renews_the_baseline(scenario, request, past.matrix):
-        lender = max(lenders, key=last_baseline_launch)
+        lender = best_lender(others, size, scenario.reference)
+    if lender and not renews_the_baseline(scenario, request, past.matrix):
         lender.refuse_flaws()
         return replace(past, source=lender, borrows_baseline=True)
     for matrix in past.sizes:
         if matrix.baseline_rows and (matrix is past.matrix or matrix.ledger.is_baseline(scenario.reference)):
             return past
-    renamed = max(possible_lenders(others, size), key=last_baseline_launch, default=None)
+    renamed = best_lender(others, size)
     return replace(past, abandoned=renamed or abandoned_baseline(scenario, request.output))
 
 

@@ -54,8 +54,10 @@ class PlannedRuns:
     """The runs that were asked for, are not kept, and that no stop has spared."""
     to_measure: list[str]
     """Of those to finish, the ones that have no result waiting to be scored."""
-    spared: frozenset[str] = frozenset()
+    spared: frozenset[str]
     """The runs that were asked for and have no result, and that are beyond a stop."""
+    uncontrolled: str
+    """What voids the matrix's rule for `stop_early` as of this launch. It is empty if nothing does."""
 
 
 @dataclass(frozen=True)
@@ -94,11 +96,9 @@ class Plan:
             return None
         return stops.rule_without_looks(design_of(self.scenario), self.ledger).digest
 
-    @cached_property
+    @property
     def uncontrolled(self) -> str:
-        """What voids the matrix's rule for `stop_early` as of this launch. It is empty if nothing does."""
-        results = [*self.past.standing, *self.runs.to_carry.values()]
-        return stops.what_voids_the_rule(self.ledger, design_of(self.scenario), results)
+        return self.runs.uncontrolled
 
     @property
     def path(self) -> Path:
@@ -180,7 +180,9 @@ def choose_runs(scenario: ResolvedScenario, request: LaunchRequest, past: Past) 
     cells = request.only or scenario.cells
     paid = {row.id for row in past.standing}
     draft = draft_ledger(scenario, request, past, entries, to_carry)
-    beyond = _beyond_the_stops(scenario, past, draft, to_carry)
+    uncontrolled = stops.what_voids_the_rule(draft, design_of(scenario), [*past.standing, *to_carry.values()])
+    ends = {} if uncontrolled else {cell: stop.repetitions for cell, stop in draft.stops.items()}
+    beyond = stops.runs_beyond(draft, ends)
 
     asked, to_finish, to_measure, spared = [], [], [], []
     for run, entry in entries.items():
@@ -196,18 +198,7 @@ def choose_runs(scenario: ResolvedScenario, request: LaunchRequest, past: Past) 
         else:
             to_finish.append(run)
             to_measure.append(run)
-    return PlannedRuns(draft, asked, kept, to_carry, to_finish, to_measure, frozenset(spared))
-
-
-def _beyond_the_stops(
-    scenario: Scenario, past: Past, ledger: Ledger, to_carry: dict[str, Row]
-) -> frozenset[str]:
-    """The runs that the results which stand have made needless."""
-    if not scenario.protocol.stop_early:
-        return frozenset()
-    if stops.what_voids_the_rule(ledger, design_of(scenario), [*past.standing, *to_carry.values()]):
-        return frozenset()
-    return stops.runs_beyond(ledger, {cell: stop.repetitions for cell, stop in ledger.stops.items()})
+    return PlannedRuns(draft, asked, kept, to_carry, to_finish, to_measure, frozenset(spared), uncontrolled)
 
 
 def decide(
