@@ -58,13 +58,13 @@ class Counting(str):
     runs: RunsByCount
     among: RunsByCount
     about: str
-    _marked: str
+    marked: str
 
     def __new__(
         cls, text: str, runs: RunsByCount | None = None, about: str = "", among: RunsByCount | None = None
     ) -> "Counting":
         sentence = super().__new__(cls, text.replace(_AROUND_A_NAME, ""))
-        sentence._marked = text
+        sentence.marked = text
         sentence.runs, sentence.among = runs or {}, among or {}
         sentence.about = about or sentence.partition(": ")[0].partition(". ")[0].removesuffix(".")
         return sentence
@@ -73,7 +73,7 @@ class Counting(str):
         """The sentence, cut at each count and at each name."""
         longest_first = sorted(self.runs, key=len, reverse=True)
         any_count = "|".join(map(re.escape, longest_first))
-        stretches = re.split(rf"(?<!\w)({any_count})", self._marked) if any_count else [self._marked]
+        stretches = re.split(rf"(?<!\w)({any_count})", self.marked) if any_count else [self.marked]
         for place, stretch in enumerate(stretches):
             if place % 2:
                 # Of `3 in base`, the count is `3`, so that the name can stand apart.
@@ -84,6 +84,13 @@ class Counting(str):
             for number, words in enumerate(stretch.split(_AROUND_A_NAME)):
                 if words:
                     yield Part("name" if number % 2 else "words", words)
+
+
+def reworded(template: str, sentence: str) -> str:
+    """Puts a sentence in the place of a template's first `{}`. One that knows its counts still does."""
+    if not isinstance(sentence, Counting):
+        return template.replace("{}", sentence, 1)
+    return Counting(template.replace("{}", sentence.marked, 1), sentence.runs, sentence.about, sentence.among)
 
 
 class Part(NamedTuple):

@@ -8,6 +8,7 @@ import signal
 import pytest
 
 from tests.lab import FOLLOW_THE_RULE, REPORT, snapshot, wait_until
+from tests.site.pages import build
 from trysquare.archive.layout import run_id
 from trysquare.archive.matrix import Matrix
 
@@ -128,6 +129,8 @@ def test_results_that_an_interruption_left_unscored_are_not_counted_as_runs_to_p
     assert "A resume scores 3 results with no new run of the agent." in said
     assert "Finishing takes about another 1 run," in said
     assert "--resume` completes it." in said
+    page = build(lab.output, lab.root / "www").text("s")
+    assert "interrupted by Ctrl-C. This matrix is incomplete: 1 not run yet, 3 not scored yet." in page
     plan = lab.run("--resume", "--dry-run")
     assert "1 run to perform, of 6" in plan
     assert "3 results to score" in plan
@@ -315,6 +318,16 @@ def test_an_extension_keeps_the_count_of_overwrites(lab):
     lab.run("--extend", "--repetitions", 2)
     lab.run("--extend", "--repetitions", 3)
     assert "overwritten 1 time" in lab.synthesis
+
+
+def test_a_run_that_was_measured_again_is_not_said_to_come_from_a_smaller_size(lab):
+    lab.run()
+    lab.run("--extend", "--repetitions", 2)
+    lab.run("--repetitions", 2, "--overwrite", "rule")
+    lab.run("--extend", "--repetitions", 3)
+    assert "- carried: 1 run from s_v1_p_m_n1, 4 runs from s_v1_p_m_n2\n" in lab.synthesis
+    lab.run("--repetitions", 3, "--overwrite", "rule")
+    assert "- carried: 1 run from s_v1_p_m_n1, 2 runs from s_v1_p_m_n2\n" in lab.synthesis
 
 
 def test_a_result_is_carried_in_the_place_of_a_failed_run_and_keeps_none_of_its_files(lab):

@@ -55,7 +55,7 @@ def test_a_passing_change_has_both_rates_one_interval_the_cost_and_the_next_step
         "": 'OK to merge: "new" is no worse than "base", within the margin.',
         "Result": '"ok" in 88/100 runs (88%) for "new", against 90/100 runs (90%) for "base".',
         "Range": 'Allowing for chance, "new" is between 11.1 points worse and 7 points better. '
-        "The margin accepts up to 15 points worse.",
+        "The acceptable harm (the margin) is 15 points.",
         "Cost": "The 200 runs took 22 000 tokens, $100.00.",
         "Next": "Merge it. No more runs are needed.",
     }
@@ -101,7 +101,7 @@ def test_a_cost_has_its_unit_and_a_rise_is_the_harm(tmp_path):
     report = report_of(tmp_path, rows, criterion="duration", better="lower", margin=10)
     lines = said(report)
     assert 'typically 73.5 s (8 runs) for "new", against typically 33.5 s (8 runs)' in lines["Result"]
-    assert re.search(r"between 4\d\S* s worse and 3\d\S* s worse\. .* up to 10 s worse", lines["Range"])
+    assert re.search(r"between 4\d\S* s worse and 3\d\S* s worse\. .* is 10 s\.", lines["Range"])
     assert "| tokens in " in gate.as_markdown(decide(report), Path("results"))
 
 
@@ -143,7 +143,11 @@ def test_the_terminal_the_gate_and_the_comment_have_the_same_sentences_in_the_sa
 @pytest.mark.parametrize("counts", [(1, 1, 1), (17, 16, 20)], ids=["one repetition", "twenty"])
 def test_an_open_question_gives_the_setting_the_command_and_the_price(tmp_path, design, counts):
     step = said(two(tmp_path, *counts, **design))["Next"]
-    size = int(re.match(r"To try to settle it, set `repetitions = (\d+)` and run `trysquare run ", step)[1])
+    size = int(
+        re.match(
+            r"To try to settle it, set `repetitions = (\d+)` in the scenario and run `trysquare run ", step
+        )[1]
+    )
     more = 2 * (size - counts[-1])
     assert size > 20
     assert step.endswith(
@@ -284,8 +288,8 @@ def test_a_note_sets_apart_its_names_and_no_word_that_is_spelled_like_one(tmp_pa
 
 
 def test_a_harm_that_may_be_within_the_margin_says_why_it_fails(tmp_path):
-    assert said(two(tmp_path, 95, 82, 100, **MARGIN))["Range"].endswith("it may be more than that.")
-    assert said(two(tmp_path, 95, 10, 100, **MARGIN))["Range"].endswith("up to 15 points worse.")
+    assert said(two(tmp_path, 95, 82, 100, **MARGIN))["Range"].endswith("it may exceed the margin.")
+    assert said(two(tmp_path, 95, 10, 100, **MARGIN))["Range"].endswith("is 15 points.")
 
 
 def test_the_gate_gives_a_harm_no_second_interval_and_no_adjusted_p(tmp_path):

@@ -11,12 +11,16 @@ from playwright.sync_api import expect
 
 from tests.analysis.rule_matrices import EVERY_FINDING, rule_matrix
 from tests.render.stopped import MARGIN, always, stopped_matrix
-from tests.site.archives import cut_short, edit, make_matrix, put, rewrite_sessions, rows_of, set_aside
+from tests.site.archives import cut_short, edit, make_matrix, put, rewrite_sessions, rows_of, score, set_aside
 from tests.site.pages import broken_links, build, text_of
 from trysquare.analysis.build import build_report
+from trysquare.analysis.triggers import Trigger
 from trysquare.archive import layout
 from trysquare.archive.matrix import Matrix
+from trysquare.render.answer import as_text, of_unfinished
+from trysquare.render.figures import facts
 from trysquare.render.headline import cautions
+from trysquare.render.tables import trigger_table
 from trysquare.site.counts import counted, with_counts
 from trysquare.text import Counting
 
@@ -24,7 +28,7 @@ GATED = {"better": "higher", "margin": 0.1, "at_least": {"ruled": 0.9}}
 LINK = re.compile(r'<a class="count" href="([^"#]*)#([^"]*)">(.*?)</a>')
 COUNT = re.compile(
     r"(?<!another )(?<!of )(?<!than )(?<!in the )\b[1-9]\d* runs?\b|\b\d+/[1-9]\d*\b|\b[1-9]\d* in (?:base|rule|the \d)"
-    r"|removed \d|\d produced nothing|\d not scored|\d results?\b|\d of them"
+    r"|removed \d|\d produced nothing|\d not scored|\d results?\b|\d of them|\d valid runs?|\d of \d+ runs?\b(?! are done)"
 )
 FOLLOW = """async fragments => {
   const listed = [];
@@ -101,6 +105,16 @@ def hold_the_last_result(matrix):
     set_aside(matrix, row["id"])
 
 
+def drop_a_task_and_stop(matrix):
+    edit(matrix / "state.json", lambda ledger: ledger.update(stale=["base @ old", "rule @ old"]))
+    cut_short(matrix)
+
+
+def deliver_only(matrix, delivers):
+    edit(matrix / "inputs/design.json", lambda design: design.update(validity=["delivered"], **MARGIN))
+    score(matrix, "delivered", delivers)
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     root = tmp_path_factory.mktemp("counts")
@@ -118,6 +132,11 @@ def site(tmp_path_factory):
     borrow_a_baseline(make_matrix(archive, "lent", ("base", "rule"), 2))
     mix_sandboxes(make_matrix(archive, "merged", ("base", "rule"), 2))
     hold_the_last_result(make_matrix(archive, "held", ("base", "rule"), 2))
+    drop_a_task_and_stop(make_matrix(archive, "dropped", ("base", "rule"), 2, tasks=("old", "new")))
+    unshared = make_matrix(archive, "unshared", ("base", "rule"), 2, tasks=("a", "b"))
+    deliver_only(unshared, lambda row: (row["cell"], row["task"]) != ("rule", "b"))
+    put(unshared / "synthesis_ref-rule.md", "")
+    deliver_only(make_matrix(archive, "void", ("base", "rule"), 1), lambda _: False)
     return build(archive, root / "www/team/results")
 
 
@@ -169,7 +188,7 @@ def test_the_runs_of_a_count_are_those_that_its_caption_names(site):
 def test_no_count_of_runs_is_left_as_text(site, tmp_path):
     """Runs that are still to come have no list, and a blind page must not say which runs a sentence is about."""
     pages = [site.out / "index.html"]
-    for pattern in ("[!b_]*/index.html", "*/task-*.html", "_history/*.html"):
+    for pattern in ("[!b_]*/index.html", "*/against-*.html", "*/task-*.html", "_history/*.html"):
         pages += site.out.glob(f"matrices/{pattern}")
     assert any(path.parent.name == "_history" for path in pages)
     for path in pages:
@@ -184,9 +203,39 @@ def test_a_result_that_waits_for_its_score_has_a_page_and_a_resume_is_advised(si
     page = text_of(site.first("held", "index.html"))
     assert "--resume" in page
     assert "--rescore" not in page
+    assert "Failures" not in page
     own = text_of(site.first("held", f"run-{run}.html"))
     assert "A resume scores it" in own
     assert "+a = 2" in own
+
+
+def test_a_result_that_is_held_once_the_matrix_was_read_is_in_none_of_its_counts(tmp_path):
+    matrix = make_matrix(tmp_path, repetitions=2)
+    hold_the_last_result(matrix)
+    hold_the_last_result(matrix)
+    later = next(matrix.glob(f"{layout.PENDING}/*/{layout.HELD}"))
+    aside = later.rename(tmp_path / "later.json")
+    shown = Matrix.open(matrix).with_held_results()
+    aside.rename(later)
+    assert "1 not run yet, 1 not scored yet" in as_text(of_unfinished(shown))
+
+
+def test_a_baseline_that_was_borrowed_later_did_not_come_with_an_earlier_copy(tmp_path):
+    path = make_matrix(tmp_path, cells=("base", "rule"), repetitions=2)
+    borrow_a_baseline(path)
+
+    def extend_first(ledger):
+        ledger["carried"].insert(0, {"from": "smaller", "repetitions": 1, "runs": 3})
+        ledger["runs"][layout.run_id("s", "rule", None, 0)]["carried"] = True
+
+    edit(path / layout.LEDGER, extend_first)
+    assert facts(Matrix.open(path))["carried"] == "1 run from smaller, 2 runs from lender_v1_acme_m-1_n2"
+
+
+def test_a_total_of_triggers_offers_the_runs_that_it_is_among():
+    trigger = Trigger("skill", "a", "used", True, wrong=(), judged=("x", "y"), unjudged=(), query="")
+    (total,) = trigger_table([trigger]).notes
+    assert 'others=x,y">missed in 0 of 2 runs' in with_counts(total)
 
 
 def test_uneven_shares_of_cells_that_stopped_know_their_runs(tmp_path):
@@ -243,16 +292,16 @@ def test_a_reader_steps_through_the_runs_of_a_count_and_comes_back(view, site):
     expect(runs).to_have_text(listed)
 
 
-def test_next_keeps_to_a_list_as_it_was_filtered_and_sorted(page, site):
-    page.goto(site.first("mixed", "runs.html").as_uri() + "?task=parse&cell=base#runs")
-    page.get_by_role("button", name=re.compile(r"^tokens in\b")).click()
-    runs = page.locator(".runs a.id:visible")
+def test_next_keeps_to_a_list_as_it_was_filtered_and_sorted(view, site):
+    view.goto(site.first("mixed", "runs.html").as_uri() + "?task=parse&cell=base#runs")
+    view.get_by_role("button", name=re.compile(r"^tokens in\b")).click()
+    runs = view.locator(".runs a.id:visible")
     listed = runs.all_text_contents()
     runs.first.click()
-    page.wait_for_load_state()
+    view.wait_for_load_state()
     assert len(listed) == 4
-    assert steps_to_the_end(page) == listed
-    page.get_by_role("link", name="4 of 4").click()
+    assert steps_to_the_end(view) == listed
+    view.get_by_role("link", name="4 of 4").click()
     expect(runs).to_have_count(4)
 
 

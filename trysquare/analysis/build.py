@@ -46,7 +46,7 @@ from trysquare.archive.records import Design, Row
 from trysquare.archive.stops import what_voids_the_rule
 from trysquare.errors import Refusal, suggest
 from trysquare.scenario.schema import COSTS
-from trysquare.text import count
+from trysquare.text import Counting, count, reworded
 
 _TOKENS = ("in", "cached", "out")
 
@@ -67,7 +67,9 @@ def build_report(matrix: Matrix, reference: str | None = None, confidence: Confi
         return report_of(matrix.loaded_for_report(), design, confidence, stops)
     except Withheld as unsuited:
         render = matrix_command("render", matrix.path)
-        raise Withheld(f"{unsuited} Once the scenario is mended, run `{render}`.") from None
+        raise Withheld(
+            reworded(f"{{}} Once the scenario is mended, run `{render}`.", *unsuited.args)
+        ) from None
 
 
 def report_of(
@@ -90,10 +92,12 @@ def report_of(
     by_cell = valid_by_cell(valid, matrix.cells)
     counted = {cell: counted_runs(rows, design.validity) for cell, rows in by_cell.items()}
     if not any(counted.values()):
-        raise Withheld(
-            f"no run is left for a verdict: of {count(len(valid), 'valid run')}, "
-            f"{removals(_removed(valid, design))}. Check that verdict.validity suits this task."
+        amount, removed = count(len(valid), "valid run"), removals(valid, design)
+        text = (
+            f"no run is left for a verdict: of {amount}, {', '.join(removed)}. "
+            "Check that verdict.validity suits this task."
         )
+        raise Withheld(Counting(text, removed | {amount: [row.id for row in valid]}, "Removed by validity"))
     margin = _margin(design, criterion)
     uncontrolled = what_voids_the_rule(matrix.ledger, design, matrix.rows.values())
     if uncontrolled:
@@ -152,9 +156,14 @@ def counted_runs(rows: Sequence[Row], validity: Sequence[str]) -> list[Row]:
     return [row for row in rows if not _failed_conditions(row, validity)]
 
 
-def removals(removed: dict[str, int]) -> str:
-    """Says how many runs each validity condition removed."""
-    return ", ".join(f'"{metric}" removed {number}' for metric, number in removed.items())
+def removals(rows: Sequence[Row], design: Design) -> dict[str, list[str]]:
+    """The runs that each validity condition removed, by the words that say how many."""
+    by_words = {}
+    for metric, number in _removed(rows, design).items():
+        by_words[f'"{metric}" removed {number}'] = [
+            row.id for row in rows if _failed_conditions(row, [metric])
+        ]
+    return by_words
 
 
 def _failed_conditions(row: Row, validity: Sequence[str]) -> list[str]:

@@ -251,6 +251,17 @@ class Report:
         counted = self.cell(self.reference).counted
         return as_of(self.stops[cell].look, counted) if cell in self.stops else counted
 
+    def compared_runs(self, against: str, cell: str) -> tuple[list[Row], list[Row]]:
+        """The runs behind the two `levels` of a comparison."""
+        others = self.reference_runs(cell) if against == self.reference else self.cell(against).counted
+        others, own = self.judged(others), self.judged(self.cell(cell).counted)
+        tasks = {row.task for row in own} & {row.task for row in others} or declared_tasks(self.matrix)
+        return [row for row in others if row.task in tasks], [row for row in own if row.task in tasks]
+
+    def judged(self, rows: Iterable[Row]) -> list[Row]:
+        """Those of these runs that have a value of the criterion."""
+        return [row for row in rows if self.criterion.of(row) is not None]
+
     def cell(self, name: str) -> CellReport:
         for cell in self.cells:
             if cell.name == name:

@@ -174,14 +174,16 @@ class Matrix:
 
     def with_held_results(self) -> "Matrix":
         """The matrix as a user is told it: a result that was paid for, and not yet scored, is among its rows."""
+        if self.complete or self.awaiting_resume:  # A second reading could find more than its rows have.
+            return self
         held = {}
         for run, row in self.held.items():
             if row.is_result and row.arm not in self.ledger.stale and run not in self.beyond:
                 held[run] = row.but(state="unscored")
-        if self.complete or not held:
+        if not held:
             return self
         rows = self.ledger.in_plan_order(self.rows | held)
-        told = Matrix(self.path, self.ledger, rows, self.awaiting_resume.union(held))
+        told = Matrix(self.path, self.ledger, rows, frozenset(held))
         return told.with_design(self.design, self.hypothesis) if self.design else told
 
     @property
@@ -260,15 +262,26 @@ class Matrix:
     def runs_copied_by(self, carry: Carry) -> list[Row]:
         """The rows that came with it, and were not measured again since. It is empty if there is no telling.
 
-        The ledger says that a run was copied, and not from where. Each size lent the repetitions that it had.
+        The ledger says that a run was copied, and not from where. A size lent the repetitions that it had, before
+        any later repetition was launched. A baseline came from the last matrix that lent one.
         """
-        copied = []
-        for row in self.rows.values():
-            was_lent = row.baseline or (row.repetition < carry.repetitions and not carry.baseline)
-            if was_lent and self.ledger.runs[row.id].carried:
-                copied.append(row)
-        are_what_is_left = len(copied) < carry.runs and carry == self.ledger.carried[-1]
-        return copied if len(copied) == carry.runs or are_what_is_left else []
+        copied = [row for row in self.rows.values() if self.ledger.runs[row.id].carried]
+        later_carries = self.ledger.carried[self.ledger.carried.index(carry) + 1 :]
+        if any(later.baseline for later in later_carries):
+            copied = [row for row in copied if not row.baseline]
+        if carry.baseline:
+            return [row for row in copied if row.baseline]
+
+        lent, later_launches = [], []
+        for row in copied:
+            if row.baseline or row.repetition < carry.repetitions:
+                lent.append(row)
+            elif row.launched:
+                later_launches.append(row.launched)
+        if later_launches:
+            extended_at = min(later_launches)
+            lent = [row for row in lent if (row.launched or "") < extended_at]
+        return lent if len(lent) <= carry.runs else []
 
     def arm_folder(self, cell: str, task: str | None) -> str:
         return formats.arm_folder(self.path, cell, task)

@@ -1,13 +1,13 @@
 """What the runs show, in the order and the words of the plain answer, each with its figures."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from trysquare.analysis.bounds import Bounds, NoBounds
 from trysquare.analysis.comparison import Comparison, Decision, ExactFigure
-from trysquare.analysis.gaps import declared_tasks, samples
+from trysquare.analysis.gaps import samples
 from trysquare.analysis.gate import Gate, Ruling
 from trysquare.analysis.marks import MarkClaim
 from trysquare.analysis.report import Report, Score
@@ -158,9 +158,9 @@ def _of_the_margin(report: Report, comparison: Comparison) -> Finding:
     statement = say(template, Name(comparison.cell), Name(report.reference))
     # It keeps all its digits, so that an end of the range which lies within it reads so.
     amount = figures.number(comparison.margin.amount, report.criterion.unit, signed=True, digits=8)
-    margin = f" The margin accepts up to {_with_its_unit(report, amount.removeprefix('+'))} worse."
+    margin = f" The acceptable harm (the margin) is {_with_its_unit(report, amount.removeprefix('+'))}."
     if comparison.decision is Decision.WORSE and _may_be_within_the_margin(comparison):
-        margin += " The runs show harm, and it may be more than that."
+        margin += " The runs show harm, and it may exceed the margin."
     seen = _as_seen(report, comparison, report.reference)
     return replace(seen, statement=statement, possible=[*seen.possible, margin])
 
@@ -219,7 +219,7 @@ def without_a_gate(report: Report) -> list[Finding]:
     if findings:
         return findings
     only = report.cell(report.reference)
-    rows = _judged(report, only.counted)
+    rows = report.judged(only.counted)
     level = ExactFigure.of(samples(report.matrix, rows, report.criterion), report.criterion.statistic)
     alone = Finding(
         statement=say("only {} was measured", Name(only.name)),
@@ -327,14 +327,10 @@ def _names(cells: Sequence[str]) -> Sentence:
 def _as_seen(report: Report, comparison: Comparison, against: str) -> Finding:
     """The criterion in two cells, on the tasks that they share, with a statement that claims nothing."""
     cell = comparison.cell
-    own = _judged(report, report.cell(cell).counted)
-    others = _judged(report, report.cell(against).counted)
-    if against == report.reference:
-        others = _judged(report, report.reference_runs(cell))
-    tasks = {row.task for row in own} & {row.task for row in others} or declared_tasks(report.matrix)
+    others, own = report.compared_runs(against, cell)
     level_of_other, level = comparison.levels
-    figure = _figure(report, level, _on(tasks, own), cell)
-    of_other = _figure(report, level_of_other, _on(tasks, others), against)
+    figure = _figure(report, level, own, cell)
+    of_other = _figure(report, level_of_other, others, against)
     result = say(
         "{} {} for {}, against {} for {}.", _criterion(report), figure, Name(cell), of_other, Name(against)
     )
@@ -349,14 +345,6 @@ def _as_seen(report: Report, comparison: Comparison, against: str) -> Finding:
         possible=_still_possible(report, comparison),
         in_short=in_short,
     )
-
-
-def _on(tasks: set[str | None], rows: Iterable[Row]) -> list[Row]:
-    return [row for row in rows if row.task in tasks]
-
-
-def _judged(report: Report, rows: Iterable[Row]) -> list[Row]:
-    return [row for row in rows if report.criterion.of(row) is not None]
 
 
 def _criterion(report: Report) -> Sentence:

@@ -261,18 +261,13 @@ def all_levels(gate: Gate) -> list[str]:
 
 def levels(report: Report, comparison: Comparison) -> str:
     """Both sides' figures, such as `solved: 5/100 (5%) in main, 0/100 (0%) in pr.`"""
-    before, after = comparison.levels
-    sides = {
-        f"{_level(report, before)} in {report.reference}": report.reference_runs(comparison.cell),
-        f"{_level(report, after)} in {comparison.cell}": report.cell(comparison.cell).counted,
-    }
+    cells = report.reference, comparison.cell
     true, judged = {}, {}
-    for (words, rows), level in zip(sides.items(), comparison.levels, strict=True):
-        score = Score.of(report.criterion.metric or "", rows)
-        if level and len(score.judged) == level.runs:  # A task that the scenario dropped may be left out.
-            true[words], judged[words] = score.true, score.judged
+    for cell, level, rows in zip(cells, comparison.levels, report.compared_runs(*cells), strict=True):
+        words, score = f"{_level(report, level)} in {cell}", Score.of(report.criterion.metric or "", rows)
+        true[words], judged[words] = score.true, score.judged
     label = report.criterion.label
-    return Counting(f"{label}: {', '.join(sides)}.", true, f"{label} is true", judged)
+    return Counting(f"{label}: {', '.join(true)}.", true, f"{label} is true", judged)
 
 
 def _level(report: Report, level: ExactFigure | None) -> str:

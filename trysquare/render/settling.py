@@ -47,7 +47,7 @@ def advice(report: Report, claims: Sequence[Comparison | MarkClaim], in_a_workfl
         if ledger.baseline:
             runs += (size if has_looks else size - so_far) * ledger.baseline.repetitions
     else:
-        setting = f"set `repetitions = {size}`"
+        setting = f"set `repetitions = {size}`" + ("" if in_a_workflow else " in the scenario")
         flags = [] if has_looks else ["--extend"]
     if in_a_workflow:
         setting, start = f"{setting} on the default branch, with a `max_cost` to match,", "push again"

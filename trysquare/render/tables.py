@@ -202,20 +202,21 @@ def trigger_table(triggers: Sequence[Trigger]) -> Table:
 
 
 def _trigger_totals(place: str, triggers: Sequence[Trigger]) -> str:
-    clauses: dict[str, list[str]] = {}
+    clauses, among = {}, {}
     for should_trigger, words in _TRIGGER_TOTALS.items():
         wrong: list[str] = []
-        judged = 0
+        judged: list[str] = []
         for trigger in triggers:
             if trigger.should_trigger is should_trigger:
                 wrong += trigger.wrong
-                judged += len(trigger.judged)
+                judged += trigger.judged
         if judged:
-            clauses[words.format(len(wrong), count(judged, "run"))] = wrong
+            clause = words.format(len(wrong), count(len(judged), "run"))
+            clauses[clause], among[clause] = wrong, judged
     unjudged = [run for trigger in triggers for run in trigger.unjudged]
     if unjudged:
         clauses[f"{count(len(unjudged), 'run')} could not be judged"] = unjudged
-    return Counting(f"In {place}: {'; '.join(clauses)}.", clauses)
+    return Counting(f"In {place}: {'; '.join(clauses)}.", clauses, among=among)
 
 
 def claim_table(report: Report, rulings: Iterable[Ruling]) -> Table:
@@ -456,12 +457,9 @@ def cost_table(report: Report) -> Table:
 
 def _what_validity_leaves(report: Report, cell: CellReport) -> str:
     left = count(len(cell.counted), "run") if cell.counted else "no run"
-    runs = {left: [row.id for row in cell.counted]}
-    removed = [report.matrix.rows[run] for run in report.removed_runs(cell.name)]
-    for metric, number in cell.removed.items():
-        runs[removals({metric: number})] = [row.id for row in removed if row.metrics.get(metric) is not True]
-    text = f"Validity leaves {left} in {cell.name}: {removals(cell.removed)}."
-    return Counting(text, runs, f"{cell.name}, by validity")
+    removed = removals([row for row in report.matrix.valid if row.cell == cell.name], report.design)
+    text = f"Validity leaves {left} in {cell.name}: {', '.join(removed)}."
+    return Counting(text, removed | {left: [row.id for row in cell.counted]}, f"{cell.name}, by validity")
 
 
 def gap_table(report: Report) -> Table:

@@ -29,7 +29,7 @@ from trysquare.render.tables import Table, table_of_scores
 from trysquare.site.changes import reference_prompts
 from trysquare.site.counts import address_of
 from trysquare.site.excerpts import is_archived
-from trysquare.text import both_ends, one_line, printable, slug
+from trysquare.text import both_ends, one_line, printable, reworded, slug
 from trysquare.usage import ESTIMATED
 
 STATES = {
@@ -99,7 +99,7 @@ class MatrixView:
         try:
             return cls(matrix, replace(build_report(matrix), scenario_check=check), "")
         except Refusal as error:
-            return cls(matrix, None, f"There is no verdict: {error}")
+            return cls(matrix, None, reworded("There is no verdict: {}", *error.args))
 
     @property
     def title(self) -> str:
@@ -235,10 +235,11 @@ class MatrixView:
 
     @cached_property
     def failures(self) -> dict[tuple[str, str], list[Row]]:
-        """The runs that are not valid, by state and cause."""
+        """The runs that went wrong, by state and cause."""
         failures: dict[tuple[str, str], list[Row]] = {}
         for row in self.rows:
-            if row.state == "valid" or row.id in self.matrix.beyond:
+            is_held = self.id_of(row) in self.matrix.awaiting_resume
+            if row.state == "valid" or is_held or self.id_of(row) in self.matrix.beyond:
                 continue
             cause = row.detail or "; ".join(row.failures.values()) or "no cause was recorded"
             if self.blind:
