@@ -1,5 +1,6 @@
 """A run's page, a run beside its opposite, and long sessions of each agent, in real Chromium."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +20,7 @@ from trysquare.text import both_ends
 
 THOUGHT = "The total is off by a cent, so the rounding must come before the tax. " * 12
 SUMMARY = "So far: the rounding was found in money.py."
+OUTPUT = "\n".join(f"printed line {number}" for number in range(3000))
 TRACEBACK = (
     "Traceback (most recent call last): " + 'File "agent.py", line 1, in step ' * 14 + "KeyError: 'model'"
 )
@@ -82,6 +84,31 @@ def codex_log():
     return log.say()
 
 
+def command_log():
+    """A command that reports a trajectory, where a compaction is a message of the system."""
+
+    def step(command, **result):
+        call = {"tool_call_id": "c", "function_name": "bash", "arguments": {"command": command}}
+        observed = {"results": [{"content": "1 passed", "extra": {"exit_code": 0}} | result]}
+        return {"source": "agent", "message": "", "tool_calls": [call], "observation": observed}
+
+    steps = [step(f"pytest tests/test_{number}.py") for number in range(1, 400)]
+    for thinking in steps[::50]:
+        thinking["reasoning_content"] = THOUGHT
+    steps[197] = step("delegate", subagent_trajectory_ref=[{"trajectory_id": "child"}])
+    steps.insert(198, {"source": "system", "message": SUMMARY})
+    atif = {"schema_version": "ATIF-v1.7", "agent": {}}
+    child = atif | {"trajectory_id": "child", "steps": [step("grep -r round .")]}
+    trajectory = atif | {"steps": steps, "subagent_trajectories": [child]}
+    records = [
+        {"type": "command", "prompt": "Fix it."},
+        {"type": "output", "text": OUTPUT},
+        {"type": "trajectory", "cwd": "/tree", "atif": trajectory},
+        {"type": "report", "report": {"usage": {"input": 100, "turns": 1}, "response": "Done."}},
+    ]
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
 def make_crashed(archive):
     """Its last run crashed twice, each time in the middle of a call."""
     matrix = make_matrix(archive, "crashed", ("base",), 2)
@@ -110,6 +137,7 @@ def site(tmp_path_factory):
     archive = root / "experiments"
     for agent, log in (("pi", pi_log), ("claude", claude_log), ("codex", codex_log)):
         log().save(next(make_matrix(archive, agent, ("base",), 1).rglob("1.jsonl")))
+    put(next(make_matrix(archive, "command", ("base",), 1).rglob("1.jsonl")), command_log())
     make_crashed(archive)
     paired = make_matrix(archive, "paired", ("base", "rule"), 3, tasks=("parse", "easy"))
     score(
@@ -146,6 +174,8 @@ def test_side_by_side_opens_this_run_first_and_the_task_starts_with_how_runs_end
     view.get_by_role("link", name="Task parse").click()
     expect(view.locator("#ending")).to_have_text("base timed out in 1 of 3 runs.")
     expect(view.locator("#ending")).to_be_in_viewport()
+    view.goto(site.first("paired", "index.html").as_uri() + "#why")
+    expect(view.locator(".differences li").first).to_have_text("timed out: 0/6 against 1/6")
 
 
 def test_a_crashed_run_shows_its_exception_its_stderr_and_each_attempt(view, site):
@@ -187,7 +217,7 @@ def test_a_call_is_marked_with_how_it_ended(facts, mark):
     assert call_mark(ToolUse("bash", {}, shell="make", **facts)) == mark
 
 
-@pytest.mark.parametrize("agent", ["claude", "codex"])
+@pytest.mark.parametrize("agent", ["claude", "codex", "command"])
 def test_a_long_session_starts_with_its_prompt_and_folds_the_rest(view, site, agent):
     view.goto(site.first(agent, "session-*.html").as_uri())
     first = view.locator(".session > :is(.message, .call)").first
@@ -200,8 +230,12 @@ def test_a_long_session_starts_with_its_prompt_and_folds_the_rest(view, site, ag
     view.get_by_role("button", name="Expand all").click()
     expect(view.locator(".session details:not([open])")).to_have_count(0)
     view.get_by_role("button", name="Collapse all").click()
-    view.get_by_role("link", name="Compaction").click()
-    expect(view.locator("summary", has_text=SUMMARY)).to_be_in_viewport()
+    if agent == "command":
+        expect(view.locator(".call.side + .message")).to_contain_text(SUMMARY)
+        assert "\n".join(view.locator("details.raw pre").all_text_contents()) == OUTPUT
+    else:
+        view.get_by_role("link", name="Compaction").click()
+        expect(view.locator("summary", has_text=SUMMARY)).to_be_in_viewport()
 
 
 def test_a_long_session_of_pi_is_whole_on_its_own_page(view, site):
@@ -210,6 +244,8 @@ def test_a_long_session_of_pi_is_whole_on_its_own_page(view, site):
     expect(messages.locator(".tool-execution")).to_have_count(399)
     expect(messages.locator(".thinking-block")).to_have_count(8)
     expect(messages.locator(".compaction")).to_contain_text(SUMMARY)
+    view.get_by_text("1 call by subagents").click()
+    expect(view.get_by_text("grep -r round .").first).to_be_in_viewport()
 
 
 def test_each_prompt_has_a_heading_and_comes_before_what_was_given_with_it():

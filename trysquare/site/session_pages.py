@@ -185,7 +185,8 @@ class Sessions:
         for agent, session, page in self._own_pages(list(left)):
             attempt = left.pop(session)
             self.blocks.update(_blocks_of(page))
-            banner = render("banner.html", view=self.view, attempt=attempt)
+            transcript = transcript_of(session)[0] or Transcript()
+            banner = render("banner.html", view=self.view, attempt=attempt, calls=transcript.tool_uses)
             page = pages.exporters()[agent].headed(page, encode(escape(attempt.title)), encode(banner))
             self.output.write(f"{attempt.stem}.html", page)
         for attempt in left.values():

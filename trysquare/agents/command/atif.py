@@ -130,7 +130,7 @@ def from_atif(trajectory: object, earlier: Json | None = None) -> Transcript:
         except NotAtif as error:
             raise NotAtif(f"in step {number}, {error}") from None
     for subagent in subagents.values():
-        transcript.events += from_atif(subagent).tool_uses
+        transcript.events += _calls_of_a_subagent(from_atif(subagent))
         transcript.missing = "its trajectory does not tell when a subagent worked"
     if trajectory.get("continued_trajectory_ref"):
         transcript.missing = "its trajectory goes on in another file, which is not read"
@@ -198,8 +198,12 @@ def _read_subagents(results: list[Json], subagents: dict[str, Json], transcript:
                 transcript.missing = 'a subagent is not among the "subagent_trajectories" of its trajectory'
                 continue
             own = from_atif(subagent, earlier={"steps": []})  # It may hold copies of its parent's steps.
-            transcript.events += own.tool_uses
+            transcript.events += _calls_of_a_subagent(own)
             transcript.missing = transcript.missing or own.missing
+
+
+def _calls_of_a_subagent(own: Transcript) -> list[ToolUse]:
+    return [replace(use, by_subagent=True) for use in own.tool_uses]
 
 
 def _tool_use(call: Json) -> ToolUse:
