@@ -22,6 +22,7 @@ from trysquare.render.figures import facts
 from trysquare.render.headline import cautions
 from trysquare.render.tables import trigger_table
 from trysquare.site.counts import counted, with_counts
+from trysquare.site.view import MatrixView
 from trysquare.text import Counting
 
 GATED = {"better": "higher", "margin": 0.1, "at_least": {"ruled": 0.9}}
@@ -218,6 +219,15 @@ def test_a_result_that_is_held_once_the_matrix_was_read_is_in_none_of_its_counts
     shown = Matrix.open(matrix).with_held_results()
     aside.rename(later)
     assert "1 not run yet, 1 not scored yet" in as_text(of_unfinished(shown))
+
+
+def test_a_blind_result_keeps_its_label_if_a_launch_moves_it_during_the_build(tmp_path):
+    matrix = make_matrix(tmp_path, repetitions=1, form=["good"])
+    hold_the_last_result(matrix)
+    view = MatrixView.open(matrix)
+    listed = [row.id for row in view.rows if row.state == "unscored"]
+    shutil.rmtree(matrix / layout.PENDING)
+    assert view.progress["all cells"]["unscored"] == listed
 
 
 def test_a_baseline_that_was_borrowed_later_did_not_come_with_an_earlier_copy(tmp_path):

@@ -221,12 +221,13 @@ class MatrixView:
     def progress(self) -> dict[str, dict[str, list[str]]]:
         """The runs of each declared cell in each state, of those that no stop has spared. Blind, they are one group."""
         matrix = self.matrix
+        labels = {run: label for label, run in self._runs_by_label.items()} if self.blind else {}
         states: dict[str, dict[str, list[str]]] = {}
         for run, entry in matrix.ledger.runs.items():
             if entry.arm not in matrix.ledger.stale and run not in matrix.beyond:
                 row = matrix.rows.get(run)
                 state = row.state if row else "missing"
-                group, name = ("all cells", matrix.label(run)) if self.blind else (entry.cell, run)
+                group, name = ("all cells", labels.get(run, "")) if self.blind else (entry.cell, run)
                 states.setdefault(group, {}).setdefault(state, []).append(name)
         for by_state in states.values():
             for runs in by_state.values():
@@ -309,6 +310,7 @@ class MatrixView:
 
     @cached_property
     def _runs_by_label(self) -> dict[str, str]:
+        """Labels are read once, since a launch under way may move the sessions that they are made from."""
         return {self.matrix.label(run): run for run in self.matrix.rows}
 
     # Links
