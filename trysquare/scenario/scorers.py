@@ -20,9 +20,9 @@ from trysquare.scenario.task import TESTS_METRICS, TESTS_REVISION, Task
 from trysquare.scenario.test_paths import HIDDEN, JUNIT
 from trysquare.scenario.validators import Cost, Scorer, Validator
 
-SCORING_REVISION = [3]
+SCORING_REVISION = [4]
 """Raised when a change to trysquare changes what a script would answer, which puts its scores out of date."""
-CHECKS_REVISION = 2
+CHECKS_REVISION = 3
 """The same for a change to what a check would answer."""
 
 
