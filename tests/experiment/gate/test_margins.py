@@ -110,8 +110,8 @@ def test_the_price_of_some_runs_does_not_pass_for_that_of_all(tmp_path):
 @pytest.mark.parametrize(
     ("tasks", "over", "said"),
     [
-        (1, "runs", ("set `repetitions = 36`", "another 52 runs, $26.00.")),
-        (2, "runs", ("set `repetitions = 18`", "another 32 runs, $16.00.")),
+        (1, "runs", ("set `repetitions = 36` in the scenario", "another 52 runs, $26.00.")),
+        (2, "runs", ("set `repetitions = 18` in the scenario", "another 32 runs, $16.00.")),
         (10, "tasks", ("add 28 tasks", "another 560 runs, $280.00.")),
     ],
 )
