@@ -36,6 +36,13 @@ def test_each_event_gives_its_own_notice_and_no_other(tmp_path, change, kind, wo
     assert words in found[kind]
 
 
+def test_discarded_attempts_lead_to_their_runs(tmp_path):
+    first, *others = two_cells()
+    text = notices_of(tmp_path, [first | {"discarded_after_work": 2, "attempts": 3}, *others])["discarded"]
+    assert "2 in base" in text
+    assert text.runs == {"1 run": [first["id"]]}
+
+
 @pytest.mark.parametrize(("estimated", "warned"), [(0, False), (1, True), (4, False)])
 def test_estimated_prices_are_named_only_beside_reported_ones(tmp_path, estimated, warned):
     rows = two_cells()

@@ -82,7 +82,7 @@ def search(page, site, query):
     return [title.partition(" (")[0] for title in page.locator("#search-results li a").all_text_contents()]
 
 
-def test_search_finds_a_run_a_task_a_failed_test_and_a_word_inside_japanese(page, site):
+def test_search_finds_a_run_a_task_a_failed_test_and_a_word_inside_japanese(view, site):
     run, matrix = f"Run {site.run}: up @ parse", "規則は検索を速くするか"
     expected = {
         f"run {site.run}": [run],
@@ -94,7 +94,7 @@ def test_search_finds_a_run_a_task_a_failed_test_and_a_word_inside_japanese(page
         "費用": ["Notes"],
         "nowhere": [],
     }
-    assert {query: search(page, site, query) for query in expected} == expected
+    assert {query: search(view, site, query) for query in expected} == expected
 
 
 @pytest.mark.slow

@@ -212,12 +212,14 @@ def _about_attempts(rows: Sequence[Row], is_capped: bool) -> Iterator[Notice]:
         if cut:
             yield _on_runs(cut, ended, f"{what}, and scored as they stood: {_by_cell(cut)}.")
     if discarded:
-        yield Notice(
-            "discarded",
+        concerned = list(dict.fromkeys(row.id for row in discarded))
+        amount = count(len(concerned), "run")
+        text = (
             f"Attempts discarded after real work, and tried again: {_by_cell(discarded)}. "
-            f"They took {spend(discarded_usage)}. "
-            "If a cell's set-up caused those failures, its figures show only the attempts that survived.",
+            f"They took {spend(discarded_usage)}, in {amount}. "
+            "If a cell's set-up caused those failures, its figures show only the attempts that survived."
         )
+        yield Notice("discarded", Counting(text, {amount: concerned}, "With a discarded attempt"))
     if again:
         yield _on_runs(
             again, "attempts", f"Runs that produced nothing at first and were tried again: {_by_cell(again)}."
