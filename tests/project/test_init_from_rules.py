@@ -91,6 +91,12 @@ def test_the_agent_is_one_that_loads_the_rules(tmp_path, files, words, agent, ru
     assert written()["validation"][0]["unchecked"] == rules
 
 
+def test_a_file_that_only_imports_the_rules_is_not_named_as_theirs(tmp_path):
+    make_repository(tmp_path, {"AGENTS.md": "A.", "CLAUDE.md": "@AGENTS.md\n"})
+    assert "AGENTS.md has 1 rule" in trysquare("init", "--from-rules")
+    assert written()["scenario"]["title"] == "Which rules of AGENTS.md does the agent follow?"
+
+
 def test_a_link_stands_for_its_target_with_its_uncommitted_edits(tmp_path):
     make_repository(tmp_path, {"AGENTS.md": "Old."})
     write(tmp_path, {"AGENTS.md": "New."})

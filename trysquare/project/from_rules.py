@@ -65,6 +65,8 @@ def _write_scenario(project: Project, file: Path | None) -> None:
         raise Refusal(
             f"{project.root / name} has no list item and no paragraph, so it holds no rule to measure."
         )
+    if all(rule.file != name for rule in rules):  # Such as a CLAUDE.md that only imports AGENTS.md.
+        name = rules[0].file
 
     drafted, guessed, unchecked = _draft(rules, tree)
     tasks = _find_tasks(project)
