@@ -119,7 +119,7 @@ def test_a_better_cell_does_not_lend_its_room_to_another(tmp_path):
 def test_the_room_is_that_of_tasks_which_weigh_the_same(tmp_path):
     rows = on_tasks({"easy": (runs(10, 50), runs(10, 50)), "hard": (runs(0, 5), runs(0, 5))})
     said = trysquare("gate", of_rows(tmp_path, rows, margin=0.15), status=1)
-    assert '10/55 runs (10% as a mean over tasks) with "base"' in said
+    assert '10/55 runs (10% as a mean over tasks) for "base"' in said
 
 
 def test_a_rehearsal_needs_no_room(tmp_path):
