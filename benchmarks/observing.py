@@ -3,7 +3,6 @@
 Each log is one of ten with other ids, paths and commands, so that neither copies nor a cache spare any work.
 """
 
-import os
 import random
 import subprocess
 import sys
@@ -34,6 +33,12 @@ _COMMANDS = (
     "python - <<'END'\nimport shop\nprint(shop.part_{}())\nEND",
     "git status --short | grep -v part_{}",
 )
+_MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss)
+"""
 
 
 def figures(folder: Path) -> Iterator[Figure]:
@@ -58,12 +63,13 @@ def figures(folder: Path) -> Iterator[Figure]:
 
 
 def _cost(*arguments: object) -> tuple[float, int]:
-    """The CPU seconds of a Python process, and its peak memory in MiB."""
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, used = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{arguments} failed")
-    return used.ru_utime + used.ru_stime, used.ru_maxrss // 1024
+    """The CPU seconds of a Python process, and its peak memory in MiB.
+
+    A small process starts it, since a child's peak begins at that of its parent.
+    """
+    argv = [sys.executable, "-S", "-c", _MEASURE, sys.executable, *map(str, arguments)]
+    seconds, kibibytes = subprocess.check_output(argv).split()
+    return float(seconds), int(kibibytes) // 1024
 
 
 def _write_logs(kind: type[Log], folder: Path) -> None:
