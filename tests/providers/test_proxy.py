@@ -242,7 +242,8 @@ def test_a_proxy_that_dies_is_a_failure_and_the_next_sandbox_gets_a_new_one(sand
     with sandbox(route) as inside:
         inside.ask(route.path)
         (process := process_of_the_proxy()).kill()
-        wait_until(lambda: process.status() == psutil.STATUS_ZOMBIE)
+        # It shows as a zombie before its other threads have ended.
+        wait_until(lambda: process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1)
     assert "its process ended" in inside.service.traffic.failure
     with sandbox(route) as inside:
         assert inside.ask(route.path).status == 200
