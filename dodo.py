@@ -6,7 +6,7 @@ globals().update(tasks())
 
 
 def task_bench() -> dict[str, object]:
-    """Time trysquare against its baselines. It needs the dev extra, and takes most of an hour."""
+    """Time trysquare against its baselines. It needs the dev extra, and takes about 25 minutes."""
     return {"actions": [[sys.executable, "-m", "benchmarks"]]}
 
 
