@@ -10,6 +10,7 @@ from trysquare.analysis.looks import Look
 from trysquare.analysis.report import Report
 from trysquare.analysis.verdict import Confidence, Estimate
 from trysquare.archive.matrix import Matrix
+from trysquare.archive.records import Carry
 from trysquare.text import Counting, count, named
 
 # Decimals are added until this many digits show, so that a number that is not zero never prints as zero.
@@ -216,10 +217,15 @@ def facts(matrix: Matrix) -> dict[str, str]:
     return {name: value for name, value in facts.items() if value}
 
 
+def copied_runs(matrix: Matrix, carry: Carry) -> tuple[str, list[str]]:
+    """The words for the runs that a carry brought, and their ids. There is no number where there is no telling."""
+    runs = [row.id for row in matrix.runs_copied_by(carry)]
+    return count(len(runs), "run") if runs else "runs", runs
+
+
 def _carried(matrix: Matrix) -> Counting:
     by_words = {}
     for carry in matrix.ledger.carried:
-        runs = [row.id for row in matrix.runs_copied_by(carry)]
-        amount = count(len(runs), "run") if runs else "runs"
+        amount, runs = copied_runs(matrix, carry)
         by_words[f"{amount} from {named(carry.source)}"] = runs
     return Counting(", ".join(by_words), by_words, "Copied from another matrix")

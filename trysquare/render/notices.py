@@ -112,8 +112,7 @@ def _about_carries(matrix: Matrix) -> Iterator[Notice]:
     for carry in matrix.ledger.carried:
         if carry.baseline:
             continue
-        runs = [row.id for row in matrix.runs_copied_by(carry)]
-        amount = count(len(runs), "run") if runs else "runs"
+        amount, runs = figures.copied_runs(matrix, carry)
         text = (
             f"Extended: {amount} {'was' if len(runs) == 1 else 'were'} copied from {carry.source}, whose results "
             "could be read before more were asked for. Their durations and retries were measured at another time."

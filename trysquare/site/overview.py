@@ -107,12 +107,6 @@ class MatrixSummary(BaseModel):
 def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
     """`commits` are those that changed the matrix's measures, the newest first."""
     matrix, report = view.matrix, view.report
-    finding = view.answer.headline if view.answer else view.reason
-    model = figures.models(matrix)
-    tasks = [task for task in matrix.tasks if task]
-    words = [matrix.ledger.scenario, model, finding, matrix.hypothesis, *matrix.cells, *tasks]
-    if matrix.design:
-        words += [*matrix.design.metrics, *matrix.design.cells.values()]
     starts = _starts(matrix)
     first_commit = commits[-1].date if commits else ""
     summary = MatrixSummary(
@@ -121,7 +115,7 @@ def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
         answer=view.answer,
         no_answer=[] if view.answer else in_pieces(view.reason),
         runs_page="" if view.blind else view.runs_page,
-        model=model,
+        model=figures.models(matrix),
         size=" \N{MULTIPLICATION SIGN} ".join(figures.dimensions(matrix)),
         measured_at=_measured_at(matrix, starts) or first_commit,
         days=_days(starts.values()) or first_commit,
@@ -129,8 +123,12 @@ def summarise(view: MatrixView, commits: list[Commit]) -> MatrixSummary:
         simulated=matrix.is_simulated,
         warnings=len(view.warnings),
         setup=setup_of(matrix),
-        words=" ".join(words),
     )
+    tasks = [task for task in matrix.tasks if task]
+    words = [matrix.ledger.scenario, summary.model, summary.finding, matrix.hypothesis, *matrix.cells, *tasks]
+    if matrix.design:
+        words += [*matrix.design.metrics, *matrix.design.cells.values()]
+    summary.words = " ".join(words)
     if report:
         summary.reference = report.reference
         for comparison in report.beside_the_rules:

@@ -223,8 +223,8 @@ class MatrixView:
         matrix = self.matrix
         labels = {run: label for label, run in self._runs_by_label.items()} if self.blind else {}
         states: dict[str, dict[str, list[str]]] = {}
-        for run, entry in matrix.ledger.runs.items():
-            if entry.arm not in matrix.ledger.stale and run not in matrix.beyond:
+        for run, entry in matrix.ledger.declared_runs.items():
+            if run not in matrix.beyond:
                 row = matrix.rows.get(run)
                 state = row.state if row else "missing"
                 group, name = ("all cells", labels.get(run, "")) if self.blind else (entry.cell, run)
